@@ -1,0 +1,61 @@
+"""Generalized linear models from a formula.
+
+import glmkit as gk
+
+fit = gk.glm("visits ~ age + plan", data, family="poisson", offset="log(years)")
+print(fit)
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from glmkit.errors import (
+    BoundaryWarning,
+    ConvergenceError,
+    GlmkitWarning,
+    InputError,
+    PredictionWarning,
+    SeparationWarning,
+)
+
+__version__ = "0.1.0"
+__all__ = [
+    "BoundaryWarning",
+    "ConvergenceError",
+    "Fit",
+    "GlmkitWarning",
+    "InputError",
+    "PredictionWarning",
+    "SeparationWarning",
+    "family",
+    "glm",
+    "link",
+    "read",
+]
+
+# Loaded on first use, so that `glmkit --help` does not wait for pandas.
+_HOMES = {
+    "Fit": "api.fit",
+    "family": "families.registry",
+    "glm": "api.glm",
+    "link": "families.links",
+    "read": "tables.frames",
+}
+
+if TYPE_CHECKING:
+    from glmkit.api.fit import Fit
+    from glmkit.api.glm import glm
+    from glmkit.families.links import link
+    from glmkit.families.registry import family
+    from glmkit.tables.frames import read
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'glmkit' has no attribute {name!r}")
+        return getattr(import_module(f"glmkit.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

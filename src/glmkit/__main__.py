@@ -1,0 +1,5 @@
+"""`python -m glmkit`."""
+
+from glmkit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,65 @@
+"""The way in: `glm`."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from glmkit.api.fit import Fit
+from glmkit.errors import BoundaryWarning, SeparationWarning
+from glmkit.families.base import Family
+from glmkit.families.links import Link
+from glmkit.families.registry import resolve
+from glmkit.model.estimate import estimate
+from glmkit.model.specification import Specification
+from glmkit.report import notes
+from glmkit.tables.frames import open_table, select
+
+
+def glm(
+    formula: str,
+    data: Any,
+    family: str | Family = "gaussian",
+    link: str | Link | None = None,
+    *,
+    weights: str | float | None = None,
+    frequency: str | float | None = None,
+    trials: str | float | None = None,
+    offset: str | float | None = None,
+) -> Fit:
+    """Fit a generalized linear model by maximum likelihood.
+
+    The last four arguments each take a column's name, an expression over columns, or a number.
+
+    Args:
+        formula: The response and the terms, such as "visits ~ age + plan".
+        data: A pandas, polars or Arrow table, a dict of columns, or a CSV or Parquet file's path.
+        family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson
+            or quasibinomial.
+        link: identity, log, logit, probit, cloglog, loglog, cauchit, inverse, inverse_squared,
+            sqrt, or `link("power", exponent=k)`. Each family has a default.
+        weights: Prior weights, which divide a row's variance.
+        frequency: How many times each row occurred.
+        trials: For the binomial families, the trials in which the response counts successes.
+        offset: Added to the linear predictor, here and in every prediction.
+
+    Raises:
+        InputError: The data, formula or arguments cannot be used.
+        ConvergenceError: No maximum was reached.
+    """
+    table = open_table(data)
+    spec = Specification.parse(
+        formula,
+        resolve(family, link),
+        table.names,
+        weights=weights,
+        frequency=frequency,
+        trials=trials,
+        offset=offset,
+    )
+    result, training = estimate(spec, select(table, spec.columns))
+    if message := notes.separation(result):
+        warnings.warn(message, SeparationWarning, stacklevel=2)
+    if message := notes.boundary(result):
+        warnings.warn(message, BoundaryWarning, stacklevel=2)
+    return Fit(result, training)

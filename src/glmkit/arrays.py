@@ -1,0 +1,24 @@
+"""Names for the kinds of array, and the rounding of scales that keeps them exact."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = Any  # a scipy.sparse array
+
+
+def unit_scale(size: Floats | float) -> Floats:
+    """The power of two that brings `size` into [1, 2). Multiplying by it rounds nothing."""
+    exponent = np.where(np.asarray(size) > 0, 1 - np.frexp(size)[1], 0)
+    return np.ldexp(1.0, np.minimum(exponent, 1000))
+
+
+def is_whole(x: Floats, tolerance: float = 1e-9) -> Mask:
+    """Whole up to rounding, as 0.1 * 30 is."""
+    return np.abs(x - np.rint(x)) <= tolerance + 1e-15 * np.abs(x)

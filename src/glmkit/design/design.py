@@ -1,0 +1,143 @@
+"""A design: what a formula has learnt from its data, and the encoding of any rows by it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Floats, Sparse, unit_scale
+from glmkit.design import limits
+from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.evaluate import Evaluator, Value
+from glmkit.design.expression import Expression
+from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbers_as_text
+from glmkit.design.formula import Term
+from glmkit.design.layout import Key, Stored, Strand, lay_out
+from glmkit.design.matrix import Encoded
+from glmkit.design.pieces import pieces
+from glmkit.design.transforms import Basis
+from glmkit.errors import InputError, counted
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns of X. The solver sees each in working units: (value - shift) * scale."""
+
+    variables: tuple[Expression, ...]
+    factors: dict[str, Factor]
+    strands: tuple[Strand, ...]
+    names: tuple[str, ...]
+    intercept: bool
+    shift: Floats
+    scale: Floats
+
+    @classmethod
+    def learn(cls, terms: Sequence[Term], evaluator: Evaluator) -> tuple[Design, Encoded]:
+        data, intercept = evaluator.data, () in terms
+        variables = tuple(dict.fromkeys(variable for term in terms for variable in term))
+        values: dict[str, Value] = {}
+        factors, computed = {}, 0
+        for variable in variables:
+            values[variable.text] = value = evaluator.value(variable)
+            if isinstance(value, Labels) and not value.declared:
+                refuse_numbers_as_text(variable.text, value, data)
+            if isinstance(value, Labels | Categorical):
+                factors[variable.text] = Factor.learn(variable.text, _as_factor(value))
+            elif not variable.is_column:
+                computed += len(value.columns) if isinstance(value, Basis) else 1
+                _check_memory(computed, len(data))
+        bases = [k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None]
+        names, strands = lay_out(pieces(terms, {*factors, *bases}), values, factors)
+        _check_memory(computed + sum(strand.computed for strand in strands), len(data))
+
+        stored = _fill(strands, factors, values, data)
+        shift, reach = np.zeros(len(names)), np.ones(len(names))
+        for positions, slots, x in stored:
+            if x is not None:
+                # Towards zero only: that removes a large offset and never costs a digit.
+                origin = min(max(0.0, x.low), x.high) if intercept and slots is None else 0.0
+                shift[positions], reach[positions] = origin, max(x.high - origin, origin - x.low)
+        design = cls(
+            variables, factors, tuple(strands), tuple(names), intercept, shift, unit_scale(reach)
+        )
+        return design, design._assemble(stored, len(data))
+
+    def encode(self, evaluator: Evaluator) -> tuple[Encoded, dict[str, int]]:
+        """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
+        values = {variable.text: evaluator.value(variable) for variable in self.variables}
+        for variable in self.variables:
+            if isinstance(values[variable.text], Labels) and variable.text not in self.factors:
+                values[variable.text] = evaluator.numbers(variable, "predictor")
+        outside = {k: v.outside for k, v in values.items() if isinstance(v, Basis) and v.outside}
+        stored = _fill(self.strands, self.factors, values, evaluator.data)
+        return self._assemble(stored, len(evaluator.data)), outside
+
+    def coding(self) -> Sparse:
+        """C in X = Z C, where Z lists the constant, the numeric columns, then the slots."""
+        slotted = [strand for strand in self.strands if strand.slotted]
+        plain = [0] * self.intercept
+        plain += [j for strand in self.strands if not strand.slotted for j in strand.positions]
+        values = [np.ones(len(plain)), *(s.matrix.data for s in slotted)]
+        targets = [np.array(plain, int), *(s.positions[s.matrix.indices] for s in slotted)]
+        counts = [[0] * (2 - self.intercept), [1] * len(plain)]
+        starts = np.concatenate([*counts, *(np.diff(s.matrix.indptr) for s in slotted)]).cumsum()
+        parts = (np.concatenate(values), np.concatenate(targets), starts.astype(int))
+        return sparse.csr_array(parts, shape=(len(starts) - 1, len(self.names)))
+
+    def to_original(self, working: Floats) -> Floats:
+        """Coefficients, along the first axis, from working units to those of the data."""
+        original = (working.T * self.scale).T
+        if self.intercept:
+            original[0] -= self.shift @ original
+        return original
+
+    def _assemble(self, stored: list[Stored], rows: int) -> Encoded:
+        numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}
+        slotted = [(at[0], slots, x) for at, slots, x in stored if slots is not None]
+        sizes = [strand.matrix.shape[0] for strand in self.strands if strand.slotted]
+        starts = np.cumsum([1 + len(numeric), *sizes]).tolist()
+        slots = np.empty((len(slotted), rows), np.uint16)
+        for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
+            np.add(local, start, out=row, casting="unsafe")
+        multipliers = [x.values * self.scale[j] for j, _, x in slotted if x is not None]
+        multiplied = np.array([x is not None for _, _, x in slotted], dtype=bool)
+        return Encoded(
+            starts[-1],
+            list(numeric.values()),
+            self.shift[list(numeric)],
+            self.scale[list(numeric)],
+            slots,
+            np.array(multipliers).reshape(len(multipliers), rows),
+            np.where(multiplied, np.cumsum(multiplied) - 1, -1),
+        )
+
+
+def _fill(
+    strands: Sequence[Strand],
+    factors: Mapping[str, Factor],
+    values: Mapping[str, Value],
+    data: Columns,
+) -> list[Stored]:
+    codes = {k: factor.codes(_as_factor(values[k]).labels, data) for k, factor in factors.items()}
+    numbers: dict[Key, Numbers] = {}
+    for name, value in values.items():
+        if isinstance(value, Basis):
+            numbers.update({(name, k): Numbers.of(x) for k, x in value.columns.items()})
+        elif isinstance(value, Numbers):
+            numbers[name, None] = value
+    return [stored for strand in strands for stored in strand.fill(numbers, codes)]
+
+
+def _as_factor(value: Value) -> Categorical:
+    return value if isinstance(value, Categorical) else categorical(value)
+
+
+def _check_memory(columns: int, rows: int) -> None:
+    if columns * rows > limits.COMPUTED_VALUES:
+        raise InputError(
+            f"The formula computes {columns:,} columns of {counted(rows)}, past the limit of "
+            f"{limits.COMPUTED_VALUES:,} values. Ask for fewer interactions or smaller splines."
+        )

@@ -1,0 +1,179 @@
+"""Evaluate checked expressions on columns."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from glmkit.arrays import Floats, Mask
+from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.expression import Expression
+from glmkit.design.factors import Categorical
+from glmkit.design.functions import CONSTANTS, CONTRASTS, FACTORS, LEARNT, OPERATORS, ROW_FUNCTIONS
+from glmkit.design.transforms import Basis, Transform
+from glmkit.errors import InputError, shown
+
+Value: TypeAlias = Numbers | Labels | Categorical | Basis
+State: TypeAlias = dict[tuple[str, int], Transform]  # by expression, and where in it the call ends
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    """Evaluates on rows with no missing values. A transform not yet in `state` is learnt there."""
+
+    data: Columns
+    state: State = field(default_factory=dict)
+    frequency: Floats | None = None
+
+    def value(self, expression: Expression) -> Value:
+        self.data.require_finite(expression.columns)
+        try:
+            with np.errstate(all="ignore"):
+                value = self._visit(expression.tree, expression)
+                if isinstance(value, Basis):
+                    for column in value.columns.values():
+                        self._finite(column, expression)
+                if isinstance(value, Labels | Categorical | Basis):
+                    return value
+                return self._finite(value, expression)
+        except InputError:
+            raise
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"{shown(expression.text)} cannot be computed: {error}.") from None
+
+    def numbers(self, expression: Expression, role: str) -> Numbers:
+        value = self.value(expression)
+        if isinstance(value, Numbers):
+            return value
+        found = f"holds text ({_example(value)})" if isinstance(value, Labels) else "is not"
+        raise InputError(
+            f"The {role} must be one column of numbers, but {shown(expression.text)} {found}. "
+            "Convert it to numbers, leaving missing values empty."
+        )
+
+    def _finite(self, value: object, within: Expression) -> Numbers:
+        if not isinstance(value, Numbers):
+            value = Numbers.of(np.broadcast_to(_floats(value), len(self.data)))
+        if not value.finite:
+            raise self._undefined(~np.isfinite(value.values), within)
+        return value
+
+    def _undefined(self, bad: Mask, within: Expression) -> InputError:
+        row = int(bad.argmax())
+        inputs = [f"{name} = {shown(self.data.named[name].at(row))}" for name in within.columns]
+        cause = (
+            "A log needs positive values: correct"
+            if any(isinstance(n, ast.Name) and n.id[:3] == "log" for n in ast.walk(within.tree))
+            else "Correct"
+        )
+        return InputError(
+            f"{shown(within.text)} is undefined or infinite {self.data.where(bad)} "
+            f"({', '.join(inputs)}). {cause} or remove those rows, or change the expression."
+        )
+
+    def _visit(self, node: ast.expr, within: Expression) -> Any:
+        def visit(child: Any) -> Any:
+            return self._visit(child, within)
+
+        match node:
+            case ast.Constant(value=value):
+                return value
+            case ast.Name(id=name) if name in within.aliases:
+                return self.data.named[within.aliases[name]]
+            case ast.Name(id=name) if name in CONSTANTS:
+                return CONSTANTS[name]
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [visit(item) for item in items]
+            case ast.Dict(keys=keys, values=items):
+                return dict(zip(map(visit, keys), map(visit, items), strict=True))
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(whole))):
+                return -whole
+            case ast.UnaryOp(op=op, operand=operand):
+                return OPERATORS[type(op)](_floats(visit(operand)))
+            case ast.BinOp(left=left, op=op, right=right):
+                return OPERATORS[type(op)](_floats(visit(left)), _floats(visit(right)))
+            case ast.BoolOp(op=op, values=items):
+                return reduce(OPERATORS[type(op)], (_floats(visit(item)) for item in items))
+            case ast.Compare(left=left, ops=ops, comparators=rest):
+                sides = [visit(side) for side in (left, *rest)]
+                return reduce(np.multiply, map(_compare, sides, ops, sides[1:]))
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
+                options = {str(keyword.arg): visit(keyword.value) for keyword in keywords}
+                return self._call(name, [visit(arg) for arg in args], options, node, within)
+        raise ValueError("it uses a name that is neither a column nor a function")
+
+    def _call(
+        self,
+        name: str,
+        args: list[Any],
+        options: dict[str, Any],
+        node: ast.expr,
+        within: Expression,
+    ) -> Any:
+        if name in ROW_FUNCTIONS:
+            function, count = ROW_FUNCTIONS[name]
+            if len(args) != count or options:
+                raise ValueError(f"{name} takes exactly {count} unnamed argument(s)")
+            return function(*map(_floats, args))
+        if name in LEARNT and args:
+            x = self._finite(args[0], within).values
+            key = (within.text, node.end_col_offset or 0)
+            if key not in self.state:
+                f = np.ones(len(x)) if self.frequency is None else self.frequency
+                self.state[key] = LEARNT[name](x, f, *args[1:], **options)
+            return self.state[key](x)
+        if name in FACTORS and args:
+            computed = isinstance(args[0], np.ndarray | Numbers)
+            data = self._finite(args[0], within) if computed else args[0]
+            return FACTORS[name](data, *args[1:], **options)
+        if name in CONTRASTS:
+            return CONTRASTS[name](*args, **options)
+        if name == "I" and len(args) == 1 and not options:
+            return args[0]
+        if name == "c" and not options:
+            return args
+        raise ValueError(f"{name}() cannot stand here, or with these arguments")
+
+
+def _floats(value: object) -> Floats:
+    """Arithmetic is always in floats, so that no product of integers can wrap around."""
+    if isinstance(value, Numbers):
+        return value.values
+    if isinstance(value, np.ndarray | int | float):
+        return np.asarray(value, dtype=float)
+    if isinstance(value, Labels):
+        raise ValueError(f"it needs numbers, but a column holds text ({_example(value)})")
+    raise ValueError("it needs a number or one numeric column at each place")
+
+
+def _compare(left: Any, op: ast.cmpop, right: Any) -> Floats:
+    if isinstance(op, ast.In | ast.NotIn):
+        if not isinstance(right, list) or not right:
+            raise ValueError("'in' needs a list of values")
+        found = reduce(np.maximum, (_compare(left, ast.Eq(), value) for value in right))
+        return found if isinstance(op, ast.In) else 1 - found
+    if isinstance(right, Labels) and not isinstance(left, Labels):
+        left, right = right, left
+    if isinstance(left, Labels) and isinstance(op, ast.Eq | ast.NotEq):
+        levels = left.levels.to_numpy(object)
+        if isinstance(right, Labels):
+            same = levels[left.codes] == right.levels.to_numpy(object)[right.codes]
+        elif isinstance(right, str) == isinstance(levels[0], str):
+            same = (levels == (right if isinstance(right, str) else _floats(right).item()))[
+                left.codes
+            ]
+        else:
+            raise ValueError(f"it compares {shown(right)} with levels such as {shown(levels[0])}")
+        return np.asarray(same == isinstance(op, ast.Eq), dtype=float)
+    return OPERATORS[type(op)](_floats(left), _floats(right))
+
+
+def _example(labels: Labels) -> str:
+    """A value that shows why the column is not numeric."""
+    levels = labels.occurring()[:10_000].tolist()
+    words = (level for level in levels if not str(level).lstrip("-").replace(".", "", 1).isdigit())
+    return f"such as {shown(next(words, levels[0]))}"

@@ -1,0 +1,144 @@
+"""Parse an expression over columns into a tree that holds only whitelisted syntax.
+
+Nothing here or in `evaluate` reaches Python's `eval`: a formula can name columns, constants and
+the functions in `functions`, and nothing else.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from glmkit.design import limits
+from glmkit.design.functions import CONSTANTS, FUNCTION_NAMES, OPERATORS, canonical
+from glmkit.errors import InputError, shown, unknown
+
+_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
+_WORD = r"[\w.\u0300-\U0010ffff]"
+_NUMBER = rf"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?!{_WORD})"
+_PIECE = re.compile(
+    rf"(?P<literal>{_STRING}|{_NUMBER})|`(?P<quoted>[^`]*)`"
+    rf"|(?P<word>{_WORD}+)(?=\s*(?P<next>\(|=(?!=))?)|\^"
+)
+_ALIAS = re.compile(rf"{_STRING}|(_\d+)")
+_KEYWORDS = {"and", "or", "not", "in", "True", "False", "None"}
+_SYNTAX = (
+    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.keyword, ast.Name, ast.Load),
+    *(ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.In, ast.NotIn, *OPERATORS),
+)
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A checked expression. Each name in `tree` is an alias for a column, or else a function."""
+
+    text: str
+    tree: ast.expr = field(compare=False)
+    aliases: dict[str, str] = field(compare=False)
+
+    @classmethod
+    def column(cls, name: str) -> Expression:
+        return cls(name, ast.Name("_0"), {"_0": name})
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(self.aliases.values()))
+
+    @property
+    def is_column(self) -> bool:
+        return isinstance(self.tree, ast.Name) and self.tree.id in self.aliases
+
+
+def parse(source: str, columns: Collection[str]) -> Expression:
+    if len(source) > limits.FORMULA_LENGTH:
+        raise InputError(f"An expression may have {limits.FORMULA_LENGTH:,} characters at most.")
+    aliases: dict[str, str] = {}
+    spellings: dict[str, str] = {}
+
+    def rename(match: re.Match[str]) -> str:
+        """Python sees only aliases, so dots, keywords and any script are fine in a name."""
+        word, quoted = match["word"], match["quoted"]
+        if match["literal"] or match["next"] == "=":
+            return match[0]
+        if match[0] == "^":
+            return "**"  # a power, as in R; Python would take it for exclusive or
+        alias = f"_{len(spellings)}"
+        if quoted is not None or (word in columns and not match["next"]):
+            name = word if quoted is None else quoted
+            if name not in columns:
+                raise unknown("column", name, columns)
+            aliases[alias] = name
+            spellings[alias] = name if name.isidentifier() else match[0]
+        elif word in _KEYWORDS:
+            return word
+        elif canonical(word) in (FUNCTION_NAMES if match["next"] else CONSTANTS):
+            spellings[alias] = word
+        elif match["next"]:
+            raise unknown("formula function", word, FUNCTION_NAMES, most=60)
+        else:
+            raise unknown("column", word, columns)
+        return alias
+
+    tree = _checked(_PIECE.sub(rename, source).strip(), source)
+    text = _ALIAS.sub(lambda match: spellings.get(match[1], match[0]), ast.unparse(tree))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id not in aliases:
+            node.id = canonical(spellings.get(node.id, node.id))
+    expression = Expression(text, tree, aliases)
+    return Expression.column(expression.columns[0]) if expression.is_column else expression
+
+
+def _checked(code: str, source: str) -> ast.expr:
+    too_deep = InputError(
+        f"{shown(source)} nests more than {limits.NESTING} operations. "
+        "Compute it as a column first."
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(code, mode="eval").body
+    except (RecursionError, MemoryError):
+        raise too_deep from None
+    except (SyntaxError, ValueError):
+        raise InputError(
+            f"{shown(source)} is not a valid expression. "
+            "Check its brackets, and put a name with spaces or symbols in `backticks`."
+        ) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(limits.NESTING):
+        for node in level:
+            _check(node, source)
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return tree
+    raise too_deep
+
+
+def _check(node: ast.AST, source: str) -> None:
+    match node:
+        case ast.Compare() if any(map(_is_bitwise, [node.left, *node.comparators])):
+            raise InputError(
+                f"In {shown(source)}, & and | bind more tightly than a comparison. "
+                "Put each comparison in brackets: (a > 0) & (b > 0)."
+            )
+        case ast.Call(func=function) if not isinstance(function, ast.Name):
+            allowed = False
+        case ast.Constant(value=value):
+            allowed = value is None or isinstance(value, str | int | float)
+        case ast.keyword(arg=name):
+            allowed = name is not None and not name.startswith("_")
+        case ast.Dict(keys=keys):
+            allowed = None not in keys
+        case _:
+            allowed = isinstance(node, _SYNTAX)
+    if not allowed:
+        raise InputError(
+            f"{shown(source)} uses Python syntax that a formula does not allow "
+            f"({type(node).__name__}). Compute it as a column first."
+        )
+
+
+def _is_bitwise(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)

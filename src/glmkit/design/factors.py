@@ -1,0 +1,143 @@
+"""Factors: their levels, and the contrasts that turn levels into columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from scipy import sparse
+
+from glmkit.arrays import Integers, Sparse
+from glmkit.design import limits
+from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.errors import InputError, listed, shown
+
+_NUMERAL = re.compile(r"\s*[-+\u2212(]?[$€£¥]?\s?-?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*")
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical:
+    """What C(...) evaluates to."""
+
+    labels: Labels
+    contrasts: Any = None
+    levels: Sequence[object] | None = None
+
+
+def categorical(
+    data: object, contrasts: Any = None, *, levels: Sequence[object] | None = None
+) -> Categorical:
+    if isinstance(data, Numbers):
+        codes, values = pd.factorize(data.values if data.exact is None else data.exact)
+        data = Labels(codes, pd.Index(values), declared=False)
+    if not isinstance(data, Labels):
+        raise ValueError("its first argument must be a column")
+    if levels is not None and (not isinstance(levels, list) or len(set(levels)) < len(levels)):
+        raise ValueError("levels must be a list with no repeats")
+    if isinstance(contrasts, list | dict):
+        contrasts = CustomContrasts(contrasts)
+    elif callable(contrasts):
+        contrasts = contrasts()
+    if contrasts is not None and not isinstance(contrasts, Contrasts):
+        raise ValueError("its second argument must be a contrast, such as contr.treatment('b')")
+    return Categorical(data, contrasts, levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """A factor's columns: their names, and their values at each level."""
+
+    names: list[str]
+    matrix: Sparse  # one row for each level that is not all zeros
+    row_of_level: Integers  # -1 for the others
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    name: str
+    levels: pd.Index
+    contrasts: Any
+
+    @classmethod
+    def learn(cls, name: str, value: Categorical) -> Factor:
+        levels, rows = value.labels.occurring(), len(value.labels.codes)
+        unique = len(levels) == rows > limits.UNIQUE_LEVELS
+        if unique or len(levels) > limits.COEFFICIENTS:
+            limit = limits.UNIQUE_LEVELS if unique else limits.COEFFICIENTS
+            raise InputError(
+                f"{shown(name)} has {len(levels):,} levels in {rows:,} rows, such as "
+                f"{listed(levels[:3].tolist())}; the limit is {limit:,}. If it is an identifier, "
+                "remove it from the formula; otherwise merge its rare levels."
+            )
+        if len(levels) == 1:
+            raise InputError(
+                f"{shown(name)} has the single level {shown(levels[0])} in the rows used, so it "
+                "can explain nothing. Remove it from the formula."
+            )
+        if value.levels is not None:
+            levels = pd.Index([level for level in value.levels if level in levels])
+        elif not value.labels.declared:
+            levels = levels.sort_values()
+        return cls(name, levels, value.contrasts or TreatmentContrasts())
+
+    def codes(self, labels: Labels, data: Columns) -> Integers:
+        if labels.levels is self.levels:
+            return labels.codes
+        position = {level: code for code, level in enumerate(self.levels.tolist())}
+        recode = np.array([position.get(level, -1) for level in labels.levels.tolist()], np.int32)
+        codes = recode[labels.codes]
+        if (unseen := codes < 0).any():
+            raise InputError(
+                f"{shown(self.name)} has a level that the model lacks, "
+                f"{shown(labels.at(int(unseen.argmax())))}, {data.where(unseen)}. "
+                f"Recode those rows as one of {listed(self.levels.tolist())}, or leave them out."
+            )
+        return codes
+
+    def coding(self, reduced: bool) -> Coding:
+        levels, contrasts = self.levels.tolist(), self.contrasts
+        try:
+            with np.errstate(all="ignore"):
+                matrix = contrasts.get_coding_matrix(levels, reduced, sparse=True)
+            matrix = sparse.csr_array(matrix, dtype=float)
+            fields = contrasts.get_coding_column_names(levels, reduced)
+            if matrix.shape != (len(levels), len(fields)) or not np.isfinite(matrix.data).all():
+                raise ValueError("they need one row of numbers for each level")
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"The contrasts of {shown(self.name)} do not suit its levels, {listed(levels)}: "
+                f"{error}"
+            ) from None
+        form = contrasts.get_factor_format(levels, reduced)
+        live = np.diff(matrix.indptr) > 0
+        parts = (matrix.data, matrix.indices, np.unique(matrix.indptr))
+        return Coding(
+            [form.format(name=self.name, field=field) for field in fields],
+            sparse.csr_array(parts, shape=(int(live.sum()), len(fields))),
+            np.where(live, np.cumsum(live) - 1, -1),
+        )
+
+
+def refuse_numbers_as_text(name: str, labels: Labels, data: Columns) -> None:
+    """A stray word makes a numeric column text, which must not pass for a factor."""
+    counts = np.bincount(labels.codes, minlength=len(labels.levels))
+    present = np.flatnonzero(counts)
+    if not any(_NUMERAL.fullmatch(level) for level in labels.levels[present[:20]]):
+        return
+    texts = pd.Series(labels.levels[present], index=present, dtype="str")
+    numeral = texts.str.fullmatch(_NUMERAL.pattern.replace(r"\u2212", "\u2212"))
+    odd = texts[~numeral] if not numeral.all() else texts[~texts.str.fullmatch(r"-?\d+")]
+    if odd.empty or 2 * numeral.sum() <= len(texts):
+        return  # codes such as '01', or mostly words
+    rarest = int(odd.index[counts[odd.index].argmin()])
+    if numeral.all() or numeral.sum() >= 10 or counts[rarest] <= max(2, len(data) / 100):
+        raise InputError(
+            f"Column {shown(name)} looks numeric but is text, with {shown(odd[rarest])} "
+            f"{data.where(labels.codes == rarest)}. Convert it to plain numbers, leaving missing "
+            f"values empty, or write C({name}) if it is a factor."
+        )

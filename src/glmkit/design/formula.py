@@ -1,0 +1,266 @@
+"""Parse a formula into its response, terms and offsets.
+
+formulaic supplies the tokens, the precedence and the algebra of terms. It is shown only
+placeholders for the expressions, because it would run them as Python.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import ASTNode, Factor, OrderedSet, Token
+from formulaic.parser.types import Term as ParsedTerm
+
+from glmkit.design import limits
+from glmkit.design.expression import Expression, parse
+from glmkit.errors import InputError, shown, unknown
+
+Term: TypeAlias = tuple[Expression, ...]  # the intercept is the empty product
+
+_PARSER = DefaultFormulaParser()
+_WORD_CHARACTER = re.compile(r"[\w.\u0300-\u1fff]")  # with the vowel marks of Indic and Thai
+_ONE = ParsedTerm([Factor("1", eval_method="literal")])
+_MOST_PRODUCTS = 20 * limits.COEFFICIENTS  # formed in one step, before duplicates are merged
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    response: Expression
+    trials: Expression | None  # from cbind(successes, failures)
+    terms: tuple[Term, ...]
+    offsets: tuple[Expression, ...]
+
+    @property
+    def variables(self) -> list[Expression]:
+        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+
+
+def parse_formula(text: str, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
+    """`.` stands for each column that is not in the response, an offset or `reserved`."""
+    if not isinstance(text, str):
+        raise InputError(
+            f"The formula must be text such as 'y ~ x', not {type(text).__name__}. "
+            "Give the formula first and the data second."
+        )
+    if len(text) > limits.FORMULA_LENGTH:
+        raise InputError(
+            f"The formula has {len(text):,} characters; the limit is {limits.FORMULA_LENGTH:,}. "
+            "Write . for all the other columns."
+        )
+    try:
+        left, right = _sides(list(tokenize(text, word_chars=_WORD_CHARACTER)), text)
+        response, trials = _response(left, columns)
+        names, tree = _placeholders(right, columns)
+    except FormulaicError as error:
+        cause = re.sub(r"`_\d+`", "a term", str(error).splitlines()[0])
+        raise InputError(
+            f"The formula {shown(text)} cannot be read: {cause} "
+            "Put a name with spaces or symbols in `backticks`."
+        ) from None
+    taken = {*response.columns, *(trials.columns if trials else ()), *reserved}
+    taken.update(name for e in names if _arguments(e, "offset") for name in e.columns)
+    dot = [Expression.column(name) for name in columns if name not in taken]
+    terms = _Expansion(names, dot).terms(tree)
+    offsets = [term[0] for term in terms if len(term) == 1 and _arguments(term[0], "offset")]
+    terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
+    if response.is_column and any(response in term for term in terms):
+        raise InputError(f"{shown(response.text)} is on both sides of ~. Remove it from the right.")
+    inner = [_only_argument(offset) for offset in offsets]
+    return Formula(text, response, trials, tuple(sorted(terms, key=len)), tuple(inner))
+
+
+def _sides(tokens: list[Any], text: str) -> tuple[list[Any], list[Any]]:
+    operators = [t.token if t.kind is Token.Kind.OPERATOR else "" for t in tokens]
+    if any("|" in symbol for symbol in operators):
+        raise InputError(
+            f"The formula {shown(text)} has a |, but glmkit fits no random effects or formulas "
+            "in parts. For a fixed effect of each group, add + C(group)."
+        )
+    split = next((i for i, symbol in enumerate(operators) if "~" in symbol), 0)
+    rest = operators[split][1:] if split else ""
+    right = [Token(rest, kind="operator")] * bool(rest) + tokens[split + 1 :]
+    if not split or not right or "".join(operators).count("~") > 1 or operators[split][0] != "~":
+        raise InputError(
+            f"The formula {shown(text)} needs a response, one ~ and terms, as in 'y ~ x + z'."
+        )
+    return tokens[:split], right
+
+
+def _variable(token: Any, columns: Collection[str]) -> Expression:
+    if token.token in columns:
+        return Expression.column(token.token)
+    if token.kind is Token.Kind.PYTHON:
+        return parse(token.token, columns)
+    raise unknown("column", token.token, columns)
+
+
+def _response(tokens: list[Any], columns: Collection[str]) -> tuple[Expression, Expression | None]:
+    if len(tokens) != 1:
+        written = " ".join(token.token for token in tokens)
+        raise InputError(
+            f"The left of ~ must be one response, not {shown(written)}. Put arithmetic inside "
+            "I(...) and a name with spaces in `backticks`; for successes and failures write "
+            "cbind(successes, failures)."
+        )
+    response = _variable(tokens[0], columns)
+    match _arguments(response, "cbind"):
+        case [successes, failures]:
+            total = ast.BinOp(successes, ast.Add(), failures)
+            text, aliases = response.text, response.aliases
+            return Expression(text, successes, aliases), Expression(
+                f"sum of {text}", total, aliases
+            )
+    return response, None
+
+
+def _arguments(expression: Expression, function: str) -> list[ast.expr]:
+    match expression.tree:
+        case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name == function:
+            return args
+    return []
+
+
+def _only_argument(offset: Expression) -> Expression:
+    inner, *others = _arguments(offset, "offset")
+    if others:
+        raise InputError(f"{shown(offset.text)} takes one argument. Add its parts with +.")
+    return Expression(offset.text.removeprefix("offset(")[:-1], inner, offset.aliases)
+
+
+def _placeholders(tokens: list[Any], columns: Collection[str]) -> tuple[dict[Expression, str], Any]:
+    names: dict[Expression, str] = {}
+    words, depth = [], 0
+    for token in tokens:
+        if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+            words.append(names.setdefault(_variable(token, columns), f"_{len(names)}"))
+        elif token.token == ".":
+            words.append("_dot")
+        else:
+            words.append("%in%" if token.token == "in" else token.token)
+            depth += (token.token in "([") - (token.token in ")]")
+        if depth > limits.NESTING or len(names) > limits.COEFFICIENTS:
+            raise InputError(
+                f"A formula may have {limits.COEFFICIENTS:,} variables and {limits.NESTING} "
+                "nested brackets at most. Simplify it."
+            )
+        if token.kind is Token.Kind.VALUE and not re.fullmatch(r"\d{1,9}|\.", token.token):
+            raise _constant(token.token)
+    return names, _PARSER.get_ast(" ".join(words))
+
+
+def _constant(text: str) -> InputError:
+    return InputError(
+        f"The constant {shown(text)} cannot be a term. Put arithmetic inside I(...), and a "
+        "column's name in `backticks`."
+    )
+
+
+class _Expansion:
+    """Expands formulaic's syntax tree, checking the size of each product before forming it."""
+
+    def __init__(self, names: dict[Expression, str], dot: list[Expression]) -> None:
+        names = dict(names)
+        self.dot = [names.setdefault(column, f"_{len(names)}") for column in dot]
+        self.variables = {name: variable for variable, name in names.items()}
+        self.budget = 2 * _MOST_PRODUCTS
+
+    def terms(self, tree: Any) -> list[Term]:
+        return [self._variables_of(term) for term in self._expand(tree, outermost=True)]
+
+    def _variables_of(self, term: Any) -> Term:
+        return tuple(self.variables[f.expr] for f in term.factors if f.expr != "1")
+
+    def _expand(self, node: Any, outermost: bool = False) -> dict[Any, None]:
+        chain = []  # a long sum leans left, deeper than recursion could follow
+        while isinstance(node, ASTNode) and len(node.args) == 2:
+            chain.append(node)
+            node = node.args[0]
+        terms = self._leaf(node)
+        for step in reversed(chain):
+            symbol = step.operator.symbol
+            if symbol in ("^", "**"):
+                terms = self._power(terms, step.args[1])
+                continue
+            right = self._expand(step.args[1])
+            if symbol == "+":
+                terms.update(right)
+            elif symbol == "-":
+                if _ONE in right and not outermost:
+                    raise _misplaced_minus()
+                for term in right:
+                    terms.pop(term, None)
+            else:
+                self._spend(terms, right)
+                terms = self._tidy(step.operator.to_terms(OrderedSet(terms), OrderedSet(right)))
+            if len(terms) > limits.COEFFICIENTS:
+                raise _too_many()
+        return terms
+
+    def _leaf(self, node: Any) -> dict[Any, None]:
+        if isinstance(node, ASTNode):
+            if node.operator.symbol != "+":
+                raise _misplaced_minus()
+            while isinstance(node, ASTNode) and node.operator.symbol == "+" and len(node.args) == 1:
+                node = node.args[0]
+            return self._expand(node)
+        if node.token == "1":
+            return {_ONE: None}
+        if node.kind is Token.Kind.VALUE:
+            raise _constant(node.token)
+        names = self.dot if node.token == "_dot" else [node.token]
+        return dict.fromkeys(ParsedTerm([Factor(name)]) for name in names)
+
+    def _power(self, base: dict[Any, None], exponent: Any) -> dict[Any, None]:
+        if not isinstance(exponent, Token) or not exponent.token.isdecimal():
+            raise InputError("In a formula ^ takes a whole number. Put arithmetic inside I(...).")
+        if len(base.keys() - {_ONE}) == 1:
+            term = next(term for term in base if term != _ONE)
+            name, k = ":".join(v.text for v in self._variables_of(term)), exponent.token
+            raise InputError(
+                f"In a formula {name}^{k} crosses terms, and so means just {name}. "
+                f"For a power write I({name}**{k}) or poly({name}, {k})."
+            )
+        terms = base
+        for _ in range(min(int(exponent.token), len(base)) - 1):
+            self._spend(terms, base)
+            terms = self._tidy(left * right for left in terms for right in base)
+        return terms
+
+    def _spend(self, left: Collection[Any], right: Collection[Any]) -> None:
+        products = len(left) * len(right)
+        self.budget -= products
+        if products > _MOST_PRODUCTS or self.budget < 0:
+            raise _too_many()
+
+    def _tidy(self, products: Iterable[Any]) -> dict[Any, None]:
+        terms: dict[Any, None] = {}
+        for term in products:
+            if term.degree < len(term.factors) and term.degree:  # 1:x is x
+                term = ParsedTerm(factor for factor in term.factors if factor.expr != "1")
+            terms[term] = None
+            if len(terms) > limits.COEFFICIENTS or term.degree > limits.INTERACTION_ORDER:
+                raise _too_many()
+        return terms
+
+
+def _too_many() -> InputError:
+    return InputError(
+        f"The formula expands past the limit of {limits.COEFFICIENTS:,} terms, or of "
+        f"{limits.INTERACTION_ORDER} variables in one term. Ask for fewer interactions: "
+        "(a + b + c)^2 gives pairs only."
+    )
+
+
+def _misplaced_minus() -> InputError:
+    return InputError(
+        "A minus sign or a 0 inside brackets is unclear in a formula. To drop the intercept, end "
+        "with - 1; put arithmetic inside I(...)."
+    )

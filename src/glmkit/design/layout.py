@@ -1,0 +1,153 @@
+"""Lay the pieces of a formula out as named columns, grouped by how they will be stored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Integers, Sparse
+from glmkit.design import limits
+from glmkit.design.columns import Numbers
+from glmkit.design.evaluate import Value
+from glmkit.design.factors import Coding, Factor
+from glmkit.design.pieces import Piece
+from glmkit.design.transforms import Basis
+from glmkit.errors import InputError, shown
+
+_NARROW = 2  # BLAS handles this many columns of a factor faster than a scatter by slot does
+
+Key: TypeAlias = tuple[str, int | None]  # a numeric variable, and which column if it is a basis
+
+
+class Stored(NamedTuple):
+    """The values behind some coefficients: numbers, slots, or slots with a number in each."""
+
+    positions: Integers
+    slots: Integers | None
+    numbers: Numbers | None
+
+
+@dataclass(frozen=True, eq=False)
+class Strand:
+    """One product of numeric columns, times all the coded columns of some factors."""
+
+    name: str
+    keys: tuple[Key, ...]
+    codings: dict[str, Coding]
+    matrix: Sparse  # the coded columns by slot; slot 0 gathers the cells that are all zeros
+    positions: Integers  # of those columns among the coefficients
+
+    @property
+    def slotted(self) -> bool:
+        return len(self.positions) > _NARROW
+
+    @property
+    def computed(self) -> int:
+        """How many new columns of floats it stores."""
+        if self.slotted:
+            return int(bool(self.keys))
+        return len(self.positions) if self.codings or len(self.keys) > 1 else 0
+
+    def fill(self, numbers: Mapping[Key, Numbers], codes: Mapping[str, Integers]) -> list[Stored]:
+        number = self._product(numbers)
+        if not self.codings:
+            return [Stored(self.positions, None, number)]
+        slots = self._slots(codes)
+        if self.slotted:
+            return [Stored(self.positions, slots, number)]
+        multiplier = 1.0 if number is None else number.values
+        return [
+            Stored(self.positions[j : j + 1], None, Numbers.of(by_slot[slots] * multiplier))
+            for j, by_slot in enumerate(self.matrix.toarray().T)
+        ]
+
+    def _product(self, numbers: Mapping[Key, Numbers]) -> Numbers | None:
+        if len(self.keys) <= 1:
+            return numbers[self.keys[0]] if self.keys else None
+        with np.errstate(all="ignore"):
+            result = Numbers.of(reduce(np.multiply, (numbers[key].values for key in self.keys)))
+        if not result.finite:
+            raise InputError(f"The product {shown(self.name)} overflows. Rescale its columns.")
+        return result
+
+    def _slots(self, codes: Mapping[str, Integers]) -> Integers:
+        (name, first), *others = self.codings.items()
+        slots, cells = (first.row_of_level + 1).astype(np.int32)[codes[name]], first.matrix.shape[0]
+        for name, coding in others:
+            row = coding.row_of_level[codes[name]]
+            slots = np.where((slots > 0) & (row >= 0), slots + cells * row, 0)
+            cells *= coding.matrix.shape[0]
+        return slots
+
+
+def lay_out(
+    pieces: Iterable[Piece], values: Mapping[str, Value], factors: Mapping[str, Factor]
+) -> tuple[list[str], list[Strand]]:
+    """The coefficients' names, in which a piece's first variable varies fastest, and its strands."""
+    coding = cache(lambda name, reduced: factors[name].coding(reduced))
+    names: list[str] = []
+    strands: list[Strand] = []
+    slots = 0
+    for piece in pieces:
+        codings = {v.text: coding(v.text, reduced) for v, reduced in piece if v.text in factors}
+        keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in piece}
+        labels = {
+            name: codings[name].names if name in codings else list(map(_label, keys[name]))
+            for name in keys
+        }
+        widths = {name: len(columns) for name, columns in labels.items()}
+        numeric = {name: keys[name] for name in keys if name not in codings}
+        cells = math.prod(c.matrix.shape[0] for c in codings.values())
+        slots += cells * math.prod(map(len, numeric.values()))
+        _check_width(":".join(keys), len(names) + math.prod(widths.values()), slots)
+        if piece:
+            strands += _strands(widths, numeric, codings, len(names))
+        combinations = product(*reversed(labels.values()))
+        names += [":".join(reversed(parts)) or "Intercept" for parts in combinations]
+    if len(set(names)) < len(names):
+        twice = next(name for k, name in enumerate(names) if name in names[:k])
+        raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
+    return names, strands
+
+
+def _strands(
+    widths: dict[str, int], numeric: dict[str, list[Key]], codings: dict[str, Coding], first: int
+) -> Iterator[Strand]:
+    stride = dict(zip(widths, np.cumprod([1, *widths.values()]), strict=False))
+    offsets, matrix = np.array([first]), None
+    for name, coding in codings.items():
+        offsets = np.add.outer(stride[name] * np.arange(widths[name]), offsets).ravel()
+        matrix = coding.matrix if matrix is None else sparse.kron(coding.matrix, matrix, "csr")
+    if matrix is not None:
+        parts = (matrix.data, matrix.indices, np.append(0, matrix.indptr))
+        matrix = sparse.csr_array(parts, shape=(1 + matrix.shape[0], matrix.shape[1]))
+    for choice in product(*map(enumerate, numeric.values())):
+        positions = offsets + sum(k * stride[name] for k, (name, _) in choice)
+        yield Strand(":".join(widths), tuple(key for _, key in choice), codings, matrix, positions)
+
+
+def _keys(name: str, value: Value, reduced: bool) -> list[Key]:
+    if isinstance(value, Basis):
+        return [(name, k) for k in value.columns if not (reduced and k == value.redundant)]
+    return [(name, None)]
+
+
+def _label(key: Key) -> str:
+    name, column = key
+    return name if column is None else f"{name}[{column}]"
+
+
+def _check_width(term: str, coefficients: int, slots: int) -> None:
+    if coefficients > limits.COEFFICIENTS or slots > 2 * limits.COEFFICIENTS:
+        raise InputError(
+            f"With {shown(term)} the model has {coefficients:,} coefficients over {slots:,} "
+            f"cells; the limits are {limits.COEFFICIENTS:,} and {2 * limits.COEFFICIENTS:,}. "
+            "Remove that term, or merge levels of its factors."
+        )

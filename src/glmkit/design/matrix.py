@@ -1,0 +1,171 @@
+"""Rows of the wide matrix Z, and its three products.
+
+Z is a constant, then the numeric columns (shifted and scaled), then one indicator for each slot
+of each factor or interaction. The model matrix is X = Z C, where the sparse C holds the
+contrasts. Sums over rows are taken in Z and mapped through C once, so dummy columns never exist.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from glmkit.arrays import Floats, Integers, Mask, Sparse
+
+_TILE_VALUES = 1 << 16  # of numeric columns, copied at a time for BLAS: half a megabyte
+
+
+class Matrix(Protocol):
+    def times(self, b: Floats) -> Floats:
+        """Z b."""
+        ...
+
+    def transposed(self, u: Floats) -> Floats:
+        """Z'u."""
+        ...
+
+    def gram(self, w: Floats) -> Floats:
+        """Z'WZ, for weights of either sign."""
+        ...
+
+    def sparse(self) -> Sparse: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """Z written out: for small data, where loading compiled code would cost more than the fit."""
+
+    columns: Floats  # Z transposed
+
+    def times(self, b: Floats) -> Floats:
+        return b @ self.columns
+
+    def transposed(self, u: Floats) -> Floats:
+        return self.columns @ u
+
+    def gram(self, w: Floats) -> Floats:
+        return (self.columns * w) @ self.columns.T
+
+    def sparse(self) -> Sparse:
+        return sparse.csr_array(self.columns.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Z as the data's own numeric columns, read in place, and a slot number for each factor."""
+
+    width: int
+    numeric: list[Floats]
+    shift: Floats
+    scale: Floats
+    slots: NDArray[np.uint16]  # (factors, rows): the column of Z in which each row is not zero
+    multipliers: Floats  # (m, rows): the value there, in a factor's interaction with a number
+    multiplier_of: Integers  # for each factor, its row in `multipliers`, or -1 for the value 1
+    _packed: list[Any] = field(default_factory=list, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return self.slots.shape[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoded, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+
+    def take(self, rows: Mask | Integers | slice) -> Encoded:
+        return replace(
+            self,
+            numeric=[column[rows] for column in self.numeric],
+            slots=np.ascontiguousarray(self.slots[:, rows]),
+            multipliers=np.ascontiguousarray(self.multipliers[:, rows]),
+        )
+
+    def dense(self) -> Floats:
+        z = np.zeros((self.width, len(self)))
+        z[0] = 1
+        for j, column in enumerate(self.numeric):
+            z[1 + j] = (column - self.shift[j]) * self.scale[j]
+        for slots, m in zip(self.slots, self.multiplier_of, strict=True):
+            z[slots, np.arange(len(self))] = 1 if m < 0 else self.multipliers[m]
+        return z
+
+    def sparse(self) -> Sparse:
+        rows, leading = len(self), 1 + len(self.numeric)
+        values = np.ones((rows, leading + len(self.slots)))
+        for j, column in enumerate(self.numeric):
+            values[:, 1 + j] = (column - self.shift[j]) * self.scale[j]
+        multiplied = np.flatnonzero(self.multiplier_of >= 0)
+        values[:, leading + multiplied] = self.multipliers[self.multiplier_of[multiplied]].T
+        where = np.hstack([np.broadcast_to(np.arange(leading), (rows, leading)), self.slots.T])
+        starts = np.arange(rows + 1) * values.shape[1]
+        return sparse.csr_array((values.ravel(), where.ravel(), starts), shape=(rows, self.width))
+
+    def packed(self) -> Any:
+        """The numeric columns as one argument for the kernels."""
+        from glmkit.design import kernels  # numba is slow to import
+
+        if not self._packed:
+            self._packed.append(kernels.pack(self.numeric))
+        return self._packed[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A run of rows of an encoded Z, multiplied by compiled kernels that release the GIL."""
+
+    z: Encoded
+    start: int
+    stop: int
+
+    def times(self, b: Floats) -> Floats:
+        from glmkit.design import kernels
+
+        z, eta = self.z, np.full(self.stop - self.start, b[0])
+        if z.numeric:
+            slopes = b[1 : 1 + len(z.numeric)] * z.scale
+            kernels.add_numeric(z.packed(), z.shift, self.start, slopes, eta)
+        if len(z.slots):
+            kernels.add_slots(z.slots, z.multipliers, z.multiplier_of, self.start, _plain(b), eta)
+        return eta
+
+    def transposed(self, u: Floats) -> Floats:
+        from glmkit.design import kernels
+
+        z, u, out = self.z, _plain(u), np.zeros(self.z.width)
+        out[0] = u.sum()
+        if z.numeric:
+            dots = kernels.dot_numeric(z.packed(), z.shift, self.start, u)
+            out[1 : 1 + len(z.numeric)] = dots * z.scale
+        if len(z.slots):
+            kernels.dot_slots(z.slots, z.multipliers, z.multiplier_of, self.start, u, out)
+        return out
+
+    def gram(self, w: Floats) -> Floats:
+        from glmkit.design import kernels
+
+        z, leading = self.z, 1 + len(self.z.numeric)
+        out = np.zeros((z.width, z.width))
+        root, sign = np.sqrt(np.abs(w)), np.sign(w) if w.min(initial=0) < 0 else None
+        signed = root if sign is None else root * sign
+        step = max(1024, _TILE_VALUES // leading)
+        for at in range(0, len(w), step):
+            rows = slice(at, at + step)
+            tile = kernels.weighted_tile(z.packed(), z.shift, z.scale, self.start + at, root[rows])
+            # A product with its own transpose takes half the work.
+            out[:leading, :leading] += (tile if sign is None else tile * sign[rows]) @ tile.T
+            if len(z.slots):
+                factors = (z.slots, z.multipliers, z.multiplier_of, self.start + at)
+                kernels.cross_slots(*factors, tile, signed[rows], out)
+        if len(z.slots):
+            kernels.gram_slots(z.slots, z.multipliers, z.multiplier_of, self.start, _plain(w), out)
+            kernels.mirror(out, leading)
+        return out
+
+    def sparse(self) -> Sparse:
+        return self.z.take(slice(self.start, self.stop)).sparse()
+
+
+def _plain(x: Floats) -> Floats:
+    """Contiguous and writeable, since any other kind of array would compile a kernel again."""
+    return np.require(x, float, "CW")

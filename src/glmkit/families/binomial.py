@@ -1,0 +1,72 @@
+"""The binomial distribution, V(mu) = mu (1 - mu), and its quasi-likelihood. y is a proportion."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmkit.arrays import Floats, is_whole
+from glmkit.families.base import Derivatives, Family, Total
+from glmkit.families.likelihood import Curvature
+from glmkit.families.special import poisson_divergence, poisson_peak
+from glmkit.families.support import Support
+
+_BEYOND = (
+    "Name the event, as in I(y == 2) ~ x; for counts of successes give trials; "
+    "divide percentages by 100."
+)
+
+
+class Binomial(Family):
+    name = "binomial"
+    support = Support(
+        "0 or 1, two classes, or counts with trials",
+        low=0,
+        high=1,
+        advice=_BEYOND,
+        advice_if_fractional=(
+            "For a proportion, give its number of trials as weights; "
+            'otherwise use family="quasibinomial".'
+        ),
+    )
+    default_link = "logit"
+    free_dispersion = False
+    proportion = True
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        log_p, log_q, p_rate, q_rate = self.link.tails(eta)
+        z = 1 - y
+        if (y * z).any():
+            loss = poisson_divergence(y, np.exp(log_p), log_p)
+            loss += poisson_divergence(z, np.exp(log_q), log_q)
+        else:
+            loss = -(y * log_p + z * log_q)
+        rise, fall = y * p_rate, z * q_rate
+        weight = p_rate * q_rate if curvature is Curvature.EXPECTED else None
+        if curvature is Curvature.OBSERVED:
+            bend = self.link.bend(eta)
+            weight = rise * (p_rate - bend) + fall * (q_rate + bend)
+        return loss, rise - fall, weight
+
+    def pearson(self, y: Floats, eta: Floats) -> Floats:
+        log_p, log_q, _, _ = self.link.tails(eta)
+        p, q = np.exp(log_p), np.exp(log_q)
+        residual = y * q - (1 - y) * p
+        return np.where(residual == 0, 0.0, residual**2 / (p * q))
+
+    def loglik(self, deviance: float, total: Total) -> float:
+        if total(lambda row: np.where(is_whole(row.y * row.trials), 0.0, 1.0)):
+            # Proportions whose weights are the trials.
+            return total(lambda row: _peak(row.y, row.weight * row.trials)) - deviance / 2
+        return total(lambda row: row.weight * _peak(row.y, row.trials)) - deviance / 2
+
+
+class QuasiBinomial(Binomial):
+    name = "quasibinomial"
+    support = Support("proportions from 0 to 1", low=0, high=1, advice=_BEYOND)
+    free_dispersion = True
+    quasi = True
+
+
+def _peak(y: Floats, m: Floats | float) -> Floats:
+    """The log-probability of m y successes in m trials at p = y."""
+    return poisson_peak(m * y) + poisson_peak(m * (1 - y)) - poisson_peak(np.asarray(m))

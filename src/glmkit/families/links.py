@@ -1,0 +1,253 @@
+"""Links, eta = g(mu), written on the scale of eta so that no tail is lost to rounding."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats
+from glmkit.errors import InputError, shown, unknown
+
+
+class Tails(NamedTuple):
+    """A probability p and its complement q, neither found by subtracting the other from 1."""
+
+    log_p: Floats
+    log_q: Floats
+    p_rate: Floats | float  # d log p / d eta
+    q_rate: Floats  # -d log q / d eta
+
+
+@dataclass(frozen=True)
+class Link(ABC):
+    """A link function with the derivatives of its inverse."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    @abstractmethod
+    def means(self) -> tuple[float, float]:
+        """The open interval of means that the link can reach."""
+
+    @abstractmethod
+    def __call__(self, mu: Floats) -> Floats: ...
+
+    @abstractmethod
+    def inverse(self, eta: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slope(self, eta: Floats, mu: Floats) -> Floats | float:
+        """d mu / d eta."""
+
+    @abstractmethod
+    def bend(self, eta: Floats) -> Floats | float:
+        """The second derivative of mu over its first."""
+
+    def rate(self, eta: Floats, mu: Floats) -> Floats | float:
+        """d log mu / d eta."""
+        return self.slope(eta, mu) / mu
+
+    def log_mean(self, eta: Floats, mu: Floats) -> Floats:
+        return np.log(mu)
+
+    def tails(self, eta: Floats) -> Tails:
+        p = self.inverse(eta)
+        slope = self.slope(eta, p)
+        return Tails(np.log(p), np.log1p(-p), slope / p, slope / (1 - p))
+
+    def unit(self, mu: float) -> float:
+        """What counts as a change of 1 in eta, where means are about `mu`."""
+        return 1.0
+
+
+class Log(Link):
+    means = (0.0, math.inf)
+
+    def __call__(self, mu: Floats) -> Floats:
+        return np.log(mu)
+
+    def inverse(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def slope(self, eta: Floats, mu: Floats) -> Floats:
+        return mu
+
+    def bend(self, eta: Floats) -> float:
+        return 1.0
+
+    def rate(self, eta: Floats, mu: Floats) -> float:
+        return 1.0
+
+    def log_mean(self, eta: Floats, mu: Floats) -> Floats:
+        return eta
+
+    def tails(self, eta: Floats) -> Tails:
+        q = -np.expm1(eta)
+        return Tails(eta, np.log(q), 1.0, np.exp(eta) / q)
+
+
+@dataclass(frozen=True)
+class Power(Link):
+    """eta = mu ** exponent."""
+
+    exponent: float
+
+    @property
+    def name(self) -> str:
+        named = {1.0: "identity", 0.5: "sqrt", -1.0: "inverse", -2.0: "inverse_squared"}
+        return named.get(self.exponent, f"power({self.exponent:g})")
+
+    @property
+    def means(self) -> tuple[float, float]:
+        return (-math.inf if self.exponent == -1 else 0.0, math.inf)
+
+    def __call__(self, mu: Floats) -> Floats:
+        return mu**self.exponent
+
+    def inverse(self, eta: Floats) -> Floats:
+        return eta ** (1 / self.exponent)
+
+    def slope(self, eta: Floats, mu: Floats) -> Floats | float:
+        return mu / (self.exponent * eta)
+
+    def bend(self, eta: Floats) -> Floats | float:
+        return (1 / self.exponent - 1) / eta
+
+    def unit(self, mu: float) -> float:
+        return float(np.float64(abs(mu)) ** self.exponent)
+
+
+@dataclass(frozen=True)
+class Identity(Power):
+    """The one power whose derivatives exist at eta = 0."""
+
+    exponent: float = 1.0
+    means = (-math.inf, math.inf)
+
+    def slope(self, eta: Floats, mu: Floats) -> float:
+        return 1.0
+
+    def bend(self, eta: Floats) -> float:
+        return 0.0
+
+
+class ProbabilityLink(Link):
+    """The quantile function of a distribution on the whole line."""
+
+    means = (0.0, 1.0)
+
+    def slope(self, eta: Floats, mu: Floats) -> Floats:
+        return mu * self.tails(eta).p_rate
+
+
+class Logit(ProbabilityLink):
+    def __call__(self, mu: Floats) -> Floats:
+        return special.logit(mu)
+
+    def inverse(self, eta: Floats) -> Floats:
+        return special.expit(eta)
+
+    def bend(self, eta: Floats) -> Floats:
+        return -np.tanh(eta / 2)
+
+    def tails(self, eta: Floats) -> Tails:
+        shared = np.log1p(np.exp(-np.abs(eta)))
+        log_p, log_q = np.minimum(eta, 0) - shared, -np.maximum(eta, 0) - shared
+        return Tails(log_p, log_q, np.exp(log_q), np.exp(log_p))
+
+
+class Probit(ProbabilityLink):
+    def __call__(self, mu: Floats) -> Floats:
+        return special.ndtri(mu)
+
+    def inverse(self, eta: Floats) -> Floats:
+        return special.ndtr(eta)
+
+    def bend(self, eta: Floats) -> Floats:
+        return -eta
+
+    def tails(self, eta: Floats) -> Tails:
+        z, peak = eta / math.sqrt(2), math.sqrt(2 / math.pi)
+        log_p, log_q = special.log_ndtr(eta), special.log_ndtr(-eta)
+        return Tails(log_p, log_q, peak / special.erfcx(-z), peak / special.erfcx(z))
+
+
+class Cauchit(ProbabilityLink):
+    def __call__(self, mu: Floats) -> Floats:
+        return np.sign(mu - 0.5) / np.tan(np.pi * np.minimum(mu, 1 - mu))
+
+    def inverse(self, eta: Floats) -> Floats:
+        return np.arctan2(1, -eta) / np.pi
+
+    def bend(self, eta: Floats) -> Floats:
+        return -2 * eta / (1 + eta**2)
+
+    def tails(self, eta: Floats) -> Tails:
+        p, q, slope = self.inverse(eta), self.inverse(-eta), 1 / (np.pi * (1 + eta**2))
+        return Tails(np.log(p), np.log(q), slope / p, slope / q)
+
+
+class CLogLog(ProbabilityLink):
+    def __call__(self, mu: Floats) -> Floats:
+        return np.log(-np.log1p(-mu))
+
+    def inverse(self, eta: Floats) -> Floats:
+        return -np.expm1(-np.exp(eta))
+
+    def bend(self, eta: Floats) -> Floats:
+        return 1 - _hazard(eta)
+
+    def tails(self, eta: Floats) -> Tails:
+        hazard = _hazard(eta)
+        log_p = np.minimum(np.log(-np.expm1(-hazard)), eta)  # eta itself, far to the left
+        return Tails(log_p, -hazard, hazard / np.expm1(hazard), hazard)
+
+
+class LogLog(ProbabilityLink):
+    """The mirror image of cloglog."""
+
+    def __call__(self, mu: Floats) -> Floats:
+        return -np.log(-np.log(mu))
+
+    def inverse(self, eta: Floats) -> Floats:
+        return np.exp(-np.exp(-eta))
+
+    def bend(self, eta: Floats) -> Floats:
+        return _hazard(-eta) - 1
+
+    def tails(self, eta: Floats) -> Tails:
+        log_q, log_p, q_rate, p_rate = CLogLog().tails(-eta)
+        return Tails(log_p, log_q, p_rate, np.asarray(q_rate))
+
+
+def _hazard(eta: Floats) -> Floats:
+    """exp(eta), kept finite and positive so that a row far out gives no 0 * inf."""
+    return np.exp(np.clip(eta, -700, 300))
+
+
+_NAMED = (Identity(), Log(), Logit(), Probit(), CLogLog(), LogLog(), Cauchit())
+LINKS: dict[str, Link] = {g.name: g for g in (*_NAMED, Power(-1.0), Power(-2.0), Power(0.5))}
+
+
+def link(name: str, *, exponent: float | None = None) -> Link:
+    """A link by name. `link("power", exponent=k)` is mu ** k, and the log when k is 0."""
+    if name == "power":
+        if not isinstance(exponent, Real) or not math.isfinite(exponent):
+            raise InputError(
+                f"The power link needs a finite exponent, not {shown(exponent)}. "
+                'Write gk.link("power", exponent=0.5), or --link power --exponent 0.5.'
+            )
+        return Log() if exponent == 0 else Identity() if exponent == 1 else Power(float(exponent))
+    if not isinstance(name, str) or name not in LINKS:
+        raise unknown("link", str(name), [*LINKS, "power"])
+    if exponent is not None:
+        raise InputError(f"The {name} link takes no exponent. Leave it out, or use the power link.")
+    return LINKS[name]

@@ -1,0 +1,69 @@
+"""Sentences on whatever a reader of a fit should know beside its numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmkit.errors import counted, listed, shown
+from glmkit.model.estimate import Estimate
+
+
+def notes(estimate: Estimate) -> list[str]:
+    family, found = estimate.spec.family, [separation(estimate), boundary(estimate)]
+    if estimate.aliased.any():
+        names = [
+            n for n, aliased in zip(estimate.design.names, estimate.aliased, strict=True) if aliased
+        ]
+        found.append(
+            f"Aliased: {listed(names, 20)}. Each is empty or a combination of the columns before "
+            "it, and so has no estimate."
+        )
+    if estimate.df_resid == 0 and family.free_dispersion:
+        found.append(
+            "There are as many coefficients as rows, which leaves nothing to estimate the "
+            "dispersion or the standard errors from."
+        )
+    if estimate.lawless:
+        found.append(
+            "These weights multiply each row's log-likelihood, but do not define a distribution "
+            "for a discrete response. If they count repeated rows, give them as frequency."
+        )
+    response = estimate.spec.formula.response
+    if not (response.is_column or family.proportion):
+        found.append(
+            f"The response is {shown(response.text)} itself: predictions, the log-likelihood and "
+            "AIC are on that scale, and cannot be compared with those of another scale."
+        )
+    found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
+    return [note for note in found if note]
+
+
+def separation(estimate: Estimate) -> str | None:
+    if not (separated := estimate.solution.separation):
+        return None
+    limits = zip(estimate.design.names, estimate.limits, estimate.aliased, strict=True)
+    infinite = [
+        f"{shown(name)} ({'either sign' if np.isnan(limit) else f'{limit:+}'})"
+        for name, limit, aliased in limits
+        if limit != 0 and not aliased
+    ]
+    more = f" and {len(infinite) - 20:,} more" if len(infinite) > 20 else ""
+    rows, complete = counted(int(separated.rows.sum())), separated.rows.all()
+    others = " The other coefficients are those of the remaining rows."
+    return (
+        f"{'Complete separation' if complete else 'Separation'}: the model can fit {rows} "
+        f"perfectly, so there is no finite estimate for {', '.join(infinite[:20])}{more}."
+        f"{others if (estimate.limits == 0).any() else ''} "
+        "For finite estimates, merge the levels or remove the terms at fault."
+    )
+
+
+def boundary(estimate: Estimate) -> str | None:
+    if not (rows := estimate.solution.rows_at_edge):
+        return None
+    family = estimate.spec.family
+    return (
+        f"The maximum is on the boundary: the fitted mean of {counted(rows)} is at the edge of what "
+        f"the {family.name} family allows with the {family.link.name} link. Standard errors do not "
+        f"hold there and are not given; the {family.default_link} link has no such edge."
+    )

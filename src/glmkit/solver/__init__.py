@@ -1,0 +1,1 @@
+"""Newton's method, with its starting values, rank, separation and boundary maxima."""

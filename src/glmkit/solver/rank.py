@@ -1,0 +1,140 @@
+"""Decide, left to right, which columns are aliased, and condition the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import solve_triangular
+
+from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
+from glmkit.solver.basis import Basis, Working, gather_cross
+from glmkit.solver.cholesky import Cholesky, independent
+from glmkit.sources.base import Block, Source
+
+Weights: TypeAlias = Callable[[Block], Floats]
+
+WEAK_PIVOT = 1e-4  # below this a column is replaced by its residual
+_OF_SPREAD = 1e-11  # a residual this small beside its column's spread is aliased,
+_OF_SIZE = 1e-14  # as is one this small beside the values that were rounded to make it
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """What the solver knows of X."""
+
+    coding: Sparse  # C in X = Z C
+    used: Integers  # the columns that are in play
+    origin: Floats  # what was subtracted from each, in working units
+    intercept: bool  # if so, it is column 0
+
+
+@dataclass(frozen=True, eq=False)
+class NullSpace:
+    """Directions N in which the coefficients can move with no change to some rows' eta."""
+
+    directions: Sparse
+    slack: Floats  # for each, the change in eta that is only rounding
+
+    def project(self, rows: Sparse) -> Sparse:
+        """rows @ N, with exact zeros where a row is unmoved."""
+        moved = (rows @ self.directions).tocoo()
+        if moved.nnz:
+            size = (abs(rows) @ abs(self.directions))[moved.row, moved.col]
+            moved.data[np.abs(moved.data) <= 1e-8 * size + self.slack[moved.col]] = 0
+            moved.eliminate_zeros()
+        return moved.tocsr()
+
+    def moves(self, rows: Sparse) -> Mask:
+        return np.diff(self.project(rows).indptr) > 0
+
+
+def identify(
+    source: Source, x: Regressors, counted: Weights = lambda block: np.ones(len(block))
+) -> tuple[Basis, NullSpace | None]:
+    """A well-conditioned basis for the rows that `counted` gives weight 1, and what it omits."""
+    basis = Basis.plain(x.coding, x.used)
+    gram, count = _gram(source, basis, counted)
+    size, spread = np.zeros(len(x.origin)), np.zeros(len(x.origin))
+    size[x.used] = np.sqrt(gram.diagonal())
+    means = gram[0] / max(count, 1) if x.intercept else 0.0
+    spread[x.used] = np.sqrt(np.maximum(gram.diagonal() - count * means**2, 0))
+    raw = size + np.abs(x.origin) * np.sqrt(count)
+
+    constant = size[x.used] <= _OF_SIZE * raw[x.used]
+    omitted = [basis.coefficients(_unit_vectors(constant))]
+    if constant.any():
+        basis, gram = basis.keeping(~constant), gram[np.ix_(~constant, ~constant)]
+    while (weak := ~independent(gram, WEAK_PIVOT)).any():
+        residuals = _residuals(basis, gram, weak)
+        norms = _norms(source, x.coding @ residuals, counted)
+        own = basis.columns[weak]
+        lead = np.abs(residuals[own, np.arange(len(own))])
+        rounding = np.linalg.norm(residuals * raw[:, None], axis=0)
+        aliased = norms <= np.maximum(_OF_SPREAD * spread[own] * lead, _OF_SIZE * rounding)
+        omitted.append(residuals[:, aliased] / lead[aliased])
+        keep = ~weak
+        keep[weak] = ~aliased
+        basis = basis.replacing(weak, residuals * unit_scale(norms / np.sqrt(count))).keeping(keep)
+        gram = gram[np.ix_(keep, keep)] if aliased.all() else _gram(source, basis, counted)[0]
+    return basis, _null_space(np.hstack(omitted), size, raw, count)
+
+
+def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:
+    """The same span, conditioned for weights so uneven that a few rows drown out the rest."""
+    for _ in range(8):
+        gram, _ = _gram(source, basis, weights)
+        weak = ~independent(gram, WEAK_PIVOT) & (gram.diagonal() > 0)
+        if not (weak.any() and np.isfinite(gram).all()):
+            break
+        residuals = _residuals(basis, gram, weak)
+        norms = _norms(source, basis.coding @ residuals, lambda block: np.ones(len(block)))
+        basis = basis.replacing(weak, residuals * unit_scale(norms / np.sqrt(len(source))))
+    return basis
+
+
+def _gram(source: Source, basis: Basis, weights: Weights) -> tuple[Floats, float]:
+    def sums(block: Block) -> tuple[Floats, float]:
+        working, w = Working(block.z, basis), weights(block)
+        return working.cross(working, w), w.sum()
+
+    gram, total = source.sum(sums)
+    return gather_cross(basis, basis, gram), total
+
+
+def _norms(source: Source, combinations: Floats, weights: Weights) -> Floats:
+    def sums(block: Block) -> tuple[Floats]:
+        w = weights(block)
+        return (np.array([w @ block.z.times(b) ** 2 for b in combinations.T]),)
+
+    return np.sqrt(source.sum(sums)[0])
+
+
+def _residuals(basis: Basis, gram: Floats, weak: Mask) -> Floats:
+    """The coefficients of each weak column less its regression on the earlier sound ones."""
+    sound = ~weak & (gram.diagonal() > 0)
+    theta = _unit_vectors(weak)
+    if factor := Cholesky.of(gram[np.ix_(sound, sound)]):
+        scaled = gram[np.ix_(sound, weak)] / factor.norms[:, None]
+        partial = solve_triangular(factor.lower, scaled, lower=True)
+        partial[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
+        theta[sound] = -solve_triangular(factor.lower.T, partial) / factor.norms[:, None]
+    return basis.coefficients(theta)
+
+
+def _unit_vectors(which: Mask) -> Floats:
+    vectors = np.zeros((len(which), which.sum()))
+    vectors[which] = np.eye(which.sum())
+    return vectors
+
+
+def _null_space(directions: Floats, size: Floats, raw: Floats, count: float) -> NullSpace | None:
+    if not directions.shape[1]:
+        return None
+    share = np.abs(directions) * size[:, None]
+    noise = (share < 1e-10 * share.max(axis=0)) & (size[:, None] > 0)
+    slack = (1e-9 * size + 1e-13 * raw) @ np.abs(directions) / np.sqrt(max(count, 1))
+    return NullSpace(sparse.csr_array(np.where(noise, 0, directions)), slack)

@@ -1,0 +1,66 @@
+"""Find the rows that infinite coefficients would fit perfectly.
+
+Newton's method only says where to look. The verdict comes from linear algebra and a linear
+program, never from the size of a coefficient.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Floats, Mask, Sparse
+from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
+from glmkit.solver import cone
+from glmkit.solver.rank import NullSpace, Regressors, identify
+from glmkit.sources.base import Block, Source
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    rows: Mask
+    free: NullSpace  # the directions that leave all other rows alone
+    constraints: Sparse  # the separated rows in those directions, signed so that up is better
+
+    def limits(self, functionals: Sparse) -> Floats:
+        """What separation adds to each linear function of the coefficients: 0, +-inf or NaN."""
+        projected = self.free.project(functionals)
+        moved = np.diff(projected.indptr) > 0
+        added = np.zeros(len(moved))
+        added[moved] = cone.limits(self.constraints, projected[moved])
+        return added
+
+
+def separated_rows(
+    source: Source, family: Family, x: Regressors, b: Floats, step: Floats | None
+) -> Mask:
+    """Rows still moving under `step`, or all but fitted, are suspects; with no step, all are."""
+    in_z, step_in_z = x.coding @ b, None if step is None else x.coding @ step
+
+    def suspect(block: Block) -> Mask:
+        able = family.drift(block.rows.y) != 0
+        if step_in_z is None or not able.any():
+            return able
+        eta = block.plus_offset(block.z.times(in_z))
+        loss, _, _ = family.derivatives(block.rows.y, eta, Curvature.NONE)
+        return able & ((np.abs(block.z.times(step_in_z)) > 0.01) | (loss < 1e-7))
+
+    suspects = np.concatenate(source.collect(suspect))
+    if not suspects.any():
+        return suspects
+    _, free = identify(source, x, lambda block: 1.0 - suspect(block))
+    if free is None:
+        return np.zeros_like(suspects)
+    guess = sparse.linalg.lsqr(free.directions, b)[0]
+    suspects[suspects] = cone.separable(constraints(source.take(suspects), family, x, free), guess)
+    return suspects
+
+
+def constraints(source: Source, family: Family, x: Regressors, free: NullSpace) -> Sparse:
+    def signed(block: Block) -> Sparse:
+        return free.project(block.z.sparse() @ x.coding) * family.drift(block.rows.y)[:, None]
+
+    return sparse.vstack(source.collect(signed), format="csr")

@@ -1,0 +1,170 @@
+"""Find the maximum likelihood: decide the rank, start, climb, and deal with what stops the climb."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
+from glmkit.solver import boundary
+from glmkit.solver.basis import Basis
+from glmkit.solver.cholesky import Cholesky
+from glmkit.solver.newton import Outcome, newton
+from glmkit.solver.objective import Objective, Point
+from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
+from glmkit.solver.separation import Separation, constraints, separated_rows
+from glmkit.solver.start import cold_start, typical_mean, warm_start
+from glmkit.sources.base import Block, Source
+
+_BOUTS = (12, 24, 48, 96, 192, 384)  # Newton iterations between looks at why it has not converged
+_SOUND_PIVOT = 1e-6  # of the information, for a covariance good to about nine digits
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """In working units. Under separation, the fit to the other rows."""
+
+    coefficients: Floats
+    root: Floats | None  # F with F F' the inverse information; None on the boundary
+    loss: float
+    pearson: float | None
+    iterations: int
+    estimable: Integers  # the columns that are not aliased
+    aliased: NullSpace | None = None
+    separation: Separation | None = None
+    rows_at_edge: int = 0
+
+
+class NoMaximum(Exception):
+    def __init__(self, column: int) -> None:
+        self.column = column  # the coefficient that was moving most
+
+
+@np.errstate(all="ignore")
+def solve(source: Source, family: Family, x: Regressors) -> Solution:
+    sample = source.sample()
+    # Columns that are independent in some of the rows are independent in all of them.
+    basis, aliased = identify(sample or source, x)
+    if sample and aliased:
+        basis, aliased = identify(source, x)
+    x = replace(x, used=basis.columns)
+
+    rest, free = source, None
+    separated = np.zeros(len(source), bool)
+    while not isinstance(found := _maximise(rest, sample, family, x, basis), Solution):
+        separated[~separated] = found
+        rest = source.take(~separated)
+        sample, (basis, free) = rest.sample(), identify(rest, x)
+    if free is not None:
+        signed = constraints(source.take(separated), family, x, free)
+        found = replace(found, separation=Separation(separated, free, signed))
+    return replace(found, estimable=x.used, aliased=aliased)
+
+
+def _maximise(
+    source: Source, sample: Source | None, family: Family, x: Regressors, basis: Basis
+) -> Solution | Mask:
+    """The maximum, or rows that are separated and must first be set aside."""
+    x = replace(x, used=basis.columns)
+    if not len(source):
+        return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, 0, x.used)
+    mean, unit = typical_mean(source, family)
+    objective = Objective(source, family, (basis,), unit)
+    point, guide = _start(objective, sample, family, mean, x.intercept)
+    first, iterations = basis.coefficients(point.theta), 0
+    for limit in _BOUTS:
+        outcome = newton(objective, point, limit, guide)
+        iterations += outcome.iterations
+        (basis,) = objective.bases
+        b, step = basis.coefficients(outcome.theta), basis.coefficients(outcome.step)
+        walled = bool(np.isfinite(family.predictors).any())
+        at_edge = walled and (
+            outcome.blocked or boundary.rows_at_edge(source, family, unit, x.coding @ b, None)
+        )
+        if _sound(outcome) and not at_edge:
+            return _solution(objective, outcome, iterations)
+        if (rows := separated_rows(source, family, x, b, None if walled else step)).any():
+            return rows
+        if at_edge:
+            return _through_barrier(objective, family, first, iterations)
+        objective, point = _reconditioned(objective, basis.coefficients(outcome.point.theta))
+        guide = None
+    raise NoMaximum(int(np.abs(step).argmax()))
+
+
+def _start(
+    objective: Objective, sample: Source | None, family: Family, mean: float, intercept: bool
+) -> tuple[Point, Cholesky | None]:
+    if sample:
+        small = replace(objective, source=sample)
+        theta = cold_start(small, family, mean, intercept)
+        theta, guide = warm_start(small, theta, len(objective.source) / len(sample))
+        if (point := objective.at(theta, Curvature.NONE if guide else Curvature.OBSERVED)).valid:
+            return point, guide
+    theta = cold_start(objective, family, mean, intercept)
+    return objective.at(theta, Curvature.OBSERVED), None
+
+
+def _sound(outcome: Outcome) -> bool:
+    return outcome.factor is not None and outcome.factor.least_pivot >= _SOUND_PIVOT
+
+
+def _solution(objective: Objective, outcome: Outcome, iterations: int) -> Solution:
+    (basis,), point = objective.bases, outcome.point
+    assert outcome.factor is not None
+    root = basis.coefficients(outcome.factor.inverse_root())
+    b = basis.coefficients(outcome.theta)
+    return Solution(b, root, point.loss, point.pearson, iterations, basis.columns)
+
+
+def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:
+    """The same problem, in a basis that suits the weights at `b`."""
+    (basis,) = objective.bases
+    in_z = basis.coding @ b
+
+    def weights(block: Block) -> Floats:
+        eta = block.plus_offset(block.z.times(in_z))
+        weight = objective.likelihood.terms(block.rows.y, eta[None], Curvature.EXPECTED).weight
+        assert weight is not None
+        return block.weighted(weight[0, 0])
+
+    basis = reweighted(objective.source, basis, weights)
+    objective = replace(objective, bases=(basis,))
+    return objective, objective.at(basis.coordinates(b), Curvature.OBSERVED)
+
+
+def _climb(objective: Objective, b: Floats) -> tuple[Objective, Outcome, int]:
+    iterations = 0
+    for limit in _BOUTS[1:4]:
+        objective, point = _reconditioned(objective, b)
+        outcome = newton(objective, point, limit)
+        iterations += outcome.iterations
+        if _sound(outcome):
+            break
+        b = objective.bases[0].coefficients(outcome.point.theta)
+    return objective, outcome, iterations
+
+
+def _through_barrier(objective: Objective, family: Family, b: Floats, iterations: int) -> Solution:
+    source, unit, (basis,) = objective.source, objective.unit, objective.bases
+    (total,) = source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
+    typical = objective.at(basis.coordinates(b)).loss / total or 1.0
+    path = []
+    for strength in typical * boundary.STRENGTHS:
+        barred = replace(objective, likelihood=boundary.Barrier(family, unit, strength))
+        barred, outcome, count = _climb(barred, b)
+        b, iterations = barred.bases[0].coefficients(outcome.point.theta), iterations + count
+        path.append(basis.coding @ b)
+    if not (pinned := boundary.rows_at_edge(source, family, unit, path[-1], path[-4])):
+        objective, outcome, count = _climb(objective, b)
+        if _sound(outcome):
+            return _solution(objective, outcome, iterations + count)
+    if outcome.factor is None or not pinned:
+        raise NoMaximum(int(np.abs(basis.coefficients(outcome.step)).argmax()))
+    point = objective.at(basis.coordinates(b), Curvature.EXPECTED)
+    return Solution(
+        b, None, point.loss, point.pearson, iterations, basis.columns, rows_at_edge=pinned
+    )

@@ -1,0 +1,1 @@
+"""Rows in blocks, and how a function is summed over them."""

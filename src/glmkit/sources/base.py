@@ -1,0 +1,68 @@
+"""A fit is a sum over blocks of rows. A source decides where they live and how the sum runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from glmkit.arrays import Floats, Mask
+from glmkit.design.matrix import Matrix
+
+Result = TypeVar("Result")
+Sums: TypeAlias = tuple[Any, ...]  # numbers, arrays or None, added place by place
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What each row holds beside its predictors. None means all ones, or no offset."""
+
+    y: Floats
+    offset: Floats | None = None
+    prior: Floats | None = None
+    trials: Floats | None = None
+    frequency: Floats | None = None
+
+    def take(self, rows: Any) -> Rows:
+        return Rows(*(None if x is None else x[rows] for x in vars(self).values()))
+
+    def weight(self) -> Floats | None:
+        """What multiplies each row's loss."""
+        parts = [x for x in (self.prior, self.trials, self.frequency) if x is not None]
+        return np.prod(parts, axis=0) if len(parts) > 1 else parts[0] if parts else None
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    z: Matrix
+    rows: Rows
+    weight: Floats | None
+
+    def __len__(self) -> int:
+        return len(self.rows.y)
+
+    def weighted(self, x: Floats) -> Floats:
+        return x if self.weight is None else x * self.weight
+
+    def plus_offset(self, eta: Floats) -> Floats:
+        return eta if self.rows.offset is None else eta + self.rows.offset
+
+
+class Source(Protocol):
+    """The functions passed in are pure, and may run on any thread or machine."""
+
+    def __len__(self) -> int: ...
+
+    def sum(self, function: Callable[[Block], Sums]) -> Sums:
+        """Added in the order of the blocks, so that no result depends on the number of workers."""
+        ...
+
+    def collect(self, function: Callable[[Block], Result]) -> list[Result]: ...
+
+    def take(self, rows: Mask) -> Source: ...
+
+    def sample(self) -> Source | None:
+        """Some rows to find a starting point on, or None if there are too few for that to pay."""
+        ...

@@ -1,0 +1,1 @@
+"""Users' tables and files, brought to one form: a pandas frame."""

@@ -1,0 +1,5 @@
+"""The `glmkit` command."""
+
+from glmkit.cli.app import main
+
+__all__ = ["main"]

@@ -15,6 +15,8 @@ from glmkit.arrays import Floats, Integers
 Slots: TypeAlias = NDArray[np.uint16]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_TILE = 520  # rows at a time in cache; a power of two would put every column in the same cache set
+
 
 def _kernel(*freedoms: str) -> Callable[[Function], Function]:
     def compile_(function: Function) -> Function:
@@ -78,19 +80,6 @@ def dot_numeric(columns: Any, shift: Floats, start: int, u: Floats) -> Floats:
 
 
 @_kernel()
-def weighted_tile(columns: Any, shift: Floats, scale: Floats, start: int, root: Floats) -> Floats:
-    """The constant and the numeric columns, each times `root`."""
-    tile = np.empty((1 + len(shift), len(root)))
-    for i in range(len(root)):
-        tile[0, i] = root[i]
-    for j in range(len(shift)):
-        x, c, s, out = columns[j][start : start + len(root)], shift[j], scale[j], tile[1 + j]
-        for i in range(len(root)):
-            out[i] = (x[i] - c) * s * root[i]
-    return tile
-
-
-@_kernel()
 def _multiplied(u: Floats, multipliers: Floats, which: int, start: int) -> Floats:
     if which < 0:
         return u
@@ -126,39 +115,68 @@ def dot_slots(
 
 
 @_kernel()
-def cross_slots(
+def gram(
+    columns: Any,
+    shift: Floats,
+    scale: Floats,
     slots: Slots,
     multipliers: Floats,
     which: Integers,
     start: int,
-    tile: Floats,
-    root: Floats,
+    w: Floats,
     out: Floats,
 ) -> None:
-    """Add the products of the factors with a weighted tile, above the diagonal."""
-    for f in range(len(slots)):
-        slot, v = slots[f, start:], _multiplied(root, multipliers, which[f], start)
-        for j in range(len(tile)):
-            x, row = tile[j], out[j]
-            for i in range(len(root)):
-                row[slot[i]] += x[i] * v[i]
-
-
-@_kernel()
-def gram_slots(
-    slots: Slots, multipliers: Floats, which: Integers, start: int, w: Floats, out: Floats
-) -> None:
-    """Add the products of the factors with each other, on and above the diagonal."""
+    leading = 1 + len(shift)
+    padded = (leading + 2) // 3 * 3
+    x, wx = np.zeros((padded, _TILE)), np.zeros((padded, _TILE))
+    corner = np.zeros((padded, padded))
+    for at in range(0, len(w), _TILE):
+        weights = w[at : at + _TILE]
+        _fill_tile(columns, shift, scale, start + at, weights, x, wx)
+        _add_products(x, wx, len(weights), corner)
+        for f in range(len(slots)):
+            slot = slots[f, start + at :]
+            m = x[0] if which[f] < 0 else multipliers[which[f], start + at :]
+            for i in range(len(weights)):
+                row, value = slot[i], m[i]
+                for j in range(leading):
+                    out[row, j] += wx[j, i] * value
     for f in range(len(slots)):
         first, u = slots[f, start:], _multiplied(w, multipliers, which[f], start)
-        for g in range(f, len(slots)):
+        for g in range(f + 1):
             second, v = slots[g, start:], _multiplied(u, multipliers, which[g], start)
             for i in range(len(w)):
                 out[first[i], second[i]] += v[i]
+    for j in range(len(out)):
+        for k in range(j + 1):
+            out[k, j] = out[j, k] = corner[j, k] if j < leading else out[j, k]
 
 
 @_kernel()
-def mirror(out: Floats, first: int) -> None:
-    for j in range(first, len(out)):
-        for k in range(j):
-            out[j, k] = out[k, j]
+def _fill_tile(
+    columns: Any, shift: Floats, scale: Floats, start: int, w: Floats, x: Floats, wx: Floats
+) -> None:
+    for i in range(len(w)):
+        x[0, i], wx[0, i] = 1.0, w[i]
+    for j in range(len(shift)):
+        column, c, s = columns[j][start : start + len(w)], shift[j], scale[j]
+        plain, weighted = x[1 + j], wx[1 + j]
+        for i in range(len(w)):
+            plain[i] = value = (column[i] - c) * s
+            weighted[i] = value * w[i]
+
+
+@_kernel("contract", "reassoc")
+def _add_products(a: Floats, b: Floats, rows: int, out: Floats) -> None:
+    """The lower triangle of a b', nine sums at a time in registers. BLAS is slower on thin a."""
+    for j in range(0, len(a), 3):
+        a0, a1, a2 = a[j], a[j + 1], a[j + 2]
+        for k in range(0, j + 1, 3):
+            b0, b1, b2 = b[k], b[k + 1], b[k + 2]
+            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+            for i in range(rows):
+                s00, s01, s02 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i]
+                s10, s11, s12 = s10 + a1[i] * b0[i], s11 + a1[i] * b1[i], s12 + a1[i] * b2[i]
+                s20, s21, s22 = s20 + a2[i] * b0[i], s21 + a2[i] * b1[i], s22 + a2[i] * b2[i]
+            for at, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
+                out[j + at // 3, k + at % 3] += total

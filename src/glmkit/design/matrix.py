@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.threads import in_order
 
-_TILE_VALUES = 1 << 16  # of numeric columns, copied at a time for BLAS: half a megabyte
+_THREADED_ROWS = 1 << 18
 
 
 class Matrix(Protocol):
@@ -74,9 +75,10 @@ class Encoded:
         return Encoded, tuple(getattr(self, f.name) for f in fields(self) if f.init)
 
     def take(self, rows: Mask | Integers | slice) -> Encoded:
+        each = in_order if len(self) > _THREADED_ROWS and not isinstance(rows, slice) else map
         return replace(
             self,
-            numeric=[column[rows] for column in self.numeric],
+            numeric=list(each(lambda column: column[rows], self.numeric)),
             slots=np.ascontiguousarray(self.slots[:, rows]),
             multipliers=np.ascontiguousarray(self.multipliers[:, rows]),
         )
@@ -144,22 +146,9 @@ class Compiled:
     def gram(self, w: Floats) -> Floats:
         from glmkit.design import kernels
 
-        z, leading = self.z, 1 + len(self.z.numeric)
-        out = np.zeros((z.width, z.width))
-        root, sign = np.sqrt(np.abs(w)), np.sign(w) if w.min(initial=0) < 0 else None
-        signed = root if sign is None else root * sign
-        step = max(1024, _TILE_VALUES // leading)
-        for at in range(0, len(w), step):
-            rows = slice(at, at + step)
-            tile = kernels.weighted_tile(z.packed(), z.shift, z.scale, self.start + at, root[rows])
-            # A product with its own transpose takes half the work.
-            out[:leading, :leading] += (tile if sign is None else tile * sign[rows]) @ tile.T
-            if len(z.slots):
-                factors = (z.slots, z.multipliers, z.multiplier_of, self.start + at)
-                kernels.cross_slots(*factors, tile, signed[rows], out)
-        if len(z.slots):
-            kernels.gram_slots(z.slots, z.multipliers, z.multiplier_of, self.start, _plain(w), out)
-            kernels.mirror(out, leading)
+        z, w, out = self.z, _plain(w), np.zeros((self.z.width, self.z.width))
+        factors = (z.slots, z.multipliers, z.multiplier_of)
+        kernels.gram(z.packed(), z.shift, z.scale, *factors, self.start, w, out)
         return out
 
     def sparse(self) -> Sparse:

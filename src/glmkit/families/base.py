@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.likelihood import Curvature, RowTerms
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import LINKS, Link
 from glmkit.families.support import Support
 
@@ -26,7 +26,7 @@ class Response(NamedTuple):
 
 # Sums a function of each row over the data, counting frequencies.
 Total: TypeAlias = Callable[[Callable[[Response], Floats | float]], float]
-Derivatives: TypeAlias = tuple[Floats, Floats, Floats | None]
+Slopes: TypeAlias = tuple[Floats, Floats | float | None]
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,11 @@ class Family(ABC):
     proportion: ClassVar[bool] = False  # takes two classes, or successes with trials
 
     @abstractmethod
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        """Half the unit deviance, the score in eta and, if asked for, the information."""
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+        """The score in eta and, if asked for, the information."""
 
     @abstractmethod
     def pearson(self, y: Floats, eta: Floats) -> Floats:
@@ -55,17 +58,13 @@ class Family(ABC):
     def loglik(self, deviance: float, total: Total) -> float:
         """The log-likelihood of a fit with this deviance, maximised over any dispersion."""
 
-    def terms(self, y: Floats, eta: Floats, curvature: Curvature) -> RowTerms:
-        loss, score, weight = self.derivatives(y, eta[0], curvature)
-        if np.isfinite(self.predictors).any():
-            loss = np.where(self.clearance(eta[0]) > 0, loss, np.inf)
-        wants_pearson = curvature is Curvature.EXPECTED and self.free_dispersion
-        return RowTerms(
-            loss,
-            score[None],
-            None if weight is None else np.broadcast_to(weight, (1, 1, len(y))),
-            self.pearson(y, eta[0]) if wants_pearson else None,
-        )
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        loss = self.half_deviance(y, eta[0])
+        return np.where(self.clearance(eta[0]) > 0, loss, np.inf) if self.has_edge else loss
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        score, weight = self.slopes(y, eta[0], curvature)
+        return score[None], None if weight is None else np.broadcast_to(weight, (1, 1, len(y)))
 
     @property
     def means(self) -> tuple[float, float]:
@@ -80,6 +79,10 @@ class Family(ABC):
         with np.errstate(divide="ignore"):
             low, high = np.sort(self.link(np.array(self.means)))
         return float(low), float(high)
+
+    @cached_property
+    def has_edge(self) -> bool:
+        return bool(np.isfinite(self.predictors).any())
 
     def clearance(self, eta: Floats) -> Floats:
         """How far eta lies inside that interval."""
@@ -100,21 +103,19 @@ class PowerVariance(Family):
     default_link = "log"
     links = ("log", "identity", "sqrt", "inverse", "inverse_squared", "power")
 
-    @abstractmethod
-    def half_deviance(self, y: Floats, eta: Floats, mu: Floats) -> Floats: ...
-
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
         link, k = self.link, self.variance_power
         mu = link.inverse(eta)
         rate = link.rate(eta, mu)
-        gain = rate if k == 1 else rate * mu ** (1 - k)  # slope / V, with a factor mu cancelled
+        gain = rate if k == 1 else rate / (mu if k == 2 else mu ** (k - 1))  # slope / V(mu)
         score = (y - mu) * gain
-        weight = None if curvature is Curvature.NONE else gain * link.slope(eta, mu) * np.ones(1)
+        if curvature is Curvature.NONE:
+            return score, None
+        weight = gain * link.slope(eta, mu)
         if curvature is Curvature.OBSERVED:
             weight = weight - score * (link.bend(eta) - k * rate)
-        return self.half_deviance(y, eta, mu), score, weight
+        return score, weight
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         mu = self.link.inverse(eta)
-        relative = np.where(y == 0, -1.0, (y - mu) / mu)  # a zero count may have mu = 0
-        return relative**2 * mu ** (2 - self.variance_power)
+        return ((y - mu) / mu) ** 2 * mu ** (2 - self.variance_power)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from glmkit.arrays import Floats, is_whole
-from glmkit.families.base import Derivatives, Family, Total
+from glmkit.families.base import Family, Slopes, Total
 from glmkit.families.likelihood import Curvature
 from glmkit.families.special import poisson_divergence, poisson_peak
 from glmkit.families.support import Support
@@ -32,24 +32,22 @@ class Binomial(Family):
     free_dispersion = False
     proportion = True
 
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        log_p, log_q, p_rate, q_rate = self.link.tails(eta)
-        z = 1 - y
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        (log_p, log_q), z = self.link.log_tails(eta), 1 - y
         if (y * z).any():
-            loss = poisson_divergence(y, np.exp(log_p), log_p)
-            loss += poisson_divergence(z, np.exp(log_q), log_q)
-        else:
-            loss = -(y * log_p + z * log_q)
-        rise, fall = y * p_rate, z * q_rate
-        weight = p_rate * q_rate if curvature is Curvature.EXPECTED else None
+            return poisson_divergence(y, log_p) + poisson_divergence(z, log_q)
+        return -(y * log_p + z * log_q)
+
+    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+        p_rate, q_rate = self.link.tail_rates(eta)
+        rise, fall = y * p_rate, (1 - y) * q_rate
         if curvature is Curvature.OBSERVED:
             bend = self.link.bend(eta)
-            weight = rise * (p_rate - bend) + fall * (q_rate + bend)
-        return loss, rise - fall, weight
+            return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
+        return rise - fall, p_rate * q_rate if curvature is Curvature.EXPECTED else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
-        log_p, log_q, _, _ = self.link.tails(eta)
-        p, q = np.exp(log_p), np.exp(log_q)
+        p, q = np.exp(self.link.log_tails(eta))
         residual = y * q - (1 - y) * p
         return np.where(residual == 0, 0.0, residual**2 / (p * q))
 

@@ -24,8 +24,8 @@ class Gamma(PowerVariance):
     support = POSITIVE
     variance_power = 2
 
-    def half_deviance(self, y: Floats, eta: Floats, mu: Floats) -> Floats:
-        ratio = y / mu
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        ratio = y / self.link.inverse(eta)
         return (ratio - 1) - np.log(ratio)
 
     def loglik(self, deviance: float, total: Total) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import Derivatives, Family, Total
+from glmkit.families.base import Family, Slopes, Total
 from glmkit.families.likelihood import Curvature
 from glmkit.families.support import Support
 
@@ -15,14 +15,16 @@ class Gaussian(Family):
     support = Support("numbers")
     default_link = "identity"
 
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        return self.pearson(y, eta) / 2
+
+    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
         mu = self.link.inverse(eta)
         slope = self.link.slope(eta, mu)
         score = (y - mu) * slope
-        weight = None if curvature is Curvature.NONE else np.square(slope)
         if curvature is Curvature.OBSERVED:
-            weight = weight - score * self.link.bend(eta)
-        return (y - mu) ** 2 / 2, score, weight
+            return score, slope**2 - score * self.link.bend(eta)
+        return score, slope**2 if curvature is Curvature.EXPECTED else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         return (y - self.link.inverse(eta)) ** 2

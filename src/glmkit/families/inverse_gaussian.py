@@ -14,8 +14,8 @@ class InverseGaussian(PowerVariance):
     support = POSITIVE
     variance_power = 3
 
-    def half_deviance(self, y: Floats, eta: Floats, mu: Floats) -> Floats:
-        return ((y - mu) / mu) ** 2 / (2 * y)
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        return (y / self.link.inverse(eta) - 1) ** 2 / (2 * y)
 
     def loglik(self, deviance: float, total: Total) -> float:
         phi = deviance / total(lambda row: 1.0)

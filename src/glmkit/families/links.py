@@ -6,22 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.errors import InputError, shown, unknown
-
-
-class Tails(NamedTuple):
-    """A probability p and its complement q, neither found by subtracting the other from 1."""
-
-    log_p: Floats
-    log_q: Floats
-    p_rate: Floats | float  # d log p / d eta
-    q_rate: Floats  # -d log q / d eta
 
 
 @dataclass(frozen=True)
@@ -55,13 +45,19 @@ class Link(ABC):
         """d log mu / d eta."""
         return self.slope(eta, mu) / mu
 
-    def log_mean(self, eta: Floats, mu: Floats) -> Floats:
-        return np.log(mu)
+    def log_mean(self, eta: Floats) -> Floats:
+        return np.log(self.inverse(eta))
 
-    def tails(self, eta: Floats) -> Tails:
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
+        """log p and log q, for a probability p and its complement q."""
+        p = self.inverse(eta)
+        return np.log(p), np.log1p(-p)
+
+    def tail_rates(self, eta: Floats) -> tuple[Floats | float, Floats]:
+        """d log p / d eta and -d log q / d eta."""
         p = self.inverse(eta)
         slope = self.slope(eta, p)
-        return Tails(np.log(p), np.log1p(-p), slope / p, slope / (1 - p))
+        return slope / p, slope / (1 - p)
 
     def unit(self, mu: float) -> float:
         """What counts as a change of 1 in eta, where means are about `mu`."""
@@ -86,12 +82,14 @@ class Log(Link):
     def rate(self, eta: Floats, mu: Floats) -> float:
         return 1.0
 
-    def log_mean(self, eta: Floats, mu: Floats) -> Floats:
+    def log_mean(self, eta: Floats) -> Floats:
         return eta
 
-    def tails(self, eta: Floats) -> Tails:
-        q = -np.expm1(eta)
-        return Tails(eta, np.log(q), 1.0, np.exp(eta) / q)
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
+        return eta, np.log(-np.expm1(eta))
+
+    def tail_rates(self, eta: Floats) -> tuple[float, Floats]:
+        return 1.0, 1 / np.expm1(-eta)
 
 
 @dataclass(frozen=True)
@@ -140,12 +138,12 @@ class Identity(Power):
 
 
 class ProbabilityLink(Link):
-    """The quantile function of a distribution on the whole line."""
+    """The quantile function of a distribution on the whole line. Neither tail is found as 1 - p."""
 
     means = (0.0, 1.0)
 
     def slope(self, eta: Floats, mu: Floats) -> Floats:
-        return mu * self.tails(eta).p_rate
+        return mu * self.tail_rates(eta)[0]
 
 
 class Logit(ProbabilityLink):
@@ -158,10 +156,14 @@ class Logit(ProbabilityLink):
     def bend(self, eta: Floats) -> Floats:
         return -np.tanh(eta / 2)
 
-    def tails(self, eta: Floats) -> Tails:
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
         shared = np.log1p(np.exp(-np.abs(eta)))
-        log_p, log_q = np.minimum(eta, 0) - shared, -np.maximum(eta, 0) - shared
-        return Tails(log_p, log_q, np.exp(log_q), np.exp(log_p))
+        return np.minimum(eta, 0) - shared, -np.maximum(eta, 0) - shared
+
+    def tail_rates(self, eta: Floats) -> tuple[Floats, Floats]:
+        odds = np.exp(np.clip(eta, -700, 700))
+        q = 1 / (1 + odds)
+        return q, odds * q
 
 
 class Probit(ProbabilityLink):
@@ -174,10 +176,12 @@ class Probit(ProbabilityLink):
     def bend(self, eta: Floats) -> Floats:
         return -eta
 
-    def tails(self, eta: Floats) -> Tails:
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
+        return special.log_ndtr(eta), special.log_ndtr(-eta)
+
+    def tail_rates(self, eta: Floats) -> tuple[Floats, Floats]:
         z, peak = eta / math.sqrt(2), math.sqrt(2 / math.pi)
-        log_p, log_q = special.log_ndtr(eta), special.log_ndtr(-eta)
-        return Tails(log_p, log_q, peak / special.erfcx(-z), peak / special.erfcx(z))
+        return peak / special.erfcx(-z), peak / special.erfcx(z)
 
 
 class Cauchit(ProbabilityLink):
@@ -190,9 +194,12 @@ class Cauchit(ProbabilityLink):
     def bend(self, eta: Floats) -> Floats:
         return -2 * eta / (1 + eta**2)
 
-    def tails(self, eta: Floats) -> Tails:
-        p, q, slope = self.inverse(eta), self.inverse(-eta), 1 / (np.pi * (1 + eta**2))
-        return Tails(np.log(p), np.log(q), slope / p, slope / q)
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
+        return np.log(self.inverse(eta)), np.log(self.inverse(-eta))
+
+    def tail_rates(self, eta: Floats) -> tuple[Floats, Floats]:
+        slope = 1 / (np.pi * (1 + eta**2))
+        return slope / self.inverse(eta), slope / self.inverse(-eta)
 
 
 class CLogLog(ProbabilityLink):
@@ -205,10 +212,13 @@ class CLogLog(ProbabilityLink):
     def bend(self, eta: Floats) -> Floats:
         return 1 - _hazard(eta)
 
-    def tails(self, eta: Floats) -> Tails:
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
         hazard = _hazard(eta)
-        log_p = np.minimum(np.log(-np.expm1(-hazard)), eta)  # eta itself, far to the left
-        return Tails(log_p, -hazard, hazard / np.expm1(hazard), hazard)
+        return np.minimum(np.log(-np.expm1(-hazard)), eta), -hazard  # log p is eta, far left
+
+    def tail_rates(self, eta: Floats) -> tuple[Floats, Floats]:
+        hazard = _hazard(eta)
+        return hazard / np.expm1(hazard), hazard
 
 
 class LogLog(ProbabilityLink):
@@ -223,9 +233,11 @@ class LogLog(ProbabilityLink):
     def bend(self, eta: Floats) -> Floats:
         return _hazard(-eta) - 1
 
-    def tails(self, eta: Floats) -> Tails:
-        log_q, log_p, q_rate, p_rate = CLogLog().tails(-eta)
-        return Tails(log_p, log_q, p_rate, np.asarray(q_rate))
+    def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
+        return CLogLog().log_tails(-eta)[::-1]
+
+    def tail_rates(self, eta: Floats) -> tuple[Floats, Floats]:
+        return CLogLog().tail_rates(-eta)[::-1]
 
 
 def _hazard(eta: Floats) -> Floats:

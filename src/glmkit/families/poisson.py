@@ -25,8 +25,12 @@ class Poisson(PowerVariance):
     variance_power = 1
     free_dispersion = False
 
-    def half_deviance(self, y: Floats, eta: Floats, mu: Floats) -> Floats:
-        return poisson_divergence(y, mu, self.link.log_mean(eta, mu))
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        return poisson_divergence(y, self.link.log_mean(eta))
+
+    def pearson(self, y: Floats, eta: Floats) -> Floats:
+        mu = self.link.inverse(eta)
+        return np.where(y == 0, mu, (y - mu) * ((y - mu) / mu))  # a zero's mu may underflow
 
     def loglik(self, deviance: float, total: Total) -> float:
         if total(lambda row: np.where(is_whole(row.y), 0.0, 1.0)):  # a rate: w y is the count

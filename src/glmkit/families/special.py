@@ -24,8 +24,8 @@ def log_minus_digamma(a: Floats) -> Floats:
     return np.where(a < _ASYMPTOTIC, np.log(a) - special.digamma(a), series)
 
 
-def poisson_divergence(y: Floats, mu: Floats, log_mu: Floats) -> Floats:
-    """y log(y / mu) - (y - mu), still finite where mu has underflowed."""
+def poisson_divergence(y: Floats, log_mu: Floats) -> Floats:
+    """y log(y / mu) - (y - mu), still finite where mu would underflow."""
     zero = y == 0
     gap = log_mu - np.log(y + zero)
-    return np.where(zero, mu, y * (np.expm1(gap) - gap))
+    return np.where(zero, np.exp(log_mu), y * (np.expm1(gap) - gap))

@@ -64,7 +64,7 @@ class Estimate:
     def dispersion(self) -> float:
         if not self.spec.family.free_dispersion:
             return 1.0
-        return float(self.solution.pearson or 0) / self.df_resid if self.df_resid else math.nan
+        return self.solution.pearson / self.df_resid if self.df_resid else math.nan
 
     @cached_property
     def aliased(self) -> Mask:

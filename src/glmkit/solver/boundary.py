@@ -6,13 +6,14 @@ when the maximum is inside. A barrier that fades away leads to the maximum in ei
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, RowTerms
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.sources.base import Block, Source
 
 STRENGTHS = 10.0 ** -np.arange(1, 11)  # beside the mean loss of a row
@@ -27,16 +28,22 @@ class Barrier:
     unit: float
     strength: float
 
-    def terms(self, y: Floats, eta: Floats, curvature: Curvature) -> RowTerms:
-        loss, score, weight, pearson = self.family.terms(y, eta, curvature)
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        push = sum(np.log1p(self.unit / distance) for _, distance in self._edges(eta))
+        return self.family.loss(y, eta) + self.strength * push
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        score, weight = self.family.derivatives(y, eta, curvature)
+        for inward, distance in self._edges(eta):
+            near, far = 1 / distance, 1 / (distance + self.unit)
+            score = score + self.strength * inward * (near - far)
+            weight = None if weight is None else weight + self.strength * (near**2 - far**2)
+        return score, weight
+
+    def _edges(self, eta: Floats) -> Iterator[tuple[int, Floats]]:
         for edge, inward in zip(self.family.predictors, (1, -1), strict=True):
             if np.isfinite(edge):
-                distance = inward * (eta[0] - edge)
-                near, far = 1 / distance, 1 / (distance + self.unit)
-                loss = loss + self.strength * np.log1p(self.unit * near)
-                score = score + self.strength * inward * (near - far)
-                weight = None if weight is None else weight + self.strength * (near**2 - far**2)
-        return RowTerms(loss, score, weight, pearson)
+                yield inward, inward * (eta[0] - edge)
 
 
 def rows_at_edge(
@@ -53,4 +60,4 @@ def rows_at_edge(
             bound = np.minimum(bound, clearance(before) / 10)
         return (int(np.count_nonzero(clearance(b) <= bound)),)
 
-    return source.sum(count)[0] if np.isfinite(family.predictors).any() else 0
+    return source.sum(count)[0]

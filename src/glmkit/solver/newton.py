@@ -12,10 +12,9 @@ from glmkit.families.likelihood import Curvature
 from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.objective import Objective, Point
 
-_ACCURACY = 1e-9  # of the point at which the covariance is taken; one more step follows it
+ACCURACY = 1e-8  # of the point at which the covariance is taken; one more step follows it
 _LONGEST = 8.0  # of a step, beside theta
 _ROUNDING = 1e-11  # a step this short changes the loss by less than its rounding error
-_STALE_RATE = 0.12  # an old Hessian is kept while it shrinks each step by this much
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,40 +30,28 @@ class Outcome:
         return self.point.theta if self.factor is None else self.point.theta + self.step
 
 
-def newton(
-    objective: Objective, point: Point, limit: int, guide: Cholesky | None = None
-) -> Outcome:
-    """With a `guide` to the Hessian, passes skip the Hessian while an old one serves."""
-    factor, previous, blocked, tried_to_finish = guide, math.inf, False, False
-    step = np.zeros_like(point.theta)
+def newton(objective: Objective, point: Point, limit: int) -> Outcome:
+    """Steps by the observed information, and finishes at a point with the expected one."""
+    step, previous = np.zeros_like(point.theta), 0.0
+    blocked = tried_to_finish = False
     for iteration in range(limit):
-        finishing, fresh = point.curvature is Curvature.EXPECTED, point.information is not None
-        exact = None if point.information is None else Cholesky.of(point.information)
-        factor = (exact or substitute(objective, point)) if fresh else factor
-        if factor is None:
+        assert point.information is not None
+        exact = Cholesky.of(point.information)
+        if not (factor := exact or substitute(objective, point)):
             return Outcome(point, step, None, iteration, blocked)
         step = factor.solve(point.score)
         error, negligible = _distance(objective, point, step)
-        stalled = negligible and error > previous / 2
-        if finishing and (error <= 4 * _ACCURACY or (negligible and tried_to_finish)):
-            return Outcome(point, step, exact, iteration, blocked)
-        tried_to_finish |= finishing
-
-        rate = min(error / previous, 1.0) if 0 < previous < math.inf else 1.0
-        if error * rate <= _ACCURACY or (stalled and fresh):
-            wanted = Curvature.EXPECTED
-        elif guide is not None and error <= _STALE_RATE * previous:
-            wanted = Curvature.NONE
-        else:
-            wanted = Curvature.OBSERVED
+        if point.curvature is Curvature.EXPECTED:
+            if error <= 2 * ACCURACY or (negligible and tried_to_finish):
+                return Outcome(point, step, exact, iteration, blocked)
+            tried_to_finish = True
+        rate = error / previous if error < previous else 1.0
+        near = error * rate <= ACCURACY / 100 or (negligible and rate > 0.5)
+        wanted = Curvature.EXPECTED if near else Curvature.OBSERVED
         moved, blocked = line_search(objective, point, step, wanted)
         if moved is None:
             return Outcome(point, step, None, iteration, blocked)
-        # A fresh Hessian has yet to show its rate, so it is given one pass to do so.
-        point, previous = (
-            moved,
-            math.inf if guide and not fresh and moved.information is not None else error,
-        )
+        point, previous = moved, error
     return Outcome(point, step, None, limit, blocked)
 
 

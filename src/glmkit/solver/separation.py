@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import lsqr
 
 from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature
 from glmkit.solver import cone
 from glmkit.solver.rank import NullSpace, Regressors, identify
 from glmkit.sources.base import Block, Source
@@ -45,7 +45,7 @@ def separated_rows(
         if step_in_z is None or not able.any():
             return able
         eta = block.plus_offset(block.z.times(in_z))
-        loss, _, _ = family.derivatives(block.rows.y, eta, Curvature.NONE)
+        loss = family.half_deviance(block.rows.y, eta)
         return able & ((np.abs(block.z.times(step_in_z)) > 0.01) | (loss < 1e-7))
 
     suspects = np.concatenate(source.collect(suspect))
@@ -54,7 +54,7 @@ def separated_rows(
     _, free = identify(source, x, lambda block: 1.0 - suspect(block))
     if free is None:
         return np.zeros_like(suspects)
-    guess = sparse.linalg.lsqr(free.directions, b)[0]
+    guess = lsqr(free.directions, b)[0]
     suspects[suspects] = cone.separable(constraints(source.take(suspects), family, x, free), guess)
     return suspects
 

@@ -10,13 +10,13 @@ from glmkit.arrays import Floats, Integers, Mask
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.solver import boundary
+from glmkit.solver.approach import approach
 from glmkit.solver.basis import Basis
-from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.separation import Separation, constraints, separated_rows
-from glmkit.solver.start import cold_start, typical_mean, warm_start
+from glmkit.solver.start import cold_start, typical_mean
 from glmkit.sources.base import Block, Source
 
 _BOUTS = (12, 24, 48, 96, 192, 384)  # Newton iterations between looks at why it has not converged
@@ -30,7 +30,7 @@ class Solution:
     coefficients: Floats
     root: Floats | None  # F with F F' the inverse information; None on the boundary
     loss: float
-    pearson: float | None
+    pearson: float  # NaN where the family fixes the dispersion
     iterations: int
     estimable: Integers  # the columns that are not aliased
     aliased: NullSpace | None = None
@@ -71,41 +71,36 @@ def _maximise(
     x = replace(x, used=basis.columns)
     if not len(source):
         return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, 0, x.used)
-    mean, unit = typical_mean(source, family)
-    objective = Objective(source, family, (basis,), unit)
-    point, guide = _start(objective, sample, family, mean, x.intercept)
+    mean, unit = typical_mean(sample or source, family)
+    objective = Objective(source, family, (basis,), unit, family.pearson if family.free_dispersion else None)
+    point = _start(objective, sample, family, mean, x.intercept)
     first, iterations = basis.coefficients(point.theta), 0
     for limit in _BOUTS:
-        outcome = newton(objective, point, limit, guide)
+        outcome = newton(objective, point, limit)
         iterations += outcome.iterations
         (basis,) = objective.bases
         b, step = basis.coefficients(outcome.theta), basis.coefficients(outcome.step)
-        walled = bool(np.isfinite(family.predictors).any())
-        at_edge = walled and (
+        at_edge = family.has_edge and (
             outcome.blocked or boundary.rows_at_edge(source, family, unit, x.coding @ b, None)
         )
         if _sound(outcome) and not at_edge:
             return _solution(objective, outcome, iterations)
-        if (rows := separated_rows(source, family, x, b, None if walled else step)).any():
+        if (rows := separated_rows(source, family, x, b, None if family.has_edge else step)).any():
             return rows
         if at_edge:
             return _through_barrier(objective, family, first, iterations)
         objective, point = _reconditioned(objective, basis.coefficients(outcome.point.theta))
-        guide = None
     raise NoMaximum(int(np.abs(step).argmax()))
 
 
 def _start(
     objective: Objective, sample: Source | None, family: Family, mean: float, intercept: bool
-) -> tuple[Point, Cholesky | None]:
+) -> Point:
     if sample:
-        small = replace(objective, source=sample)
-        theta = cold_start(small, family, mean, intercept)
-        theta, guide = warm_start(small, theta, len(objective.source) / len(sample))
-        if (point := objective.at(theta, Curvature.NONE if guide else Curvature.OBSERVED)).valid:
-            return point, guide
-    theta = cold_start(objective, family, mean, intercept)
-    return objective.at(theta, Curvature.OBSERVED), None
+        theta = cold_start(replace(objective, source=sample), family, mean, intercept)
+        if (point := approach(objective, sample, theta)).valid:
+            return point
+    return objective.at(cold_start(objective, family, mean, intercept), Curvature.OBSERVED)
 
 
 def _sound(outcome: Outcome) -> bool:
@@ -117,7 +112,7 @@ def _solution(objective: Objective, outcome: Outcome, iterations: int) -> Soluti
     assert outcome.factor is not None
     root = basis.coefficients(outcome.factor.inverse_root())
     b = basis.coefficients(outcome.theta)
-    return Solution(b, root, point.loss, point.pearson, iterations, basis.columns)
+    return Solution(b, root, point.loss, point.statistic, iterations, basis.columns)
 
 
 def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:
@@ -127,7 +122,7 @@ def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:
 
     def weights(block: Block) -> Floats:
         eta = block.plus_offset(block.z.times(in_z))
-        weight = objective.likelihood.terms(block.rows.y, eta[None], Curvature.EXPECTED).weight
+        _, weight = objective.likelihood.derivatives(block.rows.y, eta[None], Curvature.EXPECTED)
         assert weight is not None
         return block.weighted(weight[0, 0])
 
@@ -166,5 +161,5 @@ def _through_barrier(objective: Objective, family: Family, b: Floats, iterations
         raise NoMaximum(int(np.abs(basis.coefficients(outcome.step)).argmax()))
     point = objective.at(basis.coordinates(b), Curvature.EXPECTED)
     return Solution(
-        b, None, point.loss, point.pearson, iterations, basis.columns, rows_at_edge=pinned
+        b, None, point.loss, point.statistic, iterations, basis.columns, rows_at_edge=pinned
     )

@@ -11,11 +11,11 @@ from scipy.special import logsumexp
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, RowTerms
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.solver.basis import Working
 from glmkit.solver.cholesky import Cholesky
-from glmkit.solver.newton import line_search, newton, substitute
-from glmkit.solver.objective import Objective, Point
+from glmkit.solver.newton import newton
+from glmkit.solver.objective import Objective
 from glmkit.sources.base import Block, Source
 
 
@@ -88,9 +88,12 @@ class _Outside:
     low: float
     high: float
 
-    def terms(self, y: Floats, eta: Floats, curvature: Curvature) -> RowTerms:
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return (np.clip(eta[0], self.low, self.high) - eta[0]) ** 2 / 2
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         gap = np.clip(eta, self.low, self.high) - eta
-        return RowTerms(gap[0] ** 2 / 2, gap, np.where(gap == 0, 1e-8, 1.0)[None])
+        return gap, np.where(gap == 0, 1e-8, 1.0)[None]
 
 
 def _possible_start(objective: Objective, family: Family, theta: Floats) -> Floats:
@@ -105,24 +108,3 @@ def _possible_start(objective: Objective, family: Family, theta: Floats) -> Floa
         f"{family.name} family allows. Add an intercept, check that any offset is on the scale "
         f"of the link (such as log(exposure)), or use the {family.default_link} link."
     )
-
-
-def warm_start(sample: Objective, theta: Floats, growth: float) -> tuple[Floats, Cholesky | None]:
-    """A fit to a sample, and from it a guide to the Hessian of data `growth` times as large.
-
-    It stops at the sample's own noise, so a level that is separated there cannot run far.
-    """
-    point: Point | None = sample.at(theta, Curvature.OBSERVED)
-    for _ in range(10):
-        if point is None or not point.valid or point.information is None:
-            break
-        exact = Cholesky.of(point.information)
-        if not (factor := exact or substitute(sample, point)):
-            break
-        step = factor.solve(point.score)
-        if step @ point.score <= len(step) * point.loss / len(sample.source):
-            guide = exact and replace(exact, norms=exact.norms * np.sqrt(growth))
-            return point.theta + step, guide
-        theta = point.theta
-        point, _ = line_search(sample, point, step, Curvature.OBSERVED)
-    return theta, None

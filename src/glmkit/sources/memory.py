@@ -17,7 +17,7 @@ DENSE_WORK = 1 << 30  # if its Gram matrix also takes no more multiplications th
 BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 SAMPLE_SHARE = 16
 SAMPLE_ROWS = 4096  # at the least, and 50 for each column
-_RUN = 32  # adjacent rows are quick to gather, and short runs are a fair sample of sorted data
+_RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample of sorted data
 
 
 class Memory:

@@ -1,0 +1,65 @@
+"""A cheap approach to the maximum on large data. It only ever supplies Newton's starting point."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.families.likelihood import Curvature
+from glmkit.solver.cholesky import Cholesky
+from glmkit.solver.newton import ACCURACY, line_search, substitute
+from glmkit.solver.objective import Objective, Point
+from glmkit.sources.base import Source
+
+_STALE = 0.12  # an old Hessian is kept while steps are this short and shrink by this much
+
+
+def approach(objective: Objective, sample: Source, theta: Floats) -> Point:
+    """Fit the sample, then follow the score of all the rows with the sample's Hessian."""
+    theta, guide = _fit_sample(replace(objective, source=sample), theta)
+    if guide:
+        guide = replace(guide, norms=guide.norms * np.sqrt(len(objective.source) / len(sample)))
+    theta, arrived = _glide(objective, theta, guide)
+    return objective.at(theta, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
+
+
+def _fit_sample(sample: Objective, theta: Floats) -> tuple[Floats, Cholesky | None]:
+    """Stops at the sample's own noise, so a level that is separated there cannot run far."""
+    point: Point | None = sample.at(theta, Curvature.OBSERVED)
+    for _ in range(10):
+        if point is None or not point.valid or point.information is None:
+            break
+        theta, exact = point.theta, Cholesky.of(point.information)
+        if not (factor := exact or substitute(sample, point)):
+            break
+        step = factor.solve(point.score)
+        if step @ point.score <= len(step) * point.loss / len(sample.source):
+            return theta + step if sample.size(step, theta) < 1 else theta, exact
+        point, _ = line_search(sample, point, step, Curvature.OBSERVED)
+    return theta, None
+
+
+def _glide(objective: Objective, theta: Floats, factor: Cholesky | None) -> tuple[Floats, bool]:
+    """Passes with no loss, and mostly no Hessian, for as long as each shrinks the score."""
+    safe, decrement, previous, refresh = theta, np.inf, 0.0, factor is None
+    for _ in range(12):
+        point = objective.at(theta, Curvature.OBSERVED if refresh else Curvature.NONE, loss=False)
+        if factor and not point.score @ factor.solve(point.score) < decrement / 2:
+            break
+        safe = theta
+        if not (factor := factor if point.information is None else Cholesky.of(point.information)):
+            break
+        step = factor.solve(point.score)
+        size, decrement = objective.size(step, theta), step @ point.score
+        if not size < 2:
+            break
+        rate = size / previous if previous else _STALE
+        if size * rate <= ACCURACY:
+            return theta + step, True
+        if refresh and rate > 0.6:  # Newton's method is no faster than this under separation
+            break
+        refresh = size > _STALE or (rate > _STALE and not refresh)
+        theta, previous = theta + step, size
+    return safe, False

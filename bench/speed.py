@@ -119,7 +119,9 @@ def report(workload: str) -> bool:
         seconds = statistics.median(runner.seconds)
         ratios[tool] = seconds / base
         errors = "no standard errors" if their_se is None else f"standard errors by {se_gap:.0e}"
-        print(f"  {tool:30}{seconds:9.4f} s {ratios[tool]:6.1f}x  differs by {gap:.0e} se; {errors}")
+        print(
+            f"  {tool:30}{seconds:9.4f} s {ratios[tool]:6.1f}x  differs by {gap:.0e} se; {errors}"
+        )
     large = workload != "small"
     ratio = min(ratios.values()) if large else ratios["statsmodels"]
     checks = {f"{ratio:.1f}x, target {target}x": ratio >= target, "answers agree": agree}

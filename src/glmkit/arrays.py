@@ -21,4 +21,6 @@ def unit_scale(size: Floats | float) -> Floats:
 
 def is_whole(x: Floats, tolerance: float = 1e-9) -> Mask:
     """Whole up to rounding, as 0.1 * 30 is."""
-    return np.abs(x - np.rint(x)) <= tolerance + 1e-15 * np.abs(x)
+    nearest = np.rint(x)
+    exact = x == nearest
+    return exact if exact.all() else np.abs(x - nearest) <= tolerance + 1e-15 * np.abs(x)

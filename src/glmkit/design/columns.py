@@ -67,8 +67,11 @@ class Labels:
 
     def occurring(self) -> pd.Index:
         seen = np.zeros(len(self.levels), bool)
-        seen[self.codes] = True
-        return self.levels if seen.all() else self.levels[seen]
+        for start in range(0, len(self.codes), 1 << 16):
+            seen[self.codes[start : start + (1 << 16)]] = True
+            if seen.all():
+                return self.levels
+        return self.levels[seen]
 
 
 Column: TypeAlias = Numbers | Labels

@@ -101,7 +101,7 @@ class Design:
         starts = np.cumsum([1 + len(numeric), *sizes]).tolist()
         slots = np.empty((len(slotted), rows), np.uint16)
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
-            np.add(local, start, out=row, casting="unsafe")
+            np.add(local, start, out=row, dtype=np.uint16, casting="unsafe")
         multipliers = [x.values * self.scale[j] for j, _, x in slotted if x is not None]
         multiplied = np.array([x is not None for _, _, x in slotted], dtype=bool)
         return Encoded(

@@ -70,12 +70,21 @@ def add_numeric(columns: Any, shift: Floats, start: int, b: Floats, eta: Floats)
 
 @_kernel("contract", "reassoc")
 def dot_numeric(columns: Any, shift: Floats, start: int, u: Floats) -> Floats:
-    out = np.empty(len(shift))
-    for j in range(len(shift) - 1, -1, -1):  # the columns read last are still in cache
-        x, c, total = columns[j][start : start + len(u)], shift[j], 0.0
+    out, stop, whole = np.empty(len(shift)), start + len(u), len(shift) // 4 * 4
+    for j in range(whole, len(shift)):
+        x, c, total = columns[j][start:stop], shift[j], 0.0
         for i in range(len(u)):
             total += (x[i] - c) * u[i]
         out[j] = total
+    for j in range(whole - 4, -1, -4):  # backwards: the columns read last are still in cache
+        x0, x1 = columns[j][start:stop], columns[j + 1][start:stop]
+        x2, x3 = columns[j + 2][start:stop], columns[j + 3][start:stop]
+        c0, c1, c2, c3 = shift[j], shift[j + 1], shift[j + 2], shift[j + 3]
+        s0 = s1 = s2 = s3 = 0.0
+        for i in range(len(u)):
+            s0, s1 = s0 + (x0[i] - c0) * u[i], s1 + (x1[i] - c1) * u[i]
+            s2, s3 = s2 + (x2[i] - c2) * u[i], s3 + (x3[i] - c3) * u[i]
+        out[j], out[j + 1], out[j + 2], out[j + 3] = s0, s1, s2, s3
     return out
 
 
@@ -143,7 +152,10 @@ def gram(
                     out[row, j] += wx[j, i] * value
     for f in range(len(slots)):
         first, u = slots[f, start:], _multiplied(w, multipliers, which[f], start)
-        for g in range(f + 1):
+        if which[f] < 0:  # an indicator's square is its product with the constant
+            for row in range(first[: len(w)].min(), first[: len(w)].max() + 1):
+                out[row, row] = out[row, 0]
+        for g in range(f + (which[f] >= 0)):
             second, v = slots[g, start:], _multiplied(u, multipliers, which[g], start)
             for i in range(len(w)):
                 out[first[i], second[i]] += v[i]

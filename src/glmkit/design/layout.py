@@ -79,7 +79,9 @@ class Strand:
 
     def _slots(self, codes: Mapping[str, Integers]) -> Integers:
         (name, first), *others = self.codings.items()
-        slots, cells = (first.row_of_level + 1).astype(np.int32)[codes[name]], first.matrix.shape[0]
+        slots, cells, table = codes[name], first.matrix.shape[0], first.row_of_level + 1
+        if others or (table != np.arange(len(table))).any():  # not the usual treatment coding
+            slots = table[slots]
         for name, coding in others:
             row = coding.row_of_level[codes[name]]
             slots = np.where((slots > 0) & (row >= 0), slots + cells * row, 0)

@@ -26,6 +26,7 @@ def log_minus_digamma(a: Floats) -> Floats:
 
 def poisson_divergence(y: Floats, log_mu: Floats) -> Floats:
     """y log(y / mu) - (y - mu), still finite where mu would underflow."""
-    zero = y == 0
-    gap = log_mu - np.log(y + zero)
-    return np.where(zero, np.exp(log_mu), y * (np.expm1(gap) - gap))
+    divergence, positive = np.exp(log_mu), np.flatnonzero(y > 0)
+    gap = log_mu[positive] - np.log(y[positive])
+    divergence[positive] = y[positive] * (np.expm1(gap) - gap)
+    return divergence

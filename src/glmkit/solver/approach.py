@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,23 +44,41 @@ def _fit_sample(sample: Objective, theta: Floats) -> tuple[Floats, Cholesky | No
 
 def _glide(objective: Objective, theta: Floats, factor: Cholesky | None) -> tuple[Floats, bool]:
     """Passes with no loss, and mostly no Hessian, for as long as each shrinks the score."""
-    safe, decrement, previous, refresh = theta, np.inf, 0.0, factor is None
+    safe, previous, refresh = theta, 0.0, factor is None
+    trail: list[Point] = []  # since the last Hessian
     for _ in range(12):
         point = objective.at(theta, Curvature.OBSERVED if refresh else Curvature.NONE, loss=False)
-        if factor and not point.score @ factor.solve(point.score) < decrement / 2:
+        if factor and trail and not _norm(factor, point) < _norm(factor, trail[-1]) / 2:
             break
-        safe = theta
+        safe, trail = theta, [point] if refresh else [*trail, point]
         if not (factor := factor if point.information is None else Cholesky.of(point.information)):
             break
-        step = factor.solve(point.score)
-        size, decrement = objective.size(step, theta), step @ point.score
-        if not size < 2:
+        step = _secant_step(factor, trail)
+        if not (size := objective.size(step, theta)) < 2:
             break
         rate = size / previous if previous else _STALE
         if size * rate <= ACCURACY:
             return theta + step, True
         if refresh and rate > 0.6:  # Newton's method is no faster than this under separation
             break
-        refresh = size > _STALE or (rate > _STALE and not refresh)
+        refresh = not refresh and max(size, rate) > _STALE
         theta, previous = theta + step, size
     return safe, False
+
+
+def _norm(factor: Cholesky, point: Point) -> float:
+    return float(point.score @ factor.solve(point.score))
+
+
+def _secant_step(factor: Cholesky, trail: list[Point]) -> Floats:
+    """The step by an old Hessian, corrected by BFGS for how the score has changed since."""
+    pairs = [(b.theta - a.theta, a.score - b.score) for a, b in pairwise(trail)]
+    pairs = [(moved, fell) for moved, fell in pairs if moved @ fell > 0]
+    score, shares = trail[-1].score, []
+    for moved, fell in reversed(pairs):
+        shares.append(moved @ score / (moved @ fell))
+        score = score - shares[-1] * fell
+    step = factor.solve(score)
+    for (moved, fell), share in zip(pairs, reversed(shares), strict=True):
+        step = step + (share - fell @ step / (moved @ fell)) * moved
+    return step

@@ -18,6 +18,7 @@ from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.separation import Separation, constraints, separated_rows
 from glmkit.solver.start import cold_start, typical_mean
 from glmkit.sources.base import Block, Source
+from glmkit.threads import single_blas_thread
 
 _BOUTS = (12, 24, 48, 96, 192, 384)  # Newton iterations between looks at why it has not converged
 _SOUND_PIVOT = 1e-6  # of the information, for a covariance good to about nine digits
@@ -44,6 +45,7 @@ class NoMaximum(Exception):
 
 
 @np.errstate(all="ignore")
+@single_blas_thread()  # idle BLAS threads spin, and would take a core from the passes
 def solve(source: Source, family: Family, x: Regressors) -> Solution:
     sample = source.sample()
     # Columns that are independent in some of the rows are independent in all of them.
@@ -72,7 +74,9 @@ def _maximise(
     if not len(source):
         return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, 0, x.used)
     mean, unit = typical_mean(sample or source, family)
-    objective = Objective(source, family, (basis,), unit, family.pearson if family.free_dispersion else None)
+    objective = Objective(
+        source, family, (basis,), unit, family.pearson if family.free_dispersion else None
+    )
     point = _start(objective, sample, family, mean, x.intercept)
     first, iterations = basis.coefficients(point.theta), 0
     for limit in _BOUTS:

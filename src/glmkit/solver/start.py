@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +11,6 @@ from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Derivatives
-from glmkit.solver.basis import Working
 from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.newton import newton
 from glmkit.solver.objective import Objective
@@ -39,46 +37,39 @@ def typical_mean(source: Source, family: Family) -> tuple[float, float]:
 def cold_start(objective: Objective, family: Family, mean: float, intercept: bool) -> Floats:
     """The best of a few fits with a constant mean, not mu = y, which is often impossible."""
     eta = float(family.link(np.array(mean)))
-    candidates = list(_candidates(objective, eta, intercept))
-    if len(candidates) == 1 and intercept:
+    (basis,) = objective.bases
+    offsets = np.array([s for s in objective.source.collect(_offset_summary) if s is not None])
+    first, levels = np.eye(1, len(basis))[0], [0.0]
+    if len(offsets):
+        # The first is exact for a Poisson rate; the others keep every row on one side of eta.
+        pooled = logsumexp(offsets[:, 2]) - np.log(len(objective.source))
+        levels = [pooled, offsets[:, 0].min(), offsets[:, 1].max()]
+    candidates = [(eta - level) * first for level in levels] if intercept else [0 * first]
+    if (
+        intercept
+        and np.ptp(levels) < 10 * objective.unit
+        and not (family.has_edge and len(offsets))
+    ):
         return candidates[0]
-    points = [point for point in map(objective.at, candidates) if point.valid]
-    if points:
+    candidates.append(_nearest(objective, eta))
+    if points := [point for point in map(objective.at, candidates) if point.valid]:
         return min(points, key=lambda point: point.loss).theta
     return _possible_start(objective, family, candidates[-1])
 
 
-def _candidates(objective: Objective, eta: float, intercept: bool) -> Iterator[Floats]:
-    (basis,) = objective.bases
+def _offset_summary(block: Block) -> tuple[float, float, float] | None:
+    if (offset := block.rows.offset) is None:
+        return None
+    top = offset.max()
+    return offset.min(), top, top + np.log(np.exp(offset - top).sum())
 
-    def summary(block: Block) -> tuple[float, float, float] | None:
-        offset = block.rows.offset
-        return None if offset is None else (offset.min(), offset.max(), logsumexp(offset))
 
-    offsets = np.array([s for s in objective.source.collect(summary) if s is not None])
-    if intercept:
-        first = np.eye(1, len(basis))[0]
-        if not len(offsets):
-            yield eta * first
-            return
-        # The first is exact for a Poisson rate; the others keep every row on one side of eta.
-        pooled = logsumexp(offsets[:, 2]) - np.log(len(objective.source))
-        for level in (pooled, offsets[:, 0].min(), offsets[:, 1].max()):
-            yield (eta - level) * first
-        if (
-            np.ptp(offsets[:, :2]) < 10 * objective.unit
-            and objective.at((eta - pooled) * first).valid
-        ):
-            return
-    yield np.zeros(len(basis))
-
-    def sums(block: Block) -> tuple[Floats, Floats]:
-        x, ones = Working(block.z, basis), np.ones(len(block))
-        return x.cross(x, ones), x.transposed(eta - block.plus_offset(0 * ones))
-
-    gram, dots = objective.source.sum(sums)
-    if factor := Cholesky.of(basis.gather(basis.gather(gram).T)):
-        yield factor.solve(basis.gather(dots))  # the columns come as near to eta as they can
+def _nearest(objective: Objective, eta: float) -> Floats:
+    """The least-squares fit of a constant predictor."""
+    toward = replace(objective, likelihood=_Outside(eta, eta, inside_weight=1.0))
+    point = toward.at(np.zeros(len(objective.bases[0])), Curvature.OBSERVED)
+    factor = None if point.information is None else Cholesky.of(point.information)
+    return factor.solve(point.score) if factor else point.theta
 
 
 @dataclass(frozen=True)
@@ -87,13 +78,14 @@ class _Outside:
 
     low: float
     high: float
+    inside_weight: float = 1e-8
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
         return (np.clip(eta[0], self.low, self.high) - eta[0]) ** 2 / 2
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         gap = np.clip(eta, self.low, self.high) - eta
-        return gap, np.where(gap == 0, 1e-8, 1.0)[None]
+        return gap, np.where(gap == 0, self.inside_weight, 1.0)[None]
 
 
 def _possible_start(objective: Objective, family: Family, theta: Floats) -> Floats:

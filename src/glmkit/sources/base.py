@@ -12,7 +12,7 @@ from glmkit.arrays import Floats, Mask
 from glmkit.design.matrix import Matrix
 
 Result = TypeVar("Result")
-Sums: TypeAlias = tuple[Any, ...]  # numbers, arrays or None, added place by place
+Sums: TypeAlias = tuple[Any, ...]  # numbers or new arrays, added place by place
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import reduce
 
@@ -29,7 +30,7 @@ class Memory:
             self._blocks = [Block(Dense(z.dense()), rows, rows.weight())]
             return
         # Each block returns a width x width sum, which must stay cheap beside its rows.
-        size = int(np.clip(z.width**2 // 8, BLOCK_ROWS, 8 * BLOCK_ROWS))
+        size = int(np.clip(z.width**2 // 4, BLOCK_ROWS, 8 * BLOCK_ROWS))
         self._blocks = []
         for start in range(0, max(len(z), 1), size):
             stop = min(start + size, len(z))
@@ -63,4 +64,4 @@ class Memory:
 
 
 def _add(left: Sums, right: Sums) -> Sums:
-    return tuple(None if a is None else a + b for a, b in zip(left, right, strict=True))
+    return tuple(operator.iadd(a, b) for a, b in zip(left, right, strict=True))

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -45,22 +45,16 @@ def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Itera
 
 _controller = cache(ThreadpoolController)
 _lock = threading.Lock()
-_limit = ExitStack()
-_holders = 0
 
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """The setting belongs to the process, so the last of several concurrent fits restores it."""
-    global _holders
-    with _lock:
-        if _holders == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _holders += 1
-    try:
+    """The setting belongs to the process, so one holder at a time changes and restores it."""
+    if not _lock.acquire(blocking=False):
         yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
     finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limit.close()
+        _lock.release()

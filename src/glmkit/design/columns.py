@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from glmkit.arrays import Floats, Integers, Mask
@@ -128,12 +129,18 @@ class Columns:
 
 def _convert(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return Labels(np.array(series.array.codes), series.dtype.categories, True)  # type: ignore[attr-defined]
+        return Labels(np.array(series.array.codes), series.dtype.categories, True)
     if series.dtype == np.float64:
         return Numbers.of(series.to_numpy())
+    if isinstance(series.dtype, pd.ArrowDtype) and pa.types.is_dictionary(
+        series.dtype.pyarrow_dtype
+    ):
+        plain = pa.array(series).to_pandas().rename(series.name)
+        return _convert(plain if plain.cat.ordered else plain.astype(object))
     kind = types.infer_dtype(series, skipna=True)
-    if kind in ("string", "categorical"):
-        return Labels(*series.factorize(), declared=False)
+    if kind == "string":
+        codes, levels = series.factorize()
+        return Labels(codes, pd.Index(levels), declared=False)
     if kind in ("integer", "boolean"):
         numbers = Numbers.of(series.to_numpy(dtype=float, na_value=np.nan))
         whole = series.fillna(False if kind == "boolean" else 0) if series.hasnans else series

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -39,7 +39,7 @@ class Evaluator:
                         self._finite(column, expression)
                 if isinstance(value, Labels | Categorical | Basis):
                     return value
-                return self._finite(value, expression)
+                return self._finite(value, expression, expression.tree)
         except InputError:
             raise
         except (TypeError, ValueError, OverflowError) as error:
@@ -55,9 +55,10 @@ class Evaluator:
             "Convert it to numbers, leaving missing values empty."
         )
 
-    def _finite(self, value: object, within: Expression) -> Numbers:
+    def _finite(self, value: object, within: Expression, node: ast.expr | None = None) -> Numbers:
         if not isinstance(value, Numbers):
             value = Numbers.of(np.broadcast_to(_floats(value), len(self.data)))
+            value = replace(value, exact=value.values == 1) if _is_test(node) else value
         if not value.finite:
             raise self._undefined(~np.isfinite(value.values), within)
         return value
@@ -111,7 +112,7 @@ class Evaluator:
         name: str,
         args: list[Any],
         options: dict[str, Any],
-        node: ast.expr,
+        node: ast.Call,
         within: Expression,
     ) -> Any:
         if name in ROW_FUNCTIONS:
@@ -128,7 +129,7 @@ class Evaluator:
             return self.state[key](x)
         if name in FACTORS and args:
             computed = isinstance(args[0], np.ndarray | Numbers)
-            data = self._finite(args[0], within) if computed else args[0]
+            data = self._finite(args[0], within, node.args[0]) if computed else args[0]
             return FACTORS[name](data, *args[1:], **options)
         if name in CONTRASTS:
             return CONTRASTS[name](*args, **options)
@@ -137,6 +138,16 @@ class Evaluator:
         if name == "c" and not options:
             return args
         raise ValueError(f"{name}() cannot stand here, or with these arguments")
+
+
+def _is_test(node: ast.expr | None) -> bool:
+    """Whether it is true or false, which is how a level or a class made from it is named."""
+    match node:
+        case ast.Call(func=ast.Name(id="I"), args=[inner]):
+            return _is_test(inner)
+        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
+            return isinstance(op, ast.Not | ast.Invert | ast.BitAnd | ast.BitOr)
+    return isinstance(node, ast.Compare | ast.BoolOp)
 
 
 def _floats(value: object) -> Floats:

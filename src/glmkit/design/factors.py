@@ -134,7 +134,7 @@ def refuse_numbers_as_text(name: str, labels: Labels, data: Columns) -> None:
     odd = texts[~numeral] if not numeral.all() else texts[~texts.str.fullmatch(r"-?\d+")]
     if odd.empty or 2 * numeral.sum() <= len(texts):
         return  # codes such as '01', or mostly words
-    rarest = int(odd.index[counts[odd.index].argmin()])
+    rarest = int(odd.index[int(counts[odd.index].argmin())])
     if numeral.all() or numeral.sum() >= 10 or counts[rarest] <= max(2, len(data) / 100):
         raise InputError(
             f"Column {shown(name)} looks numeric but is text, with {shown(odd[rarest])} "

@@ -143,9 +143,11 @@ def _placeholders(tokens: list[Any], columns: Collection[str]) -> tuple[dict[Exp
             words.append(names.setdefault(_variable(token, columns), f"_{len(names)}"))
         elif token.token == ".":
             words.append("_dot")
+        elif token.token in ("[", "]"):
+            raise InputError("Square brackets cannot group terms. Use round ones.")
         else:
             words.append("%in%" if token.token == "in" else token.token)
-            depth += (token.token in "([") - (token.token in ")]")
+            depth += (token.token == "(") - (token.token == ")")
         if depth > limits.NESTING or len(names) > limits.COEFFICIENTS:
             raise InputError(
                 f"A formula may have {limits.COEFFICIENTS:,} variables and {limits.NESTING} "

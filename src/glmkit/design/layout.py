@@ -92,7 +92,7 @@ class Strand:
 def lay_out(
     pieces: Iterable[Piece], values: Mapping[str, Value], factors: Mapping[str, Factor]
 ) -> tuple[list[str], list[Strand]]:
-    """The coefficients' names, in which a piece's first variable varies fastest, and its strands."""
+    """The coefficients' names, with a piece's first variable varying fastest, and the strands."""
     coding = cache(lambda name, reduced: factors[name].coding(reduced))
     names: list[str] = []
     strands: list[Strand] = []

@@ -157,4 +157,4 @@ class Compiled:
 
 def _plain(x: Floats) -> Floats:
     """Contiguous and writeable, since any other kind of array would compile a kernel again."""
-    return np.require(x, float, "CW")
+    return np.require(x, float, ["C", "W"])

@@ -92,7 +92,7 @@ class Family(ABC):
     def drift(self, y: Floats) -> Floats:
         """+1 or -1 for a row fitted perfectly only as eta runs to that infinity, otherwise 0."""
         ends = np.array(self.predictors)
-        down, up = np.where(np.isinf(ends), self.link.inverse(ends), np.nan)
+        down, up = self.link.inverse(np.where(np.isinf(ends), ends, np.nan))
         return np.where(y == up, 1.0, np.where(y == down, -1.0, 0.0))
 
 

@@ -111,7 +111,7 @@ def _response(
     if not spec.family.proportion:
         if isinstance(labels, Labels) and len(levels := labels.occurring()) == 2:
             raise InputError(
-                f"The response {shown(expression.text)} has two classes, {listed(levels.tolist())}, "
+                f"The response {shown(expression.text)} has the classes {listed(levels.tolist())}, "
                 f'but the {spec.family.name} family needs numbers. Use family="binomial".'
             )
         return evaluator.numbers(expression, "response").values, None

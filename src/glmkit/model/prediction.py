@@ -39,7 +39,8 @@ def on_training(estimate: Estimate, training: Training, with_se: bool) -> Predic
 def on_new(estimate: Estimate, frame: pd.DataFrame, with_se: bool) -> Predictor:
     data = Columns.of(frame, estimate.spec.predictor_columns)
     complete, _ = data.complete()
-    eta, se, cautions = np.full(len(data), np.nan), np.full(len(data), np.nan), []
+    eta, se = np.full((2, len(data)), np.nan)
+    cautions: list[str] = []
     if complete.any():
         evaluator = Evaluator(data.take(complete), estimate.state)
         _check_units(estimate, evaluator.data)
@@ -87,7 +88,8 @@ def _finite_part(
 def _limits(estimate: Estimate, z: Encoded) -> tuple[Floats, list[str]]:
     """0 for an ordinary row, an infinity under separation, NaN where the data leave eta open."""
     aliased, separation = estimate.solution.aliased, estimate.solution.separation
-    limits, cautions = np.zeros(len(z)), []
+    limits = np.zeros(len(z))
+    cautions: list[str] = []
     if not (aliased or separation):
         return limits, cautions
     coding, step = estimate.design.coding(), 1 << 16
@@ -101,10 +103,10 @@ def _limits(estimate: Estimate, z: Encoded) -> tuple[Floats, list[str]]:
             limits[rows] = separation.limits(x)
     if unknown.any():
         cautions.append(
-            f"The prediction is NaN in {counted(unknown.sum())}: it depends on an aliased "
+            f"The prediction is NaN in {counted(int(unknown.sum()))}: it depends on an aliased "
             "coefficient, because the fit saw no rows with such a combination of values."
         )
-    if gap := np.count_nonzero(np.isnan(limits) & ~unknown):
+    if gap := int(np.count_nonzero(np.isnan(limits) & ~unknown)):
         cautions.append(
             f"The prediction is NaN in {counted(gap)} between the separated outcomes, "
             "where the data do not say which limit holds."

@@ -63,7 +63,7 @@ def boundary(estimate: Estimate) -> str | None:
         return None
     family = estimate.spec.family
     return (
-        f"The maximum is on the boundary: the fitted mean of {counted(rows)} is at the edge of what "
-        f"the {family.name} family allows with the {family.link.name} link. Standard errors do not "
-        f"hold there and are not given; the {family.default_link} link has no such edge."
+        f"The maximum is on the boundary: the fitted mean of {counted(rows)} is at the edge of "
+        f"what the {family.name} family allows with the {family.link.name} link. Standard errors "
+        f"do not hold there and are not given; the {family.default_link} link has no such edge."
     )

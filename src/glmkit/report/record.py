@@ -25,7 +25,7 @@ def to_json(summary: Summary) -> str:
         "family": spec.family.name,
         "link": spec.family.link.name,
         "event": str(estimate.classes[1]) if estimate.classes else None,
-        **{key: {name: _finite(x) for name, x in table[key].items()} for key in table},
+        **{str(key): {name: _finite(x) for name, x in table[key].items()} for key in table},
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"

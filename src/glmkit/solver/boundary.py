@@ -49,13 +49,13 @@ class Barrier:
 def rows_at_edge(
     source: Source, family: Family, unit: float, b: Floats, before: Floats | None
 ) -> int:
-    """Rows near an edge at coefficients `b` of Z, and if `before` is given, far nearer than then."""
+    """Rows near an edge at coefficients `b` of Z, and far nearer than at any `before`."""
 
     def count(block: Block) -> tuple[int]:
         def clearance(coefficients: Floats) -> Floats:
             return family.clearance(block.plus_offset(block.z.times(coefficients)))
 
-        bound = _NEAR * unit
+        bound = np.array(_NEAR * unit)
         if before is not None:
             bound = np.minimum(bound, clearance(before) / 10)
         return (int(np.count_nonzero(clearance(b) <= bound)),)

@@ -51,7 +51,7 @@ def separated_rows(
     suspects = np.concatenate(source.collect(suspect))
     if not suspects.any():
         return suspects
-    _, free = identify(source, x, lambda block: 1.0 - suspect(block))
+    _, free = identify(source, x, lambda block: (~suspect(block)).astype(float))
     if free is None:
         return np.zeros_like(suspects)
     guess = lsqr(free.directions, b)[0]

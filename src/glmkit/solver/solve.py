@@ -1,4 +1,4 @@
-"""Find the maximum likelihood: decide the rank, start, climb, and deal with what stops the climb."""
+"""Maximise a likelihood: decide the rank, start, climb, and deal with what stops the climb."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.separation import Separation, constraints, separated_rows
-from glmkit.solver.start import cold_start, typical_mean
+from glmkit.solver.start import cold_start, data_start, typical_mean
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
@@ -41,7 +41,7 @@ class Solution:
 
 class NoMaximum(Exception):
     def __init__(self, column: int) -> None:
-        self.column = column  # the coefficient that was moving most
+        self.column = column  # the coefficient that ran furthest
 
 
 @np.errstate(all="ignore")
@@ -88,13 +88,41 @@ def _maximise(
             outcome.blocked or boundary.rows_at_edge(source, family, unit, x.coding @ b, None)
         )
         if _sound(outcome) and not at_edge:
-            return _solution(objective, outcome, iterations)
+            solution = _solution(objective, outcome, iterations)
+            if sample or _concave(source, family, x.coding @ b):
+                return solution
+            other = _from_data(objective, family, mean)
+            return other if other and other.loss < solution.loss * (1 - 1e-9) else solution
         if (rows := separated_rows(source, family, x, b, None if family.has_edge else step)).any():
             return rows
         if at_edge:
             return _through_barrier(objective, family, first, iterations)
         objective, point = _reconditioned(objective, basis.coefficients(outcome.point.theta))
-    raise NoMaximum(int(np.abs(step).argmax()))
+    if (other := _from_data(objective, family, mean)) and other.loss <= outcome.point.loss:
+        return other
+    raise NoMaximum(int(np.abs(b - first).argmax()))
+
+
+def _concave(source: Source, family: Family, in_z: Floats) -> bool:
+    def convex_rows(block: Block) -> tuple[int]:
+        eta = block.plus_offset(block.z.times(in_z))
+        _, weight = family.slopes(block.rows.y, eta, Curvature.OBSERVED)
+        return (int(np.count_nonzero(np.asarray(weight) < 0)),)
+
+    return not source.sum(convex_rows)[0]
+
+
+def _from_data(objective: Objective, family: Family, mean: float) -> Solution | None:
+    """A second climb, since a likelihood that is not concave can have more than one peak."""
+    theta = data_start(objective, family, mean)
+    if not objective.at(theta).valid:
+        return None
+    objective, outcome, iterations = _climb(objective, objective.bases[0].coefficients(theta))
+    return (
+        _solution(objective, outcome, iterations)
+        if _sound(outcome) and not outcome.blocked
+        else None
+    )
 
 
 def _start(

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
 from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.newton import newton
 from glmkit.solver.objective import Objective
@@ -51,7 +51,7 @@ def cold_start(objective: Objective, family: Family, mean: float, intercept: boo
         and not (family.has_edge and len(offsets))
     ):
         return candidates[0]
-    candidates.append(_nearest(objective, eta))
+    candidates.append(_least_squares(objective, _Outside(eta, eta, inside_weight=1.0)))
     if points := [point for point in map(objective.at, candidates) if point.valid]:
         return min(points, key=lambda point: point.loss).theta
     return _possible_start(objective, family, candidates[-1])
@@ -64,9 +64,33 @@ def _offset_summary(block: Block) -> tuple[float, float, float] | None:
     return offset.min(), top, top + np.log(np.exp(offset - top).sum())
 
 
-def _nearest(objective: Objective, eta: float) -> Floats:
-    """The least-squares fit of a constant predictor."""
-    toward = replace(objective, likelihood=_Outside(eta, eta, inside_weight=1.0))
+def data_start(objective: Objective, family: Family, mean: float) -> Floats:
+    """The textbook start, from mu = y. It may be impossible, but it can lie under another peak."""
+    return _least_squares(objective, _Linearised(family, mean))
+
+
+@dataclass(frozen=True)
+class _Linearised:
+    """The likelihood's quadratic approximation about mu = y."""
+
+    family: Family
+    mean: float
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return np.zeros_like(y)
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        low, high = self.family.means
+        inside = (low < y) & (y < high) & np.isfinite(self.family.link(y))
+        mu = np.where(inside, y, 0.8 * np.clip(y, low, high) + 0.2 * self.mean)
+        target = self.family.link(mu)[None]
+        _, weight = self.family.derivatives(y, target, Curvature.EXPECTED)
+        assert weight is not None
+        return weight[0] * (target - eta), weight
+
+
+def _least_squares(objective: Objective, quadratic: Likelihood) -> Floats:
+    toward = replace(objective, likelihood=quadratic)
     point = toward.at(np.zeros(len(objective.bases[0])), Curvature.OBSERVED)
     factor = None if point.information is None else Cholesky.of(point.information)
     return factor.solve(point.score) if factor else point.theta

@@ -26,7 +26,7 @@ class Rows:
     frequency: Floats | None = None
 
     def take(self, rows: Any) -> Rows:
-        return Rows(*(None if x is None else x[rows] for x in vars(self).values()))
+        return Rows(**{name: x[rows] for name, x in vars(self).items() if x is not None})
 
     def weight(self) -> Floats | None:
         """What multiplies each row's loss."""

@@ -64,4 +64,4 @@ class Memory:
 
 
 def _add(left: Sums, right: Sums) -> Sums:
-    return tuple(operator.iadd(a, b) for a, b in zip(left, right, strict=True))
+    return tuple(map(operator.iadd, left, right))

@@ -5,18 +5,24 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError, counted, shown
 
+_HEAD = 100_000  # characters in which the header and the separator are looked for
 _SEPARATORS = ",;\t|"
 _NA = ["NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>"]
 _NA_AMONG_NUMBERS = [*_NA, "None", "."]
-_BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -37,35 +43,21 @@ class Delimited:
     header: dict[int, str]  # by position; a column with no name, such as row numbers, is left out
     cells: pd.DataFrame  # stripped text, indexed by line number
     options: TextOptions
+    continental: bool  # the file looks like one in which 1.234 is a thousand and more
 
     @classmethod
     def read(cls, path: Path, options: TextOptions) -> Delimited:
-        text = _decode(path, options.encoding)
-        skipped, separator = _find_header(text)
-        try:
-            cells = pd.read_csv(
-                io.StringIO(text),
-                sep=separator,
-                header=None,
-                skiprows=skipped,
-                dtype="str",
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-        except pd.errors.EmptyDataError:
-            raise InputError(f"{shown(str(path))} is empty.") from None
-        except pd.errors.ParserError as error:
-            cause = str(error).rpartition("error: ")[2].strip()
-            raise InputError(
-                f"{shown(str(path))} is not a table split by {shown(separator)}: {cause}. "
-                "Put quotes around any value that holds the separator."
-            ) from None
-        cells = cells.apply(lambda column: column.fillna("").str.strip())
-        cells.index += skipped + 1
+        # Cells that look the same must be the same level, whichever program wrote them.
+        text = unicodedata.normalize("NFC", _decode(path, options.encoding)).replace("\xa0", " ")
+        if not text.strip():
+            raise InputError(f"{shown(str(path))} is empty.")
+        head = text[:_HEAD]
+        skipped, width, separator = _find_header(head)
+        cells = _split(path, text, skipped, width, separator)
         header = {position: name for position, name in enumerate(cells.iloc[0]) if name}
         body = cells.iloc[1:]
-        return cls(header, body[(body != "").any(axis=1)], options)
+        continental = separator == ";" or (separator != "," and bool(re.search(r"\d,\d", head)))
+        return cls(header, body[(body != "").any(axis=1)], options, continental)
 
     @property
     def names(self) -> list[str]:
@@ -78,9 +70,10 @@ class Delimited:
 
     def _typed(self, name: str, cells: pd.Series) -> pd.Series:
         present = cells[(cells != "") & ~cells.isin(_NA_AMONG_NUMBERS)]
-        if (numbers := _numbers(name, present, self.options.decimal)) is not None:
+        signed = present.str.replace("\u2212", "-", regex=False)
+        if (numbers := _numbers(name, signed, self.options.decimal, self.continental)) is not None:
             return numbers
-        if (lowered := present.str.lower()).isin(_BOOLEANS).all():
+        if (lowered := present.str.lower()).isin(["true", "false"]).all():
             return (lowered == "true").astype("boolean")
         if present.str.fullmatch(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?").all():
             dates = pd.to_datetime(present, format="ISO8601", utc=True, errors="coerce")
@@ -104,40 +97,74 @@ def _decode(path: Path, encoding: str | None) -> str:
             return file.read().removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         raise InputError(
-            f"{shown(str(path))} is not text in the encoding {shown(encoding or 'UTF-8')}. Name its "
-            "encoding with --encoding, such as gbk or cp1252 (in Python, gk.read(path, "
+            f"{shown(str(path))} is not text in the encoding {shown(encoding or 'UTF-8')}. Name "
+            "its encoding with --encoding, such as gbk or cp1252 (in Python, gk.read(path, "
             "encoding=...)), or save it as UTF-8 CSV."
         ) from None
 
 
-def _find_header(text: str) -> tuple[int, str]:
-    """The lines above the header, and the separator that splits the most lines as it does that."""
+def _find_header(head: str) -> tuple[int, int, str]:
+    """The lines above the header, its width, and the separator that splits most lines like it."""
 
     def score(separator: str) -> tuple[int, int, int, str]:
-        reader = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
-        rows = [(len(row), sum(map(bool, map(str.strip, row)))) for row in reader][:200]
-        header = next((k for k, (_, filled) in enumerate(rows) if filled > 1), None)
-        if header is None:
-            return 0, 0, next((k for k, (_, filled) in enumerate(rows) if filled), 0), separator
+        reader = csv.reader(io.StringIO(head), delimiter=separator)
+        rows = [(len(row), sum(map(bool, map(str.strip, row)))) for row in islice(reader, 200)]
+        # A title fills one cell, and so may the header of a file with one column.
+        least = 2 if any(filled > 1 for _, filled in rows) else 1
+        header = next((k for k, (_, filled) in enumerate(rows) if filled >= least), 0)
         width = rows[header][0]
-        return sum(length == width for length, _ in rows[header:]), width, header, separator
+        alike = sum(length == width for length, _ in rows[header:])
+        return alike * (width > 1), width, header, separator
 
-    _, _, skipped, separator = max(map(score, _SEPARATORS), key=lambda scored: scored[:2])
-    return skipped, separator
+    _, width, skipped, separator = max(map(score, _SEPARATORS), key=lambda scored: scored[:2])
+    return skipped, width, separator
 
 
-def _numbers(name: str, cells: pd.Series, decimal: str | None) -> pd.Series | None:
+def _split(path: Path, text: str, skipped: int, width: int, separator: str) -> pd.DataFrame:
+    ragged: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    names = [str(k) for k in range(width)]
+    table = arrow_csv.read_csv(
+        pa.py_buffer(text.encode() + b"\n"),
+        arrow_csv.ReadOptions(use_threads=False, skip_rows=skipped, column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    for row in ragged:
+        if row.text.replace(separator, "").strip():
+            raise InputError(
+                f"Line {row.number} of {shown(str(path))}, {shown(row.text)}, has "
+                f"{counted(row.actual_columns, 'cell')} where the header has {width}. Complete or "
+                f"remove it, and put quotes around any value that holds a {shown(separator)}."
+            )
+    lines = pd.RangeIndex(skipped + 1, skipped + 1 + len(table) + len(ragged))
+    cells = table.to_pandas().set_axis(lines.drop([row.number for row in ragged]))
+    return cells.apply(lambda column: column.str.strip()).set_axis(range(width), axis=1)
+
+
+def _numbers(
+    name: str, cells: pd.Series, decimal: str | None, continental: bool
+) -> pd.Series | None:
     """The cells as numbers, or None if they are not all numbers."""
     if not cells.iloc[:20].str.fullmatch(r"(?i)[-+]?([\d.,]+(e[-+]?\d+)?|inf(inity)?)").all():
         return None
     marks = [mark for mark in decimal or ".," if cells.str.fullmatch(_numeral(mark)).all()]
     if not marks:
         return None
-    # 1.234 is taken at face value, as every program writes it, but 1,234 could be either.
-    if len(marks) == 2 and (commas := cells.str.contains(",", regex=False)).any():
+    unclear = "[.,]" if continental else ","
+    if len(marks) == 2 and (marked := cells.str.contains(unclear)).any():
         raise InputError(
-            f"Column {shown(name)} has {_first(cells[commas])}, whose comma could mark decimals or "
-            "thousands. Give the decimal mark with --decimal , or --decimal . "
+            f"Column {shown(name)} has {_first(cells[marked])}, whose mark could be for decimals "
+            "or thousands. Give the decimal mark with --decimal , or --decimal . "
             "(in Python, gk.read(path, decimal=...))."
         )
     grouping = "," if marks[0] == "." else "."

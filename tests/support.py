@@ -11,8 +11,25 @@ import glmkit as gk
 from glmkit.families.registry import FAMILIES
 
 PAIRS = [(name, link) for name, kind in FAMILIES.items() for link in kind.links]
-every_pair = pytest.mark.parametrize(("family", "link"), PAIRS)
-every_family = pytest.mark.parametrize("family", FAMILIES)
+VARIANCE_PAIRS = [pair for pair in PAIRS if issubclass(FAMILIES[pair[0]], gk.VarianceFamily)]
+MODELLED = ["gaussian", "gamma", "inverse_gaussian", "negative_binomial", "beta", "student_t"]
+
+# Every likelihood: a name in the registry, or that with "+" and what else is to be estimated.
+MODELS = [*FAMILIES, *(f"{name}+dispersion" for name in MODELLED), "student_t+df"]
+MODEL_PAIRS = [(model, link) for model in MODELS for link in FAMILIES[model.split("+")[0]].links]
+every_pair = pytest.mark.parametrize(("family", "link"), MODEL_PAIRS)
+every_variance_pair = pytest.mark.parametrize(("family", "link"), VARIANCE_PAIRS)
+every_family = pytest.mark.parametrize("family", MODELS)
+every_law = pytest.mark.parametrize("family", [m for m in MODELS if not m.startswith("quasi")])
+
+
+def _counts(rng, mu):
+    return rng.negative_binomial(3, 3 / (3 + 10 * mu))
+
+
+def _classes(rng, mu):
+    return np.digitize(5 * mu + rng.logistic(size=len(mu)), [1, 2, 3])
+
 
 DRAWS = {
     "gaussian": lambda rng, mu: rng.normal(mu, 0.05),
@@ -23,7 +40,20 @@ DRAWS = {
     "gamma": lambda rng, mu: rng.gamma(4, mu / 4),
     "exponential": lambda rng, mu: rng.exponential(mu),
     "inverse_gaussian": lambda rng, mu: rng.wald(mu, 5),
+    "negative_binomial": _counts,
+    "tweedie": lambda rng, mu: rng.gamma(rng.poisson(4 * mu**0.5), mu**0.5 / 4),
+    "beta": lambda rng, mu: rng.beta(9 * mu, 9 * (1 - mu)),
+    "student_t": lambda rng, mu: mu + 0.03 * rng.standard_t(4, len(mu)),
+    "multinomial": _classes,
+    "ordinal": _classes,
+    "dirichlet": lambda rng, mu: rng.gamma(10 * mu),
+    "zero_inflated_poisson": lambda rng, mu: rng.poisson(10 * mu) * (rng.random(len(mu)) > 0.3),
+    "zero_inflated_negative_binomial": lambda rng, mu: (
+        _counts(rng, mu) * (rng.random(len(mu)) > 0.3)
+    ),
 }
+DRAWS["hurdle_poisson"] = DRAWS["zero_inflated_poisson"]
+DRAWS["hurdle_negative_binomial"] = DRAWS["zero_inflated_negative_binomial"]
 SCALARS = ("nobs", "df_resid", "deviance", "null_deviance", "dispersion", "loglik", "aic", "bic")
 
 
@@ -44,7 +74,28 @@ def draw(family, rows=400, seed=0):
         }
     )
     mean = 0.4 + 0.08 * data["x"] + 0.04 * (data["g"] == "b")
-    return data.assign(y=DRAWS[family](rng, mean.to_numpy()))
+    data["y"] = DRAWS[family.split("+")[0]](rng, mean.to_numpy())
+    if family == "dirichlet":
+        data["y2"], data["y3"] = rng.gamma([[2], [3]], size=(2, rows))
+    return data
+
+
+def model(family, data, terms="x + z + g", link=None, **options):
+    """Fit any of MODELS, with each sub-model that it has and the offset if it can take one."""
+    name, _, extra = family.partition("+")
+    if extra == "dispersion":
+        options["dispersion"] = "~ x"
+    if name.startswith(("zero", "hurdle")):
+        options["zeros"] = "~ x"
+    if name in ("multinomial", "dirichlet"):
+        options.pop("offset", None)
+    left = "y + y2 + y3" if name == "dirichlet" else "y"
+    chosen = gk.family(name, df="estimate") if extra == "df" else name
+    return gk.glm(f"{left} ~ {terms}", data, chosen, named_link(link), **options)
+
+
+def response(family, data):
+    return data[["y", "y2", "y3"]] if family == "dirichlet" else data["y"]
 
 
 def close(got, want, rtol=1e-9, atol=0.0):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from rich.cells import cell_len
 from scipy import stats
-from support import close, draw, every_pair, named_link, quietly, refused
+from support import close, draw, every_variance_pair, named_link, quietly, refused
 
 import glmkit as gk
 
@@ -34,13 +34,13 @@ def test_an_odds_ratio_equals_woolfs():
     close(fit.cov, [[base, -base], [-base, se**2]])
 
 
-@every_pair
+@every_variance_pair
 def test_predictions_follow_from_the_coefficients(family, link):
     fit = gk.glm("y ~ x + z", draw(family), family, named_link(link), offset="o", weights="w")
     new = pd.DataFrame({"x": [0.5, -0.2], "z": [3.0, 4.0], "o": [0.01, 0.02]}, index=["p", "q"])
     x, inverse = np.column_stack([[1, 1], new[["x", "z"]]]), fit.family.link.inverse
     eta, se = x @ fit.coef + new["o"].to_numpy(), np.sqrt(np.diag(x @ fit.cov.to_numpy() @ x.T))
-    law = stats.norm if family in ("binomial", "poisson", "exponential") else stats.t(397)
+    law = stats.norm if not fit.family.free_dispersion else stats.t(397)
     ends = eta + np.outer(law.interval(0.8), se)
     close(fit.predict(new, "link", "confidence", 0.8).T, [eta, se, *ends])
     slope = np.abs(inverse(eta + 1e-6) - inverse(eta - 1e-6)) / 2e-6
@@ -152,3 +152,12 @@ def test_a_saturated_fit_prints():
     close(fit.fitted, [3, 5])
     assert fit.se.isna().all()
     assert "as many coefficients as rows" in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("line", "link"), [("3.3", "identity"), ("1 + 2 * x", "identity"), ("1", "log")]
+)
+def test_rounding_error_is_not_tested_for_significance(line, link):
+    fit = gk.glm("y ~ x + z", draw("gaussian", 20).eval(f"y = {line}"), link=link)
+    assert fit.table()["p_value"].isna().all()
+    assert "fits exactly" in str(fit)

@@ -166,6 +166,7 @@ def test_a_model_may_have_no_coefficients(data):
         ("y ~ I(k == 1 & x > 2)", ["brackets"]),
         ("y ~ x + (1 | b)", ["random effects"]),
         ("y + z ~ x", ["one response", "cbind"]),
+        ("y * z ~ x", ["one response"]),
         ("x + z", ["~"]),
         ("y ~ x ~ z", ["one ~"]),
         ("y ~ x +", ["cannot be read"]),

@@ -1,5 +1,7 @@
 """Infinite estimates: which, of what sign, and what is left."""
 
+import warnings
+
 import formulaic
 import numpy as np
 import pandas as pd
@@ -137,3 +139,45 @@ def test_complete_separation_of_many_rows():
     fit = quietly("y ~ .", data, "binomial")
     close(fit.coef, [-INF, INF, -INF, INF])
     close(fit.predict(data[:3000]), data["y"][:3000])
+
+
+def groups(levels, size, seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {"g": np.repeat(np.arange(levels), size), "x": rng.normal(size=levels * size).round(2)}
+    )
+    return data.assign(y=rng.random(len(data)) < 1 / (1 + np.exp(-data["x"])))
+
+
+@pytest.mark.parametrize("terms", ["x * C(g)", "0 + C(g) + C(g):x"])
+@pytest.mark.parametrize(("levels", "seed"), [(10, 16), (10, 21), (60, 3)])
+def test_a_line_for_each_group_predicts_as_each_group_alone_does(terms, levels, seed):
+    data = groups(levels, 6, seed)
+    new = pd.concat(
+        [data, data.assign(x=data["x"] + 0.137), data.assign(x=3 * data["x"] + 0.001)],
+        ignore_index=True,
+    )
+    with warnings.catch_warnings(action="ignore", category=gk.PredictionWarning):
+        fit = quietly(f"y ~ {terms}", data, "binomial")
+        alone = [
+            quietly("y ~ x", rows, "binomial").predict(new[new["g"] == g])
+            for g, rows in data.groupby("g")
+        ]
+        close(fit.predict(new), pd.concat(alone).sort_index(), 1e-6)
+    close(fit.predict(data), fit.fitted)
+
+
+def test_complete_separation_beside_many_levels():
+    data = groups(300, 10, 0).assign(y=lambda d: d["x"] > 0)
+    fit = quietly("y ~ x + C(g)", data, "binomial")
+    assert fit.coef["x"] == INF
+    assert not np.isfinite(fit.coef).any()
+    close(fit.predict(data), data["y"])
+
+
+def test_hundreds_of_empty_cells_among_many_rows():
+    data = groups(400, 100, 0).assign(y=lambda d: d["y"] * (d["g"] >= 200))
+    fit = quietly("y ~ x + C(g)", data, "poisson")
+    # Against an empty reference cell, another empty one could lie either side.
+    close(fit.coef.drop("x"), [-INF, *[np.nan] * 199, *[INF] * 200])
+    close(fit.predict(data), fit.fitted)

@@ -11,11 +11,6 @@ from support import close, draw, quietly, refused, same_fit
 from threadpoolctl import threadpool_info
 
 import glmkit as gk
-from glmkit.families.likelihood import Curvature
-from glmkit.solver.basis import Basis
-from glmkit.solver.newton import newton
-from glmkit.solver.objective import Objective
-from glmkit.sources.memory import Memory
 
 
 def test_identity_poisson_on_the_boundary():
@@ -163,23 +158,3 @@ def test_concurrent_fits_agree_and_leave_blas_as_it_was(fast_path):
         tables = list(pool.map(lambda _: gk.glm("y ~ x + g", data, "gamma").table(), range(8)))
     close(tables, [tables[0]] * 8)
     assert threadpool_info() == before
-
-
-def test_newton_takes_several_predictors_and_shared_parameters():
-    class MeanAndLogVariance:
-        def loss(self, y, eta):
-            return ((y - eta[0]) ** 2 * np.exp(-eta[1]) + eta[1]) / 2 + 10
-
-        def derivatives(self, y, eta, curvature):
-            r, precision = y - eta[0], np.exp(-eta[1])
-            score = np.array([r * precision, (r**2 * precision - 1) / 2])
-            weight = np.array([[precision, 0 * r], [0 * r, 0 * r + 0.5]])
-            return score, None if curvature is Curvature.NONE else weight
-
-    fit = gk.glm("y ~ x + g", draw("gaussian"))
-    design, training = fit._estimate.design, fit._training
-    bases = (Basis.plain(design.coding(), np.arange(5)), Basis.plain(design.coding(), np.arange(1)))
-    objective = Objective(Memory(training.z, training.rows), MeanAndLogVariance(), bases, 1.0)
-    theta = newton(objective, objective.at(np.zeros(6), Curvature.OBSERVED), 50).theta
-    close(design.to_original(theta[:5]), fit.coef)
-    close(np.exp(theta[5]), fit.deviance / 400)

@@ -25,6 +25,7 @@ def data():
     "convert",
     [
         pl.from_pandas,
+        lambda d: pl.from_pandas(d).with_columns(unused=pl.lit(1, pl.Int128)),
         pa.Table.from_pandas,
         pa.RecordBatch.from_pandas,
         lambda d: d.to_dict("list"),
@@ -90,6 +91,7 @@ def test_dates_count_days(data):
     [
         (lambda d: d.to_numpy(), ["ndarray"]),
         (lambda d: pl.from_pandas(d).lazy(), ["collect"]),
+        (lambda d: pl.from_pandas(d["y"]), ["Series"]),
         (lambda d: {"y": [1, 2], "x": [1]}, ["length"]),
         (lambda d: d.rename(columns={"z": "x"}), ["2 columns", "'x'"]),
         (lambda d: d.assign(x=[1.5, "oops"] * 30), ["'x'", "'oops'"]),
@@ -118,6 +120,8 @@ def test_codes_and_open_ended_counts_are_still_factors(data):
         lambda d: d.to_csv(index=False, sep=";", decimal=","),
         lambda d: d.to_csv(index=False, quoting=1),
         lambda d: "\ufeff" + d.to_csv(index=False, lineterminator="\r\n"),
+        lambda d: "# made in March, 2020\n" + d.to_csv(index=False),
+        lambda d: d.assign(note='two\nlines, "quoted"').to_csv(index=False),
         lambda d: "Visits in March\n\n" + d.to_csv(index=False),
         lambda d: d.to_csv(index=False).replace(",", " , ").replace("\n", "\n\n"),
         lambda d: d.astype({"x": object}).fillna({"x": "#N/A"}).to_csv(index=False) + ",,,,,,\n",
@@ -155,6 +159,12 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
     )
 
 
+def test_one_column_with_row_numbers_and_long_codes_stay_whole(tmp_path):
+    codes = [1234567890123456780, 1234567890123456781]
+    pd.DataFrame({"y": codes}).to_csv(tmp_path / "d.csv")
+    assert gk.read(tmp_path / "d.csv").to_dict("list") == {"y": codes}
+
+
 def test_cells_that_look_the_same_are_one_level(tmp_path):
     (path := tmp_path / "d.csv").write_text("g,y\nS\xe3o P,1\nSa\u0303o\xa0P,2\n", "utf-8")
     assert gk.read(path)["g"].nunique() == 1
@@ -177,6 +187,8 @@ def test_labels_that_look_like_other_things_stay_labels(tmp_path):
         ("d.csv", b"", ["empty"]),
         ("d.csv", b"y,x\n1,2\n3,4,5\n", ["Line 3"]),
         ("d.csv", b"y,x\n1,2\n3\n4,5\n", ["Line 3"]),
+        ("d.csv", b'y,x,n\n1,2,ok\n3,5,"big\n4,4,ok\n', ["Line 3", "quote"]),
+        ("d.csv", b'y,x,n\n1,2,"a\n3,5,b\n4,4,"c\n5,1,d', ["Line 2", "quote"]),
         ("d.csv", b"y,x,x\n1,2,3\n", ["2 columns"]),
         ("d.csv", b"y,x\n1,2\n3,4\n5,oops\n", ["'x'", "'oops'"]),
         ("d.parquet", b"y,x\n1,2\n", ["d.parquet"]),

@@ -25,10 +25,14 @@ __all__ = [
     "BoundaryWarning",
     "ConvergenceError",
     "Fit",
+    "FittedDistribution",
     "GlmkitWarning",
     "InputError",
+    "Link",
     "PredictionWarning",
     "SeparationWarning",
+    "Support",
+    "VarianceFamily",
     "family",
     "glm",
     "link",
@@ -38,6 +42,10 @@ __all__ = [
 # Loaded on first use, so that `glmkit --help` does not wait for pandas.
 _HOMES = {
     "Fit": "api.fit",
+    "FittedDistribution": "api.distribution",
+    "Link": "families.links",
+    "Support": "families.support",
+    "VarianceFamily": "families.variance",
     "family": "families.registry",
     "glm": "api.glm",
     "link": "families.links",
@@ -45,10 +53,13 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from glmkit.api.distribution import FittedDistribution
     from glmkit.api.fit import Fit
     from glmkit.api.glm import glm
-    from glmkit.families.links import link
+    from glmkit.families.links import Link, link
     from glmkit.families.registry import family
+    from glmkit.families.support import Support
+    from glmkit.families.variance import VarianceFamily
     from glmkit.tables.frames import read
 else:
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, overload
+from typing import Any
 
 import pandas as pd
 
-from glmkit.errors import PredictionWarning, counted, unknown
+from glmkit.api import predict
+from glmkit.api.distribution import FittedDistribution
 from glmkit.families.base import Family
 from glmkit.inference import wald
-from glmkit.model import prediction, statistics
+from glmkit.model import statistics
 from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import Wanted
 from glmkit.report.record import to_json
 from glmkit.report.summary import Summary
-from glmkit.tables.frames import open_table, select
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,8 +33,8 @@ class Fit:
 
     @property
     def family(self) -> Family:
-        """The family, with its `name` and `link`."""
-        return self._estimate.spec.family
+        """The family as fitted, with its `name`, its `link` and any `theta`, `power` or `df`."""
+        return self._estimate.family
 
     @property
     def coef(self) -> pd.Series:
@@ -43,7 +43,7 @@ class Fit:
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors, from the expected information."""
+        """Standard errors."""
         return pd.Series(self._estimate.se, self._names, name="se", copy=True)
 
     @property
@@ -53,7 +53,7 @@ class Fit:
     @property
     def separated(self) -> bool:
         """Whether some coefficient has no finite estimate."""
-        return self._estimate.solution.separation is not None
+        return self._estimate.separated
 
     @property
     def on_boundary(self) -> bool:
@@ -85,7 +85,7 @@ class Fit:
 
     @property
     def dispersion(self) -> float:
-        """Pearson's chi-square over `df_resid`, or 1 where the family fixes it."""
+        """Pearson's chi-square over `df_resid`, 1 if fixed, NaN if it has its own predictor."""
         return self._estimate.dispersion
 
     @cached_property
@@ -102,9 +102,10 @@ class Fit:
         return math.log(self.nobs) * statistics.parameter_count(self._estimate) - 2 * self.loglik
 
     @property
-    def fitted(self) -> pd.Series:
-        """The mean of each row used, under its original label."""
-        return self.predict().rename("fitted")
+    def fitted(self) -> Any:
+        """The mean of each row used, under its original label; a frame for classes or shares."""
+        mean = self.predict()
+        return mean.rename("fitted") if isinstance(mean, pd.Series) else mean
 
     def table(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
         """Columns estimate, se, statistic, p_value, lower and upper, by Wald's method.
@@ -113,54 +114,43 @@ class Fit:
         """
         return wald.coefficient_table(self._estimate, level, exponentiate)
 
-    @overload
-    def predict(
-        self, data: Any = ..., what: str = ..., interval: None = ..., level: float = ...
-    ) -> pd.Series: ...
-
-    @overload
     def predict(
         self,
-        data: Any = ...,
-        what: str = ...,
+        data: Any = None,
+        what: str = "mean",
+        interval: str | None = None,
+        level: float = 0.95,
         *,
-        interval: Literal["confidence"],
-        level: float = ...,
-    ) -> pd.DataFrame: ...
-
-    def predict(
-        self, data: Any = None, what: str = "mean", interval: str | None = None, level: float = 0.95
-    ) -> pd.Series | pd.DataFrame:
+        threshold: float | None = None,
+    ) -> Any:
         """One prediction for each row of `data`, NaN where an input is missing.
 
         Args:
             data: Any table that `glm` takes; by default, the rows used in the fit.
-            what: "mean", or "link" for the linear predictor. Both include the offset.
-            interval: "confidence" gives the columns estimate, se, lower and upper.
+            what: "mean", "median", "class", or "link" for the linear predictor. Any offset is
+                included.
+            interval: "confidence" for that quantity, or "prediction" for a new response.
             level: The interval's coverage.
+            threshold: For the class of a binary response, the probability above which it is
+                the event; 0.5 by default.
+
+        Returns:
+            A Series, or a frame with a column for each class or share. With an interval, a frame
+            with the columns estimate, se, lower and upper.
         """
-        if what not in ("mean", "link"):
-            raise unknown("prediction of", str(what), ("mean", "link"))
-        if interval not in (None, "confidence"):
-            raise unknown("interval", str(interval), ("confidence",))
-        estimate, family, with_se = self._estimate, self.family, interval is not None
-        if data is None:
-            predictor = prediction.on_training(estimate, self._training, with_se)
-        else:
-            frame = select(open_table(data), estimate.spec.predictor_columns)
-            predictor = prediction.on_new(estimate, frame, with_se)
-        cautions = list(predictor.cautions)
-        if what == "mean" and (count := prediction.impossible(family, predictor.eta).sum()):
-            cautions.append(
-                f"The prediction is NaN in {counted(count)}, where the {family.link.name} link "
-                f'gives no mean that the {family.name} family allows. See what="link".'
-            )
-        if cautions:
-            warnings.warn(" ".join(cautions), PredictionWarning, stacklevel=2)
-        if with_se:
-            return wald.confidence_table(estimate, predictor, level, what == "link")
-        values = predictor.eta if what == "link" else prediction.mean(family, predictor.eta)
-        return pd.Series(values, predictor.index, name=what)
+        predict.check_request(self._estimate, what, interval, threshold)
+        with_law = what == "median" or interval == "prediction"
+        wanted = Wanted(cov=bool(interval), law=with_law, link=what == "link")
+        rows = predict.linear(self._estimate, self._training, data, wanted)
+        result = predict.predict(self._estimate, rows, what, interval, level, threshold)
+        predict.warn(self._estimate, rows, of_means=what != "link")
+        return result
+
+    def distribution(self, data: Any = None) -> FittedDistribution:
+        """The law of y given each row of `data`, or of the fit."""
+        rows = predict.linear(self._estimate, self._training, data, Wanted(law=True))
+        predict.warn(self._estimate, rows, of_means=True)
+        return FittedDistribution(self._estimate, rows)
 
     def summary(self) -> str:
         """The text that printing the fit gives."""
@@ -175,8 +165,8 @@ class Fit:
 
     @property
     def _names(self) -> list[str]:
-        return list(self._estimate.design.names)
+        return self._estimate.names
 
     def _summary(self) -> Summary:
-        figures = (self.null_deviance, self.loglik, self.aic, self.bic)
+        figures = (lambda: self.null_deviance, self.loglik, self.aic, self.bic)
         return Summary(self._estimate, self.table(), *figures)

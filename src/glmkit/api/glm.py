@@ -10,7 +10,7 @@ from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
-from glmkit.model.estimate import estimate
+from glmkit.model.fitting import fit
 from glmkit.model.specification import Specification
 from glmkit.report import notes
 from glmkit.tables.frames import open_table, select
@@ -19,29 +19,36 @@ from glmkit.tables.frames import open_table, select
 def glm(
     formula: str,
     data: Any,
-    family: str | Family = "gaussian",
+    family: str | Family | type[Family] = "gaussian",
     link: str | Link | None = None,
     *,
     weights: str | float | None = None,
     frequency: str | float | None = None,
     trials: str | float | None = None,
     offset: str | float | None = None,
+    dispersion: str | None = None,
+    zeros: str | None = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood.
 
-    The last four arguments each take a column's name, an expression over columns, or a number.
+    `weights`, `frequency`, `trials` and `offset` each take a column's name, an expression over
+    columns, or a number.
 
     Args:
         formula: The response and the terms, such as "visits ~ age + plan".
         data: A pandas, polars or Arrow table, a dict of columns, or a CSV or Parquet file's path.
-        family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson
-            or quasibinomial.
+        family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
+            quasibinomial, negative_binomial, tweedie, beta, student_t, multinomial, ordinal,
+            dirichlet, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson or
+            hurdle_negative_binomial; or `family(name, ...)` with its constants.
         link: identity, log, logit, probit, cloglog, loglog, cauchit, inverse, inverse_squared,
             sqrt, or `link("power", exponent=k)`. Each family has a default.
         weights: Prior weights, which divide a row's variance.
         frequency: How many times each row occurred.
         trials: For the binomial families, the trials in which the response counts successes.
         offset: Added to the linear predictor, here and in every prediction.
+        dispersion: A formula such as "~ age" for the dispersion.
+        zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
 
     Raises:
         InputError: The data, formula or arguments cannot be used.
@@ -52,12 +59,10 @@ def glm(
         formula,
         resolve(family, link),
         table.names,
-        weights=weights,
-        frequency=frequency,
-        trials=trials,
-        offset=offset,
+        {"dispersion": dispersion, "zeros": zeros},
+        {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
     )
-    result, training = estimate(spec, select(table, spec.columns))
+    result, training = fit(spec, select(table, spec.columns))
     if message := notes.separation(result):
         warnings.warn(message, SeparationWarning, stacklevel=2)
     if message := notes.boundary(result):

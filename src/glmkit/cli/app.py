@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import io
 import os
 import sys
@@ -39,6 +40,13 @@ def fit(
     frequency: str | None = None,
     trials: str | None = None,
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    dispersion: str | None = None,
+    zeros: str | None = None,
+    theta: float | None = None,
+    power: float | None = None,
+    df: str | None = None,
+    levels: str | None = None,
+    reference: str | None = None,
     json: bool = False,
     encoding: str | None = None,
     decimal: Literal[".", ","] | None = None,
@@ -51,8 +59,10 @@ def fit(
     Args:
         data: A CSV, TSV or Parquet file.
         formula: The response and the terms, in quotes.
-        family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson
-            or quasibinomial.
+        family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
+            quasibinomial, negative_binomial, tweedie, beta, student_t, multinomial, ordinal,
+            dirichlet, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson or
+            hurdle_negative_binomial.
         link: identity, log, logit, probit, cloglog, loglog, cauchit, inverse, inverse_squared,
             sqrt or power. Each family has a default.
         exponent: Of the power link.
@@ -60,6 +70,13 @@ def fit(
         frequency: How many times each row occurred.
         trials: The trials in which a binomial response counts successes.
         offset: Added to the linear predictor.
+        dispersion: A formula such as "~ age" for the dispersion.
+        zeros: A formula for the zeros of a zero-inflated or hurdle family.
+        theta: Of a negative binomial family; estimated if left out.
+        power: Of the Tweedie family; estimated if left out.
+        df: Of the Student t family, as a number or "estimate"; 4 if left out.
+        levels: The classes in order, split by commas, such as low,mid,high.
+        reference: The class that a multinomial fit compares the others with.
         json: Print one JSON object instead of the summary.
         encoding: Of a text file that is not UTF-8, such as gbk or cp1252.
         decimal: The decimal mark, where numbers such as 1,234 leave it unclear.
@@ -70,15 +87,24 @@ def fit(
 
     if exponent is not None and link is None:
         raise gk.InputError("--exponent belongs to the power link. Add --link power.")
+    constants = {
+        "theta": theta,
+        "power": power,
+        "df": float(df) if df and df.replace(".", "", 1).isdecimal() else df,
+        "levels": levels and [name.strip() for name in next(csv.reader([levels]))],
+        "reference": reference,
+    }
     result = gk.glm(
         formula,
         open_file(data, TextOptions(encoding, decimal, na)),
-        family,
+        gk.family(family, **{name: x for name, x in constants.items() if x is not None}),
         None if link is None else gk.link(link, exponent=exponent),
         weights=weights,
         frequency=frequency,
         trials=trials,
         offset=offset,
+        dispersion=dispersion,
+        zeros=zeros,
     )
     print(result.to_json() if json else result)
 

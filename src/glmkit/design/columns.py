@@ -56,6 +56,7 @@ class Labels:
     codes: Integers  # -1 where missing
     levels: pd.Index
     declared: bool  # the order of the levels is the user's, not that of first appearance
+    ordered: bool = False  # and it ranks them
 
     def missing(self) -> Mask | None:
         return self.codes < 0 if self.codes.min(initial=0) < 0 else None
@@ -116,6 +117,11 @@ class Columns:
             f"in 1 row, labelled {first}" if count == 1 else f"in {counted(count)}, first {first}"
         )
 
+    def refuse(self, bad: Mask, values: Floats, rule: str, advice: str) -> None:
+        if bad.any():
+            example = shown(float(values[bad.argmax()]))
+            raise InputError(f"{rule}. It has values such as {example} {self.where(bad)}. {advice}")
+
     def require_finite(self, names: Sequence[str]) -> None:
         for name in names:
             column = self.named[name]
@@ -129,7 +135,9 @@ class Columns:
 
 def _convert(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return Labels(np.array(series.array.codes), series.dtype.categories, True)
+        return Labels(
+            np.array(series.array.codes), series.dtype.categories, True, bool(series.dtype.ordered)
+        )
     if series.dtype == np.float64:
         return Numbers.of(series.to_numpy())
     if isinstance(series.dtype, pd.ArrowDtype) and pa.types.is_dictionary(

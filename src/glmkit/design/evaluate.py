@@ -49,7 +49,7 @@ class Evaluator:
         value = self.value(expression)
         if isinstance(value, Numbers):
             return value
-        found = f"holds text ({_example(value)})" if isinstance(value, Labels) else "is not"
+        found = f"holds labels ({_example(value)})" if isinstance(value, Labels) else "is not"
         raise InputError(
             f"The {role} must be one column of numbers, but {shown(expression.text)} {found}. "
             "Convert it to numbers, leaving missing values empty."

@@ -33,7 +33,7 @@ _MOST_PRODUCTS = 20 * limits.COEFFICIENTS  # formed in one step, before duplicat
 @dataclass(frozen=True)
 class Formula:
     text: str
-    response: Expression
+    responses: tuple[Expression, ...]  # several for shares, none in a one-sided formula
     trials: Expression | None  # from cbind(successes, failures)
     terms: tuple[Term, ...]
     offsets: tuple[Expression, ...]
@@ -43,7 +43,9 @@ class Formula:
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
 
 
-def parse_formula(text: str, columns: Collection[str], reserved: Iterable[str] = ()) -> Formula:
+def parse_formula(
+    text: str, columns: Collection[str], reserved: Iterable[str] = (), one_sided: bool = False
+) -> Formula:
     """`.` stands for each column that is not in the response, an offset or `reserved`."""
     if not isinstance(text, str):
         raise InputError(
@@ -56,8 +58,8 @@ def parse_formula(text: str, columns: Collection[str], reserved: Iterable[str] =
             "Write . for all the other columns."
         )
     try:
-        left, right = _sides(list(tokenize(text, word_chars=_WORD_CHARACTER)), text)
-        response, trials = _response(left, columns)
+        left, right = _sides(list(tokenize(text, word_chars=_WORD_CHARACTER)), text, one_sided)
+        responses, trials = _responses(left, columns)
         names, tree = _placeholders(right, columns)
     except FormulaicError as error:
         cause = re.sub(r"`_\d+`", "a term", str(error).splitlines()[0])
@@ -65,33 +67,40 @@ def parse_formula(text: str, columns: Collection[str], reserved: Iterable[str] =
             f"The formula {shown(text)} cannot be read: {cause} "
             "Put a name with spaces or symbols in `backticks`."
         ) from None
-    taken = {*response.columns, *(trials.columns if trials else ()), *reserved}
+    taken = {*(name for response in responses for name in response.columns), *reserved}
     taken.update(name for e in names if _arguments(e, "offset") for name in e.columns)
     dot = [Expression.column(name) for name in columns if name not in taken]
     terms = _Expansion(names, dot).terms(tree)
     offsets = [term[0] for term in terms if len(term) == 1 and _arguments(term[0], "offset")]
     terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
-    if response.is_column and any(response in term for term in terms):
-        raise InputError(f"{shown(response.text)} is on both sides of ~. Remove it from the right.")
+    for response in responses:
+        if response.is_column and any(response in term for term in terms):
+            raise InputError(
+                f"{shown(response.text)} is on both sides of ~. Remove it on the right."
+            )
     inner = [_only_argument(offset) for offset in offsets]
-    return Formula(text, response, trials, tuple(sorted(terms, key=len)), tuple(inner))
+    return Formula(text, responses, trials, tuple(sorted(terms, key=len)), tuple(inner))
 
 
-def _sides(tokens: list[Any], text: str) -> tuple[list[Any], list[Any]]:
+def _sides(tokens: list[Any], text: str, one_sided: bool) -> tuple[list[Any], list[Any]]:
     operators = [t.token if t.kind is Token.Kind.OPERATOR else "" for t in tokens]
     if any("|" in symbol for symbol in operators):
         raise InputError(
             f"The formula {shown(text)} has a |, but glmkit fits no random effects or formulas "
-            "in parts. For a fixed effect of each group, add + C(group)."
+            "in parts. For a fixed effect of each group add + C(group); for a model of the zeros "
+            'or the dispersion, give zeros="~ ..." or dispersion="~ ...".'
         )
-    split = next((i for i, symbol in enumerate(operators) if "~" in symbol), 0)
-    rest = operators[split][1:] if split else ""
-    right = [Token(rest, kind="operator")] * bool(rest) + tokens[split + 1 :]
-    if not split or not right or "".join(operators).count("~") > 1 or operators[split][0] != "~":
-        raise InputError(
-            f"The formula {shown(text)} needs a response, one ~ and terms, as in 'y ~ x + z'."
-        )
-    return tokens[:split], right
+    split = next((i for i, symbol in enumerate(operators) if symbol.startswith("~")), None)
+    if split is not None and (split == 0) == one_sided and "".join(operators).count("~") == 1:
+        rest = operators[split][1:]
+        if right := [Token(rest, kind="operator")] * bool(rest) + tokens[split + 1 :]:
+            return tokens[:split], right
+    shape = (
+        "one ~ and terms, as in '~ x + z'"
+        if one_sided
+        else "a response, one ~ and terms, as in 'y ~ x + z'"
+    )
+    raise InputError(f"The formula {shown(text)} needs {shape}.")
 
 
 def _variable(token: Any, columns: Collection[str]) -> Expression:
@@ -102,23 +111,23 @@ def _variable(token: Any, columns: Collection[str]) -> Expression:
     raise unknown("column", token.token, columns)
 
 
-def _response(tokens: list[Any], columns: Collection[str]) -> tuple[Expression, Expression | None]:
-    if len(tokens) != 1:
+def _responses(
+    tokens: list[Any], columns: Collection[str]
+) -> tuple[tuple[Expression, ...], Expression | None]:
+    if tokens and (len(tokens) % 2 == 0 or any(token.token != "+" for token in tokens[1::2])):
         written = " ".join(token.token for token in tokens)
         raise InputError(
             f"The left of ~ must be one response, not {shown(written)}. Put arithmetic inside "
             "I(...) and a name with spaces in `backticks`; for successes and failures write "
             "cbind(successes, failures)."
         )
-    response = _variable(tokens[0], columns)
-    match _arguments(response, "cbind"):
-        case [successes, failures]:
-            total = ast.BinOp(successes, ast.Add(), failures)
-            text, aliases = response.text, response.aliases
-            return Expression(text, successes, aliases), Expression(
-                f"sum of {text}", total, aliases
-            )
-    return response, None
+    responses = tuple(_variable(token, columns) for token in tokens[::2])
+    match [_arguments(response, "cbind") for response in responses]:
+        case [[successes, failures]]:
+            text, aliases = responses[0].text, responses[0].aliases
+            total = Expression(f"sum of {text}", ast.BinOp(successes, ast.Add(), failures), aliases)
+            return (Expression(text, successes, aliases),), total
+    return responses, None
 
 
 def _arguments(expression: Expression, function: str) -> list[ast.expr]:

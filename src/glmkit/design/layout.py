@@ -113,9 +113,6 @@ def lay_out(
             strands += _strands(widths, numeric, codings, len(names))
         combinations = product(*reversed(labels.values()))
         names += [":".join(reversed(parts)) or "Intercept" for parts in combinations]
-    if len(set(names)) < len(names):
-        twice = next(name for k, name in enumerate(names) if name in names[:k])
-        raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
     return names, strands
 
 

@@ -4,6 +4,7 @@ FORMULA_LENGTH = 100_000  # characters
 NESTING = 100  # brackets, or operations inside one expression
 INTERACTION_ORDER = 12  # variables in one term
 COEFFICIENTS = 5_000  # also bounds the terms of a formula and the levels of a factor
+CLASSES = 100  # or shares, of a response
 UNIQUE_LEVELS = 500  # levels of a factor that has a different one in every row
 BASIS_COLUMNS = 200  # of one polynomial or spline
 COMPUTED_VALUES = 500_000_000  # rows times the columns that the formula computes and stores

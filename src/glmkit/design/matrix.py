@@ -7,6 +7,7 @@ contrasts. Sums over rows are taken in Z and mapped through C once, so dummy col
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
 
@@ -73,6 +74,35 @@ class Encoded:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoded, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+
+    @staticmethod
+    def side_by_side(zs: Sequence[Encoded]) -> tuple[Encoded, list[Integers]]:
+        """One Z with the columns of all and one constant, and where each one's columns went."""
+        if all(z.width == 1 for z in zs[1:]):
+            return zs[0], [np.arange(z.width) for z in zs]
+        numeric = np.cumsum([1, *(len(z.numeric) for z in zs)])
+        slotted = np.cumsum([numeric[-1], *(z.width - 1 - len(z.numeric) for z in zs)])
+        multiplied = np.cumsum([0, *(len(z.multipliers) for z in zs)])
+        places = [
+            np.r_[0, numeric[k] : numeric[k + 1], slotted[k] : slotted[k + 1]]
+            for k in range(len(zs))
+        ]
+        whose = [
+            np.where(z.multiplier_of < 0, -1, z.multiplier_of + multiplied[k])
+            for k, z in enumerate(zs)
+        ]
+        joined = Encoded(
+            int(slotted[-1]),
+            [column for z in zs for column in z.numeric],
+            np.concatenate([z.shift for z in zs]),
+            np.concatenate([z.scale for z in zs]),
+            np.vstack(
+                [place.astype(np.uint16)[z.slots] for z, place in zip(zs, places, strict=True)]
+            ),
+            np.vstack([z.multipliers for z in zs]),
+            np.concatenate(whose),
+        )
+        return joined, places
 
     def take(self, rows: Mask | Integers | slice) -> Encoded:
         each = in_order if len(self) > _THREADED_ROWS and not isinstance(rows, slice) else map

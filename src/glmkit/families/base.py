@@ -1,70 +1,125 @@
-"""Exponential dispersion families: one predictor, a variance function and a unit deviance."""
+"""What every family states: its response, its linear predictors, its likelihood and its law."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.distributions.base import Distribution
+from glmkit.errors import InputError
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import LINKS, Link
 from glmkit.families.support import Support
 
 
-class Response(NamedTuple):
-    """Some rows of the response, with what the constants of their likelihood depend on."""
+class Predictor(NamedTuple):
+    """One linear predictor. With no formula it is a single parameter shared by all rows."""
 
-    y: Floats
-    weight: Floats | float  # the prior weight
-    trials: Floats | float
+    name: str = ""  # the prefix of its coefficients, or that parameter's name
+    formula: Literal["mean", "dispersion", "zeros"] | None = "mean"
+    meaning: str = ""  # for the summary
+    hidden: bool = False  # reported on the family, as theta is, and not among the coefficients
 
 
-# Sums a function of each row over the data, counting frequencies.
-Total: TypeAlias = Callable[[Callable[[Response], Floats | float]], float]
-Slopes: TypeAlias = tuple[Floats, Floats | float | None]
+class Constant(NamedTuple):
+    """A number such as theta, which the user gives or the fit estimates."""
+
+    name: str
+    value: float
+    se: float | None
+    estimated: bool
 
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """The distribution of a response given its mean, with the link from eta to that mean."""
+    """The distribution of a response given its linear predictors, eta, of shape (K, rows)."""
 
     link: Link
+    estimated: bool = field(default=False, kw_only=True)  # of its constant, if it has one
 
     name: ClassVar[str]
-    support: ClassVar[Support]
     default_link: ClassVar[str]
     links: ClassVar[tuple[str, ...]] = (*LINKS, "power")
-    free_dispersion: ClassVar[bool] = True  # otherwise it is 1
+    support: ClassVar[Support] = Support("numbers")
+    response: ClassVar[Literal["number", "binary", "classes", "ordered", "shares"]] = "number"
+    options: ClassVar[tuple[str, ...]] = ()  # what `configured` takes
+    free_dispersion: ClassVar[bool] = False  # estimated from Pearson residuals, after the fit
     quasi: ClassVar[bool] = False  # a mean and a variance, but no likelihood
-    proportion: ClassVar[bool] = False  # takes two classes, or successes with trials
+    advice_if_separated: ClassVar[str] = (
+        "For finite estimates, merge the levels or remove the terms at fault."
+    )
 
     @abstractmethod
-    def half_deviance(self, y: Floats, eta: Floats) -> Floats: ...
+    def loss(self, y: Floats, eta: Floats) -> Floats: ...
 
     @abstractmethod
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
-        """The score in eta and, if asked for, the information."""
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives: ...
 
     @abstractmethod
-    def pearson(self, y: Floats, eta: Floats) -> Floats:
-        """(y - mu)^2 / V(mu)."""
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
+        """The law of y at dispersion `phi`; for a discrete y, of the count over `units` of it."""
 
-    @abstractmethod
-    def loglik(self, deviance: float, total: Total) -> float:
-        """The log-likelihood of a fit with this deviance, maximised over any dispersion."""
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        return (Predictor(),)
 
-    def loss(self, y: Floats, eta: Floats) -> Floats:
-        loss = self.half_deviance(y, eta[0])
-        return np.where(self.clearance(eta[0]) > 0, loss, np.inf) if self.has_edge else loss
+    @property
+    def classes(self) -> tuple[object, ...]:
+        """The columns of the mean, where it has several."""
+        return ()
 
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        score, weight = self.slopes(y, eta[0], curvature)
-        return score[None], None if weight is None else np.broadcast_to(weight, (1, 1, len(y)))
+    @property
+    def constant(self) -> Constant | None:
+        return None
+
+    def configured(self, **options: object) -> Self:
+        return self
+
+    def with_classes(self, classes: tuple[object, ...]) -> Self:
+        """The family for the classes or shares that the data turn out to have."""
+        return self
+
+    def with_dispersion(self) -> Family:
+        """The family whose dispersion has a predictor of its own."""
+        if any(predictor.formula == "dispersion" for predictor in self.predictors):
+            return self
+        raise InputError(
+            f"The {self.name} family takes no dispersion formula. Leave it out, or use gaussian, "
+            "gamma, inverse_gaussian, negative_binomial, beta or student_t."
+        )
+
+    def mean(self, eta: Floats) -> Floats:
+        """NaN where eta stands for no mean that the family allows."""
+        low, high = self.eta_range
+        return np.where((eta[0] < low) | (eta[0] > high), np.nan, self.link.inverse(eta[0]))
+
+    @property
+    def weight_effect(self) -> Floats | None:
+        """What log(weight) adds to each predictor, where one of them is a dispersion."""
+        return None
+
+    @property
+    def mean_link(self) -> Link | None:
+        """The scale for intervals of a mean that depends on several predictors."""
+        return None
+
+    @property
+    def contrasts(self) -> Floats:
+        """The combinations of eta whose limits, under separation, fix a prediction."""
+        return np.eye(len(self.predictors))
+
+    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
+        """eta, given for each contrast whether it is finite (0), +-inf or open (NaN)."""
+        return eta + limits
+
+    def remarks(self) -> list[str]:
+        """Whatever the summary should say of the fitted family."""
+        return []
 
     @property
     def means(self) -> tuple[float, float]:
@@ -72,8 +127,8 @@ class Family(ABC):
         return max(self.support.low, self.link.means[0]), min(self.support.high, self.link.means[1])
 
     @cached_property
-    def predictors(self) -> tuple[float, float]:
-        """The interval of eta that gives those means."""
+    def eta_range(self) -> tuple[float, float]:
+        """The interval of the first predictor that gives those means."""
         if np.isinf(self.means).all():
             return -np.inf, np.inf
         with np.errstate(divide="ignore"):
@@ -82,40 +137,12 @@ class Family(ABC):
 
     @cached_property
     def has_edge(self) -> bool:
-        return bool(np.isfinite(self.predictors).any())
+        return bool(np.isfinite(self.eta_range).any())
 
     def clearance(self, eta: Floats) -> Floats:
-        """How far eta lies inside that interval."""
-        low, high = self.predictors
+        """How far the first predictor lies inside that interval."""
+        low, high = self.eta_range
         return np.minimum(eta - low, high - eta)
 
-    def drift(self, y: Floats) -> Floats:
-        """+1 or -1 for a row fitted perfectly only as eta runs to that infinity, otherwise 0."""
-        ends = np.array(self.predictors)
-        down, up = self.link.inverse(np.where(np.isinf(ends), ends, np.nan))
-        return np.where(y == up, 1.0, np.where(y == down, -1.0, 0.0))
-
-
-class PowerVariance(Family):
-    """V(mu) = mu ** variance_power, for positive means."""
-
-    variance_power: ClassVar[int]
-    default_link = "log"
-    links = ("log", "identity", "sqrt", "inverse", "inverse_squared", "power")
-
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
-        link, k = self.link, self.variance_power
-        mu = link.inverse(eta)
-        rate = link.rate(eta, mu)
-        gain = rate if k == 1 else rate / (mu if k == 2 else mu ** (k - 1))  # slope / V(mu)
-        score = (y - mu) * gain
-        if curvature is Curvature.NONE:
-            return score, None
-        weight = gain * link.slope(eta, mu)
-        if curvature is Curvature.OBSERVED:
-            weight = weight - score * (link.bend(eta) - k * rate)
-        return score, weight
-
-    def pearson(self, y: Floats, eta: Floats) -> Floats:
-        mu = self.link.inverse(eta)
-        return ((y - mu) / mu) ** 2 * mu ** (2 - self.variance_power)
+    def _inside(self, loss: Floats, eta: Floats) -> Floats:
+        return np.where(self.clearance(eta[0]) > 0, loss, np.inf) if self.has_edge else loss

@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from glmkit.arrays import Floats, is_whole
-from glmkit.families.base import Family, Slopes, Total
+from glmkit.distributions import binomial as laws
+from glmkit.distributions.base import Distribution
+from glmkit.distributions.special import binomial_peak, poisson_divergence
 from glmkit.families.likelihood import Curvature
-from glmkit.families.special import poisson_divergence, poisson_peak
 from glmkit.families.support import Support
+from glmkit.families.variance import Slopes, Total, VarianceFamily
 
 _BEYOND = (
     "Name the event, as in I(y == 2) ~ x; for counts of successes give trials; "
@@ -16,12 +18,14 @@ _BEYOND = (
 )
 
 
-class Binomial(Family):
+class Binomial(VarianceFamily):
     name = "binomial"
     support = Support(
         "0 or 1, two classes, or counts with trials",
         low=0,
         high=1,
+        discrete=True,
+        rates=True,
         advice=_BEYOND,
         advice_if_fractional=(
             "For a proportion, give its number of trials as weights; "
@@ -30,7 +34,16 @@ class Binomial(Family):
     )
     default_link = "logit"
     free_dispersion = False
-    proportion = True
+    quasi = False
+    response = "binary"
+
+    def variance(self, mu: Floats) -> Floats:
+        return mu * (1 - mu)
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
+        if self.quasi:
+            return super().distribution(eta, phi, units)
+        return laws.Binomial(*self.link.log_tails(eta[0]), units)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         (log_p, log_q), z = self.link.log_tails(eta), 1 - y
@@ -67,4 +80,4 @@ class QuasiBinomial(Binomial):
 
 def _peak(y: Floats, m: Floats | float) -> Floats:
     """The log-probability of m y successes in m trials at p = y."""
-    return poisson_peak(m * y) + poisson_peak(m * (1 - y)) - poisson_peak(np.asarray(m))
+    return binomial_peak(m * y, m * (1 - y))

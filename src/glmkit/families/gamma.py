@@ -7,22 +7,21 @@ import math
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import PowerVariance, Response, Total
-from glmkit.families.special import log_minus_digamma, poisson_peak
-from glmkit.families.support import Support
-
-POSITIVE = Support(
-    "positive numbers",
-    low=0,
-    closed=False,
-    advice='Use family="quasipoisson" for amounts with zeros, or "gaussian" for negative ones.',
-)
+from glmkit.distributions import gamma as laws
+from glmkit.distributions.special import log_minus_digamma, poisson_peak, trigamma_excess
+from glmkit.families.base import Family
+from glmkit.families.dispersion import ModelledDispersion
+from glmkit.families.support import POSITIVE
+from glmkit.families.variance import PowerVariance, Response, Total, VarianceFamily
 
 
 class Gamma(PowerVariance):
     name = "gamma"
     support = POSITIVE
     variance_power = 2
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Gamma:
+        return laws.Gamma(self.link.inverse(eta[0]), 1 / phi)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         ratio = y / self.link.inverse(eta)
@@ -38,6 +37,22 @@ class Gamma(PowerVariance):
             return poisson_peak(a) + np.log(a) - np.log(row.y)
 
         return total(saturated) - shape * deviance / 2
+
+    def with_dispersion(self) -> Family:
+        return ModelledGamma(self.link) if self.free_dispersion else super().with_dispersion()
+
+
+class ModelledGamma(ModelledDispersion):
+    name, support, default_link = Gamma.name, POSITIVE, "log"
+    meaning = "log phi, where the variance is phi mu^2"
+
+    @property
+    def pilot(self) -> VarianceFamily:
+        return Gamma(self.link)
+
+    def normaliser_slopes(self, phi: Floats) -> tuple[Floats, Floats]:
+        first = -log_minus_digamma(1 / phi) / phi
+        return first, -first - trigamma_excess(1 / phi) / phi**2
 
 
 class Exponential(Gamma):

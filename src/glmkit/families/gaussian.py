@@ -5,15 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import Family, Slopes, Total
+from glmkit.distributions.normal import Normal
+from glmkit.families.base import Family
+from glmkit.families.dispersion import ModelledDispersion
 from glmkit.families.likelihood import Curvature
-from glmkit.families.support import Support
+from glmkit.families.variance import Slopes, Total, VarianceFamily
 
 
-class Gaussian(Family):
+class Gaussian(VarianceFamily):
     name = "gaussian"
-    support = Support("numbers")
     default_link = "identity"
+    quasi = False
+
+    def variance(self, mu: Floats) -> Floats:
+        return np.ones_like(mu)
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Normal:
+        return Normal(self.link.inverse(eta[0]), phi)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return self.pearson(y, eta) / 2
@@ -32,3 +40,15 @@ class Gaussian(Family):
     def loglik(self, deviance: float, total: Total) -> float:
         phi = deviance / total(lambda row: 1.0)
         return -total(lambda row: np.log(2 * np.pi * phi / row.weight) + 1) / 2
+
+    def with_dispersion(self) -> Family:
+        return ModelledGaussian(self.link)
+
+
+class ModelledGaussian(ModelledDispersion):
+    name, default_link = Gaussian.name, Gaussian.default_link
+    meaning = "log variance"
+
+    @property
+    def pilot(self) -> VarianceFamily:
+        return Gaussian(self.link)

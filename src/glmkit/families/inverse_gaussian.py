@@ -5,8 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import PowerVariance, Total
-from glmkit.families.gamma import POSITIVE
+from glmkit.distributions import inverse_gaussian as laws
+from glmkit.families.base import Family
+from glmkit.families.dispersion import ModelledDispersion
+from glmkit.families.support import POSITIVE
+from glmkit.families.variance import PowerVariance, Total, VarianceFamily
 
 
 class InverseGaussian(PowerVariance):
@@ -14,9 +17,24 @@ class InverseGaussian(PowerVariance):
     support = POSITIVE
     variance_power = 3
 
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.InverseGaussian:
+        return laws.InverseGaussian(self.link.inverse(eta[0]), phi)
+
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return (y / self.link.inverse(eta) - 1) ** 2 / (2 * y)
 
     def loglik(self, deviance: float, total: Total) -> float:
         phi = deviance / total(lambda row: 1.0)
         return -total(lambda row: np.log(2 * np.pi * phi / row.weight) + 3 * np.log(row.y) + 1) / 2
+
+    def with_dispersion(self) -> Family:
+        return ModelledInverseGaussian(self.link)
+
+
+class ModelledInverseGaussian(ModelledDispersion):
+    name, support, default_link = InverseGaussian.name, POSITIVE, "log"
+    meaning = "log phi, where the variance is phi mu^3"
+
+    @property
+    def pilot(self) -> VarianceFamily:
+        return InverseGaussian(self.link)

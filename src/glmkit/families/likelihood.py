@@ -19,12 +19,12 @@ class Curvature(Enum):
 
     NONE = auto()
     OBSERVED = auto()
-    EXPECTED = auto()
+    EXPECTED = auto()  # for the covariance; a family may give the observed ones here too
 
 
 class Likelihood(Protocol):
     def loss(self, y: Floats, eta: Floats) -> Floats:
-        """Minus the log-likelihood, shifted to be 0 or more. Not finite where eta is impossible."""
+        """Minus the log-likelihood, up to a constant. Not finite where eta is impossible."""
         ...
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:

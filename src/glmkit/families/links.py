@@ -37,9 +37,11 @@ class Link(ABC):
     def slope(self, eta: Floats, mu: Floats) -> Floats | float:
         """d mu / d eta."""
 
-    @abstractmethod
     def bend(self, eta: Floats) -> Floats | float:
-        """The second derivative of mu over its first."""
+        """The second derivative of mu over its first; by differences, unless a link knows it."""
+        h = 1e-5 * (np.abs(eta) + 1e-3)
+        below, here, above = (self.slope(x, self.inverse(x)) for x in (eta - h, eta, eta + h))
+        return (above - below) / (2 * h * here)
 
     def rate(self, eta: Floats, mu: Floats) -> Floats | float:
         """d log mu / d eta."""
@@ -58,6 +60,11 @@ class Link(ABC):
         p = self.inverse(eta)
         slope = self.slope(eta, p)
         return slope / p, slope / (1 - p)
+
+    @property
+    def kind(self) -> str:
+        """Its name, but for the exponent of a power."""
+        return self.name.partition("(")[0]
 
     def unit(self, mu: float) -> float:
         """What counts as a change of 1 in eta, where means are about `mu`."""
@@ -247,6 +254,8 @@ def _hazard(eta: Floats) -> Floats:
 
 _NAMED = (Identity(), Log(), Logit(), Probit(), CLogLog(), LogLog(), Cauchit())
 LINKS: dict[str, Link] = {g.name: g for g in (*_NAMED, Power(-1.0), Power(-2.0), Power(0.5))}
+PROBABILITY_LINKS = ("logit", "probit", "cloglog", "loglog", "cauchit")
+POSITIVE_LINKS = ("log", "identity", "sqrt", "inverse", "inverse_squared", "power")
 
 
 def link(name: str, *, exponent: float | None = None) -> Link:

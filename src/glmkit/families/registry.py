@@ -5,13 +5,20 @@ from __future__ import annotations
 from dataclasses import replace
 
 from glmkit.errors import InputError, listed, unknown
-from glmkit.families import links
+from glmkit.families import links, zeros
 from glmkit.families.base import Family
+from glmkit.families.beta import Beta
 from glmkit.families.binomial import Binomial, QuasiBinomial
+from glmkit.families.dirichlet import Dirichlet
 from glmkit.families.gamma import Exponential, Gamma
 from glmkit.families.gaussian import Gaussian
 from glmkit.families.inverse_gaussian import InverseGaussian
+from glmkit.families.multinomial import Multinomial
+from glmkit.families.negative_binomial import NegativeBinomial
+from glmkit.families.ordinal import Ordinal
 from glmkit.families.poisson import Poisson, QuasiPoisson
+from glmkit.families.student_t import StudentT
+from glmkit.families.tweedie import Tweedie
 
 _CLASSES: tuple[type[Family], ...] = (
     Gaussian,
@@ -22,26 +29,55 @@ _CLASSES: tuple[type[Family], ...] = (
     InverseGaussian,
     QuasiPoisson,
     QuasiBinomial,
+    NegativeBinomial,
+    Tweedie,
+    Beta,
+    StudentT,
+    Multinomial,
+    Ordinal,
+    Dirichlet,
+    zeros.ZeroInflatedPoisson,
+    zeros.ZeroInflatedNegativeBinomial,
+    zeros.HurdlePoisson,
+    zeros.HurdleNegativeBinomial,
 )
 FAMILIES = {kind.name: kind for kind in _CLASSES}
 
 
 def family(name: str, **constants: object) -> Family:
-    """A family by name, with its default link."""
+    """A family by name, with its default link.
+
+    Args:
+        name: Such as "negative_binomial".
+        **constants: `theta` for the negative binomial families and `power` for tweedie, each
+            estimated unless given; `df` for student_t, 4 unless given or "estimate"; `levels`,
+            the classes in order, for ordinal and multinomial; `reference` for multinomial.
+    """
     if not isinstance(name, str) or name not in FAMILIES:
-        raise unknown("family", str(name), FAMILIES)
-    if constants:
-        raise InputError(f"The {name} family has no constant {listed([*constants])}. Leave it out.")
+        raise unknown("family", str(name), FAMILIES, most=len(FAMILIES))
     kind = FAMILIES[name]
-    return kind(links.link(kind.default_link))
+    if unused := [key for key in constants if key not in kind.options]:
+        advice = f"It takes {listed(kind.options)}." if kind.options else "Leave it out."
+        raise InputError(f"The {name} family has no constant {listed(unused)}. {advice}")
+    return kind(links.link(kind.default_link)).configured(**constants)
 
 
-def resolve(given: str | Family, link: str | links.Link | None) -> Family:
+def resolve(given: str | Family | type[Family], link: str | links.Link | None) -> Family:
+    if isinstance(given, type) and issubclass(given, Family):
+        given = given(links.link(given.default_link))
     chosen = given if isinstance(given, Family) else family(given)
     if link is None:
         return chosen
     link = link if isinstance(link, links.Link) else links.link(link)
-    if link.name in links.LINKS and link.name not in chosen.links:
+    ours = link.kind in (*links.LINKS, "power")
+    like = [links.LINKS[name] for name in chosen.links if name != "power"]
+    # A user's own link suits a family that has a choice of links, one with the same range.
+    suits = (
+        link.kind in chosen.links
+        if ours
+        else len(like) > 1 and link.means in [g.means for g in like]
+    )
+    if not (suits or (not ours and len(like) == len(links.LINKS))):
         raise InputError(
             f"The {link.name} link does not suit the {chosen.name} family. "
             f"Choose from {listed(chosen.links)}."

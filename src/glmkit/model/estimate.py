@@ -1,4 +1,4 @@
-"""The estimate as an immutable record, and the steps that make one."""
+"""The estimate as an immutable record."""
 
 from __future__ import annotations
 
@@ -10,18 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats, Mask
-from glmkit.design.columns import Columns, Numbers
-from glmkit.design.design import Design
+from glmkit.arrays import Floats, Mask, unit_scale
 from glmkit.design.evaluate import State
 from glmkit.design.matrix import Encoded
-from glmkit.errors import ConvergenceError, shown
-from glmkit.model.observations import Dropped, observe
+from glmkit.families.base import Family
+from glmkit.model.observations import Dropped
+from glmkit.model.predictors import Predictors
+from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
-from glmkit.solver.rank import Regressors
-from glmkit.solver.solve import NoMaximum, Solution, solve
+from glmkit.solver.solve import Solution
 from glmkit.sources.base import Rows
-from glmkit.sources.memory import Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +34,22 @@ class Training:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """All that inference and prediction need."""
+    """All that inference and prediction need. Vectors cover the coefficients that users see."""
 
     spec: Specification
-    design: Design
+    family: Family  # as fitted, with its classes and constant
+    predictors: Predictors
     state: State
     solution: Solution
     nobs: int
     dropped: Dropped
-    classes: tuple[object, object] | None
-    lawless: bool
+    event: tuple[object, object] | None
+    weighting: Weighting
     units: dict[str, str]  # of the predictors that were dates or durations
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.predictors.names[k] for k in self.predictors.shown]
 
     @property
     def rank(self) -> int:
@@ -62,84 +65,83 @@ class Estimate:
 
     @property
     def dispersion(self) -> float:
-        if not self.spec.family.free_dispersion:
-            return 1.0
-        return self.solution.pearson / self.df_resid if self.df_resid else math.nan
+        if self.family.free_dispersion:
+            return self.solution.pearson / self.df_resid if self.df_resid else math.nan
+        return math.nan if "dispersion" in self.predictors.designs else 1.0
 
     @cached_property
     def aliased(self) -> Mask:
-        aliased = np.ones(len(self.design.names), bool)
-        aliased[self.solution.estimable] = False
-        return aliased
+        return self._all_aliased[self.predictors.shown]
 
     @cached_property
     def limits(self) -> Floats:
         """What to add to each finite number for it: 0, +-inf, or NaN if aliased or open in sign."""
-        limits = np.where(self.aliased, np.nan, 0.0)
-        if separation := self.solution.separation:
-            functionals = self.design.to_original(np.eye(len(limits))) / self.design.scale[:, None]
-            limits += separation.limits(sparse.csr_array(functionals))
-        return limits
+        return self._all_limits[self.predictors.shown]
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether the residuals are only rounding error, which no test can be based on."""
+        if not (self.family.free_dispersion and self.df_resid and self.root.shape[1]):
+            return False
+        se = np.linalg.norm(self.root, axis=1)[self.limits == 0]
+        size = np.abs(self.solution.coefficients).max(initial=self.solution.unit)
+        return bool(se.min(initial=np.inf) * math.sqrt(self.nobs) <= 1e-14 * size)
+
+    @property
+    def separated(self) -> bool:
+        return bool(((self.limits != 0) & ~self.aliased).any())
 
     @cached_property
     def coef(self) -> Floats:
-        return self.design.to_original(self.solution.coefficients) + self.limits
-
-    @cached_property
-    def root(self) -> Floats:
-        """F in working units, where F F' is the covariance."""
-        root = self.solution.root
-        unknown = np.full((len(self.design.names), 1), np.nan)
-        return unknown if root is None else root * math.sqrt(self.dispersion)
+        return self.all_coef[self.predictors.shown]
 
     @cached_property
     def se(self) -> Floats:
-        root = self.design.to_original(self.root)
-        finite = np.hypot.reduce(root, axis=1, initial=0.0)  # squares could leave the float range
-        return np.where(self.limits == 0, finite, np.abs(self.limits))
+        return self.all_se[self.predictors.shown]
 
     def cov(self) -> Floats:
-        root, finite = self.design.to_original(self.root), self.limits == 0
+        root, finite = (
+            self.predictors.to_original(self.root)[self.predictors.shown],
+            self.limits == 0,
+        )
         with np.errstate(over="ignore"):
             cov = np.where(np.outer(finite, finite), root @ root.T, np.nan)
         cov[~finite, ~finite] = self.se[~finite]
         return cov
 
+    @cached_property
+    def root(self) -> Floats:
+        """F, in working units and for every coefficient, where F F' is the covariance."""
+        if (root := self.solution.root) is None:
+            return np.full((len(self.predictors.names), 1), np.nan)
+        return root * math.sqrt(self.dispersion) if self.family.free_dispersion else root
 
-def estimate(spec: Specification, frame: pd.DataFrame) -> tuple[Estimate, Training]:
-    observed = observe(spec, Columns.of(frame, spec.columns))
-    evaluator, rows = observed.evaluator, observed.rows
-    design, z = Design.learn(spec.formula.terms, evaluator)
-    solution = maximise(spec, design, Memory(z, rows))
-    nobs = len(z) if rows.frequency is None else int(rows.frequency.sum())
-    columns = evaluator.data.named
-    units = {k: c.unit for k, c in columns.items() if isinstance(c, Numbers) and c.unit}
-    return (
-        Estimate(
-            spec,
-            design,
-            evaluator.state,
-            solution,
-            nobs,
-            observed.dropped,
-            observed.classes,
-            observed.lawless,
-            units,
-        ),
-        Training(frame, evaluator.data.index, z, rows),
-    )
+    @cached_property
+    def all_coef(self) -> Floats:
+        return self.predictors.to_original(self.solution.coefficients) + self._all_limits
 
+    @cached_property
+    def all_se(self) -> Floats:
+        root = self.predictors.to_original(self.root)
+        scale = unit_scale(
+            np.abs(root).max(axis=1, initial=0)
+        )  # squares could leave the float range
+        finite = np.linalg.norm(root * scale[:, None], axis=1) / scale
+        return np.where(self._all_limits == 0, finite, np.abs(self._all_limits))
 
-def maximise(spec: Specification, design: Design, source: Memory) -> Solution:
-    every = np.arange(len(design.names))
-    x = Regressors(design.coding(), every, design.shift * design.scale, design.intercept)
-    try:
-        return solve(source, spec.family, x)
-    except NoMaximum as failure:
-        family = spec.family
-        raise ConvergenceError(
-            f"The {family.name} likelihood with the {family.link.name} link has no maximum within "
-            f"reach: the coefficient of {shown(design.names[failure.column])} does not settle. "
-            "Look for a group whose mean response the link cannot give, or an offset that is not "
-            "on the scale of the link; or try another link."
-        ) from None
+    @cached_property
+    def _all_aliased(self) -> Mask:
+        aliased = np.ones(len(self.predictors.names), bool)
+        aliased[self.solution.estimable] = False
+        if self.predictors.cuts:  # the first intercept stood in for the first cut
+            aliased[self.predictors.parts[1].start] = False
+        return aliased
+
+    @cached_property
+    def _all_limits(self) -> Floats:
+        limits = np.where(self._all_aliased, np.nan, 0.0)
+        if separation := self.solution.separation:
+            functionals = self.predictors.to_original(np.eye(len(limits)))
+            functionals /= np.where(functionals.diagonal(), functionals.diagonal(), 1)[:, None]
+            limits += separation.limits(sparse.csr_array(functionals))
+        return limits

@@ -1,8 +1,8 @@
-"""The linear predictor of any rows, with its standard error, and the way back to the mean."""
+"""The linear predictors of any rows, with their covariance and their limits under separation."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,13 @@ import pandas as pd
 from glmkit.arrays import Floats, Mask
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
+from glmkit.design.expression import Expression
 from glmkit.design.matrix import Encoded
+from glmkit.distributions.base import Distribution, PerUnit
 from glmkit.errors import InputError, counted, shown
-from glmkit.families.base import Family
+from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
-from glmkit.model.observations import offset
+from glmkit.model.observations import offset, weight
 from glmkit.sources.base import Block, Rows
 from glmkit.sources.memory import Memory
 
@@ -22,37 +24,106 @@ _CHUNK_VALUES = 1 << 20  # of X F, formed at a time
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Linear:
+    """NaN marks a row with a missing input, or one that the fit leaves open."""
+
     index: pd.Index
-    eta: Floats
-    se: Floats | None
+    eta: Floats  # (K, rows)
+    cov: Floats | None  # (K, K, rows)
+    prior: Floats | None = None
+    trials: Floats | None = None
     cautions: tuple[str, ...] = ()
 
-
-def on_training(estimate: Estimate, training: Training, with_se: bool) -> Predictor:
-    eta, se = _finite_part(estimate, training.z, training.rows.offset, with_se)
-    if separation := estimate.solution.separation:
-        eta[separation.rows] = np.inf * estimate.spec.family.drift(training.rows.y[separation.rows])
-    return Predictor(training.index, eta, None if se is None else _se_of_limits(eta, se))
+    def take(self, rows: Mask) -> Linear:
+        arrays = {k: x[..., rows] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, index=self.index[rows], **arrays)  # type: ignore[arg-type]
 
 
-def on_new(estimate: Estimate, frame: pd.DataFrame, with_se: bool) -> Predictor:
-    data = Columns.of(frame, estimate.spec.predictor_columns)
+@dataclass(frozen=True)
+class Wanted:
+    cov: bool = False
+    law: bool = False  # the weights and trials that a distribution needs
+    link: bool = False  # the predictors for their own sake, each with its own limit
+
+
+def on_training(estimate: Estimate, training: Training, wanted: Wanted) -> Linear:
+    family, rows = estimate.family, training.rows
+    eta, cov = _finite_part(estimate, training.z, rows.offset, wanted)
+    if not isinstance(family, VarianceFamily):
+        eta, _ = _with_limits(estimate, training.z, eta, wanted)
+    elif separation := estimate.solution.separation:
+        eta[0, separation.rows] = np.inf * family.drift(rows.y[separation.rows])
+    prior = rows.prior if rows.precision is None else rows.precision
+    return Linear(training.index, eta, cov, prior, rows.trials)
+
+
+def law_inputs(estimate: Estimate) -> dict[str, Expression]:
+    """What a row's distribution needs beyond its predictors."""
+    weights = estimate.spec.weights if estimate.weighting in ("dispersion", "exposure") else None
+    given = {"weights": weights, "trials": estimate.spec.trials}
+    return {role: expression for role, expression in given.items() if expression}
+
+
+def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
+    extras = law_inputs(estimate) if wanted.law else {}
     complete, _ = data.complete()
-    eta, se = np.full((2, len(data)), np.nan)
+    k = len(estimate.predictors.roles)
+    eta = np.full((k, len(data)), np.nan)
+    cov = np.full((k, k, len(data)), np.nan) if wanted.cov else None
+    weights = {role: np.full(len(data), np.nan) for role in extras}
     cautions: list[str] = []
     if complete.any():
         evaluator = Evaluator(data.take(complete), estimate.state)
         _check_units(estimate, evaluator.data)
-        z, outside = estimate.design.encode(evaluator)
-        finite, se[complete] = _finite_part(estimate, z, offset(estimate.spec, evaluator), with_se)
-        limits, cautions = _limits(estimate, z)
-        eta[complete] = finite + limits
+        z, outside = estimate.predictors.encode(evaluator)
+        finite, finite_cov = _finite_part(estimate, z, offset(estimate.spec, evaluator), wanted)
+        eta[:, complete], cautions = _with_limits(estimate, z, finite, wanted)
+        if cov is not None:
+            cov[..., complete] = finite_cov
+        for role, expression in extras.items():
+            weights[role][complete] = weight(role, expression, evaluator)
         cautions += [
             f"{shown(name)} is extrapolated beyond its boundary knots in {counted(count)}."
             for name, count in outside.items()
         ]
-    return Predictor(data.index, eta, _se_of_limits(eta, se) if with_se else None, tuple(cautions))
+    return Linear(
+        data.index, eta, cov, weights.get("weights"), weights.get("trials"), tuple(cautions)
+    )
+
+
+def law(estimate: Estimate, linear: Linear, eta: Floats | None = None) -> Distribution:
+    """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
+    family, ones = estimate.family, np.ones(len(linear.index))
+    if estimate.weighting == "lawless" and not family.quasi:
+        raise InputError(
+            f"With these weights the {family.name} response has no distribution, and so no median "
+            "or prediction interval. If they count repeated rows, give them as frequency."
+        )
+    eta = linear.eta if eta is None else eta
+    prior, trials = (ones if x is None else x for x in (linear.prior, linear.trials))
+    if estimate.weighting == "exposure":
+        return PerUnit(
+            family.distribution(
+                eta, ones, np.rint(prior * trials) if family.response == "binary" else prior
+            ),
+            prior,
+        )
+    if family.weight_effect is not None:
+        eta = eta + np.outer(family.weight_effect, np.log(prior))
+    return family.distribution(
+        eta, estimate.dispersion / prior if family.free_dispersion else ones, trials
+    )
+
+
+def has_law(estimate: Estimate, linear: Linear) -> Mask:
+    """The rows whose distribution is known."""
+    with np.errstate(all="ignore"):
+        mean = np.atleast_2d(estimate.family.mean(linear.eta))
+    known = np.isfinite(mean).all(axis=0) & ~np.isnan(linear.eta).any(axis=0)
+    for x in (linear.prior, linear.trials):
+        known &= True if x is None else x > 0
+    known &= not estimate.family.free_dispersion or estimate.dispersion > 0
+    return np.asarray(known)
 
 
 def _check_units(estimate: Estimate, data: Columns) -> None:
@@ -66,64 +137,69 @@ def _check_units(estimate: Estimate, data: Columns) -> None:
 
 
 def _finite_part(
-    estimate: Estimate, z: Encoded, offsets: Floats | None, with_se: bool
+    estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: Wanted
 ) -> tuple[Floats, Floats | None]:
-    coding = estimate.design.coding()
-    b = coding @ estimate.solution.coefficients
-    source = Memory(z, Rows(np.broadcast_to(np.nan, len(z)), offsets))
-    eta = np.concatenate(source.collect(lambda block: block.plus_offset(block.z.times(b))))
-    if not with_se:
+    def in_z(working: Floats) -> list[Floats]:
+        return estimate.predictors.in_z(
+            estimate.predictors.reported(working) if wanted.link else working
+        )
+
+    b = in_z(estimate.solution.coefficients)
+    source = Memory(z, Rows(np.broadcast_to(np.nan, len(z))))
+    eta = np.hstack(source.collect(lambda block: np.array([block.z.times(each) for each in b])))
+    if offsets is not None:
+        eta[0] += offsets
+    if not wanted.cov:
         return eta, None
-    root = coding @ estimate.root
-    step = max(1, _CHUNK_VALUES // max(1, root.shape[1]))
+    roots = in_z(estimate.root)
+    step = max(1, _CHUNK_VALUES // max(1, len(roots) * roots[0].shape[1]))
 
-    def se(block: Block) -> Floats:
+    def cov(block: Block) -> Floats:
         rows = block.z.sparse()
-        chunks = (rows[at : at + step] @ root for at in range(0, len(block), step))
-        return np.concatenate([np.linalg.norm(chunk, axis=1) for chunk in chunks])
+        chunks = (
+            np.array([rows[at : at + step] @ r for r in roots]) for at in range(0, len(block), step)
+        )
+        return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
-    return eta, np.concatenate(source.collect(se))
+    return eta, np.concatenate(source.collect(cov), axis=-1)
 
 
-def _limits(estimate: Estimate, z: Encoded) -> tuple[Floats, list[str]]:
-    """0 for an ordinary row, an infinity under separation, NaN where the data leave eta open."""
-    aliased, separation = estimate.solution.aliased, estimate.solution.separation
-    limits = np.zeros(len(z))
-    cautions: list[str] = []
+def _with_limits(
+    estimate: Estimate, z: Encoded, eta: Floats, wanted: Wanted
+) -> tuple[Floats, list[str]]:
+    """eta is infinite under separation, and NaN where the data leave it open."""
+    family, aliased, separation = (
+        estimate.family,
+        estimate.solution.aliased,
+        estimate.solution.separation,
+    )
     if not (aliased or separation):
-        return limits, cautions
-    coding, step = estimate.design.coding(), 1 << 16
-    unknown = np.zeros(len(z), bool)
+        return eta, []
+    predictors, step = estimate.predictors, 1 << 16
+    contrasts = np.eye(len(eta)) if wanted.link else family.contrasts
+    limits = np.zeros((len(contrasts), len(z)))
+    unseen = np.zeros(limits.shape, bool)
     for at in range(0, len(z), step):
         rows = slice(at, at + step)
-        x = z.take(rows).sparse() @ coding
-        if aliased:
-            unknown[rows] = aliased.moves(x)
-        if separation:
-            limits[rows] = separation.limits(x)
-    if unknown.any():
+        wide = z.take(rows).sparse()
+        for k, contrast in enumerate(contrasts):
+            x = predictors.functionals(wide, contrast)
+            x = x @ predictors.gauge if wanted.link and predictors.cuts else x
+            unseen[k, rows] = aliased.moves(x) if aliased else False
+            limits[k, rows] = separation.limits(x) if separation else 0
+    with np.errstate(all="ignore"):
+        limits[unseen] = np.nan
+        eta = eta + limits if wanted.link else family.in_the_limit(eta, limits)
+    used = [role.formula == "mean" or not wanted.link for role in predictors.roles]
+    unknown, cautions = np.isnan(eta[used]).any(axis=0), []
+    if count := int((unknown & unseen.any(axis=0)).sum()):
         cautions.append(
-            f"The prediction is NaN in {counted(int(unknown.sum()))}: it depends on an aliased "
+            f"The prediction is NaN in {counted(count)}: it depends on an aliased "
             "coefficient, because the fit saw no rows with such a combination of values."
         )
-    if gap := int(np.count_nonzero(np.isnan(limits) & ~unknown)):
+    if count := int((unknown & ~unseen.any(axis=0)).sum()):
         cautions.append(
-            f"The prediction is NaN in {counted(gap)} between the separated outcomes, "
+            f"The prediction is NaN in {counted(count)} between the separated outcomes, "
             "where the data do not say which limit holds."
         )
-    return np.where(unknown, np.nan, limits), cautions
-
-
-def _se_of_limits(eta: Floats, se: Floats) -> Floats:
-    return np.where(np.isfinite(eta), se, np.abs(eta))
-
-
-def impossible(family: Family, eta: Floats) -> Mask:
-    """Rows whose eta stands for no mean that the family allows."""
-    low, high = family.predictors
-    return (eta < low) | (eta > high)
-
-
-def mean(family: Family, eta: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.where(impossible(family, eta), np.nan, family.link.inverse(eta))
+    return eta, cautions

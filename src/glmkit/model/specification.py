@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
 
 from glmkit.design.expression import Expression, parse
-from glmkit.design.formula import Formula, parse_formula
-from glmkit.errors import InputError, unknown
+from glmkit.design.formula import Formula, Term, parse_formula
+from glmkit.errors import InputError, shown, unknown
 from glmkit.families.base import Family
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Specification:
     formula: Formula
     family: Family
+    submodels: dict[str, Formula]  # "dispersion" and "zeros", where given
     weights: Expression | None
     frequency: Expression | None
     trials: Expression | None
@@ -23,42 +25,86 @@ class Specification:
 
     @classmethod
     def parse(
-        cls, formula: str, family: Family, names: Collection[str], **arguments: object
+        cls,
+        formula: str,
+        family: Family,
+        names: Collection[str],
+        submodels: Mapping[str, str | None],
+        arguments: Mapping[str, object],
     ) -> Specification:
         """`arguments` are weights, frequency, trials and offset."""
         names = dict.fromkeys(names)
         given = {
             k: _argument(k, value, names) for k, value in arguments.items() if value is not None
         }
-        parsed = parse_formula(formula, names, [c for e in given.values() for c in e.columns])
+        reserved = [name for expression in given.values() for name in expression.columns]
+        parsed = parse_formula(formula, names, reserved)
+        if len(parsed.responses) > 1 and family.response != "shares":
+            raise InputError(
+                f"The {family.name} family takes one response, not {len(parsed.responses)}. For a "
+                "sum write I(a + b), for successes and failures cbind(a, b), and for shares use "
+                'family="dirichlet".'
+            )
         if parsed.trials and "trials" in given:
             raise InputError(
                 "cbind(successes, failures) already gives the trials. Drop one of them."
             )
         trials = parsed.trials or given.get("trials")
-        if trials and not family.proportion:
+        if trials and family.response != "binary":
             raise InputError(
                 f"The {family.name} family has no trials. For successes out of trials use "
                 'family="binomial"; for counts over an exposure use offset="log(exposure)".'
             )
         offsets = parsed.offsets + ((given["offset"],) if "offset" in given else ())
-        return cls(parsed, family, given.get("weights"), given.get("frequency"), trials, offsets)
+        reserved += [name for e in (*parsed.responses, *offsets) for name in e.columns]
+        if submodels["dispersion"] is not None:
+            family = family.with_dispersion()
+        subs = {
+            role: _submodel(role, text, family, names, reserved)
+            for role, text in submodels.items()
+            if text is not None
+        }
+        return cls(
+            parsed, family, subs, given.get("weights"), given.get("frequency"), trials, offsets
+        )
+
+    @property
+    def terms(self) -> dict[str | None, tuple[Term, ...]]:
+        return {"mean": self.formula.terms, **{k: f.terms for k, f in self.submodels.items()}}
 
     @property
     def predictor_columns(self) -> list[str]:
         """The columns that a prediction needs."""
-        needed = (*self.formula.variables, *self.offsets)
-        return list(dict.fromkeys(name for e in needed for name in e.columns))
+        variables = [v for f in (self.formula, *self.submodels.values()) for v in f.variables]
+        return list(dict.fromkeys(name for e in (*variables, *self.offsets) for name in e.columns))
 
     @property
     def columns(self) -> list[str]:
-        others = (self.formula.response, self.weights, self.frequency, self.trials)
+        others = (*self.formula.responses, self.weights, self.frequency, self.trials)
         names = [name for e in others if e for name in e.columns]
         return list(dict.fromkeys(names + self.predictor_columns))
 
 
+def _submodel(
+    role: str, text: str, family: Family, names: Collection[str], reserved: list[str]
+) -> Formula:
+    if role == "zeros" and all(predictor.formula != role for predictor in family.predictors):
+        raise InputError(
+            f"The {family.name} family takes no zeros formula. Leave it out, or use a family such "
+            "as zero_inflated_poisson or hurdle_negative_binomial."
+        )
+    if not isinstance(text, str):
+        raise InputError(f"{role} must be a formula such as '~ x', not {shown(text)}.")
+    formula = parse_formula(text, names, reserved, one_sided=True)
+    if formula.offsets:
+        raise InputError(f"An offset enters the main predictor only. Remove it from {role}.")
+    return formula
+
+
 def _argument(role: str, value: object, names: Collection[str]) -> Expression:
     if isinstance(value, Real) and not isinstance(value, bool):
+        if not math.isfinite(value):
+            raise InputError(f"{role} must be finite, not {value}. Leave it out for none.")
         return parse(str(value), ())
     if not isinstance(value, str):
         raise InputError(

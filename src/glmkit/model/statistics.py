@@ -3,56 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
-from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import ConvergenceError, InputError
-from glmkit.families.base import Response
-from glmkit.model.estimate import Estimate, Training, maximise
-from glmkit.sources.base import Block
+from glmkit.families.variance import VarianceFamily
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.fitting import maximise
+from glmkit.model.predictors import Predictors
+from glmkit.solver.profile import total_over
 from glmkit.sources.memory import Memory
 
 
 def null_deviance(estimate: Estimate, training: Training) -> float:
-    """Of the model with the offset and, if there is one, the intercept. NaN if it has no fit."""
-    design, source = _without_predictors(estimate, training)
+    """Of the model with only the offset and the intercepts. NaN if that has no fit."""
+    family, designs = estimate.family, estimate.predictors.designs
+    if isinstance(family, VarianceFamily):  # two deviances compare only at one theta or power
+        family = replace(family, estimated=False)
+    terms = {formula: [()] * design.intercept for formula, design in designs.items()}
+    no_columns = Evaluator(Columns({}, pd.RangeIndex(len(training.z))))
     try:
-        return 2 * maximise(estimate.spec, design, source).loss
+        return (
+            2
+            * maximise(family, *Predictors.learn(family, terms, no_columns), training.rows)[1].loss
+        )
     except (InputError, ConvergenceError):
         return math.nan
 
 
 def loglik(estimate: Estimate, training: Training) -> float:
-    family = estimate.spec.family
+    family = estimate.family
     if family.quasi:
         return math.nan
+    if not isinstance(family, VarianceFamily):
+        return -estimate.solution.loss
     if family.free_dispersion and estimate.df_resid == 0:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
-    _, source = _without_predictors(estimate, training)
-
-    def total(function: Callable[[Response], Floats | float]) -> float:
-        def sums(block: Block) -> tuple[float]:
-            rows = block.rows
-            prior, trials = (1.0 if x is None else x for x in (rows.prior, rows.trials))
-            values = np.broadcast_to(function(Response(rows.y, prior, trials)), len(block))
-            return (values.sum() if rows.frequency is None else values @ rows.frequency,)
-
-        return float(source.sum(sums)[0])
-
-    return family.loglik(estimate.deviance, total)
+    (in_z,) = estimate.predictors.in_z(estimate.solution.coefficients)
+    with np.errstate(all="ignore"):
+        return family.loglik(estimate.deviance, total_over(Memory(training.z, training.rows), in_z))
 
 
 def parameter_count(estimate: Estimate) -> int:
-    return estimate.rank + estimate.spec.family.free_dispersion
-
-
-def _without_predictors(estimate: Estimate, training: Training) -> tuple[Design, Memory]:
-    no_columns = Evaluator(Columns({}, pd.RangeIndex(len(training.z))))
-    design, z = Design.learn([()] if estimate.design.intercept else [], no_columns)
-    return design, Memory(z, training.rows)
+    family = estimate.family
+    profiled = family.estimated and not estimate.predictors.roles[-1].hidden
+    return estimate.rank + family.free_dispersion + profiled

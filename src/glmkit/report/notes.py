@@ -9,11 +9,9 @@ from glmkit.model.estimate import Estimate
 
 
 def notes(estimate: Estimate) -> list[str]:
-    family, found = estimate.spec.family, [separation(estimate), boundary(estimate)]
+    family, found = estimate.family, [separation(estimate), boundary(estimate)]
     if estimate.aliased.any():
-        names = [
-            n for n, aliased in zip(estimate.design.names, estimate.aliased, strict=True) if aliased
-        ]
+        names = [n for n, aliased in zip(estimate.names, estimate.aliased, strict=True) if aliased]
         found.append(
             f"Aliased: {listed(names, 20)}. Each is empty or a combination of the columns before "
             "it, and so has no estimate."
@@ -23,45 +21,53 @@ def notes(estimate: Estimate) -> list[str]:
             "There are as many coefficients as rows, which leaves nothing to estimate the "
             "dispersion or the standard errors from."
         )
-    if estimate.lawless:
+    if estimate.exact:
+        found.append("The model fits exactly, but for rounding error, so no tests are given.")
+    if estimate.weighting == "lawless":
         found.append(
             "These weights multiply each row's log-likelihood, but do not define a distribution "
             "for a discrete response. If they count repeated rows, give them as frequency."
         )
-    response = estimate.spec.formula.response
-    if not (response.is_column or family.proportion):
+    response = estimate.spec.formula.responses[0]
+    if not (response.is_column or family.response != "number"):
         found.append(
             f"The response is {shown(response.text)} itself: predictions, the log-likelihood and "
             "AIC are on that scale, and cannot be compared with those of another scale."
         )
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
-    return [note for note in found if note]
+    return [note for note in found if note] + family.remarks()
 
 
 def separation(estimate: Estimate) -> str | None:
-    if not (separated := estimate.solution.separation):
+    if not (estimate.separated and (separated := estimate.solution.separation)):
         return None
-    limits = zip(estimate.design.names, estimate.limits, estimate.aliased, strict=True)
+    limits = zip(estimate.names, estimate.limits, estimate.aliased, strict=True)
     infinite = [
         f"{shown(name)} ({'either sign' if np.isnan(limit) else f'{limit:+}'})"
         for name, limit, aliased in limits
         if limit != 0 and not aliased
     ]
     more = f" and {len(infinite) - 20:,} more" if len(infinite) > 20 else ""
+    if len(estimate.predictors.roles) > 1:
+        return (
+            f"Separation: the likelihood keeps rising, with no finite estimate, along "
+            f"{', '.join(infinite[:20])}{more}. The other coefficients and the predictions are "
+            f"those of that limit. {estimate.family.advice_if_separated}"
+        )
     rows, complete = counted(int(separated.rows.sum())), separated.rows.all()
     others = " The other coefficients are those of the remaining rows."
     return (
         f"{'Complete separation' if complete else 'Separation'}: the model can fit {rows} "
         f"perfectly, so there is no finite estimate for {', '.join(infinite[:20])}{more}."
         f"{others if (estimate.limits == 0).any() else ''} "
-        "For finite estimates, merge the levels or remove the terms at fault."
+        f"{estimate.family.advice_if_separated}"
     )
 
 
 def boundary(estimate: Estimate) -> str | None:
     if not (rows := estimate.solution.rows_at_edge):
         return None
-    family = estimate.spec.family
+    family = estimate.family
     return (
         f"The maximum is on the boundary: the fitted mean of {counted(rows)} is at the edge of "
         f"what the {family.name} family allows with the {family.link.name} link. Standard errors "

@@ -13,18 +13,24 @@ from glmkit.report.summary import Summary
 
 def to_json(summary: Summary) -> str:
     estimate, spec = summary.estimate, summary.estimate.spec
-    columns = list(zip(estimate.design.names, estimate.limits, estimate.aliased, strict=True))
+    columns = list(zip(estimate.names, estimate.limits, estimate.aliased, strict=True))
     table = summary.table.rename(columns={"estimate": "coef"})
     statistics = {
         "deviance": estimate.deviance,
+        "null_deviance": summary.null_deviance(),
         "dispersion": estimate.dispersion,
-        **{name: getattr(summary, name) for name in ("null_deviance", "loglik", "aic", "bic")},
+        **{name: getattr(summary, name) for name in ("loglik", "aic", "bic")},
     }
+    if constant := estimate.family.constant:
+        statistics[constant.name] = constant.value
+        if constant.se is not None:
+            statistics[f"{constant.name}_se"] = constant.se
     record = {
         "formula": spec.formula.text,
-        "family": spec.family.name,
-        "link": spec.family.link.name,
-        "event": str(estimate.classes[1]) if estimate.classes else None,
+        "family": estimate.family.name,
+        "link": estimate.family.link.name,
+        "event": str(estimate.event[1]) if estimate.event else None,
+        "classes": [str(name) for name in estimate.family.classes],
         **{str(key): {name: _finite(x) for name, x in table[key].items()} for key in table},
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
@@ -32,7 +38,7 @@ def to_json(summary: Summary) -> str:
             for name, limit, aliased in columns
             if limit != 0 and not aliased
         },
-        "separated": estimate.solution.separation is not None,
+        "separated": estimate.separated,
         "on_boundary": estimate.solution.rows_at_edge > 0,
         "nobs": estimate.nobs,
         "dropped": estimate.dropped.total,

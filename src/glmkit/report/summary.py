@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 from rich.cells import cell_len
 
 from glmkit.errors import counted, printable, shown
+from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate
 from glmkit.report.notes import notes
 
@@ -21,7 +22,7 @@ _WIDTH = 88
 class Summary:
     estimate: Estimate
     table: pd.DataFrame
-    null_deviance: float
+    null_deviance: Callable[[], float]  # it takes another fit
     loglik: float
     aic: float
     bic: float
@@ -39,11 +40,26 @@ class Summary:
     def _heading(self) -> Iterator[Sequence[str]]:
         estimate, spec = self.estimate, self.estimate.spec
         yield "Formula", " ".join(spec.formula.text.split())
-        yield "Family", f"{spec.family.name}, {spec.family.link.name} link"
-        if estimate.classes:
-            other, event = map(shown, estimate.classes)
-            response = spec.formula.response.text
+        yield "Family", f"{estimate.family.name}, {estimate.family.link.name} link"
+        if estimate.event:
+            other, event = map(shown, estimate.event)
+            response = spec.formula.responses[0].text
             yield "Models", f"the probability that {response} is {event} rather than {other}"
+        if estimate.family.classes:
+            yield (
+                "Classes",
+                (" < " if estimate.family.response == "ordered" else ", ").join(
+                    map(str, estimate.family.classes)
+                ),
+            )
+        for formula, meaning in {
+            p.formula: p.meaning for p in estimate.predictors.roles if p.meaning
+        }.items():
+            if formula == "mean":
+                yield "Models", meaning
+            elif formula:
+                text = spec.submodels[formula].text if formula in spec.submodels else "~ 1"
+                yield formula.capitalize(), f"{' '.join(text.split())}, for the {meaning}"
         for role in ("trials", "weights", "frequency"):
             if expression := getattr(spec, role):
                 yield role.capitalize(), expression.text
@@ -54,7 +70,7 @@ class Summary:
             yield "Dropped", f"{counted(estimate.dropped.total)}: {estimate.dropped}"
 
     def _coefficients(self) -> Iterator[Sequence[str]]:
-        letter = "t" if self.estimate.spec.family.free_dispersion else "z"
+        letter = "t" if self.estimate.family.free_dispersion else "z"
         yield "", "estimate", "se", letter, "p", "2.5%", "97.5%"
         rows = zip(self.table.itertuples(name=None), self.estimate.aliased, strict=True)
         for (name, b, se, statistic, p, lower, upper), aliased in rows:
@@ -67,14 +83,29 @@ class Summary:
                 yield name, _number(b), _number(se), ratio, _p(p), _number(lower), _number(upper)
 
     def _statistics(self) -> Iterator[Sequence[str]]:
-        estimate, family = self.estimate, self.estimate.spec.family
-        null_df = estimate.nobs - estimate.design.intercept
-        yield "Deviance", _total(estimate.deviance), f"on {estimate.df_resid:,} degrees of freedom"
-        yield "Null deviance", _total(self.null_deviance), f"on {null_df:,}"
-        if family.free_dispersion:
-            yield "Dispersion", _number(estimate.dispersion), "from Pearson residuals"
-        else:
-            yield "Dispersion", "1", "fixed by the family"
+        estimate, family = self.estimate, self.estimate.family
+        if constant := family.constant:
+            how = "estimated" if constant.estimated else "fixed"
+            se = "" if constant.se is None else f", with standard error {_number(constant.se)}"
+            yield (
+                constant.name if constant.name == "df" else constant.name.capitalize(),
+                _number(constant.value),
+                how + se,
+            )
+        if isinstance(
+            family, VarianceFamily
+        ):  # for the rest a deviance only repeats the likelihood
+            null_df = estimate.nobs - estimate.predictors.designs["mean"].intercept
+            yield (
+                "Deviance",
+                _total(estimate.deviance),
+                f"on {estimate.df_resid:,} degrees of freedom",
+            )
+            yield "Null deviance", _total(self.null_deviance()), f"on {null_df:,}"
+            if family.free_dispersion:
+                yield "Dispersion", _number(estimate.dispersion), "from Pearson residuals"
+            elif not constant:
+                yield "Dispersion", "1", "fixed by the family"
         if family.quasi:
             yield "Log-likelihood", "none", "a quasi family has no likelihood, AIC or BIC"
         else:

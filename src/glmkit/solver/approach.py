@@ -36,7 +36,7 @@ def _fit_sample(sample: Objective, theta: Floats) -> tuple[Floats, Cholesky | No
         if not (factor := exact or substitute(sample, point)):
             break
         step = factor.solve(point.score)
-        if step @ point.score <= len(step) * point.loss / len(sample.source):
+        if step @ point.score <= len(step) * point.magnitude / len(sample.source):
             return theta + step if sample.size(step, theta) < 1 else theta, exact
         point, _ = line_search(sample, point, step, Curvature.OBSERVED)
     return theta, None

@@ -14,7 +14,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.design.matrix import Matrix
+from glmkit.design.matrix import Dense
+from glmkit.sources.base import Block
 
 _SMALL = 1 << 14  # entries; below this a dense product beats the overhead of a sparse one
 
@@ -88,8 +89,10 @@ class Basis:
 class Working:
     """A block's Z, followed by the columns that a basis combines from it."""
 
-    def __init__(self, z: Matrix, basis: Basis) -> None:
-        self._z, self._width = z, basis.coding.shape[0]
+    def __init__(self, block: Block, basis: Basis) -> None:
+        self._width = basis.coding.shape[0]
+        # A parameter shared by all rows needs only Z's constant.
+        self._z = z = block.z if self._width > 1 else Dense(np.ones((1, len(block))))
         self._extra = np.array([z.times(b) for b in basis.extra]) if len(basis.extra) else None
 
     def times(self, b: Floats) -> Floats:
@@ -102,6 +105,10 @@ class Working:
 
     def cross(self, other: Working, w: Floats) -> Floats:
         """self' W other."""
+        if self._width == 1:
+            return other.transposed(w)[None]
+        if other._width == 1:
+            return self.transposed(w)[:, None]
         out = self._z.gram(w)
         if self._extra is not None:
             out = np.vstack([out, [self._z.transposed(w * x) for x in self._extra]])

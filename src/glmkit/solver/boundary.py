@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.variance import VarianceFamily
 from glmkit.sources.base import Block, Source
 
 STRENGTHS = 10.0 ** -np.arange(1, 11)  # beside the mean loss of a row
@@ -24,7 +24,7 @@ _NEAR = 1e-4  # in units of eta
 class Barrier:
     """Adds log(1 + unit / distance) for each edge. Being bounded, it pushes no row to infinity."""
 
-    family: Family
+    family: VarianceFamily
     unit: float
     strength: float
 
@@ -41,13 +41,13 @@ class Barrier:
         return score, weight
 
     def _edges(self, eta: Floats) -> Iterator[tuple[int, Floats]]:
-        for edge, inward in zip(self.family.predictors, (1, -1), strict=True):
+        for edge, inward in zip(self.family.eta_range, (1, -1), strict=True):
             if np.isfinite(edge):
                 yield inward, inward * (eta[0] - edge)
 
 
 def rows_at_edge(
-    source: Source, family: Family, unit: float, b: Floats, before: Floats | None
+    source: Source, family: VarianceFamily, unit: float, b: Floats, before: Floats | None
 ) -> int:
     """Rows near an edge at coefficients `b` of Z, and far nearer than at any `before`."""
 

@@ -28,10 +28,16 @@ class Cholesky:
         return None if failed or np.isnan(lower.diagonal()).any() else cls(lower, norms)
 
     @classmethod
-    def damped(cls, matrix: Floats) -> Cholesky | None:
-        """Of a matrix that is only semi-definite: good for a direction, not for a covariance."""
-        diagonal = matrix.diagonal()
-        return cls.of(matrix + np.diag(1e-9 * diagonal + 1e-30 * diagonal.max() + 1e-300))
+    def modified(cls, matrix: Floats) -> Cholesky | None:
+        """With every eigenvalue made positive: good for a direction, not for a covariance."""
+        if not np.isfinite(matrix).all():
+            return None
+        diagonal = np.abs(matrix.diagonal())
+        norms = np.sqrt(diagonal + 1e-30 * diagonal.max() + 1e-300)
+        values, vectors = np.linalg.eigh(matrix / norms / norms[:, None])
+        floor = 1e-9 * max(1.0, np.abs(values).max())
+        factor = cls.of(vectors * np.maximum(np.abs(values), floor) @ vectors.T)
+        return factor and cls(factor.lower, factor.norms * norms)
 
     @property
     def least_pivot(self) -> float:

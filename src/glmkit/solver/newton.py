@@ -13,7 +13,6 @@ from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.objective import Objective, Point
 
 ACCURACY = 1e-8  # of the point at which the covariance is taken; one more step follows it
-_LONGEST = 8.0  # of a step, beside theta
 _ROUNDING = 1e-11  # a step this short changes the loss by less than its rounding error
 
 
@@ -60,7 +59,7 @@ def substitute(objective: Objective, point: Point) -> Cholesky | None:
     if point.curvature is not Curvature.EXPECTED:
         point = objective.at(point.theta, Curvature.EXPECTED)
     assert point.information is not None
-    return Cholesky.of(point.information) or Cholesky.damped(point.information)
+    return Cholesky.of(point.information) or Cholesky.modified(point.information)
 
 
 def line_search(
@@ -70,10 +69,10 @@ def line_search(
     size, blocked = objective.size(step, point.theta), False
     if not math.isfinite(size):
         return None, blocked
-    share = min(1.0, _LONGEST / size) if size else 1.0
+    share = min(1.0, objective.longest / size) if size else 1.0
     for halvings in range(64):
         trial = objective.at(point.theta + share * step, Curvature.NONE if halvings else wanted)
-        no_worse = trial.loss <= point.loss * (1 + 1e-10) or share * size <= _ROUNDING
+        no_worse = trial.loss <= point.loss + 1e-10 * point.magnitude or share * size <= _ROUNDING
         if trial.valid and no_worse:
             return objective.at(trial.theta, Curvature.OBSERVED) if halvings else trial, blocked
         share, blocked = share / 2, blocked or not trial.valid
@@ -88,6 +87,6 @@ def _distance(objective: Objective, point: Point, step: Floats) -> tuple[float, 
     """
     size = objective.size(step, point.theta)
     decrement = abs(float(step @ point.score))
-    relative = math.sqrt(decrement / point.loss) if point.loss > 0 else 0.0
+    relative = math.sqrt(decrement / point.magnitude) if point.magnitude else 0.0
     negligible = size <= _ROUNDING or (size <= 1e-7 and relative <= 1e-5)
     return max(size, min(relative / 10, 1e6 * size)), negligible

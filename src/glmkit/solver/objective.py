@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Point:
     theta: Floats
     curvature: Curvature
     loss: float  # NaN if it was not asked for
+    magnitude: float  # the sum of the sizes of its terms, which sets its rounding error
     score: Floats
     information: Floats | None
     statistic: float
@@ -38,38 +39,59 @@ class Objective:
     unit: float  # what counts as a change of 1 in eta
     # Of y and the first eta. It is summed with the expected information, which saves it a pass.
     statistic: Callable[[Floats, Floats], Floats] | None = None
+    shift: Callable[[Block], Floats | float] | None = None  # added to all the predictors
+    longest: float = 8.0  # the size of step that may be taken at once
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE, loss: bool = True) -> Point:
         bases, likelihood = self.bases, self.likelihood
         statistic = self.statistic if curvature is Curvature.EXPECTED else None
-        parts = np.split(theta, np.cumsum([len(basis) for basis in bases[:-1]], dtype=int))
+        parts = self._split(theta)
         spread = [basis.spread(part) for basis, part in zip(bases, parts, strict=True)]
         every = range(len(bases))
         pairs = [] if curvature is Curvature.NONE else [*combinations_with_replacement(every, 2)]
 
         def sums(block: Block) -> Sums:
-            x = [Working(block.z, basis) for basis in bases]
+            x = [Working(block, basis) for basis in bases]
             eta = [x[k].times(spread[k]) for k in every]
             eta[0] = block.plus_offset(eta[0])
             y, stacked = block.rows.y, eta[0][None] if len(eta) == 1 else np.array(eta)
+            stacked = stacked + self.shift(block) if self.shift else stacked
+            losses = block.weighted(likelihood.loss(y, stacked)) if loss else np.full(1, np.nan)
             score, weight = likelihood.derivatives(y, stacked, curvature)
             crosses = [] if weight is None else [(j, k, weight[j, k]) for j, k in pairs]
             return (
-                block.weighted(likelihood.loss(y, stacked)).sum() if loss else np.nan,
+                losses.sum(),
+                np.abs(losses).sum(),
                 block.weighted(statistic(y, eta[0])).sum() if statistic else np.nan,
                 *(x[k].transposed(block.weighted(score[k])) for k in every),
                 *(x[j].cross(x[k], block.weighted(w)) for j, k, w in crosses),
             )
 
-        total, summed, *rest = self.source.sum(sums)
+        total, magnitude, summed, *rest = self.source.sum(sums)
         score = np.concatenate([bases[k].gather(rest[k]) for k in every])
         cells = {}
         for (j, k), cross in zip(pairs, rest[len(bases) :], strict=True):
             cells[j, k] = gather_cross(bases[j], bases[k], cross)
             cells[k, j] = cells[j, k].T
         information = np.block([[cells[j, k] for k in every] for j in every]) if cells else None
-        return Point(theta, curvature, float(total), score, information, float(summed))
+        return Point(
+            theta, curvature, float(total), float(magnitude), score, information, float(summed)
+        )
 
     def size(self, step: Floats, theta: Floats) -> float:
         """A step's length with no units. The basis keeps every column near 1 in size."""
-        return float(np.abs(step).max(initial=0) / np.abs(theta).max(initial=self.unit))
+        first = len(self.bases[0])  # only the first predictor can have the units of the response
+        sizes = (
+            np.abs(step[part]).max(initial=0) / np.abs(theta[part]).max(initial=unit)
+            for part, unit in ((slice(first), self.unit), (slice(first, None), 1.0))
+        )
+        return float(np.max([*sizes]))
+
+    def coefficients(self, theta: Floats) -> Floats:
+        """Those of each predictor in turn, for a vector or for each column."""
+        parts = zip(self.bases, self._split(theta), strict=True)
+        return np.concatenate([basis.coefficients(part) for basis, part in parts])
+
+    def _split(self, theta: Floats) -> list[Floats]:
+        ends = accumulate(map(len, self.bases), initial=0)
+        return [theta[start:stop] for start, stop in pairwise(ends)]

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
 from glmkit.solver.basis import Basis, Working, gather_cross
 from glmkit.solver.cholesky import Cholesky, independent
-from glmkit.sources.base import Block, Source
+from glmkit.sources.base import Block, Source, Summable
 
 Weights: TypeAlias = Callable[[Block], Floats]
 
@@ -53,7 +53,7 @@ class NullSpace:
 
 
 def identify(
-    source: Source, x: Regressors, counted: Weights = lambda block: np.ones(len(block))
+    source: Summable, x: Regressors, counted: Weights = lambda block: np.ones(len(block))
 ) -> tuple[Basis, NullSpace | None]:
     """A well-conditioned basis for the rows that `counted` gives weight 1, and what it omits."""
     basis = Basis.plain(x.coding, x.used)
@@ -96,16 +96,16 @@ def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:
     return basis
 
 
-def _gram(source: Source, basis: Basis, weights: Weights) -> tuple[Floats, float]:
+def _gram(source: Summable, basis: Basis, weights: Weights) -> tuple[Floats, float]:
     def sums(block: Block) -> tuple[Floats, float]:
-        working, w = Working(block.z, basis), weights(block)
+        working, w = Working(block, basis), weights(block)
         return working.cross(working, w), w.sum()
 
     gram, total = source.sum(sums)
     return gather_cross(basis, basis, gram), total
 
 
-def _norms(source: Source, combinations: Floats, weights: Weights) -> Floats:
+def _norms(source: Summable, combinations: Floats, weights: Weights) -> Floats:
     def sums(block: Block) -> tuple[Floats]:
         w = weights(block)
         return (np.array([w @ block.z.times(b) ** 2 for b in combinations.T]),)

@@ -13,8 +13,9 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from glmkit.arrays import Floats, Mask, Sparse
-from glmkit.families.base import Family
+from glmkit.families.variance import VarianceFamily
 from glmkit.solver import cone
+from glmkit.solver.limits import limits
 from glmkit.solver.rank import NullSpace, Regressors, identify
 from glmkit.sources.base import Block, Source
 
@@ -27,15 +28,11 @@ class Separation:
 
     def limits(self, functionals: Sparse) -> Floats:
         """What separation adds to each linear function of the coefficients: 0, +-inf or NaN."""
-        projected = self.free.project(functionals)
-        moved = np.diff(projected.indptr) > 0
-        added = np.zeros(len(moved))
-        added[moved] = cone.limits(self.constraints, projected[moved])
-        return added
+        return limits(self.constraints, self.free.project(functionals))
 
 
 def separated_rows(
-    source: Source, family: Family, x: Regressors, b: Floats, step: Floats | None
+    source: Source, family: VarianceFamily, x: Regressors, b: Floats, step: Floats | None
 ) -> Mask:
     """Rows still moving under `step`, or all but fitted, are suspects; with no step, all are."""
     in_z, step_in_z = x.coding @ b, None if step is None else x.coding @ step
@@ -59,7 +56,7 @@ def separated_rows(
     return suspects
 
 
-def constraints(source: Source, family: Family, x: Regressors, free: NullSpace) -> Sparse:
+def constraints(source: Source, family: VarianceFamily, x: Regressors, free: NullSpace) -> Sparse:
     def signed(block: Block) -> Sparse:
         return free.project(block.z.sparse() @ x.coding) * family.drift(block.rows.y)[:, None]
 

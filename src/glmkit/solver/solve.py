@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, Mask
-from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
+from glmkit.families.variance import VarianceFamily
 from glmkit.solver import boundary
 from glmkit.solver.approach import approach
 from glmkit.solver.basis import Basis
@@ -37,6 +37,7 @@ class Solution:
     aliased: NullSpace | None = None
     separation: Separation | None = None
     rows_at_edge: int = 0
+    unit: float = 1.0  # what counts as a change of 1 in eta
 
 
 class NoMaximum(Exception):
@@ -46,7 +47,10 @@ class NoMaximum(Exception):
 
 @np.errstate(all="ignore")
 @single_blas_thread()  # idle BLAS threads spin, and would take a core from the passes
-def solve(source: Source, family: Family, x: Regressors) -> Solution:
+def solve(
+    source: Source, family: VarianceFamily, x: Regressors, near: Floats | None = None
+) -> Solution:
+    """`near` are the coefficients of a fit that differs only a little."""
     sample = source.sample()
     # Columns that are independent in some of the rows are independent in all of them.
     basis, aliased = identify(sample or source, x)
@@ -56,9 +60,9 @@ def solve(source: Source, family: Family, x: Regressors) -> Solution:
 
     rest, free = source, None
     separated = np.zeros(len(source), bool)
-    while not isinstance(found := _maximise(rest, sample, family, x, basis), Solution):
+    while not isinstance(found := _maximise(rest, sample, family, x, basis, near), Solution):
         separated[~separated] = found
-        rest = source.take(~separated)
+        rest, near = source.take(~separated), None
         sample, (basis, free) = rest.sample(), identify(rest, x)
     if free is not None:
         signed = constraints(source.take(separated), family, x, free)
@@ -67,7 +71,12 @@ def solve(source: Source, family: Family, x: Regressors) -> Solution:
 
 
 def _maximise(
-    source: Source, sample: Source | None, family: Family, x: Regressors, basis: Basis
+    source: Source,
+    sample: Source | None,
+    family: VarianceFamily,
+    x: Regressors,
+    basis: Basis,
+    near: Floats | None,
 ) -> Solution | Mask:
     """The maximum, or rows that are separated and must first be set aside."""
     x = replace(x, used=basis.columns)
@@ -77,7 +86,11 @@ def _maximise(
     objective = Objective(
         source, family, (basis,), unit, family.pearson if family.free_dispersion else None
     )
-    point = _start(objective, sample, family, mean, x.intercept)
+    if (
+        near is None
+        or not (point := objective.at(basis.coordinates(near), Curvature.OBSERVED)).valid
+    ):
+        point = _start(objective, sample, family, mean, x.intercept)
     first, iterations = basis.coefficients(point.theta), 0
     for limit in _BOUTS:
         outcome = newton(objective, point, limit)
@@ -103,7 +116,7 @@ def _maximise(
     raise NoMaximum(int(np.abs(b - first).argmax()))
 
 
-def _concave(source: Source, family: Family, in_z: Floats) -> bool:
+def _concave(source: Source, family: VarianceFamily, in_z: Floats) -> bool:
     def convex_rows(block: Block) -> tuple[int]:
         eta = block.plus_offset(block.z.times(in_z))
         _, weight = family.slopes(block.rows.y, eta, Curvature.OBSERVED)
@@ -112,7 +125,7 @@ def _concave(source: Source, family: Family, in_z: Floats) -> bool:
     return not source.sum(convex_rows)[0]
 
 
-def _from_data(objective: Objective, family: Family, mean: float) -> Solution | None:
+def _from_data(objective: Objective, family: VarianceFamily, mean: float) -> Solution | None:
     """A second climb, since a likelihood that is not concave can have more than one peak."""
     theta = data_start(objective, family, mean)
     if not objective.at(theta).valid:
@@ -126,7 +139,11 @@ def _from_data(objective: Objective, family: Family, mean: float) -> Solution | 
 
 
 def _start(
-    objective: Objective, sample: Source | None, family: Family, mean: float, intercept: bool
+    objective: Objective,
+    sample: Source | None,
+    family: VarianceFamily,
+    mean: float,
+    intercept: bool,
 ) -> Point:
     if sample:
         theta = cold_start(replace(objective, source=sample), family, mean, intercept)
@@ -144,7 +161,9 @@ def _solution(objective: Objective, outcome: Outcome, iterations: int) -> Soluti
     assert outcome.factor is not None
     root = basis.coefficients(outcome.factor.inverse_root())
     b = basis.coefficients(outcome.theta)
-    return Solution(b, root, point.loss, point.statistic, iterations, basis.columns)
+    return Solution(
+        b, root, point.loss, point.statistic, iterations, basis.columns, unit=objective.unit
+    )
 
 
 def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:
@@ -175,7 +194,9 @@ def _climb(objective: Objective, b: Floats) -> tuple[Objective, Outcome, int]:
     return objective, outcome, iterations
 
 
-def _through_barrier(objective: Objective, family: Family, b: Floats, iterations: int) -> Solution:
+def _through_barrier(
+    objective: Objective, family: VarianceFamily, b: Floats, iterations: int
+) -> Solution:
     source, unit, (basis,) = objective.source, objective.unit, objective.bases
     (total,) = source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
     typical = objective.at(basis.coordinates(b)).loss / total or 1.0

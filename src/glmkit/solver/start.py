@@ -9,15 +9,15 @@ from scipy.special import logsumexp
 
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
-from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
+from glmkit.families.variance import VarianceFamily
 from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.newton import newton
 from glmkit.solver.objective import Objective
 from glmkit.sources.base import Block, Source
 
 
-def typical_mean(source: Source, family: Family) -> tuple[float, float]:
+def typical_mean(source: Source, family: VarianceFamily) -> tuple[float, float]:
     """The mean response, moved inside the possible means if need be, and the unit of eta."""
 
     def sums(block: Block) -> tuple[float, ...]:
@@ -34,7 +34,9 @@ def typical_mean(source: Source, family: Family) -> tuple[float, float]:
     return mean, family.link.unit(size)
 
 
-def cold_start(objective: Objective, family: Family, mean: float, intercept: bool) -> Floats:
+def cold_start(
+    objective: Objective, family: VarianceFamily, mean: float, intercept: bool
+) -> Floats:
     """The best of a few fits with a constant mean, not mu = y, which is often impossible."""
     eta = float(family.link(np.array(mean)))
     (basis,) = objective.bases
@@ -51,7 +53,7 @@ def cold_start(objective: Objective, family: Family, mean: float, intercept: boo
         and not (family.has_edge and len(offsets))
     ):
         return candidates[0]
-    candidates.append(_least_squares(objective, _Outside(eta, eta, inside_weight=1.0)))
+    candidates.append(constant_fit(objective, eta))
     if points := [point for point in map(objective.at, candidates) if point.valid]:
         return min(points, key=lambda point: point.loss).theta
     return _possible_start(objective, family, candidates[-1])
@@ -64,7 +66,12 @@ def _offset_summary(block: Block) -> tuple[float, float, float] | None:
     return offset.min(), top, top + np.log(np.exp(offset - top).sum())
 
 
-def data_start(objective: Objective, family: Family, mean: float) -> Floats:
+def constant_fit(objective: Objective, eta: float) -> Floats:
+    """The coordinates that bring the predictor nearest to a constant."""
+    return _least_squares(objective, _Outside(eta, eta, inside_weight=1.0))
+
+
+def data_start(objective: Objective, family: VarianceFamily, mean: float) -> Floats:
     """The textbook start, from mu = y. It may be impossible, but it can lie under another peak."""
     return _least_squares(objective, _Linearised(family, mean))
 
@@ -73,7 +80,7 @@ def data_start(objective: Objective, family: Family, mean: float) -> Floats:
 class _Linearised:
     """The likelihood's quadratic approximation about mu = y."""
 
-    family: Family
+    family: VarianceFamily
     mean: float
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
@@ -112,8 +119,8 @@ class _Outside:
         return gap, np.where(gap == 0, self.inside_weight, 1.0)[None]
 
 
-def _possible_start(objective: Objective, family: Family, theta: Floats) -> Floats:
-    low, high = np.clip(family.predictors, -200 * objective.unit, 200 * objective.unit)
+def _possible_start(objective: Objective, family: VarianceFamily, theta: Floats) -> Floats:
+    low, high = np.clip(family.eta_range, -200 * objective.unit, 200 * objective.unit)
     for margin in min(objective.unit, high - low) * np.logspace(-1, -7, 4):
         inward = replace(objective, likelihood=_Outside(low + margin, high - margin))
         theta = newton(inward, inward.at(theta, Curvature.OBSERVED), limit=30).theta

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -24,9 +24,11 @@ class Rows:
     prior: Floats | None = None
     trials: Floats | None = None
     frequency: Floats | None = None
+    precision: Floats | None = None  # prior weights that shift a predictor, in place of `prior`
+    pinned: Floats | None = None  # for each form of each row, the infinity it is held at, or 0
 
     def take(self, rows: Any) -> Rows:
-        return Rows(**{name: x[rows] for name, x in vars(self).items() if x is not None})
+        return Rows(**{name: x[..., rows] for name, x in vars(self).items() if x is not None})
 
     def weight(self) -> Floats | None:
         """What multiplies each row's loss."""
@@ -41,7 +43,7 @@ class Block:
     weight: Floats | None
 
     def __len__(self) -> int:
-        return len(self.rows.y)
+        return self.rows.y.shape[-1]
 
     def weighted(self, x: Floats) -> Floats:
         return x if self.weight is None else x * self.weight
@@ -50,18 +52,24 @@ class Block:
         return eta if self.rows.offset is None else eta + self.rows.offset
 
 
-class Source(Protocol):
+class Summable(Protocol):
     """The functions passed in are pure, and may run on any thread or machine."""
-
-    def __len__(self) -> int: ...
 
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
         """Added in the order of the blocks, so that no result depends on the number of workers."""
         ...
 
+
+class Source(Summable, Hashable, Protocol):
+    def __len__(self) -> int: ...
+
     def collect(self, function: Callable[[Block], Result]) -> list[Result]: ...
 
     def take(self, rows: Mask) -> Source: ...
+
+    def amended(self, **fields: Floats | None) -> Source:
+        """The same rows, with these fields of `Rows` replaced."""
+        ...
 
     def sample(self) -> Source | None:
         """Some rows to find a starting point on, or None if there are too few for that to pay."""

@@ -1,4 +1,4 @@
-"""CSV and TSV files. Cells are read as text and typed by column, so no label is lost to a guess."""
+"""CSV and TSV files. Cells are read as text, and only the columns in use are given a type."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import pandas as pd
@@ -19,7 +19,7 @@ from pyarrow import csv as arrow_csv
 
 from glmkit.errors import InputError, counted, shown
 
-_HEAD = 100_000  # characters in which the header and the separator are looked for
+_HEAD = 200  # lines in which the header and the separator are looked for
 _SEPARATORS = ",;\t|"
 _NA = ["NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>"]
 _NA_AMONG_NUMBERS = [*_NA, "None", "."]
@@ -51,8 +51,13 @@ class Delimited:
         text = unicodedata.normalize("NFC", _decode(path, options.encoding)).replace("\xa0", " ")
         if not text.strip():
             raise InputError(f"{shown(str(path))} is empty.")
-        head = text[:_HEAD]
-        skipped, width, separator = _find_header(head)
+        head = "\n".join(text.split("\n", _HEAD)[:_HEAD])
+        try:
+            skipped, width, separator = _find_header(head)
+        except csv.Error as error:
+            raise InputError(
+                f"{shown(str(path))} is not a table: {error}. Check its quotes."
+            ) from None
         cells = _split(path, text, skipped, width, separator)
         header = {position: name for position, name in enumerate(cells.iloc[0]) if name}
         body = cells.iloc[1:]
@@ -107,13 +112,18 @@ def _find_header(head: str) -> tuple[int, int, str]:
     """The lines above the header, its width, and the separator that splits most lines like it."""
 
     def score(separator: str) -> tuple[int, int, int, str]:
-        reader = csv.reader(io.StringIO(head), delimiter=separator)
-        rows = [(len(row), sum(map(bool, map(str.strip, row)))) for row in islice(reader, 200)]
-        # A title fills one cell, and so may the header of a file with one column.
-        least = 2 if any(filled > 1 for _, filled in rows) else 1
-        header = next((k for k, (_, filled) in enumerate(rows) if filled >= least), 0)
-        width = rows[header][0]
-        alike = sum(length == width for length, _ in rows[header:])
+        rows = [
+            [cell.strip() for cell in row]
+            for row in csv.reader(io.StringIO(head), delimiter=separator)
+        ]
+        filled = [k for k, row in enumerate(rows) if any(row)] or [0]
+        # A title fills the first cell alone, as does the header of a file with one column.
+        wide = [k for k in filled if any(rows[k][1:])] or filled
+        width = mode(len(rows[k]) for k in wide)
+        header = next(k for k in wide if len(rows[k]) == width)
+        if any(re.fullmatch(_numeral("."), cell) for cell in rows[header]):  # that is data
+            header, width = wide[0], len(rows[wide[0]])
+        alike = sum(len(row) == width for row in rows[header:])
         return alike * (width > 1), width, header, separator
 
     _, width, skipped, separator = max(map(score, _SEPARATORS), key=lambda scored: scored[:2])
@@ -139,6 +149,8 @@ def _split(path: Path, text: str, skipped: int, width: int, separator: str) -> p
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
+    if skipped + len(table) + len(ragged) < text.count("\n") + 1:  # some quotes span lines
+        _check_quotes(path, text, separator)
     for row in ragged:
         if row.text.replace(separator, "").strip():
             raise InputError(
@@ -149,6 +161,19 @@ def _split(path: Path, text: str, skipped: int, width: int, separator: str) -> p
     lines = pd.RangeIndex(skipped + 1, skipped + 1 + len(table) + len(ragged))
     cells = table.to_pandas().set_axis(lines.drop([row.number for row in ragged]))
     return cells.apply(lambda column: column.str.strip()).set_axis(range(width), axis=1)
+
+
+def _check_quotes(path: Path, text: str, separator: str) -> None:
+    """Arrow would let a stray quote take the rows after it into one cell."""
+    reader, line = csv.reader(io.StringIO(text), delimiter=separator, strict=True), 1
+    try:
+        for _ in reader:
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"Line {line} of {shown(str(path))} opens a quote that is not properly closed. "
+            'Close it, and write a quote inside a value as "".'
+        ) from None
 
 
 def _numbers(
@@ -169,7 +194,7 @@ def _numbers(
         )
     grouping = "," if marks[0] == "." else "."
     plain = cells.str.replace(grouping, "", regex=False).str.replace(",", ".", regex=False)
-    whole = len(plain) and plain.str.fullmatch(r"-?\d{1,18}").all()
+    whole = len(plain) and plain.str.fullmatch(r"-?[0-8]?\d{1,18}").all()
     return plain.astype("Int64") if whole else plain.astype("float64[pyarrow]").astype(float)
 
 

@@ -52,6 +52,29 @@ class _Arrow:
         return pd.DataFrame(columns, index=pd.RangeIndex(self.data.num_rows), copy=False)
 
 
+@dataclass(frozen=True, eq=False)
+class _Polars:
+    data: Any
+
+    @property
+    def names(self) -> list[str]:
+        return self.data.columns
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        if not names:
+            return pd.DataFrame(index=pd.RangeIndex(len(self.data)))
+        return _Arrow(_to_arrow(self.data[list(names)])).frame(names)
+
+
+def _to_arrow(data: Any) -> Any:
+    try:
+        return pa.table(data)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"A column has a type that Arrow lacks ({error}). Cast it to Float64."
+        ) from None
+
+
 def _series(column: Any, from_pandas: bool) -> pd.Series:
     if pa.types.is_dictionary(column.type):
         index, value, ordered = pa.int32(), column.type.value_type, column.type.ordered
@@ -64,7 +87,7 @@ def _series(column: Any, from_pandas: bool) -> pd.Series:
 
 
 def open_table(data: Any) -> Table:
-    if isinstance(data, _Pandas | _Arrow | Delimited):
+    if isinstance(data, _Arrow | Delimited):
         return data
     if isinstance(data, pd.DataFrame):
         return _Pandas(data)
@@ -76,8 +99,8 @@ def open_table(data: Any) -> Table:
             return _Pandas(pd.DataFrame([dict(data)] if scalars else dict(data), copy=True))
         except (ValueError, TypeError) as error:
             raise InputError(f"The dict of columns does not make a table: {error}.") from None
-    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series):
-        return _Arrow(pa.table(data))
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):  # a series has one
+        return _Polars(data) if hasattr(data, "get_column") else _Arrow(_to_arrow(data))
     advice = "Call .collect() on it." if hasattr(data, "collect_schema") else ""
     raise InputError(
         "data must be a pandas, polars or Arrow table, a dict of columns or a file's path, "

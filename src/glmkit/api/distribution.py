@@ -1,0 +1,169 @@
+"""The fitted distribution of the response in each of some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from glmkit.api.predict import labelled
+from glmkit.arrays import Floats
+from glmkit.errors import InputError, counted, listed, shown
+from glmkit.model import prediction
+from glmkit.model.estimate import Estimate
+
+Result: TypeAlias = "pd.Series | pd.DataFrame | Floats"
+
+
+class FittedDistribution:
+    """The law of y given each row, at the estimates.
+
+    An argument is one value, or one for each row, and the result is a Series by row. Any other
+    shape is broadcast against the rows, which are its last axis, and gives an array.
+    """
+
+    def __init__(self, estimate: Estimate, rows: prediction.Linear) -> None:
+        self._family, self._event, self._index = estimate.family, estimate.event, rows.index
+        self._known = prediction.has_law(estimate, rows)
+        with np.errstate(all="ignore"):
+            self._law = prediction.law(estimate, rows.take(self._known))
+
+    def __repr__(self) -> str:
+        return f"<{self._family.name} distribution of {counted(len(self._index))}>"
+
+    def mean(self) -> pd.Series | pd.DataFrame:
+        """With classes or shares, a column for each."""
+        return self._moment(self._law.mean, "mean")
+
+    def var(self) -> pd.Series | pd.DataFrame:
+        return self._moment(self._law.var, "var")
+
+    def logpdf(self, y: Any) -> Result:
+        """The log of the density, or of the probability where y has one of its own."""
+        return self._by_row(self._law.logpdf, self._response(y), "logpdf")
+
+    def pdf(self, y: Any) -> Result:
+        return self._by_row(lambda v: np.exp(self._law.logpdf(v)), self._response(y), "pdf")
+
+    def cdf(self, y: Any) -> Result:
+        """P(Y <= y)."""
+        return self._by_row(lambda v: np.exp(self._law.log_tails(v)[0]), self._response(y), "cdf")
+
+    def sf(self, y: Any) -> Result:
+        """P(Y > y), which is not found as 1 - cdf."""
+        return self._by_row(lambda v: np.exp(self._law.log_tails(v)[1]), self._response(y), "sf")
+
+    def logcdf(self, y: Any) -> Result:
+        """Finite and accurate even where `cdf` underflows, as `logsf` is."""
+        return self._by_row(lambda v: self._law.log_tails(v)[0], self._response(y), "logcdf")
+
+    def logsf(self, y: Any) -> Result:
+        return self._by_row(lambda v: self._law.log_tails(v)[1], self._response(y), "logsf")
+
+    def ppf(self, q: Any) -> Result:
+        """The least y whose `cdf` is q or more."""
+        q = _floats(self._aligned(q))
+        if (bad := (q < 0) | (q > 1)).any():
+            raise InputError(f"q must be from 0 to 1, not {shown(float(q[bad][0]))}.")
+        if self._family.response == "shares":
+            self._law.ppf(q)  # refuses
+        values = self._by_row(self._law.ppf, q, "ppf")
+        if not self._family.classes:
+            return values
+        numbers = np.asarray(values)
+        if isinstance(values, pd.Series):
+            return labelled(self._family.classes, numbers, self._index, "ppf")
+        flat = labelled(self._family.classes, numbers.ravel(), pd.RangeIndex(numbers.size), "ppf")
+        return flat.to_numpy().reshape(numbers.shape)
+
+    def sample(self, size: int | None = None, seed: Any = 0) -> pd.Series | pd.DataFrame:
+        """One draw for each row or, with `size`, a column for each of that many."""
+        if size is not None and not (isinstance(size, Integral) and size > 0):
+            raise InputError(f"size must be a whole number above 0, not {shown(size)}.")
+        count, rows, classes = size or 1, int(self._known.sum()), self._family.classes
+        with np.errstate(all="ignore"):
+            draws = self._law.take(np.tile(np.arange(rows), count)).sample(
+                np.random.default_rng(seed)
+            )
+        draws = self._filled(draws.reshape(*draws.shape[:-1], count, rows))
+        if self._family.response == "shares":
+            columns = pd.MultiIndex.from_product([range(count), classes]) if size else list(classes)
+            return pd.DataFrame(draws.T.reshape(len(self._index), -1), self._index, columns)
+        if classes:
+            flat = labelled(classes, draws.ravel(), pd.RangeIndex(draws.size), "sample")
+            draws = flat.to_numpy().reshape(draws.shape)
+        return (
+            pd.DataFrame(draws.T, self._index)
+            if size
+            else pd.Series(draws[0], self._index, name="sample")
+        )
+
+    @np.errstate(all="ignore")
+    def _moment(self, moment: Callable[[], Floats], name: str) -> pd.Series | pd.DataFrame:
+        values = self._filled(moment())
+        if self._family.classes:
+            return pd.DataFrame(values.T, self._index, list(self._family.classes))
+        return pd.Series(values, self._index, name=name)
+
+    @np.errstate(all="ignore")
+    def _by_row(self, function: Callable[[Floats], Floats], x: Floats, name: str) -> Result:
+        rows, shares = len(self._index), self._family.response == "shares"
+        if rows == 1 and x.ndim > shares and x.shape[-1] != 1:  # many values for the one row
+            return np.asarray(self._by_row(function, (x.T if shares else x)[..., None], name))[
+                ..., 0
+            ]
+        if x.ndim and x.shape[-1] not in (1, rows):
+            raise InputError(
+                f"{name} takes one value, or one for each of {counted(rows)}, but got "
+                f"{x.shape[-1]:,}. For a grid of values, pass it as a column: values[:, None]."
+            )
+        values = self._filled(function(np.broadcast_to(x, (*x.shape[:-1], rows))[..., self._known]))
+        return pd.Series(values, self._index, name=name) if values.ndim == 1 else values
+
+    def _filled(self, values: Floats) -> Floats:
+        out = np.full((*values.shape[:-1], len(self._index)), np.nan)
+        out[..., self._known] = values
+        return out
+
+    def _aligned(self, x: Any) -> Any:
+        """A pandas argument that has all the rows' labels is matched by them."""
+        labelled_rows = isinstance(x, pd.Series | pd.DataFrame) and not x.index.equals(self._index)
+        matches = labelled_rows and len(self._index) > 1 and x.index.is_unique
+        return x.loc[self._index] if matches and self._index.isin(x.index).all() else x
+
+    def _response(self, y: Any) -> Floats:
+        y, classes = self._aligned(y), self._family.classes or self._event
+        if self._family.response == "shares":
+            named = isinstance(y, pd.DataFrame) and set(self._family.classes) <= set(y)
+            shares = np.atleast_2d(_floats(y[list(self._family.classes)] if named else y))
+            if shares.ndim > 2 or shares.shape[1] != len(self._family.classes):
+                raise InputError(f"y needs a column for each of {listed(self._family.classes)}.")
+            return shares.T
+        if not classes or (
+            self._event and np.asarray(y).dtype.kind in "iufb" and not _numeric(classes, y)
+        ):
+            return _floats(y)
+        labels = np.asarray(y, dtype=object)
+        numbers = pd.Index(list(classes), dtype=object).get_indexer(
+            pd.Index(labels.ravel(), dtype=object)
+        )
+        if (bad := (numbers < 0) & ~pd.isna(labels.ravel())).any():
+            raise InputError(
+                f"{shown(labels.ravel()[bad][0])} is not one of the classes, {listed(classes)}."
+            )
+        return np.where(numbers < 0, np.nan, numbers).reshape(labels.shape)
+
+
+def _numeric(classes: tuple[object, ...], y: Any) -> bool:
+    """Whether numbers given for a binary response are its own labels, such as 1 and 2."""
+    return set(classes) != {0, 1} and set(np.ravel(y).tolist()) <= set(classes)
+
+
+def _floats(x: Any) -> Floats:
+    try:
+        return np.asarray(x, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"This distribution takes numbers: {error}.") from None

@@ -1,0 +1,150 @@
+"""Predictions as labelled pandas objects."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats
+from glmkit.design.columns import Columns
+from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
+from glmkit.inference import intervals
+from glmkit.model import prediction
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import Linear, Wanted
+from glmkit.tables.frames import open_table, select
+
+_WHAT = ("mean", "median", "link", "class")
+_INTERVALS = ("confidence", "prediction")
+
+
+def linear(estimate: Estimate, training: Training, data: Any, wanted: Wanted) -> Linear:
+    if data is None:
+        return prediction.on_training(estimate, training, wanted)
+    table, names = open_table(data), estimate.spec.predictor_columns
+    extras = prediction.law_inputs(estimate) if wanted.law else {}
+    for role, expression in extras.items():
+        if absent := [name for name in expression.columns if name not in table.names]:
+            raise InputError(
+                f"A row's distribution depends on its {role}, so the new rows need "
+                f"{listed(absent)} too."
+            )
+        names = list(dict.fromkeys(names + expression.columns))
+    return prediction.on_new(estimate, Columns.of(select(table, names), names), wanted)
+
+
+def warn(estimate: Estimate, rows: Linear, of_means: bool) -> None:
+    family, cautions = estimate.family, list(rows.cautions)
+    low, high = family.eta_range
+    if of_means and (count := int(((rows.eta[0] < low) | (rows.eta[0] > high)).sum())):
+        cautions.append(
+            f"The prediction is NaN in {counted(count)}, where the {family.link.name} link "
+            f'gives no mean that the {family.name} family allows. See what="link".'
+        )
+    if cautions:
+        warnings.warn(" ".join(cautions), PredictionWarning, stacklevel=3)
+
+
+def check_request(estimate: Estimate, what: str, interval: str | None, threshold: object) -> None:
+    family = estimate.family
+    if what not in _WHAT:
+        raise unknown("prediction of", str(what), _WHAT)
+    if interval is not None and interval not in _INTERVALS:
+        raise unknown("interval", str(interval), _INTERVALS)
+    if what == "class" and not _classes(estimate):
+        raise InputError(f'The response of this {family.name} fit is not a class. Use what="mean".')
+    of_classes = what == "class" or (what == "median" and family.classes)
+    if (interval and of_classes) or (
+        interval == "prediction" and (what == "link" or family.classes)
+    ):
+        raise InputError(
+            f"There is no {interval} interval for the {what} of this {family.name} fit. Ask for "
+            'interval="confidence" with what="mean" or what="link".'
+        )
+    if threshold is not None and (what != "class" or len(_classes(estimate)) != 2):
+        raise InputError('A threshold goes with what="class" and two classes. Leave it out.')
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise InputError(f"threshold must be a probability, not {shown(threshold)}.")
+
+
+@np.errstate(all="ignore")
+def predict(
+    estimate: Estimate,
+    rows: Linear,
+    what: str,
+    interval: str | None,
+    level: float,
+    threshold: float | None,
+) -> pd.Series | pd.DataFrame:
+    family = estimate.family
+    if what == "class":
+        return labelled(
+            _classes(estimate), _class(family.mean(rows.eta), threshold), rows.index, what
+        )
+    if what == "median" and family.classes:
+        return labelled(family.classes, _from_law(estimate, rows, _median), rows.index, what)
+    columns = list(family.classes)
+    if what == "link":
+        columns = [role.name for role in estimate.predictors.roles if role.formula == "mean"]
+        value = rows.eta[: len(columns)]
+        if interval:
+            extra = intervals.of_predictors(estimate, rows, level)[:, : len(columns)]
+        columns = columns if any(columns) else []
+    else:
+        value = family.mean(rows.eta) if what == "mean" else _from_law(estimate, rows, _median)
+        if interval == "confidence" and what == "mean":
+            extra = intervals.of_mean(estimate, rows, level)
+        elif interval:
+            of = intervals.of_response if interval == "prediction" else intervals.of_median
+            extra = _from_law(estimate, rows, lambda e, r: of(e, r, level))
+    parts = {"estimate": value}
+    if interval:
+        parts.update(zip(("se", "lower", "upper"), extra, strict=True))
+    if not columns:
+        flat = {name: part.reshape(len(rows.index)) for name, part in parts.items()}
+        return (
+            pd.DataFrame(flat, rows.index)
+            if interval
+            else pd.Series(flat["estimate"], rows.index, name=what)
+        )
+    frames = {name: pd.DataFrame(part.T, rows.index, columns) for name, part in parts.items()}
+    return pd.concat(frames, axis=1) if interval else frames["estimate"]
+
+
+def labelled(classes: tuple[object, ...], numbers: Floats, index: pd.Index, name: str) -> pd.Series:
+    """Classes by their own labels, in their own type unless a gap rules that out."""
+    labels = pd.Series(list(classes)).reindex(np.nan_to_num(numbers, nan=-1).astype(int))
+    return labels.set_axis(index).rename(name)
+
+
+def _classes(estimate: Estimate) -> tuple[object, ...]:
+    return estimate.event or (
+        () if estimate.family.response == "shares" else estimate.family.classes
+    )
+
+
+def _class(p: Floats, threshold: float | None) -> Floats:
+    """The likeliest class or, of two, the second where its probability is above the threshold."""
+    p = np.array([1 - p, p]) if p.ndim == 1 else p
+    chosen = p.argmax(axis=0) if threshold is None else p[1] > threshold
+    return np.where(np.isnan(p).any(axis=0), np.nan, chosen)
+
+
+def _median(estimate: Estimate, rows: Linear) -> Floats:
+    return prediction.law(estimate, rows).ppf(np.full(1, 0.5))
+
+
+def _from_law(
+    estimate: Estimate, rows: Linear, function: Callable[[Estimate, Linear], Floats]
+) -> Floats:
+    """On the scale of the mean, which with trials is a proportion."""
+    known = prediction.has_law(estimate, rows)
+    values = function(estimate, rows.take(known))
+    out = np.full((*values.shape[:-1], len(known)), np.nan)
+    out[..., known] = values
+    return out if rows.trials is None else out / rows.trials

@@ -1,0 +1,69 @@
+"""The negative binomial distribution, with variance mu + mu^2 / theta."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.distributions.base import Univariate
+from glmkit.distributions.incomplete import log_beta_tails, log_gamma_tails
+from glmkit.distributions.special import (
+    binomial_peak,
+    log_minus_digamma,
+    poisson_divergence,
+    trigamma_excess,
+)
+
+_INFINITE = 1e100  # stands in for an infinite theta, so that no formula meets inf - inf
+_POISSON = 1e17  # theta from which the tails are the Poisson's, to rounding
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(Univariate):
+    log_mu: Floats
+    theta: Floats
+    discrete = True
+
+    def mean(self) -> Floats:
+        return np.exp(self.log_mu)
+
+    def var(self) -> Floats:
+        return self.mean() * (1 + self.mean() / self.theta)
+
+    def half_deviance(self, y: Floats) -> Floats:
+        theta, u, log_ratio = self._ratio(y)
+        return poisson_divergence(y, self.log_mu + log_ratio) + theta * (u - log_ratio)
+
+    def log_peak(self, y: Floats) -> Floats:
+        """The log-probability of y at mean y."""
+        theta = np.minimum(self.theta, _INFINITE)
+        return binomial_peak(y, theta) - np.log1p(y / theta)
+
+    def theta_slopes(self, y: Floats) -> tuple[Floats, Floats]:
+        """The score and the observed information in log theta, still accurate as theta grows."""
+        theta, u, log_ratio = self._ratio(y)
+        first = (log_minus_digamma(theta) - log_minus_digamma(y + theta)) + (log_ratio - u)
+        second = (trigamma_excess(y + theta) - trigamma_excess(theta)) + u**2 / (y + theta)
+        return theta * first, -theta * (theta * second + first)
+
+    def _ratio(self, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """theta, and (y + theta) / (mu + theta) as 1 + u and as a log."""
+        theta, mu = np.minimum(self.theta, _INFINITE), self.mean()
+        u = (y - mu) / (mu + theta)
+        return theta, u, np.where(u > -0.5, np.log1p(u), np.log((y + theta) / (mu + theta)))
+
+    def _logpdf(self, y: Floats) -> Floats:
+        return self.log_peak(y) - self.half_deviance(y)
+
+    def _log_tails(self, y: Floats) -> tuple[Floats, Floats]:
+        theta, mu = np.minimum(self.theta, _POISSON), self.mean()
+        lower, upper = log_beta_tails(theta, y + 1, theta / (mu + theta), mu / (mu + theta))
+        if np.any(limit := theta == _POISSON):
+            upper, lower = np.where(limit, log_gamma_tails(y + 1, mu), (upper, lower))
+        return lower, upper
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        theta = np.minimum(self.theta, _POISSON)
+        return rng.poisson(rng.gamma(theta, self.mean() / theta)).astype(float)

@@ -1,0 +1,57 @@
+"""Pieces of log-likelihoods whose textbook forms cancel to noise at large arguments."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats
+
+_ASYMPTOTIC = 100.0  # three terms of Stirling's series are exact to rounding from here on
+
+
+def poisson_peak(k: Floats) -> Floats:
+    """k log k - k - log k!, the log-probability of k at mean k."""
+    large = np.maximum(k, _ASYMPTOTIC)
+    r = 1 / large
+    series = -0.5 * np.log(2 * np.pi * large) - r * (1 / 12 - r**2 * (1 / 360 - r**2 / 1260))
+    return np.where(k < _ASYMPTOTIC, special.xlogy(k, k) - k - special.gammaln(k + 1), series)
+
+
+def binomial_peak(k: Floats, rest: Floats) -> Floats:
+    """The log-probability of k successes and `rest` failures, at the p that suits them best."""
+    return poisson_peak(k) + (poisson_peak(rest) - poisson_peak(k + rest))
+
+
+def poisson_divergence(y: Floats, log_mu: Floats) -> Floats:
+    """y log(y / mu) - (y - mu), still finite where mu would underflow."""
+    if np.shape(y) != np.shape(log_mu):
+        y, log_mu = np.broadcast_arrays(y, log_mu)
+    divergence, positive = np.exp(log_mu).ravel(), np.flatnonzero(y > 0)
+    counts = y.take(positive)
+    gap = log_mu.take(positive) - np.log(counts)
+    divergence[positive] = counts * (np.expm1(gap) - gap)
+    return divergence.reshape(y.shape)
+
+
+def log_poisson(k: Floats, log_mu: Floats) -> Floats:
+    """log(mu^k exp(-mu) / k!), for any real k."""
+    return poisson_peak(k) - poisson_divergence(k, log_mu)
+
+
+def log_minus_digamma(a: Floats) -> Floats:
+    r = 1 / np.maximum(a, _ASYMPTOTIC)
+    series = r / 2 + r**2 * (1 / 12 - r**2 * (1 / 120 - r**2 / 252))
+    return np.where(a < _ASYMPTOTIC, np.log(a) - special.digamma(a), series)
+
+
+def trigamma_excess(a: Floats) -> Floats:
+    """trigamma(a) - 1/a, by ten steps of its recurrence and then its asymptotic series."""
+    r = 1 / (a + 10)
+    bernoulli = np.polyval([-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], r**2)
+    return sum(1 / ((a + k) ** 2 * (a + k + 1)) for k in range(10)) + r**2 * (0.5 + r * bernoulli)
+
+
+def log_complement(log_p: Floats) -> Floats:
+    """log(1 - p)."""
+    return np.where(log_p > -0.7, np.log(-np.expm1(np.minimum(log_p, 0))), np.log1p(-np.exp(log_p)))

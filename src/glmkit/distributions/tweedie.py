@@ -1,0 +1,113 @@
+"""The Tweedie distribution for powers between 1 and 2: a Poisson number of gamma amounts.
+
+Density and tails are sums over that number, taken in logs outward from the largest term
+(Dunn and Smyth, 2005), so they hold as the power nears either end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers
+from glmkit.distributions.base import Univariate
+from glmkit.distributions.incomplete import log_gamma_tails
+from glmkit.distributions.special import log_complement, poisson_peak
+
+_NEGLIGIBLE = 38.0  # in logs, beside the sum
+
+
+@dataclass(frozen=True, eq=False)
+class Tweedie(Univariate):
+    mu: Floats
+    phi: Floats
+    power: float
+
+    @property
+    def rate(self) -> Floats:
+        """The mean number of amounts."""
+        return self.mu ** (2 - self.power) / (self.phi * (2 - self.power))
+
+    @property
+    def shape(self) -> float:
+        return (2 - self.power) / (self.power - 1)
+
+    @property
+    def scale(self) -> Floats:
+        return self.phi * (self.power - 1) * self.mu ** (self.power - 1)
+
+    def mean(self) -> Floats:
+        return self.mu
+
+    def var(self) -> Floats:
+        return self.phi * self.mu**self.power
+
+    def _logpdf(self, y: Floats) -> Floats:
+        """At zero, the log of the probability."""
+        y, rate, x = np.broadcast_arrays(y, self.rate, y / self.scale)
+        log, inside = np.where(y == 0, -rate, np.where(y > 0, -np.inf, np.nan)), x * rate > 0
+        y, rate, x = y[inside], rate[inside], x[inside]
+
+        def term(j: Floats, at: Integers) -> Floats:
+            a = j * self.shape
+            peaks = _by_count(lambda k: poisson_peak(k) + poisson_peak(k * self.shape), j)
+            return peaks + np.log(a) - _divergence(j, rate[at]) - _divergence(a, x[at])
+
+        log[inside] = self._sum(term, rate, x) - np.log(y)
+        return log
+
+    def _log_tails(self, y: Floats) -> tuple[Floats, Floats]:
+        y, rate, x = np.broadcast_arrays(y, self.rate, y / self.scale)
+        lower, inside = np.where(np.isnan(y), np.nan, -rate), x * rate > 0
+        upper = log_complement(lower)
+        rate, x = rate[inside], x[inside]
+        left = (x < rate * self.shape) & (rate > 0.7)  # where the lower tail is the one to sum
+
+        def term(j: Floats, at: Integers) -> Floats:
+            tail = np.where(left[at], *log_gamma_tails(j * self.shape, x[at]))
+            return poisson_peak(j) - _divergence(j, rate[at]) + tail
+
+        tail = self._sum(term, rate, x)
+        tail = np.where(left, np.logaddexp(tail, -rate), tail)
+        other = log_complement(tail)
+        lower[inside], upper[inside] = np.where(left, (tail, other), (other, tail))
+        return lower, upper
+
+    def _sum(self, term: Callable[[Floats, Integers], Floats], rate: Floats, x: Floats) -> Floats:
+        """The log of the sum of exp(term(j)) over j = 1, 2, ..."""
+        share = 2 - self.power
+        peak = np.maximum(1, np.rint(rate ** (1 - share) * (x / self.shape) ** share))
+        # Under a wide bell, every few terms give the sum to rounding, as a trapezoid rule does.
+        stride = np.where(peak > 60, np.maximum(1, np.sqrt(peak * (1 - share)) // 1.5), 1)
+        total = term(peak, np.arange(len(peak)))
+        for step in (stride, -stride):
+            j, at = peak + step, np.flatnonzero(peak + step >= 1)
+            while len(at):
+                value = term(j[at], at)
+                total[at] = np.logaddexp(total[at], value)
+                j[at] += step[at]
+                at = at[(value > total[at] - _NEGLIGIBLE) & (j[at] >= 1) & (peak[at] < 1e24)]
+        return total + np.log(stride)
+
+    def _ppf(self, q: Floats) -> Floats:
+        y, positive = np.zeros(len(q)), np.log(q) > -self.rate * (1 - 1e-14)
+        if positive.any():
+            y[positive] = self.take(positive)._solve(q[positive])
+        return y
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        return rng.gamma(rng.poisson(self.rate) * self.shape, self.scale)
+
+
+def _divergence(k: Floats, mu: Floats) -> Floats:
+    ratio = mu / k
+    return k * ((ratio - 1) - np.log(ratio))
+
+
+def _by_count(function: Callable[[Floats], Floats], j: Floats) -> Floats:
+    """Rows mostly share a few small counts, so a table saves the gamma functions."""
+    if 0 < (most := j.max(initial=0)) < len(j):
+        return function(np.arange(1, most + 1))[j.astype(np.intp) - 1]
+    return function(j)

@@ -1,0 +1,73 @@
+"""The beta distribution, by its mean and its precision."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.distributions import dirichlet as laws
+from glmkit.families.base import Predictor
+from glmkit.families.binomial import QuasiBinomial
+from glmkit.families.joint import Average, JointFamily
+from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.links import PROBABILITY_LINKS
+from glmkit.families.support import Support
+from glmkit.families.variance import VarianceFamily
+
+
+class Beta(JointFamily):
+    name = "beta"
+    support = Support(
+        "strictly between 0 and 1",
+        low=0,
+        high=1,
+        closed=False,
+        advice='For shares that can be exactly 0 or 1, use family="quasibinomial".',
+        advice_if_above="These look like percentages: divide them by 100.",
+    )
+    default_link = "logit"
+    links = (*PROBABILITY_LINKS, "log")
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        meaning = "log precision, where the variance is mu (1 - mu) / (1 + precision)"
+        return Predictor(), Predictor("dispersion", "dispersion", meaning)
+
+    @property
+    def pilot(self) -> VarianceFamily:
+        return QuasiBinomial(self.link)
+
+    @property
+    def weight_effect(self) -> Floats:
+        return np.array([0.0, 1.0])
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Beta:
+        return laws.Beta(self._shares(eta))
+
+    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        return self._slopes(y, eta, observed=True)
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        return self._slopes(y, eta, observed=curvature is not Curvature.EXPECTED)
+
+    def starts(self, average: Average) -> list[Floats]:
+        share = average(lambda y, mu: (y - mu) ** 2) / average(lambda y, mu: mu * (1 - mu))
+        return [np.array([0, np.log(np.maximum(1 / share - 1, 0.1))])]
+
+    def _shares(self, eta: Floats) -> laws.Dirichlet:
+        return laws.Dirichlet(np.exp(np.array(self.link.log_tails(eta[0])) + eta[1]))
+
+    def _slopes(self, y: Floats, eta: Floats, observed: bool) -> tuple[Floats, Floats]:
+        """By the chain rule from log alpha = (log p, log q) + log precision."""
+        score, weight = self._shares(eta).slopes(np.array([y, 1 - y]))
+        (p_rate, q_rate), ones = self.link.tail_rates(eta[0]), np.ones_like(y)
+        jacobian = np.array([[p_rate * ones, ones], [-q_rate, ones]])
+        if observed:
+            weight = weight - np.eye(2)[..., None] * score
+        weight = np.einsum("ajn,akn->jkn", jacobian, np.einsum("abn,bkn->akn", weight, jacobian))
+        if observed:
+            bend = self.link.bend(eta[0])
+            weight[0, 0] -= score[0] * p_rate * (bend - p_rate) - score[1] * q_rate * (
+                bend + q_rate
+            )
+        return np.einsum("an,ajn->jn", score, jacobian), weight

@@ -1,0 +1,96 @@
+"""The Tweedie distribution, V(mu) = mu^power between the Poisson and the gamma."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.distributions import tweedie as laws
+from glmkit.families.base import Constant
+from glmkit.families.options import number
+from glmkit.families.support import NON_NEGATIVE
+from glmkit.families.variance import PowerVariance, Refit, Response, Total
+
+_POWERS = (1.01, 1.1, 1.3, 1.5, 1.7, 1.9, 1.99)  # the scan, between the ends of the search
+
+
+@dataclass(frozen=True)
+class Tweedie(PowerVariance):
+    power: float = math.nan
+    name = "tweedie"
+    support = NON_NEGATIVE
+    options = ("power",)
+
+    def configured(self, **options: object) -> Self:
+        power = number(options, "power", 1, 2, "between 1 (the Poisson) and 2 (the gamma)")
+        return replace(self, power=power or math.nan, estimated=power is None)
+
+    @property
+    def constant(self) -> Constant:
+        return Constant("power", self.power, None, self.estimated)
+
+    @property
+    def variance_power(self) -> float:
+        return self.power
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Tweedie:
+        return laws.Tweedie(self.link.inverse(eta[0]), phi, self.power)
+
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        a, b, log_mu = 2 - self.power, 1 - self.power, self.link.log_mean(eta)
+        gap = log_mu - np.log(y)
+        positive = y**a * (np.expm1(a * gap) / a - np.expm1(b * gap) / b)
+        return np.where(y == 0, np.exp(a * log_mu) / a, positive)
+
+    def loglik(self, deviance: float, total: Total) -> float:
+        from scipy.optimize import minimize_scalar  # slow to import
+
+        if deviance <= 0:
+            return math.inf if total(lambda row: row.y) else 0.0
+
+        def loss(log_phi: float) -> float:
+            def saturated(row: Response) -> Floats:
+                phi = np.exp(log_phi) / np.asarray(row.weight)
+                return laws.Tweedie(row.y, phi, self.power).logpdf(row.y)
+
+            return deviance / 2 * math.exp(-log_phi) - total(saturated)
+
+        # The saddlepoint estimate, in which only the positive amounts count.
+        guess = math.log(deviance / max(total(lambda row: np.sign(row.y)), 1))
+        if self.power < 1.2:  # near the Poisson the density has a peak at each multiple of phi
+            guess = min(guess + np.linspace(-2.5, 0.5, 31), key=loss)
+        return -minimize_scalar(lambda t: loss(guess + t - 1), (0.97, 1), tol=1e-6).fun
+
+    def tuned(self, refit: Refit) -> Self:
+        from scipy.optimize import minimize_scalar  # slow to import
+
+        if not self.estimated:
+            return self
+
+        def loss(power: float, rough: bool = False) -> float:
+            family = replace(self, power=power)
+            return -family.loglik(*refit(family, rough))
+
+        k = min(range(1, len(_POWERS) - 1), key=lambda k: loss(_POWERS[k], rough=True))
+        low, high = _POWERS[k - 1], _POWERS[k + 1]
+        best = minimize_scalar(loss, bounds=(low, high), options={"xatol": 1e-6}).x
+        if min(best - low, high - best) < 1e-4:  # the sample misled, or the peak is at an end
+            ends = (_POWERS[0], high) if best - low < 1e-4 else (low, _POWERS[-1])
+            if ends != (low, high):
+                best = minimize_scalar(loss, bounds=ends, options={"xatol": 1e-6}).x
+        return replace(
+            self, power=next((p for p in _POWERS[::6] if abs(p - best) < 1e-4), float(best))
+        )
+
+    def remarks(self) -> list[str]:
+        if not (self.estimated and self.power in _POWERS[::6]):
+            return []
+        other = "gamma" if self.power > 1.5 else "quasipoisson or negative_binomial"
+        return [
+            f"The power is at the end of the range searched, {_POWERS[0]} to {_POWERS[-1]}, where "
+            f"the likelihood is still rising. Consider the {other} family."
+        ]

@@ -1,0 +1,190 @@
+"""Zero-inflated and hurdle counts. eta is the log mean count, the logit of zero, then log theta."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats, Mask
+from glmkit.distributions import zeros as laws
+from glmkit.distributions.base import Univariate
+from glmkit.distributions.negative_binomial import NegativeBinomial
+from glmkit.distributions.poisson import Poisson
+from glmkit.families.base import Predictor
+from glmkit.families.joint import FAR, PINNED, Average, JointFamily
+from glmkit.families.links import Link, Log
+from glmkit.families.negative_binomial import HasTheta, count_slopes, theta_guess
+from glmkit.families.poisson import Poisson as PoissonFamily
+from glmkit.families.support import COUNTS
+from glmkit.families.variance import VarianceFamily
+
+
+class ZeroModified(JointFamily):
+    support = COUNTS
+    default_link = "log"
+    links = ("log",)
+    zeros_meaning: ClassVar[str]
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        theta = [Predictor("theta", None, hidden=True)] * self.estimated
+        count = Predictor(meaning="log mean of the counts before their zeros are changed")
+        return count, Predictor("zeros", "zeros", self.zeros_meaning), *theta
+
+    @property
+    def pilot(self) -> VarianceFamily:
+        return PoissonFamily(self.link)
+
+    def mean(self, eta: Floats) -> Floats:
+        return self.distribution(eta, eta, eta).mean()
+
+    @property
+    def mean_link(self) -> Link:
+        return Log()
+
+    def _count(self, eta: Floats) -> Univariate:
+        return Poisson(eta[0])
+
+    def _theta(self, eta: Floats) -> Floats:
+        return np.array(np.inf)
+
+    def _count_slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """In all the predictors, with zeros for the logit."""
+        score, weight = count_slopes(self.link, y, eta[0], self._theta(eta), self.estimated)
+        return np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
+
+    def _start(self, average: Average, share: float) -> Floats:
+        logit = special.logit(np.clip(share, 0.02, 0.98))
+        return np.array([0, logit, *([theta_guess(average)] if self.estimated else [])])
+
+    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
+        eta = eta + limits[: len(eta)]
+        eta[0] = np.where(eta[1] == np.inf, 0, eta[0])  # a certain zero needs no count
+        return eta
+
+
+class ZeroInflatedPoisson(ZeroModified):
+    name = "zero_inflated_poisson"
+    zeros_meaning = "logit of the probability of a structural zero"
+    advice_if_separated = (
+        "A zeros coefficient of -inf means that those rows have no excess of zeros: simplify the "
+        "zeros formula, or use a family with no inflation."
+    )
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.ZeroInflated:
+        return laws.ZeroInflated(self._count(eta), eta[1])
+
+    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        """Those of the complete data, averaged over whether a zero is structural (Louis, 1982)."""
+        score, weight = self._count_slopes(y, eta)
+        odds = np.where(y == 0, eta[1] - self._count(eta).logpdf(np.zeros(1)), -np.inf)
+        structural, drawn = special.expit(odds), special.expit(-odds)
+        p, q = special.expit(eta[1]), special.expit(-eta[1])
+        switch = -score
+        switch[1] = 1
+        weight = drawn * weight - structural * drawn * switch * switch[:, None]
+        score = drawn * score
+        score[1], weight[1, 1] = structural * q - drawn * p, p * q - structural * drawn
+        return score, weight
+
+    def starts(self, average: Average) -> list[Floats]:
+        zeros = float(average(lambda y, mu: 1.0 * (y == 0)))
+        return [self._start(average, zeros / 2), self._start(average, zeros / 20)]
+
+    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.zeros((2, *forms.shape), bool)
+        falling[0] = rising[1] = y == 0
+        falling[1] = (y > 0) | (forms[1] < -FAR)
+        rising[2:] = forms[2:] > FAR + np.log1p(y)
+        return falling, rising
+
+    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
+        eta = super().in_the_limit(eta, limits)
+        eta[1] = np.where(eta[0] == -np.inf, 0, eta[1])
+        return eta
+
+
+class HurdlePoisson(ZeroModified):
+    name = "hurdle_poisson"
+    zeros_meaning = "logit of the probability of zero"
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.ZeroInflated:
+        return laws.ZeroInflated(laws.Positive(self._count(eta)), eta[1])
+
+    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        (score, weight), (s0, w0) = self._count_slopes(y, eta), self._count_slopes(0 * y, eta)
+        odds = 1 / np.expm1(-self._count(eta).logpdf(np.zeros(1)))  # of a zero, before truncation
+        score = np.where(y > 0, score + odds * s0, 0)
+        weight = np.where(y > 0, weight + odds * w0 - (odds * s0) * ((1 + odds) * s0[:, None]), 0)
+        p, q = special.expit(eta[1]), special.expit(-eta[1])
+        score[1], weight[1, 1] = np.where(y == 0, q, -p), p * q
+        return score, weight
+
+    def starts(self, average: Average) -> list[Floats]:
+        return [self._start(average, float(average(lambda y, mu: 1.0 * (y == 0))))]
+
+    def informs(self, y: Floats) -> Mask:
+        return np.array([y > 0, y >= 0, y > 0][: len(self.predictors)])
+
+    @property
+    def contrasts(self) -> Floats:
+        """With theta, also log(mu / theta), which stays finite as both fall to zero together."""
+        return np.vstack([np.eye(3), [1, 0, -1]]) if self.estimated else np.eye(2)
+
+    def forms(self, y: Floats) -> Floats:
+        return super().forms(y) * self.informs(y)
+
+    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.zeros((2, *forms.shape), bool)
+        falling[0], falling[1], rising[1] = y == 1, y > 0, y == 0
+        if self.estimated:
+            falling[2], rising[2] = forms[2] < -FAR, forms[2] > FAR + np.log1p(y)
+            falling[0] |= falling[2]
+            falling[3] = (y == 1) | rising[2]
+        return falling, rising
+
+    def pinned(self, y: Floats, signs: Floats) -> Floats:
+        shift = super().pinned(y, signs)
+        if self.estimated:  # where mu / theta falls as well as theta, mu must outrun it
+            shift[0] -= PINNED / 2 * ((signs[2] < 0) & (signs[3] < 0))
+        return shift
+
+    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
+        settled = super().in_the_limit(eta, limits)
+        settled[0] = np.maximum(settled[0], -PINNED)
+        if self.estimated:
+            ratio = np.maximum(eta[0] - eta[2] + limits[3], -PINNED / 2)
+            vanished = (settled[2] == -np.inf) & (settled[1] != np.inf)
+            settled[0] = np.where(vanished, ratio - PINNED, settled[0])
+            settled[2] = np.maximum(settled[2], -PINNED)
+        return settled
+
+
+@dataclass(frozen=True)
+class _WithTheta(HasTheta, ZeroModified):
+    def _count(self, eta: Floats) -> Univariate:
+        return NegativeBinomial(eta[0], self._theta(eta))
+
+    def _theta(self, eta: Floats) -> Floats:
+        return np.exp(eta[2]) if self.estimated else np.array(self.theta)
+
+    def with_constant(self, log_value: float, log_se: float) -> Self:
+        theta = float(np.exp(log_value))
+        return replace(self, theta=theta, theta_se=theta * log_se if 0 < theta < math.inf else None)
+
+    def remarks(self) -> list[str]:
+        if self.theta == 0:
+            return ["Theta is zero: the positive counts follow its limit, the logarithmic series."]
+        return super().remarks()
+
+
+class ZeroInflatedNegativeBinomial(_WithTheta, ZeroInflatedPoisson):
+    name = "zero_inflated_negative_binomial"
+
+
+class HurdleNegativeBinomial(_WithTheta, HurdlePoisson):
+    name = "hurdle_negative_binomial"

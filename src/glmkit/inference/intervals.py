@@ -1,0 +1,131 @@
+"""Intervals for a row's mean, its median and its next response.
+
+Each returns the standard error and the two limits, along a first axis of length 3.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats, Mask
+from glmkit.distributions.base import Distribution
+from glmkit.families.base import Family
+from glmkit.inference.wald import critical_value, symmetric
+from glmkit.model.estimate import Estimate
+from glmkit.model.prediction import Linear, law
+
+
+def of_predictors(estimate: Estimate, linear: Linear, level: float) -> Floats:
+    assert linear.cov is not None
+    se = np.where(
+        np.isfinite(linear.eta), np.sqrt(np.einsum("kkn->kn", linear.cov)), abs(linear.eta)
+    )
+    return np.array([se, *symmetric(linear.eta, se, critical_value(estimate, level))])
+
+
+def of_mean(estimate: Estimate, linear: Linear, level: float) -> Floats:
+    """Found on the scale of a link and carried back, so that it holds only possible means."""
+    family, mean = estimate.family, estimate.family.mean(linear.eta)
+    if link := family.mean_link:
+        se = np.sqrt(_delta(lambda eta: link(family.mean(eta)), linear)[0])
+        ends = link.inverse(np.array(symmetric(link(mean), se, critical_value(estimate, level))))
+        return np.array([se * link.slope(link(mean), mean), *ends])
+    eta, (se, lower, upper) = linear.eta[0], of_predictors(estimate, linear, level)[:, 0]
+    se = np.where(np.isfinite(eta), se * np.abs(family.link.slope(eta, mean)), np.nan)
+    return np.where(np.isnan(mean), np.nan, [se, *_to_means(family, eta, lower, upper)])
+
+
+def of_median(estimate: Estimate, linear: Linear, level: float) -> Floats:
+    c, half = critical_value(estimate, level), np.full(1, 0.5)
+    variance, pull = _score_uncertainty(estimate, linear, law(estimate, linear).ppf(half))
+    step = c * np.nan_to_num(pull / np.sqrt(variance))
+    lower, upper = (_quantile(estimate, linear, sign * step, half) for sign in (1, -1))
+    return np.where(_uncertainty_unknown(linear), np.nan, [(upper - lower) / (2 * c), lower, upper])
+
+
+def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
+    """Each limit is a quantile at the estimates that most widen it, within a shared allowance.
+
+    If the estimates put a variance s^2 on a limit's normal score, the response and the estimates
+    take the shares 1 and s^2 of the allowance c^2. For a normal linear model that is the exact t
+    interval, and for any other it holds whether the noise or the uncertainty is the larger.
+    """
+    family, plain = estimate.family, law(estimate, linear)
+    spread_estimated = family.estimated or "dispersion" in estimate.predictors.designs
+    c, limits = critical_value(estimate, level, spread_estimated), []
+    for z in (-c, c):
+        y = plain.ppf(special.ndtr(np.full(1, np.clip(z, -4, 4))))
+        variance, pull = _score_uncertainty(estimate, linear, y)
+        share = 1 / np.sqrt(1 + variance)
+        limits.append(_beyond(estimate, linear, -z * share * pull, z * share))
+    se = np.sqrt(plain.var() + _delta(lambda eta: law(estimate, linear, eta).mean(), linear)[0])
+    return np.where(_uncertainty_unknown(linear), np.nan, [se, *limits])
+
+
+def _uncertainty_unknown(linear: Linear) -> Mask:
+    assert linear.cov is not None
+    return np.asarray(np.isnan(linear.cov).any(axis=(0, 1)))
+
+
+def _beyond(estimate: Estimate, linear: Linear, step: Floats, z: Floats) -> Floats:
+    """The quantile at normal score z, which with few degrees of freedom is past what q can hold."""
+    near = np.clip(z, -5, 5)
+    y = _quantile(estimate, linear, step, special.ndtr(near))
+    if (near == z).all():
+        return y
+    inner = _quantile(estimate, linear, step, special.ndtr(0.8 * near))
+    low, high = (
+        estimate.family.support.low,
+        np.inf if linear.trials is not None else estimate.family.support.high,
+    )
+    return np.where(near == z, y, np.clip(y + (y - inner) * (z - near) / (0.2 * near), low, high))
+
+
+def _quantile(estimate: Estimate, linear: Linear, step: Floats, q: Floats) -> Floats:
+    eta = linear.eta + np.nan_to_num(step)
+    if estimate.family.has_edge:  # stop just inside it
+        low, high = estimate.family.eta_range
+        room = 1e-12 * estimate.family.clearance(linear.eta[0])
+        eta[0] = np.where(np.isfinite(room), np.clip(eta[0], low + room, high - room), eta[0])
+    return law(estimate, linear, eta).ppf(q)
+
+
+def _score_uncertainty(estimate: Estimate, linear: Linear, y: Floats) -> tuple[Floats, Floats]:
+    def score(eta: Floats) -> Floats:
+        return _normal_score(law(estimate, linear, eta), y, estimate.family.support.discrete)
+
+    return _delta(score, linear)
+
+
+def _normal_score(law: Distribution, y: Floats, discrete: bool) -> Floats:
+    lower, upper = law.log_tails(y)
+    if discrete:  # half the mass at y goes to each side, so that neither tail is ever empty
+        half = law.logpdf(y) - np.log(2)
+        lower, upper = lower + np.log1p(-np.exp(half - lower)), np.logaddexp(upper, half)
+    return np.where(lower < upper, special.ndtri_exp(lower), -special.ndtri_exp(upper))
+
+
+def _delta(function: Callable[[Floats], Floats], linear: Linear) -> tuple[Floats, Floats]:
+    """The variance of a function of eta, and its covariance with eta, by the delta method."""
+    eta, cov = linear.eta, linear.cov
+    assert cov is not None
+    size = np.where(np.abs(eta) < 1e19, np.abs(eta), 0)
+    steps = np.minimum(1e-3 * np.sqrt(np.einsum("kkn->kn", cov)), 1e-4 * (1 + size)) + 1e-12 * size
+    gradient = []
+    for k, unit in enumerate(np.eye(len(eta))[..., None]):
+        above, below = eta + unit * steps, eta - unit * steps
+        slope = (function(above) - function(below)) / (above[k] - below[k])
+        gradient.append(np.where(np.isfinite(slope), slope, 0))  # at a limit, nothing moves
+    pull = np.einsum("jkn,k...n->j...n", cov, np.array(gradient))
+    return np.maximum((pull * gradient).sum(axis=0), 0), pull
+
+
+def _to_means(family: Family, eta: Floats, lower: Floats, upper: Floats) -> Floats:
+    low, high = np.full_like(eta, family.eta_range[0]), np.full_like(eta, family.eta_range[1])
+    if np.isinf(family.link.inverse(np.array(0.0))):  # keep to eta's side of the pole
+        low, high = np.where(eta > 0, 0.0, low), np.where(eta < 0, -0.0, high)
+    ends = [np.where(lower < low, low, lower), np.where(upper > high, high, upper)]
+    return np.sort(family.link.inverse(np.array(ends)), axis=0)

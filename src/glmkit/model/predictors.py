@@ -1,0 +1,162 @@
+"""A model's linear predictors: the design of each, and where its coefficients lie among all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.design import limits
+from glmkit.design.design import Design
+from glmkit.design.evaluate import Evaluator
+from glmkit.design.formula import Term
+from glmkit.design.matrix import Encoded
+from glmkit.errors import InputError, shown
+from glmkit.families.base import Family, Predictor
+from glmkit.families.joint import JointFamily
+from glmkit.solver.rank import Regressors
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """The designs of all the formulas share one wide matrix Z."""
+
+    roles: tuple[Predictor, ...]
+    designs: dict[str | None, Design]  # by formula; None is the intercept alone
+    codings: dict[str | None, Sparse]  # C in X = Z C. One row means that only Z's constant is used
+    cuts: bool  # the later predictors take the first one's intercept
+
+    @classmethod
+    def learn(
+        cls, family: Family, terms: Mapping[str | None, Sequence[Term]], evaluator: Evaluator
+    ) -> tuple[Predictors, Encoded]:
+        roles = family.predictors
+        formulas: dict[str | None, None] = dict.fromkeys(role.formula for role in roles)
+        learnt = {
+            formula: Design.learn(terms.get(formula, [()]), evaluator) for formula in formulas
+        }
+        designs = {formula: design for formula, (design, _) in learnt.items()}
+        z, places = Encoded.side_by_side([z for _, z in learnt.values()])
+        codings = {
+            formula: _placed(
+                design.coding(), place, z.width if formula == "mean" or len(place) > 1 else 1
+            )
+            for (formula, design), place in zip(designs.items(), places, strict=True)
+        }
+        cuts = isinstance(family, JointFamily) and family.intercept_in_cuts
+        predictors = cls(roles, designs, codings, cuts)
+        predictors._check()
+        return predictors, z
+
+    def encode(self, evaluator: Evaluator) -> tuple[Encoded, dict[str, int]]:
+        """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
+        encoded = [design.encode(evaluator) for design in self.designs.values()]
+        outside = {name: count for _, counts in encoded for name, count in counts.items()}
+        return Encoded.side_by_side([z for z, _ in encoded])[0], outside
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        widths = [len(self.designs[role.formula].names) for role in self.roles]
+        return [slice(*ends) for ends in pairwise(np.cumsum([0, *widths]).tolist())]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [
+            role.name if role.formula is None else f"{role.name}:{name}" if role.name else name
+            for role, design, _ in self._each()
+            for name in design.names
+        ]
+
+    @cached_property
+    def shown(self) -> Integers:
+        """The coefficients that users see."""
+        kept = [
+            np.arange(part.start, part.stop) for role, _, part in self._each() if not role.hidden
+        ]
+        return np.concatenate(kept)[int(self.cuts) :]
+
+    def regressors(self) -> list[Regressors]:
+        xs = {
+            formula: Regressors(
+                self.codings[formula], np.arange(len(d.names)), d.shift * d.scale, d.intercept
+            )
+            for formula, d in self.designs.items()
+        }
+        ordered = [xs[role.formula] for role in self.roles]
+        if self.cuts:  # the first cut is held at 0 while the intercept stands in for it
+            ordered[1] = Regressors(ordered[1].coding, np.arange(0), ordered[1].origin, False)
+        return ordered
+
+    @cached_property
+    def gauge(self) -> Sparse:
+        """To the same model with the first intercept, in the data's units, moved into the cuts.
+
+        Probabilities are found without it, since far from the origin it would cost them digits.
+        """
+        count, first = self.parts[-1].stop, self.designs["mean"]
+        intercept, starts = np.zeros((1, count)), np.zeros((count, 1))
+        intercept[0, self.parts[0]] = np.append(1, -(first.shift * first.scale)[1:])
+        starts[[part.start for part in self.parts]] = 1
+        moved = sparse.csr_array(starts) @ sparse.csr_array(intercept)
+        return sparse.eye_array(count, format="csr") - moved
+
+    def reported(self, working: Floats) -> Floats:
+        return self.gauge @ working if self.cuts else working
+
+    def to_original(self, working: Floats) -> Floats:
+        """Coefficients, along the first axis, from working units to those of the data."""
+        working = self.reported(working)
+        return np.concatenate(
+            [design.to_original(working[part]) for _, design, part in self._each()]
+        )
+
+    def in_z(self, working: Floats) -> list[Floats]:
+        """For each predictor, its coefficients (along the first axis) as coefficients of Z."""
+        width, spread = self.codings["mean"].shape[0], []
+        for role, _, part in self._each():
+            own = self.codings[role.formula] @ working[part]
+            spread.append(np.concatenate([own, np.zeros((width - len(own), *own.shape[1:]))]))
+        return spread
+
+    def functionals(self, z: Sparse, contrast: Floats) -> Sparse:
+        """For each row, the linear function of the coefficients that gives contrast @ eta."""
+        xs = {formula: z[:, : c.shape[0]] @ c for formula, c in self.codings.items()}
+        blocks = [
+            c * xs[role.formula] if c else sparse.csr_array(xs[role.formula].shape)
+            for c, role in zip(contrast, self.roles, strict=True)
+        ]
+        return sparse.hstack(blocks, format="csr")
+
+    def _each(self) -> Iterator[tuple[Predictor, Design, slice]]:
+        return zip(
+            self.roles, (self.designs[r.formula] for r in self.roles), self.parts, strict=True
+        )
+
+    def _check(self) -> None:
+        if self.cuts and not self.designs["mean"].intercept:
+            raise InputError(
+                "The cut points of this model are its intercepts. Remove the 0 or - 1."
+            )
+        if (count := self.parts[-1].stop) > limits.COEFFICIENTS:
+            raise InputError(
+                f"The model's {len(self.roles)} linear predictors have {count:,} coefficients; the "
+                f"limit is {limits.COEFFICIENTS:,}. Remove terms, or merge levels or classes."
+            )
+        names = [self.names[k] for k in self.shown]
+        if len(set(names)) < len(names):
+            twice = next(name for k, name in enumerate(names) if name in names[:k])
+            raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
+
+
+def _placed(coding: Sparse, rows: Integers, height: int) -> Sparse:
+    if coding.shape[0] == height:
+        return coding
+    entries = coding.tocoo()
+    return sparse.csr_array(
+        (entries.data, (rows[entries.row], entries.col)), (height, coding.shape[1])
+    )

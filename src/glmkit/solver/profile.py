@@ -1,0 +1,54 @@
+"""Estimate a constant of a one-predictor family, such as theta, on its profile likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.families.variance import Response, Total, VarianceFamily
+from glmkit.solver.rank import Regressors
+from glmkit.solver.solve import Solution, solve
+from glmkit.sources.base import Block, Source
+
+
+def solve_tuned(
+    source: Source, family: VarianceFamily, x: Regressors
+) -> tuple[VarianceFamily, Solution]:
+    if not family.estimated:
+        return family, solve(source, family, x)
+    sample = source.sample() or source
+    latest: dict[Source, Floats] = {}
+
+    @cache
+    def fit(candidate: VarianceFamily, rows: Source) -> Solution:
+        solution = solve(rows, candidate, x, latest.get(rows))
+        if not (solution.separation or solution.rows_at_edge):
+            latest[rows] = solution.coefficients
+        return solution
+
+    def refit(family: VarianceFamily, rough: bool = False) -> tuple[float, Total]:
+        rows = sample if rough else source
+        solution = fit(family, rows)
+        if solution.separation:  # rows fitted perfectly say nothing of the constant
+            rows = rows.take(~solution.separation.rows)
+        return 2 * solution.loss, total_over(rows, x.coding @ solution.coefficients)
+
+    with np.errstate(all="ignore"):
+        family = family.tuned(refit)
+    return family, fit(family, source)
+
+
+def total_over(source: Source, in_z: Floats) -> Total:
+    def total(function: Callable[[Response], Floats | float]) -> float:
+        def sums(block: Block) -> tuple[float]:
+            rows, eta = block.rows, block.plus_offset(block.z.times(in_z))
+            prior, trials = (1.0 if x is None else x for x in (rows.prior, rows.trials))
+            values = np.broadcast_to(function(Response(rows.y, eta, prior, trials)), len(block))
+            return (values.sum() if rows.frequency is None else values @ rows.frequency,)
+
+        return float(source.sum(sums)[0])
+
+    return total

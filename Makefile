@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench intervals
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -17,6 +17,9 @@ lint: .venv/has-lint
 
 bench: .venv/has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -u bench/speed.py $(WORKLOADS)
+
+intervals: .venv/has-core
+	$(BIN)/python bench/intervals.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

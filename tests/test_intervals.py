@@ -1,4 +1,4 @@
-"""Medians, classes and prediction intervals. `bench/coverage.py` has the long simulation."""
+"""Medians, classes and prediction intervals. `bench/intervals.py` has the long simulation."""
 
 import numpy as np
 import pandas as pd

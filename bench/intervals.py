@@ -46,14 +46,20 @@ MODELS: dict[str, tuple[dict[str, object], Draw]] = {
     "poisson": ({}, lambda r, eta, x: r.poisson(100 * np.exp(eta))),
     "negative_binomial": ({}, lambda r, eta, x: counts(r, 30 * np.exp(eta))),
     "zero_inflated_poisson": ({}, lambda r, eta, x: r.poisson(3 * np.exp(eta)) * kept(r, eta)),
-    "zero_inflated_negative_binomial": ({}, lambda r, eta, x: counts(r, 3 * np.exp(eta)) * kept(r, eta)),
+    "zero_inflated_negative_binomial": (
+        {},
+        lambda r, eta, x: counts(r, 3 * np.exp(eta)) * kept(r, eta),
+    ),
     "hurdle_poisson": ({}, lambda r, eta, x: r.poisson(9 * np.exp(eta)) * kept(r, eta)),
     "hurdle_negative_binomial": ({}, lambda r, eta, x: counts(r, 9 * np.exp(eta)) * kept(r, eta)),
 }
 
 
 def coverage(name: str, replicate: int) -> float:
-    rng, (options, draw) = np.random.default_rng([list(MODELS).index(name), replicate]), MODELS[name]
+    rng, (options, draw) = (
+        np.random.default_rng([list(MODELS).index(name), replicate]),
+        MODELS[name],
+    )
     data = pd.DataFrame(rng.uniform(-1, 1, (ROWS + NEW_ROWS, 3)), columns=list("xzv"))
     data["y"] = draw(rng, (1 + 0.5 * data["x"] - 0.3 * data["z"]).to_numpy(), data["x"].to_numpy())
     fit = gk.glm("y ~ x + z + v", data[:ROWS], **{"family": name.partition(",")[0], **options})
@@ -71,5 +77,8 @@ if __name__ == "__main__":
         ok = 93 <= percent.mean() <= (100 if discrete else 97)
         missed |= not ok
         error = percent.std(ddof=1) / np.sqrt(replicates)
-        print(f"{name:34}{percent.mean():5.1f}% +/- {error:.1f}  {'ok' if ok else 'MISSED'}", flush=True)
+        print(
+            f"{name:34}{percent.mean():5.1f}% +/- {error:.1f}  {'ok' if ok else 'MISSED'}",
+            flush=True,
+        )
     sys.exit(missed)

@@ -145,6 +145,8 @@ def _mp_gamma(a, x):
     [
         (Poisson(one(np.log(3))), 900, lambda: _mp_gamma(901, 3)[::-1]),
         (Poisson(one(np.log(5000))), 100, lambda: _mp_gamma(101, 5000)[::-1]),
+        (InverseGaussian(one(2), one(0.5)), 2.0**57, lambda: _mp_inverse_gaussian(2.0**57, 2, 0.5)),
+        (StudentT(one(0), one(1), one(1)), 1e200, lambda: (1, 1 / (mp.pi * 1e200))),
         (Gamma(one(2), one(2)), 3000, lambda: _mp_gamma(2, 3000)),
         (Gamma(one(300), one(300)), 0.5, lambda: _mp_gamma(300, 0.5)),
         (
@@ -261,3 +263,29 @@ def test_arguments_are_matched_by_label_or_broadcast():
         law.cdf([0, 1, 1])
     with refused("1.5"):
         law.ppf(1.5)
+
+
+@pytest.mark.parametrize("labels", [(1, 0), (True, False), (1, 2), (2.0, 1.0)])
+def test_numbers_that_label_a_binary_response_are_never_taken_for_its_codes(labels):
+    data = draw("binomial")
+    fit = gk.glm("y ~ x", data.assign(y=pd.Categorical.from_codes(data["y"], labels)), "binomial")
+    law, y = fit.distribution(), data["y"].map(dict(enumerate(labels)))
+    want = stats.bernoulli.logpmf(data["y"], fit.fitted)
+    close(law.logpdf(y), want)
+    close(law.logpdf(y.mask(y.index == 0)), [np.nan, *want[1:]])
+    assert (law.ppf(0.99) == labels[1]).all()
+    close((law.sample(50) == labels[1]).mean(axis=None), fit.fitted.mean(), 0.05)
+
+
+def test_shares_are_matched_by_name():
+    law = model("dirichlet", draw("dirichlet"), "x").distribution({"x": [0.0]})
+    close(law.logpdf(pd.Series({"y3": 0.1, "y2": 0.2, "y": 0.7})), law.logpdf([0.7, 0.2, 0.1]))
+
+
+@every_law
+def test_samples_of_no_rows_and_with_bad_arguments(family):
+    fit = model(family, data := draw(family), "x")
+    assert fit.distribution(data[:0]).sample(3).empty
+    for arguments in ({"seed": -1}, {"seed": "a"}, {"size": 0}):
+        with refused(*arguments):
+            fit.distribution().sample(**arguments)

@@ -1,7 +1,9 @@
-"""Names for the kinds of array, and the rounding of scales that keeps them exact."""
+"""Names for the kinds of array, and small helpers for them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,3 +26,8 @@ def is_whole(x: Floats, tolerance: float = 1e-9) -> Mask:
     nearest = np.rint(x)
     exact = x == nearest
     return exact if exact.all() else np.abs(x - nearest) <= tolerance + 1e-15 * np.abs(x)
+
+
+def slices(widths: Iterable[int]) -> list[slice]:
+    """Consecutive runs of these lengths."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]

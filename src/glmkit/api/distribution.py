@@ -27,6 +27,9 @@ class FittedDistribution:
 
     def __init__(self, estimate: Estimate, rows: prediction.Linear) -> None:
         self._family, self._event, self._index = estimate.family, estimate.event, rows.index
+        # A binary response is 0 or 1, unless its labels are numbers that those could pass for.
+        coded = not self._event or self._event == (0, 1) or isinstance(self._event[0], str)
+        self._labels = self._family.classes if coded or not self._event else self._event
         self._known = prediction.has_law(estimate, rows)
         with np.errstate(all="ignore"):
             self._law = prediction.law(estimate, rows.take(self._known))
@@ -68,33 +71,31 @@ class FittedDistribution:
         q = _floats(self._aligned(q))
         if (bad := (q < 0) | (q > 1)).any():
             raise InputError(f"q must be from 0 to 1, not {shown(float(q[bad][0]))}.")
-        if self._family.response == "shares":
-            self._law.ppf(q)  # refuses
         values = self._by_row(self._law.ppf, q, "ppf")
-        if not self._family.classes:
-            return values
-        numbers = np.asarray(values)
-        if isinstance(values, pd.Series):
-            return labelled(self._family.classes, numbers, self._index, "ppf")
-        flat = labelled(self._family.classes, numbers.ravel(), pd.RangeIndex(numbers.size), "ppf")
-        return flat.to_numpy().reshape(numbers.shape)
+        if isinstance(values, pd.Series) and self._labels:
+            return labelled(self._labels, values.to_numpy(), self._index, "ppf")
+        return self._named(np.asarray(values)) if self._labels else values
 
     def sample(self, size: int | None = None, seed: Any = 0) -> pd.Series | pd.DataFrame:
         """One draw for each row or, with `size`, a column for each of that many."""
-        if size is not None and not (isinstance(size, Integral) and size > 0):
+        if size is not None and (size is True or not isinstance(size, Integral) or size < 1):
             raise InputError(f"size must be a whole number above 0, not {shown(size)}.")
         count, rows, classes = size or 1, int(self._known.sum()), self._family.classes
-        with np.errstate(all="ignore"):
-            draws = self._law.take(np.tile(np.arange(rows), count)).sample(
-                np.random.default_rng(seed)
-            )
+        repeated = self._law.take(np.tile(np.arange(rows), count))
+        try:
+            with np.errstate(all="ignore"):
+                draws = repeated.sample(np.random.default_rng(seed))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"No sample can be drawn ({error}). The seed must be a whole number from 0 up, "
+                "and no row may lie so far from the data that its mean is out of range."
+            ) from None
         draws = self._filled(draws.reshape(*draws.shape[:-1], count, rows))
         if self._family.response == "shares":
             columns = pd.MultiIndex.from_product([range(count), classes]) if size else list(classes)
-            return pd.DataFrame(draws.T.reshape(len(self._index), -1), self._index, columns)
-        if classes:
-            flat = labelled(classes, draws.ravel(), pd.RangeIndex(draws.size), "sample")
-            draws = flat.to_numpy().reshape(draws.shape)
+            by_row = draws.transpose(2, 1, 0).reshape(-1, len(columns))
+            return pd.DataFrame(by_row, self._index, columns)
+        draws = self._named(draws) if self._labels else draws
         return (
             pd.DataFrame(draws.T, self._index)
             if size
@@ -123,6 +124,10 @@ class FittedDistribution:
         values = self._filled(function(np.broadcast_to(x, (*x.shape[:-1], rows))[..., self._known]))
         return pd.Series(values, self._index, name=name) if values.ndim == 1 else values
 
+    def _named(self, numbers: Floats) -> Floats:
+        flat = labelled(self._labels, numbers.ravel(), pd.RangeIndex(numbers.size), "")
+        return flat.to_numpy().reshape(numbers.shape)
+
     def _filled(self, values: Floats) -> Floats:
         out = np.full((*values.shape[:-1], len(self._index)), np.nan)
         out[..., self._known] = values
@@ -137,29 +142,21 @@ class FittedDistribution:
     def _response(self, y: Any) -> Floats:
         y, classes = self._aligned(y), self._family.classes or self._event
         if self._family.response == "shares":
-            named = isinstance(y, pd.DataFrame) and set(self._family.classes) <= set(y)
+            named = isinstance(y, pd.DataFrame | pd.Series) and set(self._family.classes) <= set(
+                y.keys()
+            )
             shares = np.atleast_2d(_floats(y[list(self._family.classes)] if named else y))
             if shares.ndim > 2 or shares.shape[1] != len(self._family.classes):
                 raise InputError(f"y needs a column for each of {listed(self._family.classes)}.")
             return shares.T
-        if not classes or (
-            self._event and np.asarray(y).dtype.kind in "iufb" and not _numeric(classes, y)
-        ):
+        if not classes or (not self._labels and np.asarray(y).dtype.kind in "iufb"):
             return _floats(y)
         labels = np.asarray(y, dtype=object)
-        numbers = pd.Index(list(classes), dtype=object).get_indexer(
-            pd.Index(labels.ravel(), dtype=object)
-        )
-        if (bad := (numbers < 0) & ~pd.isna(labels.ravel())).any():
-            raise InputError(
-                f"{shown(labels.ravel()[bad][0])} is not one of the classes, {listed(classes)}."
-            )
+        flat = pd.Index(labels.ravel(), dtype=object)
+        numbers = pd.Index(list(classes), dtype=object).get_indexer(flat)
+        if (bad := (numbers < 0) & flat.notna()).any():
+            raise InputError(f"{shown(flat[bad][0])} is not one of the classes, {listed(classes)}.")
         return np.where(numbers < 0, np.nan, numbers).reshape(labels.shape)
-
-
-def _numeric(classes: tuple[object, ...], y: Any) -> bool:
-    """Whether numbers given for a binary response are its own labels, such as 1 and 2."""
-    return set(classes) != {0, 1} and set(np.ravel(y).tolist()) <= set(classes)
 
 
 def _floats(x: Any) -> Floats:

@@ -42,8 +42,8 @@ def fit(
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     dispersion: str | None = None,
     zeros: str | None = None,
-    theta: float | None = None,
-    power: float | None = None,
+    theta: str | None = None,
+    power: str | None = None,
     df: str | None = None,
     levels: str | None = None,
     reference: str | None = None,
@@ -88,9 +88,9 @@ def fit(
     if exponent is not None and link is None:
         raise gk.InputError("--exponent belongs to the power link. Add --link power.")
     constants = {
-        "theta": theta,
-        "power": power,
-        "df": float(df) if df and df.replace(".", "", 1).isdecimal() else df,
+        "theta": _number(theta),
+        "power": _number(power),
+        "df": _number(df),
         "levels": levels and [name.strip() for name in next(csv.reader([levels]))],
         "reference": reference,
     }
@@ -148,6 +148,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for warning in caught:
         _tell("warning", warning.message)
     return 0
+
+
+def _number(text: str | None) -> float | str | None:
+    """Other words, such as "estimate", are for the family to judge."""
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
 
 
 def _tell(kind: str, message: object) -> None:

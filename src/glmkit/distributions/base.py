@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 
 from glmkit.arrays import Floats, Integers, Mask, is_whole
 from glmkit.distributions.special import log_complement
@@ -38,6 +39,10 @@ class Distribution(ABC):
     def ppf(self, q: Floats) -> Floats:
         """The least y with P(Y <= y) >= q."""
         raise self._unordered()
+
+    def at_score(self, z: Floats) -> Floats:
+        """The quantile whose normal score is z."""
+        return self.ppf(special.ndtr(z))
 
     def take(self, rows: Mask | Integers) -> Self:
         def part(value: Any) -> Any:

@@ -73,7 +73,9 @@ class Beta(Univariate):
         return log_beta_tails(self.shares.alpha[0], self.shares.alpha[1], y, 1 - y)
 
     def _ppf(self, q: Floats) -> Floats:
-        return special.betaincinv(*self.shares.alpha, q)
+        a, b = self.shares.alpha
+        y = special.betaincinv(a, b, q)  # it gives up far to the left, where the CDF is a power
+        return np.where(np.isnan(y), np.exp((np.log(q * a) + special.betaln(a, b)) / a), y)
 
     def sample(self, rng: np.random.Generator) -> Floats:
         return self.shares.sample(rng)[0]

@@ -32,7 +32,10 @@ class InverseGaussian(Univariate):
         a, b = ((y / self.mu + sign) / np.sqrt(self.phi * y) for sign in (-1, 1))
         second = special.erfcx(b / np.sqrt(2))
         lower = np.logaddexp(special.log_ndtr(a), np.log(second / 2) - a**2 / 2)
-        upper = np.log((special.erfcx(a / np.sqrt(2)) - second) / 2) - a**2 / 2
+        far = np.sqrt(8 / (np.pi * self.phi * y)) / (a * b)  # the difference, once it would cancel
+        upper = (
+            np.log(np.where(a > 1e4, far, special.erfcx(a / np.sqrt(2)) - second) / 2) - a**2 / 2
+        )
         return lower, np.where(a < -5, 0.0, upper)
 
     def sample(self, rng: np.random.Generator) -> Floats:

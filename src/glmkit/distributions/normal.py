@@ -31,7 +31,10 @@ class Normal(Univariate):
         return special.log_ndtr(z), special.log_ndtr(-z)
 
     def _ppf(self, q: Floats) -> Floats:
-        return self.mu + np.sqrt(self.variance) * special.ndtri(q)
+        return self.at_score(special.ndtri(q))
+
+    def at_score(self, z: Floats) -> Floats:
+        return self.mu + np.sqrt(self.variance) * z
 
     def sample(self, rng: np.random.Generator) -> Floats:
         return rng.normal(self.mu, np.sqrt(self.variance))

@@ -33,14 +33,15 @@ class StudentT(Univariate):
         a, r = np.minimum(self.df, _NORMAL) / 2, (y - self.location) / self.scale
         # log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2, which vanishes as a grows
         ratio = (a - 0.5) * np.log1p(0.5 / a) - 0.5 + (poisson_peak(a) - poisson_peak(a + 0.5))
-        return (
-            ratio - np.log(np.sqrt(2 * np.pi) * self.scale) - (a + 0.5) * np.log1p(r**2 / (2 * a))
-        )
+        kernel = np.logaddexp(0, 2 * np.log(np.abs(r)) - np.log(2 * a))  # log(1 + r^2 / df)
+        return ratio - np.log(np.sqrt(2 * np.pi) * self.scale) - (a + 0.5) * kernel
 
     def _log_tails(self, y: Floats) -> tuple[Floats, Floats]:
         df, r = np.minimum(self.df, _NORMAL), (y - self.location) / self.scale
         both, _ = log_beta_tails(df / 2, np.array(0.5), df / (df + r**2), r**2 / (df + r**2))
         tail = np.where(df < _NORMAL, both - np.log(2), special.log_ndtr(-np.abs(r)))
+        if (overflows := np.abs(r) > 1e100).any():  # there the tail is a pure power
+            tail = np.where(overflows, self._logpdf(y) + np.log(np.abs(r) * self.scale / df), tail)
         return np.where(r < 0, tail, 0.0), np.where(r < 0, 0.0, tail)
 
     def _ppf(self, q: Floats) -> Floats:

@@ -26,6 +26,7 @@ class OfClasses(JointFamily):
     """y is the number of a row's class."""
 
     levels: tuple[object, ...] = ()
+    unused: tuple[object, ...] = ()  # classes that were declared but have no rows
     support = Support("classes", discrete=True)
     default_link = "logit"
 
@@ -49,6 +50,9 @@ class OfClasses(JointFamily):
     def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
         """Each form is a margin by which the row's own class wins."""
         return np.zeros(forms.shape, bool), np.ones(forms.shape, bool)
+
+    def remarks(self) -> list[str]:
+        return [f"Left out, having no rows: class {listed(self.unused)}."] if self.unused else []
 
     def _indicators(self, y: Floats) -> Floats:
         return 1.0 * (y == np.arange(len(self.levels))[:, None])

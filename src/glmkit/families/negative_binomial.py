@@ -92,14 +92,10 @@ class NegativeBinomial(HasTheta, VarianceFamily):
             return at(log_theta)._theta_slope(refit(at(log_theta), rough)[1], 0)
 
         grid = np.arange(top + 4, -7, -1.5)
-        rising = [slope(log_theta, rough=True) > 0 for log_theta in grid]
-        turns = [
-            t
-            for t, up, above in zip(grid, rising, [False, *rising], strict=False)
-            if up and not above
-        ]
-        peaks = [at(_climb(cache(slope), t, top + _BEYOND_MEANS)) for t in turns or grid[-1:]]
-        best = peaks[0] if len(peaks) == 1 else max(peaks, key=lambda f: f.loglik(*refit(f)))
+        rising = np.array([slope(log_theta, rough=True) > 0 for log_theta in grid])
+        turns = grid[rising & ~np.append(False, rising[:-1])] if rising.any() else grid[-1:]
+        peaks = [at(_climb(cache(slope), turn, top + _BEYOND_MEANS)) for turn in turns]
+        best = max([poisson, *peaks], key=lambda family: family.loglik(*refit(family)))
         if best.theta == math.inf:
             return best
         return replace(best, theta_se=best.theta / math.sqrt(best._theta_slope(refit(best)[1], 1)))

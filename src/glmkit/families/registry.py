@@ -69,17 +69,17 @@ def resolve(given: str | Family | type[Family], link: str | links.Link | None) -
     if link is None:
         return chosen
     link = link if isinstance(link, links.Link) else links.link(link)
-    ours = link.kind in (*links.LINKS, "power")
-    like = [links.LINKS[name] for name in chosen.links if name != "power"]
-    # A user's own link suits a family that has a choice of links, one with the same range.
-    suits = (
-        link.kind in chosen.links
-        if ours
-        else len(like) > 1 and link.means in [g.means for g in like]
-    )
-    if not (suits or (not ours and len(like) == len(links.LINKS))):
+    if not _suits(link, chosen):
         raise InputError(
             f"The {link.name} link does not suit the {chosen.name} family. "
             f"Choose from {listed(chosen.links)}."
         )
     return replace(chosen, link=link)
+
+
+def _suits(link: links.Link, family: Family) -> bool:
+    if link.kind in (*links.LINKS, "power"):
+        return link.kind in family.links
+    # A user's own link may stand wherever there is a choice among links, one with the same range.
+    ranges = [links.LINKS[name].means for name in family.links if name in links.LINKS]
+    return len(ranges) == len(links.LINKS) or (len(ranges) > 1 and link.means in ranges)

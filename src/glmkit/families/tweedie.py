@@ -8,14 +8,16 @@ from typing import Self
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, is_whole
 from glmkit.distributions import tweedie as laws
+from glmkit.errors import InputError
 from glmkit.families.base import Constant
 from glmkit.families.options import number
 from glmkit.families.support import NON_NEGATIVE
 from glmkit.families.variance import PowerVariance, Refit, Response, Total
 
-_POWERS = (1.01, 1.1, 1.3, 1.5, 1.7, 1.9, 1.99)  # the scan, between the ends of the search
+_LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
+_SCANNED = (1.1, 1.3, 1.5, 1.7, 1.9)
 
 
 @dataclass(frozen=True)
@@ -75,22 +77,30 @@ class Tweedie(PowerVariance):
             family = replace(self, power=power)
             return -family.loglik(*refit(family, rough))
 
-        k = min(range(1, len(_POWERS) - 1), key=lambda k: loss(_POWERS[k], rough=True))
-        low, high = _POWERS[k - 1], _POWERS[k + 1]
-        best = minimize_scalar(loss, bounds=(low, high), options={"xatol": 1e-6}).x
-        if min(best - low, high - best) < 1e-4:  # the sample misled, or the peak is at an end
-            ends = (_POWERS[0], high) if best - low < 1e-4 else (low, _POWERS[-1])
-            if ends != (low, high):
-                best = minimize_scalar(loss, bounds=ends, options={"xatol": 1e-6}).x
-        return replace(
-            self, power=next((p for p in _POWERS[::6] if abs(p - best) < 1e-4), float(best))
-        )
+        def peak(low: float, high: float) -> float:
+            """The best power from low to high, which is exactly an end if it is not inside."""
+            best = float(minimize_scalar(loss, bounds=(low, high), options={"xatol": 1e-6}).x)
+            return low if best - low < 1e-4 else high if high - best < 1e-4 else best
+
+        start = min(_SCANNED, key=lambda power: loss(power, rough=True))
+        low, high = max(start - 0.2, _LOWEST), min(start + 0.2, _HIGHEST)
+        best = peak(low, high)
+        if best in (low, high) and best not in (_LOWEST, _HIGHEST):  # the sample misled
+            best = peak(_LOWEST, _HIGHEST)
+        if best == _LOWEST:
+            _, total = refit(replace(self, power=best))
+            if not total(lambda row: np.where(is_whole(row.y), 0.0, 1.0)):
+                raise InputError(
+                    "The response is whole numbers, on which the Tweedie density grows without "
+                    'bound as the power nears 1. Use family="negative_binomial", or give the power.'
+                )
+        return replace(self, power=best)
 
     def remarks(self) -> list[str]:
-        if not (self.estimated and self.power in _POWERS[::6]):
+        if not (self.estimated and self.power in (_LOWEST, _HIGHEST)):
             return []
         other = "gamma" if self.power > 1.5 else "quasipoisson or negative_binomial"
         return [
-            f"The power is at the end of the range searched, {_POWERS[0]} to {_POWERS[-1]}, where "
+            f"The power is at the end of the range searched, {_LOWEST} to {_HIGHEST}, where "
             f"the likelihood is still rising. Consider the {other} family."
         ]

@@ -63,7 +63,7 @@ class ZeroModified(JointFamily):
 
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
         eta = eta + limits[: len(eta)]
-        eta[0] = np.where(eta[1] == np.inf, 0, eta[0])  # a certain zero needs no count
+        eta[::2] = np.where(eta[1] == np.inf, 0, eta[::2])  # a certain zero needs no count or theta
         return eta
 
 

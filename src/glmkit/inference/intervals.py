@@ -39,10 +39,10 @@ def of_mean(estimate: Estimate, linear: Linear, level: float) -> Floats:
 
 
 def of_median(estimate: Estimate, linear: Linear, level: float) -> Floats:
-    c, half = critical_value(estimate, level), np.full(1, 0.5)
-    variance, pull = _score_uncertainty(estimate, linear, law(estimate, linear).ppf(half))
+    c, middle = critical_value(estimate, level), np.zeros(1)
+    variance, pull = _score_uncertainty(estimate, linear, law(estimate, linear).at_score(middle))
     step = c * np.nan_to_num(pull / np.sqrt(variance))
-    lower, upper = (_quantile(estimate, linear, sign * step, half) for sign in (1, -1))
+    lower, upper = (_quantile(estimate, linear, sign * step, middle) for sign in (1, -1))
     return np.where(_uncertainty_unknown(linear), np.nan, [(upper - lower) / (2 * c), lower, upper])
 
 
@@ -57,10 +57,10 @@ def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
     spread_estimated = family.estimated or "dispersion" in estimate.predictors.designs
     c, limits = critical_value(estimate, level, spread_estimated), []
     for z in (-c, c):
-        y = plain.ppf(special.ndtr(np.full(1, np.clip(z, -4, 4))))
+        y = plain.at_score(np.full(1, np.clip(z, -4, 4)))
         variance, pull = _score_uncertainty(estimate, linear, y)
         share = 1 / np.sqrt(1 + variance)
-        limits.append(_beyond(estimate, linear, -z * share * pull, z * share))
+        limits.append(_quantile(estimate, linear, -z * share * pull, z * share))
     se = np.sqrt(plain.var() + _delta(lambda eta: law(estimate, linear, eta).mean(), linear)[0])
     return np.where(_uncertainty_unknown(linear), np.nan, [se, *limits])
 
@@ -70,27 +70,14 @@ def _uncertainty_unknown(linear: Linear) -> Mask:
     return np.asarray(np.isnan(linear.cov).any(axis=(0, 1)))
 
 
-def _beyond(estimate: Estimate, linear: Linear, step: Floats, z: Floats) -> Floats:
-    """The quantile at normal score z, which with few degrees of freedom is past what q can hold."""
-    near = np.clip(z, -5, 5)
-    y = _quantile(estimate, linear, step, special.ndtr(near))
-    if (near == z).all():
-        return y
-    inner = _quantile(estimate, linear, step, special.ndtr(0.8 * near))
-    low, high = (
-        estimate.family.support.low,
-        np.inf if linear.trials is not None else estimate.family.support.high,
-    )
-    return np.where(near == z, y, np.clip(y + (y - inner) * (z - near) / (0.2 * near), low, high))
-
-
-def _quantile(estimate: Estimate, linear: Linear, step: Floats, q: Floats) -> Floats:
+def _quantile(estimate: Estimate, linear: Linear, step: Floats, z: Floats) -> Floats:
+    """At normal score z, once eta has moved by `step`."""
     eta = linear.eta + np.nan_to_num(step)
     if estimate.family.has_edge:  # stop just inside it
         low, high = estimate.family.eta_range
         room = 1e-12 * estimate.family.clearance(linear.eta[0])
         eta[0] = np.where(np.isfinite(room), np.clip(eta[0], low + room, high - room), eta[0])
-    return law(estimate, linear, eta).ppf(q)
+    return law(estimate, linear, eta).at_score(z)
 
 
 def _score_uncertainty(estimate: Estimate, linear: Linear, y: Floats) -> tuple[Floats, Floats]:

@@ -62,6 +62,11 @@ def maximise(
         assert isinstance(family, JointFamily)
         return family, solve_joint(source, family, xs)
     except NoMaximum as failure:
+        if (last := predictors.roles[-1]).hidden and failure.column == predictors.parts[-1].start:
+            raise ConvergenceError(
+                f"These data say too little to estimate {last.name}. Give it, as in "
+                f'gk.family("{family.name}", {last.name}=4), or use a simpler family.'
+            ) from None
         cause = (
             "a group whose mean response the link cannot give, or an offset that is not on the "
             "scale of the link"

@@ -102,17 +102,12 @@ def law(estimate: Estimate, linear: Linear, eta: Floats | None = None) -> Distri
     eta = linear.eta if eta is None else eta
     prior, trials = (ones if x is None else x for x in (linear.prior, linear.trials))
     if estimate.weighting == "exposure":
-        return PerUnit(
-            family.distribution(
-                eta, ones, np.rint(prior * trials) if family.response == "binary" else prior
-            ),
-            prior,
-        )
+        units = np.rint(prior * trials) if family.response == "binary" else prior
+        return PerUnit(family.distribution(eta, ones, units), prior)
     if family.weight_effect is not None:
         eta = eta + np.outer(family.weight_effect, np.log(prior))
-    return family.distribution(
-        eta, estimate.dispersion / prior if family.free_dispersion else ones, trials
-    )
+    phi = estimate.dispersion / prior if family.free_dispersion else ones
+    return family.distribution(eta, phi, trials)
 
 
 def has_law(estimate: Estimate, linear: Linear) -> Mask:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.arrays import Floats, Integers, Sparse, slices
 from glmkit.design import limits
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
@@ -61,8 +60,7 @@ class Predictors:
 
     @cached_property
     def parts(self) -> list[slice]:
-        widths = [len(self.designs[role.formula].names) for role in self.roles]
-        return [slice(*ends) for ends in pairwise(np.cumsum([0, *widths]).tolist())]
+        return slices(len(self.designs[role.formula].names) for role in self.roles)
 
     @cached_property
     def names(self) -> list[str]:

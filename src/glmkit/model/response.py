@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from glmkit.design.factors import Categorical, categorical
 from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
+from glmkit.families.multinomial import OfClasses
 from glmkit.families.options import position
 from glmkit.model.specification import Specification
 
@@ -96,7 +97,12 @@ def _classes(spec: Specification, evaluator: Evaluator) -> Encoding:
             f"The classes of {name} ({listed(classes)}) have no stated order. Give it with "
             'gk.family("ordinal", levels=[...]) or --levels, or use an ordered categorical.'
         )
-    family = family.with_classes(tuple(classes))
+    declared = stated or (labels.levels.tolist() if labels.declared else [])
+    assert isinstance(family, OfClasses)
+    unused = tuple(
+        level for level in declared[: limits.CLASSES] if position(level, classes) is None
+    )
+    family = replace(family.with_classes(tuple(classes)), unused=unused)
     number = {level: k for k, level in enumerate(family.classes)}
     y = np.array([number.get(level, np.nan) for level in labels.levels.tolist()], float)
     return Encoding(y[labels.codes], family)

@@ -10,13 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.arrays import Floats, Integers, Sparse, slices
 from glmkit.families.joint import JointFamily
 from glmkit.solver import cone
 from glmkit.solver.basis import Basis, Working
@@ -35,7 +34,7 @@ class Forms:
     @cached_property
     def parts(self) -> list[slice]:
         """Of the coefficients, by predictor."""
-        return _slices([len(x.origin) for x in self.xs])
+        return slices([len(x.origin) for x in self.xs])
 
     @cached_property
     def regressors(self) -> Regressors:
@@ -54,7 +53,7 @@ class Forms:
         x = self.regressors
         in_z, step_in_z = x.coding @ b, x.coding @ step
 
-        def suspected(block: Block) -> Floats:
+        def suspected(block: Block) -> tuple[Floats, Floats]:
             z, y = _Stacked(self, block), block.rows.y
             value, motion = (z.times(v).reshape(-1, len(block)) for v in (in_z, step_in_z))
             value += z.forms[:, 0] * block.plus_offset(np.zeros(len(block)))
@@ -62,16 +61,16 @@ class Forms:
             heading = np.sign(np.where(np.abs(motion) > _MOVING, motion, value))
             sign = np.where(falling & rising, heading, 1.0 * rising - falling)
             far = (sign * value > _FAR_OUT) & (sign * motion > -_RETURNING)
-            return sign * ((sign * motion > _MOVING) | far) * (_pinned(block, sign) == 0)
+            known = np.zeros_like(sign) if block.rows.pinned is None else block.rows.pinned
+            return known, np.where(known == 0, sign * ((sign * motion > _MOVING) | far), known)
 
-        suspects = source.collect(suspected)
-        if not any(signs.any() for signs in suspects):
+        before, signs = zip(*source.collect(suspected), strict=True)
+        known = np.hstack(before)
+        if (np.hstack(signs) == known).all():
             return None
-        known = np.hstack(source.collect(lambda block: _pinned(block, suspected(block))))
-        trial = source.amended(pinned=np.where(known == 0, np.hstack(suspects), known))
+        trial = source.amended(pinned=np.hstack(signs))
         if (free := self.still_identified(trial)[1]) is None:
             return None
-        signs = trial.collect(lambda block: _pinned(block, None).copy())
         moved = cone.separable(self._constraints(trial, free), lsqr(free.directions, b)[0])
         ends = np.cumsum([np.count_nonzero(block) for block in signs])
         for block, keep in zip(signs, np.split(moved, ends[:-1]), strict=True):
@@ -87,24 +86,21 @@ class Forms:
         return basis.columns, free
 
     def separation(self, source: Source, free: NullSpace) -> Separation:
-        rows = np.concatenate(source.collect(lambda block: _pinned(block, None).any(axis=0)))
+        rows = np.concatenate(source.collect(lambda block: _pinned(block).any(axis=0)))
         return Separation(rows, free, self._constraints(source, free))
 
     def _constraints(self, source: Source, free: NullSpace) -> Sparse:
         def signed(block: Block) -> Sparse:
-            signs = _pinned(block, None).ravel()
+            signs = _pinned(block).ravel()
             rows = _Stacked(self, block).sparse()[signs != 0] @ self.regressors.coding
             return free.project(rows) * signs[signs != 0, None]
 
         return sparse.vstack(source.collect(signed), format="csr")
 
 
-def _pinned(block: Block, like: Floats | None) -> Floats:
-    return np.zeros_like(like) if block.rows.pinned is None else block.rows.pinned
-
-
-def _slices(widths: list[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(np.cumsum([0, *widths]).tolist())]
+def _pinned(block: Block) -> Floats:
+    assert block.rows.pinned is not None
+    return block.rows.pinned
 
 
 class _Stacked:
@@ -114,7 +110,7 @@ class _Stacked:
         self.forms = forms.family.forms(block.rows.y)
         self._block = block
         self._zs = [Working(block, Basis.plain(x.coding, x.used)) for x in forms.xs]
-        self._parts = _slices([x.coding.shape[0] for x in forms.xs])
+        self._parts = slices([x.coding.shape[0] for x in forms.xs])
 
     def times(self, b: Floats) -> Floats:
         eta = [z.times(b[part]) for z, part in zip(self._zs, self._parts, strict=True)]
@@ -152,7 +148,7 @@ class _Tall:
 
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
         def on_forms(block: Block) -> Sums:
-            signs = Rows(_pinned(block, None).ravel())
+            signs = Rows(_pinned(block).ravel())
             return function(Block(_Stacked(self.forms, block), signs, None))
 
         return self.source.sum(on_forms)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, slices
 from glmkit.families.likelihood import Curvature, Likelihood
 from glmkit.solver.basis import Basis, Working, gather_cross
 from glmkit.sources.base import Block, Source, Sums
@@ -93,5 +93,4 @@ class Objective:
         return np.concatenate([basis.coefficients(part) for basis, part in parts])
 
     def _split(self, theta: Floats) -> list[Floats]:
-        ends = accumulate(map(len, self.bases), initial=0)
-        return [theta[start:stop] for start, stop in pairwise(ends)]
+        return [theta[part] for part in slices(map(len, self.bases))]

@@ -60,7 +60,7 @@ def identify(
     gram, count = _gram(source, basis, counted)
     size, spread = np.zeros(len(x.origin)), np.zeros(len(x.origin))
     size[x.used] = np.sqrt(gram.diagonal())
-    means = gram[0] / max(count, 1) if x.intercept else 0.0
+    means = gram[0] / max(count, 1) if x.intercept and len(gram) else 0.0
     spread[x.used] = np.sqrt(np.maximum(gram.diagonal() - count * means**2, 0))
     raw = size + np.abs(x.origin) * np.sqrt(count)
 

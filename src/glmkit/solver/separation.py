@@ -15,8 +15,8 @@ from scipy.sparse.linalg import lsqr
 from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.families.variance import VarianceFamily
 from glmkit.solver import cone
-from glmkit.solver.limits import limits
 from glmkit.solver.rank import NullSpace, Regressors, identify
+from glmkit.solver.signs import limits
 from glmkit.sources.base import Block, Source
 
 

@@ -83,13 +83,10 @@ def _maximise(
     if not len(source):
         return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, 0, x.used)
     mean, unit = typical_mean(sample or source, family)
-    objective = Objective(
-        source, family, (basis,), unit, family.pearson if family.free_dispersion else None
-    )
-    if (
-        near is None
-        or not (point := objective.at(basis.coordinates(near), Curvature.OBSERVED)).valid
-    ):
+    pearson = family.pearson if family.free_dispersion else None
+    objective = Objective(source, family, (basis,), unit, pearson)
+    point = None if near is None else objective.at(basis.coordinates(near), Curvature.OBSERVED)
+    if point is None or not point.valid:
         point = _start(objective, sample, family, mean, x.intercept)
     first, iterations = basis.coefficients(point.theta), 0
     for limit in _BOUTS:

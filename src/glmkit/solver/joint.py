@@ -104,10 +104,10 @@ def _shift(family: JointFamily, block: Block) -> Floats | float:
 
 
 def _climb(objective: Objective, forms: Forms, point: Point) -> Solution:
-    first, iterations, free = objective.coefficients(point.theta), 0, None
+    first, free = objective.coefficients(point.theta), None
     for limit in _BOUTS:
         outcome = newton(objective, point, limit)
-        iterations, point = iterations + outcome.iterations, outcome.point
+        point = outcome.point
         b = objective.coefficients(point.theta)
         if at_limit := _to_the_limit(objective, forms, outcome):
             objective, point, free = at_limit
@@ -115,7 +115,7 @@ def _climb(objective: Objective, forms: Forms, point: Point) -> Solution:
             root = objective.coefficients(outcome.factor.inverse_root())
             separation = forms.separation(objective.source, free) if free else None
             b, used = objective.coefficients(outcome.theta), forms.regressors.used
-            return Solution(b, root, point.loss, np.nan, iterations, used, separation=separation)
+            return Solution(b, root, point.loss, np.nan, used, separation=separation)
     raise NoMaximum(int(np.abs(b - first).argmax()))
 
 

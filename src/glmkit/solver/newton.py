@@ -21,7 +21,6 @@ class Outcome:
     point: Point
     step: Floats  # the next Newton step
     factor: Cholesky | None  # of the information at `point`, where the method converged
-    iterations: int
     blocked: bool = False  # the last step had to be cut short to keep the means possible
 
     @property
@@ -33,25 +32,25 @@ def newton(objective: Objective, point: Point, limit: int) -> Outcome:
     """Steps by the observed information, and finishes at a point with the expected one."""
     step, previous = np.zeros_like(point.theta), 0.0
     blocked = tried_to_finish = False
-    for iteration in range(limit):
+    for _ in range(limit):
         assert point.information is not None
         exact = Cholesky.of(point.information)
         if not (factor := exact or substitute(objective, point)):
-            return Outcome(point, step, None, iteration, blocked)
+            return Outcome(point, step, None, blocked)
         step = factor.solve(point.score)
         error, negligible = _distance(objective, point, step)
         if point.curvature is Curvature.EXPECTED:
             if error <= 2 * ACCURACY or (negligible and tried_to_finish):
-                return Outcome(point, step, exact, iteration, blocked)
+                return Outcome(point, step, exact, blocked)
             tried_to_finish = True
         rate = error / previous if error < previous else 1.0
         near = error * rate <= ACCURACY / 100 or (negligible and rate > 0.5)
         wanted = Curvature.EXPECTED if near else Curvature.OBSERVED
         moved, blocked = line_search(objective, point, step, wanted)
         if moved is None:
-            return Outcome(point, step, None, iteration, blocked)
+            return Outcome(point, step, None, blocked)
         point, previous = moved, error
-    return Outcome(point, step, None, limit, blocked)
+    return Outcome(point, step, None, blocked)
 
 
 def substitute(objective: Objective, point: Point) -> Cholesky | None:

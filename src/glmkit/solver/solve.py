@@ -32,7 +32,6 @@ class Solution:
     root: Floats | None  # F with F F' the inverse information; None on the boundary
     loss: float
     pearson: float  # NaN where the family fixes the dispersion
-    iterations: int
     estimable: Integers  # the columns that are not aliased
     aliased: NullSpace | None = None
     separation: Separation | None = None
@@ -81,24 +80,23 @@ def _maximise(
     """The maximum, or rows that are separated and must first be set aside."""
     x = replace(x, used=basis.columns)
     if not len(source):
-        return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, 0, x.used)
+        return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, x.used)
     mean, unit = typical_mean(sample or source, family)
     pearson = family.pearson if family.free_dispersion else None
     objective = Objective(source, family, (basis,), unit, pearson)
     point = None if near is None else objective.at(basis.coordinates(near), Curvature.OBSERVED)
     if point is None or not point.valid:
         point = _start(objective, sample, family, mean, x.intercept)
-    first, iterations = basis.coefficients(point.theta), 0
+    first = basis.coefficients(point.theta)
     for limit in _BOUTS:
         outcome = newton(objective, point, limit)
-        iterations += outcome.iterations
         (basis,) = objective.bases
         b, step = basis.coefficients(outcome.theta), basis.coefficients(outcome.step)
         at_edge = family.has_edge and (
             outcome.blocked or boundary.rows_at_edge(source, family, unit, x.coding @ b, None)
         )
         if _sound(outcome) and not at_edge:
-            solution = _solution(objective, outcome, iterations)
+            solution = _solution(objective, outcome)
             if sample or _concave(source, family, x.coding @ b):
                 return solution
             other = _from_data(objective, family, mean)
@@ -106,7 +104,7 @@ def _maximise(
         if (rows := separated_rows(source, family, x, b, None if family.has_edge else step)).any():
             return rows
         if at_edge:
-            return _through_barrier(objective, family, first, iterations)
+            return _through_barrier(objective, family, first)
         objective, point = _reconditioned(objective, basis.coefficients(outcome.point.theta))
     if (other := _from_data(objective, family, mean)) and other.loss <= outcome.point.loss:
         return other
@@ -127,12 +125,8 @@ def _from_data(objective: Objective, family: VarianceFamily, mean: float) -> Sol
     theta = data_start(objective, family, mean)
     if not objective.at(theta).valid:
         return None
-    objective, outcome, iterations = _climb(objective, objective.bases[0].coefficients(theta))
-    return (
-        _solution(objective, outcome, iterations)
-        if _sound(outcome) and not outcome.blocked
-        else None
-    )
+    objective, outcome = _climb(objective, objective.bases[0].coefficients(theta))
+    return _solution(objective, outcome) if _sound(outcome) and not outcome.blocked else None
 
 
 def _start(
@@ -153,14 +147,12 @@ def _sound(outcome: Outcome) -> bool:
     return outcome.factor is not None and outcome.factor.least_pivot >= _SOUND_PIVOT
 
 
-def _solution(objective: Objective, outcome: Outcome, iterations: int) -> Solution:
+def _solution(objective: Objective, outcome: Outcome) -> Solution:
     (basis,), point = objective.bases, outcome.point
     assert outcome.factor is not None
     root = basis.coefficients(outcome.factor.inverse_root())
     b = basis.coefficients(outcome.theta)
-    return Solution(
-        b, root, point.loss, point.statistic, iterations, basis.columns, unit=objective.unit
-    )
+    return Solution(b, root, point.loss, point.statistic, basis.columns, unit=objective.unit)
 
 
 def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:
@@ -179,37 +171,31 @@ def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:
     return objective, objective.at(basis.coordinates(b), Curvature.OBSERVED)
 
 
-def _climb(objective: Objective, b: Floats) -> tuple[Objective, Outcome, int]:
-    iterations = 0
+def _climb(objective: Objective, b: Floats) -> tuple[Objective, Outcome]:
     for limit in _BOUTS[1:4]:
         objective, point = _reconditioned(objective, b)
         outcome = newton(objective, point, limit)
-        iterations += outcome.iterations
         if _sound(outcome):
             break
         b = objective.bases[0].coefficients(outcome.point.theta)
-    return objective, outcome, iterations
+    return objective, outcome
 
 
-def _through_barrier(
-    objective: Objective, family: VarianceFamily, b: Floats, iterations: int
-) -> Solution:
+def _through_barrier(objective: Objective, family: VarianceFamily, b: Floats) -> Solution:
     source, unit, (basis,) = objective.source, objective.unit, objective.bases
     (total,) = source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
     typical = objective.at(basis.coordinates(b)).loss / total or 1.0
     path = []
     for strength in typical * boundary.STRENGTHS:
         barred = replace(objective, likelihood=boundary.Barrier(family, unit, strength))
-        barred, outcome, count = _climb(barred, b)
-        b, iterations = barred.bases[0].coefficients(outcome.point.theta), iterations + count
+        barred, outcome = _climb(barred, b)
+        b = barred.bases[0].coefficients(outcome.point.theta)
         path.append(basis.coding @ b)
     if not (pinned := boundary.rows_at_edge(source, family, unit, path[-1], path[-4])):
-        objective, outcome, count = _climb(objective, b)
+        objective, outcome = _climb(objective, b)
         if _sound(outcome):
-            return _solution(objective, outcome, iterations + count)
+            return _solution(objective, outcome)
     if outcome.factor is None or not pinned:
         raise NoMaximum(int(np.abs(basis.coefficients(outcome.step)).argmax()))
     point = objective.at(basis.coordinates(b), Curvature.EXPECTED)
-    return Solution(
-        b, None, point.loss, point.statistic, iterations, basis.columns, rows_at_edge=pinned
-    )
+    return Solution(b, None, point.loss, point.statistic, basis.columns, rows_at_edge=pinned)

@@ -7,7 +7,7 @@ demo: .venv/has-core
 	$(BIN)/glmkit demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: .venv/has-lint
 	$(BIN)/ruff check src tests bench

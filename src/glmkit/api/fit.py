@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from glmkit.api import predict
+from glmkit.api import diagnose, predict
+from glmkit.api.checks import Checks
 from glmkit.api.distribution import FittedDistribution
+from glmkit.api.update import update
+from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.inference import wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate, Training
-from glmkit.model.prediction import Wanted
+from glmkit.model.prediction import Linear, Wanted, on_training
 from glmkit.report.record import to_json
-from glmkit.report.summary import Summary
+from glmkit.report.summary import Figures, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +32,7 @@ class Fit:
     """What `glm` returns. It never changes, and printing it gives the summary."""
 
     _estimate: Estimate
-    _training: Training
+    _rows: Training | None  # None once it has been updated
 
     @property
     def formula(self) -> str:
@@ -141,16 +148,68 @@ class Fit:
         predict.check_request(self._estimate, what, interval, threshold)
         with_law = what == "median" or interval == "prediction"
         wanted = Wanted(cov=bool(interval), law=with_law, link=what == "link")
-        rows = predict.linear(self._estimate, self._training, data, wanted)
+        rows = self._linear(data, wanted)
         result = predict.predict(self._estimate, rows, what, interval, level, threshold)
         predict.warn(self._estimate, rows, of_means=what != "link")
         return result
 
     def distribution(self, data: Any = None) -> FittedDistribution:
         """The law of y given each row of `data`, or of the fit."""
-        rows = predict.linear(self._estimate, self._training, data, Wanted(law=True))
+        rows = self._linear(data, Wanted(law=True))
         predict.warn(self._estimate, rows, of_means=True)
         return FittedDistribution(self._estimate, rows)
+
+    def residuals(self, kind: str = "quantile", seed: Any = 0) -> Any:
+        """One residual for each row used; a frame where the response has several components.
+
+        Args:
+            kind: "quantile", which is standard normal if the model is right, or "simulated",
+                "response", "pearson", "deviance", "working", "anscombe", "standardized" or
+                "studentized".
+            seed: Breaks the ties of a discrete response, and draws the simulated ones.
+        """
+        return diagnose.residuals(self._estimate, self._training, kind, seed)
+
+    def influence(self) -> pd.DataFrame:
+        """Columns leverage, cooks_distance and dffits, for each row used."""
+        return diagnose.influence(self._estimate, self._training)
+
+    def dfbetas(self) -> pd.DataFrame:
+        """How far each row moves each coefficient, in standard errors."""
+        return diagnose.dfbetas(self._estimate, self._training)
+
+    def check(self, time: str | None = None, group: str | None = None, seed: Any = 0) -> Checks:
+        """Test whether this is the right distribution and, if not, say what to try.
+
+        Args:
+            time: A column along which to look for serial correlation.
+            group: A column within whose levels to look for correlation.
+            seed: For the simulations that set the p-values of small or sparse data.
+        """
+        return diagnose.check(self._estimate, self._training, time, group, seed)
+
+    def plot(self, kind: str | None = None, seed: Any = 0) -> Figure:
+        """A matplotlib figure: by default, every diagnostic plot that suits the family.
+
+        Args:
+            kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
+                "effects" for each predictor's fitted curve; "cv" for the choice of a penalty.
+            seed: Breaks the ties of a discrete response.
+        """
+        return diagnose.plot(self._estimate, self._training, kind, seed)
+
+    def report(
+        self, path: str | os.PathLike[str], time: str | None = None, group: str | None = None
+    ) -> None:
+        """Write one offline HTML page: the checks, the coefficients and the plots."""
+        diagnose.report(self._summary(), self._training, path, time, group)
+
+    def update(self, data: Any) -> Fit:
+        """The fit to these rows and the earlier ones together, made without the earlier ones.
+
+        It is exact for the normal linear model and approximate otherwise, and keeps no rows.
+        """
+        return Fit(update(self._estimate, data), None)
 
     def summary(self) -> str:
         """The text that printing the fit gives."""
@@ -167,6 +226,22 @@ class Fit:
     def _names(self) -> list[str]:
         return self._estimate.names
 
+    @property
+    def _training(self) -> Training:
+        if self._rows is None:
+            raise InputError(
+                "This needs the rows of the fit, which an updated fit does not keep. Pass new rows "
+                "where a method takes them, or fit all the rows together with gk.glm."
+            )
+        return self._rows
+
+    def _linear(self, data: Any, wanted: Wanted) -> Linear:
+        if data is None:
+            return on_training(self._estimate, self._training, wanted)
+        return predict.linear(self._estimate, data, wanted)
+
     def _summary(self) -> Summary:
-        figures = (lambda: self.null_deviance, self.loglik, self.aic, self.bic)
-        return Summary(self._estimate, self.table(), *figures)
+        if self._rows is None:
+            return Summary(self._estimate, self.table(), None)
+        figures = Figures(lambda: self.null_deviance, self.loglik, self.aic, self.bic)
+        return Summary(self._estimate, self.table(), figures)

@@ -15,7 +15,7 @@ from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
 from glmkit.inference import intervals
 from glmkit.model import prediction
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Linear, Wanted
 from glmkit.tables.frames import open_table, select
 
@@ -23,9 +23,7 @@ _WHAT = ("mean", "median", "link", "class")
 _INTERVALS = ("confidence", "prediction")
 
 
-def linear(estimate: Estimate, training: Training, data: Any, wanted: Wanted) -> Linear:
-    if data is None:
-        return prediction.on_training(estimate, training, wanted)
+def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
     table, names = open_table(data), estimate.spec.predictor_columns
     extras = prediction.law_inputs(estimate) if wanted.law else {}
     for role, expression in extras.items():

@@ -46,6 +46,7 @@ class Estimate:
     event: tuple[object, object] | None
     weighting: Weighting
     units: dict[str, str]  # of the predictors that were dates or durations
+    remarks: tuple[str, ...] = ()  # on how it was made, for the summary
 
     @cached_property
     def names(self) -> list[str]:

@@ -35,7 +35,7 @@ def notes(estimate: Estimate) -> list[str]:
             "AIC are on that scale, and cannot be compared with those of another scale."
         )
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
-    return [note for note in found if note] + family.remarks()
+    return [note for note in found if note] + family.remarks() + list(estimate.remarks)
 
 
 def separation(estimate: Estimate) -> str | None:

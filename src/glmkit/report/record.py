@@ -12,14 +12,14 @@ from glmkit.report.summary import Summary
 
 
 def to_json(summary: Summary) -> str:
-    estimate, spec = summary.estimate, summary.estimate.spec
+    estimate, spec, figures = summary.estimate, summary.estimate.spec, summary.figures
     columns = list(zip(estimate.names, estimate.limits, estimate.aliased, strict=True))
     table = summary.table.rename(columns={"estimate": "coef"})
     statistics = {
         "deviance": estimate.deviance,
-        "null_deviance": summary.null_deviance(),
+        "null_deviance": figures.null_deviance() if figures else math.nan,
         "dispersion": estimate.dispersion,
-        **{name: getattr(summary, name) for name in ("loglik", "aic", "bic")},
+        **{name: getattr(figures, name, math.nan) for name in ("loglik", "aic", "bic")},
     }
     if constant := estimate.family.constant:
         statistics[constant.name] = constant.value

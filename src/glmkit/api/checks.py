@@ -1,0 +1,5 @@
+"""What `check` returns."""
+
+
+class Checks:
+    pass

@@ -13,7 +13,7 @@ from glmkit.families.registry import resolve
 from glmkit.model.fitting import fit
 from glmkit.model.specification import Specification
 from glmkit.report import notes
-from glmkit.tables.frames import open_table, select
+from glmkit.tables.frames import open_table
 
 
 def glm(
@@ -62,7 +62,7 @@ def glm(
         {"dispersion": dispersion, "zeros": zeros},
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
     )
-    result, training = fit(spec, select(table, spec.columns))
+    result, training = fit(spec, table)
     if message := notes.separation(result):
         warnings.warn(message, SeparationWarning, stacklevel=2)
     if message := notes.boundary(result):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, Mask, unit_scale
+from glmkit.design.columns import Column, Columns
 from glmkit.design.evaluate import State
 from glmkit.design.matrix import Encoded
 from glmkit.families.base import Family
@@ -20,6 +22,7 @@ from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Rows
+from glmkit.tables.frames import Table, select
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,15 @@ class Training:
     index: pd.Index
     z: Encoded
     rows: Rows
+    table: Table  # all the data as given, since clusters and times are named later
+    used: Mask  # which of its rows these are
+
+    def column(self, name: str) -> Column:
+        """Any column of the data, on these rows. It may have missing values."""
+        return self.columns([name]).named[name]
+
+    def columns(self, names: Sequence[str]) -> Columns:
+        return Columns.of(select(self.table, names), names).take(self.used)
 
 
 @dataclass(frozen=True, eq=False)

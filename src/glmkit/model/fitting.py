@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import pandas as pd
-
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.matrix import Encoded
 from glmkit.errors import ConvergenceError, InputError, shown
@@ -21,9 +19,11 @@ from glmkit.solver.profile import solve_tuned
 from glmkit.solver.solve import NoMaximum, Solution
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
+from glmkit.tables.frames import Table, select
 
 
-def fit(spec: Specification, frame: pd.DataFrame) -> tuple[Estimate, Training]:
+def fit(spec: Specification, table: Table) -> tuple[Estimate, Training]:
+    frame = select(table, spec.columns)
     observed = observe(spec, Columns.of(frame, spec.columns))
     evaluator, rows, family = observed.evaluator, observed.rows, observed.response.family
     if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:
@@ -49,7 +49,7 @@ def fit(spec: Specification, frame: pd.DataFrame) -> tuple[Estimate, Training]:
     if isinstance(family, JointFamily) and predictors.roles[-1].hidden:
         family = family.with_constant(float(estimate.all_coef[-1]), float(estimate.all_se[-1]))
         estimate = replace(estimate, family=family)
-    return estimate, Training(frame, evaluator.data.index, z, rows)
+    return estimate, Training(frame, evaluator.data.index, z, rows, table, observed.used)
 
 
 def maximise(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmkit.arrays import Floats, is_whole
+from glmkit.arrays import Floats, Mask, is_whole
 from glmkit.design.columns import Columns
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
@@ -42,11 +42,12 @@ class Observations:
     dropped: Dropped
     response: Encoding
     weighting: Weighting
+    used: Mask  # among the rows given
 
 
 def observe(spec: Specification, data: Columns) -> Observations:
     complete, missing = data.complete()
-    data, state = data.take(complete), State()
+    data, state, used = data.take(complete), State(), complete.copy()
     weights: dict[str, Floats] = {}
     weightless: dict[str, int] = {}
     for role in ("frequency", "weights", "trials"):
@@ -57,6 +58,7 @@ def observe(spec: Specification, data: Columns) -> Observations:
                 _check_successes(spec, w, evaluator)
             if not w.all():
                 weightless[role] = int(np.count_nonzero(w == 0))
+                used[used] = w > 0
                 data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
     dropped = Dropped(int(np.count_nonzero(~complete)), missing, weightless)
     if not len(data):
@@ -70,7 +72,7 @@ def observe(spec: Specification, data: Columns) -> Observations:
     weighting = check(spec, data, y, prior, trials)
     prior, precision = (prior, None) if spec.family.weight_effect is None else (None, prior)
     rows = Rows(y, offset(spec, evaluator), prior, trials, frequency, precision)
-    return Observations(evaluator, rows, dropped, response, weighting)
+    return Observations(evaluator, rows, dropped, response, weighting, used)
 
 
 def offset(spec: Specification, evaluator: Evaluator) -> Floats | None:

@@ -87,10 +87,11 @@ def _series(column: Any, from_pandas: bool) -> pd.Series:
 
 
 def open_table(data: Any) -> Table:
-    if isinstance(data, _Arrow | Delimited):
+    """A table that no later change to `data` can reach. No values are copied for that."""
+    if isinstance(data, _Pandas | _Arrow | _Polars | Delimited):
         return data
     if isinstance(data, pd.DataFrame):
-        return _Pandas(data)
+        return _Pandas(data.copy(deep=False))
     if isinstance(data, str | os.PathLike):
         return open_file(Path(data), TextOptions())
     if isinstance(data, Mapping):
@@ -100,7 +101,7 @@ def open_table(data: Any) -> Table:
         except (ValueError, TypeError) as error:
             raise InputError(f"The dict of columns does not make a table: {error}.") from None
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):  # a series has one
-        return _Polars(data) if hasattr(data, "get_column") else _Arrow(_to_arrow(data))
+        return _Polars(data.clone()) if hasattr(data, "get_column") else _Arrow(_to_arrow(data))
     advice = "Call .collect() on it." if hasattr(data, "collect_schema") else ""
     raise InputError(
         "data must be a pandas, polars or Arrow table, a dict of columns or a file's path, "
@@ -127,6 +128,8 @@ def open_file(path: Path, options: TextOptions) -> Table:
 def select(table: Table, names: Sequence[str]) -> pd.DataFrame:
     counts = Counter(table.names)
     for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"A column is given by its name, not by a {type(name).__name__}.")
         if name not in counts:
             raise unknown("column", name, counts)
         if counts[name] > 1:

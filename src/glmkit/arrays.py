@@ -31,3 +31,9 @@ def is_whole(x: Floats, tolerance: float = 1e-9) -> Mask:
 def slices(widths: Iterable[int]) -> list[slice]:
     """Consecutive runs of these lengths."""
     return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
+
+
+def runs(count: int, length: int) -> list[slice]:
+    """At least one run, and none longer than `length` unless that is below 1."""
+    length = max(1, length)
+    return [slice(at, min(at + length, count)) for at in range(0, max(count, 1), length)]

@@ -19,6 +19,8 @@ from glmkit.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Distribution(ABC):
+    discrete: ClassVar[bool] = False
+
     @abstractmethod
     def mean(self) -> Floats: ...
 
@@ -35,6 +37,10 @@ class Distribution(ABC):
     def log_tails(self, y: Floats) -> tuple[Floats, Floats]:
         """log P(Y <= y) and log P(Y > y)."""
         raise self._unordered()
+
+    def log_atom(self, y: Floats) -> Floats:
+        """log P(Y = y)."""
+        return self.logpdf(y) if self.discrete else np.full(np.shape(y), -np.inf)
 
     def ppf(self, q: Floats) -> Floats:
         """The least y with P(Y <= y) >= q."""
@@ -61,7 +67,6 @@ class Distribution(ABC):
 
 class Univariate(Distribution):
     low: ClassVar[float] = 0.0
-    discrete: ClassVar[bool] = False
 
     @property
     def high(self) -> Floats | float:
@@ -140,6 +145,7 @@ class PerUnit(Distribution):
 
     count: Distribution
     units: Floats
+    discrete = True
 
     def mean(self) -> Floats:
         return self.count.mean() / self.units

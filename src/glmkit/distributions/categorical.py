@@ -13,6 +13,7 @@ from glmkit.distributions.base import Distribution
 @dataclass(frozen=True, eq=False)
 class Categorical(Distribution):
     log_p: Floats  # (classes, rows)
+    discrete = True
 
     def mean(self) -> Floats:
         return np.exp(self.log_p)

@@ -44,6 +44,9 @@ class Tweedie(Univariate):
     def var(self) -> Floats:
         return self.phi * self.mu**self.power
 
+    def log_atom(self, y: Floats) -> Floats:
+        return np.where(y == 0, -self.rate, -np.inf)
+
     def _logpdf(self, y: Floats) -> Floats:
         """At zero, the log of the probability."""
         y, rate, x = np.broadcast_arrays(y, self.rate, y / self.scale)

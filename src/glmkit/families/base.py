@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from glmkit.errors import InputError
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import LINKS, Link
 from glmkit.families.support import Support
+
+Fault: TypeAlias = Literal[
+    "wider", "narrower", "more zeros", "fewer zeros", "right", "left", "heavy", "light",
+    "spread", "funnel",
+]  # fmt: skip
+SPREAD = 'Try dispersion="{terms}".'
+ROBUST = "Use fit.robust() for standard errors that do not depend on it."
 
 
 class Predictor(NamedTuple):
@@ -50,6 +57,9 @@ class Family(ABC):
     options: ClassVar[tuple[str, ...]] = ()  # what `configured` takes
     free_dispersion: ClassVar[bool] = False  # estimated from Pearson residuals, after the fit
     quasi: ClassVar[bool] = False  # a mean and a variance, but no likelihood
+    # What to try when a check finds each fault. {terms} stands for a one-sided formula.
+    remedies: ClassVar[dict[Fault, str]] = {}
+    rivals: ClassVar[tuple[str, ...]] = ()  # the same law made wider, and given extra zeros
     advice_if_separated: ClassVar[str] = (
         "For finite estimates, merge the levels or remove the terms at fault."
     )
@@ -116,6 +126,18 @@ class Family(ABC):
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
         """eta, given for each contrast whether it is finite (0), +-inf or open (NaN)."""
         return eta + limits
+
+    def spreading(self, eta: Floats) -> Floats | None:
+        """The direction in each row's eta that changes its spread alone, if there is one."""
+        which = np.array([predictor.formula == "dispersion" for predictor in self.predictors])
+        return np.broadcast_to(which[:, None], eta.shape) if which.any() else None
+
+    def remedy(self, fault: Fault, y: Floats) -> str:
+        """A funnel is spread that follows the mean; "right" and "left" name a tail that is too long."""
+        if fault in ("spread", "funnel") and fault not in self.remedies:
+            modelled = any(predictor.formula == "dispersion" for predictor in self.predictors)
+            return SPREAD if modelled else self.remedies.get("spread", ROBUST)
+        return self.remedies.get(fault, f"Look for a missing predictor. {ROBUST}")
 
     def remarks(self) -> list[str]:
         """Whatever the summary should say of the fitted family."""

@@ -27,6 +27,9 @@ class Beta(JointFamily):
     )
     default_link = "logit"
     links = (*PROBABILITY_LINKS, "log")
+    remedies = dict.fromkeys(
+        ("right", "left", "heavy", "light"), 'Try family="quasibinomial", which assumes no shape.'
+    )
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from glmkit.arrays import Floats, is_whole
@@ -36,6 +38,11 @@ class Binomial(VarianceFamily):
     free_dispersion = False
     quasi = False
     response = "binary"
+    remedies: ClassVar = {
+        "wider": 'Try family="quasibinomial".',
+        "narrower": 'Try family="quasibinomial".',
+        "heavy": 'Try family="quasibinomial".',
+    }
 
     def variance(self, mu: Floats) -> Floats:
         return mu * (1 - mu)
@@ -76,6 +83,7 @@ class QuasiBinomial(Binomial):
     support = Support("proportions from 0 to 1", low=0, high=1, advice=_BEYOND)
     free_dispersion = True
     quasi = True
+    remedies: ClassVar = {}
 
 
 def _peak(y: Floats, m: Floats | float) -> Floats:

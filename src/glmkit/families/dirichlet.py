@@ -55,6 +55,9 @@ class Dirichlet(JointFamily):
     def mean_link(self) -> Link:
         return Logit()
 
+    def spreading(self, eta: Floats) -> Floats:
+        return np.ones_like(eta)
+
     def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         score, expected = laws.Dirichlet(np.exp(eta)).slopes(y)
         return score, expected - np.eye(len(eta))[..., None] * score

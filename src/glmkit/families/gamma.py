@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar, get_args
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.distributions import gamma as laws
 from glmkit.distributions.special import log_minus_digamma, poisson_peak, trigamma_excess
-from glmkit.families.base import Family
+from glmkit.families.base import SPREAD, Family, Fault
 from glmkit.families.dispersion import ModelledDispersion
 from glmkit.families.support import POSITIVE
 from glmkit.families.variance import PowerVariance, Response, Total, VarianceFamily
+
+_LONGER = 'Try the log of the response with family="gaussian", or family="inverse_gaussian".'
 
 
 class Gamma(PowerVariance):
     name = "gamma"
     support = POSITIVE
     variance_power = 2
+    remedies: ClassVar = {
+        "right": _LONGER,
+        "heavy": _LONGER,
+        "left": 'Try family="tweedie", or family="gaussian" with link="log".',
+        "spread": SPREAD,
+        "funnel": 'Try dispersion="{terms}", or family="tweedie" to estimate how the variance grows.',
+    }
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Gamma:
         return laws.Gamma(self.link.inverse(eta[0]), 1 / phi)
@@ -44,6 +54,7 @@ class Gamma(PowerVariance):
 
 class ModelledGamma(ModelledDispersion):
     name, support, default_link = Gamma.name, POSITIVE, "log"
+    remedies = Gamma.remedies
     meaning = "log phi, where the variance is phi mu^2"
 
     @property
@@ -57,6 +68,7 @@ class ModelledGamma(ModelledDispersion):
 
 class Exponential(Gamma):
     name = "exponential"
+    remedies = dict.fromkeys(get_args(Fault), 'Try family="gamma".')
     free_dispersion = False
 
     def loglik(self, deviance: float, total: Total) -> float:

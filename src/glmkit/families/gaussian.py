@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, is_whole
 from glmkit.distributions.normal import Normal
-from glmkit.families.base import Family
+from glmkit.families.base import SPREAD, Family, Fault
 from glmkit.families.dispersion import ModelledDispersion
 from glmkit.families.likelihood import Curvature
 from glmkit.families.variance import Slopes, Total, VarianceFamily
@@ -41,6 +41,18 @@ class Gaussian(VarianceFamily):
         phi = deviance / total(lambda row: 1.0)
         return -total(lambda row: np.log(2 * np.pi * phi / row.weight) + 1) / 2
 
+    def remedy(self, fault: Fault, y: Floats) -> str:
+        """As the default family it meets every kind of response, so the kind decides."""
+        if fault in ("right", "funnel") and y.min() >= 0:
+            if y.max() <= 1:
+                return f'Try family="{"binomial" if is_whole(y).all() else "quasibinomial"}".'
+            if y.min() > 0:
+                return 'Try family="gamma", or the log of the response.'
+            return f'Try family="{"negative_binomial" if is_whole(y).all() else "tweedie"}".'
+        if fault in ("spread", "funnel"):
+            return SPREAD
+        return 'Try family="student_t".' if fault == "heavy" else super().remedy(fault, y)
+
     def with_dispersion(self) -> Family:
         return ModelledGaussian(self.link)
 
@@ -52,3 +64,6 @@ class ModelledGaussian(ModelledDispersion):
     @property
     def pilot(self) -> VarianceFamily:
         return Gaussian(self.link)
+
+    def remedy(self, fault: Fault, y: Floats) -> str:
+        return self.pilot.remedy(fault, y)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.distributions import inverse_gaussian as laws
-from glmkit.families.base import Family
+from glmkit.families.base import SPREAD, Family
 from glmkit.families.dispersion import ModelledDispersion
 from glmkit.families.support import POSITIVE
 from glmkit.families.variance import PowerVariance, Total, VarianceFamily
@@ -16,6 +18,12 @@ class InverseGaussian(PowerVariance):
     name = "inverse_gaussian"
     support = POSITIVE
     variance_power = 3
+    remedies: ClassVar = {
+        "left": 'Try family="gamma".',
+        "heavy": 'Try the log of the response with family="student_t".',
+        "spread": SPREAD,
+        "funnel": 'Try family="gamma", or dispersion="{terms}".',
+    }
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.InverseGaussian:
         return laws.InverseGaussian(self.link.inverse(eta[0]), phi)
@@ -33,6 +41,7 @@ class InverseGaussian(PowerVariance):
 
 class ModelledInverseGaussian(ModelledDispersion):
     name, support, default_link = InverseGaussian.name, POSITIVE, "log"
+    remedies = InverseGaussian.remedies
     meaning = "log phi, where the variance is phi mu^3"
 
     @property

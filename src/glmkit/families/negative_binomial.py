@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
 from glmkit.distributions import negative_binomial as laws
 from glmkit.errors import InputError
-from glmkit.families.base import Constant, Family, Predictor
+from glmkit.families.base import SPREAD, Constant, Family, Predictor
 from glmkit.families.joint import FAR, PINNED, Average, JointFamily
 from glmkit.families.likelihood import Curvature
 from glmkit.families.links import POSITIVE_LINKS, Link
@@ -54,12 +54,24 @@ class NegativeBinomial(HasTheta, VarianceFamily):
     links = POSITIVE_LINKS
     free_dispersion = False
     quasi = False
+    remedies: ClassVar = {
+        "wider": 'Leave theta to be estimated, with family="negative_binomial".',
+        "narrower": 'Try family="quasipoisson".',
+        "more zeros": 'Try family="zero_inflated_negative_binomial", or family="hurdle_negative_binomial".',
+        "fewer zeros": 'Try family="hurdle_negative_binomial".',
+        "left": 'Try family="hurdle_negative_binomial".',
+        "spread": SPREAD,
+    }
 
     def variance(self, mu: Floats) -> Floats:
         return mu + mu**2 / self.theta
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.NegativeBinomial:
-        return self._law(eta[0])
+        return laws.NegativeBinomial(self.link.log_mean(eta[0]), self.theta / phi)
+
+    @property
+    def has_excess(self) -> bool:
+        return self.estimated and self.theta < math.inf
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return self._law(eta).half_deviance(y)
@@ -155,6 +167,7 @@ class ModelledTheta(JointFamily):
     name = NegativeBinomial.name
     support = COUNTS
     default_link = "log"
+    remedies = NegativeBinomial.remedies
     advice_if_separated = (
         "An infinite theta means that those counts vary no more than Poisson counts would."
     )

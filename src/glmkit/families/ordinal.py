@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Ordinal(OfClasses):
     links = PROBABILITY_LINKS
     options = ("levels",)
     intercept_in_cuts = True
+    remedies: ClassVar = {
+        "spread": 'The slopes differ between cuts. Try family="multinomial".',
+        "funnel": 'Try another link, such as link="cloglog", or family="multinomial".',
+    }
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -32,6 +37,11 @@ class Ordinal(OfClasses):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Ordered:
         edges = self._edges(eta)
         return Ordered(self._log_between(edges[:-1], edges[1:]))
+
+    def spreading(self, eta: Floats) -> Floats:
+        """A change of scale moves each cut in proportion to its distance from x'b."""
+        edges = eta[1:] - eta[0]
+        return np.vstack([np.zeros_like(eta[:1]), np.where(np.abs(edges) < _END / 2, edges, 0)])
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
         return -self._log_between(*self._bounds(y, eta))

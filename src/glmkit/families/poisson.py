@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,12 +14,26 @@ from glmkit.distributions.special import poisson_divergence, poisson_peak
 from glmkit.families.support import COUNTS, NON_NEGATIVE
 from glmkit.families.variance import PowerVariance, Total
 
+_WIDER = 'Try family="negative_binomial", or family="quasipoisson" if only the mean matters.'
+
 
 class Poisson(PowerVariance):
     name = "poisson"
     support = replace(COUNTS, rates=True)
     variance_power = 1
     free_dispersion = False
+    remedies: ClassVar = {
+        "wider": _WIDER,
+        "right": _WIDER,
+        "heavy": _WIDER,
+        "narrower": 'Try family="quasipoisson".',
+        "more zeros": 'Try family="zero_inflated_poisson", or family="hurdle_poisson".',
+        "fewer zeros": 'Try family="hurdle_poisson".',
+        "left": 'Try family="hurdle_poisson", or family="quasipoisson" if only the mean matters.',
+        "spread": 'Try family="negative_binomial" with dispersion="{terms}".',
+        "funnel": 'Try family="negative_binomial".',
+    }
+    rivals = ("negative_binomial", "zero_inflated_poisson")
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return poisson_divergence(y, self.link.log_mean(eta))
@@ -39,3 +54,4 @@ class QuasiPoisson(Poisson):
     support = NON_NEGATIVE
     free_dispersion = True
     quasi = True
+    remedies: ClassVar = {"funnel": 'Try family="negative_binomial" or family="tweedie".'}

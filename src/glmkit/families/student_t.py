@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -26,6 +26,11 @@ class StudentT(JointFamily):
     default_link = "identity"
     options = ("df",)
     multimodal = True
+    remedies: ClassVar = {
+        "heavy": 'Try family=gk.family("student_t", df="estimate").',
+        "light": 'Try family="gaussian".',
+        "right": 'For a positive response, try its log, or family="gamma".',
+    }
 
     def configured(self, **options: object) -> Self:
         df = number({"df": self.df, **options}, "df", 0, math.inf, "a positive number", closed=True)

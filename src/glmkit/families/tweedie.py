@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from glmkit.families.support import NON_NEGATIVE
 from glmkit.families.variance import PowerVariance, Refit, Response, Total
 
 _LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
+_IN_TWO_PARTS = 'Model whether it is zero with family="binomial", and the rest with family="gamma".'
 _SCANNED = (1.1, 1.3, 1.5, 1.7, 1.9)
 
 
@@ -26,6 +27,12 @@ class Tweedie(PowerVariance):
     name = "tweedie"
     support = NON_NEGATIVE
     options = ("power",)
+    remedies: ClassVar = {
+        "more zeros": _IN_TWO_PARTS,
+        "fewer zeros": _IN_TWO_PARTS,
+        "right": _IN_TWO_PARTS,
+        "funnel": 'Try another power, or leave it to be estimated with family="tweedie".',
+    }
 
     def configured(self, **options: object) -> Self:
         power = number(options, "power", 1, 2, "between 1 (the Poisson) and 2 (the gamma)")

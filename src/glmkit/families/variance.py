@@ -42,6 +42,11 @@ class VarianceFamily(Family):
     free_dispersion = True
     quasi = True  # until it gives `loglik` and `distribution`
 
+    @property
+    def has_excess(self) -> bool:
+        """Whether it has estimated a variance beyond the Poisson's, which phi then multiplies."""
+        return False
+
     @abstractmethod
     def variance(self, mu: Floats) -> Floats:
         """V(mu)."""

@@ -14,7 +14,7 @@ from glmkit.distributions import zeros as laws
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.negative_binomial import NegativeBinomial
 from glmkit.distributions.poisson import Poisson
-from glmkit.families.base import Predictor
+from glmkit.families.base import Fault, Predictor
 from glmkit.families.joint import FAR, PINNED, Average, JointFamily
 from glmkit.families.links import Link, Log
 from glmkit.families.negative_binomial import HasTheta, count_slopes, theta_guess
@@ -60,6 +60,11 @@ class ZeroModified(JointFamily):
     def _start(self, average: Average, share: float) -> Floats:
         logit = special.logit(np.clip(share, 0.02, 0.98))
         return np.array([0, logit, *([theta_guess(average)] if self.estimated else [])])
+
+    def remedy(self, fault: Fault, y: Floats) -> str:
+        if fault in ("wider", "right", "heavy", "funnel") and not self.estimated:
+            return f'Try family="{self.name.replace("poisson", "negative_binomial")}".'
+        return super().remedy(fault, y)
 
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
         eta = eta + limits[: len(eta)]
@@ -171,6 +176,10 @@ class _WithTheta(HasTheta, ZeroModified):
 
     def _theta(self, eta: Floats) -> Floats:
         return np.exp(eta[2]) if self.estimated else np.array(self.theta)
+
+    def spreading(self, eta: Floats) -> Floats | None:
+        free = self.estimated and 0 < self.theta < math.inf
+        return np.broadcast_to(np.eye(3)[:, 2:], eta.shape) if free else None
 
     def with_constant(self, log_value: float, log_se: float) -> Self:
         theta = float(np.exp(log_value))

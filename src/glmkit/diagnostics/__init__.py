@@ -1,0 +1,1 @@
+"""Residuals, influence, and the checks of whether a fitted distribution is right."""

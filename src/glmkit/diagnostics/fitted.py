@@ -1,0 +1,157 @@
+"""Responses beside the laws that a fit gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats, runs
+from glmkit.distributions.base import Distribution
+from glmkit.errors import InputError
+from glmkit.families.base import Family
+from glmkit.families.beta import Beta
+from glmkit.families.binomial import Binomial
+from glmkit.families.joint import PINNED
+from glmkit.families.likelihood import Curvature
+from glmkit.families.links import Logit
+from glmkit.families.variance import VarianceFamily
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import Wanted, on_training
+from glmkit.threads import in_order
+
+_RUN = 1 << 14  # rows that a thread takes at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The last axis of every array runs over rows."""
+
+    family: Family
+    y: Floats  # as the family takes it, so a proportion if there are trials
+    eta: Floats  # (K, rows), with infinite limits made finite
+    weight: Floats  # what multiplies a row's loss
+    units: Floats  # the trials or exposure that make y a count
+    phi: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate, training: Training) -> Fitted:
+        family, rows = estimate.family, training.rows
+        ones = np.ones(len(training.z))
+        prior, trials = (ones if x is None else x for x in (rows.prior, rows.trials))
+        eta = on_training(estimate, training, Wanted()).eta
+        eta = np.where(np.isinf(eta), np.sign(eta) * PINNED, eta)
+        if rows.precision is not None and family.weight_effect is not None:
+            eta += np.outer(family.weight_effect, np.log(rows.precision))
+        units = prior * trials if estimate.weighting == "exposure" else trials
+        units = np.rint(units) if family.response == "binary" else units
+        phi = estimate.dispersion if family.free_dispersion else 1.0
+        return cls(family, rows.y, eta, prior * trials, units, phi * ones)
+
+    def __len__(self) -> int:
+        return len(self.phi)
+
+    def take(self, rows: Any) -> Fitted:
+        return Fitted(self.family, *(x[..., rows] for x in self._arrays))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Fitted]) -> Fitted:
+        columns = zip(*(part._arrays for part in parts), strict=True)
+        return cls(parts[0].family, *(np.concatenate(x, axis=-1) for x in columns))
+
+    def each(self, function: Callable[..., Floats], *beside: Floats) -> Floats:
+        """A function of these rows and of arrays beside them, a run at a time on every core."""
+
+        @np.errstate(all="ignore")
+        def on(run: slice) -> Floats:
+            return function(self.take(run), *(x[..., run] for x in beside))
+
+        return np.concatenate([*in_order(on, runs(len(self), _RUN))], axis=-1)
+
+    @property
+    def law(self) -> Distribution:
+        """Of `counted`."""
+        phi = self.phi / self.weight if self.family.free_dispersion else self.phi
+        return self.family.distribution(self.eta, phi, self.units)
+
+    @property
+    def counted(self) -> Floats:
+        return np.rint(self.y * self.units) if self.family.support.discrete else self.y
+
+    @property
+    def mean(self) -> Floats:
+        return self.family.mean(self.eta)
+
+    @property
+    def error(self) -> Floats:
+        """y less its mean; for classes, in the indicator of each."""
+        mean = self.mean
+        classes = mean.ndim > self.y.ndim
+        return (self.y == np.arange(len(mean))[:, None] if classes else self.y) - mean
+
+    @property
+    def pearson(self) -> Floats:
+        """Where there is one dispersion, it is not divided out."""
+        if isinstance(self.family, VarianceFamily):
+            squared = self.weight * self.family.pearson(self.y, self.eta[0])
+            return np.sign(self.error) * np.sqrt(squared)
+        return np.where(self.error == 0, 0.0, self.error * np.sqrt(self.weight / self.law.var()))
+
+    def slopes(self) -> tuple[Floats, Floats]:
+        """The score, (K, rows), and the information that the covariance is based on."""
+        score, information = self.family.derivatives(self.y, self.eta, Curvature.EXPECTED)
+        assert information is not None
+        gain = self.weight / self.phi
+        if isinstance(self.family, VarianceFamily) and self.family.has_excess:
+            gain = self.weight * self.family.variance(self.mean) / self.law.var()
+        return gain * score, gain * information
+
+    def drawn(self, rng: np.random.Generator) -> Fitted:
+        """The same rows with new responses, none of which has rounded to an impossible value."""
+        y, support = self.law.sample(rng) / self.units, self.family.support
+        if not support.closed:
+            y = np.clip(y, support.low + 1e-300, np.nextafter(support.high, 0))
+        return replace(self, y=y)
+
+    def components(self) -> list[Fitted]:
+        """Ordered responses whose laws, each given the ones before, multiply to this one's."""
+        match self.family.response:
+            case "classes":  # is it class k, given that it is not an earlier one?
+                log_p = np.log(self.mean + 1e-300)
+                later = np.logaddexp.accumulate(log_p[:0:-1])[::-1]
+                return [
+                    self._of(Binomial(Logit()), 1.0 * (self.y == k), logit[None])
+                    for k, logit in enumerate(np.where(self.settled, -np.inf, log_p[:-1] - later))
+                ]
+            case "shares":  # share k of what the earlier ones leave
+                left = np.cumsum(self.y[::-1], axis=0)[::-1]
+                total = np.logaddexp.accumulate(self.eta[::-1])[::-1]
+                shares = np.minimum(self.y / left, special.expit(36))
+                return [
+                    self._of(Beta(Logit()), y, np.array([self.eta[k] - total[k + 1], total[k]]))
+                    for k, y in enumerate(shares[:-1])
+                ]
+        return [self]
+
+    @property
+    def settled(self) -> Any:
+        """For each component of a class, the rows that an earlier one has already decided."""
+        return self.y < np.arange(len(self.family.classes) - 1)[:, None]
+
+    def _of(self, family: Family, y: Floats, eta: Floats) -> Fitted:
+        return replace(self, family=family, y=y, eta=np.maximum(eta, -700))
+
+    @property
+    def _arrays(self) -> tuple[Floats, ...]:
+        return self.y, self.eta, self.weight, self.units, self.phi
+
+
+def require_law(estimate: Estimate, what: str) -> None:
+    if estimate.weighting == "lawless" and not estimate.family.quasi:
+        raise InputError(
+            f"With these weights the {estimate.family.name} response has no distribution, and so "
+            f"no {what}. If they count repeated rows, give them as frequency."
+        )

@@ -1,0 +1,110 @@
+"""What leaving out one row would change, by a single Newton step from the fit.
+
+With a row's score s, information W and predictors' covariance V, the step is I^-1 X' u, where
+u = (1 - W V)^-1 s. For one predictor that gives the textbook formulas.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from glmkit.arrays import Floats, runs
+from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.study import matrix
+from glmkit.families.variance import VarianceFamily
+from glmkit.model.estimate import Estimate, Training
+from glmkit.threads import in_order
+
+_RUN_VALUES = 1 << 20
+
+
+class Deletion:
+    """A row with a frequency stands for one of its copies."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, estimate: Estimate, training: Training, fitted: Fitted) -> None:
+        self._estimate, self._z, self._fitted = estimate, training.z, fitted
+        self._roots = estimate.predictors.in_z(estimate.root)
+        sums = np.concatenate([*in_order(self._leave_out, self._runs)], axis=-1)
+        if isinstance(estimate.family, VarianceFamily) and estimate.solution.separation:
+            sums[:, estimate.solution.separation.rows] = np.nan
+        self.leverage, self._of_mean, self._distance, self._moved = sums[:4]
+        self._step = sums[4:]
+
+    @property
+    def cooks_distance(self) -> Floats:
+        return self._distance / max(self._estimate.rank, 1)
+
+    @property
+    def dffits(self) -> Floats:
+        """The change in the row's own first predictor, in standard errors."""
+        return self._moved / self._shrinkage
+
+    def dfbetas(self) -> Floats:
+        """(rows, coefficients)."""
+        estimate = self._estimate
+        root = estimate.predictors.to_original(estimate.root)[estimate.predictors.shown]
+        root = root / np.linalg.norm(root, axis=1)[:, None]
+        root[estimate.limits != 0] = np.nan
+        out = np.empty((len(self._fitted), len(root)))
+        for run in self._runs:
+            out[run] = np.einsum("kn,knr->nr", self._step[:, run], self._whitened(run)) @ root.T
+        return np.divide(out, self._shrinkage[:, None], out=out)
+
+    def residual_scale(self) -> Floats:
+        """The standard deviation of a deviance residual."""
+        return np.sqrt(self._fitted.phi * self._rest)
+
+    def studentized(self) -> Floats:
+        fitted = self._fitted
+        squared = self._deviances + self.leverage * fitted.pearson**2 / self._rest
+        return np.sign(fitted.error) * np.sqrt(squared / fitted.phi) / self._shrinkage
+
+    @cached_property
+    def _rest(self) -> Floats:
+        """1 - h, or NaN for a row that the model must fit exactly."""
+        return np.where(self._of_mean > 1 - 1e-10, np.nan, 1 - self._of_mean)
+
+    @cached_property
+    def _deviances(self) -> Floats:
+        fitted = self._fitted
+        assert isinstance(fitted.family, VarianceFamily)
+        return 2 * fitted.weight * np.abs(fitted.family.half_deviance(fitted.y, fitted.eta[0]))
+
+    @cached_property
+    def _shrinkage(self) -> Floats:
+        """The root of the dispersion without the row, over that with it."""
+        estimate = self._estimate
+        if not estimate.family.free_dispersion:
+            return np.ones(len(self._fitted))
+        left = np.maximum(estimate.deviance - self._deviances / self._rest, 0)
+        return np.sqrt(left / ((estimate.df_resid - 1) or np.nan) / estimate.dispersion)
+
+    @cached_property
+    def _runs(self) -> list[slice]:
+        k, (width, rank) = len(self._roots), self._roots[0].shape
+        return runs(len(self._fitted), _RUN_VALUES // max(k * max(k, rank), width))
+
+    def _whitened(self, run: slice) -> Floats:
+        """X F for each predictor, whose rows' products are V."""
+        z = matrix(self._z, run)
+        return np.array([z @ root for root in self._roots])
+
+    @np.errstate(all="ignore")
+    def _leave_out(self, run: slice) -> Floats:
+        (s, w), f = self._fitted.take(run).slopes(), self._whitened(run)
+        v = np.einsum("jnr,knr->jkn", f, f)
+        wv = np.einsum("jln,lkn->njk", w, v)
+        rest = np.eye(len(s)) - wv
+        if len(s) == 1:
+            u = s / np.where(rest[:, 0, 0] > 1e-10, rest[:, 0, 0], np.nan)
+        else:
+            alone = ~(np.abs(np.linalg.det(rest)) > 1e-10)  # some coefficient rests on this row
+            rest[alone] = np.eye(len(s))
+            u = np.where(alone, np.nan, np.linalg.solve(rest, s.T[..., None])[..., 0].T)
+        moved = np.einsum("jkn,kn->jn", v, u)
+        leverage, distance = np.einsum("nkk->n", wv), (u * moved).sum(axis=0)
+        dffits = np.where(v[0, 0] == 0, 0.0, moved[0] / np.sqrt(v[0, 0]))
+        return np.array([leverage, wv[:, 0, 0], distance, dffits, *u])

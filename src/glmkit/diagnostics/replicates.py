@@ -1,0 +1,120 @@
+"""Data drawn from a fit and fitted again, to show what its checks look like when it is right.
+
+Replicates lie end to end along the rows of one `Fitted`.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers
+from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.study import Study, matrix
+from glmkit.errors import ConvergenceError
+from glmkit.families.variance import VarianceFamily
+from glmkit.model.fitting import maximise
+
+# Twice the log-likelihood left to gain. The tests allow for the scores, so this need not be small.
+_SETTLED = 0.01
+_LONGEST = 4.0  # standard errors in a step
+_STEP = 1e-3  # of a difference in log phi
+
+
+def many(study: Study, count: int, rng: np.random.Generator) -> Fitted:
+    """All climb together by Newton's method, in coordinates where the information is near 1."""
+    n, z = len(study), matrix(study.z, slice(None))
+    x = np.array([z @ root for root in study.roots()])  # (K, rows, rank)
+    drawn = study.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
+    eta = drawn.eta.reshape(len(x), count, n).copy()
+    loss, step = np.full(count, np.inf), np.zeros((count, study.rank))
+    active = np.arange(count)
+    for _ in range(25):
+        trial = eta[:, active] + step[active] @ x.transpose(0, 2, 1)
+        sample = replace(drawn.take(_rows(active, n)), eta=trial.reshape(len(x), -1))
+        new_loss = (sample.weight * sample.family.loss(sample.y, sample.eta)).reshape(-1, n).sum(1)
+        better = new_loss <= loss[active]
+        step[active[~better]] /= 4
+        moved = active[better]
+        eta[:, moved], loss[moved] = trial[:, better], new_loss[better]
+        step[moved], gain = _newton(sample.take(_rows(np.flatnonzero(better), n)), x)
+        active = np.setdiff1d(active, moved[~(gain > _SETTLED)])
+        if not len(active):
+            break
+    return with_best_phi(replace(drawn, eta=eta.reshape(len(x), -1)), np.ones(n))
+
+
+def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
+    """One at a time by the fit's own solver, for data too large to climb together."""
+    estimate, fitted, found = study.estimate, study.fitted, []
+    family, predictors = estimate.family, estimate.predictors
+    if isinstance(family, VarianceFamily):
+        family = replace(family, estimated=False)
+    for _ in range(count):
+        drawn = fitted.drawn(rng)
+        rows = replace(study.training.rows.take(study.positions), y=drawn.y, frequency=None)
+        with suppress(ConvergenceError):
+            solution = maximise(family, predictors, study.z, rows)[1]
+            training = replace(study.training, z=study.z, rows=rows)
+            eta = Fitted.of(replace(estimate, solution=solution), training).eta
+            refit = replace(drawn, eta=np.where(np.isnan(eta).any(axis=0), drawn.eta, eta))
+            found.append(with_best_phi(refit, np.ones(len(study))))
+    return found
+
+
+def has_phi(fitted: Fitted) -> bool:
+    """Whether the law has one estimated dispersion that is not among the coefficients."""
+    family = fitted.family
+    excess = isinstance(family, VarianceFamily) and family.has_excess
+    return not family.quasi and (family.free_dispersion or excess)
+
+
+def with_best_phi(fitted: Fitted, count: Floats) -> Fitted:
+    """At its maximum likelihood in each replicate. Pearson's estimate is too noisy in long tails."""
+    if not has_phi(fitted):
+        return fitted
+    n = len(count)
+    phi, active = fitted.phi.reshape(-1, n).copy(), np.arange(len(fitted) // n)
+    for _ in range(40):
+        sample = replace(fitted.take(_rows(active, n)), phi=phi[active].ravel())
+        below, here, above = sample.each(_around).reshape(3, -1, n) @ count
+        score, information = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
+        # Exact for a normal law, where a plain Newton step would crawl down or leap up.
+        ratio = np.clip(score / np.abs(information), -20, 0.7)
+        phi[active] *= np.nan_to_num(1 / (1 - ratio), nan=1.0)[:, None]
+        if not len(active := active[np.abs(score * ratio) > 100 * _SETTLED]):
+            break
+    return replace(fitted, phi=phi.ravel())
+
+
+def phi_score(fitted: Fitted) -> Floats:
+    """In log phi."""
+    return (_stretched(fitted, _STEP) - _stretched(fitted, -_STEP)) / (2 * _STEP)
+
+
+def _around(fitted: Fitted) -> Floats:
+    logs = np.array([_stretched(fitted, t) for t in (-_STEP, 0, _STEP)])
+    return np.where(np.isfinite(logs).all(axis=0), logs, 0)
+
+
+def _stretched(fitted: Fitted, log_factor: float) -> Floats:
+    return replace(fitted, phi=fitted.phi * np.exp(log_factor)).law.logpdf(fitted.counted)
+
+
+def _newton(sample: Fitted, x: Floats) -> tuple[Floats, Floats]:
+    """Each replicate's step, and twice the gain that it promises."""
+    k, n, rank = x.shape
+    s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.slopes())
+    score = (s.reshape(k, -1, n) @ x).sum(axis=0)
+    weighted = np.einsum("jkbn,knr->bjnr", w.reshape(k, k, -1, n), x).reshape(-1, k * n, rank)
+    values, vectors = np.linalg.eigh(x.reshape(k * n, rank).T @ weighted)
+    along = np.einsum("brs,br->bs", vectors, score) / (np.abs(values) + 1e-6)
+    step = np.einsum("brs,bs->br", vectors, along)
+    longest = np.abs(step).max(axis=1, initial=_LONGEST, keepdims=True)
+    return step * _LONGEST / longest, (step * score).sum(axis=1)
+
+
+def _rows(replicates: Integers, n: int) -> Integers:
+    return (replicates[:, None] * n + np.arange(n)).ravel()

@@ -1,0 +1,106 @@
+"""Every kind of residual."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats
+from glmkit.diagnostics.fitted import Fitted, require_law
+from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.normal_scores import Interval
+from glmkit.errors import InputError, listed, unknown
+from glmkit.families.base import Family
+from glmkit.families.variance import VarianceFamily
+from glmkit.model.estimate import Estimate, Training
+
+_FROM_LAW = ("quantile", "simulated")
+_FROM_MEAN = ("deviance", "working", "standardized")
+KINDS = (*_FROM_LAW, "response", "pearson", *_FROM_MEAN, "anscombe", "studentized")
+DRAWS = 250  # for each simulated residual
+
+
+@np.errstate(all="ignore")
+def residuals(
+    estimate: Estimate, training: Training, kind: str, rng: np.random.Generator
+) -> Floats:
+    """(rows,), or (components, rows) where the response has several."""
+    family = estimate.family
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise unknown("kind of residual", str(kind), KINDS)
+    if kind not in kinds(family):
+        cause = "states no distribution, and so " if family.quasi else ""
+        raise InputError(
+            f"The {family.name} family {cause}has no {kind} residuals. "
+            f"Choose from {listed(kinds(family))}."
+        )
+    fitted = Fitted.of(estimate, training)
+    if kind in _FROM_LAW:
+        require_law(estimate, f"{kind} residuals")
+        of = quantile if kind == "quantile" else simulated
+        parts = np.array([of(component, rng) for component in fitted.components()])
+        return parts if family.response in ("classes", "shares") else parts[0]
+    match kind:
+        case "response":
+            values = fitted.error
+        case "pearson":
+            values = fitted.pearson
+        case "deviance":
+            values = deviance(fitted)
+        case "working":
+            return fitted.error / family.link.slope(fitted.eta[0], fitted.mean)
+        case "anscombe":
+            values = fitted.each(anscombe)
+        case "standardized":
+            values = deviance(fitted) / Deletion(estimate, training, fitted).residual_scale()
+        case _:
+            values = Deletion(estimate, training, fitted).studentized()
+    if isinstance(family, VarianceFamily) and (separation := estimate.solution.separation):
+        values[separation.rows] = 0  # their limit
+    return values
+
+
+def kinds(family: Family) -> list[str]:
+    lacking = set(_FROM_LAW if family.quasi else ())
+    if not isinstance(family, VarianceFamily):
+        lacking |= {"anscombe", "studentized", *(_FROM_MEAN if family.mean_link else ())}
+    return [kind for kind in KINDS if kind not in lacking]
+
+
+def quantile(fitted: Fitted, rng: np.random.Generator) -> Floats:
+    """Dunn and Smyth's (1996): ties are broken at random, so that they are exactly normal."""
+    shares = rng.uniform(1e-12, 1, len(fitted))
+    return fitted.each(lambda run, share: Interval(run.law, run.counted).score(share), shares)
+
+
+def simulated(fitted: Fitted, rng: np.random.Generator) -> Floats:
+    """The same, from the response's rank among draws of its law."""
+    law, y = fitted.law, fitted.counted
+    below, tied = np.zeros(len(y)), np.ones(len(y))
+    for _ in range(DRAWS):
+        draw = law.sample(rng)
+        below, tied = below + (draw < y), tied + (draw == y)
+    return special.ndtri((below + tied * rng.uniform(1e-12, 1, len(y))) / (DRAWS + 1))
+
+
+def deviance(fitted: Fitted) -> Floats:
+    """With several predictors, each row keeps its dispersion, which is then divided out."""
+    family, y, eta = fitted.family, fitted.y, fitted.eta
+    if isinstance(family, VarianceFamily):
+        half = family.half_deviance(y, eta[0])
+    else:
+        saturated = replace(fitted, eta=np.vstack([family.link(y), eta[1:]]))
+        half = saturated.law.logpdf(y) - fitted.law.logpdf(y)
+    return np.sign(fitted.error) * np.sqrt(2 * fitted.weight * np.abs(half))
+
+
+def anscombe(fitted: Fitted) -> Floats:
+    """The integral of V^(-1/3) from mu to y, over V(mu)^(1/6)."""
+    from scipy.integrate import tanhsinh  # slow to import
+
+    assert isinstance(fitted.family, VarianceFamily)
+    mu, y, variance = fitted.mean, fitted.y, fitted.family.variance
+    area = tanhsinh(lambda m: variance(m) ** (-1 / 3), mu, y, rtol=1e-10, maxlevel=6).integral
+    return np.where(y == mu, 0.0, np.sqrt(fitted.weight) * area / variance(mu) ** (1 / 6))

@@ -1,0 +1,79 @@
+"""Other models, fitted to settle which of two faults is the cause and to try advice before giving it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from glmkit.design.columns import Columns
+from glmkit.design.evaluate import Evaluator
+from glmkit.diagnostics.study import Study
+from glmkit.errors import ConvergenceError, InputError
+from glmkit.families import links, registry
+from glmkit.families.base import Family
+from glmkit.families.variance import VarianceFamily
+from glmkit.model.fitting import maximise
+from glmkit.model.predictors import Predictors
+from glmkit.solver.profile import total_over
+from glmkit.sources.base import Rows
+from glmkit.sources.memory import Memory
+
+_USUAL = ("log", "identity", "sqrt", "inverse")
+_ROWS = 5000
+_MOST_COEFFICIENTS = 200
+
+
+def better_link(study: Study) -> tuple[str, float] | None:
+    """The usual link that fits best, with twice the log-likelihood that it gains."""
+    estimate, some = study.estimate, _sample(study)
+    if estimate.spec.offsets or study.rank > _MOST_COEFFICIENTS:  # an offset suits only one link
+        return None
+    family, rows = estimate.family, study.training.rows.take(some.positions)
+    if isinstance(family, VarianceFamily):
+        family = replace(family, estimated=False)
+    usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
+    losses = {}
+    for link in dict.fromkeys([family.link, *(links.LINKS[k] for k in usual if k in family.links)]):
+        with suppress(ConvergenceError, InputError):
+            solution = maximise(replace(family, link=link), estimate.predictors, some.z, rows)[1]
+            if link == family.link or not solution.rows_at_edge:
+                losses[link] = solution.loss
+    if family.link not in losses:
+        return None
+    best = min(losses, key=losses.__getitem__)
+    gain = 2 * (losses[family.link] - losses[best]) / study.fitted.phi[0]
+    return (best.name, gain * study.nobs / some.nobs) if gain * study.nobs / some.nobs > 4 else None
+
+
+def zeros_explain_more(study: Study) -> bool | None:
+    """Whether extra zeros fit the counts better than a wider law does; None if there is no such pair."""
+    some = _sample(study)
+    fitted = some.fitted
+    if not fitted.family.rivals:
+        return None
+    rows = Rows(fitted.counted, np.log(fitted.law.mean() + 1e-300), frequency=some.count)
+    try:
+        wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.rivals)
+    except ConvergenceError:
+        return None
+    return inflated > wider
+
+
+def _loglik(family: Family, rows: Rows) -> float:
+    """With the fit's means as the offset, and only intercepts to estimate."""
+    no_columns = Evaluator(Columns({}, pd.RangeIndex(len(rows.y))))
+    predictors, z = Predictors.learn(family, {}, no_columns)
+    family, solution = maximise(family, predictors, z, rows)
+    if not isinstance(family, VarianceFamily):
+        return -solution.loss
+    (in_z,) = predictors.in_z(solution.coefficients)
+    return family.loglik(2 * solution.loss, total_over(Memory(z, rows), in_z))
+
+
+def _sample(study: Study) -> Study:
+    if len(study) <= _ROWS:
+        return study
+    return study.take(np.sort(np.random.default_rng(0).choice(len(study), _ROWS, replace=False)))

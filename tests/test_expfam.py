@@ -213,7 +213,8 @@ def test_entropy_of_counts_is_the_full_sum(name, constants, given, law):
 
 
 def test_entropy_far_out():
-    close(expfam.get("poisson").entropy(np.log(1e12)), np.log(2 * np.pi * np.e * 1e12) / 2, 1e-9)
+    rates = np.array([1e10, 1e12, 1e40])
+    close(expfam.get("poisson").entropy(np.log(rates)), np.log(2 * np.pi * np.e * rates) / 2, 1e-9)
     geometric = expfam.get("negative_binomial", theta=1)
     close(geometric.entropy(-1e-9), 1 + np.log(1e9), 1e-9)
 
@@ -224,6 +225,16 @@ def test_one_parameter_families_take_plain_numbers():
     close(poisson.natural([1, 2, 3]), np.log([1, 2, 3]))
     close(poisson.logpdf([2, -1, 0.5, np.nan], 0), [-1 - np.log(2), -np.inf, -np.inf, np.nan])
     close(poisson.fit(pd.DataFrame({"y": [1, 3]})), [np.log(2)])
+
+
+def test_classes_as_rows_of_indicators():
+    family, y = expfam.get("categorical"), [0, 2, 1, 2]
+    marks = pd.get_dummies(y)
+    close(eta := family.fit(marks), family.fit(y))
+    close(family.sufficient(marks), family.sufficient(y))
+    close(family.logpdf(marks, eta) + family.log_base(marks), family.logpdf(y, eta))
+    with refused("class 3"):
+        family.fit(np.eye(4)[y])
 
 
 def test_labelled_classes():
@@ -247,6 +258,8 @@ def test_labelled_classes():
         ("normal", [], "no observations"),
         ("normal", [1, np.nan], "nan at position 1"),
         ("normal", pd.Series([1, None], dtype="Int64"), "nan at position 1"),
+        ("normal", np.ma.masked_array([1, 2, 9], [0, 0, 1]), "nan at position 2"),
+        ("multivariate_normal", [1, 2, 4], "only one"),
         ("normal", [1e200, -1e200], "overflow"),
         ("normal", [[1, 2], [3, 4]], "shape (2, 2)"),
         ("multivariate_normal", [[1, 2], [2, 4], [4, 8]], "combination"),
@@ -322,9 +335,10 @@ def test_damaged_summaries_are_refused():
         {"gap": [0, float("nan")]},
         {"gap": [[0], [1, 2]]},
         {"format": 2},
+        {"family": "multivariate_normal", "centre": [0] * 200_000, "residue": [0] * 200_000},
     ]
     damaged = [json.dumps(json.loads(text) | change) for change in changes]
-    damaged += [text[:-9], text.replace("residue", "x"), "[]", "[" * 100_000, " " * 50_000_001]
+    damaged += [text[:-9], text.replace("residue", "x"), "[]", "[" * 100_000, " " * 20_000_001]
     for bad in [*damaged, b"\xff", None]:
         with refused("Cannot read this summary"):
             expfam.Summary.from_json(bad)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, special, stats
+from scipy import linalg, spatial, special, stats
 from support import close, refused
 
 import glmkit as gk
@@ -63,6 +63,19 @@ def test_a_narrow_law_on_a_wide_grid():
     x = np.linspace(-100, 100, 4001)
     found = expfam.maxent(np.column_stack([x, x**2]), [30, 900.04])
     close(found.probabilities, stats.norm(30, 0.2).pdf(x) * 0.05, 0, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_targets_on_a_face_of_the_hull_or_to_either_side(seed):
+    rng = np.random.default_rng(seed)
+    hull = spatial.ConvexHull(points := rng.normal(size=(30, 3)))
+    corners, normal, shares = hull.simplices[0], hull.equations[0, :3], rng.dirichlet([1, 1, 1])
+    target = shares @ points[corners]
+    close(expfam.maxent(points, target).probabilities[corners], shares, 1e-8)
+    inside = target - 1e-9 * normal
+    close(expfam.maxent(points, inside).probabilities @ points, inside, 0, 1e-10)
+    with refused("infeasible"):
+        expfam.maxent(points, target + 1e-6 * normal)
 
 
 def test_targets_on_the_edge_give_the_limit():

@@ -41,4 +41,6 @@ def _entropy(law: Univariate) -> Floats:
     mass, entropy = sums(_SMALL, special.ndtr((80 - _SMALL) / 6)) + sums(
         large, steps * special.ndtr((large - 80) / 6)
     )
-    return entropy / mass  # the mass is 1, but shares the terms' rounding error
+    normal = (var > 1e12) & (var / mean < 1e-12 * mean)  # to rounding
+    # The mass is 1, but shares the terms' rounding error.
+    return np.where(normal, np.log(2 * np.pi * np.e * var) / 2, entropy / mass)

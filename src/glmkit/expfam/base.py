@@ -193,9 +193,10 @@ class ExponentialFamily(ABC):
         """Whether some data could have this mean."""
         return m.ndim == self.axes and len(set(m.shape)) <= 1 and bool(self._supports(m))
 
-    def could_spread(self, gap: Floats) -> bool:
-        """Whether some data could have this gap."""
-        return bool(((gap == 0) | (np.sign(gap) == self.curvature)).all())
+    def could_spread(self, m: Floats, gap: Floats) -> bool:
+        """Whether some data with that mean could have this gap."""
+        signed = (gap == 0) | (np.sign(gap) == self.curvature)
+        return gap.shape == self.at_mean(m).shape and bool(signed.all())
 
     # What a family states.
 

@@ -19,12 +19,15 @@ from glmkit.expfam.conjugate import DirichletPrior
 from glmkit.expfam.inputs import floats
 from glmkit.expfam.summary import Summary
 
-_MOST_CLASSES = 1_000_000
+_MOST_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
 class Categorical(ExponentialFamily):
-    """`levels` are the classes' labels or their count. Without it, y numbers them from 0."""
+    """`levels` are the classes' labels or their count. Without it, y numbers them from 0.
+
+    y may also have a row of indicators for each observation.
+    """
 
     levels: Any = None
     name = "categorical"
@@ -41,6 +44,29 @@ class Categorical(ExponentialFamily):
     def classes(self) -> int:
         """0 if the data are left to say."""
         return len(self.levels) if isinstance(self.levels, tuple) else self.levels or 0
+
+    def sufficient(self, y: Any) -> Floats:
+        return super().sufficient(y) if (marks := self._marks(y)) is None else marks[:, 1:].copy()
+
+    def log_base(self, y: Any) -> Any:
+        return super().log_base(y if (marks := self._marks(y)) is None else marks.argmax(axis=1))
+
+    def summarize(self, y: Any, weights: Any = None) -> Summary:
+        if (marks := self._marks(y)) is None:
+            return super().summarize(y, weights)
+        return replace(Categorical(marks.shape[1]).summarize(marks.argmax(1), weights), family=self)
+
+    def log_density(self, law: Law, y: Any, batch: tuple[int, ...] = ()) -> Any:
+        marks = None if batch else self._marks(y)  # with a batch, columns of y pair up with it
+        return super().log_density(law, y if marks is None else marks.argmax(axis=1), batch)
+
+    def _marks(self, y: Any) -> Floats | None:
+        """y, if it is rows of indicators."""
+        if isinstance(y, Summary) or isinstance(self.levels, tuple):
+            return None
+        y = self._numbers(y)
+        table = y.ndim == 2 and self._fits(y.shape[1] - 1) and np.isin(y, (0, 1)).all()
+        return y if table and (y.sum(axis=1) == 1).all() else None
 
     def _law(self, eta: Floats) -> Classes:
         return Classes(_log_p(eta))

@@ -21,6 +21,8 @@ def floats(value: Any, name: str) -> Floats:
             raise TypeError(f"it is {getattr(value, 'dtype', None)}")
         if hasattr(value, "isna"):
             return value.to_numpy(dtype=float, na_value=np.nan)
+        if np.ma.isMaskedArray(value):
+            return np.ma.filled(value.astype(float), np.nan)
         return np.asarray(value, dtype=float)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(

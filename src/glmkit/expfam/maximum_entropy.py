@@ -52,21 +52,30 @@ def maxent(features: Any, targets: Any, base: Any = None) -> MaximumEntropy:
     size = np.abs(f[b > 0]).max(axis=0)
     reach = np.abs(f[b > 0] - t).max(axis=0)
     scale = np.where(reach > _ROUNDING * size, unit_scale(reach), 0)  # 0 for a constant feature
-    x, log_b, slack = (f - t) * scale, np.log(b), _MET + _ROUNDING * size * scale
+    x, rounding = (f - t) * scale, _ROUNDING * size * scale
 
-    kept, outward = _at_extremes(x, b > 0, _ROUNDING * size * scale)
-    log_p, multipliers, settled = _newton(x[kept], log_b[kept])
-    if not settled:
+    def answer(kept: Mask, outward: Floats, flat: Floats) -> tuple[MaximumEntropy | None, bool]:
+        p = np.zeros(len(f))
+        p[kept], multipliers, settled = _newton(x[kept], np.log(b[kept]), flat)
+        if not (kept.any() and (np.abs(p[kept] @ x[kept]) <= _MET + rounding).all()):
+            return None, settled
+        return MaximumEntropy(p, np.where(outward, outward * np.inf, multipliers * scale)), settled
+
+    kept, outward = _at_extremes(x, b > 0, rounding)
+    found, settled = answer(kept, outward, rounding)
+    if not settled:  # the targets may lie on a face of what is possible
         inner, direction = _face(x[kept])
-        kept[kept], outward = inner, np.where(outward, outward, direction)
-        log_p, multipliers, settled = _newton(x[kept], log_b[kept])
-    p = np.zeros(len(f))
-    p[kept] = np.exp(log_p)
-    if not (np.abs(p @ np.nan_to_num(x)) <= slack).all():
-        if settled:  # as near as the points allow
-            raise _infeasible()
+        kept[kept] = inner
+        limit, settled = answer(kept, np.where(outward, outward, direction), 0 * rounding)
+        found = limit or found
+    if found:
+        return found
+    if not settled:
         raise ConvergenceError("The feature means did not settle. Use fewer or smoother features.")
-    return MaximumEntropy(p, np.where(outward, outward * np.inf, multipliers * scale))
+    raise InputError(
+        "The targets are infeasible together: each is within its feature's range, but no "
+        "distribution on these points has them all. Relax one, or add points."
+    )
 
 
 def _table(features: Any, targets: Any) -> tuple[Floats, Floats, list[str]]:
@@ -98,13 +107,6 @@ def _check_ranges(f: Floats, t: Floats, names: list[str]) -> None:
             )
 
 
-def _infeasible() -> InputError:
-    return InputError(
-        "The targets are infeasible together: each is within its feature's range, but no "
-        "distribution on these points has them all. Relax one, or add points."
-    )
-
-
 def _at_extremes(x: Floats, kept: Mask, rounding: Floats) -> tuple[Mask, Floats]:
     """A target at the end of its feature's range rules out every point that is not there."""
     above, below = x[kept].max(axis=0) > 0, x[kept].min(axis=0) < 0
@@ -112,10 +114,13 @@ def _at_extremes(x: Floats, kept: Mask, rounding: Floats) -> tuple[Mask, Floats]
     return kept & ((np.abs(x) <= rounding) | (outward == 0)).all(axis=1), outward
 
 
-def _newton(x: Floats, log_b: Floats) -> tuple[Floats, Floats, bool]:
-    """Bring the means of x as near zero as they go: log p, the multipliers, and if they settled."""
+def _newton(x: Floats, log_b: Floats, flat: Floats) -> tuple[Floats, Floats, bool]:
+    """Bring the means of x as near zero as they go: p, the multipliers, and if that is settled.
+
+    It is not if the multipliers are still running when the means are within `flat` of zero.
+    """
     if not len(x):
-        raise _infeasible()
+        return np.empty(0), np.zeros(x.shape[1]), True
     # Features that depend on the others share their multipliers, as the shortest vector does.
     _, spread, axes = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     sound = spread > 1e-13 * np.sqrt(len(x))
@@ -132,13 +137,15 @@ def _newton(x: Floats, log_b: Floats) -> tuple[Floats, Floats, bool]:
         share = np.min((2 - log_p) / change, where=change > 0, initial=1.0)
         while (rise := special.logsumexp(log_p + share * change) + share * mean @ step) > 1e-13:
             share /= 2
+        still = (np.abs(change) <= 1e-8 * (1 - log_p)).all()
+        if not still and (np.abs(p @ x) <= flat).all():
+            break
         theta, log_p = theta + share * step, special.log_softmax(log_p + share * change)
-        if (np.abs(change) <= 1e-8 * (1 - log_p)).all():
-            return log_p, axes @ theta, True
-        # For feasible targets, -dual <= the divergence from the base <= -floor.
-        if (dual := dual + rise) < floor - 1:
-            raise _infeasible()
-    return log_p, axes @ theta, False
+        # For feasible targets, -dual <= the divergence from the base <= -floor. Passing that
+        # proves nothing if the multipliers have grown so large that rounding could be the cause.
+        if still or (dual := dual + rise) < floor - 1:
+            return np.exp(log_p), axes @ theta, bool(still or np.abs(axes @ theta) @ flat < 1e-3)
+    return np.exp(log_p), axes @ theta, False
 
 
 def _face(x: Floats) -> tuple[Mask, Floats]:

@@ -64,7 +64,7 @@ class Normal(ExponentialFamily):
         return self._from_parameters(m, gap[..., 1])
 
     def _cause(self, summary: Summary) -> str:
-        return f"{super()._cause(summary)}, so the variance is zero"
+        return f"the variance is zero, since {super()._cause(summary)} or differ by under 1e-150"
 
     def _parameters(self, eta: Floats) -> dict[str, Floats]:
         return {"mean": -0.5 * eta[..., 0] / eta[..., 1], "variance": -0.5 / eta[..., 1]}
@@ -97,7 +97,9 @@ class MultivariateNormal(ExponentialFamily):
     def gap(self, y: Floats, m: Floats, delta: Floats, w: Floats) -> Floats:
         return concatenate(np.zeros_like(m), pack((delta.T * w) @ delta))
 
-    def could_spread(self, gap: Floats) -> bool:
+    def could_spread(self, m: Floats, gap: Floats) -> bool:
+        if gap.shape != (len(m) * (len(m) + 3) // 2,):
+            return False
         linear, scatter = _parts(gap)[0], unpack(_parts(gap)[1])
         nudge = np.diag(1e-9 * np.abs(diagonal(scatter)) + 1e-300)  # it may be singular
         return not linear.any() and bool(is_definite(scatter + nudge))
@@ -130,6 +132,8 @@ class MultivariateNormal(ExponentialFamily):
         return self._from_parameters(m, unpack(_parts(gap)[1]))
 
     def _cause(self, summary: Summary) -> str:
+        if not summary.gap.any():
+            return "there is only one distinct observation, where each row of y is one"
         if len(flat := np.flatnonzero(diagonal(unpack(_parts(summary.gap)[1])) == 0)):
             value = shown(float(summary.mean[flat[0]]))
             return f"column {flat[0]} is always {value}, so the covariance is singular"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from glmkit.expfam.base import ExponentialFamily
 
 _FORMAT = "glmkit.expfam.Summary/1"
-_MOST_CHARACTERS = 50_000_000
+_MOST_CHARACTERS = 20_000_000
 _FIELDS = ("count", "centre", "residue", "gap", "log_base")
 
 
@@ -145,8 +145,7 @@ def _read(text: str | bytes) -> Summary:
         centre.size
         and residue.shape == centre.shape
         and family.could_average(centre + residue)
-        and gap.shape == family.at_mean(centre).shape
-        and family.could_spread(gap)
+        and family.could_spread(centre, gap)
     ):
         raise ValueError(f"no {family.name} data have these statistics")
     return Summary(family, count, centre, residue, gap, log_base)

@@ -1,11 +1,134 @@
-"""A fit brought up to date with new rows."""
+"""A fit brought up to date with new rows, which are read in the terms that it has learnt."""
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, is_whole
+from glmkit.design.columns import Columns, Numbers
+from glmkit.design.evaluate import Evaluator
+from glmkit.design.factors import Categorical, Factor, categorical
+from glmkit.distributions.base import ROUNDED_COUNT
+from glmkit.errors import InputError, listed
+from glmkit.families.joint import JointFamily
+from glmkit.model import response
 from glmkit.model.estimate import Estimate
+from glmkit.model.observations import Dropped, _check_successes, offset, weight
+from glmkit.model.prediction import _check_units
+from glmkit.model.response import Weighting
+from glmkit.model.update import solve_update
+from glmkit.sources.base import Rows
+from glmkit.tables.frames import open_table, select
+
+_UPDATED = "Updated with new rows"
+_WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
 
 
 def update(estimate: Estimate, data: Any) -> Estimate:
-    raise NotImplementedError
+    _check_summary(estimate)
+    spec, family = estimate.spec, estimate.family
+    columns = Columns.of(select(open_table(data), spec.columns), spec.columns)
+    evaluator, weights, dropped = _kept(estimate, columns)
+    estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate))
+    if not len(evaluator.data):
+        return estimate
+
+    _check_units(estimate, evaluator.data)
+    rows, weighting = _rows(estimate, evaluator, weights)
+    z, _ = estimate.predictors.encode(evaluator)
+    estimate = replace(
+        estimate,
+        solution=solve_update(estimate, z, rows),
+        nobs=estimate.nobs + (len(z) if rows.frequency is None else int(rows.frequency.sum())),
+        weighting=max(estimate.weighting, weighting, key=_WEIGHTINGS.index),
+        event=estimate.event if np.isin(rows.y, (0, 1)).all() else None,
+    )
+    if isinstance(family, JointFamily) and estimate.predictors.roles[-1].hidden:
+        family = family.with_constant(float(estimate.all_coef[-1]), float(estimate.all_se[-1]))
+    return replace(estimate, family=family)
+
+
+def _check_summary(estimate: Estimate) -> None:
+    """Coefficients and information stand for the rows only at a finite, smooth maximum."""
+    if estimate.solution.separation:
+        limits = zip(estimate.names, estimate.limits, estimate.aliased, strict=True)
+        names = [name for name, limit, aliased in limits if limit != 0 and not aliased]
+        constant = estimate.family.constant
+        cause = f"it has no finite estimate of {listed(names or [constant and constant.name])}"
+    elif estimate.solution.root is None:
+        cause = "its maximum is on the boundary of the possible means"
+    else:
+        return
+    raise InputError(
+        f"This fit cannot be updated: {cause}, so its coefficients and information do not stand "
+        "for its rows. Fit the earlier rows and the new ones together with gk.glm."
+    )
+
+
+def _kept(estimate: Estimate, data: Columns) -> tuple[Evaluator, dict[str, Floats], Dropped]:
+    """The rows to use, their weights by role, and all the rows dropped so far."""
+    (complete, missing), before = data.complete(), estimate.dropped
+    data, weightless = data.take(complete), Counter(before.weightless)
+    weights: dict[str, Floats] = {}
+    for role in ("frequency", "weights", "trials"):
+        if (expression := getattr(estimate.spec, role)) and len(data):
+            evaluator = Evaluator(data, estimate.state)
+            weights[role] = w = weight(role, expression, evaluator)
+            if role == "trials":
+                _check_successes(estimate.spec, w, evaluator)
+            weightless += Counter({role: int(np.count_nonzero(w == 0))})
+            data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
+    dropped = Dropped(
+        before.incomplete + int(np.count_nonzero(~complete)),
+        dict(Counter(before.missing) + Counter(missing)),
+        dict(weightless),
+    )
+    return Evaluator(data, estimate.state), weights, dropped
+
+
+def _rows(
+    estimate: Estimate, evaluator: Evaluator, weights: dict[str, Floats]
+) -> tuple[Rows, Weighting]:
+    prior, trials, frequency = map(weights.get, ("weights", "trials", "frequency"))
+    counts = _response(estimate, evaluator)
+    y = counts if trials is None else counts / trials
+    weighting = response.check(estimate.spec, evaluator.data, y, prior, trials)
+    if estimate.weighting == "exposure" and prior is not None:  # a batch may have no fractions
+        weighting = "exposure" if is_whole(prior * counts, ROUNDED_COUNT).all() else weighting
+    prior, precision = (prior, None) if estimate.family.weight_effect is None else (None, prior)
+    return Rows(y, offset(estimate.spec, evaluator), prior, trials, frequency, precision), weighting
+
+
+def _response(estimate: Estimate, evaluator: Evaluator) -> Floats:
+    """Classes keep the fit's numbers, whichever of them this batch has."""
+    if estimate.family.response == "shares":
+        return response.encode(estimate.spec, evaluator).y
+    (expression,) = estimate.spec.formula.responses
+    value, classes = evaluator.value(expression), estimate.event or estimate.family.classes
+    if not classes or (estimate.event == (0, 1) and isinstance(value, Numbers)):
+        return evaluator.numbers(expression, "response").values
+    labels = (value if isinstance(value, Categorical) else categorical(value)).labels
+    known = Factor(expression.text, pd.Index(list(classes)), None)
+    return known.codes(labels, evaluator.data).astype(float)
+
+
+def _remarks(estimate: Estimate) -> tuple[str, ...]:
+    family, roles = estimate.family, estimate.predictors.roles
+    if (family.name, family.link.name, len(roles)) == ("gaussian", "identity", 1):
+        remark = f"{_UPDATED}. The update is exact: it equals a fit to all the rows together."
+    else:
+        remark = (
+            f"{_UPDATED}. The update is approximate: the earlier rows enter only through their "
+            "coefficients and information, which serves best when the first fit had many rows."
+        )
+    if family.constant and family.estimated and not roles[-1].hidden:
+        remark += f" The estimate of {family.constant.name} is that of the first fit."
+    if estimate.state:
+        terms = list(dict.fromkeys(text for text, _ in estimate.state))
+        remark += f" The centres, scales and knots in {listed(terms)} are those of the first fit."
+    return (*(text for text in estimate.remarks if not text.startswith(_UPDATED)), remark)

@@ -1,0 +1,199 @@
+"""Classify by Bayes' rule, from a law of the features within each class.
+
+If those laws are of one exponential family, log p(class | x) is eta . x - a(eta) + log p(class), up
+to a term that no class affects. That is a softmax regression, found with no iteration.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit import expfam
+from glmkit.arrays import Floats, Mask, is_whole
+from glmkit.design.columns import Columns
+from glmkit.design.design import Design
+from glmkit.design.matrix import Encoded
+from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.expfam.triangles import unpack
+from glmkit.model.observations import Observations
+from glmkit.solver.cholesky import Cholesky, independent
+
+_LAWS = {"normal": "normal", "gaussian": "normal", "poisson": "poisson", "bernoulli": "bernoulli"}
+_BLOCK_VALUES = 1 << 21
+_DEPENDENT = 1e-12  # the share of a feature's variance that the earlier ones leave
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The columns of a design after its intercept, and the name of each one's law."""
+
+    design: Design
+    laws: tuple[str, ...]
+
+    @classmethod
+    def of(cls, design: Design, given: object) -> Features:
+        terms = {strand.name: strand for strand in design.strands}
+        chosen = dict(given) if isinstance(given, Mapping) else dict.fromkeys(terms, given)
+        for law in chosen.values() if terms else ():
+            if str(law) not in _LAWS:
+                raise unknown("law of features", str(law), dict.fromkeys(_LAWS.values()))
+        if set(chosen) != set(terms):
+            raise InputError(f"features must give a law for {listed(list(terms))}, and no more.")
+        laws = np.empty(len(design.names), object)
+        for strand in design.strands:
+            laws[strand.positions] = law = _LAWS[str(chosen[strand.name])]
+            if law != "normal" and len(strand.positions) > 1:
+                raise InputError(
+                    f"{shown(strand.name)} has more than two levels, whose indicators are not "
+                    f"independent {law} features. Test for one level, as in I(g == 'a'), or use "
+                    'gk.glm(..., family="multinomial").'
+                )
+        return cls(design, tuple(laws[1:]))
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.design.names[1:]
+
+    def having(self, law: str) -> Mask:
+        return np.array([own == law for own in self.laws], bool)
+
+    def blocks(self, z: Encoded, data: Columns) -> Iterator[tuple[slice, Floats]]:
+        """Runs of rows, in the units of the data."""
+        design, step = self.design, max(1, _BLOCK_VALUES // z.width)
+        coding = design.coding().T
+        for start in range(0, len(z), step):
+            run = slice(start, start + step)
+            x = ((coding @ z.take(run).dense()).T / design.scale + design.shift)[:, 1:]
+            self._check(x, Columns({}, data.index[run]))
+            yield run, x
+
+    def _check(self, x: Floats, data: Columns) -> None:
+        for name, law, column in zip(self.names, self.laws, x.T, strict=True):
+            if law != "normal":
+                most, rule = (1, "0 or 1") if law == "bernoulli" else (np.inf, "counts")
+                data.refuse(
+                    (column < 0) | (column > most) | ~is_whole(column),
+                    column,
+                    f"The {law} feature {shown(name)} must be {rule}",
+                    'Correct those rows, or use features="normal".',
+                )
+
+
+class Terms(NamedTuple):
+    """Each feature adds up (x - origin) + down (1 - x) + constant to each class's log density.
+
+    Rows are classes. `down` is apart from `up` so that a probability of 0 or 1 meets no inf - inf.
+    `up` is NaN for a feature that is aliased.
+    """
+
+    means: Floats
+    up: Floats
+    down: Floats | float = 0.0
+    constant: Floats | float = 0.0
+    origin: Floats | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    features: Features
+    priors: Floats
+    means: Floats
+    up: Floats
+    down: Floats
+    constant: Floats
+    origin: Floats
+
+    @np.errstate(all="ignore")
+    def coefficients(self) -> Floats:
+        """Of each later class against the first, one class after another."""
+        shifted = np.nansum(np.where(self.origin, self.up * self.origin, 0), axis=1)
+        intercepts = np.log(self.priors) + (self.constant + self.down).sum(axis=1) - shifted
+        own = np.column_stack([intercepts, self.up - self.down])
+        return (own[1:] - own[0]).ravel()
+
+    @np.errstate(all="ignore")
+    def log_joint(self, z: Encoded, data: Columns) -> Floats:
+        """log p(class, x) for each row and class, up to a term that no class affects."""
+        out = np.tile(np.log(self.priors) + self.constant.sum(axis=1), (len(z), 1))
+        for run, x in self.features.blocks(z, data):
+            out[run] += _times(x - self.origin[0], self.up) + _times(1 - x, self.down)
+        return out
+
+
+def _times(x: Floats, logs: Floats) -> Floats:
+    """x logs', where 0 log 0 is 0."""
+    finite, impossible = x @ np.nan_to_num(logs, neginf=0).T, np.isneginf(logs)
+    return np.where((x > 0.5) @ impossible.T, -np.inf, finite) if impossible.any() else finite
+
+
+@np.errstate(all="ignore")
+def fit(
+    features: Features, z: Encoded, observed: Observations, priors: Floats | None, smoothing: float
+) -> Classifier:
+    rows, evaluator = observed.rows, observed.evaluator
+    w = np.ones(len(z)) if (weight := rows.weight()) is None else weight
+    counts = np.bincount(rows.y.astype(np.intp), w)
+    normal, poisson, bernoulli = map(features.having, ("normal", "poisson", "bernoulli"))
+
+    gaussian = expfam.get("multivariate_normal")
+    within = [expfam.Summary.empty(gaussian)] * len(counts)
+    present, absent = np.zeros((2, len(counts), len(normal)))
+    for run, x in features.blocks(z, evaluator.data):
+        for k in range(len(counts)):
+            own = rows.y[run] == k
+            members, weights = x[own], w[run][own]
+            if normal.any():
+                within[k] += gaussian.summarize(members[:, normal], weights)
+            if not normal.all():
+                present[k] += weights @ members
+                absent[k] += weights @ (1 - members)
+
+    parts = [
+        (poisson, _poisson((present[:, poisson] + smoothing) / counts[:, None])),
+        (
+            bernoulli,
+            _bernoulli(present[:, bernoulli] + smoothing, absent[:, bernoulli] + smoothing),
+        ),
+    ]
+    if normal.any():
+        parts.append((normal, _normal(within, np.array(features.names)[normal].tolist())))
+    merged = np.zeros((len(Terms._fields), *present.shape))
+    for columns, terms in parts:
+        for whole, part in zip(merged, terms, strict=True):
+            whole[:, columns] = part
+    return Classifier(features, counts / counts.sum() if priors is None else priors, *merged)
+
+
+def _poisson(rate: Floats) -> Terms:
+    typical = rate.mean(axis=0)  # measured from this, large counts cost no digits
+    return Terms(rate, np.log(rate / typical), constant=typical - rate)
+
+
+def _bernoulli(ones: Floats, zeros: Floats) -> Terms:
+    p, q = ones / (ones + zeros), zeros / (ones + zeros)
+    varies = p.any(axis=0) & q.any(axis=0)
+    return Terms(p, np.where(varies, np.log(p), np.nan), np.where(varies, np.log(q), 0))
+
+
+def _normal(classes: list[expfam.Summary], names: list[str]) -> Terms:
+    """With one covariance for all the classes, by maximum likelihood."""
+    everything, d = sum(classes[1:], classes[0]), len(names)
+    origin = everything.centre
+    means = np.array([(each.centre - origin) + each.residue for each in classes])
+    used = independent(unpack(everything.gap[d:]), _DEPENDENT)
+    scatter = np.sum([each.gap[d:] for each in classes], axis=0)
+    covariance = unpack(scatter)[np.ix_(used, used)] / everything.count
+    if not (varies := independent(covariance, _DEPENDENT)).all():
+        name = names[np.flatnonzero(used)[varies.argmin()]]
+        raise InputError(
+            f"Within each class, {shown(name)} is constant or a combination of the features before "
+            "it, so the shared covariance is singular. Remove it, or add rows."
+        )
+    factor, eta = Cholesky.of(covariance), np.full(means.shape, np.nan)
+    assert factor is not None
+    eta[:, used] = factor.solve(means[:, used].T).T
+    return Terms(origin + means, eta, constant=-np.nan_to_num(eta * means) / 2, origin=origin)

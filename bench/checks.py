@@ -70,12 +70,14 @@ RIGHT: dict[str, Draw] = {
     "exponential": lambda r, eta, d: r.exponential(np.exp(eta)),
     "inverse_gaussian": lambda r, eta, d: r.wald(np.exp(eta), 3 * d.w),
     "quasipoisson": lambda r, eta, d: counts(r, eta + np.log(d.w), d.w * np.exp(eta)) / d.w,
-    "quasibinomial": lambda r, eta, d: r.beta(*((4 * d.w - 1).to_numpy() * expit([eta - 1, 1 - eta]))),
+    "quasibinomial": lambda r, eta, d: r.beta(
+        *((4 * d.w - 1).to_numpy() * expit([eta - 1, 1 - eta]))
+    ),
     "negative_binomial": lambda r, eta, d: counts(r, eta),
     "tweedie": amounts,
     "beta": lambda r, eta, d: r.beta(8 * d.w * expit(eta), 8 * d.w * expit(-eta)),
     "student_t": lambda r, eta, d: eta + r.standard_t(4, len(d)) * d.w**-0.5,
-    "multinomial": lambda r, eta, d: np.argmax([0 * eta, eta - 1, 1 - eta] + r.gumbel(size=(3, len(d))), 0),
+    "multinomial": lambda r, eta, d: np.argmax(r.gumbel([0 * eta, eta - 1, 1 - eta]), 0),
     "ordinal": lambda r, eta, d: np.digitize(eta + r.logistic(size=len(d)), [0, 1, 2]),
     "dirichlet": shares,
     "zero_inflated_poisson": lambda r, eta, d: r.poisson(np.exp(eta)) * kept(r, eta),
@@ -121,19 +123,39 @@ FAULTS = {
     "t tails": Fault("gaussian", RIGHT["student_t"], {"shape", "outliers"}),
     "one slip": Fault("gaussian", lambda r, eta, d: r.normal(eta) + 6 * (d.t == 7), {"outliers"}),
     "wave": Fault("gaussian", lambda r, eta, d: r.normal(eta + np.sin(7 * d.x) / 2), {"curvature"}),
-    "serial": Fault("gaussian", lambda r, eta, d: eta + lfilter([1], [1, -0.25], r.normal(0 * eta)), {"dependence"}),
-    "clustered": Fault("binomial", lambda r, eta, d: r.binomial(1, expit(eta - 1 + r.normal(size=20)[d.c])), {"dependence"}),
-    "underdispersed": Fault("poisson", lambda r, eta, d: r.binomial(10, np.exp(eta) / 10), {"dispersion"}),
+    "serial": Fault(
+        "gaussian",
+        lambda r, eta, d: eta + lfilter([1], [1, -0.25], r.normal(0 * eta)),
+        {"dependence"},
+    ),
+    "clustered": Fault(
+        "binomial",
+        lambda r, eta, d: r.binomial(1, expit(eta - 1 + r.normal(size=20)[d.c])),
+        {"dependence"},
+    ),
+    "underdispersed": Fault(
+        "poisson", lambda r, eta, d: r.binomial(10, np.exp(eta) / 10), {"dispersion"}
+    ),
     "very overdispersed": Fault("poisson", lambda r, eta, d: counts(r, eta, 0.7), {"dispersion"}),
-    "many zeros": Fault("poisson", lambda r, eta, d: r.poisson(np.exp(eta + 1)) * kept(r, eta), {"zeros"}),
-    "strong curve": Fault("poisson", lambda r, eta, d: r.poisson(np.exp(eta + 2 * d.x**2)), {"curvature"}),
-    "inflated": Fault("negative_binomial", lambda r, eta, d: counts(r, eta + 1, 4) * kept(r, eta), {"zeros"}),
-    "cloglog": Fault("binomial", lambda r, eta, d: r.binomial(1, -np.expm1(-np.exp(3 * eta - 3))), {"link"}, 2000),
+    "many zeros": Fault(
+        "poisson", lambda r, eta, d: r.poisson(np.exp(eta + 1)) * kept(r, eta), {"zeros"}
+    ),
+    "strong curve": Fault(
+        "poisson", lambda r, eta, d: r.poisson(np.exp(eta + 2 * d.x**2)), {"curvature"}
+    ),
+    "inflated": Fault(
+        "negative_binomial", lambda r, eta, d: counts(r, eta + 1, 4) * kept(r, eta), {"zeros"}
+    ),
+    "cloglog": Fault(
+        "binomial", lambda r, eta, d: r.binomial(1, -np.expm1(-np.exp(3 * eta - 3))), {"link"}, 2000
+    ),
     "identity": Fault("gamma", lambda r, eta, d: r.gamma(8, eta / 8), {"link"}, 2000),
-}  # fmt: skip
+}
 
 
-def table(r: np.random.Generator, design: Design, weighted: bool) -> tuple[pd.DataFrame, np.ndarray]:
+def table(
+    r: np.random.Generator, design: Design, weighted: bool
+) -> tuple[pd.DataFrame, np.ndarray]:
     n = design.rows
     d = pd.DataFrame(r.uniform(-1, 1, (n, 2)), columns=["x", "z"])
     d = d.assign(w=1, o=0.0, t=np.arange(n), c=r.integers(20, size=n))
@@ -163,7 +185,10 @@ def alarm(name: str, label: str, replicate: int) -> tuple[float, str | None]:
 
 
 def fault(name: str, replicate: int) -> tuple[float, str | None]:
-    r, (family, draw, cause, rows) = np.random.default_rng([crc32(name.encode()), replicate]), FAULTS[name]
+    r, (family, draw, _, rows) = (
+        np.random.default_rng([crc32(name.encode()), replicate]),
+        FAULTS[name],
+    )
     d, eta = table(r, Design(rows), False)
     d["y"] = draw(r, eta, d)
     columns = {"serial": ("t",), "clustered": (None, "c")}.get(name, ())
@@ -188,7 +213,9 @@ def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
     os.environ["GLMKIT_THREADS"] = "1"
     pool, missed = ProcessPoolExecutor(), False
 
-    def run(label: str, one: Callable[[int], Any], count: int, cause: set[str] | None, least: int) -> None:
+    def run(
+        label: str, one: Callable[[int], Any], count: int, cause: set[str] | None, least: int
+    ) -> None:
         nonlocal missed
         if not re.search(pattern, label):
             return

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from glmkit.api.checks import Checks
-from glmkit.diagnostics import checks
+from glmkit.diagnostics import checks, pictures
 from glmkit.diagnostics import residuals as kinds
-from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.fitted import Fitted, require_law
 from glmkit.diagnostics.influence import Deletion
 from glmkit.errors import InputError, shown
+from glmkit.files import write
 from glmkit.model.estimate import Estimate, Training
 from glmkit.report.summary import Summary
 
@@ -50,7 +51,9 @@ def check(
 
 
 def plot(estimate: Estimate, training: Training, kind: str | None, seed: Any) -> Figure:
-    raise NotImplementedError
+    from glmkit.report import plots  # matplotlib is slow to import
+
+    return plots.figure(pictures.panels(estimate, training, kind, generator(seed)))
 
 
 def report(
@@ -60,7 +63,22 @@ def report(
     time: str | None,
     group: str | None,
 ) -> None:
-    raise NotImplementedError
+    from glmkit.report.page import page  # matplotlib is slow to import
+
+    estimate = summary.estimate
+    outcome: checks.Outcome | str
+    panels: list[pictures.Panel] | str
+    try:
+        require_law(estimate, "checks")
+    except InputError as error:
+        outcome = str(error)
+    else:
+        outcome = checks.check(estimate, training, time, group, generator(0))
+    try:
+        panels = pictures.panels(estimate, training, None, generator(0))
+    except InputError as error:
+        panels = str(error)
+    write(path, page(summary, outcome, panels).encode())
 
 
 def generator(seed: Any) -> np.random.Generator:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import glmkit as gk
+from glmkit.cli.check import check
 from glmkit.cli.demo import demo
 from glmkit.cli.fit import fit
 from glmkit.errors import printable
@@ -24,6 +25,7 @@ app = App(
     result_action="return_value",
 )
 app.command(fit)
+app.command(check)
 app.command(demo)
 
 

@@ -99,7 +99,8 @@ def check(
     verdicts = {name: _verdict(test, p) for name, (test, p) in leads.items()}
     outliers = nothing
     if "outliers" in leads and leads["outliers"][1] < LEVEL:
-        assert isinstance(extremes := leads["outliers"][0].scores, law.Extremes)
+        extremes = leads["outliers"][0].scores
+        assert isinstance(extremes, law.Extremes)
         outliers = signals.study.labels(extremes.rows())
     influential = np.flatnonzero(deletion.cooks_distance > law.INFLUENTIAL)
     return Outcome(
@@ -193,4 +194,6 @@ def _within_two(study: Study, deletion: Deletion) -> float | None:
     family = study.estimate.family
     if not (isinstance(family, Gaussian) and isinstance(family.link, Identity)):
         return None
-    return study.average(1.0 * ~(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2))
+    return study.average(
+        np.where(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2, 0.0, 1.0)
+    )

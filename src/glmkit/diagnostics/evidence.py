@@ -70,7 +70,7 @@ class Evidence:
 
     @cached_property
     def z(self) -> Floats:
-        """A third of the observed variance cancels the sum's skewness, as from a few rare events."""
+        """A third of the observed variance cancels the sum's skewness, as from rare events."""
         blend = (2 * self.modelled + self.observed) / 3
         return self._normal(np.minimum(self._chi_square(self.modelled), self._chi_square(blend)))
 
@@ -158,7 +158,7 @@ def _added(
         return np.concatenate([probe(run) for probe in probes], axis=1)
 
     @np.errstate(all="ignore")
-    def cross(run: slice) -> tuple[Floats, Floats]:
+    def cross(run: slice) -> tuple[Floats, ...]:
         a, z = columns(run), design(run)
         weighted = np.einsum("jkn,kqn->jqn", w[:, :, 0, run] * count[run], a)
         return np.array([x @ z for x in weighted]), np.abs(np.einsum("kqn,kqn->q", weighted, a))

@@ -11,9 +11,10 @@ import numpy as np
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.evidence import Evidence, Finding, Test, from_log_p
 from glmkit.diagnostics.replicates import has_phi
-from glmkit.diagnostics.signals import LawSignals, Signal, Signals
+from glmkit.diagnostics.signals import Aspect, LawSignals, Signal, Signals
 from glmkit.diagnostics.study import Study
 from glmkit.errors import counted, listed
+from glmkit.families.base import Fault
 
 INFLUENTIAL = 0.5  # Cook's distance
 _NO_LAW = "a quasi family states no distribution"
@@ -24,7 +25,7 @@ def dispersion(signals: Signals) -> list[Test] | str:
     study, family = signals.study, signals.samples.family
     if family.quasi or has_phi(study.fitted) or family.spreading(study.fitted.eta) is not None:
         return _ONLY_A_MEAN if family.response == "ordered" else "the fit estimates it"
-    if not (signal := signals.parts[0].hermite(2)):
+    if not (signal := signals.parts[0].of("width")):
         return _ONLY_A_MEAN
 
     def explain(side: int, fired: bool) -> Finding:
@@ -49,7 +50,7 @@ def zeros(signals: Signals) -> list[Test] | str:
         return "the zeros formula fits them"
     chance = np.exp(fitted.each(lambda run: run.law.log_atom(np.zeros(len(run)))))
     seen, expected = (fitted.y == 0) @ study.count, chance @ study.count
-    if not (signal := signals.parts[0].zeros()):
+    if not (signal := signals.parts[0].of("zeros")):
         if not seen or chance.max() > 1e-3:
             return _ONLY_A_MEAN if chance.max() > 1e-3 else "none are expected, and there are none"
         signal = Signal(1.0 * signals.by_sample(signals.samples.y == 0), chance)
@@ -72,11 +73,11 @@ def shape(signals: Signals) -> list[Test] | str:
     family = signals.samples.family
     if family.quasi or family.response in ("classes", "ordered"):
         return _NO_LAW if family.quasi else _ONLY_A_MEAN
-    faults = {
-        "right": (3, 1, 0.45),
-        "left": (3, -1, 0.25),
-        "heavy": (4, 1, 0.2),
-        "light": (4, -1, 0.1),
+    faults: dict[Fault, tuple[Aspect, int, float]] = {
+        "right": ("skew", 1, 0.45),
+        "left": ("skew", -1, 0.25),
+        "heavy": ("tails", 1, 0.2),
+        "light": ("tails", -1, 0.1),
     }
     return [
         Test(
@@ -85,15 +86,13 @@ def shape(signals: Signals) -> list[Test] | str:
             partial(_shaped, signals, part, fault),
         )
         for part in signals.parts
-        for fault, (order, side, share) in faults.items()
-        if (signal := part.hermite(order))
+        for fault, (aspect, side, share) in faults.items()
+        if (signal := part.of(aspect))
     ] or _ONLY_A_MEAN
 
 
-def _shaped(signals: Signals, part: LawSignals, fault: str, fired: bool) -> Finding:
-    variance = 1 + math.sqrt(2) * part.mean_of(2)
-    skewness = math.sqrt(6) * part.mean_of(3) / variance**1.5
-    kurtosis = (math.sqrt(24) * part.mean_of(4) - 3 * (variance - 1) ** 2) / variance**2
+def _shaped(signals: Signals, part: LawSignals, fault: Fault, fired: bool) -> Finding:
+    skewness, kurtosis = part.skewness_and_kurtosis()
     effect = f"quantile residuals have skewness {skewness:.2f} and excess kurtosis {kurtosis:.2f}"
     if fault == "heavy" and abs(skewness) > 0.5 and skewness**2 > kurtosis / 4:
         fault = "right" if skewness > 0 else "left"  # one long tail, not two
@@ -159,7 +158,7 @@ def outliers(signals: Signals, cooks_distance: Floats) -> list[Test] | str:
         if not fired:
             return Finding(f"the farthest row is like a normal value {worst:.1f} sd out", False, "")
         number = round(study.count[rows].sum())
-        effect = f"{counted(number)} too extreme, the worst like {worst:.1f} sd: {names}"
+        effect = f"{counted(number)} too extreme (as far as {worst:.1f} sd), labelled {names}"
         matters = (
             number > study.nobs / 1000
             or (study.on_rows(cooks_distance)[rows] > INFLUENTIAL).any()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -62,7 +62,7 @@ def _bends(xs: list[Variable], which: list[int], predictors: int) -> Iterator[tu
 
 
 def _tests(
-    signals: Signals, probes: list[tuple[float, Probe, Callable[..., Finding], list[int]]]
+    signals: Signals, probes: Sequence[tuple[float, Probe, Callable[..., Finding], list[int]]]
 ) -> list[Test]:
     found = against_predictors(signals, [probe for _, probe, _, _ in probes])
     return [

@@ -33,26 +33,36 @@ class Interval:
         """Of twice the probability of a value as far out in its own tail."""
         return np.log(2) + np.minimum(self.up_to, np.logaddexp(self.above, self.at))
 
-    def hermite(self) -> Floats:
-        """The orthonormal Hermite polynomials 1 to 4, averaged over the interval.
+    def moments(self) -> Floats:
+        """z, z^2 - 1, a skew and a tail function, then He(3) and He(4), averaged over the interval.
 
-        Each has mean zero under the law, and needs no random tie-breaking. The average is in closed
-        form, as the integral of He(k) times the normal density is -He(k - 1) times that density.
+        Each has mean zero under the law, and needs no random tie-breaking. The skew and tail
+        functions are He(3) and He(4) tamed, so that a few far values cannot drown out the rest.
         """
         high = np.clip(self.score(1.0), -1e6, 1e6)
         if (self.at == -np.inf).all():
-            return _hermite(high)[1:] / _NORMS
+            return _functions(high)
         low = np.clip(self.score(0.0), -1e6, 1e6)
-        ends = [_hermite(z)[:-1] * np.exp(-(z**2) / 2 - self.at) for z in (low, high)]
-        averaged = (ends[0] - ends[1]) / np.sqrt(2 * np.pi)
+        flip = low + high > 0  # to the left, where the integrals keep their digits
+        low, high = np.where(flip, (-high, -low), (low, high))
+        averaged = _integrals(high, self.at) - _integrals(low, self.at)
+        averaged[2], averaged[3] = averaged[2] + averaged[0] / 2, averaged[3] + averaged[1] / 4 - 1
         if (narrow := (high - low) < 1e-3).any():  # the ends would cancel
-            averaged[:, narrow] = _hermite((low + high)[narrow] / 2)[1:]
-        return averaged / _NORMS
+            averaged[:, narrow] = _functions((low + high)[narrow] / 2)
+        averaged[::2] *= np.where(flip, -1, 1)
+        return averaged
 
 
-_NORMS = np.sqrt([[1.0], [2.0], [6.0], [24.0]])
+def _functions(z: Floats) -> Floats:
+    he2, bell = z * z - 1, np.sqrt(2) * np.exp(-z * z / 2)
+    return np.array(
+        [z, he2, z / 2 - z * bell, bell - 1 + he2 / 4, z * (he2 - 2), he2 * (he2 - 4) - 2]
+    )
 
 
-def _hermite(z: Floats) -> Floats:
-    square = z * z
-    return np.array([np.ones_like(z), z, square - 1, z * (square - 3), square * (square - 6) + 3])
+def _integrals(z: Floats, log_mass: Floats) -> Floats:
+    """Of each function's own part times the normal density, up to z and over the mass."""
+    he2, density = z * z - 1, np.exp(-z * z / 2 - log_mass) / np.sqrt(2 * np.pi)
+    skew = density * np.exp(-z * z / 2) / np.sqrt(2)
+    bell = np.exp(special.log_ndtr(np.sqrt(2) * z) - log_mass)
+    return np.array([-density, -z * density, skew, bell, -he2 * density, -z * (he2 - 2) * density])

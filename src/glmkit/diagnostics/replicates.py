@@ -72,7 +72,7 @@ def has_phi(fitted: Fitted) -> bool:
 
 
 def with_best_phi(fitted: Fitted, count: Floats) -> Fitted:
-    """At its maximum likelihood in each replicate. Pearson's estimate is too noisy in long tails."""
+    """At its maximum likelihood in each replicate. Pearson's is too noisy in long tails."""
     if not has_phi(fitted):
         return fitted
     n = len(count)

@@ -40,7 +40,7 @@ def residuals(
     if kind in _FROM_LAW:
         require_law(estimate, f"{kind} residuals")
         of = quantile if kind == "quantile" else simulated
-        parts = np.array([of(component, rng) for component in fitted.components()])
+        parts = np.array([of(component, rng.spawn(1)[0]) for component in fitted.components()])
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
         case "response":
@@ -77,12 +77,12 @@ def quantile(fitted: Fitted, rng: np.random.Generator) -> Floats:
 
 def simulated(fitted: Fitted, rng: np.random.Generator) -> Floats:
     """The same, from the response's rank among draws of its law."""
-    law, y = fitted.law, fitted.counted
+    law, y, shares = fitted.law, fitted.counted, rng.uniform(1e-12, 1, len(fitted))
     below, tied = np.zeros(len(y)), np.ones(len(y))
     for _ in range(DRAWS):
         draw = law.sample(rng)
         below, tied = below + (draw < y), tied + (draw == y)
-    return special.ndtri((below + tied * rng.uniform(1e-12, 1, len(y))) / (DRAWS + 1))
+    return special.ndtri((below + tied * shares) / (DRAWS + 1))
 
 
 def deviance(fitted: Fitted) -> Floats:

@@ -1,4 +1,4 @@
-"""Other models, fitted to settle which of two faults is the cause and to try advice before giving it."""
+"""Other models, fitted to tell two faults apart and to try advice before giving it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def better_link(study: Study) -> tuple[str, float] | None:
 
 
 def zeros_explain_more(study: Study) -> bool | None:
-    """Whether extra zeros fit the counts better than a wider law does; None if there is no such pair."""
+    """Whether extra zeros fit better than a wider law does, if the family has both forms."""
     some = _sample(study)
     fitted = some.fitted
     if not fitted.family.rivals:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from glmkit.families.variance import VarianceFamily
 _NODES = np.arange(-5, 6.1, 0.5)  # normal scores, far enough up to meet a rare count of 2
 _ABSORBED = 1e-7  # of a function's variance; any less is left only by rounding
 MOST_COMPONENTS = 6
+
+Aspect: TypeAlias = Literal["width", "skew", "tails", "zeros"]
+_FIRST = 4  # where `_raw` puts the function for the first of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,31 +74,21 @@ class LawSignals:
         self.study, self.observed = study, samples.take(slice(len(study)))
         raw = _by_sample(samples.each(_raw), len(study))
         self.log_extremity, self.score = raw[0], raw[1]
-        self._functions, self._scores = raw[2:6], _like_observed(raw[6:])
-
-    def mean_of(self, order: int) -> float:
-        """Of the Hermite polynomial of order 2, 3 or 4, in the data."""
-        return self.study.average(self._functions[order - 2, 0])
+        self._hermite, self._functions = raw[2:4, 0], raw[_FIRST : _FIRST + 4]
+        self._scores = _like_observed(raw[_FIRST + 4 :])
 
     @property
     def squares(self) -> Floats:
         """Of the data's normal scores."""
-        return 1 + np.sqrt(2) * self._functions[0, 0]
+        return 1 + self._functions[0, 0]
 
-    def hermite(self, order: int) -> Signal | None:
-        return self._left_of(order - 2)
+    def skewness_and_kurtosis(self) -> tuple[float, float]:
+        variance, third, fourth = map(self.study.average, (self.squares, *self._hermite))
+        return third / variance**1.5, (fourth - 3 * (variance - 1) ** 2) / variance**2
 
-    def zeros(self) -> Signal | None:
-        return self._left_of(3)
-
-    def phi(self) -> Signal:
-        """The score of the one estimated dispersion."""
-        cell, moments = self._moments
-        return Signal(self._scores[-1], moments[cell, -1, -1])
-
-    def _left_of(self, k: int) -> Signal | None:
-        """What a regression on the scores leaves of function k, if anything."""
-        cell, moments = self._moments
+    def of(self, aspect: Aspect) -> Signal | None:
+        """What a regression on the scores leaves of that function, if anything."""
+        k, (cell, moments) = get_args(Aspect).index(aspect), self._moments
         slopes = np.einsum("cjk,ck->cj", self._inverse, moments[:, 4:, k])
         left = moments[:, k, k] - (slopes * moments[:, 4:, k]).sum(axis=1)
         able = (left > _ABSORBED * moments[:, k, k])[cell]
@@ -104,6 +98,11 @@ class LawSignals:
             return None
         values = self._functions[k] - np.einsum("nj,jbn->bn", slopes[cell], self._scores)
         return Signal(values * able, left[cell] * able)
+
+    def phi(self) -> Signal:
+        """The score of the one estimated dispersion."""
+        cell, moments = self._moments
+        return Signal(self._scores[-1], moments[cell, -1, -1])
 
     @cached_property
     def _inverse(self) -> Floats:
@@ -125,7 +124,9 @@ class LawSignals:
         nodes = self.observed.take(np.repeat(members, len(_NODES)))
         y = nodes.each(lambda run, z: run.law.at_score(z), np.tile(_NODES, members.size))
         values = (
-            replace(nodes, y=y / nodes.units).each(_raw)[2:].reshape(-1, members.size, len(_NODES))
+            replace(nodes, y=y / nodes.units)
+            .each(_raw)[_FIRST:]
+            .reshape(-1, members.size, len(_NODES))
         )
         mass = _masses(nodes, y) * np.isfinite(values).all(axis=0)
         values, mass = np.where(mass > 0, values, 0), mass / (mass.sum(axis=1)[:, None] + 1e-300)
@@ -135,7 +136,7 @@ class LawSignals:
 
 
 def _raw(fitted: Fitted) -> Floats:
-    """The extremity, the Hermite polynomials, the excess of zeros, and then the scores."""
+    """The extremity, z, He(3) and He(4); a function for each aspect; and then the scores."""
     family, law, y = fitted.family, fitted.law, fitted.counted
     interval = Interval(law, y)
     zeros = (y == 0) - np.exp(law.log_atom(np.zeros(len(y))))
@@ -147,7 +148,10 @@ def _raw(fitted: Fitted) -> Floats:
         scores += [phi_score(fitted)] if has_phi(fitted) else []
     else:
         scores = [score[0], *np.where(np.abs(fitted.eta[1:]) < PINNED / 2, score[1:], 0)]
-    return np.array([interval.log_extremity(), *interval.hermite(), zeros, *scores])
+    z, width, skew, tails, third, fourth = interval.moments()
+    return np.array(
+        [interval.log_extremity(), z, third, fourth, width, skew, tails, zeros, *scores]
+    )
 
 
 def _constant_score(fitted: Fitted, name: str, value: float) -> Floats:

@@ -63,12 +63,12 @@ def _signal(signals: Signals) -> Signal | None:
         pooled = study.average(excess[0] ** 2)
         return Signal(excess, (pooled + excess[0] ** 2) / 2) if pooled > 1e-12 else None
     (part, *_) = signals.parts
-    return part.phi() if has_phi(study.fitted) else part.hermite(2)
+    return part.phi() if has_phi(study.fitted) else part.of("width")
 
 
 def _probes(x: Variable) -> Iterator[tuple[float, Probe]]:
     if x.levels is not None:
-        common = _commonest(x)[:, None]
+        common = x.commonest(_LEVELS)[:, None]
         yield 1.0, lambda rows: 1.0 * (x.values[rows] == common)[None]
     elif x.distinct > 1:
         yield 0.75, lambda rows: waves(x.rank(rows), 1)[None]
@@ -80,24 +80,22 @@ def _along(direction: Floats, probe: Probe, rows: slice) -> Floats:
     return direction[:, None, rows] * probe(rows)
 
 
-def _commonest(x: Variable) -> Floats:
-    sizes = np.bincount(x.values.astype(int), x.count)
-    return np.argsort(-sizes, kind="stable")[: min(_LEVELS, np.count_nonzero(sizes))].astype(float)
-
-
 def _explain(signals: Signals, x: Variable, fired: bool) -> Finding:
     fitted = signals.study.fitted
     if isinstance(fitted.family, VarianceFamily):
         squares = fitted.pearson**2
     else:
         squares = np.mean([part.squares for part in signals.parts], axis=0)
-    if x.levels is None:
-        thirds = np.minimum((3 * x.rank()).astype(int), 2)
+    if x.levels is None and x.distinct <= 3:
+        groups = {f"at {value:.4g}": x.values == value for value in np.unique(x.values)[:_LEVELS]}
+    elif x.levels is None:
+        rank = x.rank()
+        thirds = np.minimum((3 * (rank - rank.min()) / np.ptp(rank)).astype(int), 2)
         groups = {
             f"where it is {word}": thirds == k for k, word in enumerate(("low", "middling", "high"))
         }
     else:
-        groups = {f"at {shown(x.levels[int(k)])}": x.values == k for k in _commonest(x)}
+        groups = {f"at {shown(x.levels[k])}": x.values == k for k in x.commonest(_LEVELS)}
     level = {
         name: np.average(squares[rows], weights=x.count[rows])
         for name, rows in groups.items()

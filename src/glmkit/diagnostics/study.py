@@ -34,6 +34,7 @@ class Variable:
     levels: pd.Index | None = None
     formulas: tuple[str | None, ...] = ()
     terms: int = 1  # the columns through which it already enters
+    declared: bool = False  # the order of its levels is the user's
 
     @cached_property
     def _knots(self) -> tuple[Floats, Floats]:
@@ -53,6 +54,11 @@ class Variable:
     def distinct(self) -> int:
         """Counted only roughly above a few."""
         return len(self._knots[0])
+
+    def commonest(self, most: int) -> Integers:
+        """The numbers of a factor's largest levels."""
+        sizes = np.bincount(self.values.astype(int), self.count)
+        return np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
 
     def rank(self, rows: slice = slice(None)) -> Floats:
         """From 0 to 1. Unlike the values, ranks have no far outliers."""
@@ -124,7 +130,7 @@ class Study:
 
     @cached_property
     def variables(self) -> list[Variable]:
-        """One for each column or expression. Several functions of one column count as that column."""
+        """One for each column or expression. Several functions of a column count as one."""
         uses: dict[tuple[str, ...], dict[Expression, list[str | None]]] = defaultdict(dict)
         for formula, design in self.estimate.predictors.designs.items():
             for e in design.variables:
@@ -137,7 +143,9 @@ class Study:
                 quoted(e.text) if e.is_column else e.text: evaluator.value(e) for e in expressions
             }
             terms = sum(len(v.columns) if isinstance(v, Basis) else 1 for v in values.values())
-            if len(names) == 1 and (terms > 1 or isinstance([*values.values()][0], Basis)):
+            if len(names) == 1 and (
+                terms > 1 or any(isinstance(v, Basis) for v in values.values())
+            ):
                 values = {quoted(names[0]): data.named[names[0]]}
             for name, value in values.items():
                 value = value.labels if isinstance(value, Categorical) else value
@@ -146,7 +154,9 @@ class Study:
                     found.append(Variable(name, x, self.count, None, formulas, terms))
                 elif isinstance(value, Labels):
                     x = self.on_rows(value.codes.astype(float))
-                    found.append(Variable(name, x, self.count, value.levels, formulas))
+                    found.append(
+                        Variable(name, x, self.count, value.levels, formulas, 1, value.declared)
+                    )
         return found
 
 

@@ -133,7 +133,7 @@ class Family(ABC):
         return np.broadcast_to(which[:, None], eta.shape) if which.any() else None
 
     def remedy(self, fault: Fault, y: Floats) -> str:
-        """A funnel is spread that follows the mean; "right" and "left" name a tail that is too long."""
+        """A funnel is spread that follows the mean; "right" and "left" name a long tail."""
         if fault in ("spread", "funnel") and fault not in self.remedies:
             modelled = any(predictor.formula == "dispersion" for predictor in self.predictors)
             return SPREAD if modelled else self.remedies.get("spread", ROBUST)

@@ -27,7 +27,7 @@ class Gamma(PowerVariance):
         "heavy": _LONGER,
         "left": 'Try family="tweedie", or family="gaussian" with link="log".',
         "spread": SPREAD,
-        "funnel": 'Try dispersion="{terms}", or family="tweedie" to estimate how the variance grows.',
+        "funnel": 'Try dispersion="{terms}", or family="tweedie" for a variance that grows less.',
     }
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Gamma:

@@ -43,12 +43,20 @@ class Gaussian(VarianceFamily):
 
     def remedy(self, fault: Fault, y: Floats) -> str:
         """As the default family it meets every kind of response, so the kind decides."""
-        if fault in ("right", "funnel") and y.min() >= 0:
+        skewed = np.mean((y - y.mean()) ** 3) > y.std() ** 3
+        if y.min() >= 0 and (fault in ("right", "funnel") or (fault == "spread" and skewed)):
             if y.max() <= 1:
-                return f'Try family="{"binomial" if is_whole(y).all() else "quasibinomial"}".'
-            if y.min() > 0:
-                return 'Try family="gamma", or the log of the response.'
-            return f'Try family="{"negative_binomial" if is_whole(y).all() else "tweedie"}".'
+                other = "binomial" if is_whole(y).all() else "quasibinomial"
+            else:
+                other = (
+                    "gamma"
+                    if y.min() > 0
+                    else "negative_binomial"
+                    if is_whole(y).all()
+                    else "tweedie"
+                )
+            second = {"right": ", or the log of the response" * bool(y.min() > 0)}
+            return f'Try family="{other}"' + second.get(fault, ', or dispersion="{terms}"') + "."
         if fault in ("spread", "funnel"):
             return SPREAD
         return 'Try family="student_t".' if fault == "heavy" else super().remedy(fault, y)

@@ -57,7 +57,7 @@ class NegativeBinomial(HasTheta, VarianceFamily):
     remedies: ClassVar = {
         "wider": 'Leave theta to be estimated, with family="negative_binomial".',
         "narrower": 'Try family="quasipoisson".',
-        "more zeros": 'Try family="zero_inflated_negative_binomial", or family="hurdle_negative_binomial".',
+        "more zeros": 'Try family="zero_inflated_negative_binomial".',
         "fewer zeros": 'Try family="hurdle_negative_binomial".',
         "left": 'Try family="hurdle_negative_binomial".',
         "spread": SPREAD,

@@ -13,6 +13,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import figure, font_manager
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 
 from glmkit.errors import printable
 
@@ -23,11 +24,14 @@ _FALLBACKS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "WenQuanYi Zen Hei"),
     *("PingFang SC", "Hiragino Sans GB", "Microsoft YaHei", "SimHei", "Arial Unicode MS"),
 )
-_LONGEST = 44  # characters of a name that fit beside a panel
 
 
 class Figure(figure.Figure):
     """Kept out of pyplot's list of open figures until it is shown, so that none is ever leaked."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        with mpl.rc_context(_style()):  # ticks are made only now
+            super().draw(renderer)
 
     def show(self, warn: bool = True) -> None:
         from matplotlib import pyplot
@@ -41,7 +45,10 @@ class Figure(figure.Figure):
 
     def svg(self) -> str:
         """With text left as text, so that a browser finds the fonts for it."""
-        with mpl.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        with (
+            mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             self.savefig(text := io.StringIO(), format="svg", dpi=150, metadata=_NO_METADATA)
         return "<svg" + text.getvalue().partition("<svg")[2]
@@ -60,11 +67,11 @@ def panels(count: int) -> Iterator[tuple[Figure, list[Axes]]]:
         yield made, [made.add_subplot(rows, columns, k + 1) for k in range(count)]
 
 
-def name(text: object) -> str:
+def name(text: object, longest: int = 44) -> str:
     """A user's name or label, cut in the middle if it would crowd out the panel."""
     shown = printable(str(text))
-    half = _LONGEST // 2
-    return shown if len(shown) <= _LONGEST else f"{shown[:half]}\u2026{shown[1 - half :]}"
+    half = longest // 2
+    return shown if len(shown) <= longest else f"{shown[:half]}\u2026{shown[1 - half :]}"
 
 
 @cache

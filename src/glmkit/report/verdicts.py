@@ -24,16 +24,13 @@ def headline(outcome: Outcome) -> str:
 
 
 def advice(outcome: Outcome) -> list[str]:
-    """The leading cause comes first, since mending it may clear the others."""
-    problems = {k: v.advice for k, v in outcome.verdicts.items() if v.verdict == "problem"}
+    """For the leading cause, and for any fault of another kind that mending it would leave."""
     if not (lead := outcome.diagnosis):
         return []
-    lines, said = [problems[lead]], {problems[lead]}
-    for name, text in problems.items():
-        if text not in said:
-            said.add(text)
-            lines.append(f"If {name} still fails after that: {text[0].lower()}{text[1:]}")
-    return lines
+    problems = {k: v.advice for k, v in outcome.verdicts.items() if v.verdict == "problem"}
+    again = " Then check again, since one fault can trip several checks." * (len(problems) > 1)
+    others = [k for k in ("curvature", "dependence") if k in problems and k != lead]
+    return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others)]
 
 
 def remarks(outcome: Outcome) -> list[str]:

@@ -1,0 +1,254 @@
+"""The numbers behind each diagnostic plot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmkit.arrays import Floats, Integers
+from glmkit.diagnostics import residuals
+from glmkit.diagnostics.fitted import Fitted, require_law
+from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.signals import MOST_COMPONENTS
+from glmkit.diagnostics.study import Study
+from glmkit.errors import InputError, listed, unknown
+from glmkit.model.estimate import Estimate, Training
+
+KINDS = ("qq", "fitted", "scale", "leverage", "rootogram", "calibration", "predictors")
+_PREDICTORS, _PREDICTORS_ALONE = 12, 60  # panels, among the other plots and by themselves
+_LEVELS = 15
+_COPIES = 2_000_000  # rows written out from frequencies; more than this are sampled
+_QUARTILES = np.array([0.25, 0.5, 0.75])
+
+
+@dataclass(frozen=True, eq=False)
+class QQ:
+    expected: Floats
+    observed: Floats
+    envelope: Floats  # (2, points)
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    title: str
+    axes: tuple[str, str]
+    x: Floats
+    y: Floats
+    at: Floats
+    quartiles: Floats  # (3, len(at))
+    expected: Floats  # the quartiles of a right model, where they are known
+    levels: list[object] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Leverage:
+    leverage: Floats
+    cooks_distance: Floats
+    labels: pd.Index
+
+
+@dataclass(frozen=True, eq=False)
+class Rootogram:
+    edges: Floats  # each bar holds the counts above one edge and up to the next
+    observed: Floats
+    expected: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    curves: dict[object, Floats]  # by class: the predicted share, the observed one, and its limits
+
+
+Panel: TypeAlias = QQ | Scatter | Leverage | Rootogram | Calibration
+
+
+@np.errstate(all="ignore")
+def panels(
+    estimate: Estimate, training: Training, kind: str | None, rng: np.random.Generator
+) -> list[Panel]:
+    pictures = _Pictures(Study.of(estimate, training), rng)
+    if not len(pictures.study):
+        raise InputError("The model fits every row perfectly, so there are no residuals to plot.")
+    suited = pictures.kinds()
+    if kind is None:
+        others = [p for k in suited if k != "predictors" for p in getattr(pictures, k)()]
+        return others + list(pictures.predictors(_PREDICTORS))
+    if kind not in KINDS:
+        raise unknown("plot", str(kind), (*KINDS, "effects", "cv"))
+    if kind not in suited:
+        require_law(estimate, f"{kind} plot")
+        raise InputError(
+            f"This {estimate.family.name} fit has no {kind} plot. Choose from {listed(suited)}."
+        )
+    return list(getattr(pictures, kind)())
+
+
+class _Pictures:
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        self.study, self._rng, self._family = study, rng, study.fitted.family
+        self._has_law = not (self._family.quasi or study.estimate.weighting == "lawless")
+        self._label = "quantile residual" if self._has_law else "Pearson residual"
+        self._guides = special.ndtri(_QUARTILES) if self._has_law else np.zeros(1)
+
+    def kinds(self) -> list[str]:
+        family, fitted = self._family, self.study.fitted
+        binary = family.response == "binary"
+        counts = family.support.discrete and not family.classes
+        suits = {
+            "qq": self._has_law,
+            "leverage": not self.study.estimate.solution.rows_at_edge,
+            "rootogram": self._has_law and counts and not (binary and fitted.units.max() == 1),
+            "calibration": binary or family.response in ("classes", "ordered"),
+            "predictors": bool(self.study.variables),
+        }
+        return [kind for kind in KINDS if suits.get(kind, True)]
+
+    def qq(self) -> Iterator[QQ]:
+        z = np.sort(self._residuals[1])
+        n = len(z)
+        # Every point in the tails, where the eye looks, and enough between to draw the line.
+        steps = np.unique(np.geomspace(1, (n + 1) / 2, 400).round().astype(int))
+        k = np.arange(1, n + 1) if n <= 1000 else np.union1d(steps, n + 1 - steps)
+        tail = np.array([[_local_level(n) / 2], [1 - _local_level(n) / 2]])
+        envelope = special.ndtri(special.betaincinv(k, n + 1 - k, tail))
+        yield QQ(special.ndtri((k - 0.375) / (n + 0.25)), z[k - 1], envelope)
+
+    def fitted(self) -> Iterator[Scatter]:
+        _, z, mean = self._residuals
+        yield _scatter(
+            "Residuals against the fit", (self._fit_label, self._label), mean, z, self._guides
+        )
+
+    def scale(self) -> Iterator[Scatter]:
+        _, z, mean = self._residuals
+        guides = np.sqrt(special.ndtri((1 + _QUARTILES) / 2))[: 3 * self._has_law]
+        axes = (self._fit_label, f"\u221a|{self._label}|")
+        yield _scatter("Scale and location", axes, mean, np.sqrt(np.abs(z)), guides)
+
+    def predictors(self, most: int = _PREDICTORS_ALONE) -> Iterator[Scatter]:
+        rows, z, _ = self._residuals
+        for x in self._copies.variables[:most]:
+            values, axes = x.values[rows], (x.name.strip("`"), self._label)
+            if x.levels is None:
+                yield _scatter("Residuals against a predictor", axes, values, z, self._guides)
+                continue
+            common = np.sort(x.commonest(_LEVELS))
+            if not x.declared:
+                common = common[x.levels[common].argsort()]
+            place = pd.Index(common).get_indexer(pd.Index(values.astype(int)))
+            title = "Residuals by level" + f" (the {_LEVELS} commonest)" * bool((place < 0).any())
+            panel = _scatter(
+                title, axes, place[place >= 0].astype(float), z[place >= 0], self._guides
+            )
+            yield replace(panel, levels=x.levels[common].tolist())
+
+    def leverage(self) -> Iterator[Leverage]:
+        estimate, training = self.study.estimate, self.study.training
+        deletion = Deletion(estimate, training, Fitted.of(estimate, training))
+        known = np.isfinite(deletion.cooks_distance)
+        yield Leverage(
+            deletion.leverage[known], deletion.cooks_distance[known], training.index[known]
+        )
+
+    def rootogram(self) -> Iterator[Rootogram]:
+        fitted = self._copies.fitted
+        y = fitted.counted
+        low, high = np.quantile(y, [0.002, 0.995], method="nearest")
+        low = 0 if low < (high - low) / 2 else low
+        width = math.ceil((high - low + 1) / 40)
+        edges = np.arange(low - 1, high + width, width)
+        # Rows spread evenly over the fitted means stand for all of them.
+        step = 1 + len(y) // 4000
+        some = fitted.take(np.argsort(fitted.mean * fitted.units)[step // 2 :: step])
+        below = np.exp(some.law.log_tails(edges[:, None] + np.zeros(len(some)))[0]).mean(axis=1)
+        yield Rootogram(
+            edges, np.histogram(y, edges + 0.5)[0].astype(float), len(y) * np.diff(below)
+        )
+
+    def calibration(self) -> Iterator[Calibration]:
+        fitted, event = self.study.fitted, self.study.estimate.event
+        names = self._family.classes or [event[1] if event else "success"]
+        p, errors = np.atleast_2d(fitted.mean), np.atleast_2d(fitted.error)
+        weight, curves = fitted.weight * self.study.count, {}
+        bins = int(np.clip(math.sqrt(weight.sum()) / 2, 3, 20 if len(names) == 1 else 10))
+        for k in np.sort(np.argsort(-p @ weight)[:MOST_COMPONENTS]):
+            edges = np.quantile(
+                p[k], np.arange(1, bins) / bins, weights=weight, method="inverted_cdf"
+            )
+            which = np.unique(np.searchsorted(edges, p[k]), return_inverse=True)[1]
+            size, predicted, error = (np.bincount(which, weight * x) for x in (1, p[k], errors[k]))
+            seen = np.clip(predicted + error, 0, size)
+            jeffreys = special.betaincinv(seen + 0.5, size - seen + 0.5, [[0.025], [0.975]])
+            curves[names[k]] = np.array([predicted / size, seen / size, *jeffreys])
+        yield Calibration(curves)
+
+    @cached_property
+    def _copies(self) -> Study:
+        study = self.study
+        if study.nobs <= max(_COPIES, len(study)):
+            return study.expanded()
+        rows = self._rng.choice(len(study), _COPIES, p=study.count / study.nobs)
+        return replace(study.take(rows), count=np.ones(_COPIES))
+
+    @property
+    def _fit_label(self) -> str:
+        if self._family.response == "ordered":
+            return "linear predictor"
+        return "fitted share, given the earlier ones" if self._family.classes else "fitted mean"
+
+    @cached_property
+    def _residuals(self) -> tuple[Integers, Floats, Floats]:
+        """For every component together: the row, the residual and the fitted value."""
+        fitted = self._copies.fitted
+        parts = fitted.components()
+        if self._has_law:
+            z = np.array([residuals.quantile(part, self._rng.spawn(1)[0]) for part in parts])
+        else:
+            z = np.array([np.atleast_2d(p.pearson / np.sqrt(p.phi))[-1] for p in parts])
+        ordered = self._family.response == "ordered"
+        mean = np.array([part.eta[0] if ordered else part.mean for part in parts])
+        shown = np.isfinite(z) & np.isfinite(mean)
+        if self._family.response == "classes":
+            shown &= ~fitted.settled
+        if not shown.any():
+            raise InputError("The model fits every row exactly, so there are no residuals to plot.")
+        return np.nonzero(shown)[1], z[shown], mean[shown]
+
+
+def _scatter(title: str, axes: tuple[str, str], x: Floats, y: Floats, guides: Floats) -> Scatter:
+    """Quartiles at each of a few values, or else in windows of x that overlap to smooth them."""
+    order = np.argsort(x)
+    n, sorted_x, sorted_y = len(x), x[order], y[order]
+    starts = np.flatnonzero(np.diff(sorted_x, prepend=-np.inf))
+    if len(starts) <= _LEVELS:
+        stops = np.append(starts[1:], n)
+    else:
+        least = min(n / 8, n**0.5)  # windows shrink towards the ends, so as to reach them
+        ends = np.geomspace(least, n / 2, 8)
+        middles = np.sort(np.concatenate([ends, n - ends, np.linspace(least, n - least, 16)]))
+        half = np.minimum(min(n / 4, n**0.7), np.minimum(middles, n - middles))
+        starts = np.searchsorted(sorted_x, sorted_x[(middles - half).astype(int)])
+        stops = np.searchsorted(sorted_x, sorted_x[(middles + half - 1).astype(int)], "right")
+    windows = [slice(a, b) for a, b in zip(starts, stops, strict=True)]
+    at = np.array([np.median(sorted_x[w]) for w in windows])
+    quartiles = np.array([np.quantile(sorted_y[w], _QUARTILES) for w in windows]).T
+    order = np.argsort(at)
+    at, quartiles = at[order], quartiles[:, order]
+    return Scatter(title, axes, x, y, at, quartiles, guides)
+
+
+def _local_level(n: int) -> float:
+    """For each order statistic, so that about 95% of normal samples lie wholly inside the band."""
+    log = math.log(max(n, 20))
+    return (
+        -math.log(0.95)
+        / (2 * log * math.log(log))
+        * (1 - 1.3 * math.log(math.log(log)) / math.log(log))
+    )

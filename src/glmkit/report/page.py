@@ -1,0 +1,100 @@
+"""A fit as one HTML page that loads nothing and runs nothing."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from glmkit.diagnostics.checks import Outcome
+from glmkit.diagnostics.pictures import Panel
+from glmkit.errors import printable
+from glmkit.report import plots, verdicts
+from glmkit.report.notes import notes
+from glmkit.report.summary import Summary
+from glmkit.report.text import p_value
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; background: #fff;
+  max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
+h1 { font: 600 1.35rem/1.3 ui-monospace, monospace; margin-bottom: .3rem }
+h2 { font-size: 1.1rem; margin-top: 2.2rem; border-bottom: 1px solid #d9e2ea }
+.scroll { overflow-x: auto; margin: 1rem 0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .9rem .2rem 0; text-align: left; vertical-align: top }
+thead th { color: #56657a; border-bottom: 1px solid #d9e2ea }
+.number { text-align: right; white-space: nowrap }
+.headline { padding: .7rem 1rem; font-weight: 600; border-left: 4px solid; background: #f4f7f9 }
+.ok { color: #1d7042 } .minor { color: #8a6100 } .problem { color: #b3321a; font-weight: 600 }
+.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr)); gap: 1rem }
+.plots img { width: 100%; break-inside: avoid }
+"""
+
+
+def page(summary: Summary, checks: Outcome | str, panels: Sequence[Panel] | str) -> str:
+    """Text in place of the checks or the plots says why there are none."""
+    (_, formula), *heading = summary.heading()
+    body = [
+        _tag("h1", formula),
+        _tag("h2", "Is the model right?"),
+        *([_tag("p", checks)] if isinstance(checks, str) else _checks(checks)),
+        _tag("h2", "Coefficients"),
+        _table(heading, "<<"),
+        _table(list(summary.coefficients()), "<>>>>>>", headed=True),
+        _table(list(summary.statistics()), "<><"),
+        *(_tag("p", note) for note in notes(summary.estimate)),
+        _tag("h2", "Plots"),
+        *([_tag("p", panels)] if isinstance(panels, str) else _plots(panels)),
+    ]
+    head = [
+        '<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        _tag("title", formula),
+        f"<style>{_STYLE}</style>",
+    ]
+    parts = ["<head>", *head, "</head>", "<body>", *body, "</body>"]
+    return "\n".join(["<!doctype html>", '<html lang="en">', *parts, "</html>\n"])
+
+
+def _checks(outcome: Outcome) -> Iterable[str]:
+    yield _tag("p", verdicts.headline(outcome), f"headline {'ok' if outcome.ok else 'problem'}")
+    yield from (_tag("p", line) for line in verdicts.advice(outcome)[:1])
+    rows = [
+        (k, v.verdict, p_value(v.p_value), v.effect, v.advice) for k, v in outcome.verdicts.items()
+    ]
+    if rows:
+        yield _table([("check", "verdict", "p", "effect", "advice"), *rows], "<*><<", headed=True)
+    yield from (_tag("p", line) for line in verdicts.remarks(outcome))
+
+
+def _plots(panels: Sequence[Panel]) -> Iterable[str]:
+    yield _tag(
+        "p", "Red lines are the residuals' quartiles. In a right model they follow the dashed ones."
+    )
+    yield '<div class="plots">'
+    for panel in panels:
+        figure = plots.figure([panel])
+        (ax,), svg = figure.axes, base64.b64encode(figure.svg().encode()).decode()
+        alt = escape(f"{ax.get_title('left')}: {ax.get_ylabel()} by {ax.get_xlabel()}")
+        yield f'<img alt="{alt}" src="data:image/svg+xml;base64,{svg}">'
+    yield "</div>"
+
+
+def _table(rows: Sequence[Sequence[str]], sides: str, headed: bool = False) -> str:
+    """A side is < for text, > for a number, or * for a verdict."""
+
+    def line(row: Sequence[str], cell: str) -> str:
+        kinds = [{">": "number", "*": x}.get(side, "") for x, side in zip(row, sides, strict=False)]
+        return f"<tr>{''.join(_tag(cell, *pair) for pair in zip(row, kinds, strict=True))}</tr>"
+
+    head = f"<thead>{line(rows[0], 'th')}</thead>" if headed else ""
+    body = "\n".join(line(row, "td") for row in rows[headed:])
+    return f'<div class="scroll"><table>{head}<tbody>\n{body}</tbody></table></div>'
+
+
+def _tag(name: str, text: str, kind: str = "") -> str:
+    """The one way by which text reaches the page."""
+    opening = f'{name} class="{escape(kind)}"' if kind else name
+    return f"<{opening}>{escape(printable(text), quote=False)}</{name}>"

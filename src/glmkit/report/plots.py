@@ -1,0 +1,163 @@
+"""Draw the diagnostic plots."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from matplotlib import colors, ticker
+from matplotlib.axes import Axes
+
+from glmkit.arrays import Floats
+from glmkit.diagnostics.law import INFLUENTIAL
+from glmkit.diagnostics.pictures import QQ, Calibration, Leverage, Panel, Rootogram, Scatter
+from glmkit.report import canvas
+from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure
+
+_MOST_POINTS = 4000  # beyond this they would hide each other, and their density is drawn
+_SHADES = colors.LinearSegmentedColormap.from_list("", ["#cfdae4", POINTS, "#1f3347"])
+
+
+def figure(panels: Sequence[Panel]) -> Figure:
+    with canvas.panels(len(panels)) as (made, axes):
+        for panel, ax in zip(panels, axes, strict=True):
+            _draw(panel, ax)
+    return made
+
+
+@singledispatch
+def _draw(panel: Panel, ax: Axes) -> None:
+    raise TypeError(panel)
+
+
+@_draw.register
+def _qq(panel: QQ, ax: Axes) -> None:
+    ax.fill_between(panel.expected, *panel.envelope, color=BAND, label="95% envelope")
+    ax.plot(panel.expected, panel.expected, color=GUIDE, linewidth=0.8)
+    outside = (panel.observed < panel.envelope[0]) | (panel.observed > panel.envelope[1])
+    ax.scatter(
+        panel.expected, panel.observed, s=7, c=np.where(outside, LINE, POINTS), lw=0, zorder=3
+    )
+    ax.legend(loc="upper left")
+    _label(ax, "Residuals against the normal", "normal quantile", "quantile residual")
+
+
+@_draw.register
+def _scatter(panel: Scatter, ax: Axes) -> None:
+    few = len(panel.at) == len(np.unique(panel.x[:10_000])) <= 15
+    gap = np.diff(panel.at).min(initial=np.inf) if len(panel.at) > 1 else abs(panel.at[0]) or 1.0
+    few = few and bool(gap > np.ptp(panel.at) / 40)
+    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(panel.x)) * gap if few else 0
+    _points(ax, panel.x + jitter, panel.y, logarithmic=not few)
+    for level in panel.expected:
+        ax.axhline(level, color=GUIDE, linewidth=0.8, linestyle="--")
+    for quartile, width in zip(panel.quartiles, (1.1, 2, 1.1), strict=True):
+        if few:
+            ax.hlines(quartile, panel.at - 0.38 * gap, panel.at + 0.38 * gap, LINE, lw=width)
+        else:
+            ax.plot(panel.at, quartile, color=LINE, linewidth=width)
+    if panel.levels:
+        names = [canvas.name(level, 20) for level in panel.levels]
+        crowded = max(map(len, names)) * len(names) > 44
+        slant: dict[str, Any] = (
+            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        )
+        ax.set_xticks(range(len(names)), names, **slant)
+    elif few and len(panel.at) <= 7:
+        ax.set_xticks(panel.at, [f"{x:.4g}" for x in panel.at])
+    _label(ax, panel.title, *panel.axes)
+
+
+@_draw.register
+def _leverage(panel: Leverage, ax: Axes) -> None:
+    x, y = panel.leverage, panel.cooks_distance
+    _points(ax, x, y, logarithmic=True)
+    if y.max(initial=0) > INFLUENTIAL / 2:
+        ax.axhline(INFLUENTIAL, color=GUIDE, linewidth=0.8, linestyle="--")
+    named: list[float] = []
+    for row in np.argsort(-y)[:3]:
+        if all(abs(y[row] - other) > y.max() / 20 for other in named):  # or the names would collide
+            named.append(y[row])
+            left = ax.transLimits.transform(ax.transScale.transform((x[row], 0)))[0] > 0.5
+            ax.annotate(
+                canvas.name(panel.labels[row], 20),
+                (x[row], y[row]),
+                (-4 if left else 4, 0),
+                textcoords="offset points",
+                ha="right" if left else "left",
+                va="center",
+                color=LINE,
+            )
+    _label(ax, "Influence", "leverage", "Cook's distance")
+
+
+@_draw.register
+def _rootogram(panel: Rootogram, ax: Axes) -> None:
+    ax.use_sticky_edges = False
+    middle, width = (panel.edges[:-1] + 1 + panel.edges[1:]) / 2, np.diff(panel.edges)
+    observed, expected = np.sqrt(panel.observed), np.sqrt(panel.expected)
+    ax.bar(
+        middle,
+        observed,
+        0.85 * width,
+        expected - observed,
+        color=POINTS,
+        alpha=0.6,
+        label="observed",
+    )
+    ax.plot(middle, expected, "o-", color=LINE, markersize=3, linewidth=1.1, label="expected")
+    ax.axhline(0, color=GUIDE, linewidth=0.8)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    ax.legend()
+    _label(ax, "Rootogram: bars should end at zero", "count", "\u221arows")
+
+
+@_draw.register
+def _calibration(panel: Calibration, ax: Axes) -> None:
+    lines = []
+    for predicted, seen, low, high in panel.curves.values():
+        colour = POINTS if len(panel.curves) == 1 else None
+        (line,) = ax.plot(predicted, seen, "o-", color=colour, markersize=3.5, linewidth=1.1)
+        ax.vlines(predicted, low, high, line.get_color(), alpha=0.4)
+        lines.append(line)
+    ends = [min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1])]
+    ax.plot(ends, ends, color=GUIDE, linewidth=0.8, linestyle="--")
+    ax.set(xlim=ends, ylim=ends)
+    ax.legend(lines, [canvas.name(name, 20) for name in panel.curves], loc="upper left")
+    _label(ax, "Calibration", "predicted probability", "observed share, with 95% interval")
+
+
+def _points(ax: Axes, x: Floats, y: Floats, logarithmic: bool) -> None:
+    """Many points become a density, with those that stand alone still drawn as points."""
+    logarithmic = logarithmic and len(x) > 0 and x.min() > 0 and x.max() > 8 * np.median(x)
+    if logarithmic:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+        ax.xaxis.set_major_locator(
+            ticker.LogLocator(subs=(1, 3) if x.max() < 300 * x.min() else (1,))
+        )
+    else:
+        ax.locator_params("x", nbins=6)
+    if len(x) > _MOST_POINTS and np.ptp(x) > 1e-9 * abs(x[0]) and np.ptp(y) > 1e-9 * abs(y[0]):
+        across = (np.geomspace if logarithmic else np.linspace)(x.min(), x.max(), 91)
+        up = np.linspace(y.min(), y.max(), 71)
+        i, j = np.searchsorted(across[1:-1], x), np.searchsorted(up[1:-1], y)
+        density = np.bincount(j * 90 + i, minlength=70 * 90).reshape(70, 90)
+        if density.max() > 1:
+            shaded = np.ma.masked_less(density, 2)
+            ax.pcolormesh(across, up, shaded, cmap=_SHADES, norm="log", rasterized=True)
+        ax.use_sticky_edges = False
+        x, y = x[density[j, i] < 2], y[density[j, i] < 2]
+        ax.scatter(x, y, s=4, color=POINTS, alpha=0.6, linewidths=0, rasterized=True)
+    else:
+        x, y, many = x[:_MOST_POINTS], y[:_MOST_POINTS], len(x) > 500
+        size, alpha = (7, 0.45) if many else (12, 0.6)
+        ax.scatter(x, y, s=size, color=POINTS, alpha=alpha, linewidths=0, rasterized=many)
+    ax.autoscale_view()
+
+
+def _label(ax: Axes, title: str, x: str, y: str) -> None:
+    ax.set(title=title, xlabel=canvas.name(x), ylabel=y)

@@ -162,7 +162,7 @@ def outliers(signals: Signals, cooks_distance: Floats) -> list[Test] | str:
         matters = (
             number > study.nobs / 1000
             or (study.on_rows(cooks_distance)[rows] > INFLUENTIAL).any()
-            or _share_of_squares(study, rows) > 0.05
+            or _share_of_squares(study, rows) > 0.005
         )
         advice = study.fitted.family.remedy("heavy", study.fitted.y)
         return Finding(effect, bool(matters), f"Check those rows for errors. {advice}")

@@ -24,7 +24,7 @@ _ABSORBED = 1e-7  # of a function's variance; any less is left only by rounding
 MOST_COMPONENTS = 6
 
 Aspect: TypeAlias = Literal["width", "skew", "tails", "zeros"]
-_FIRST = 4  # where `_raw` puts the function for the first of them
+_FIRST = 3  # where `_raw` puts the function for the first of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +54,13 @@ class Signals:
 
     @cached_property
     def errors(self) -> Floats:
-        """(components, sample, row): residuals on a common scale."""
-        if self.parts:
-            return np.array([part.score for part in self.parts])
-        return self.by_sample(self.samples.pearson / np.sqrt(self.samples.phi))[None]
+        """(components, sample, row): residuals whose mean is zero even if the shape is wrong."""
+        errors = []
+        for part in self.samples.components()[:MOST_COMPONENTS]:
+            plain = isinstance(part.family, VarianceFamily)
+            e = self.by_sample(part.pearson if plain else part.slopes()[0][0])
+            errors.append(e / np.sqrt(self.study.average(e[0] ** 2) or 1))
+        return np.array(errors)
 
     def by_sample(self, values: Floats) -> Floats:
         return _by_sample(values, len(self.study))
@@ -73,8 +76,8 @@ class LawSignals:
     def __init__(self, study: Study, samples: Fitted) -> None:
         self.study, self.observed = study, samples.take(slice(len(study)))
         raw = _by_sample(samples.each(_raw), len(study))
-        self.log_extremity, self.score = raw[0], raw[1]
-        self._hermite, self._functions = raw[2:4, 0], raw[_FIRST : _FIRST + 4]
+        self.log_extremity = raw[0]
+        self._hermite, self._functions = raw[1:_FIRST, 0], raw[_FIRST : _FIRST + 4]
         self._scores = _like_observed(raw[_FIRST + 4 :])
 
     @property
@@ -136,7 +139,7 @@ class LawSignals:
 
 
 def _raw(fitted: Fitted) -> Floats:
-    """The extremity, z, He(3) and He(4); a function for each aspect; and then the scores."""
+    """The extremity, He(3) and He(4); a function for each aspect; and then the scores."""
     family, law, y = fitted.family, fitted.law, fitted.counted
     interval = Interval(law, y)
     zeros = (y == 0) - np.exp(law.log_atom(np.zeros(len(y))))
@@ -148,9 +151,9 @@ def _raw(fitted: Fitted) -> Floats:
         scores += [phi_score(fitted)] if has_phi(fitted) else []
     else:
         scores = [score[0], *np.where(np.abs(fitted.eta[1:]) < PINNED / 2, score[1:], 0)]
-    z, width, skew, tails, third, fourth = interval.moments()
+    _, width, skew, tails, third, fourth = interval.moments()
     return np.array(
-        [interval.log_extremity(), z, third, fourth, width, skew, tails, zeros, *scores]
+        [interval.log_extremity(), third, fourth, width, skew, tails, zeros, *scores]
     )
 
 

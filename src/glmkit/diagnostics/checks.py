@@ -92,7 +92,7 @@ def check(
     }
     tests = {name: found for name, found in planned.items() if not isinstance(found, str)}
     samples = len(signals.samples) // len(signals.study)
-    if 1 < samples <= 1 + _BIAS_REPLICATES:
+    if 1 < samples < replicates.MANY:
         tests = {k: [replace(t, scores=t.scores.centred()) for t in ts] for k, ts in tests.items()}
         samples = 1
     leads = _leads(tests)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats, runs, slices
+from glmkit.diagnostics.replicates import MANY, information
 from glmkit.diagnostics.signals import Signal, Signals
 from glmkit.diagnostics.study import matrix
 from glmkit.distributions.incomplete import log_gamma_tails
@@ -152,7 +153,9 @@ def _added(
         return []
     parts = slices(probe(slice(0, 1)).shape[1] for probe in probes)
     k, samples, n = s.shape
-    batches = runs(n, max(64, _RUN_VALUES // (k * max(parts[-1].stop, 8 * samples))))
+    if samples < MANY:  # these serve only for their sums, which the regression leaves alone
+        w = w[:, :, :1]
+    batches = runs(n, max(64, _RUN_VALUES // (k * w.shape[2] * parts[-1].stop)))
 
     def columns(run: slice) -> Floats:
         return np.concatenate([probe(run) for probe in probes], axis=1)
@@ -160,24 +163,26 @@ def _added(
     @np.errstate(all="ignore")
     def cross(run: slice) -> tuple[Floats, ...]:
         a, z = columns(run), design(run)
-        weighted = np.einsum("jkn,kqn->jqn", w[:, :, 0, run] * count[run], a)
-        return np.array([x @ z for x in weighted]), np.abs(np.einsum("kqn,kqn->q", weighted, a))
+        weighted = np.einsum("jkbn,kqn->jbqn", w[..., run] * count[run], a)
+        sizes = np.abs(np.einsum("kqn,kqn->q", weighted[:, 0], a))
+        return _times(weighted, z), sizes
 
     crosses, sizes = reduce(_add, in_order(cross, batches))
-    along = sum(c @ root for c, root in zip(crosses, roots, strict=True))
-    fits = [root @ along.T for root in roots]  # type: ignore[union-attr]
-    scale = 1 / np.sqrt(sizes + 1e-300)
+    along = np.sum([c @ root for c, root in zip(crosses, roots, strict=True)], axis=0)
+    if w.shape[2] > 1:  # each replicate has its own information, where the data's is 1
+        x = np.array([design(slice(None)) @ root for root in roots])
+        along = along @ np.linalg.pinv(information(w * count, x), rtol=1e-10, hermitian=True)
+    fits, scale = np.array([along @ root.T for root in roots]), 1 / np.sqrt(sizes + 1e-300)
 
     @np.errstate(all="ignore")
     def sums(run: slice) -> tuple[Floats, ...]:
-        z, f = design(run), count[run]
-        left = (columns(run) - np.array([(z @ fit).T for fit in fits])) * scale[:, None]
-        out = []
-        for a in (left[:, part] for part in parts):
-            terms = np.einsum("kqn,kbn->bqn", a, s[..., run])
-            weighted = np.einsum("jkbn,kqn->jbqn", w[..., run] * f, a)
-            modelled = (weighted @ a.transpose(0, 2, 1)[:, None]).sum(axis=0)
-            out += [terms @ f, modelled, (terms * f) @ terms.transpose(0, 2, 1)]
+        left = (columns(run)[:, None] - _times(fits, design(run).T)) * scale[:, None]
+        f, out = count[run], []
+        terms = np.einsum("kbqn,kbn->bqn", left, s[..., run])
+        weighted = np.einsum("jkbn,kbqn->jbqn", w[..., run] * f, left)
+        for part in parts:
+            t, modelled = terms[:, part], (weighted[:, :, part] @ left[:, :, part].mT).sum(axis=0)
+            out += [t @ f, modelled, (t * f) @ t.mT]
         return tuple(out)
 
     found = reduce(_add, in_order(sums, batches))
@@ -190,6 +195,11 @@ def _unspanned(total: Floats, modelled: Floats, observed: Floats) -> Evidence | 
         return None
     t = vectors[:, kept] / np.sqrt(np.abs(values[kept]))
     return Evidence(total @ t, t.T @ modelled @ t, t.T @ observed @ t)
+
+
+def _times(rows: Floats, matrix: Floats) -> Floats:
+    """Along the last axis, by a matrix that may be sparse."""
+    return (rows.reshape(-1, rows.shape[-1]) @ matrix).reshape(*rows.shape[:-1], -1)
 
 
 def _add(left: tuple[Floats, ...], right: tuple[Floats, ...]) -> tuple[Floats, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.evidence import Evidence, Finding, Test, from_log_p
-from glmkit.diagnostics.replicates import has_phi
+from glmkit.diagnostics.replicates import MANY, has_phi
 from glmkit.diagnostics.signals import Aspect, LawSignals, Signal, Signals
 from glmkit.diagnostics.study import Study
 from glmkit.errors import counted, listed
@@ -136,7 +136,7 @@ class Extremes:
 
     def rows(self) -> Integers:
         """The data's outliers, worst first: those that one sample in twenty could not match."""
-        bar = np.quantile(self._least[1:], 0.05) if len(self.log_p) > 20 else math.log(0.05)
+        bar = np.quantile(self._least[1:], 0.05) if len(self.log_p) >= MANY else math.log(0.05)
         found = np.flatnonzero(self.log_p[0] <= max(bar, self._least[0]))
         return found[np.argsort(self.log_p[0, found], kind="stable")]
 

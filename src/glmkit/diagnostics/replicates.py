@@ -17,6 +17,7 @@ from glmkit.errors import ConvergenceError
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.fitting import maximise
 
+MANY = 100  # replicates enough to set a p-value, and not only to show a bias
 # Twice the log-likelihood left to gain. The tests allow for the scores, so this need not be small.
 _SETTLED = 0.01
 _LONGEST = 4.0  # standard errors in a step
@@ -80,9 +81,9 @@ def with_best_phi(fitted: Fitted, count: Floats) -> Fitted:
     for _ in range(40):
         sample = replace(fitted.take(_rows(active, n)), phi=phi[active].ravel())
         below, here, above = sample.each(_around).reshape(3, -1, n) @ count
-        score, information = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
+        score, bend = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
         # Exact for a normal law, where a plain Newton step would crawl down or leap up.
-        ratio = np.clip(score / np.abs(information), -20, 0.7)
+        ratio = np.clip(score / np.abs(bend), -20, 0.7)
         phi[active] *= np.nan_to_num(1 / (1 - ratio), nan=1.0)[:, None]
         if not len(active := active[np.abs(score * ratio) > 100 * _SETTLED]):
             break
@@ -103,13 +104,19 @@ def _stretched(fitted: Fitted, log_factor: float) -> Floats:
     return replace(fitted, phi=fitted.phi * np.exp(log_factor)).law.logpdf(fitted.counted)
 
 
+def information(w: Floats, x: Floats) -> Floats:
+    """X'WX for each replicate, from w as (K, K, replicates, rows) and x as (K, rows, rank)."""
+    k, n, rank = x.shape
+    weighted = np.einsum("jkbn,knr->bjnr", w, x).reshape(w.shape[2], k * n, rank)
+    return x.reshape(k * n, rank).T @ weighted
+
+
 def _newton(sample: Fitted, x: Floats) -> tuple[Floats, Floats]:
     """Each replicate's step, and twice the gain that it promises."""
-    k, n, rank = x.shape
+    k, n, _ = x.shape
     s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.slopes())
     score = (s.reshape(k, -1, n) @ x).sum(axis=0)
-    weighted = np.einsum("jkbn,knr->bjnr", w.reshape(k, k, -1, n), x).reshape(-1, k * n, rank)
-    values, vectors = np.linalg.eigh(x.reshape(k * n, rank).T @ weighted)
+    values, vectors = np.linalg.eigh(information(w.reshape(k, k, -1, n), x))
     along = np.einsum("brs,br->bs", vectors, score) / (np.abs(values) + 1e-6)
     step = np.einsum("brs,bs->br", vectors, along)
     longest = np.abs(step).max(axis=1, initial=_LONGEST, keepdims=True)

@@ -24,6 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BoundaryWarning",
     "ConvergenceError",
+    "ElasticNet",
     "Fit",
     "FittedDistribution",
     "GlmkitWarning",
@@ -33,6 +34,7 @@ __all__ = [
     "SeparationWarning",
     "Support",
     "VarianceFamily",
+    "anova",
     "family",
     "glm",
     "link",
@@ -41,11 +43,13 @@ __all__ = [
 
 # Loaded on first use, so that `glmkit --help` does not wait for pandas.
 _HOMES = {
+    "ElasticNet": "model.penalty",
     "Fit": "api.fit",
     "FittedDistribution": "api.distribution",
     "Link": "families.links",
     "Support": "families.support",
     "VarianceFamily": "families.variance",
+    "anova": "api.anova",
     "family": "families.registry",
     "glm": "api.glm",
     "link": "families.links",
@@ -53,6 +57,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from glmkit.api.anova import anova
     from glmkit.api.distribution import FittedDistribution
     from glmkit.api.fit import Fit
     from glmkit.api.glm import glm
@@ -60,6 +65,7 @@ if TYPE_CHECKING:
     from glmkit.families.registry import family
     from glmkit.families.support import Support
     from glmkit.families.variance import VarianceFamily
+    from glmkit.model.penalty import ElasticNet
     from glmkit.tables.frames import read
 else:
 

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from glmkit.api import diagnose, predict
+from glmkit.api import diagnose, infer, predict
 from glmkit.api.checks import Checks
 from glmkit.api.distribution import FittedDistribution
 from glmkit.api.update import update
 from glmkit.errors import InputError
 from glmkit.families.base import Family
-from glmkit.inference import wald
+from glmkit.inference import hypothesis, sandwich, terms, wald
+from glmkit.inference.means import Means
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate, Training
+from glmkit.model.penalty import Shrinkage
 from glmkit.model.prediction import Linear, Wanted, on_training
 from glmkit.report.record import to_json
 from glmkit.report.summary import Figures, Summary
@@ -58,6 +61,11 @@ class Fit:
         return pd.DataFrame(self._estimate.cov(), self._names, self._names)
 
     @property
+    def penalty(self) -> str | Shrinkage | None:
+        """Either "firth", None, or the elastic net with its `alpha`, `l1_ratio`, `df` and `cv` table."""
+        return self._estimate.penalty
+
+    @property
     def separated(self) -> bool:
         """Whether some coefficient has no finite estimate."""
         return self._estimate.separated
@@ -78,7 +86,8 @@ class Fit:
         return self._estimate.dropped.total
 
     @property
-    def df_resid(self) -> int:
+    def df_resid(self) -> float:
+        """A whole number, except after a ridge or elastic-net penalty."""
         return self._estimate.df_resid
 
     @property
@@ -117,9 +126,96 @@ class Fit:
     def table(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
         """Columns estimate, se, statistic, p_value, lower and upper, by Wald's method.
 
-        `exponentiate` gives exp of the estimates and limits, with `se` by the delta method.
+        `exponentiate` gives exp of the estimates and limits, with `se` by the delta method. The
+        name of the columns then says what they are, such as odds ratios.
         """
         return wald.coefficient_table(self._estimate, level, exponentiate)
+
+    def robust(
+        self,
+        kind: str | None = None,
+        *,
+        cluster: str | Sequence[str] | None = None,
+        time: str | None = None,
+        lags: int | None = None,
+    ) -> Fit:
+        """The same fit, with a robust covariance behind every standard error, test and interval.
+
+        Args:
+            kind: "HC0", "HC1", "HC2" or "HC3". By default HC3, or HC0 with `cluster` or `time`.
+            cluster: A column, or a list of two, within whose values rows may be correlated.
+            time: A column along which rows may be correlated, for Newey-West errors.
+            lags: How many times back that reaches; by default 4 (T / 100)^(2/9), rounded down.
+        """
+        found = sandwich.robust(self._estimate, self._training, kind, cluster, time, lags)
+        return replace(self, _estimate=replace(self._estimate, robust=found))
+
+    def confint(
+        self, level: float = 0.95, method: str = "profile", names: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Columns lower and upper, for all the coefficients or for those in `names`.
+
+        `method` is "profile", for the profile likelihood, or "wald". A robust fit gives Wald's.
+        """
+        return infer.confint(self._estimate, lambda: self._training, level, method, names)
+
+    def anova(self, method: str = "likelihood") -> pd.DataFrame:
+        """A type II test of each term, with the columns statistic, df and p_value.
+
+        `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
+        `table` gives t, and otherwise chi-square.
+        """
+        return infer.anova(self._estimate, lambda: self._training, method)
+
+    def test(self, equations: str | Sequence[str], level: float = 0.95) -> pd.Series:
+        """A Wald test of linear equations in the coefficients, such as "a = b" or "a = 0, b = 1".
+
+        Returns:
+            statistic, df and p_value. For one equation, also the estimate of its left side less
+            its right, with se, lower and upper.
+        """
+        wald.refuse_if_shrunk(self._estimate, "tests")
+        return hypothesis.test(self._estimate, equations, level)
+
+    def vif(self) -> pd.Series:
+        """The generalized variance inflation factor of each term, with no root taken."""
+        wald.refuse_if_shrunk(self._estimate, "variances to inflate")
+        return terms.inflation(self._estimate)
+
+    def means(
+        self,
+        factor: str,
+        *,
+        pairwise: bool = False,
+        adjust: str = "tukey",
+        scale: str = "response",
+        at: Mapping[str, object] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean at each level, with numbers at their means and other factors averaged equally.
+
+        Args:
+            factor: A predictor with levels.
+            pairwise: Give the difference between each two levels instead, with its test.
+            adjust: For the many pairs: "tukey", "holm", "bonferroni" or "none".
+            scale: "response" or "link"; for pairs also "ratio", such as an odds ratio.
+            at: Values at which to hold other columns, such as {"age": 40, "years": 1}.
+            level: The intervals' coverage.
+        """
+        means = Means.of(self._estimate, self._training, factor, at)
+        return means.pairs(scale, adjust, level) if pairwise else means.table(scale, level)
+
+    def effects(self, *names: str, level: float = 0.95) -> pd.DataFrame:
+        """Average marginal effects on the mean, of every predictor or of those named.
+
+        A number gives its slope. A factor, or a number with two values, gives each level's
+        difference from the first. The columns are those of `table`.
+        """
+        return infer.effects(self._estimate, self._training, names, level)
+
+    def path(self, alphas: Any = None) -> pd.DataFrame:
+        """An elastic net's coefficients at each of these penalties, or at 100 that span it."""
+        return infer.path(self._estimate, self._training, alphas)
 
     def predict(
         self,
@@ -147,7 +243,7 @@ class Fit:
         """
         predict.check_request(self._estimate, what, interval, threshold)
         with_law = what == "median" or interval == "prediction"
-        wanted = Wanted(cov=bool(interval), law=with_law, link=what == "link")
+        wanted = Wanted(cov=bool(interval), law=with_law, link=what == "link", robust=True)
         rows = self._linear(data, wanted)
         result = predict.predict(self._estimate, rows, what, interval, level, threshold)
         predict.warn(self._estimate, rows, of_means=what != "link")
@@ -196,6 +292,8 @@ class Fit:
                 "effects" for each predictor's fitted curve; "cv" for the choice of a penalty.
             seed: Breaks the ties of a discrete response.
         """
+        if kind in ("effects", "cv"):
+            return infer.plot(self._estimate, lambda: self._training, kind)
         return diagnose.plot(self._estimate, self._training, kind, seed)
 
     def report(
@@ -211,13 +309,27 @@ class Fit:
         """
         return Fit(update(self._estimate, data), None)
 
-    def summary(self) -> str:
-        """The text that printing the fit gives."""
-        return str(self._summary())
+    def summary(
+        self,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        *,
+        profile: bool = False,
+        anova: bool = False,
+    ) -> str:
+        """The text that printing the fit gives; if asked, with profile intervals and `anova`."""
+        return str(self._summary(exponentiate, level, profile, anova))
 
-    def to_json(self) -> str:
+    def to_json(
+        self,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        *,
+        profile: bool = False,
+        anova: bool = False,
+    ) -> str:
         """The summary's numbers as one strict JSON object."""
-        return to_json(self._summary())
+        return to_json(self._summary(exponentiate, level, profile, anova))
 
     def __repr__(self) -> str:
         return self.summary()
@@ -240,8 +352,21 @@ class Fit:
             return on_training(self._estimate, self._training, wanted)
         return predict.linear(self._estimate, data, wanted)
 
-    def _summary(self) -> Summary:
-        if self._rows is None:
-            return Summary(self._estimate, self.table(), None)
-        figures = Figures(lambda: self.null_deviance, self.loglik, self.aic, self.bic)
-        return Summary(self._estimate, self.table(), figures)
+    def _summary(
+        self,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        profile: bool = False,
+        anova: bool = False,
+    ) -> Summary:
+        table, figures = self.table(level=level), None
+        if profile:
+            limits = self.confint(level)
+            table = infer.described(
+                table.assign(**limits.to_dict("series")), limits.attrs["method"]
+            )
+        if exponentiate:
+            table = wald.exponentiated(table, wald.ratio_name(self._estimate))
+        if self._rows is not None:
+            figures = Figures(lambda: self.null_deviance, self.loglik, self.aic, self.bic)
+        return Summary(self._estimate, table, figures, level, self.anova() if anova else None)

@@ -10,7 +10,8 @@ from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
-from glmkit.model.fitting import fit
+from glmkit.model.estimation import fit
+from glmkit.model.penalty import Penalty, checked
 from glmkit.model.specification import Specification
 from glmkit.report import notes
 from glmkit.tables.frames import open_table
@@ -28,6 +29,7 @@ def glm(
     offset: str | float | None = None,
     dispersion: str | None = None,
     zeros: str | None = None,
+    penalty: Penalty = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood.
 
@@ -49,6 +51,7 @@ def glm(
         offset: Added to the linear predictor, here and in every prediction.
         dispersion: A formula such as "~ age" for the dispersion.
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
+        penalty: "firth", which keeps estimates finite under separation, or `ElasticNet(...)`.
 
     Raises:
         InputError: The data, formula or arguments cannot be used.
@@ -62,7 +65,7 @@ def glm(
         {"dispersion": dispersion, "zeros": zeros},
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
     )
-    result, training = fit(spec, table)
+    result, training = fit(spec, table, checked(penalty, spec.family))
     if message := notes.separation(result):
         warnings.warn(message, SeparationWarning, stacklevel=2)
     if message := notes.boundary(result):

@@ -14,6 +14,7 @@ from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
 from glmkit.inference import intervals
+from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Linear, Wanted
@@ -54,6 +55,8 @@ def check_request(estimate: Estimate, what: str, interval: str | None, threshold
         raise unknown("prediction of", str(what), _WHAT)
     if interval is not None and interval not in _INTERVALS:
         raise unknown("interval", str(interval), _INTERVALS)
+    if interval:
+        refuse_if_shrunk(estimate, f"{interval} intervals")
     if what == "class" and not _classes(estimate):
         raise InputError(f'The response of this {family.name} fit is not a class. Use what="mean".')
     of_classes = what == "class" or (what == "median" and family.classes)

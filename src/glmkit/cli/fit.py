@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import glmkit as gk
-from glmkit.cli.options import File, Inputs, Law
+from glmkit.cli.options import Errors, File, Inputs, Law, Penalty, Shown
 
 
 def fit(
@@ -15,6 +15,9 @@ def fit(
     *,
     law: Law = Law(),
     inputs: Inputs = Inputs(),
+    penalty: Penalty = Penalty(),
+    errors: Errors = Errors(),
+    shown: Shown = Shown(),
     file: File = File(),
     json: bool = False,
     report: Path | None = None,
@@ -29,7 +32,10 @@ def fit(
         json: Print one JSON object instead of the summary.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
-    result = gk.glm(formula, file.open(data), **law.arguments(), **vars(inputs))
+    result = gk.glm(
+        formula, file.open(data), **law.arguments(), **vars(inputs), penalty=penalty.argument()
+    )
+    result = errors.applied(result)
     if report:
         result.report(report)
-    print(result.to_json() if json else result)
+    print((result.to_json if json else result.summary)(**vars(shown)))

@@ -93,6 +93,78 @@ class Law:
         return {"family": gk.family(self.family, **given), "link": link}
 
 
+@Parameter(name="*", group="Penalties")
+@dataclass(frozen=True, kw_only=True)
+class Penalty:
+    penalty: Literal["firth", "lasso", "ridge", "elastic_net"] | None = None
+    """Firth's keeps estimates finite under separation; the others shrink them."""
+    alpha: str | None = None
+    """The strength of the shrinkage, or "cv" to cross-validate it, as happens if left out."""
+    l1_ratio: float | None = None
+    """The lasso's share of an elastic net; 0.5 if left out."""
+    no_standardize: bool = False
+    """Penalize the coefficients in their own units."""
+    folds: int | None = None
+    """For cross-validation; 10 if left out."""
+    seed: int | None = None
+    """Fixes the folds; 0 if left out."""
+    rule: Literal["min", "1se"] | None = None
+    """Choose the least held-out deviance, or the strongest penalty within one standard error."""
+
+    def argument(self) -> Any:
+        """That of `glm`."""
+        given = {
+            k: x
+            for k, x in vars(self).items()
+            if k != "penalty" and x is not None and x is not False
+        }
+        takes = {"lasso": 1.0, "ridge": 0.0, "elastic_net": 0.5}
+        for name in given:
+            if self.penalty not in takes or (name == "l1_ratio" and self.penalty != "elastic_net"):
+                kinds = "elastic_net" if name == "l1_ratio" else "lasso, ridge or elastic_net"
+                raise gk.InputError(f"--{name.replace('_', '-')} goes with --penalty {kinds}.")
+        if self.penalty not in takes:
+            return self.penalty
+        given["alpha"], given["standardize"] = (
+            number(self.alpha or "cv"),
+            not given.pop("no_standardize", False),
+        )
+        return gk.ElasticNet(**{"l1_ratio": takes[self.penalty], **given})
+
+
+@Parameter(name="*", group="Inference")
+@dataclass(frozen=True, kw_only=True)
+class Errors:
+    robust: str | None = None
+    """Robust standard errors: HC0, HC1, HC2 or HC3."""
+    cluster: list[str] | None = None
+    """A column to cluster the errors by. Give it twice for two-way clusters."""
+    newey_west: str | None = None
+    """The time column for Newey-West errors."""
+    lags: int | None = None
+    """Of Newey-West errors; set by the number of times if left out."""
+
+    def applied(self, fit: gk.Fit) -> gk.Fit:
+        if self == Errors():
+            return fit
+        if self.lags is not None and self.newey_west is None:
+            raise gk.InputError("--lags belongs to Newey-West errors. Add --newey-west COLUMN.")
+        return fit.robust(self.robust, cluster=self.cluster, time=self.newey_west, lags=self.lags)
+
+
+@Parameter(name="*", group="Inference")
+@dataclass(frozen=True, kw_only=True)
+class Shown:
+    profile: bool = False
+    """Give profile-likelihood intervals."""
+    anova: bool = False
+    """Add a type II test of each term."""
+    exponentiate: bool = False
+    """Give odds, rate or mean ratios."""
+    level: float = 0.95
+    """The intervals' coverage."""
+
+
 def number(text: str | None) -> float | str | None:
     """Other words, such as "estimate", are for the library to judge."""
     try:

@@ -43,7 +43,7 @@ class Numbers:
     def missing(self) -> Mask | None:
         return np.isnan(self.values) if math.isnan(self.low) else None
 
-    def take(self, rows: Mask) -> Numbers:
+    def take(self, rows: Mask | Integers | slice) -> Numbers:
         exact = None if self.exact is None else self.exact[rows]
         return replace(Numbers.of(self.values[rows]), exact=exact, unit=self.unit)
 
@@ -61,7 +61,7 @@ class Labels:
     def missing(self) -> Mask | None:
         return self.codes < 0 if self.codes.min(initial=0) < 0 else None
 
-    def take(self, rows: Mask) -> Labels:
+    def take(self, rows: Mask | Integers | slice) -> Labels:
         return replace(self, codes=self.codes[rows])
 
     def at(self, row: int) -> object:
@@ -96,8 +96,8 @@ class Columns:
     def __len__(self) -> int:
         return len(self.index)
 
-    def take(self, rows: Mask) -> Columns:
-        if rows.all():
+    def take(self, rows: Mask | slice) -> Columns:
+        if not isinstance(rows, slice) and rows.all():
             return self
         return Columns({name: c.take(rows) for name, c in self.named.items()}, self.index[rows])
 

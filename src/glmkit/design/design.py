@@ -30,6 +30,7 @@ class Design:
     factors: dict[str, Factor]
     strands: tuple[Strand, ...]
     names: tuple[str, ...]
+    owners: tuple[Term, ...]  # the term of each column
     intercept: bool
     shift: Floats
     scale: Floats
@@ -50,7 +51,7 @@ class Design:
                 computed += len(value.columns) if isinstance(value, Basis) else 1
                 _check_memory(computed, len(data))
         bases = [k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None]
-        names, strands = lay_out(pieces(terms, {*factors, *bases}), values, factors)
+        names, owners, strands = lay_out(pieces(terms, {*factors, *bases}), values, factors)
         _check_memory(computed + sum(strand.computed for strand in strands), len(data))
 
         stored = _fill(strands, factors, values, data)
@@ -61,7 +62,14 @@ class Design:
                 origin = min(max(0.0, x.low), x.high) if intercept and slots is None else 0.0
                 shift[positions], reach[positions] = origin, max(x.high - origin, origin - x.low)
         design = cls(
-            variables, factors, tuple(strands), tuple(names), intercept, shift, unit_scale(reach)
+            variables,
+            factors,
+            tuple(strands),
+            tuple(names),
+            tuple(owners),
+            intercept,
+            shift,
+            unit_scale(reach),
         )
         return design, design._assemble(stored, len(data))
 

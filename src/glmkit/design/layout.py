@@ -17,6 +17,7 @@ from glmkit.design import limits
 from glmkit.design.columns import Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Coding, Factor
+from glmkit.design.formula import Term
 from glmkit.design.pieces import Piece
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, shown
@@ -90,14 +91,15 @@ class Strand:
 
 
 def lay_out(
-    pieces: Iterable[Piece], values: Mapping[str, Value], factors: Mapping[str, Factor]
-) -> tuple[list[str], list[Strand]]:
-    """The coefficients' names, with a piece's first variable varying fastest, and the strands."""
+    pieces: Iterable[tuple[Term, Piece]], values: Mapping[str, Value], factors: Mapping[str, Factor]
+) -> tuple[list[str], list[Term], list[Strand]]:
+    """Each column's name and term, a piece's first variable varying fastest; and the strands."""
     coding = cache(lambda name, reduced: factors[name].coding(reduced))
     names: list[str] = []
+    owners: list[Term] = []
     strands: list[Strand] = []
     slots = 0
-    for piece in pieces:
+    for term, piece in pieces:
         codings = {v.text: coding(v.text, reduced) for v, reduced in piece if v.text in factors}
         keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in piece}
         labels = {
@@ -113,7 +115,8 @@ def lay_out(
             strands += _strands(widths, numeric, codings, len(names))
         combinations = product(*reversed(labels.values()))
         names += [":".join(reversed(parts)) or "Intercept" for parts in combinations]
-    return names, strands
+        owners += [term] * (len(names) - len(owners))
+    return names, owners, strands
 
 
 def _strands(

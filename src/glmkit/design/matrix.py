@@ -75,6 +75,19 @@ class Encoded:
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoded, tuple(getattr(self, f.name) for f in fields(self) if f.init)
 
+    @classmethod
+    def of(cls, columns: Floats) -> Encoded:
+        """The constant, and then these columns as they are."""
+        count, rows = columns.shape
+        factors = np.empty((0, rows), np.uint16), np.empty((0, rows)), np.empty(0, np.int64)
+        return cls(
+            1 + count,
+            list(np.ascontiguousarray(columns)),
+            np.zeros(count),
+            np.ones(count),
+            *factors,
+        )
+
     @staticmethod
     def side_by_side(zs: Sequence[Encoded]) -> tuple[Encoded, list[Integers]]:
         """One Z with the columns of all and one constant, and where each one's columns went."""
@@ -133,6 +146,25 @@ class Encoded:
         starts = np.arange(rows + 1) * values.shape[1]
         return sparse.csr_array((values.ravel(), where.ravel(), starts), shape=(rows, self.width))
 
+    def minus(self, other: Encoded) -> Sparse:
+        """The change in Z when numbers change and levels do not."""
+        changes = [
+            (np.full(len(self), 1 + j), (ours - theirs) * self.scale[j])
+            for j, (ours, theirs) in enumerate(zip(self.numeric, other.numeric, strict=True))
+            if ours is not theirs
+        ]
+        changes += [
+            (
+                self.slots[f],
+                (self.slots[f] == other.slots[f]) * (self.multipliers[m] - other.multipliers[m]),
+            )
+            for f, m in enumerate(self.multiplier_of)
+            if m >= 0
+        ]
+        where, values = (np.array([change[k] for change in changes]).T.ravel() for k in (0, 1))
+        starts = np.arange(len(self) + 1) * len(changes)
+        return sparse.csr_array((values, where.astype(int), starts), shape=(len(self), self.width))
+
     def packed(self) -> Any:
         """The numeric columns as one argument for the kernels."""
         from glmkit.design import kernels  # numba is slow to import
@@ -183,6 +215,12 @@ class Compiled:
 
     def sparse(self) -> Sparse:
         return self.z.take(slice(self.start, self.stop)).sparse()
+
+
+def products(rows: Sparse, factors: Sequence[Floats]) -> Floats:
+    """Some rows of Z times each factor, which may cover only its leading columns."""
+    z = rows.toarray() if 4 * rows.nnz > np.prod(rows.shape) else rows  # BLAS is then the faster
+    return np.array([(z if len(f) == z.shape[1] else z[:, : len(f)]) @ f for f in factors])
 
 
 def _plain(x: Floats) -> Floats:

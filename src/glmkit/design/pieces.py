@@ -18,7 +18,7 @@ Piece: TypeAlias = tuple[tuple[Expression, bool], ...]  # each variable, and whe
 _Key: TypeAlias = frozenset[tuple[str, bool]]
 
 
-def pieces(terms: Iterable[Term], spanning: Collection[str]) -> Iterator[Piece]:
+def pieces(terms: Iterable[Term], spanning: Collection[str]) -> Iterator[tuple[Term, Piece]]:
     """`spanning` names the variables whose columns add up to the intercept."""
     covered: set[_Key] = set()
     for term in terms:
@@ -32,7 +32,7 @@ def pieces(terms: Iterable[Term], spanning: Collection[str]) -> Iterator[Piece]:
                     _merge(key, merged)
         for key in merged:
             reduced = dict(key)
-            yield tuple((v, reduced[v.text]) for v in term if v.text in reduced)
+            yield term, tuple((v, reduced[v.text]) for v in term if v.text in reduced)
 
 
 def _merge(key: _Key, merged: dict[_Key, None]) -> None:

@@ -6,6 +6,7 @@ Each returns the standard error and the two limits, along a first axis of length
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -55,10 +56,13 @@ def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
     """
     family, plain = estimate.family, law(estimate, linear)
     spread_estimated = family.estimated or "dispersion" in estimate.predictors.designs
-    c, limits = critical_value(estimate, level, spread_estimated), []
+    c, limits = critical_value(replace(estimate, robust=None), level, spread_estimated), []
+    assert linear.cov is not None
+    # Few clusters make the estimates less sure, but not the response.
+    wider = replace(linear, cov=linear.cov * max(1, critical_value(estimate, level) / c) ** 2)
     for z in (-c, c):
         y = plain.at_score(np.full(1, np.clip(z, -4, 4)))
-        variance, pull = _score_uncertainty(estimate, linear, y)
+        variance, pull = _score_uncertainty(estimate, wider, y)
         share = 1 / np.sqrt(1 + variance)
         limits.append(_quantile(estimate, linear, -z * share * pull, z * share))
     se = np.sqrt(plain.var() + _delta(lambda eta: law(estimate, linear, eta).mean(), linear)[0])

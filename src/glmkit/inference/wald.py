@@ -1,43 +1,129 @@
-"""Wald tests and intervals: t where the dispersion is estimated, otherwise z."""
+"""Wald tests and intervals: t and F where a dispersion is estimated or clusters are counted."""
 
 from __future__ import annotations
 
+import math
 from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg, sparse, special
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, unit_scale
 from glmkit.errors import InputError, shown
 from glmkit.model.estimate import Estimate
 
+TEST_COLUMNS = ["statistic", "df", "p_value"]
+
+
+def refuse_if_shrunk(estimate: Estimate, wanted: str) -> None:
+    if estimate.shrinkage:
+        raise InputError(
+            f"An elastic-net fit has no {wanted}: its coefficients are biased by design and were "
+            'chosen on these rows. For inference, fit with no penalty or with penalty="firth".'
+        )
+
 
 def critical_value(estimate: Estimate, level: float, student: bool = False) -> float:
+    return quantile(level, estimate.df_resid if student else estimate.df_tests)
+
+
+def quantile(level: float, df: float) -> float:
+    """Of |t|, or of |z| where df is infinite."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {shown(level)}.")
     tail = (1 - level) / 2
-    if student or estimate.family.free_dispersion:
-        return float(-special.stdtrit(estimate.df_resid, tail))
-    return float(-special.ndtri(tail))
+    return float(-special.ndtri(tail) if df == math.inf else -special.stdtrit(df, tail))
+
+
+def two_sided(statistic: Floats, df: float) -> Floats:
+    below = -np.abs(statistic)
+    return 2 * (special.ndtr(below) if df == math.inf else special.stdtr(df, below))
+
+
+def referred(estimate: Estimate, chi_square: float, df: float) -> tuple[float, float, float]:
+    """The `TEST_COLUMNS`. The statistic becomes F wherever the table of coefficients has t."""
+    if estimate.exact or not df:
+        return math.nan, df, math.nan
+    chi_square = float(np.maximum(chi_square, 0))
+    if estimate.df_tests == math.inf:
+        return chi_square, df, special.chdtrc(df, chi_square)
+    return chi_square / df, df, special.fdtrc(df, estimate.df_tests, chi_square / df)
+
+
+def law_name(estimate: Estimate) -> str:
+    """Of the statistics that `referred` gives."""
+    df = estimate.df_tests
+    return "chi-square" if df == math.inf else f"F over {df:,} degrees of freedom"
 
 
 @np.errstate(all="ignore")
 def coefficient_table(estimate: Estimate, level: float, exponentiate: bool) -> pd.DataFrame:
-    b, se = estimate.coef, estimate.se
-    statistic = np.nan * b if estimate.exact else b / se
-    if estimate.family.free_dispersion:
-        p_value = 2 * special.stdtr(estimate.df_resid, -np.abs(statistic))
-    else:
-        p_value = 2 * special.ndtr(-np.abs(statistic))
-    lower, upper = symmetric(b, se, critical_value(estimate, level))
-    if exponentiate:
-        b, lower, upper = np.exp([b, lower, upper])
-        se = np.where(np.isinf(se), se, se * b)
-    columns = {"statistic": statistic, "p_value": p_value, "lower": lower, "upper": upper}
-    return pd.DataFrame({"estimate": b, "se": se, **columns}, index=estimate.names)
+    table = z_table(estimate, estimate.coef, estimate.se, level).set_axis(estimate.names)
+    return exponentiated(table, ratio_name(estimate)) if exponentiate else table
+
+
+@np.errstate(all="ignore")
+def z_table(estimate: Estimate, value: Floats, se: Floats, level: float) -> pd.DataFrame:
+    statistic = np.nan * value if estimate.exact else value / se
+    lower, upper = symmetric(value, se, critical_value(estimate, level))
+    tests = {"statistic": statistic, "p_value": two_sided(statistic, estimate.df_tests)}
+    return pd.DataFrame({"estimate": value, "se": se, **tests, "lower": lower, "upper": upper})
+
+
+@np.errstate(all="ignore")
+def exponentiated(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """`name` heads the printed table. The standard error is by the delta method."""
+    ratios = {key: np.exp(table[key]) for key in ("estimate", "lower", "upper")}
+    se = table["se"].where(np.isinf(table["se"]), table["se"] * ratios["estimate"])
+    return table.assign(**ratios, se=se).rename_axis(columns=name)
+
+
+def ratio_name(estimate: Estimate) -> str:
+    """What exp makes of a slope in the main predictor."""
+    family, binary = estimate.family, estimate.family.response == "binary"
+    counts = family.support.discrete or getattr(family, "variance_power", None) == 1
+    match family.link.name:
+        case "logit":
+            return "cumulative odds ratio" if family.response == "ordered" else "odds ratio"
+        case "log" if not family.classes:
+            return "risk ratio" if binary else "rate ratio" if counts else "mean ratio"
+        case "cloglog" if binary:
+            return "hazard ratio"
+    return "exp(coefficient)"
 
 
 def symmetric(value: Floats, se: Floats, critical: float) -> tuple[Floats, Floats]:
     margin = np.where(np.isfinite(value), critical * se, np.nan)
     return value - margin, value + margin
+
+
+def standard_errors(estimate: Estimate, gradients: Floats) -> Floats:
+    """Of functions with these gradients in the working coefficients, along the last axis."""
+    spread = gradients @ estimate.error_root
+    scale = unit_scale(np.abs(spread).max(axis=-1, initial=0))  # squares could overflow
+    return np.linalg.norm(spread * scale[..., None], axis=-1) / scale
+
+
+def is_infinite(estimate: Estimate, functionals: Floats) -> bool:
+    """Whether separation leaves any of these functions of the working coefficients unbounded."""
+    separation = estimate.solution.separation
+    unit = functionals * unit_scale(np.abs(functionals).max(axis=1, initial=0))[:, None]
+    return bool(separation and separation.free.moves(sparse.csr_array(unit)).any())
+
+
+def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float = 0.0) -> float:
+    """For independent restrictions L b = values. NaN where the covariance cannot support it."""
+    if not len(restrictions):
+        return 0.0
+    if is_infinite(estimate, restrictions) or not np.isfinite(estimate.error_root).all():
+        return math.nan
+    if estimate.exact or len(restrictions) > estimate.error_root.shape[1]:
+        return math.nan
+    # In units of the model's own covariance, a small singular value means too few clusters.
+    (whitening,) = linalg.qr((restrictions @ estimate.root).T, mode="r")
+    gap = restrictions @ estimate.solution.coefficients - values
+    both = np.column_stack([gap, restrictions @ estimate.error_root])
+    both = linalg.solve_triangular(whitening[: len(gap)], both, trans="T")
+    axes, spreads, _ = np.linalg.svd(both[:, 1:], full_matrices=False)
+    return float(np.sum((both[:, 0] @ axes / spreads) ** 2)) if spreads[-1] > 1e-6 else math.nan

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,13 @@ from glmkit.design.evaluate import State
 from glmkit.design.matrix import Encoded
 from glmkit.families.base import Family
 from glmkit.model.observations import Dropped
+from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import Predictors
 from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Rows
+from glmkit.sources.memory import Memory
 from glmkit.tables.frames import Table, select
 
 
@@ -41,7 +44,22 @@ class Training:
         return self.columns([name]).named[name]
 
     def columns(self, names: Sequence[str]) -> Columns:
+        if not names:
+            return Columns({}, self.index)
         return Columns.of(select(self.table, names), names).take(self.used)
+
+    def source(self, estimate: Estimate) -> Memory:
+        return Memory(self.z, self.rows, len(estimate.predictors.roles))
+
+
+@dataclass(frozen=True, eq=False)
+class Robust:
+    """A covariance that does not rely on the model's own variance."""
+
+    name: str
+    root: Floats  # in the form of `Estimate.root`
+    df: int | None = None  # for t and F, where clusters set it
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +77,8 @@ class Estimate:
     weighting: Weighting
     units: dict[str, str]  # of the predictors that were dates or durations
     remarks: tuple[str, ...] = ()  # on how it was made, for the summary
+    penalty: Literal["firth"] | Shrinkage | None = None
+    robust: Robust | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -69,8 +89,24 @@ class Estimate:
         return len(self.solution.estimable)
 
     @property
-    def df_resid(self) -> int:
-        return self.nobs - self.rank
+    def shrinkage(self) -> Shrinkage | None:
+        return self.penalty if isinstance(self.penalty, Shrinkage) else None
+
+    @property
+    def df_model(self) -> float:
+        """The rank, or the effective number of shrunken coefficients."""
+        return self.shrinkage.df if self.shrinkage else self.rank
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - self.df_model
+
+    @property
+    def df_tests(self) -> float:
+        """Of t, and of the denominator of F. Infinity means z and chi-square."""
+        if self.robust and self.robust.df:
+            return self.robust.df
+        return self.df_resid if self.family.free_dispersion else math.inf
 
     @property
     def deviance(self) -> float:
@@ -79,8 +115,13 @@ class Estimate:
     @property
     def dispersion(self) -> float:
         if self.family.free_dispersion:
-            return self.solution.pearson / self.df_resid if self.df_resid else math.nan
+            return self.solution.pearson / self.df_resid if self.df_resid > 0 else math.nan
         return math.nan if "dispersion" in self.predictors.designs else 1.0
+
+    @property
+    def scale(self) -> float:
+        """What divides the loss to make it minus a log-likelihood."""
+        return self.dispersion if self.family.free_dispersion else 1.0
 
     @cached_property
     def aliased(self) -> Mask:
@@ -114,7 +155,7 @@ class Estimate:
 
     def cov(self) -> Floats:
         root, finite = (
-            self.predictors.to_original(self.root)[self.predictors.shown],
+            self.predictors.to_original(self.error_root)[self.predictors.shown],
             self.limits == 0,
         )
         with np.errstate(over="ignore"):
@@ -124,10 +165,15 @@ class Estimate:
 
     @cached_property
     def root(self) -> Floats:
-        """F, in working units and for every coefficient, where F F' is the covariance."""
+        """F, in working units and for every coefficient, where F F' is the model's covariance."""
         if (root := self.solution.root) is None:
             return np.full((len(self.predictors.names), 1), np.nan)
         return root * math.sqrt(self.dispersion) if self.family.free_dispersion else root
+
+    @property
+    def error_root(self) -> Floats:
+        """The factor behind every standard error: the robust one, if that was asked for."""
+        return self.robust.root if self.robust else self.root
 
     @cached_property
     def all_coef(self) -> Floats:
@@ -135,7 +181,7 @@ class Estimate:
 
     @cached_property
     def all_se(self) -> Floats:
-        root = self.predictors.to_original(self.root)
+        root = self.predictors.to_original(self.error_root)
         scale = unit_scale(
             np.abs(root).max(axis=1, initial=0)
         )  # squares could leave the float range

@@ -1,62 +1,42 @@
-"""From a specification and a table to an estimate."""
+"""Maximise a model's likelihood, or say in its own terms why that cannot be done."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from glmkit.design.columns import Columns, Numbers
+from glmkit.arrays import Mask
 from glmkit.design.matrix import Encoded
-from glmkit.errors import ConvergenceError, InputError, shown
+from glmkit.errors import ConvergenceError, shown
 from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.estimate import Estimate, Training
-from glmkit.model.observations import observe
 from glmkit.model.predictors import Predictors
-from glmkit.model.specification import Specification
+from glmkit.solver.firth import solve_firth
 from glmkit.solver.joint import solve_joint
 from glmkit.solver.profile import solve_tuned
 from glmkit.solver.solve import NoMaximum, Solution
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
-from glmkit.tables.frames import Table, select
 
 
-def fit(spec: Specification, table: Table) -> tuple[Estimate, Training]:
-    frame = select(table, spec.columns)
-    observed = observe(spec, Columns.of(frame, spec.columns))
-    evaluator, rows, family = observed.evaluator, observed.rows, observed.response.family
-    if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:
-        raise InputError(
-            f"This {family.name} model has a linear predictor for each of several columns, so an "
-            "offset has no one place to go. Leave it out, or make it a term."
-        )
-    predictors, z = Predictors.learn(family, spec.terms, evaluator)
-    family, solution = maximise(family, predictors, z, rows)
-    columns = evaluator.data.named
-    estimate = Estimate(
-        spec,
-        family,
-        predictors,
-        evaluator.state,
-        solution,
-        len(z) if rows.frequency is None else int(rows.frequency.sum()),
-        observed.dropped,
-        observed.response.event,
-        observed.weighting,
-        {name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
-    )
-    if isinstance(family, JointFamily) and predictors.roles[-1].hidden:
-        family = family.with_constant(float(estimate.all_coef[-1]), float(estimate.all_se[-1]))
-        estimate = replace(estimate, family=family)
-    return estimate, Training(frame, evaluator.data.index, z, rows, table, observed.used)
+def held(family: Family) -> Family:
+    """With any profiled constant fixed, since two deviances compare only at one theta or power."""
+    return replace(family, estimated=False) if isinstance(family, VarianceFamily) else family
 
 
 def maximise(
-    family: Family, predictors: Predictors, z: Encoded, rows: Rows
+    family: Family,
+    predictors: Predictors,
+    z: Encoded,
+    rows: Rows,
+    kept: Mask | None = None,
+    firth: bool = False,
 ) -> tuple[Family, Solution]:
-    source, xs = Memory(z, rows, predictors=len(predictors.roles)), predictors.regressors()
+    """Coefficients that are not `kept` are held at zero."""
+    source, xs = Memory(z, rows, predictors=len(predictors.roles)), predictors.regressors(kept)
     try:
+        if firth:
+            return family, solve_firth(source, family, xs)
         if isinstance(family, VarianceFamily):
             return solve_tuned(source, family, xs[0])
         assert isinstance(family, JointFamily)

@@ -17,10 +17,8 @@ from glmkit.errors import InputError, counted, shown
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
 from glmkit.model.observations import offset, weight
-from glmkit.sources.base import Block, Rows
+from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
-
-_CHUNK_VALUES = 1 << 20  # of X F, formed at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +42,7 @@ class Wanted:
     cov: bool = False
     law: bool = False  # the weights and trials that a distribution needs
     link: bool = False  # the predictors for their own sake, each with its own limit
+    robust: bool = False  # the covariance is the fit's robust one, if it has one
 
 
 def on_training(estimate: Estimate, training: Training, wanted: Wanted) -> Linear:
@@ -76,10 +75,10 @@ def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
         evaluator = Evaluator(data.take(complete), estimate.state)
         _check_units(estimate, evaluator.data)
         z, outside = estimate.predictors.encode(evaluator)
-        finite, finite_cov = _finite_part(estimate, z, offset(estimate.spec, evaluator), wanted)
-        eta[:, complete], cautions = _with_limits(estimate, z, finite, wanted)
+        known = on_encoded(estimate, z, offset(estimate.spec, evaluator), wanted)
+        eta[:, complete], cautions = known.eta, list(known.cautions)
         if cov is not None:
-            cov[..., complete] = finite_cov
+            cov[..., complete] = known.cov
         for role, expression in extras.items():
             weights[role][complete] = weight(role, expression, evaluator)
         cautions += [
@@ -89,6 +88,12 @@ def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
     return Linear(
         data.index, eta, cov, weights.get("weights"), weights.get("trials"), tuple(cautions)
     )
+
+
+def on_encoded(estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: Wanted) -> Linear:
+    finite, cov = _finite_part(estimate, z, offsets, wanted)
+    eta, cautions = _with_limits(estimate, z, finite, wanted)
+    return Linear(pd.RangeIndex(len(z)), eta, cov, cautions=tuple(cautions))
 
 
 def law(estimate: Estimate, linear: Linear, eta: Floats | None = None) -> Distribution:
@@ -146,17 +151,8 @@ def _finite_part(
         eta[0] += offsets
     if not wanted.cov:
         return eta, None
-    roots = in_z(estimate.root)
-    step = max(1, _CHUNK_VALUES // max(1, len(roots) * roots[0].shape[1]))
-
-    def cov(block: Block) -> Floats:
-        rows = block.z.sparse()
-        chunks = (
-            np.array([rows[at : at + step] @ r for r in roots]) for at in range(0, len(block), step)
-        )
-        return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
-
-    return eta, np.concatenate(source.collect(cov), axis=-1)
+    roots = in_z(estimate.error_root if wanted.robust else estimate.root)
+    return eta, np.concatenate(source.collect(lambda block: block.covariances(roots)), axis=-1)
 
 
 def _with_limits(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers, Sparse, slices
+from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
 from glmkit.design import limits
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
@@ -19,6 +19,26 @@ from glmkit.errors import InputError, shown
 from glmkit.families.base import Family, Predictor
 from glmkit.families.joint import JointFamily
 from glmkit.solver.rank import Regressors
+
+
+@dataclass(frozen=True, eq=False)
+class TermColumns:
+    formula: str | None
+    variables: Term
+    columns: Integers  # among all the coefficients
+
+    @property
+    def name(self) -> str:
+        prefix = "" if self.formula == "mean" else f"{self.formula}:"
+        return prefix + ":".join(variable.text for variable in self.variables)
+
+    @property
+    def inputs(self) -> set[str]:
+        """The columns of the data that it is made from."""
+        return {name for variable in self.variables for name in variable.columns}
+
+    def is_within(self, other: TermColumns) -> bool:
+        return self.formula == other.formula and set(self.variables) < set(other.variables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +62,7 @@ class Predictors:
         designs = {formula: design for formula, (design, _) in learnt.items()}
         z, places = Encoded.side_by_side([z for _, z in learnt.values()])
         codings = {
-            formula: _placed(
+            formula: placed(
                 design.coding(), place, z.width if formula == "mean" or len(place) > 1 else 1
             )
             for (formula, design), place in zip(designs.items(), places, strict=True)
@@ -78,12 +98,36 @@ class Predictors:
         ]
         return np.concatenate(kept)[int(self.cuts) :]
 
-    def regressors(self) -> list[Regressors]:
+    @cached_property
+    def terms(self) -> list[TermColumns]:
+        """Every term but the intercepts. That of a class's predictor covers all the classes."""
+        found: dict[tuple[str | None, Term], list[int]] = {}
+        for role, design, part in self._each():
+            for column, term in enumerate(design.owners, part.start):
+                found.setdefault((role.formula, term), []).append(column)
+        return [TermColumns(*key, np.array(columns)) for key, columns in found.items() if key[1]]
+
+    def without(self, terms: Iterable[TermColumns]) -> Mask:
+        """The coefficients that are left."""
+        kept = np.ones(len(self.names), bool)
+        for term in terms:
+            kept[term.columns] = False
+        return kept
+
+    def functionals_of_shown(self) -> Floats:
+        """Each coefficient that users see, as a linear function of the working ones."""
+        return self.to_original(np.eye(len(self.names)))[self.shown]
+
+    def regressors(self, kept: Mask | None = None) -> list[Regressors]:
+        kept = self.without([]) if kept is None else kept
         xs = {
-            formula: Regressors(
-                self.codings[formula], np.arange(len(d.names)), d.shift * d.scale, d.intercept
+            role.formula: Regressors(
+                self.codings[role.formula],
+                np.flatnonzero(kept[part]),
+                d.shift * d.scale,
+                d.intercept,
             )
-            for formula, d in self.designs.items()
+            for role, d, part in self._each()
         }
         ordered = [xs[role.formula] for role in self.roles]
         if self.cuts:  # the first cut is held at 0 while the intercept stands in for it
@@ -151,7 +195,8 @@ class Predictors:
             raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
 
 
-def _placed(coding: Sparse, rows: Integers, height: int) -> Sparse:
+def placed(coding: Sparse, rows: Integers, height: int) -> Sparse:
+    """The coding, for a wider Z in which its own columns went to `rows`."""
     if coding.shape[0] == height:
         return coding
     entries = coding.tocoo()

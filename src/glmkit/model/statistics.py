@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from glmkit.design.evaluate import Evaluator
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
-from glmkit.model.fitting import maximise
+from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import Predictors
 from glmkit.solver.profile import total_over
 from glmkit.sources.memory import Memory
@@ -21,9 +20,7 @@ from glmkit.sources.memory import Memory
 
 def null_deviance(estimate: Estimate, training: Training) -> float:
     """Of the model with only the offset and the intercepts. NaN if that has no fit."""
-    family, designs = estimate.family, estimate.predictors.designs
-    if isinstance(family, VarianceFamily):  # two deviances compare only at one theta or power
-        family = replace(family, estimated=False)
+    family, designs = held(estimate.family), estimate.predictors.designs
     terms = {formula: [()] * design.intercept for formula, design in designs.items()}
     no_columns = Evaluator(Columns({}, pd.RangeIndex(len(training.z))))
     try:
@@ -48,7 +45,7 @@ def loglik(estimate: Estimate, training: Training) -> float:
         return family.loglik(estimate.deviance, total_over(Memory(training.z, training.rows), in_z))
 
 
-def parameter_count(estimate: Estimate) -> int:
+def parameter_count(estimate: Estimate) -> float:
     family = estimate.family
     profiled = family.estimated and not estimate.predictors.roles[-1].hidden
-    return estimate.rank + family.free_dispersion + profiled
+    return estimate.df_model + family.free_dispersion + profiled

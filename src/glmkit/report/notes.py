@@ -6,6 +6,7 @@ import numpy as np
 
 from glmkit.errors import counted, listed, shown
 from glmkit.model.estimate import Estimate
+from glmkit.model.penalty import takes_firth
 
 
 def notes(estimate: Estimate) -> list[str]:
@@ -16,7 +17,7 @@ def notes(estimate: Estimate) -> list[str]:
             f"Aliased: {listed(names, 20)}. Each is empty or a combination of the columns before "
             "it, and so has no estimate."
         )
-    if estimate.df_resid == 0 and family.free_dispersion:
+    if estimate.df_resid == 0 and family.free_dispersion and not estimate.shrinkage:
         found.append(
             "There are as many coefficients as rows, which leaves nothing to estimate the "
             "dispersion or the standard errors from."
@@ -35,7 +36,27 @@ def notes(estimate: Estimate) -> list[str]:
             "AIC are on that scale, and cannot be compared with those of another scale."
         )
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
+    found += _penalty(estimate)
+    found += estimate.robust.remarks if estimate.robust else []
     return [note for note in found if note] + family.remarks() + list(estimate.remarks)
+
+
+def _penalty(estimate: Estimate) -> list[str]:
+    if not (net := estimate.shrinkage):
+        firth = (
+            "The deviance and log-likelihood leave Firth's penalty out. Where the data are "
+            "separated or few, trust profile intervals and anova over the Wald tests."
+        )
+        return [firth] if estimate.penalty else []
+    found = [
+        "These coefficients are shrunk, and so have no standard errors or p-values. The deviance "
+        f"leaves the penalty out; degrees of freedom count {round(net.df, 1):,} coefficients."
+    ]
+    if net.cv is not None and len(net.cv) > 1 and net.alpha == net.cv.index[-1]:
+        found.append(
+            "Cross-validation chose the weakest penalty tried; a weaker one may do better."
+        )
+    return found
 
 
 def separation(estimate: Estimate) -> str | None:
@@ -48,11 +69,16 @@ def separation(estimate: Estimate) -> str | None:
         if limit != 0 and not aliased
     ]
     more = f" and {len(infinite) - 20:,} more" if len(infinite) > 20 else ""
+    advice = estimate.family.advice_if_separated
+    if takes_firth(estimate.family):
+        advice += (
+            ' Or fit with penalty="firth" (--penalty firth), whose estimates are always finite.'
+        )
     if len(estimate.predictors.roles) > 1:
         return (
             f"Separation: the likelihood keeps rising, with no finite estimate, along "
             f"{', '.join(infinite[:20])}{more}. The other coefficients and the predictions are "
-            f"those of that limit. {estimate.family.advice_if_separated}"
+            f"those of that limit. {advice}"
         )
     rows, complete = counted(int(separated.rows.sum())), separated.rows.all()
     others = " The other coefficients are those of the remaining rows."
@@ -60,7 +86,7 @@ def separation(estimate: Estimate) -> str | None:
         f"{'Complete separation' if complete else 'Separation'}: the model can fit {rows} "
         f"perfectly, so there is no finite estimate for {', '.join(infinite[:20])}{more}."
         f"{others if (estimate.limits == 0).any() else ''} "
-        f"{estimate.family.advice_if_separated}"
+        f"{advice}"
     )
 
 

@@ -10,11 +10,14 @@ import numpy as np
 from glmkit.report.notes import notes
 from glmkit.report.summary import Summary
 
+_OF_NET = ("alpha", "l1_ratio", "standardize", "df")
+
 
 def to_json(summary: Summary) -> str:
     estimate, spec, figures = summary.estimate, summary.estimate.spec, summary.figures
     columns = list(zip(estimate.names, estimate.limits, estimate.aliased, strict=True))
     table = summary.table.rename(columns={"estimate": "coef"})
+    net, anova = estimate.shrinkage, summary.anova
     statistics = {
         "deviance": estimate.deviance,
         "null_deviance": figures.null_deviance() if figures else math.nan,
@@ -32,6 +35,14 @@ def to_json(summary: Summary) -> str:
         "event": str(estimate.event[1]) if estimate.event else None,
         "classes": [str(name) for name in estimate.family.classes],
         **{str(key): {name: _finite(x) for name, x in table[key].items()} for key in table},
+        "exponentiated": summary.ratio,
+        "level": summary.level,
+        "intervals": None if net else summary.intervals,
+        "robust": estimate.robust and estimate.robust.name,
+        "penalty": {key: getattr(net, key) for key in _OF_NET} if net else estimate.penalty,
+        "anova": None
+        if anova is None
+        else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"

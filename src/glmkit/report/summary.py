@@ -14,6 +14,8 @@ from glmkit.model.estimate import Estimate
 from glmkit.report.notes import notes
 from glmkit.report.text import aligned, number, p_value, paragraph, total
 
+_LISTED = 50  # coefficients; with more, those shrunk to zero are only counted
+
 
 @dataclass(frozen=True, eq=False)
 class Figures:
@@ -30,12 +32,24 @@ class Summary:
     estimate: Estimate
     table: pd.DataFrame
     figures: Figures | None
+    level: float = 0.95
+    anova: pd.DataFrame | None = None
+
+    @property
+    def ratio(self) -> str | None:
+        """What the estimates are, if they were exponentiated."""
+        return self.table.columns.name  # type: ignore[return-value]
+
+    @property
+    def intervals(self) -> str:
+        return self.table.attrs.get("method", "Wald")
 
     def __str__(self) -> str:
         sections = [
             aligned(list(self.heading()), "<<"),
             aligned(list(self.coefficients()), "<>>>>>>"),
             aligned(list(self.statistics()), "<><"),
+            *([] if self.anova is None else [_tests(self.anova)]),
             *(paragraph(note) for note in notes(self.estimate)),
         ]
         return "\n\n".join(sections)
@@ -68,17 +82,39 @@ class Summary:
                 yield role.capitalize(), expression.text
         if spec.offsets:
             yield "Offset", " + ".join(offset.text for offset in spec.offsets)
+        if net := estimate.shrinkage:
+            how = "" if net.cv is None else " by cross-validation"
+            columns = "standardized" if net.standardize else "unstandardized"
+            yield "Penalty", f"{net.name}, alpha {net.alpha:.4g}{how}, on {columns} columns"
+        elif estimate.penalty:
+            yield "Penalty", "Firth's"
+        if estimate.robust:
+            yield "Errors", f"robust, {estimate.robust.name}"
+        if self.intervals != "Wald":
+            yield "Intervals", self.intervals
         yield "Rows", f"{estimate.nobs:,}" + (", counting frequencies" if spec.frequency else "")
         if estimate.dropped.total:
             yield "Dropped", f"{counted(estimate.dropped.total)}: {estimate.dropped}"
 
     def coefficients(self) -> Iterator[Sequence[str]]:
-        letter = "t" if self.estimate.family.free_dispersion else "z"
-        yield "", "estimate", "se", letter, "p", "2.5%", "97.5%"
-        rows = zip(self.table.itertuples(name=None), self.estimate.aliased, strict=True)
-        for (name, b, se, statistic, p, lower, upper), aliased in rows:
-            if aliased or not math.isfinite(b):
-                yield name, "aliased" if aliased else "+/-inf" if math.isnan(b) else f"{b:+}"
+        estimate, heading = self.estimate, self.ratio or "estimate"
+        if estimate.shrinkage:
+            yield "", heading
+            listed = (estimate.coef != 0) | (len(self.table) <= _LISTED)
+            for key, value in self.table["estimate"][listed].items():
+                yield str(key), number(value) if value else "0"
+            if not listed.all():
+                yield f"({(~listed).sum():,} others)", "1" if self.ratio else "0"
+            return
+        tails = (f"{50 + side * 50 * self.level:.6g}%" for side in (-1, 1))
+        yield "", heading, "se", "z" if estimate.df_tests == math.inf else "t", "p", *tails
+        rows = zip(self.table.itertuples(name=None), estimate.aliased, estimate.limits, strict=True)
+        for (name, b, se, statistic, p, lower, upper), aliased, limit in rows:
+            if aliased:
+                yield name, "aliased"
+            elif limit != 0:
+                limits = [] if math.isnan(lower) else ["", "", "", number(lower), number(upper)]
+                yield name, "+/-inf" if math.isnan(b) else f"{b:+}" if b else "0", *limits
             elif math.isnan(statistic):
                 yield name, number(b), number(se)
             else:
@@ -102,7 +138,7 @@ class Summary:
             yield (
                 "Deviance",
                 total(estimate.deviance),
-                f"on {estimate.df_resid:,} degrees of freedom",
+                f"on {round(estimate.df_resid, 1):,} degrees of freedom",
             )
             if self.figures:
                 yield "Null deviance", total(self.figures.null_deviance()), f"on {null_df:,}"
@@ -116,3 +152,10 @@ class Summary:
             yield "Log-likelihood", total(self.figures.loglik)
             yield "AIC", total(self.figures.aic)
             yield "BIC", total(self.figures.bic)
+
+
+def _tests(anova: pd.DataFrame) -> str:
+    rows: list[Sequence[str]] = [("", "statistic", "df", "p")]
+    for name, statistic, df, p in anova.itertuples(name=None):
+        rows.append((name, number(statistic), f"{df:,}", "-" if math.isnan(p) else p_value(p)))
+    return f"Type II tests: {anova.attrs['method']}\n{aligned(rows, '<>>>')}"

@@ -53,7 +53,7 @@ def _glide(objective: Objective, theta: Floats, factor: Cholesky | None) -> tupl
         safe, trail = theta, [point] if refresh else [*trail, point]
         if not (factor := factor if point.information is None else Cholesky.of(point.information)):
             break
-        step = _secant_step(factor, trail)
+        step = secant_step(factor, trail)
         if not (size := objective.size(step, theta)) < 2:
             break
         rate = size / previous if previous else _STALE
@@ -70,7 +70,7 @@ def _norm(factor: Cholesky, point: Point) -> float:
     return float(point.score @ factor.solve(point.score))
 
 
-def _secant_step(factor: Cholesky, trail: list[Point]) -> Floats:
+def secant_step(factor: Cholesky, trail: list[Point]) -> Floats:
     """The step by an old Hessian, corrected by BFGS for how the score has changed since."""
     pairs = [(b.theta - a.theta, a.score - b.score) for a, b in pairwise(trail)]
     pairs = [(moved, fell) for moved, fell in pairs if moved @ fell > 0]

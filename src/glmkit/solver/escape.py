@@ -86,8 +86,8 @@ class Forms:
         return basis.columns, free
 
     def separation(self, source: Source, free: NullSpace) -> Separation:
-        rows = np.concatenate(source.collect(lambda block: _pinned(block).any(axis=0)))
-        return Separation(rows, free, self._constraints(source, free))
+        pinned = np.hstack(source.collect(_pinned))
+        return Separation(pinned.any(axis=0), free, self._constraints(source, free), pinned)
 
     def _constraints(self, source: Source, free: NullSpace) -> Sparse:
         def signed(block: Block) -> Sparse:

@@ -32,12 +32,10 @@ _LONGEST = 1.0  # a longer step could leap past the peak, onto a plateau with no
 @single_blas_thread()
 def solve_joint(source: Source, family: JointFamily, xs: Sequence[Regressors]) -> Solution:
     """Coefficients are those of each predictor in turn."""
-    bases, aliased = _identify(source, family, xs)
+    bases, aliased = identify_each(source, family, xs)
     xs = [replace(x, used=basis.columns) for x, basis in zip(xs, bases, strict=True)]
     forms, solution = Forms(family, tuple(xs)), None
-    objective = Objective(
-        source, family, bases, 1.0, shift=partial(_shift, family), longest=_LONGEST
-    )
+    objective = joint_objective(source, family, bases, 1.0)
     if sample := source.sample():
         unit, thetas = starts(sample, family, xs, bases)
         with suppress(NoMaximum):  # the sample may lack a class; all the rows decide
@@ -46,6 +44,12 @@ def solve_joint(source: Source, family: JointFamily, xs: Sequence[Regressors]) -
         unit, thetas = starts(source, family, xs, bases)
         solution = _highest(replace(objective, unit=unit), forms, thetas)
     return replace(solution, estimable=forms.regressors.used, aliased=aliased)
+
+
+def joint_objective(
+    source: Source, family: JointFamily, bases: tuple[Basis, ...], unit: float
+) -> Objective:
+    return Objective(source, family, bases, unit, shift=partial(_shift, family), longest=_LONGEST)
 
 
 def _from_sample(
@@ -74,7 +78,7 @@ def _highest(objective: Objective, forms: Forms, thetas: list[Floats]) -> Soluti
     return next(s for s in solutions if s.loss <= lowest + 1e-10 * abs(lowest))
 
 
-def _identify(
+def identify_each(
     source: Source, family: JointFamily, xs: Sequence[Regressors]
 ) -> tuple[tuple[Basis, ...], NullSpace | None]:
     def informing(k: int, block: Block) -> Floats:
@@ -115,7 +119,8 @@ def _climb(objective: Objective, forms: Forms, point: Point) -> Solution:
             root = objective.coefficients(outcome.factor.inverse_root())
             separation = forms.separation(objective.source, free) if free else None
             b, used = objective.coefficients(outcome.theta), forms.regressors.used
-            return Solution(b, root, point.loss, np.nan, used, separation=separation)
+            found = Solution(b, root, point.loss, np.nan, used, separation=separation)
+            return replace(found, unit=objective.unit, bases=objective.bases)
     raise NoMaximum(int(np.abs(b - first).argmax()))
 
 

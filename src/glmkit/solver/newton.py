@@ -10,7 +10,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.solver.cholesky import Cholesky
-from glmkit.solver.objective import Objective, Point
+from glmkit.solver.objective import Point, Surface
 
 ACCURACY = 1e-8  # of the point at which the covariance is taken; one more step follows it
 _ROUNDING = 1e-11  # a step this short changes the loss by less than its rounding error
@@ -28,7 +28,7 @@ class Outcome:
         return self.point.theta if self.factor is None else self.point.theta + self.step
 
 
-def newton(objective: Objective, point: Point, limit: int) -> Outcome:
+def newton(objective: Surface, point: Point, limit: int) -> Outcome:
     """Steps by the observed information, and finishes at a point with the expected one."""
     step, previous = np.zeros_like(point.theta), 0.0
     blocked = tried_to_finish = False
@@ -53,7 +53,7 @@ def newton(objective: Objective, point: Point, limit: int) -> Outcome:
     return Outcome(point, step, None, blocked)
 
 
-def substitute(objective: Objective, point: Point) -> Cholesky | None:
+def substitute(objective: Surface, point: Point) -> Cholesky | None:
     """Where the observed information is not positive definite, the expected one still descends."""
     if point.curvature is not Curvature.EXPECTED:
         point = objective.at(point.theta, Curvature.EXPECTED)
@@ -62,7 +62,7 @@ def substitute(objective: Objective, point: Point) -> Cholesky | None:
 
 
 def line_search(
-    objective: Objective, point: Point, step: Floats, wanted: Curvature
+    objective: Surface, point: Point, step: Floats, wanted: Curvature
 ) -> tuple[Point | None, bool]:
     """Halve the step until the means are possible and the loss does not rise."""
     size, blocked = objective.size(step, point.theta), False
@@ -78,7 +78,7 @@ def line_search(
     return None, blocked
 
 
-def _distance(objective: Objective, point: Point, step: Floats) -> tuple[float, bool]:
+def _distance(objective: Surface, point: Point, step: Floats) -> tuple[float, bool]:
     """How far the maximum is, with no units, and whether that could be all rounding.
 
     The step alone is not enough, as a response may vary only in its ninth digit. Nor is the

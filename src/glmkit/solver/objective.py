@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from glmkit.arrays import Floats, slices
 from glmkit.families.likelihood import Curvature, Likelihood
 from glmkit.solver.basis import Basis, Working, gather_cross
 from glmkit.sources.base import Block, Source, Sums
+
+# Of a block and its eta: some totals, a K-vector for each row, and perhaps a K x K matrix for each.
+Terms: TypeAlias = Callable[[Block, Floats], tuple[list[float], Floats, Floats | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,17 @@ class Point:
         return bool(np.isfinite(self.loss) and np.isfinite(self.score).all())
 
 
+class Surface(Protocol):
+    """Whatever can be minimised: an `Objective`, or one with a penalty or a restriction."""
+
+    @property
+    def longest(self) -> float: ...
+
+    def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point: ...
+
+    def size(self, step: Floats, theta: Floats) -> float: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     """theta strings together one coordinate vector for each predictor. The first has the offset."""
@@ -43,40 +58,47 @@ class Objective:
     longest: float = 8.0  # the size of step that may be taken at once
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE, loss: bool = True) -> Point:
-        bases, likelihood = self.bases, self.likelihood
         statistic = self.statistic if curvature is Curvature.EXPECTED else None
-        parts = self._split(theta)
-        spread = [basis.spread(part) for basis, part in zip(bases, parts, strict=True)]
-        every = range(len(bases))
-        pairs = [] if curvature is Curvature.NONE else [*combinations_with_replacement(every, 2)]
+
+        def terms(block: Block, eta: Floats) -> tuple[list[float], Floats, Floats | None]:
+            y = block.rows.y
+            losses = block.weighted(self.likelihood.loss(y, eta)) if loss else np.full(1, np.nan)
+            summed = block.weighted(statistic(y, eta[0])).sum() if statistic else np.nan
+            score, weight = self.likelihood.derivatives(y, eta, curvature)
+            wanted = None if curvature is Curvature.NONE else weight
+            return [losses.sum(), np.abs(losses).sum(), summed], score, wanted
+
+        totals, score, information = self.sums(theta, terms)
+        total, magnitude, summed = totals.tolist()
+        return Point(theta, curvature, total, magnitude, score, information, summed)
+
+    def sums(self, theta: Floats, terms: Terms) -> tuple[Floats, Floats, Floats | None]:
+        """The totals, X'u and X'WX. The rows' own weights are applied to u and W."""
+        bases, every, spread = self.bases, range(len(self.bases)), self._spread(theta)
+        pairs = [*combinations_with_replacement(every, 2)]
 
         def sums(block: Block) -> Sums:
             x = [Working(block, basis) for basis in bases]
-            eta = [x[k].times(spread[k]) for k in every]
-            eta[0] = block.plus_offset(eta[0])
-            y, stacked = block.rows.y, eta[0][None] if len(eta) == 1 else np.array(eta)
-            stacked = stacked + self.shift(block) if self.shift else stacked
-            losses = block.weighted(likelihood.loss(y, stacked)) if loss else np.full(1, np.nan)
-            score, weight = likelihood.derivatives(y, stacked, curvature)
+            totals, u, weight = terms(block, self._eta(block, x, spread))
             crosses = [] if weight is None else [(j, k, weight[j, k]) for j, k in pairs]
             return (
-                losses.sum(),
-                np.abs(losses).sum(),
-                block.weighted(statistic(y, eta[0])).sum() if statistic else np.nan,
-                *(x[k].transposed(block.weighted(score[k])) for k in every),
+                np.array(totals),
+                *(x[k].transposed(block.weighted(u[k])) for k in every),
                 *(x[j].cross(x[k], block.weighted(w)) for j, k, w in crosses),
             )
 
-        total, magnitude, summed, *rest = self.source.sum(sums)
-        score = np.concatenate([bases[k].gather(rest[k]) for k in every])
+        totals, *rest = self.source.sum(sums)
+        dots = np.concatenate([bases[k].gather(rest[k]) for k in every])
         cells = {}
-        for (j, k), cross in zip(pairs, rest[len(bases) :], strict=True):
+        for (j, k), cross in zip(pairs, rest[len(bases) :], strict=False):
             cells[j, k] = gather_cross(bases[j], bases[k], cross)
             cells[k, j] = cells[j, k].T
-        information = np.block([[cells[j, k] for k in every] for j in every]) if cells else None
-        return Point(
-            theta, curvature, float(total), float(magnitude), score, information, float(summed)
-        )
+        gram = np.block([[cells[j, k] for k in every] for j in every]) if cells else None
+        return totals, dots, gram
+
+    def eta(self, block: Block, theta: Floats) -> Floats:
+        x = [Working(block, basis) for basis in self.bases]
+        return self._eta(block, x, self._spread(theta))
 
     def size(self, step: Floats, theta: Floats) -> float:
         """A step's length with no units. The basis keeps every column near 1 in size."""
@@ -91,6 +113,26 @@ class Objective:
         """Those of each predictor in turn, for a vector or for each column."""
         parts = zip(self.bases, self._split(theta), strict=True)
         return np.concatenate([basis.coefficients(part) for basis, part in parts])
+
+    def coordinates(self, b: Floats) -> Floats:
+        """The inverse of `coefficients`."""
+        parts = zip(self.bases, slices(basis.coding.shape[1] for basis in self.bases), strict=True)
+        return np.concatenate([basis.coordinates(b[part]) for basis, part in parts])
+
+    def in_z(self, theta: Floats) -> list[Floats]:
+        """For each predictor, its coordinates as coefficients of Z's leading columns."""
+        parts = zip(self.bases, self._split(theta), strict=True)
+        return [basis.coding @ basis.coefficients(part) for basis, part in parts]
+
+    def _spread(self, theta: Floats) -> list[Floats]:
+        parts = zip(self.bases, self._split(theta), strict=True)
+        return [basis.spread(part) for basis, part in parts]
+
+    def _eta(self, block: Block, x: list[Working], spread: list[Floats]) -> Floats:
+        eta = [own.times(b) for own, b in zip(x, spread, strict=True)]
+        eta[0] = block.plus_offset(eta[0])
+        stacked = eta[0][None] if len(eta) == 1 else np.array(eta)
+        return stacked + self.shift(block) if self.shift else stacked
 
     def _split(self, theta: Floats) -> list[Floats]:
         return [theta[part] for part in slices(map(len, self.bases))]

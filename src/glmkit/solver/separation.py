@@ -25,6 +25,7 @@ class Separation:
     rows: Mask
     free: NullSpace  # the directions that leave all other rows alone
     constraints: Sparse  # the separated rows in those directions, signed so that up is better
+    pinned: Floats | None = None  # with several predictors, `Rows.pinned` at the limit
 
     def limits(self, functionals: Sparse) -> Floats:
         """What separation adds to each linear function of the coefficients: 0, +-inf or NaN."""

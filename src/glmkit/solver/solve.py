@@ -29,7 +29,7 @@ class Solution:
     """In working units. Under separation, the fit to the other rows."""
 
     coefficients: Floats
-    root: Floats | None  # F with F F' the inverse information; None on the boundary
+    root: Floats | None  # F with F F' the inverse information; None on the boundary, or if shrunk
     loss: float
     pearson: float  # NaN where the family fixes the dispersion
     estimable: Integers  # the columns that are not aliased
@@ -37,6 +37,7 @@ class Solution:
     separation: Separation | None = None
     rows_at_edge: int = 0
     unit: float = 1.0  # what counts as a change of 1 in eta
+    bases: tuple[Basis, ...] = ()  # in which it was found
 
 
 class NoMaximum(Exception):
@@ -80,7 +81,8 @@ def _maximise(
     """The maximum, or rows that are separated and must first be set aside."""
     x = replace(x, used=basis.columns)
     if not len(source):
-        return Solution(np.zeros(len(x.origin)), np.zeros((len(x.origin), 0)), 0.0, 0.0, x.used)
+        b, root = np.zeros(len(x.origin)), np.zeros((len(x.origin), 0))
+        return Solution(b, root, 0.0, 0.0, x.used, bases=(basis,))
     mean, unit = typical_mean(sample or source, family)
     pearson = family.pearson if family.free_dispersion else None
     objective = Objective(source, family, (basis,), unit, pearson)
@@ -152,7 +154,9 @@ def _solution(objective: Objective, outcome: Outcome) -> Solution:
     assert outcome.factor is not None
     root = basis.coefficients(outcome.factor.inverse_root())
     b = basis.coefficients(outcome.theta)
-    return Solution(b, root, point.loss, point.statistic, basis.columns, unit=objective.unit)
+    return Solution(
+        b, root, point.loss, point.statistic, basis.columns, unit=objective.unit, bases=(basis,)
+    )
 
 
 def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:

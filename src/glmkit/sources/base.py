@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.design.matrix import Matrix
+from glmkit.design.matrix import Matrix, products
+
+_CHUNK_VALUES = 1 << 20  # of X F, formed at a time
 
 Result = TypeVar("Result")
 Sums: TypeAlias = tuple[Any, ...]  # numbers or new arrays, added place by place
@@ -50,6 +52,17 @@ class Block:
 
     def plus_offset(self, eta: Floats) -> Floats:
         return eta if self.rows.offset is None else eta + self.rows.offset
+
+    def weight_of_copy(self) -> Floats:
+        """The weight of one of the copies that a frequency stands for."""
+        weight = self.weighted(np.ones(len(self)))
+        return weight if self.rows.frequency is None else weight / self.rows.frequency
+
+    def covariances(self, roots: Sequence[Floats]) -> Floats:
+        """(K, K, rows): that of eta, from each predictor's covariance factor in Z."""
+        z, step = self.z.sparse(), max(1, _CHUNK_VALUES // max(1, len(roots) * roots[0].shape[1]))
+        chunks = (products(z[at : at + step], roots) for at in range(0, len(self), step))
+        return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
 
 class Summable(Protocol):

@@ -1,0 +1,37 @@
+"""`anova`: one fit against another."""
+
+from __future__ import annotations
+
+import warnings
+
+import pandas as pd
+
+from glmkit.api.fit import Fit
+from glmkit.errors import GlmkitWarning, InputError
+from glmkit.inference import nested, wald
+
+
+def anova(small: Fit, large: Fit) -> pd.Series:
+    """Test a model against a larger one that contains it, fitted to the same rows.
+
+    The test is by the likelihood ratio, as F where the dispersion is from Pearson residuals. If
+    `large` is robust it is Wald's. A Poisson family against its negative binomial allows for theta
+    being on its boundary.
+
+    Returns:
+        statistic, df and p_value, under the name of the test.
+
+    Raises:
+        InputError: The rows differ, or the models are not nested.
+    """
+    for fit in (small, large):
+        if not isinstance(fit, Fit):
+            raise InputError(f"anova compares two fits from gk.glm, not a {type(fit).__name__}.")
+        wald.refuse_if_shrunk(fit._estimate, "tests")
+    result, name = nested.test(
+        (small._estimate, small._training), (large._estimate, large._training)
+    )
+    if robust := large._estimate.robust:
+        message = f"The likelihood would ignore the robust covariance ({robust.name}), so this is a Wald test."
+        warnings.warn(message, GlmkitWarning, stacklevel=2)
+    return pd.Series(result, wald.TEST_COLUMNS, float, name)

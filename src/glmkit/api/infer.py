@@ -1,0 +1,126 @@
+"""Intervals, tests and effects as labelled pandas objects."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.errors import GlmkitWarning, InputError, listed, shown, unknown
+from glmkit.inference import effects as marginal
+from glmkit.inference import means, profile, terms, wald
+from glmkit.model import shrinking
+from glmkit.model.estimate import Estimate, Training
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Rows = Callable[[], Training]  # asked for only where needed, since an updated fit has none
+
+
+def confint(
+    estimate: Estimate, rows: Rows, level: float, method: str, names: str | Sequence[str] | None
+) -> pd.DataFrame:
+    wald.refuse_if_shrunk(estimate, "confidence intervals")
+    names = estimate.names if names is None else [names] if isinstance(names, str) else list(names)
+    for name in set(names) - set(estimate.names):
+        raise unknown("coefficient", str(name), estimate.names)
+    if by_wald(estimate, method, "profile"):
+        table = wald.coefficient_table(estimate, level, False).loc[names, ["lower", "upper"]]
+        return described(table, "Wald")
+    which = pd.Index(estimate.names).get_indexer(pd.Index(names))
+    limits = profile.limits(estimate, rows(), level, which)
+    lost = np.isnan(limits).any(axis=1) & ~estimate.aliased[which]
+    if lost.any() and estimate.df_tests > 0:
+        caution(
+            f"The profile of {listed(np.array(names)[lost].tolist())} could not be followed to its "
+            'limit, which is NaN. Use method="wald", or a simpler model.'
+        )
+    table = pd.DataFrame(limits, names, ["lower", "upper"])
+    return described(
+        table, "penalized profile likelihood" if estimate.penalty else "profile likelihood"
+    )
+
+
+def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
+    wald.refuse_if_shrunk(estimate, "tests")
+    if not by_wald(estimate, method, "likelihood"):
+        table = terms.type_two(estimate, terms.by_likelihood(estimate, rows()))
+        return tested(table, estimate, "penalized " * bool(estimate.penalty) + "likelihood ratio")
+    table = terms.type_two(estimate, terms.by_wald(estimate))
+    lost = table.index[table["statistic"].isna() & (table["df"] > 0)]
+    if len(lost) and not estimate.exact:
+        caution(
+            f"There is no Wald test of {listed(lost.tolist())}: a coefficient that it needs has no "
+            "standard error, or there are too few clusters for so many coefficients."
+        )
+    return tested(table, estimate, "Wald")
+
+
+def effects(
+    estimate: Estimate, training: Training, names: Sequence[str], level: float
+) -> pd.DataFrame:
+    table, slopeless = marginal.effects(estimate, training, names, level)
+    if slopeless:
+        caution(
+            f"The effect of {listed(slopeless)} is NaN: the formula uses it only in steps, or has "
+            "no slope at some of its values. Compare predictions at chosen values instead."
+        )
+    return table
+
+
+def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:
+    if not (fitted := estimate.shrinkage):
+        raise InputError(
+            'Only an elastic-net fit has a path. Fit with penalty=gk.ElasticNet("cv").'
+        )
+    if alphas is not None:
+        given = np.ravel(alphas)
+        if not (
+            given.size and given.dtype.kind in "iuf" and ((given > 0) & (given < np.inf)).all()
+        ):
+            raise InputError(f"alphas must be positive numbers, not {shown(alphas)}.")
+        alphas = given.astype(float)
+    return shrinking.path(
+        estimate.family, estimate.predictors, training.z, training.rows, fitted, alphas
+    )
+
+
+def plot(estimate: Estimate, rows: Rows, kind: str) -> Figure:
+    from glmkit.report import curves  # matplotlib is slow to import
+
+    if kind == "effects":
+        return curves.effects(estimate, means.curves(estimate, rows()))
+    if not estimate.shrinkage or estimate.shrinkage.cv is None:
+        raise InputError(
+            'This fit chose no penalty by cross-validation. Fit with penalty=gk.ElasticNet("cv").'
+        )
+    return curves.validation(estimate.shrinkage)
+
+
+def by_wald(estimate: Estimate, method: str, likelihood: str) -> bool:
+    if method not in (likelihood, "wald"):
+        raise unknown("method", str(method), [likelihood, "wald"])
+    if estimate.robust and method != "wald":
+        caution(
+            f"The likelihood would ignore the robust covariance ({estimate.robust.name}), so these "
+            'are Wald results. Say method="wald" to ask for them.',
+            depth=1,
+        )
+    return bool(estimate.robust) or method == "wald"
+
+
+def tested(table: pd.DataFrame, estimate: Estimate, method: str) -> pd.DataFrame:
+    return described(table, f"{method}, {wald.law_name(estimate)}")
+
+
+def described(table: pd.DataFrame, method: str) -> pd.DataFrame:
+    table.attrs["method"] = method
+    return table
+
+
+def caution(message: str, depth: int = 0) -> None:
+    warnings.warn(message, GlmkitWarning, stacklevel=4 + depth)

@@ -1,0 +1,222 @@
+"""Average marginal effects: what each column of the data does to the mean, over the rows.
+
+The formula is evaluated afresh on changed data, so an effect passes through every interaction,
+spline and transform. The offset stays as it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmkit.arrays import Floats
+from glmkit.design.columns import Column, Columns, Numbers
+from glmkit.design.evaluate import Evaluator
+from glmkit.design.matrix import Encoded
+from glmkit.errors import InputError
+from glmkit.inference import grid, wald
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import Wanted, on_encoded
+from glmkit.sources.base import Rows
+from glmkit.sources.memory import Memory
+
+# An average over rows: its C values, their gradients (K, C, width of Z), and that of Z itself.
+Average: TypeAlias = tuple[Floats, Floats, Floats]
+
+_CHUNK_VALUES = 1 << 24
+_JUMP = 1e-2  # in Z, whose columns are about 1 in size; so large a change is a step and no slope
+
+
+def jacobian(estimate: Estimate, eta: Floats) -> Floats:
+    """(K, C, rows): the slope of each component of the mean in each predictor."""
+
+    def slope(h: Floats) -> Floats:
+        above, below = (np.atleast_2d(estimate.family.mean(eta + sign * h)) for sign in (1, -1))
+        return (above - below) / (2 * h.sum(axis=0))
+
+    steps = 1e-5 * _reach(estimate, eta)
+    return np.array([slope(unit * steps) for unit in np.eye(len(eta))[..., None]])
+
+
+def _reach(estimate: Estimate, eta: Floats) -> Floats:
+    """How far each predictor can move before the mean's curvature tells."""
+    reach = np.where(np.abs(eta) < 1e300, 1 + np.abs(eta) / 30, 1)
+    reach[0] = np.where(np.isfinite(eta[0]), estimate.solution.unit + np.abs(eta[0]) / 30, 1)
+    if estimate.family.has_edge:
+        reach[0] = np.fmin(reach[0], estimate.family.clearance(eta[0]))
+    return reach
+
+
+@np.errstate(all="ignore")
+def effects(
+    estimate: Estimate, training: Training, names: Sequence[str], level: float
+) -> tuple[pd.DataFrame, list[str]]:
+    """A slope for each number, and a difference from the first level for each other level.
+
+    Also the numbers that have no slope, as they enter by steps or stop short where they are.
+    """
+    known, averages = grid.inputs(estimate, training), {}
+    wanted = dict.fromkeys(grid.named(estimate, known, name) for name in names) or known
+    rows, slopeless = _Rows.of(estimate, training, known), []
+    for name in wanted:
+        own = known[name]
+        if own.levels is None:
+            slope = rows.slope(name)
+            slopeless += [name] * (slope is None)
+            averages[name] = name, slope, False
+            continue
+        first, *others = (rows.with_level(name, own.levels, k) for k in range(len(own.names)))
+        for label, other in zip(own.names[1:], others, strict=True):
+            plain = not own.is_factor and own.names == [0, 1]
+            key = name if plain else f"{name}[{label} - {own.names[0]}]"
+            averages[key] = (
+                name,
+                (other[0] - first[0], other[1] - first[1], other[2] - first[2]),
+                True,
+            )
+    classes = estimate.family.classes
+    both = np.reshape(
+        [_judged(estimate, *each) for each in averages.values()], (-1, 2, len(classes) or 1)
+    )
+    table = wald.z_table(estimate, both[:, 0].ravel(), both[:, 1].ravel(), level)
+    index = (
+        pd.MultiIndex.from_product([list(averages), classes], names=[None, "class"])
+        if classes
+        else pd.Index(list(averages))
+    )
+    return table.set_axis(index), slopeless
+
+
+def _judged(estimate: Estimate, name: str, average: Average | None, difference: bool) -> Floats:
+    """The effect and its standard error, each NaN where the data do not determine it."""
+    predictors, solution = estimate.predictors, estimate.solution
+    unknown = np.full(len(estimate.family.classes) or 1, np.nan)
+    if average is None:
+        return np.array([unknown, unknown])
+    value, gradients, change = average
+    roles = np.eye(len(predictors.roles))
+    # The mean may not depend on a dispersion, whose limits are then of no account.
+    used = [
+        k
+        for k, g, role in zip(roles, gradients, predictors.roles, strict=True)
+        if role.formula != "dispersion" or g.any()
+    ]
+    moved = sparse.vstack(
+        [predictors.functionals(sparse.csr_array(change[None]), k) for k in used], "csr"
+    )
+    if solution.aliased:  # another column's aliasing is no more its concern than its coefficient's
+        own = ~predictors.without(term for term in predictors.terms if name in term.inputs)
+        own[solution.estimable] = False
+        concerned = solution.aliased.directions[own].indices
+        if np.isin(solution.aliased.project(moved).indices, concerned).any():
+            return np.array([unknown, unknown])
+    if wald.is_infinite(estimate, moved.toarray()):  # a difference has its limit, but no error
+        return np.array([value if difference else unknown, unknown])
+    gradient = sum(
+        predictors.functionals(sparse.csr_array(g), k)
+        for g, k in zip(gradients, roles, strict=True)
+    )
+    return np.array([value, wald.standard_errors(estimate, sparse.csr_array(gradient).toarray())])
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    estimate: Estimate
+    data: Columns
+    z: Encoded
+    share: Floats  # of each row in an average
+    offsets: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate, training: Training, known: dict[str, grid.Input]) -> _Rows:
+        rows, ones = training.rows, np.ones(len(training.z))
+        data = Columns({name: each.column for name, each in known.items()}, training.index)
+        share = (ones if rows.frequency is None else rows.frequency) / estimate.nobs
+        unaliased = replace(estimate, solution=replace(estimate.solution, aliased=None))
+        return cls(
+            unaliased, data, training.z, share, 0 * ones if rows.offset is None else rows.offset
+        )
+
+    def with_level(self, name: str, levels: Column, k: int) -> Average:
+        """The mean response if every row had this level."""
+        z = self._encoded(name, levels.take(np.full(len(self.z), k)))
+        eta, parts = self._eta(z), []
+        for run in self._runs():
+            own, w = z.take(run), self.share[run]
+            mean = np.atleast_2d(self.estimate.family.mean(eta[:, run]))
+            parts.append(
+                (mean @ w, _dots(own, jacobian(self.estimate, eta[:, run]) * w), _dots(own, w))
+            )
+        return _total(parts)
+
+    def slope(self, name: str) -> Average | None:
+        """By the chain rule through Z and eta, so that no difference is taken of a difference."""
+        column, estimate = self.data.named[name], self.estimate
+        assert isinstance(column, Numbers)
+        x, spread = column.values, column.values.std()
+        h = 1e-5 * np.minimum(spread, np.where(x == 0, min(1, np.abs(x[x != 0]).min()), np.abs(x)))
+        h = np.maximum(h, 1e-12 * np.abs(x))
+        try:
+            above, below = (self._encoded(name, Numbers.of(x + sign * h)) for sign in (1, -1))
+        except InputError:  # as for sqrt(x) at 0
+            return None
+        b, parts, width = (
+            np.array(estimate.predictors.in_z(estimate.solution.coefficients)),
+            [],
+            (x + h) - (x - h),
+        )
+        for run in self._runs():
+            change, w, eta = (
+                above.take(run).minus(below.take(run)),
+                self.share[run],
+                self._own_eta[:, run],
+            )
+            change.data[np.abs(change.data) > _JUMP] = 0
+            change = sparse.diags_array(1 / width[run]) @ change
+            speed, slopes = (change @ b.T).T, jacobian(estimate, eta)
+            t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
+            bends = (jacobian(estimate, eta + t * speed) - jacobian(estimate, eta - t * speed)) / (
+                2 * t
+            )
+            gradients = np.array([s * w @ change for s in slopes]) + _dots(
+                self.z.take(run), bends * w
+            )
+            parts.append((np.einsum("kcn,kn->c", slopes, speed * w), gradients, w @ change))
+        total = _total(parts)
+        return total if total[1].any() or total[2].any() else None
+
+    @cached_property
+    def _own_eta(self) -> Floats:
+        return self._eta(self.z)
+
+    def _eta(self, z: Encoded) -> Floats:
+        return on_encoded(self.estimate, z, self.offsets, Wanted()).eta
+
+    def _encoded(self, name: str, column: Column) -> Encoded:
+        data = replace(self.data, named=self.data.named | {name: column})
+        return self.estimate.predictors.encode(Evaluator(data, self.estimate.state))[0]
+
+    def _runs(self) -> Iterator[slice]:
+        size = (
+            len(self.z.numeric) + len(self.z.slots) + 8 * len(self.estimate.predictors.roles) ** 2
+        )
+        step = max(1, _CHUNK_VALUES // size)
+        return (slice(at, at + step) for at in range(0, len(self.z), step))
+
+
+def _dots(z: Encoded, u: Floats) -> Floats:
+    """Z'u, for each u along the last axis."""
+    source = Memory(z, Rows(u.reshape(-1, len(z))))
+    (sums,) = source.sum(lambda block: (np.array([block.z.transposed(v) for v in block.rows.y]),))
+    return sums.reshape(*u.shape[:-1], -1)
+
+
+def _total(parts: list[Average]) -> Average:
+    value, gradients, change = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+    return value, gradients, change

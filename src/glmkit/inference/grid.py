@@ -1,0 +1,185 @@
+"""The reference grid: one column takes chosen values, while the others are averaged over.
+
+A number is held at its mean, and a factor's levels count equally, on the scale of the link. Each
+term is averaged over its own factors alone, so the full grid, which may be vast, never exists.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmkit.arrays import Floats, Integers
+from glmkit.design.columns import Column, Columns, Labels, Numbers
+from glmkit.design.evaluate import Evaluator
+from glmkit.design.matrix import Encoded
+from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.observations import offset
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A column of the data that the predictors are made from."""
+
+    column: Column
+    levels: Column | None  # its distinct values in order, if it has labels or only two numbers
+    is_factor: bool  # to the model; a number with two values is not
+    names: list[Any]  # of those levels
+
+
+def inputs(estimate: Estimate, training: Training) -> dict[str, Input]:
+    """Those of the terms, in their order."""
+    designs = estimate.predictors.designs.values()
+    names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
+    factors = {
+        v.columns[0]: d.factors[v.text].levels
+        for d in designs
+        for v in d.variables
+        if v.text in d.factors and (v.is_column or _wraps_a_column(v.tree))
+    }
+    return {
+        name: _input(column, factors.get(name))
+        for name, column in training.columns(names).named.items()
+    }
+
+
+def _wraps_a_column(tree: ast.expr) -> bool:
+    return isinstance(tree, ast.Call) and isinstance(tree.args[0], ast.Name)
+
+
+def _input(column: Column, order: pd.Index | None) -> Input:
+    if isinstance(column, Labels):
+        occurring = column.occurring()
+        levels = (
+            order
+            if order is not None
+            else occurring
+            if column.declared
+            else occurring.sort_values()
+        )
+        return Input(
+            column, replace(column, codes=column.levels.get_indexer(levels)), True, levels.tolist()
+        )
+    values = column.values if column.exact is None else column.exact
+    if order is None and not ((column.values == column.low) | (column.values == column.high)).all():
+        return Input(column, None, False, [])
+    distinct, first = np.unique(values, return_index=True)
+    rows = first if order is None else first[np.searchsorted(distinct, order)]
+    return Input(
+        column, column.take(rows), order is not None or values.dtype == bool, values[rows].tolist()
+    )
+
+
+def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
+    """An input, by its own name or by that of a variable such as C(race)."""
+    variables = (v for d in estimate.predictors.designs.values() for v in d.variables)
+    spellings = {v.text: v.columns[0] for v in variables if len(v.columns) == 1} | {
+        k: k for k in known
+    }
+    if not isinstance(name, str) or name not in spellings:
+        raise unknown("predictor", str(name), known)
+    return spellings[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    estimate: Estimate
+    values: dict[str, Column]  # what each column is averaged over
+    offset: float
+
+    @classmethod
+    def of(
+        cls,
+        estimate: Estimate,
+        training: Training,
+        known: Mapping[str, Input],
+        at: Mapping[str, object],
+    ) -> Grid:
+        """`at` fixes some columns. The offset is at its mean, unless it is made from one of them."""
+        rows, values = training.rows, {}
+        exposures = [name for name in estimate.spec.predictor_columns if name not in known]
+        every = {
+            **known,
+            **{k: _input(c, None) for k, c in training.columns(exposures).named.items()},
+        }
+        for name in at.keys() - every.keys():
+            raise unknown("predictor", str(name), every)
+        for name, each in every.items():
+            if name in at:
+                values[name] = _fixed(name, each, at[name])
+            elif each.is_factor and each.levels:
+                values[name] = each.levels
+            else:
+                assert isinstance(each.column, Numbers)
+                values[name] = Numbers.of(
+                    np.average(each.column.values, weights=rows.frequency, keepdims=True)
+                )
+        grid = cls(
+            estimate,
+            values,
+            0.0 if rows.offset is None else float(np.average(rows.offset, weights=rows.frequency)),
+        )
+        sources = [name for e in estimate.spec.offsets for name in e.columns]
+        if at.keys() & sources:
+            offsets = offset(estimate.spec, grid._crossed(values, sources))
+            assert offsets is not None
+            return replace(grid, offset=offsets.mean())
+        return grid
+
+    def along(self, name: str, chosen: Column) -> tuple[Encoded, Floats]:
+        """For each chosen value of one column, the average row of Z, and the offset."""
+        predictors, values = self.estimate.predictors, self.values | {name: chosen}
+        width, count = predictors.codings["mean"].shape[0], _length(chosen)
+        every = predictors.functionals(
+            sparse.eye_array(width, format="csr"), np.ones(len(predictors.roles))
+        )
+        in_z = every.tocsc()  # which columns of Z each coefficient multiplies
+        sharing = defaultdict(list)
+        for term in predictors.terms:
+            varying = frozenset(k for k in term.inputs if k == name or _length(values[k]) > 1)
+            sharing[varying].extend(in_z[:, term.columns].indices)
+        average = np.zeros((width, count))
+        for varying, own in sharing.items():
+            order = sorted(varying, key=lambda k: (k != name, k))
+            z = predictors.encode(self._crossed(values, order))[0].sparse()[:, np.unique(own)]
+            groups = count if name in varying else 1
+            size = z.shape[0] // groups
+            average[np.unique(own)] = (
+                sparse.kron(sparse.eye_array(groups), np.ones((1, size)), "csr") @ z
+            ).toarray().T / size
+        return Encoded.of(average[1:]), np.full(count, self.offset)
+
+    def _crossed(self, values: Mapping[str, Column], names: list[str]) -> Evaluator:
+        """Every combination of these columns, the first varying slowest; the rest are constant."""
+        shape = [_length(values[name]) for name in dict.fromkeys(names)]
+        rows = math.prod(shape)
+        picks: dict[str, Integers] = dict(
+            zip(dict.fromkeys(names), np.indices(shape).reshape(len(shape), rows), strict=True)
+        )
+        columns = {
+            k: column.take(picks.get(k, np.zeros(rows, int))) for k, column in values.items()
+        }
+        return Evaluator(Columns(columns, pd.RangeIndex(rows)), self.estimate.state)
+
+
+def _length(column: Column) -> int:
+    return len(column.codes if isinstance(column, Labels) else column.values)
+
+
+def _fixed(name: str, given: Input, value: object) -> Column:
+    if given.levels and pd.api.types.is_scalar(value) and value in given.names:
+        return given.levels.take(np.array([given.names.index(value)]))
+    if given.is_factor or not (isinstance(value, Real) and math.isfinite(value)):
+        wanted = f"one of {listed(given.names)}" if given.is_factor else "one finite number"
+        raise InputError(f"In at, {shown(name)} must be {wanted}, not {shown(value)}.")
+    return Numbers.of(np.array([float(value)]))

@@ -1,0 +1,49 @@
+"""P-values and intervals that hold for all the pairs among some means at once."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.inference.wald import quantile, two_sided
+
+METHODS = ("tukey", "holm", "bonferroni", "none")
+_NODES = 300  # each value of the studentized range costs a double integral
+
+
+def adjusted(
+    method: str, statistic: Floats, means: int, df: float, level: float
+) -> tuple[Floats, float]:
+    """The p-values, and the critical value for intervals. Holm's intervals are Bonferroni's."""
+    p, tests, critical = (
+        two_sided(statistic, df),
+        np.count_nonzero(~np.isnan(statistic)),
+        quantile(level, df),
+    )
+    if method == "none" or tests <= 1:
+        return p, critical
+    if method == "tukey":
+        tail, critical = _studentized_range(math.sqrt(2) * np.abs(statistic), means, df, level)
+        # The integral is good to about 1e-11; beyond that, Bonferroni's bound is the better guide.
+        return np.where(tail > 1e-9, np.clip(tail, p, tests * p), tests * p), critical / math.sqrt(
+            2
+        )
+    multiplied = tests * p
+    if method == "holm":
+        order = np.argsort(p)
+        multiplied[order] = np.maximum.accumulate((tests - np.arange(len(p))) * p[order])
+    return np.minimum(multiplied, 1), quantile(1 - (1 - level) / tests, df)
+
+
+def _studentized_range(q: Floats, means: int, df: float, level: float) -> tuple[Floats, float]:
+    from scipy import interpolate, stats  # slow to import
+
+    law, known, tail = stats.studentized_range(means, df), np.isfinite(q), np.zeros(len(q))
+    if known.sum() <= _NODES:
+        tail[known] = law.sf(q[known])
+    else:
+        nodes = np.sinh(np.linspace(0, np.arcsinh(q[known].max() + 1), _NODES))
+        tail[known] = interpolate.CubicSpline(nodes, law.sf(nodes))(q[known])
+    return np.minimum(tail, 1), float(law.ppf(level))

@@ -1,0 +1,210 @@
+"""Test a model against a larger one, having checked that it lies within it, on the same rows."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse, special
+
+from glmkit.arrays import Floats
+from glmkit.design.matrix import Encoded
+from glmkit.errors import InputError, listed
+from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
+from glmkit.inference import wald
+from glmkit.model import statistics
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.fitting import held, maximise
+from glmkit.model.prediction import Wanted, on_training
+from glmkit.model.predictors import placed
+from glmkit.solver.firth import rise_within
+from glmkit.solver.problem import at_solution
+from glmkit.solver.rank import Regressors, identify
+from glmkit.sources.memory import Memory
+
+Fitted = tuple[Estimate, Training]
+_COMPARE = "To rank models that are not nested, use their aic."
+
+
+@np.errstate(all="ignore")
+def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], str]:
+    """The `TEST_COLUMNS`, and the name of the test."""
+    (small, small_rows), (large, rows) = smaller, larger
+    _check_rows(smaller, larger)
+    if small.penalty != large.penalty:
+        raise InputError("Only one of the fits has Firth's penalty. Give it to both or to neither.")
+    if small.robust and not large.robust:
+        raise InputError(
+            "Only the small fit is robust. Call robust() on the large one, whose covariance the test uses."
+        )
+    relation = _relation(smaller, large.family)
+    origin, directions = _embedding(smaller, larger)
+    df = large.rank - small.rank
+    if large.robust:
+        if relation != "same":
+            raise InputError(
+                "A robust covariance cannot test one family against another. Leave out robust(), "
+                "or give both fits the same family."
+            )
+        estimable = large.solution.estimable
+        restrictions = np.zeros((df, len(origin)))
+        restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
+        chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
+    elif large.penalty:
+        objective, theta = at_solution(rows.source(large), large.family, large.solution)
+        rise = rise_within(objective, theta, *map(objective.coordinates, (origin, directions)))
+        chi_square, name = 2 * rise, "penalized likelihood ratio"
+    elif large.family.free_dispersion and relation == "same":
+        loss = small.solution.loss
+        if small.family != large.family:  # two deviances compare only at one power
+            loss = maximise(held(large.family), small.predictors, small_rows.z, small_rows.rows)[
+                1
+            ].loss
+        chi_square, name = (
+            2 * (loss - large.solution.loss) / np.float64(large.scale),
+            "likelihood ratio",
+        )
+    else:
+        df = int(statistics.parameter_count(large) - statistics.parameter_count(small))
+        gain = small.solution.loss - large.solution.loss
+        if small.family != large.family:
+            gain = statistics.loglik(*larger) - statistics.loglik(*smaller)
+        chi_square, name = max(2 * gain, 0.0), "likelihood ratio"
+    if df <= 0:
+        raise InputError(
+            "The two fits are the same model, so there is nothing to test. Add a term to the large one."
+        )
+    if relation == "limit":
+        return (
+            chi_square,
+            df,
+            _at_boundary(chi_square, df),
+        ), f"{name}, boundary mixture of chi-squares"
+    if (
+        relation == "special" and large.family.free_dispersion
+    ):  # the likelihoods hold the dispersion
+        return (chi_square, df, special.chdtrc(df, chi_square)), f"{name}, chi-square"
+    return wald.referred(large, chi_square, df), f"{name}, {wald.law_name(large)}"
+
+
+def _at_boundary(chi_square: float, df: int) -> float:
+    """Half the time the estimate is on the boundary, and adds nothing (Self and Liang, 1987)."""
+    if df == 1:
+        return float(special.chdtrc(1, chi_square) / 2) if chi_square > 1e-8 else 1.0
+    return float(special.chdtrc([df - 1, df], chi_square).mean())
+
+
+def _check_rows(smaller: Fitted, larger: Fitted) -> None:
+    (small, small_rows), (large, rows) = smaller, larger
+    if len(small_rows.z) != len(rows.z):
+        gaps = sorted(small.dropped.missing.keys() ^ large.dropped.missing.keys())
+        cause = f", as {listed(gaps)} has missing values" if gaps else ""
+        raise InputError(
+            f"The fits use different rows, {len(small_rows.z):,} and {len(rows.z):,}{cause}. Fit "
+            "both to the same rows, dropping first those that either would drop."
+        )
+    parts = {
+        "responses": lambda r: r.y,
+        "weights": lambda r: r.precision if r.prior is None else r.prior,
+        "trials": lambda r: r.trials,
+        "frequencies": lambda r: r.frequency,
+    }
+    for name, part in parts.items():
+        ours, theirs = (1.0 if (x := part(t.rows)) is None else x for t in (small_rows, rows))
+        if small.family.classes != large.family.classes or not np.allclose(ours, theirs, 1e-12, 0):
+            raise InputError(
+                f"The fits have different {name}, so their likelihoods do not compare. Fit both to "
+                "the same rows, in the same order."
+            )
+
+
+def _relation(smaller: Fitted, large: Family) -> str:
+    """Whether the small family is the "same", a "special" case, or the "limit" of an estimate."""
+    small = smaller[0].family
+    if small.link == large.link:
+        if type(small) is type(large) and small.estimated == large.estimated:
+            if small.estimated or small.constant == large.constant:
+                return "same"
+        elif large.estimated and large.constant and not (small.estimated or small.quasi):
+            value = small.constant.value if small.constant else math.inf
+            with suppress(InputError):  # the constant cannot take that value
+                if _agree(smaller, large.configured(**{large.constant.name: value})):
+                    return "limit" if value == math.inf else "special"
+        with suppress(InputError):  # it takes no dispersion formula
+            if type(small.with_dispersion()) is type(large) is not type(small):
+                return "special"
+    ours, theirs = (f"{family.name} with the {family.link.name} link" for family in (small, large))
+    raise InputError(
+        f"The small fit ({ours}) is not nested in the large one ({theirs}): their families, links "
+        f"or constants differ, or they are in the wrong order. {_COMPARE}"
+    )
+
+
+def _agree(smaller: Fitted, family: Family) -> bool:
+    """Whether this family has the small one's score on these rows."""
+    small, y = smaller[0].family, smaller[1].rows.y
+    if (len(small.predictors), small.free_dispersion) != (
+        len(family.predictors),
+        family.free_dispersion,
+    ):
+        return False
+    eta = on_training(*smaller, Wanted()).eta
+    ours, theirs = (f.derivatives(y, eta, Curvature.NONE)[0] for f in (small, family))
+    return bool(np.allclose(ours, theirs, equal_nan=True))
+
+
+def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
+    """The small model among the large one's coefficients, as origin + directions @ b."""
+    (small, small_rows), (large, rows) = smaller, larger
+    offsets = [
+        np.zeros(len(t.z)) if t.rows.offset is None else t.rows.offset for t in (small_rows, rows)
+    ]
+    gap = np.where(np.isclose(*offsets, 1e-12, 1e-14), 0, offsets[0] - offsets[1])
+    z, places = Encoded.side_by_side([rows.z, small_rows.z, Encoded.of(gap[None])])
+    source, blocks = Memory(z, rows.rows), []
+    small_xs, large_xs = (_estimable(estimate) for estimate in (small, large))
+    for k, x in enumerate(large_xs):
+        constant = Regressors(sparse.eye_array(1, format="csr"), np.arange(1), np.zeros(1), False)
+        own = small_xs[k] if k < len(small_xs) else constant
+        extra = sparse.csr_array(np.array([[0.0], [k == 0]]))
+        codings = [
+            placed(c, at, z.width)
+            for c, at in zip((x.coding, own.coding, extra), places, strict=True)
+        ]
+        theirs = len(x.origin) + np.append(own.used, len(own.origin))
+        joined = Regressors(
+            sparse.hstack(codings, "csr"),
+            np.append(x.used, theirs),
+            np.concatenate([x.origin, own.origin, [0]]),
+            x.intercept,
+        )
+        basis, null = identify(source, joined)
+        if len(outside := np.intersect1d(basis.columns, theirs) - len(x.origin)):
+            names = (
+                small.predictors.names[small.predictors.parts[k]]
+                if k < len(small_xs)
+                else ["a constant dispersion"]
+            )
+            lacking = listed([[*names, "the offset"][j] for j in outside])
+            raise InputError(
+                f"The small fit is not nested in the large one, which cannot reproduce {lacking}. "
+                f"Give the small fit first. {_COMPARE}"
+            )
+        assert null is not None
+        d = null.directions.toarray()
+        blocks.append(-linalg.lstsq(d[theirs].T, d[: len(x.origin)].T)[0].T)
+    origin = np.concatenate([block[:, -1] for block in blocks])
+    return origin, linalg.block_diag(*(block[:, :-1] for block in blocks))
+
+
+def _estimable(estimate: Estimate) -> list[Regressors]:
+    every = np.arange(len(estimate.predictors.names))
+    xs = estimate.predictors.regressors()
+    kept = np.isin(every, estimate.solution.estimable)
+    return [
+        replace(x, used=np.flatnonzero(kept[part]))
+        for x, part in zip(xs, estimate.predictors.parts, strict=True)
+    ]

@@ -1,0 +1,113 @@
+"""Each term of a model: its type II test, and its variance inflation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from glmkit.arrays import Floats, Mask
+from glmkit.inference import wald
+from glmkit.model.estimate import Estimate, Training
+from glmkit.model.fitting import held, maximise
+from glmkit.model.predictors import TermColumns
+from glmkit.solver.firth import rise_within
+from glmkit.solver.problem import at_solution
+from glmkit.solver.solve import Solution
+
+Terms = frozenset[TermColumns]
+# For a term and those that contain it, chi-square and its degrees of freedom.
+Test = Callable[[TermColumns, Terms], tuple[float, int]]
+
+
+def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
+    """Each term is tested after all the others, but for the interactions that contain it."""
+    terms = estimate.predictors.terms
+    rows = [
+        wald.referred(estimate, *test(term, frozenset(t for t in terms if term.is_within(t))))
+        for term in terms
+    ]
+    return pd.DataFrame(rows, [term.name for term in terms], wald.TEST_COLUMNS)
+
+
+def by_likelihood(estimate: Estimate, training: Training) -> Test:
+    family, predictors = held(estimate.family), estimate.predictors
+
+    @cache
+    def without(terms: Terms) -> Solution:
+        if not terms:
+            return estimate.solution
+        kept, firth = predictors.without(terms), estimate.penalty == "firth"
+        return maximise(family, predictors, training.z, training.rows, kept, firth)[1]
+
+    def test(term: TermColumns, higher: Terms) -> tuple[float, int]:
+        large, small = without(higher), without(higher | {term})
+        rise = small.loss - large.loss
+        if estimate.penalty:
+            objective, theta = at_solution(training.source(estimate), family, large)
+            within = _as_estimable(large, np.eye(len(large.coefficients))[:, small.estimable])
+            rise = rise_within(objective, theta, 0 * theta, objective.coordinates(within))
+        with np.errstate(all="ignore"):
+            return 2 * rise / np.float64(estimate.scale), len(large.estimable) - len(
+                small.estimable
+            )
+
+    return test
+
+
+def by_wald(estimate: Estimate) -> Test:
+    def statistic(terms: Terms) -> tuple[float, int]:
+        restrictions = _restrictions(estimate.solution, ~estimate.predictors.without(terms))
+        return wald.chi_square(estimate, restrictions), len(restrictions)
+
+    def test(term: TermColumns, higher: Terms) -> tuple[float, int]:
+        (both, df), (others, their_df) = statistic(higher | {term}), statistic(higher)
+        return both - others, df - their_df
+
+    return test
+
+
+def _restrictions(solution: Solution, dropped: Mask) -> Floats:
+    """The functions of the dropped coefficients that the other columns cannot make up for."""
+    rows = np.eye(dropped.sum())
+    if solution.aliased and dropped.any():
+        rows = linalg.null_space(solution.aliased.directions[dropped].toarray().T, rcond=1e-8).T
+    restrictions = np.zeros((len(rows), len(dropped)))
+    restrictions[:, dropped] = rows
+    return restrictions
+
+
+def _as_estimable(solution: Solution, b: Floats) -> Floats:
+    """The same predictors, with no part played by an aliased column."""
+    if not solution.aliased:
+        return b
+    directions = solution.aliased.directions.toarray()
+    aliased = np.setdiff1d(np.arange(len(b)), solution.estimable)
+    return b - directions @ linalg.lstsq(directions[aliased], b[aliased])[0]
+
+
+def inflation(estimate: Estimate) -> pd.Series:
+    """Fox and Monette's GVIF: det(V_tt) det((V^-1)_tt), over the slopes of the term's formula."""
+    predictors, found = estimate.predictors, {}
+    finite = np.zeros(len(predictors.names), bool)
+    finite[predictors.shown] = estimate.limits == 0
+    for formula in predictors.designs:
+        terms = [term for term in predictors.terms if term.formula == formula]
+        slopes = ~predictors.without(terms) & finite
+        found.update({term.name: math.nan for term in terms})
+        if slopes.any() and (root := estimate.solution.root) is not None:
+            lower = linalg.qr(root[slopes].T, mode="r")[0][: slopes.sum()].T
+            inverse = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
+            for term in terms:
+                if (own := ~predictors.without([term])[slopes]).any():
+                    found[term.name] = math.exp(_log_det(lower[own]) + _log_det(inverse[own]))
+    return pd.Series(found, name="gvif", dtype=float)
+
+
+def _log_det(root: Floats) -> float:
+    """Of root root'."""
+    return float(2 * np.log(linalg.svdvals(root)).sum())

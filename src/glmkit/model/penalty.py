@@ -1,0 +1,100 @@
+"""The penalties that can be asked for, and the record of a fitted elastic net."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral, Real
+from typing import Literal, TypeAlias
+
+import pandas as pd
+
+from glmkit.errors import InputError, shown
+from glmkit.families.base import Family
+
+
+@dataclass(frozen=True)
+class ElasticNet:
+    """The penalty alpha (l1_ratio |b|_1 + (1 - l1_ratio) |b|^2 / 2), added to the mean loss.
+
+    Args:
+        alpha: Its strength, or "cv" to choose that by cross-validation.
+        l1_ratio: 1 for the lasso, 0 for ridge regression, or anything between.
+        standardize: Penalize each coefficient times the standard deviation of its column.
+            Coefficients are reported in the original units either way.
+        folds: For "cv", how many parts the rows are split into.
+        seed: For "cv", fixes that split.
+        rule: For "cv", "min" takes the least held-out deviance, and "1se" the strongest penalty
+            within one standard error of it.
+    """
+
+    alpha: float | Literal["cv"]
+    l1_ratio: float = 1.0
+    standardize: bool = True
+    _: KW_ONLY
+    folds: int = 10
+    seed: int = 0
+    rule: Literal["min", "1se"] = "min"
+
+    def __post_init__(self) -> None:
+        def within(value: object, low: float, high: float = math.inf, kind: type = Real) -> bool:
+            return (
+                isinstance(value, kind)
+                and not isinstance(value, bool)
+                and low <= value <= high
+                and value < math.inf
+            )  # type: ignore[operator]
+
+        chosen = isinstance(self.alpha, str) and self.alpha == "cv"
+        rules = {
+            "alpha": (chosen or within(self.alpha, 0), 'a number from 0 up, or "cv"'),
+            "l1_ratio": (within(self.l1_ratio, 0, 1), "from 0 (ridge) to 1 (lasso)"),
+            "standardize": (self.standardize in (True, False), "True or False"),
+            "folds": (within(self.folds, 2, kind=Integral), "a whole number from 2 up"),
+            "seed": (within(self.seed, 0, kind=Integral), "a whole number from 0 up"),
+            "rule": (self.rule in ("min", "1se"), '"min" or "1se"'),
+        }
+        for name, (holds, wanted) in rules.items():
+            if not holds:
+                raise InputError(f"{name} must be {wanted}, not {shown(getattr(self, name))}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Shrinkage:
+    """An elastic net as fitted."""
+
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    df: float  # the effective number of coefficients
+    cv: pd.DataFrame | None = field(repr=False)  # by alpha: held-out deviance, se and nonzero
+
+    @property
+    def name(self) -> str:
+        names = {0.0: "ridge", 1.0: "lasso"}
+        return names.get(self.l1_ratio, f"elastic net with l1_ratio {self.l1_ratio:g}")
+
+
+Penalty: TypeAlias = Literal["firth"] | ElasticNet | None
+
+
+def takes_firth(family: Family) -> bool:
+    """Counts of events or classes with no dispersion, whose information is bounded at any edge."""
+    return (family.support.rates or family.response == "classes") and not family.has_edge
+
+
+def checked(penalty: object, family: Family) -> Penalty:
+    if penalty is None or isinstance(penalty, ElasticNet):
+        return penalty if penalty and penalty.alpha != 0 else None
+    if not (isinstance(penalty, str) and penalty == "firth"):
+        raise InputError(
+            f'penalty must be "firth" or gk.ElasticNet(alpha, l1_ratio), not {shown(penalty)}. '
+            'For the lasso, write gk.ElasticNet("cv").'
+        )
+    if not takes_firth(family):
+        raise InputError(
+            f"Firth's penalty does not suit the {family.name} family with the {family.link.name} "
+            "link. It is for binomial fits with a probability link, Poisson fits with the log "
+            "link, and multinomial fits; for others use gk.ElasticNet(alpha, l1_ratio=0)."
+        )
+    return "firth"

@@ -1,0 +1,146 @@
+"""The elastic net along a path of penalties, by Newton's method with a penalized model step.
+
+The loss is divided by the total weight. A Hessian is kept from one penalty to the next for as
+long as it serves, so most passes over the rows sum only the score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmkit.arrays import Floats, Mask
+from glmkit.families.likelihood import Curvature
+from glmkit.solver.cholesky import Cholesky
+from glmkit.solver.objective import Objective, Point
+from glmkit.solver.quadratic import Hessian, minimise
+from glmkit.sources.base import Block
+
+PATH, EXACT = 1e-9, 1e-20  # the gain, beside the loss, below which one more step is the last
+_STALE = 1e-2  # a Hessian is renewed when a step gains more than this share of the one before
+_LIMIT = 200  # iterations for one penalty
+
+
+@dataclass(frozen=True, eq=False)
+class Net:
+    """The penalty is alpha (l1_ratio |s theta|_1 + (1 - l1_ratio) |s theta|^2 / 2)."""
+
+    objective: Objective  # in plain bases
+    s: Floats  # 0 for a free coefficient
+    constant: Mask  # the columns that only repeat an intercept, and so stay at zero
+    l1_ratio: float
+    total: float  # of the weights
+
+    def alphas(self, null: Floats, count: int) -> Floats:
+        """From one that leaves next to nothing to one that removes next to nothing."""
+        point, penalized = self.objective.at(null), (self.s > 0) & ~self.constant
+        s, l1 = self.s[penalized], np.float64(self.l1_ratio)
+        slope = (np.abs(point.score[penalized]) / s).max(initial=0) / self.total
+        bend = self._hessian(point).diagonal[penalized] / s**2 / self.total
+        zeroing = slope / l1 if l1 else np.inf
+        top = min(zeroing, 1e3 * bend.max(initial=0) / (1 - l1))
+        bottom = min(zeroing, bend[bend > 0].min(initial=np.inf) / (1 - l1))
+        if not 0 < top < np.inf:  # no penalty changes anything
+            return np.ones(1)
+        return np.geomspace(top, bottom * (1e-2 if self._wide else 1e-4), count)
+
+    def path(self, alphas: Iterable[float], theta: Floats, tolerance: float) -> Iterator[Floats]:
+        """The minimum for each penalty in turn. It ends early if one cannot be reached."""
+        point = self.objective.at(theta)
+        hessian, floor = self._hessian(point), 1e-6 * point.magnitude
+        for alpha in alphas:
+            lasso, ridge = self._strengths(alpha)
+            previous, goal = np.inf, tolerance * max(point.magnitude, floor)
+            for count in range(_LIMIT):
+                theta = minimise(hessian, point.theta, point.score, lasso, ridge, theta)
+                step = theta - point.theta
+                gain = step @ (hessian.times(step) + ridge * step)
+                if (count and gain <= goal) or self.objective.size(step, theta) <= 1e-13:
+                    break
+                stale = gain > _STALE * previous
+                if (moved := self._advance(point, theta, lasso, ridge, stale)) is None:
+                    return
+                if stale or moved.theta is not theta:
+                    hessian = self._hessian(moved)
+                point, theta, previous = moved, moved.theta, gain
+            else:
+                return
+            yield theta
+
+    def settling(self, alpha: float, theta: Floats) -> tuple[Floats, float]:
+        """What one more step would do to each free coefficient, and the degrees of freedom."""
+        point, (lasso, ridge) = self.objective.at(theta), self._strengths(alpha)
+        hessian, active = self._hessian(point), (theta != 0) | (self.s == 0) & ~self.constant
+        step = minimise(hessian, theta, point.score, lasso, ridge, theta) - theta
+        if not ridge.any():
+            return step * (self.s == 0), int(active.sum())
+        lost = np.trace(hessian.solver(active, ridge)(np.diag(ridge[active])))
+        return step * (self.s == 0), float(active.sum() - lost)
+
+    def _strengths(self, alpha: float) -> tuple[Floats, Floats]:
+        weight = alpha * self.total * self.s
+        lasso = np.where(self.constant, 1e300, weight * self.l1_ratio)
+        return lasso, weight * self.s * (1 - self.l1_ratio)
+
+    def _advance(
+        self, point: Point, theta: Floats, lasso: Floats, ridge: Floats, curved: bool
+    ) -> Point | None:
+        """Go to `theta`, or as near as keeps the means possible and the penalized loss down."""
+
+        def penalized(at: Point) -> float:
+            return float(at.loss + lasso @ np.abs(at.theta) + ridge @ at.theta**2 / 2)
+
+        bound, step = penalized(point), theta - point.theta
+        share = min(1.0, self.objective.longest / self.objective.size(step, point.theta))
+        wanted = Curvature.EXPECTED if curved and not self._wide else Curvature.NONE
+        for _ in range(40):
+            trial = self.objective.at(theta if share == 1 else point.theta + share * step, wanted)
+            if trial.valid and penalized(trial) <= bound + 1e-12 * (point.magnitude + abs(bound)):
+                return trial
+            share, wanted = share / 2, Curvature.NONE
+        return None
+
+    @cached_property
+    def _wide(self) -> bool:
+        return len(self.objective.source) * len(self.objective.bases) < len(self.s)
+
+    def _hessian(self, point: Point) -> Hessian:
+        """Where rows' information is not positive, its size stands in, so that steps descend."""
+        objective, theta = self.objective, point.theta
+
+        def root(block: Block, eta: Floats) -> Floats:
+            _, weight = objective.likelihood.derivatives(block.rows.y, eta, Curvature.EXPECTED)
+            assert weight is not None
+            values, vectors = np.linalg.eigh(weight.T)
+            return (vectors * np.sqrt(np.abs(values))[:, None]).T  # (m, K, rows)
+
+        def rows(block: Block) -> Floats:
+            z, f = block.z.sparse(), root(block, objective.eta(block, theta))
+            f = f * np.sqrt(block.weighted(np.ones(len(block))))
+            xs = [
+                (z[:, : b.coding.shape[0]] @ b.coding)[:, b.columns].toarray()
+                for b in objective.bases
+            ]
+            return np.block(
+                [[by[:, None] * x for by, x in zip(each, xs, strict=True)] for each in f]
+            )
+
+        def squared(block: Block, eta: Floats) -> tuple[list[float], Floats, Floats]:
+            f = root(block, eta)
+            return [], eta, np.einsum("mjn,mkn->jkn", f, f)
+
+        if self._wide:
+            return Hessian(np.vstack(objective.source.collect(rows)), as_rows=True)
+        matrix = point.information
+        if matrix is None:
+            matrix = objective.at(theta, Curvature.EXPECTED, loss=False).information
+        assert matrix is not None
+        if len(objective.bases) > 1 and not Cholesky.of(
+            matrix + np.diag(1e-10 * matrix.diagonal() + 1e-300)
+        ):
+            matrix = objective.sums(theta, squared)[2]
+        assert matrix is not None
+        return Hessian(matrix, as_rows=False)

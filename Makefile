@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench intervals
+.PHONY: demo test lint bench lasso intervals confidence
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -17,9 +17,16 @@ lint: .venv/has-lint
 
 bench: .venv/has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -u bench/speed.py $(WORKLOADS)
+	$(if $(WORKLOADS),,$(MAKE) lasso)
+
+lasso: .venv/has-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -u bench/lasso.py
 
 intervals: .venv/has-core
 	$(BIN)/python bench/intervals.py
+
+confidence: .venv/has-core
+	$(BIN)/python bench/confidence.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ import glmkit as gk
 
 CASES = [
     case
-    for name in ("classic", "extended", "hard")
+    for name in ("classic", "extended", "hard", "penalized")
     for case in json.loads((Path(__file__).parent / f"cases/{name}.json").read_text("utf-8"))
 ]
 
@@ -31,6 +31,10 @@ def fit_case(case):
         data[name] = pd.Categorical(data[name], levels)
     args = dict(case["args"])
     args["family"] = gk.family(args["family"], **args.pop("family_args", {}))
+    if "penalty" in args:
+        args["penalty"] = gk.ElasticNet(**args["penalty"], standardize=False)
+    if "method" in args:
+        args["penalty"] = args.pop("method")
     return quietly(data=data, **args)
 
 
@@ -67,3 +71,24 @@ def test_case(case, compiled, fast_path):
             fit.predict(frame(wanted["data"]))
     elif wanted:
         close(fit.predict(frame(wanted["data"])), wanted["mean"], *tolerance)
+    check_inference(fit, expect, *tolerance)
+
+
+def check_inference(fit, expect, rtol, atol):
+    def by_name(got, want, rtol=rtol, atol=atol):
+        close(
+            got.loc[list(want)], pd.DataFrame.from_dict(want, "index").squeeze(axis=1), rtol, atol
+        )
+
+    for kind, se in expect.get("se_robust", {}).items():
+        by_name(fit.robust(kind).se, se)
+    if want := expect.get("se_cluster"):
+        by_name(fit.robust(cluster=want["column"]).se, want["values"])
+    if want := expect.get("confint_profile"):
+        by_name(fit.confint(), want)
+    if want := expect.get("anova_type2"):  # a p-value far out magnifies its statistic's error
+        by_name(fit.anova(), want, 100 * rtol, 1e-300)
+    if want := expect.get("vif"):
+        by_name(fit.vif(), want)
+    if want := expect.get("marginal_means"):
+        by_name(fit.means(want["column"]).rename(index=str)[["estimate", "se"]], want["values"])

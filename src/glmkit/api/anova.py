@@ -32,6 +32,6 @@ def anova(small: Fit, large: Fit) -> pd.Series:
         (small._estimate, small._training), (large._estimate, large._training)
     )
     if robust := large._estimate.robust:
-        message = f"The likelihood would ignore the robust covariance ({robust.name}), so this is a Wald test."
-        warnings.warn(message, GlmkitWarning, stacklevel=2)
+        ignored = f"The likelihood would ignore the robust covariance ({robust.name})"
+        warnings.warn(f"{ignored}, so this is a Wald test.", GlmkitWarning, stacklevel=2)
     return pd.Series(result, wald.TEST_COLUMNS, float, name)

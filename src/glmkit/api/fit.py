@@ -62,7 +62,7 @@ class Fit:
 
     @property
     def penalty(self) -> str | Shrinkage | None:
-        """Either "firth", None, or the elastic net with its `alpha`, `l1_ratio`, `df` and `cv` table."""
+        """None, "firth", or the elastic net with its `alpha`, `l1_ratio`, `df` and `cv` table."""
         return self._estimate.penalty
 
     @property
@@ -363,7 +363,7 @@ class Fit:
         if profile:
             limits = self.confint(level)
             table = infer.described(
-                table.assign(**limits.to_dict("series")), limits.attrs["method"]
+                table.assign(lower=limits["lower"], upper=limits["upper"]), limits.attrs["method"]
             )
         if exponentiate:
             table = wald.exponentiated(table, wald.ratio_name(self._estimate))

@@ -105,7 +105,7 @@ class Grid:
         known: Mapping[str, Input],
         at: Mapping[str, object],
     ) -> Grid:
-        """`at` fixes some columns. The offset is at its mean, unless it is made from one of them."""
+        """`at` fixes some columns. The offset is at its mean, unless it is made from those."""
         rows, values = training.rows, {}
         exposures = [name for name in estimate.spec.predictor_columns if name not in known]
         every = {

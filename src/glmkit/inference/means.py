@@ -86,7 +86,7 @@ class Means:
             )
         (i, j), tables = np.triu_indices(len(self.labels), 1), []
         for value, spread, known in zip(values, spreads, finite, strict=True):
-            spread = spread - spread.mean(axis=0)  # what all levels share would only cost digits
+            spread = spread - spread[known.argmax()]  # what all levels share would only cost digits
             cov = np.where(np.outer(known, known), spread @ spread.T, np.nan)
             gap, se = value[i] - value[j], np.sqrt(cov[i, i] + cov[j, j] - 2 * cov[i, j])
             table = wald.z_table(estimate, gap, se, level)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from glmkit.model.predictors import placed
 from glmkit.solver.firth import rise_within
 from glmkit.solver.problem import at_solution
 from glmkit.solver.rank import Regressors, identify
+from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 
 Fitted = tuple[Estimate, Training]
@@ -38,7 +40,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         raise InputError("Only one of the fits has Firth's penalty. Give it to both or to neither.")
     if small.robust and not large.robust:
         raise InputError(
-            "Only the small fit is robust. Call robust() on the large one, whose covariance the test uses."
+            "Only the small fit is robust. Call robust() on the large one, which the test uses."
         )
     relation = _relation(smaller, large.family)
     origin, directions = _embedding(smaller, larger)
@@ -75,7 +77,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         chi_square, name = max(2 * gain, 0.0), "likelihood ratio"
     if df <= 0:
         raise InputError(
-            "The two fits are the same model, so there is nothing to test. Add a term to the large one."
+            "The fits are one model, so there is nothing to test. Add a term to the large one."
         )
     if relation == "limit":
         return (
@@ -106,7 +108,7 @@ def _check_rows(smaller: Fitted, larger: Fitted) -> None:
             f"The fits use different rows, {len(small_rows.z):,} and {len(rows.z):,}{cause}. Fit "
             "both to the same rows, dropping first those that either would drop."
         )
-    parts = {
+    parts: dict[str, Callable[[Rows], Floats | None]] = {
         "responses": lambda r: r.y,
         "weights": lambda r: r.precision if r.prior is None else r.prior,
         "trials": lambda r: r.trials,
@@ -159,10 +161,10 @@ def _agree(smaller: Fitted, family: Family) -> bool:
 def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
     """The small model among the large one's coefficients, as origin + directions @ b."""
     (small, small_rows), (large, rows) = smaller, larger
-    offsets = [
+    ours, theirs = [
         np.zeros(len(t.z)) if t.rows.offset is None else t.rows.offset for t in (small_rows, rows)
     ]
-    gap = np.where(np.isclose(*offsets, 1e-12, 1e-14), 0, offsets[0] - offsets[1])
+    gap = np.where(np.isclose(ours, theirs, 1e-12, 1e-14), 0, ours - theirs)
     z, places = Encoded.side_by_side([rows.z, small_rows.z, Encoded.of(gap[None])])
     source, blocks = Memory(z, rows.rows), []
     small_xs, large_xs = (_estimable(estimate) for estimate in (small, large))
@@ -174,15 +176,15 @@ def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
             placed(c, at, z.width)
             for c, at in zip((x.coding, own.coding, extra), places, strict=True)
         ]
-        theirs = len(x.origin) + np.append(own.used, len(own.origin))
+        added = len(x.origin) + np.append(own.used, len(own.origin))
         joined = Regressors(
             sparse.hstack(codings, "csr"),
-            np.append(x.used, theirs),
+            np.append(x.used, added),
             np.concatenate([x.origin, own.origin, [0]]),
             x.intercept,
         )
         basis, null = identify(source, joined)
-        if len(outside := np.intersect1d(basis.columns, theirs) - len(x.origin)):
+        if len(outside := np.intersect1d(basis.columns, added) - len(x.origin)):
             names = (
                 small.predictors.names[small.predictors.parts[k]]
                 if k < len(small_xs)
@@ -195,7 +197,7 @@ def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
             )
         assert null is not None
         d = null.directions.toarray()
-        blocks.append(-linalg.lstsq(d[theirs].T, d[: len(x.origin)].T)[0].T)
+        blocks.append(-linalg.lstsq(d[added].T, d[: len(x.origin)].T)[0].T)
     origin = np.concatenate([block[:, -1] for block in blocks])
     return origin, linalg.block_diag(*(block[:, :-1] for block in blocks))
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ def robust(
     time: str | None,
     lags: int | None,
 ) -> Robust:
-    clusters = (
+    clusters: list[Any] = (
         [] if cluster is None else [*cluster] if isinstance(cluster, list | tuple) else [cluster]
     )
     dependent = cluster is not None or time is not None
@@ -117,7 +118,7 @@ def _check(
         )
     if estimate.df_resid <= 0:
         raise InputError(
-            "There are as many coefficients as rows, and so no residuals to base robust errors on. Remove terms."
+            "With a coefficient for each row, no residuals are left for robust errors. Drop terms."
         )
 
 
@@ -146,6 +147,7 @@ def _codes(training: Training, name: str, in_order: bool) -> Integers:
             f"The {role} column {shown(name)} is missing {data.where(missing)}. Fill those in, or "
             "remove the rows before fitting."
         )
+    values: Any
     if isinstance(column, Labels):
         if in_order and not column.ordered:
             raise InputError(
@@ -195,6 +197,7 @@ class _Scores:
             return [unseen.any(axis=(0, 1)).sum()], u, variance
 
         (exact,), _, meat = self.objective.sums(self.theta, terms)
+        assert meat is not None
         return f.T @ meat @ f, int(exact)
 
     def in_windows(self, codes: Integers, lags: int) -> Floats:
@@ -221,7 +224,7 @@ class _Scores:
                 self.training.z.take(rows).sparse(),
                 (codes[rows] - last, np.arange(len(rows))),
             )
-            totals = sum(
+            totals: Any = sum(
                 products(sparse.csr_array((own[rows], where)) @ z, [root])[0]
                 for own, root in zip(u, roots, strict=True)
             )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
@@ -37,13 +36,8 @@ class ElasticNet:
     rule: Literal["min", "1se"] = "min"
 
     def __post_init__(self) -> None:
-        def within(value: object, low: float, high: float = math.inf, kind: type = Real) -> bool:
-            return (
-                isinstance(value, kind)
-                and not isinstance(value, bool)
-                and low <= value <= high
-                and value < math.inf
-            )  # type: ignore[operator]
+        def within(value: Any, low: float, high: float = 1e300, kind: Any = Real) -> bool:
+            return isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high
 
         chosen = isinstance(self.alpha, str) and self.alpha == "cv"
         rules = {

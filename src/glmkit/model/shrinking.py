@@ -21,7 +21,7 @@ from glmkit.model.predictors import Predictors
 from glmkit.solver.basis import Basis
 from glmkit.solver.net import EXACT, PATH, Net
 from glmkit.solver.objective import Objective
-from glmkit.solver.problem import objective_of
+from glmkit.solver.problem import from_scratch, objective_of
 from glmkit.solver.profile import total_over
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Block, Rows, Source
@@ -89,11 +89,10 @@ class _Problem:
         family, solution = maximise(
             held(family) if known else family, predictors, self.z, self.rows, kept
         )
-        if solution.separation or solution.rows_at_edge:
-            raise ConvergenceError(
-                f"The intercepts of this {family.name} model have no finite estimate, and they "
-                "take no penalty. Check that the response varies, or use a simpler family."
-            )
+        if solution.separation or solution.rows_at_edge:  # with slopes they may yet be finite
+            source = Memory(self.z, self.rows, len(predictors.roles))
+            objective, (start, *_), _ = from_scratch(source, family, predictors.regressors(kept))
+            solution = replace(solution, coefficients=objective.coefficients(start))
         return family, solution
 
     @cached_property
@@ -114,20 +113,24 @@ class _Problem:
         theta = [self.start, *self.net.path(above, self.start, 1e-4)][-1]
         return self.net.path(alphas, theta, PATH)
 
-    def solve(self, alpha: float, near: Floats | None = None) -> tuple[Solution, float]:
+    def solve(self, alpha: float) -> tuple[Solution, float]:
+        """The minimum, and its effective number of coefficients."""
         net, objective = self.net, self.net.objective
-        near = next(self.descend(np.array([alpha])), self.start) if near is None else near
-        if (theta := next(net.path([alpha], near, EXACT), None)) is None:
+        near = next(self.descend(np.array([alpha])), None)
+        theta = None if near is None else next(net.path([alpha], near, EXACT), None)
+        if near is not None:
+            last = near if theta is None else theta
+            step, df = net.settling(alpha, last)
+            if objective.size(step, last) > 1e-3:
+                name = self.predictors.names[np.abs(objective.coefficients(step)).argmax()]
+                raise ConvergenceError(
+                    f"At alpha = {alpha:g}, {shown(name)} has no finite estimate, and it takes no "
+                    "penalty. Check that the response varies, or use a family without it."
+                )
+        if theta is None:
             raise ConvergenceError(
                 f"The penalized {self.family.name} likelihood has no maximum within reach at alpha "
-                f"= {alpha:g}. Raise alpha, or use a link that allows any value of the predictor."
-            )
-        step, df = net.settling(alpha, theta)
-        if objective.size(step, theta) > 1e-3:
-            name = self.predictors.names[np.abs(objective.coefficients(step)).argmax()]
-            raise ConvergenceError(
-                f"At alpha = {alpha:g}, {shown(name)} has no finite estimate, and it takes no "
-                "penalty. Raise alpha, or use a family without it."
+                f"= {alpha:g}. Raise alpha, or use a simpler family with its default link."
             )
         point = objective.at(
             theta, Curvature.NONE if objective.statistic is None else Curvature.EXPECTED
@@ -169,7 +172,7 @@ class _Problem:
             fits = net.path(self.alphas, self.start, PATH)
             losses.append([2 * test.at(theta).loss / weights[-1] for theta in fits])
         nonzero = [np.count_nonzero(theta[self.net.s > 0]) for theta in self.descend(self.alphas)]
-        if not (reached := min(map(len, [nonzero, *losses]))):
+        if not (reached := min(len(nonzero), *map(len, losses))):
             raise ConvergenceError("Some fold has no fit. Use fewer folds, or give alpha.")
         table = np.nan_to_num([fold[:reached] for fold in losses], nan=np.inf, posinf=np.inf)
         mean = np.average(table, axis=0, weights=weights)
@@ -216,7 +219,7 @@ class _Problem:
         return Net(
             objective,
             objective.coordinates(s * ~free),
-            objective.coordinates(constant),
+            objective.coordinates(1.0 * constant) > 0,
             self.penalty.l1_ratio,
             total,
         )

@@ -87,7 +87,9 @@ class Forms:
 
     def separation(self, source: Source, free: NullSpace) -> Separation:
         pinned = np.hstack(source.collect(_pinned))
-        return Separation(pinned.any(axis=0), free, self._constraints(source, free), pinned)
+        return Separation(
+            np.asarray(pinned.any(axis=0)), free, self._constraints(source, free), pinned
+        )
 
     def _constraints(self, source: Source, free: NullSpace) -> Sparse:
         def signed(block: Block) -> Sparse:

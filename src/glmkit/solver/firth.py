@@ -76,6 +76,7 @@ class _Within:
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point:
         point, n = self.surface.at(self.origin + self.directions @ theta), self.directions
+        assert point.information is not None
         return replace(
             point, theta=theta, score=point.score @ n, information=n.T @ point.information @ n
         )

@@ -37,7 +37,7 @@ class _Tethered:
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point:
         point, a, k = self.surface.at(theta, curvature), self.a, self.stiffness
-        gap, information = self.goal - a @ theta, point.information
+        gap, information = self.goal - float(a @ theta), point.information
         return replace(
             point,
             loss=point.loss + k * gap**2 / 2,
@@ -91,7 +91,7 @@ class Profile:
                 break
             pull = np.sqrt(room / (a @ along))
             step = back + pull * along
-            length = step @ (point.score + pull * a)
+            length = float(step @ (point.score + pull * a))
             if length <= 1e-9 * self.rise:
                 return float(a @ (point.theta + step))
             slow, previous = length > previous / 20, length

@@ -57,7 +57,7 @@ class Net:
             for count in range(_LIMIT):
                 theta = minimise(hessian, point.theta, point.score, lasso, ridge, theta)
                 step = theta - point.theta
-                gain = step @ (hessian.times(step) + ridge * step)
+                gain = float(step @ (hessian.times(step) + ridge * step))
                 if (count and gain <= goal) or self.objective.size(step, theta) <= 1e-13:
                     break
                 stale = gain > _STALE * previous

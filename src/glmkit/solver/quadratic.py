@@ -61,7 +61,7 @@ def minimise(
     def slope_and_value(t: Floats) -> tuple[Floats, float]:
         bend = hessian.times(t - centre)
         value = (bend / 2 - score) @ (t - centre) + lasso @ np.abs(t) + ridge @ t**2 / 2
-        return score - bend - ridge * t, value
+        return score - bend - ridge * t, float(value)
 
     possible, solved = (hessian.diagonal + ridge > 0) & np.isfinite(lasso), False
     for _ in range(100 + 10 * len(theta)):

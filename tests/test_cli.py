@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from support import close, draw
 
@@ -30,6 +31,40 @@ def test_json_equals_the_library(suffix, tmp_path, capsys):
     close([record["nobs"], record["aic"]], [fit.nobs, fit.aic])
 
 
+@pytest.mark.parametrize(
+    ("options", "penalty", "errors", "shown"),
+    [
+        ("--robust HC1", None, {"kind": "HC1"}, {}),
+        ("--cluster g --cluster w", None, {"cluster": ["g", "w"]}, {}),
+        ("--newey-west z --lags 2", None, {"time": "z", "lags": 2}, {}),
+        (
+            "--profile --anova --exponentiate --level 0.9",
+            None,
+            {},
+            {"exponentiate": True, "level": 0.9, "profile": True, "anova": True},
+        ),
+        ("--penalty firth --profile", "firth", {}, {"profile": True}),
+        ("--penalty ridge --alpha 2 --no-standardize", gk.ElasticNet(2.0, 0.0, False), {}, {}),
+        (
+            "--penalty elastic_net --folds 3 --seed 1",
+            gk.ElasticNet("cv", 0.5, folds=3, seed=1),
+            {},
+            {},
+        ),
+    ],
+)
+def test_inference_and_penalties_equal_the_library(options, penalty, errors, shown, path, capsys):
+    fit = gk.glm("y ~ x", path, "poisson", penalty=penalty)
+    fit = fit.robust(**errors) if errors else fit
+    for more, text in [([], fit.summary(**shown)), (["--json"], fit.to_json(**shown))]:
+        assert main(["fit", path, "y ~ x", "--family", "poisson", *options.split(), *more]) == 0
+        assert capsys.readouterr().out == text + "\n"
+    if "level" in shown:
+        record = json.loads(text)
+        close(np.log(record["upper"]["x"]), fit.confint(0.9).loc["x", "upper"])
+        assert record["anova"]["x"] == fit.anova().loc["x"].to_dict()
+
+
 def test_results_go_to_output_and_warnings_to_errors(path, capsys):
     assert main(["fit", path, "I(x > 0) ~ x", "--family", "binomial", "--json"]) == 0
     out, err = capsys.readouterr()
@@ -44,6 +79,9 @@ def test_results_go_to_output_and_warnings_to_errors(path, capsys):
         (["y ~ x", "--family", "poison"], 2, "poisson"),
         (["y ~ x", "--famly", "poisson"], 2, "--family"),
         (["y ~ x", "--exponent", "2"], 2, "--link power"),
+        (["y ~ x", "--alpha", "1"], 2, "--penalty lasso"),
+        (["y ~ x", "--lags", "1"], 2, "--newey-west"),
+        (["y ~ x", "--penalty", "lasso", "--alpha", "1", "--anova"], 2, "elastic-net"),
         ([], 2, "FORMULA"),
         (["I(y * (g != 'b') - 1) ~ g", "--link", "log"], 1, "no maximum"),
     ],

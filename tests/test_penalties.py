@@ -110,11 +110,7 @@ def test_the_net_runs_from_the_null_fit_to_the_plain_one_in_any_units(family, fa
     plain = model(family, data, offset="o")
     faint = model(family, data, offset="o", penalty=gk.ElasticNet(1e-10, 0.5))
     close(faint.coef, plain.coef, 1e-4, 1e-6)
-    if family == "student_t+df":  # with no slopes, these tails are no heavier than the normal's
-        with pytest.raises(gk.ConvergenceError, match="'df' has no finite estimate"):
-            model(family, data, penalty=gk.ElasticNet(1e3))
-    else:
-        assert not model(family, data, penalty=gk.ElasticNet(1e3)).coef.filter(like="g[").any()
+    assert not model(family, data, penalty=gk.ElasticNet(1e3)).coef.filter(like="g[").any()
     penalty = gk.ElasticNet(0.003, 0.9)
     counted = model(family, data, frequency="w", penalty=penalty)
     fast_path()
@@ -122,6 +118,15 @@ def test_the_net_runs_from_the_null_fit_to_the_plain_one_in_any_units(family, fa
     close(
         model(family, copies, penalty=penalty).fitted.groupby(level=0).first(), counted.fitted, 1e-6
     )
+
+
+def test_an_intercept_that_runs_off_is_infinite_or_refused():
+    data, penalty = DATA.assign(y=DATA["w"] - DATA["b"]), gk.ElasticNet(0.05)
+    with pytest.warns(gk.SeparationWarning):
+        fit = gk.glm("y ~ x + b", data, "zero_inflated_poisson", zeros="~ z", penalty=penalty)
+    close(fit.coef, [*gk.glm("y ~ x + b", data, "poisson", penalty=penalty).coef, -np.inf, 0])
+    with pytest.raises(gk.ConvergenceError, match="'Intercept' has no finite estimate"):
+        gk.glm("y ~ x", data.assign(y=0), "poisson", penalty=penalty)
 
 
 def test_a_path_holds_the_separate_fits():

@@ -151,7 +151,7 @@ class Encoded:
         changes = [
             (np.full(len(self), 1 + j), (ours - theirs) * self.scale[j])
             for j, (ours, theirs) in enumerate(zip(self.numeric, other.numeric, strict=True))
-            if ours is not theirs
+            if not (np.may_share_memory(ours, theirs) or np.array_equal(ours, theirs))
         ]
         changes += [
             (

@@ -25,6 +25,7 @@ from glmkit.model.estimate import Estimate, Training
 from glmkit.model.prediction import Wanted, on_encoded
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
+from glmkit.threads import single_blas_thread
 
 # An average over rows: its C values, their gradients (K, C, width of Z), and that of Z itself.
 Average: TypeAlias = tuple[Floats, Floats, Floats]
@@ -54,6 +55,7 @@ def _reach(estimate: Estimate, eta: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
+@single_blas_thread()
 def effects(
     estimate: Estimate, training: Training, names: Sequence[str], level: float
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -95,7 +97,7 @@ def effects(
 
 def _judged(estimate: Estimate, name: str, average: Average | None, difference: bool) -> Floats:
     """The effect and its standard error, each NaN where the data do not determine it."""
-    predictors, solution = estimate.predictors, estimate.solution
+    predictors = estimate.predictors
     unknown = np.full(len(estimate.family.classes) or 1, np.nan)
     if average is None:
         return np.array([unknown, unknown])
@@ -110,12 +112,8 @@ def _judged(estimate: Estimate, name: str, average: Average | None, difference: 
     moved = sparse.vstack(
         [predictors.functionals(sparse.csr_array(change[None]), k) for k in used], "csr"
     )
-    if solution.aliased:  # another column's aliasing is no more its concern than its coefficient's
-        own = ~predictors.without(term for term in predictors.terms if name in term.inputs)
-        own[solution.estimable] = False
-        concerned = solution.aliased.directions[own].indices
-        if np.isin(solution.aliased.project(moved).indices, concerned).any():
-            return np.array([unknown, unknown])
+    if (aliased := grid.concerning(estimate, name).solution.aliased) and aliased.moves(moved).any():
+        return np.array([unknown, unknown])
     if wald.is_infinite(estimate, moved.toarray()):  # a difference has its limit, but no error
         return np.array([value if difference else unknown, unknown])
     gradient = sum(

@@ -25,6 +25,7 @@ from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.model.estimate import Estimate, Training
 from glmkit.model.observations import offset
+from glmkit.solver.rank import NullSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,18 @@ def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
     if not isinstance(name, str) or name not in spellings:
         raise unknown("predictor", str(name), known)
     return spellings[name]
+
+
+def concerning(estimate: Estimate, name: str) -> Estimate:
+    """With only the aliasing of this column's own terms. Any other is dropped, as in the table."""
+    solution, predictors = estimate.solution, estimate.predictors
+    if not (null := solution.aliased):
+        return estimate
+    own = ~predictors.without(term for term in predictors.terms if name in term.inputs)
+    own[solution.estimable] = False
+    kept = np.unique(null.directions[own].indices)
+    aliased = NullSpace(null.directions[:, kept], null.slack[kept]) if len(kept) else None
+    return replace(estimate, solution=replace(solution, aliased=aliased))
 
 
 @dataclass(frozen=True, eq=False)

@@ -149,6 +149,9 @@ def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[
             chosen = Numbers.of(np.linspace(each.column.low, each.column.high, _CURVE_POINTS))
             labels = chosen.values.tolist()
         found[name] = Curve(
-            Means(estimate, reference, name, chosen, labels).table("response", level), observed
+            Means(grid.concerning(estimate, name), reference, name, chosen, labels).table(
+                "response", level
+            ),
+            observed,
         )
     return found

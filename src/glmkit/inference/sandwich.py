@@ -26,6 +26,7 @@ from glmkit.model.estimate import Estimate, Robust, Training
 from glmkit.solver.objective import Objective
 from glmkit.solver.problem import at_solution
 from glmkit.sources.base import Block
+from glmkit.threads import single_blas_thread
 
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 - leverage, which divides a score
 _FEW_CLUSTERS = 40
@@ -33,6 +34,7 @@ _CHUNK_VALUES = 1 << 21
 
 
 @np.errstate(all="ignore")
+@single_blas_thread()
 def robust(
     estimate: Estimate,
     training: Training,

@@ -18,6 +18,7 @@ from glmkit.model.predictors import TermColumns
 from glmkit.solver.firth import rise_within
 from glmkit.solver.problem import at_solution
 from glmkit.solver.solve import Solution
+from glmkit.threads import single_blas_thread
 
 Terms = frozenset[TermColumns]
 # For a term and those that contain it, chi-square and its degrees of freedom.
@@ -49,7 +50,10 @@ def by_likelihood(estimate: Estimate, training: Training) -> Test:
         rise = small.loss - large.loss
         if estimate.penalty:
             objective, theta = at_solution(training.source(estimate), family, large)
-            within = _as_estimable(large, np.eye(len(large.coefficients))[:, small.estimable])
+            within = np.eye(len(large.coefficients))[:, small.estimable]
+            if large.aliased:
+                aliased = np.setdiff1d(np.flatnonzero(predictors.without(higher)), large.estimable)
+                within = large.aliased.cleared(within, aliased)
             rise = rise_within(objective, theta, 0 * theta, objective.coordinates(within))
         with np.errstate(all="ignore"):
             return 2 * rise / np.float64(estimate.scale), len(large.estimable) - len(
@@ -81,15 +85,7 @@ def _restrictions(solution: Solution, dropped: Mask) -> Floats:
     return restrictions
 
 
-def _as_estimable(solution: Solution, b: Floats) -> Floats:
-    """The same predictors, with no part played by an aliased column."""
-    if not solution.aliased:
-        return b
-    directions = solution.aliased.directions.toarray()
-    aliased = np.setdiff1d(np.arange(len(b)), solution.estimable)
-    return b - directions @ linalg.lstsq(directions[aliased], b[aliased])[0]
-
-
+@single_blas_thread()
 def inflation(estimate: Estimate) -> pd.Series:
     """Fox and Monette's GVIF: det(V_tt) det((V^-1)_tt), over the slopes of the term's formula."""
     predictors, found = estimate.predictors, {}

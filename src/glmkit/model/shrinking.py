@@ -13,16 +13,19 @@ from glmkit.arrays import Floats
 from glmkit.design.matrix import Encoded
 from glmkit.errors import ConvergenceError, InputError, counted, shown
 from glmkit.families.base import Family
+from glmkit.families.joint import JointFamily
 from glmkit.families.likelihood import Curvature
 from glmkit.families.variance import Total, VarianceFamily
 from glmkit.model.fitting import held, maximise
 from glmkit.model.penalty import ElasticNet, Shrinkage
 from glmkit.model.predictors import Predictors
 from glmkit.solver.basis import Basis
+from glmkit.solver.escape import Forms
 from glmkit.solver.net import EXACT, PATH, Net
 from glmkit.solver.objective import Objective
 from glmkit.solver.problem import from_scratch, objective_of
 from glmkit.solver.profile import total_over
+from glmkit.solver.separation import Separation
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Block, Rows, Source
 from glmkit.sources.memory import Memory
@@ -108,42 +111,59 @@ class _Problem:
         return self.net.alphas(self.start, _STEPS)
 
     def descend(self, alphas: Floats) -> Iterator[Floats]:
-        """The minima at these penalties, approached from stronger ones, which are easier."""
+        """The minima at these penalties, approached from stronger ones, which are easier.
+
+        With a sub-model they are not: it may run to a limit there, from which no slope leads back.
+        """
         above = self.alphas[::8][self.alphas[::8] > 1.01 * alphas[0]]
+        if len(self.predictors.roles) > 1 and not self.family.classes:
+            above = above[:0]
         theta = [self.start, *self.net.path(above, self.start, 1e-4)][-1]
         return self.net.path(alphas, theta, PATH)
 
     def solve(self, alpha: float) -> tuple[Solution, float]:
         """The minimum, and its effective number of coefficients."""
-        net, objective = self.net, self.net.objective
-        near = next(self.descend(np.array([alpha])), None)
-        theta = None if near is None else next(net.path([alpha], near, EXACT), None)
-        if near is not None:
-            last = near if theta is None else theta
-            step, df = net.settling(alpha, last)
-            if objective.size(step, last) > 1e-3:
-                name = self.predictors.names[np.abs(objective.coefficients(step)).argmax()]
-                raise ConvergenceError(
-                    f"At alpha = {alpha:g}, {shown(name)} has no finite estimate, and it takes no "
-                    "penalty. Check that the response varies, or use a family without it."
-                )
-        if theta is None:
+        theta = self._reached(self.descend(np.array([alpha])), alpha)
+        net, theta, separation = self._at_limit(alpha, theta)
+        theta, objective = self._reached(net.path([alpha], theta, EXACT), alpha), net.objective
+        point, b = objective.at(theta, Curvature.EXPECTED), objective.coefficients(theta)
+        used = np.flatnonzero(objective.coefficients(np.ones(len(theta))))
+        found = Solution(b, None, point.loss, point.statistic, used, separation=separation)
+        return replace(found, unit=objective.unit), net.df(alpha, point)
+
+    def _reached(self, minima: Iterator[Floats], alpha: float) -> Floats:
+        if (theta := next(minima, None)) is None:
             raise ConvergenceError(
                 f"The penalized {self.family.name} likelihood has no maximum within reach at alpha "
                 f"= {alpha:g}. Raise alpha, or use a simpler family with its default link."
             )
-        point = objective.at(
-            theta, Curvature.NONE if objective.statistic is None else Curvature.EXPECTED
+        return theta
+
+    def _at_limit(self, alpha: float, theta: Floats) -> tuple[Net, Floats, Separation | None]:
+        """An intercept takes no penalty, and so may still run to infinity. Hold it there."""
+        net, objective, predictors = self.net, self.net.objective, self.predictors
+        step = net.step(alpha, theta) * (net.s == 0)
+        if objective.size(step, theta) < 1e-2:
+            return net, theta, None
+        b, step = objective.coefficients(theta), objective.coefficients(step)
+        if not isinstance(self.family, JointFamily):
+            raise ConvergenceError(
+                f"{shown(predictors.names[np.abs(step).argmax()])} has no finite estimate, and it "
+                "takes no penalty. Check that the response varies."
+            )
+        forms = Forms(
+            self.family, tuple(predictors.regressors(predictors.without(predictors.terms)))
         )
-        used = np.flatnonzero(objective.coefficients(np.ones(len(theta))))
-        return Solution(
-            objective.coefficients(theta),
-            None,
-            point.loss,
-            point.statistic,
-            used,
-            unit=objective.unit,
-        ), df
+        if (signs := forms.escaping(objective.source, b, step)) is None:
+            return net, theta, None
+        source = objective.source.amended(pinned=signs)
+        kept, free = forms.still_identified(source)
+        assert free is not None
+        dropped = np.setdiff1d(forms.regressors.used, kept)
+        theta = objective.coordinates(free.cleared(b, dropped))
+        constant = net.constant | (objective.coordinates(1.0 * np.isin(range(len(b)), dropped)) > 0)
+        net = replace(net, objective=replace(objective, source=source), constant=constant)
+        return net, np.where(constant, 0, theta), forms.separation(source, free)
 
     def tuned(self, alpha: float) -> Family:
         """The family with its constant estimated at this penalty."""

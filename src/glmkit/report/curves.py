@@ -54,7 +54,8 @@ def effects(estimate: Estimate, curves: Mapping[str, Curve]) -> Figure:
                     alpha=0.4,
                     transform=ax.get_xaxis_transform(),
                 )
-            ax.set(xlabel=name(column), ylabel=label)
+            aliased = curve.table["estimate"].isna().any()
+            ax.set(xlabel=name(column), ylabel=label, title="Gaps are not estimable" * int(aliased))
         if classes:
             figure.legend(
                 axes[0].lines[: len(classes)], map(name, classes), loc="outside right upper"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from glmkit.arrays import Floats
 from glmkit.families.joint import JointFamily
@@ -135,8 +135,7 @@ def _to_the_limit(
     kept, free = forms.still_identified(source)
     if free is None:
         return None
-    dropped, directions = np.setdiff1d(forms.regressors.used, kept), free.directions.toarray()
-    b = b - directions @ linalg.lstsq(directions[dropped], b[dropped])[0]
+    b = free.cleared(b, np.setdiff1d(forms.regressors.used, kept))
     bases, theta = [], []
     for x, part in zip(forms.xs, forms.parts, strict=True):
         used = kept[(part.start <= kept) & (kept < part.stop)] - part.start

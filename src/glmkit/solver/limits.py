@@ -131,18 +131,25 @@ class Profile:
             return excess if found.settled or excess < 0 else math.nan, float(a @ theta)
 
         near, far = 0.0, 1.0
-        while (excess := reach(far)[0]) < 0:
-            gain, moved = np.subtract(reach(far), reach(near))
-            if near and moved < 1e-7 * stride:  # it is against the edge of the possible means
-                return reach(far)[1]
-            if far > 1e9 or (gain < 1e-6 * self.rise and far * stride > 30 * unit):
-                return math.inf
+        for _ in range(64):
+            (excess, value), (before, earlier) = reach(far), reach(near)
+            if excess < 0:
+                if near and value - earlier < 1e-7 * stride:  # at the edge of the possible means
+                    return value
+                if far > 1e9 or (excess - before < 1e-6 * self.rise and far * stride > 30 * unit):
+                    return math.inf
+            else:
+                try:
+                    far = brentq(lambda strides: reach(strides)[0], near, far, xtol=1e-10)
+                except ValueError:  # a descent did not settle
+                    break
+                if abs(reach(far)[0]) < 1e-3 * self.rise:
+                    return reach(far)[1]
+                reach.cache_clear()  # a jump: the far side was on a poorer branch, so go on
+                if not reach(far)[0] < 0:
+                    break
             near, far = far, 2 * far
-        try:
-            excess, value = reach(brentq(lambda strides: reach(strides)[0], near, far, xtol=1e-10))
-        except ValueError:  # a descent did not settle
-            return math.nan
-        return value if abs(excess) < 1e-3 * self.rise else math.nan
+        return math.nan
 
     def _descend(self, wrap: Callable[[Surface], Surface], theta: Floats, share: float) -> Descent:
         for surface in self.barriers or [self.surface]:

@@ -14,9 +14,8 @@ import numpy as np
 
 from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
-from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.objective import Objective, Point
-from glmkit.solver.quadratic import Hessian, minimise
+from glmkit.solver.quadratic import Hessian, convex, minimise
 from glmkit.sources.base import Block
 
 PATH, EXACT = 1e-9, 1e-20  # the gain, beside the loss, below which one more step is the last
@@ -70,15 +69,23 @@ class Net:
                 return
             yield theta
 
-    def settling(self, alpha: float, theta: Floats) -> tuple[Floats, float]:
-        """What one more step would do to each free coefficient, and the degrees of freedom."""
-        point, (lasso, ridge) = self.objective.at(theta), self._strengths(alpha)
-        hessian, active = self._hessian(point), (theta != 0) | (self.s == 0) & ~self.constant
-        step = minimise(hessian, theta, point.score, lasso, ridge, theta) - theta
+    def step(self, alpha: float, theta: Floats) -> Floats:
+        point = self.objective.at(theta)
+        return (
+            minimise(self._hessian(point), theta, point.score, *self._strengths(alpha), theta)
+            - theta
+        )
+
+    def df(self, alpha: float, point: Point) -> float:
+        """The trace of the hat matrix, which for the lasso counts what is not zero."""
+        active, (_, ridge) = (
+            (point.theta != 0) | (self.s == 0) & ~self.constant,
+            self._strengths(alpha),
+        )
         if not ridge.any():
-            return step * (self.s == 0), int(active.sum())
-        lost = np.trace(hessian.solver(active, ridge)(np.diag(ridge[active])))
-        return step * (self.s == 0), float(active.sum() - lost)
+            return int(active.sum())
+        lost = self._hessian(point).solver(active, ridge)(np.diag(ridge[active]))
+        return float(active.sum() - np.trace(lost))
 
     def _strengths(self, alpha: float) -> tuple[Floats, Floats]:
         weight = alpha * self.total * self.s
@@ -108,39 +115,28 @@ class Net:
         return len(self.objective.source) * len(self.objective.bases) < len(self.s)
 
     def _hessian(self, point: Point) -> Hessian:
-        """Where rows' information is not positive, its size stands in, so that steps descend."""
-        objective, theta = self.objective, point.theta
-
-        def root(block: Block, eta: Floats) -> Floats:
-            _, weight = objective.likelihood.derivatives(block.rows.y, eta, Curvature.EXPECTED)
-            assert weight is not None
-            values, vectors = np.linalg.eigh(weight.T)
-            return (vectors * np.sqrt(np.abs(values))[:, None]).T  # (m, K, rows)
-
-        def rows(block: Block) -> Floats:
-            z, f = block.z.sparse(), root(block, objective.eta(block, theta))
-            f = f * np.sqrt(block.weighted(np.ones(len(block))))
-            xs = [
-                (z[:, : b.coding.shape[0]] @ b.coding)[:, b.columns].toarray()
-                for b in objective.bases
-            ]
-            return np.block(
-                [[by[:, None] * x for by, x in zip(each, xs, strict=True)] for each in f]
-            )
-
-        def squared(block: Block, eta: Floats) -> tuple[list[float], Floats, Floats]:
-            f = root(block, eta)
-            return [], eta, np.einsum("mjn,mkn->jkn", f, f)
-
         if self._wide:
-            return Hessian(np.vstack(objective.source.collect(rows)), as_rows=True)
-        matrix = point.information
-        if matrix is None:
-            matrix = objective.at(theta, Curvature.EXPECTED, loss=False).information
-        assert matrix is not None
-        if len(objective.bases) > 1 and not Cholesky.of(
-            matrix + np.diag(1e-10 * matrix.diagonal() + 1e-300)
-        ):
-            matrix = objective.sums(theta, squared)[2]
-        assert matrix is not None
-        return Hessian(matrix, as_rows=False)
+            rows = self.objective.source.collect(lambda block: self._rows(block, point.theta))
+            return Hessian(np.vstack(rows), as_rows=True)
+        if point.information is None:
+            point = self.objective.at(point.theta, Curvature.EXPECTED, loss=False)
+        assert point.information is not None
+        if len(self.objective.bases) == 1:  # the expected information of one predictor is convex
+            return Hessian(point.information, as_rows=False)
+        return Hessian(convex(point.information, (point.theta != 0) | (self.s == 0)), as_rows=False)
+
+    def _rows(self, block: Block, theta: Floats) -> Floats:
+        """W^(1/2) X, with the size of a row's information in place of any negative part."""
+        objective, z = self.objective, block.z.sparse()
+        _, weight = objective.likelihood.derivatives(
+            block.rows.y, objective.eta(block, theta), Curvature.EXPECTED
+        )
+        assert weight is not None
+        values, vectors = np.linalg.eigh(block.weighted(weight).T)
+        roots = (vectors * np.sqrt(np.abs(values))[:, None]).T
+        xs = [
+            (z[:, : b.coding.shape[0]] @ b.coding)[:, b.columns].toarray() for b in objective.bases
+        ]
+        return np.block(
+            [[by[:, None] * x for by, x in zip(root, xs, strict=True)] for root in roots]
+        )

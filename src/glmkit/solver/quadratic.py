@@ -48,6 +48,24 @@ class Hessian:
         return _inverse(square)
 
 
+def convex(matrix: Floats, active: Mask) -> Floats:
+    """With negative curvature turned over, and the active block left alone if it has none."""
+    if Cholesky.of(matrix + np.diag(_DAMPING * matrix.diagonal() + 1e-300)):
+        return matrix
+    inner, outer, matrix = np.ix_(active, active), np.ix_(~active, ~active), matrix.copy()
+    matrix[inner], cross = _absolute(matrix[inner]), matrix[np.ix_(active, ~active)]
+    explained = cross.T @ _inverse(matrix[inner])(cross)
+    matrix[outer] = explained + _absolute(matrix[outer] - explained)
+    return matrix
+
+
+def _absolute(matrix: Floats) -> Floats:
+    if not (len(matrix) and (factor := Cholesky.of(matrix) or Cholesky.modified(matrix))):
+        return matrix
+    root = factor.lower * factor.norms[:, None]
+    return root @ root.T
+
+
 def _inverse(matrix: Floats) -> Solver:
     factor = Cholesky.of(matrix) or Cholesky.modified(matrix)
     return factor.solve if factor else lambda r: r * np.nan

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
+from scipy.linalg import lstsq, solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
 from glmkit.solver.basis import Basis, Working, gather_cross
@@ -47,6 +47,11 @@ class NullSpace:
             moved.data[np.abs(moved.data) <= 1e-8 * size + self.slack[moved.col]] = 0
             moved.eliminate_zeros()
         return moved.tocsr()
+
+    def cleared(self, b: Floats, columns: Integers) -> Floats:
+        """`b`, or each of its columns, moved in these directions until it is zero in `columns`."""
+        directions = self.directions.toarray()
+        return b - directions @ lstsq(directions[columns], b[columns])[0]
 
     def moves(self, rows: Sparse) -> Mask:
         return np.diff(self.project(rows).indptr) > 0

@@ -61,7 +61,7 @@ class Block:
     def covariances(self, roots: Sequence[Floats]) -> Floats:
         """(K, K, rows): that of eta, from each predictor's covariance factor in Z."""
         z, step = self.z.sparse(), max(1, _CHUNK_VALUES // max(1, len(roots) * roots[0].shape[1]))
-        chunks = (products(z[at : at + step], roots) for at in range(0, len(self), step))
+        chunks = (products(z[at : at + step], roots) for at in range(0, len(self) or 1, step))
         return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
 

@@ -165,7 +165,7 @@ def test_effects_equal_marginaleffects(name, chunked, monkeypatch):
         monkeypatch.setattr(effects, "_CHUNK_VALUES", 1000)
     fit, want = classic(name)
     got = fit.effects("b", "g", "x", "z")
-    assert list(got.index) == ["b", "g[b - a]", "g[c - a]", "x", "z"]
+    assert list(got.index) == ["b", "g[T.b]", "g[T.c]", "x", "z"]
     close(got[["estimate", "se"]], want["effects"], 1e-5)
 
 
@@ -178,6 +178,12 @@ def test_effects_and_tests_with_several_predictors_equal_rs():
     close(softmax.anova(), want["softmax_anova"], 1e-6)
     ordinal = gk.glm("class ~ x + g", DATA, gk.family("ordinal", levels=list("klm")))
     close(ordinal.confint()[:3], want["ordinal_profile"], 1e-4)  # R interpolates
+
+
+def test_the_effects_of_a_linear_model_are_its_coefficients():
+    data = DATA.assign(two=DATA["b"] * 3 + 1, wide=DATA["z"] > 4)
+    fit = gk.glm("amount ~ x + two + wide + C(g, Treatment('b')) + C(w)", data)
+    pd.testing.assert_frame_equal(fit.effects(), fit.table()[1:], rtol=1e-6)
 
 
 def test_a_slope_is_exact_across_magnitudes_and_absent_at_steps():

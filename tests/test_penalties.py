@@ -34,22 +34,28 @@ def test_firth_adds_a_half_to_each_cell_of_a_table():
     assert "Firth" in str(fit)
 
 
-def test_firth_intervals_and_tests_are_from_the_penalized_likelihood():
-    data = DATA[:25].assign(y=lambda d: d["x"] > 0)
-    x = np.column_stack([np.ones(25), data[["x", "z"]]])
-    fit = gk.glm("y ~ x + z", data, "binomial", penalty="firth")
+def firth_profile(fit, x, y):
+    """By how much holding a coefficient raises the penalized deviance, by brute force."""
 
     @np.errstate(all="ignore")
     def deviance(b):
         p = special.expit(x @ b)
         jeffreys = np.linalg.slogdet(x.T * (p * (1 - p)) @ x)[1]
-        return 2 * np.logaddexp(0, np.where(data["y"], -1, 1) * (x @ b)).sum() - jeffreys
+        return 2 * np.logaddexp(0, np.where(y, -1, 1) * (x @ b)).sum() - jeffreys
 
     def rise(j, value):
-        starts = np.outer([0, 1, value / fit.coef.iloc[j]], np.delete(fit.coef, j))  # two peaks
+        starts = np.outer([0, 1, 3, value / fit.coef.iloc[j]], np.delete(fit.coef, j))
         ends = [optimize.minimize(lambda b: deviance(np.insert(b, j, value)), s) for s in starts]
         return np.nanmin([end.fun for end in ends]) - deviance(fit.coef)
 
+    return rise
+
+
+def test_firth_intervals_and_tests_are_from_the_penalized_likelihood():
+    data = DATA[:25].assign(y=lambda d: d["x"] > 0)
+    x = np.column_stack([np.ones(25), data[["x", "z"]]])
+    fit = gk.glm("y ~ x + z", data, "binomial", penalty="firth")
+    rise = firth_profile(fit, x, data["y"])
     for j, limits in enumerate(fit.confint().to_numpy()):
         close([rise(j, limit) for limit in limits], stats.chi2.ppf(0.95, 1), 1e-6)
     close(fit.anova()["statistic"], [rise(1, 0), rise(2, 0)], 1e-6)
@@ -58,6 +64,17 @@ def test_firth_intervals_and_tests_are_from_the_penalized_likelihood():
         fit.anova().loc["z"],
         1e-6,
     )
+
+
+def test_a_firth_profile_takes_the_higher_of_two_peaks():
+    rng = np.random.default_rng(8)
+    for _ in range(6):
+        x, z = rng.normal(size=(2, 12))
+        data = {"x": x, "z": z, "y": x > 0}
+        fit = gk.glm("y ~ x + z", data, "binomial", penalty="firth")
+        rise = firth_profile(fit, np.column_stack([np.ones(12), x, z]), x > 0)
+        rises = [rise(j, limit) for j, row in enumerate(fit.confint().to_numpy()) for limit in row]
+        close(rises, stats.chi2.ppf(0.95, 1), 1e-5)
 
 
 def test_the_standardized_net_equals_glmnets():

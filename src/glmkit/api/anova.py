@@ -31,7 +31,7 @@ def anova(small: Fit, large: Fit) -> pd.Series:
     result, name = nested.test(
         (small._estimate, small._training), (large._estimate, large._training)
     )
-    if robust := large._estimate.robust:
-        ignored = f"The likelihood would ignore the robust covariance ({robust.name})"
-        warnings.warn(f"{ignored}, so this is a Wald test.", GlmkitWarning, stacklevel=2)
+    if large._estimate.robust:
+        message = "The likelihood would ignore the robust covariance, so this is a Wald test."
+        warnings.warn(message, GlmkitWarning, stacklevel=2)
     return pd.Series(result, wald.TEST_COLUMNS, float, name)

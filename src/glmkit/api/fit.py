@@ -208,8 +208,8 @@ class Fit:
     def effects(self, *names: str, level: float = 0.95) -> pd.DataFrame:
         """Average marginal effects on the mean, of every predictor or of those named.
 
-        A number gives its slope. A factor, or a number with two values, gives each level's
-        difference from the first. The columns are those of `table`.
+        A number gives its slope. A factor, or a number that is only 0 or 1, gives each level's
+        difference from the reference. The columns are those of `table`.
         """
         return infer.effects(self._estimate, self._training, names, level)
 

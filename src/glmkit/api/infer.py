@@ -66,8 +66,8 @@ def effects(
     table, slopeless = marginal.effects(estimate, training, names, level)
     if slopeless:
         caution(
-            f"The effect of {listed(slopeless)} is NaN: the formula uses it only in steps, or has "
-            "no slope at some of its values. Compare predictions at chosen values instead."
+            f"The effect of {listed(slopeless)} is NaN: it is constant, enters only by steps, or "
+            "has no slope at some of its values. Compare predictions at chosen values instead."
         )
     return table
 
@@ -106,8 +106,7 @@ def by_wald(estimate: Estimate, method: str, likelihood: str) -> bool:
         raise unknown("method", str(method), [likelihood, "wald"])
     if estimate.robust and method != "wald":
         caution(
-            f"The likelihood would ignore the robust covariance ({estimate.robust.name}), so these "
-            'are Wald results. Say method="wald" to ask for them.',
+            "The likelihood would ignore the robust covariance, so these are Wald results.",
             depth=1,
         )
     return bool(estimate.robust) or method == "wald"

@@ -59,43 +59,32 @@ def _reach(estimate: Estimate, eta: Floats) -> Floats:
 def effects(
     estimate: Estimate, training: Training, names: Sequence[str], level: float
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A slope for each number, and a difference from the first level for each other level.
+    """A slope for each number, and each level's difference from the reference.
 
     Also the numbers that have no slope, as they enter by steps or stop short where they are.
     """
-    known, averages = grid.inputs(estimate, training), {}
-    wanted = dict.fromkeys(grid.named(estimate, known, name) for name in names) or known
-    rows, slopeless = _Rows.of(estimate, training, known), []
-    for name in wanted:
+    known, found, slopeless = grid.inputs(estimate, training), {}, []
+    rows = _Rows.of(estimate, training, known)
+    for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or known:
         own = known[name]
-        if own.levels is None:
-            slope = rows.slope(name)
+        if own.is_factor or own.names == [0, 1]:
+            for label, difference in rows.differences(name, own):
+                found[label] = _judged(estimate, name, difference, has_limit=True)
+        else:
+            found[name] = _judged(estimate, name, slope := rows.slope(name), has_limit=False)
             slopeless += [name] * (slope is None)
-            averages[name] = name, slope, False
-            continue
-        first, *others = (rows.with_level(name, own.levels, k) for k in range(len(own.names)))
-        for label, other in zip(own.names[1:], others, strict=True):
-            plain = not own.is_factor and own.names == [0, 1]
-            key = name if plain else f"{name}[{label} - {own.names[0]}]"
-            averages[key] = (
-                name,
-                (other[0] - first[0], other[1] - first[1], other[2] - first[2]),
-                True,
-            )
     classes = estimate.family.classes
-    both = np.reshape(
-        [_judged(estimate, *each) for each in averages.values()], (-1, 2, len(classes) or 1)
-    )
+    both = np.reshape(list(found.values()), (-1, 2, len(classes) or 1))
     table = wald.z_table(estimate, both[:, 0].ravel(), both[:, 1].ravel(), level)
     index = (
-        pd.MultiIndex.from_product([list(averages), classes], names=[None, "class"])
+        pd.MultiIndex.from_product([list(found), classes], names=[None, "class"])
         if classes
-        else pd.Index(list(averages))
+        else pd.Index(list(found))
     )
     return table.set_axis(index), slopeless
 
 
-def _judged(estimate: Estimate, name: str, average: Average | None, difference: bool) -> Floats:
+def _judged(estimate: Estimate, name: str, average: Average | None, has_limit: bool) -> Floats:
     """The effect and its standard error, each NaN where the data do not determine it."""
     predictors = estimate.predictors
     unknown = np.full(len(estimate.family.classes) or 1, np.nan)
@@ -115,7 +104,7 @@ def _judged(estimate: Estimate, name: str, average: Average | None, difference: 
     if (aliased := grid.concerning(estimate, name).solution.aliased) and aliased.moves(moved).any():
         return np.array([unknown, unknown])
     if wald.is_infinite(estimate, moved.toarray()):  # a difference has its limit, but no error
-        return np.array([value if difference else unknown, unknown])
+        return np.array([value if has_limit else unknown, unknown])
     gradient = sum(
         predictors.functionals(sparse.csr_array(g), k)
         for g, k in zip(gradients, roles, strict=True)
@@ -141,7 +130,21 @@ class _Rows:
             unaliased, data, training.z, share, 0 * ones if rows.offset is None else rows.offset
         )
 
-    def with_level(self, name: str, levels: Column, k: int) -> Average:
+    def differences(self, name: str, own: grid.Input) -> Iterator[tuple[str, Average]]:
+        """Each is named as its coefficient would be under treatment coding."""
+        assert own.levels is not None
+        base = int(own.factor.coding(reduced=True).row_of_level.argmin()) if own.factor else 0
+        reference = self._with_level(name, own.levels, base)
+        for k, level in enumerate(own.names):
+            if k != base:
+                a, b, c = map(np.subtract, self._with_level(name, own.levels, k), reference)
+                plain = not own.factor and own.names == [0, 1]
+                yield (
+                    name if plain else f"{own.factor.name if own.factor else name}[T.{level}]",
+                    (a, b, c),
+                )
+
+    def _with_level(self, name: str, levels: Column, k: int) -> Average:
         """The mean response if every row had this level."""
         z = self._encoded(name, levels.take(np.full(len(self.z), k)))
         eta, parts = self._eta(z), []
@@ -158,6 +161,8 @@ class _Rows:
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
         x, spread = column.values, column.values.std()
+        if column.low == column.high:
+            return None
         h = 1e-5 * np.minimum(spread, np.where(x == 0, min(1, np.abs(x[x != 0]).min()), np.abs(x)))
         h = np.maximum(h, 1e-12 * np.abs(x))
         try:

@@ -21,6 +21,7 @@ from scipy import sparse
 from glmkit.arrays import Floats, Integers
 from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator
+from glmkit.design.factors import Factor
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.model.estimate import Estimate, Training
@@ -34,8 +35,17 @@ class Input:
 
     column: Column
     levels: Column | None  # its distinct values in order, if it has labels or only two numbers
-    is_factor: bool  # to the model; a number with two values is not
     names: list[Any]  # of those levels
+    factor: Factor | None  # what the formula makes of it, if that is a factor
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether no value lies between its levels."""
+        return (
+            bool(self.factor)
+            or isinstance(self.column, Labels)
+            or (bool(self.names) and isinstance(self.names[0], bool))
+        )
 
 
 def inputs(estimate: Estimate, training: Training) -> dict[str, Input]:
@@ -43,7 +53,7 @@ def inputs(estimate: Estimate, training: Training) -> dict[str, Input]:
     designs = estimate.predictors.designs.values()
     names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
     factors = {
-        v.columns[0]: d.factors[v.text].levels
+        v.columns[0]: d.factors[v.text]
         for d in designs
         for v in d.variables
         if v.text in d.factors and (v.is_column or _wraps_a_column(v.tree))
@@ -58,27 +68,22 @@ def _wraps_a_column(tree: ast.expr) -> bool:
     return isinstance(tree, ast.Call) and isinstance(tree.args[0], ast.Name)
 
 
-def _input(column: Column, order: pd.Index | None) -> Input:
+def _input(column: Column, factor: Factor | None) -> Input:
     if isinstance(column, Labels):
-        occurring = column.occurring()
-        levels = (
-            order
-            if order is not None
-            else occurring
-            if column.declared
-            else occurring.sort_values()
-        )
+        levels = column.occurring() if column.declared else column.occurring().sort_values()
+        levels = factor.levels if factor else levels
         return Input(
-            column, replace(column, codes=column.levels.get_indexer(levels)), True, levels.tolist()
+            column,
+            replace(column, codes=column.levels.get_indexer(levels)),
+            levels.tolist(),
+            factor,
         )
     values = column.values if column.exact is None else column.exact
-    if order is None and not ((column.values == column.low) | (column.values == column.high)).all():
-        return Input(column, None, False, [])
+    if not (factor or ((column.values == column.low) | (column.values == column.high)).all()):
+        return Input(column, None, [], None)
     distinct, first = np.unique(values, return_index=True)
-    rows = first if order is None else first[np.searchsorted(distinct, order)]
-    return Input(
-        column, column.take(rows), order is not None or values.dtype == bool, values[rows].tolist()
-    )
+    rows = first[np.searchsorted(distinct, factor.levels)] if factor else first
+    return Input(column, column.take(rows), values[rows].tolist(), factor)
 
 
 def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:

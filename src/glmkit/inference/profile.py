@@ -9,6 +9,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers
 from glmkit.errors import InputError
+from glmkit.families.joint import JointFamily
 from glmkit.families.variance import VarianceFamily
 from glmkit.inference.wald import critical_value
 from glmkit.model.estimate import Estimate, Training
@@ -16,7 +17,10 @@ from glmkit.solver import boundary, firth
 from glmkit.solver.limits import Profile
 from glmkit.solver.objective import Objective
 from glmkit.solver.problem import at_solution, from_scratch
+from glmkit.sources.base import Source
 from glmkit.threads import single_blas_thread
+
+_FEW_ROWS = 500
 
 
 @np.errstate(all="ignore")
@@ -48,13 +52,13 @@ def limits(estimate: Estimate, training: Training, level: float, which: Integers
             objective, starts, _ = from_scratch(source, family, predictors.regressors())
         identity = np.eye(len(starts[0]))
         functionals = predictors.to_original(objective.coefficients(identity))[predictors.shown]
+        own = Profile(
+            objective, starts, solution.loss, rise, _barriers(objective, rise), finite=finite
+        )
         if estimate.penalty:
             surface = firth.Penalized(objective)
-            return Profile(
-                surface, starts, surface.at(theta).loss, rise, memory=firth.MEMORY
-            ), functionals
-        barriers = _barriers(objective, rise)
-        return Profile(objective, starts, solution.loss, rise, barriers, finite=finite), functionals
+            own = replace(own, surface=surface, least=surface.at(theta).loss, memory=firth.MEMORY)
+        return replace(own, rivals=_rivals(estimate, source, objective)), functionals
 
     for row, j in zip(found, which, strict=True):
         if not estimate.aliased[j]:
@@ -63,6 +67,19 @@ def limits(estimate: Estimate, training: Training, level: float, which: Integers
             row[0] = -own.limit(-a[j]) if known >= 0 else -np.inf
             row[1] = own.limit(a[j]) if known <= 0 else np.inf
     return found
+
+
+def _rivals(estimate: Estimate, source: Source, objective: Objective) -> list[Floats]:
+    """With one coefficient held away from its estimate, a few rows can give a second peak."""
+    family, b = estimate.family, estimate.solution.coefficients
+    if len(source) > _FEW_ROWS:
+        return []
+    if estimate.penalty:
+        return [times * objective.coordinates(b) for times in (0, 1, 3)]
+    if not (isinstance(family, JointFamily) and family.multimodal):
+        return []
+    cold, starts, _ = from_scratch(source, family, estimate.predictors.regressors())
+    return [objective.coordinates(cold.coefficients(start)) for start in starts]
 
 
 def _barriers(objective: Objective, rise: float) -> list[Objective]:

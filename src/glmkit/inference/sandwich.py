@@ -87,6 +87,11 @@ def robust(
             "The two-way covariance was not positive semidefinite, so its negative eigenvalues "
             "were set to zero. That can only raise a standard error."
         )
+    elif clusters and values.min(initial=1) < 1e-10 * values.max(initial=0):
+        remarks.append(
+            "The clustered covariance is singular. Do not trust the standard error of a "
+            "coefficient that rests on a single cluster, such as its own effect."
+        )
     return Robust(
         name, scores.root @ (vectors * np.sqrt(np.maximum(values, 0))), df, tuple(remarks)
     )

@@ -161,7 +161,9 @@ class _Problem:
         assert free is not None
         dropped = np.setdiff1d(forms.regressors.used, kept)
         theta = objective.coordinates(free.cleared(b, dropped))
-        constant = net.constant | (objective.coordinates(1.0 * np.isin(range(len(b)), dropped)) > 0)
+        constant = net.constant | np.isin(
+            objective.coordinates(np.arange(len(b), dtype=float)), dropped
+        )
         net = replace(net, objective=replace(objective, source=source), constant=constant)
         return net, np.where(constant, 0, theta), forms.separation(source, free)
 

@@ -90,6 +90,7 @@ def validation(fitted: Shrinkage) -> Figure:
         size.plot(cv.index, cv["nonzero"], color=POINTS, drawstyle="steps-mid")
         loss.set(title="Held-out deviance, with its standard error", ylabel="mean deviance")
         size.set(title="Slopes that are not zero", ylabel="count")
+        size.locator_params("y", integer=True)
         for ax in (loss, size):
             ax.axvline(fitted.alpha, color=GUIDE, linestyle="--")
             ax.set(xscale="log", xlabel=f"alpha (chosen: {fitted.alpha:.3g})")

@@ -58,12 +58,22 @@ class Profile:
     barriers: Sequence[Surface] = ()  # the surface behind ever weaker ones, if it has an edge
     memory: int = 0  # see `descend`
     finite: bool = True
+    rivals: Sequence[Floats] = ()  # starts that may lead to another valley, where there are several
 
     def limit(self, a: Floats) -> float:
         """The largest a'theta within the rise: perhaps infinite, and NaN if it was not found."""
         size = np.abs(a).max()
-        direct = self._by_newton(a / size) if self.finite else None
-        return float(size * (self._by_search(a / size) if direct is None else direct))
+        a, direct = a / size, self._by_newton(a / size) if self.finite else None
+        found = self._by_search(a) if direct is None else direct
+        for start in self.rivals if math.isfinite(found) else ():
+            stiffness = 1e6 * self.rise / (found - a @ self._inside[0].theta) ** 2
+            held = _Tethered(self.surface, a, found, float(stiffness))
+            moved = start + a * (found - a @ start) / (a @ a)
+            end = descend(held, moved, 1e-6 * self.rise, self.memory).point
+            if end.loss < self.least + (1 - 1e-4) * self.rise:
+                further = replace(self, starts=[end.theta], finite=True)._by_search(a)
+                found = float(np.fmax(found, further))
+        return float(size * found)
 
     @cached_property
     def _inside(self) -> tuple[Point, Cholesky | None]:
@@ -126,12 +136,12 @@ class Profile:
             found = self._descend(lambda s: _Tethered(s, a, goal, stiffness), start, 1e-12)
             theta = found.point.theta
             excess = self.surface.at(theta).loss - self.least - self.rise
-            if excess < 0 and found.iterations <= _QUICK:
+            if excess < 0 and found.iterations <= _QUICK + 3 * self.memory:
                 start = theta
             return excess if found.settled or excess < 0 else math.nan, float(a @ theta)
 
-        near, far = 0.0, 1.0
-        for _ in range(64):
+        near, far, jumps = 0.0, 1.0, 0
+        while jumps < 3:
             (excess, value), (before, earlier) = reach(far), reach(near)
             if excess < 0:
                 if near and value - earlier < 1e-7 * stride:  # at the edge of the possible means
@@ -140,12 +150,20 @@ class Profile:
                     return math.inf
             else:
                 try:
-                    far = brentq(lambda strides: reach(strides)[0], near, far, xtol=1e-10)
+                    far = brentq(
+                        lambda strides: reach(strides)[0],
+                        near,
+                        far,
+                        xtol=1e-9,
+                        maxiter=40,
+                        disp=False,
+                    )
                 except ValueError:  # a descent did not settle
                     break
                 if abs(reach(far)[0]) < 1e-3 * self.rise:
                     return reach(far)[1]
                 reach.cache_clear()  # a jump: the far side was on a poorer branch, so go on
+                jumps += 1
                 if not reach(far)[0] < 0:
                     break
             near, far = far, 2 * far

@@ -34,7 +34,7 @@ _COMPARE = "To rank models that are not nested, use their aic."
 @np.errstate(all="ignore")
 def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], str]:
     """The `TEST_COLUMNS`, and the name of the test."""
-    (small, small_rows), (large, rows) = smaller, larger
+    (small, _), (large, _) = smaller, larger
     _check_rows(smaller, larger)
     if small.penalty != large.penalty:
         raise InputError("Only one of the fits has Firth's penalty. Give it to both or to neither.")
@@ -43,56 +43,47 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "Only the small fit is robust. Call robust() on the large one, which the test uses."
         )
     relation = _relation(smaller, large.family)
-    origin, directions = _embedding(smaller, larger)
-    df = large.rank - small.rank
-    if large.robust:
-        if relation != "same":
-            raise InputError(
-                "A robust covariance cannot test one family against another. Leave out robust(), "
-                "or give both fits the same family."
-            )
-        estimable = large.solution.estimable
-        restrictions = np.zeros((df, len(origin)))
-        restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
-        chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
-    elif large.penalty:
-        objective, theta = at_solution(rows.source(large), large.family, large.solution)
-        rise = rise_within(objective, theta, *map(objective.coordinates, (origin, directions)))
-        chi_square, name = 2 * rise, "penalized likelihood ratio"
-    elif large.family.free_dispersion and relation == "same":
-        loss = small.solution.loss
-        if small.family != large.family:  # two deviances compare only at one power
-            loss = maximise(held(large.family), small.predictors, small_rows.z, small_rows.rows)[
-                1
-            ].loss
-        chi_square, name = (
-            2 * (loss - large.solution.loss) / np.float64(large.scale),
-            "likelihood ratio",
+    if large.robust and relation != "same":
+        raise InputError(
+            "A robust covariance cannot test one family against another. Leave out robust(), or "
+            "give both fits the same family."
         )
-    else:
-        df = int(statistics.parameter_count(large) - statistics.parameter_count(small))
-        gain = small.solution.loss - large.solution.loss
-        if small.family != large.family:
-            gain = statistics.loglik(*larger) - statistics.loglik(*smaller)
-        chi_square, name = max(2 * gain, 0.0), "likelihood ratio"
-    if df <= 0:
+    origin, directions = _embedding(smaller, larger)
+    if (df := statistics.parameter_count(large) - statistics.parameter_count(small)) <= 0:
         raise InputError(
             "The fits are one model, so there is nothing to test. Add a term to the large one."
         )
-    if relation == "limit":
-        return (
-            chi_square,
-            df,
-            _at_boundary(chi_square, df),
-        ), f"{name}, boundary mixture of chi-squares"
-    if (
-        relation == "special" and large.family.free_dispersion
-    ):  # the likelihoods hold the dispersion
+    name = "likelihood ratio"
+    if relation != "same":  # each likelihood is maximised over any dispersion, so there is no F
+        chi_square = max(2 * (statistics.loglik(*larger) - statistics.loglik(*smaller)), 0)
+        if relation == "limit":
+            return (chi_square, df, _at_boundary(chi_square, df)), f"{name}, boundary mixture"
         return (chi_square, df, special.chdtrc(df, chi_square)), f"{name}, chi-square"
+    if large.robust:
+        estimable, restrictions = large.solution.estimable, np.zeros((int(df), len(origin)))
+        restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
+        chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
+    elif large.penalty:
+        objective, theta = at_solution(larger[1].source(large), large.family, large.solution)
+        within = map(objective.coordinates, (origin, directions))
+        chi_square, name = 2 * rise_within(objective, theta, *within), f"penalized {name}"
+    else:
+        chi_square = _likelihood_ratio(smaller, larger)
     return wald.referred(large, chi_square, df), f"{name}, {wald.law_name(large)}"
 
 
-def _at_boundary(chi_square: float, df: int) -> float:
+def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
+    """Within one family. Deviances do not compare where the estimated constants differ."""
+    (small, training), (large, _) = smaller, larger
+    solution = small.solution
+    if small.family != large.family:
+        if not large.family.free_dispersion:
+            return 2 * (statistics.loglik(*larger) - statistics.loglik(*smaller))
+        _, solution = maximise(held(large.family), small.predictors, training.z, training.rows)
+    return float(2 * (solution.loss - large.solution.loss) / np.float64(large.scale))
+
+
+def _at_boundary(chi_square: float, df: float) -> float:
     """Half the time the estimate is on the boundary, and adds nothing (Self and Liang, 1987)."""
     if df == 1:
         return float(special.chdtrc(1, chi_square) / 2) if chi_square > 1e-8 else 1.0

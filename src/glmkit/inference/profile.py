@@ -75,7 +75,7 @@ def _rivals(estimate: Estimate, source: Source, objective: Objective) -> list[Fl
     if len(source) > _FEW_ROWS:
         return []
     if estimate.penalty:
-        return [times * objective.coordinates(b) for times in (0, 1, 3)]
+        return [times * objective.coordinates(b) for times in (0, 3, 8)]
     if not (isinstance(family, JointFamily) and family.multimodal):
         return []
     cold, starts, _ = from_scratch(source, family, estimate.predictors.regressors())

@@ -30,10 +30,7 @@ class _Tethered:
     a: Floats
     goal: float
     stiffness: float
-
-    @property
-    def longest(self) -> float:
-        return self.surface.longest
+    longest: float
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point:
         point, a, k = self.surface.at(theta, curvature), self.a, self.stiffness
@@ -67,7 +64,9 @@ class Profile:
         found = self._by_search(a) if direct is None else direct
         for start in self.rivals if math.isfinite(found) else ():
             stiffness = 1e6 * self.rise / (found - a @ self._inside[0].theta) ** 2
-            held = _Tethered(self.surface, a, found, float(stiffness))
+            held = _Tethered(
+                self.surface, a, found, float(stiffness), longest=0.25
+            )  # leaps no valley
             moved = start + a * (found - a @ start) / (a @ a)
             end = descend(held, moved, 1e-6 * self.rise, self.memory).point
             if end.loss < self.least + (1 - 1e-4) * self.rise:
@@ -133,7 +132,9 @@ class Profile:
                 first + strides * stride,
                 100 * self.rise / (stride * max(1, strides)) ** 2,
             )
-            found = self._descend(lambda s: _Tethered(s, a, goal, stiffness), start, 1e-12)
+            found = self._descend(
+                lambda s: _Tethered(s, a, goal, stiffness, s.longest), start, 1e-12
+            )
             theta = found.point.theta
             excess = self.surface.at(theta).loss - self.least - self.rise
             if excess < 0 and found.iterations <= _QUICK + 3 * self.memory:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,8 @@ def firth_profile(fit, x, y):
         return 2 * np.logaddexp(0, np.where(y, -1, 1) * (x @ b)).sum() - jeffreys
 
     def rise(j, value):
-        starts = np.outer([0, 1, 3, value / fit.coef.iloc[j]], np.delete(fit.coef, j))
+        axis = np.sinh(np.linspace(-4.5, 4.5, 25))
+        starts = sorted(product(axis, axis), key=lambda b: deviance(np.insert(b, j, value)))[:6]
         ends = [optimize.minimize(lambda b: deviance(np.insert(b, j, value)), s) for s in starts]
         return np.nanmin([end.fun for end in ends]) - deviance(fit.coef)
 

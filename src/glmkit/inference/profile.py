@@ -15,7 +15,7 @@ from glmkit.inference.wald import critical_value
 from glmkit.model.estimate import Estimate, Training
 from glmkit.solver import boundary, firth
 from glmkit.solver.limits import Profile
-from glmkit.solver.objective import Objective
+from glmkit.solver.objective import Objective, Surface
 from glmkit.solver.problem import at_solution, from_scratch
 from glmkit.sources.base import Source
 from glmkit.threads import single_blas_thread
@@ -69,17 +69,23 @@ def limits(estimate: Estimate, training: Training, level: float, which: Integers
     return found
 
 
-def _rivals(estimate: Estimate, source: Source, objective: Objective) -> list[Floats]:
+def _rivals(
+    estimate: Estimate, source: Source, objective: Objective
+) -> list[tuple[Floats, Surface]]:
     """With one coefficient held away from its estimate, a few rows can give a second peak."""
     family, b = estimate.family, estimate.solution.coefficients
     if len(source) > _FEW_ROWS:
         return []
-    if estimate.penalty:
-        return [times * objective.coordinates(b) for times in (0, 3, 8)]
+    if estimate.penalty:  # a weaker penalty lets the other coefficients run towards separation
+        theta = objective.coordinates(b)
+        return [
+            (times * theta, firth.Penalized(objective, strength))
+            for times, strength in [(0, 1), (3, 1), (1, 0.2)]
+        ]
     if not (isinstance(family, JointFamily) and family.multimodal):
         return []
     cold, starts, _ = from_scratch(source, family, estimate.predictors.regressors())
-    return [objective.coordinates(cold.coefficients(start)) for start in starts]
+    return [(objective.coordinates(cold.coefficients(start)), objective) for start in starts]
 
 
 def _barriers(objective: Objective, rise: float) -> list[Objective]:

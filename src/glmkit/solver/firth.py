@@ -30,6 +30,7 @@ _STEP = 1e-5  # in eta, for the slope of a row's information
 @dataclass(frozen=True, eq=False)
 class Penalized:
     objective: Objective
+    strength: float = 1.0
     longest: float = 1.0
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point:
@@ -55,8 +56,8 @@ class Penalized:
                 None,
             )
 
-        penalty = np.log(factor.lower.diagonal() * factor.norms).sum()
-        score = point.score + self.objective.sums(theta, push)[1]
+        penalty = self.strength * np.log(factor.lower.diagonal() * factor.norms).sum()
+        score = point.score + self.strength * self.objective.sums(theta, push)[1]
         return replace(
             point, loss=point.loss - penalty, magnitude=point.magnitude + abs(penalty), score=score
         )

@@ -30,7 +30,10 @@ class _Tethered:
     a: Floats
     goal: float
     stiffness: float
-    longest: float
+
+    @property
+    def longest(self) -> float:
+        return self.surface.longest
 
     def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point:
         point, a, k = self.surface.at(theta, curvature), self.a, self.stiffness
@@ -55,20 +58,21 @@ class Profile:
     barriers: Sequence[Surface] = ()  # the surface behind ever weaker ones, if it has an edge
     memory: int = 0  # see `descend`
     finite: bool = True
-    rivals: Sequence[Floats] = ()  # starts that may lead to another valley, where there are several
+    # Starts that may lead to another valley, each with a surface to descend first.
+    rivals: Sequence[tuple[Floats, Surface]] = ()
 
     def limit(self, a: Floats) -> float:
         """The largest a'theta within the rise: perhaps infinite, and NaN if it was not found."""
         size = np.abs(a).max()
         a, direct = a / size, self._by_newton(a / size) if self.finite else None
         found = self._by_search(a) if direct is None else direct
-        for start in self.rivals if math.isfinite(found) else ():
-            stiffness = 1e6 * self.rise / (found - a @ self._inside[0].theta) ** 2
-            held = _Tethered(
-                self.surface, a, found, float(stiffness), longest=0.25
-            )  # leaps no valley
-            moved = start + a * (found - a @ start) / (a @ a)
-            end = descend(held, moved, 1e-6 * self.rise, self.memory).point
+        for start, detour in self.rivals if math.isfinite(found) else ():
+            stiffness = float(1e6 * self.rise / (found - a @ self._inside[0].theta) ** 2)
+            theta = start + a * (found - a @ start) / (a @ a)
+            for surface in (detour, self.surface):
+                held = _Tethered(surface, a, found, stiffness)
+                end = descend(held, theta, 1e-6 * self.rise, self.memory).point
+                theta = end.theta
             if end.loss < self.least + (1 - 1e-4) * self.rise:
                 further = replace(self, starts=[end.theta], finite=True)._by_search(a)
                 found = float(np.fmax(found, further))
@@ -132,9 +136,7 @@ class Profile:
                 first + strides * stride,
                 100 * self.rise / (stride * max(1, strides)) ** 2,
             )
-            found = self._descend(
-                lambda s: _Tethered(s, a, goal, stiffness, s.longest), start, 1e-12
-            )
+            found = self._descend(lambda s: _Tethered(s, a, goal, stiffness), start, 1e-12)
             theta = found.point.theta
             excess = self.surface.at(theta).loss - self.least - self.rise
             if excess < 0 and found.iterations <= _QUICK + 3 * self.memory:

@@ -66,7 +66,9 @@ def test_every_family_passes_data_from_its_own_law(family, rows):
         data[list(sample) if sample.ndim == 2 else "y"] = sample
     result = model(family, data).check()
     assert result.p_value == result.table["p_value"].min() > 0.004
-    assert sorted([*result.table.index, *result.skipped]) == sorted(checks.SHARES)
+    assert sorted([*result.table.index, *result.skipped, "retransformation"]) == sorted(
+        checks.SHARES
+    )
     assert {"curvature", "link"} <= set(result.table.index)
     assert "nan" not in str(result)
 
@@ -95,7 +97,7 @@ WRONG = [
         "hurdle_negative_binomial",
     ),
     ("exponential", lambda r, eta, d: r.gamma(3, np.exp(eta)), "dispersion", 'family="gamma"'),
-    ("gamma", lambda r, eta, d: r.lognormal(eta, 1.2), "shape", "log of the response"),
+    ("gamma", lambda r, eta, d: r.lognormal(eta, 1.2), "shape", "log(y) on the left"),
     ("gaussian", lambda r, eta, d: r.normal(eta + np.sin(8 * d.x)), "curvature", "bs(x, df="),
     ("gaussian", lambda r, eta, d: r.normal(eta, np.exp(d.z)), "spread", 'dispersion="~ z"'),
     ("gaussian", lambda r, eta, d: r.laplace(eta), "shape", 'family="student_t"'),

@@ -23,6 +23,8 @@ from glmkit.errors import (
 __version__ = "0.1.0"
 __all__ = [
     "BoundaryWarning",
+    "Checks",
+    "Comparison",
     "ConvergenceError",
     "ElasticNet",
     "Fit",
@@ -35,14 +37,20 @@ __all__ = [
     "Support",
     "VarianceFamily",
     "anova",
+    "compare",
+    "expfam",
     "family",
+    "generative",
     "glm",
     "link",
     "read",
+    "suggest",
 ]
 
 # Loaded on first use, so that `glmkit --help` does not wait for pandas.
 _HOMES = {
+    "Checks": "api.checks",
+    "Comparison": "api.compare",
     "ElasticNet": "model.penalty",
     "Fit": "api.fit",
     "FittedDistribution": "api.distribution",
@@ -50,17 +58,25 @@ _HOMES = {
     "Support": "families.support",
     "VarianceFamily": "families.variance",
     "anova": "api.anova",
+    "compare": "api.compare",
     "family": "families.registry",
+    "generative": "api.generative",
     "glm": "api.glm",
     "link": "families.links",
     "read": "tables.frames",
+    "suggest": "api.suggest",
 }
 
 if TYPE_CHECKING:
+    from glmkit import expfam
     from glmkit.api.anova import anova
+    from glmkit.api.checks import Checks
+    from glmkit.api.compare import Comparison, compare
     from glmkit.api.distribution import FittedDistribution
     from glmkit.api.fit import Fit
+    from glmkit.api.generative import generative
     from glmkit.api.glm import glm
+    from glmkit.api.suggest import suggest
     from glmkit.families.links import Link, link
     from glmkit.families.registry import family
     from glmkit.families.support import Support
@@ -70,6 +86,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "expfam":
+            return import_module("glmkit.expfam")
         if name not in _HOMES:
             raise AttributeError(f"module 'glmkit' has no attribute {name!r}")
         return getattr(import_module(f"glmkit.{_HOMES[name]}"), name)

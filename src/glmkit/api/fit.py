@@ -23,6 +23,7 @@ from glmkit.model import statistics
 from glmkit.model.estimate import Estimate, Training
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.prediction import Linear, Wanted, on_training
+from glmkit.model.transform import Transform
 from glmkit.report.record import to_json
 from glmkit.report.summary import Figures, Summary
 
@@ -64,6 +65,11 @@ class Fit:
     def penalty(self) -> str | Shrinkage | None:
         """None, "firth", or the elastic net with its `alpha`, `l1_ratio`, `df` and `cv` table."""
         return self._estimate.penalty
+
+    @property
+    def transform(self) -> Transform | None:
+        """Of a transformed response: its `power`, `power_interval` and `smearing_factor`."""
+        return self._estimate.transform
 
     @property
     def separated(self) -> bool:
@@ -225,6 +231,7 @@ class Fit:
         level: float = 0.95,
         *,
         threshold: float | None = None,
+        retransform: str = "smearing",
     ) -> Any:
         """One prediction for each row of `data`, NaN where an input is missing.
 
@@ -236,16 +243,22 @@ class Fit:
             level: The interval's coverage.
             threshold: For the class of a binary response, the probability above which it is
                 the event; 0.5 by default.
+            retransform: How a transformed response's mean is found: by "smearing" over the
+                residuals, or by taking the errors to be "normal" (or Student t) as modelled.
 
         Returns:
             A Series, or a frame with a column for each class or share. With an interval, a frame
             with the columns estimate, se, lower and upper.
         """
-        predict.check_request(self._estimate, what, interval, threshold)
-        with_law = what == "median" or interval == "prediction"
-        wanted = Wanted(cov=bool(interval), law=with_law, link=what == "link", robust=True)
+        predict.check_request(self._estimate, what, interval, threshold, retransform)
+        with_law = (what == "median" and not self.transform) or interval == "prediction"
+        wanted = Wanted(
+            cov=bool(interval), law=with_law, mean=what == "mean", link=what == "link", robust=True
+        )
         rows = self._linear(data, wanted)
-        result = predict.predict(self._estimate, rows, what, interval, level, threshold)
+        result = predict.predict(
+            self._estimate, rows, what, interval, level, threshold, retransform == "smearing"
+        )
         predict.warn(self._estimate, rows, of_means=what != "link")
         return result
 
@@ -346,6 +359,10 @@ class Fit:
                 "where a method takes them, or fit all the rows together with gk.glm."
             )
         return self._rows
+
+    @cached_property
+    def _checks(self) -> Checks:
+        return self.check()
 
     def _linear(self, data: Any, wanted: Wanted) -> Linear:
         if data is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -21,20 +22,32 @@ from glmkit.model.prediction import Linear, Wanted
 from glmkit.tables.frames import open_table, select
 
 _WHAT = ("mean", "median", "link", "class")
+_RETRANSFORMS = ("smearing", "normal")
 _INTERVALS = ("confidence", "prediction")
 
 
 def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
     table, names = open_table(data), estimate.spec.predictor_columns
-    extras = prediction.law_inputs(estimate) if wanted.law else {}
-    for role, expression in extras.items():
+    # A transformed response's mean depends on its variance, and so on its weight.
+    weights = estimate.spec.weights
+    cautions: tuple[str, ...] = ()
+    if wanted.mean and estimate.transform and weights and not wanted.law:
+        if set(weights.columns) <= set(table.names):
+            wanted = replace(wanted, law=True)
+        else:
+            cautions = (
+                f"The new rows lack {listed(weights.columns)}, so each mean is that of a row "
+                "of the usual weight.",
+            )
+    for role, expression in (prediction.law_inputs(estimate) if wanted.law else {}).items():
         if absent := [name for name in expression.columns if name not in table.names]:
             raise InputError(
                 f"A row's distribution depends on its {role}, so the new rows need "
                 f"{listed(absent)} too."
             )
         names = list(dict.fromkeys(names + expression.columns))
-    return prediction.on_new(estimate, Columns.of(select(table, names), names), wanted)
+    rows = prediction.on_new(estimate, Columns.of(select(table, names), names), wanted)
+    return replace(rows, cautions=rows.cautions + cautions)
 
 
 def warn(estimate: Estimate, rows: Linear, of_means: bool) -> None:
@@ -49,8 +62,12 @@ def warn(estimate: Estimate, rows: Linear, of_means: bool) -> None:
         warnings.warn(" ".join(cautions), PredictionWarning, stacklevel=3)
 
 
-def check_request(estimate: Estimate, what: str, interval: str | None, threshold: object) -> None:
+def check_request(
+    estimate: Estimate, what: str, interval: str | None, threshold: object, retransform: str
+) -> None:
     family = estimate.family
+    if retransform not in _RETRANSFORMS:
+        raise unknown("retransform", str(retransform), _RETRANSFORMS)
     if what not in _WHAT:
         raise unknown("prediction of", str(what), _WHAT)
     if interval is not None and interval not in _INTERVALS:
@@ -81,6 +98,7 @@ def predict(
     interval: str | None,
     level: float,
     threshold: float | None,
+    smeared: bool,
 ) -> pd.Series | pd.DataFrame:
     family = estimate.family
     if what == "class":
@@ -97,9 +115,14 @@ def predict(
             extra = intervals.of_predictors(estimate, rows, level)[:, : len(columns)]
         columns = columns if any(columns) else []
     else:
-        value = family.mean(rows.eta) if what == "mean" else _from_law(estimate, rows, _median)
+        if what == "mean":
+            value = estimate.mean(rows.eta, rows.prior, smeared)
+        elif estimate.transform:
+            value = estimate.transform.curve.inverse(family.mean(rows.eta))
+        else:
+            value = _from_law(estimate, rows, _median)
         if interval == "confidence" and what == "mean":
-            extra = intervals.of_mean(estimate, rows, level)
+            extra = intervals.of_mean(estimate, rows, level, smeared)
         elif interval:
             of = intervals.of_response if interval == "prediction" else intervals.of_median
             extra = _from_law(estimate, rows, lambda e, r: of(e, r, level))

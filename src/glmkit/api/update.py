@@ -18,8 +18,9 @@ from glmkit.errors import InputError, listed
 from glmkit.families.joint import JointFamily
 from glmkit.model import response
 from glmkit.model.estimate import Estimate
-from glmkit.model.observations import Dropped, _check_successes, offset, weight
-from glmkit.model.prediction import _check_units
+from glmkit.model.estimation import transform_of
+from glmkit.model.observations import Dropped, check_successes, offset, weight
+from glmkit.model.prediction import check_units
 from glmkit.model.response import Weighting
 from glmkit.model.update import solve_update
 from glmkit.sources.base import Rows
@@ -34,28 +35,45 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     spec, family = estimate.spec, estimate.family
     columns = Columns.of(select(open_table(data), spec.columns), spec.columns)
     evaluator, weights, dropped = _kept(estimate, columns)
-    estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate))
+    estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate), robust=None)
     if not len(evaluator.data):
         return estimate
 
-    _check_units(estimate, evaluator.data)
+    check_units(estimate, evaluator.data)
     rows, weighting = _rows(estimate, evaluator, weights)
     z, _ = estimate.predictors.encode(evaluator)
+    before, old, columns = estimate, estimate.transform, evaluator.data
+    ranges = {
+        name: (min(low, column.low), max(high, column.high))
+        for name, (low, high) in estimate.ranges.items()
+        if isinstance(column := columns.named[name], Numbers)
+    }
     estimate = replace(
         estimate,
-        solution=solve_update(estimate, z, rows),
+        ranges=ranges,
+        solution=solve_update(estimate, z, replace(rows, y=old.curve(rows.y)) if old else rows),
         nobs=estimate.nobs + (len(z) if rows.frequency is None else int(rows.frequency.sum())),
         weighting=max(estimate.weighting, weighting, key=_WEIGHTINGS.index),
         event=estimate.event if np.isin(rows.y, (0, 1)).all() else None,
     )
     if isinstance(family, JointFamily) and estimate.predictors.roles[-1].hidden:
         family = family.with_constant(float(estimate.all_coef[-1]), float(estimate.all_se[-1]))
-    return replace(estimate, family=family)
+    estimate = replace(estimate, family=family)
+    if old:
+        with np.errstate(all="ignore"):
+            new = transform_of(estimate, old.curve, z, rows)
+        shrunk = np.sqrt(before.scale / estimate.scale)  # residuals are kept in standard deviations
+        estimate = replace(
+            estimate, transform=old.plus(new, 1 - before.nobs / estimate.nobs, shrunk)
+        )
+    return estimate
 
 
 def _check_summary(estimate: Estimate) -> None:
     """Coefficients and information stand for the rows only at a finite, smooth maximum."""
-    if estimate.solution.separation:
+    if estimate.penalty:
+        cause = "it is penalized"
+    elif estimate.solution.separation:
         limits = zip(estimate.names, estimate.limits, estimate.aliased, strict=True)
         names = [name for name, limit, aliased in limits if limit != 0 and not aliased]
         constant = estimate.family.constant
@@ -80,7 +98,7 @@ def _kept(estimate: Estimate, data: Columns) -> tuple[Evaluator, dict[str, Float
             evaluator = Evaluator(data, estimate.state)
             weights[role] = w = weight(role, expression, evaluator)
             if role == "trials":
-                _check_successes(estimate.spec, w, evaluator)
+                check_successes(estimate.spec, w, evaluator)
             weightless += Counter({role: int(np.count_nonzero(w == 0))})
             data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
     dropped = Dropped(
@@ -106,7 +124,7 @@ def _rows(
 
 def _response(estimate: Estimate, evaluator: Evaluator) -> Floats:
     """Classes keep the fit's numbers, whichever of them this batch has."""
-    if estimate.family.response == "shares":
+    if estimate.family.response == "shares" or estimate.spec.left:
         return response.encode(estimate.spec, evaluator).y
     (expression,) = estimate.spec.formula.responses
     value, classes = evaluator.value(expression), estimate.event or estimate.family.classes
@@ -128,6 +146,10 @@ def _remarks(estimate: Estimate) -> tuple[str, ...]:
         )
     if family.constant and family.estimated and not roles[-1].hidden:
         remark += f" The estimate of {family.constant.name} is that of the first fit."
+    if estimate.transform:
+        remark += " Smearing keeps the earlier rows' residuals, and any power, as they were."
+    if estimate.robust:
+        remark += " Robust errors need all the rows, so these are the model's own."
     if estimate.state:
         terms = list(dict.fromkeys(text for text, _ in estimate.state))
         remark += f" The centres, scales and knots in {listed(terms)} are those of the first fit."

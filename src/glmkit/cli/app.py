@@ -14,6 +14,7 @@ import glmkit as gk
 from glmkit.cli.check import check
 from glmkit.cli.demo import demo
 from glmkit.cli.fit import fit
+from glmkit.cli.suggest import suggest
 from glmkit.errors import printable
 
 app = App(
@@ -26,6 +27,7 @@ app = App(
 )
 app.command(fit)
 app.command(check)
+app.command(suggest)
 app.command(demo)
 
 

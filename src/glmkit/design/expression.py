@@ -51,6 +51,26 @@ class Expression:
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name) and self.tree.id in self.aliases
 
+    @property
+    def code(self) -> str:
+        """As a formula would have it."""
+        return quoted(self.text) if self.is_column else self.text
+
+    def part(self, node: ast.expr) -> Expression:
+        """Some of its tree, as an expression of its own."""
+        if isinstance(node, ast.Name) and node.id in self.aliases:
+            return Expression.column(self.aliases[node.id])
+        names = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in self.aliases]
+        aliases = {name: self.aliases[name] for name in names}
+        text = _ALIAS.sub(
+            lambda m: quoted(aliases[m[1]]) if m[1] in aliases else m[0], ast.unparse(node)
+        )
+        return Expression(text if isinstance(node, ast.Call) else f"I({text})", node, aliases)
+
+
+def quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
 
 def parse(source: str, columns: Collection[str]) -> Expression:
     if len(source) > limits.FORMULA_LENGTH:

@@ -42,6 +42,13 @@ class Formula:
     def variables(self) -> list[Expression]:
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
 
+    @property
+    def right(self) -> str:
+        """The text after the ~."""
+        tokens = tokenize(self.text, word_chars=_WORD_CHARACTER)
+        tilde = next(t for t in tokens if t.kind is Token.Kind.OPERATOR and "~" in t.token)
+        return self.text[tilde.source_start + 1 :].strip()
+
 
 def parse_formula(
     text: str, columns: Collection[str], reserved: Iterable[str] = (), one_sided: bool = False

@@ -63,6 +63,7 @@ ROW_FUNCTIONS: dict[str, tuple[Callable[..., Floats], int]] = {
     "logit": (special.logit, 1),
     "round": (np.rint, 1),
     "power": (np.power, 2),
+    "boxcox": (special.boxcox, 2),
     "minimum": (np.minimum, 2),
     "maximum": (np.maximum, 2),
     "clip": (np.clip, 3),

@@ -15,6 +15,7 @@ from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.evidence import Evidence, Test
 from glmkit.diagnostics.fitted import Fitted, require_law
 from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.retransformation import retransformation
 from glmkit.diagnostics.signals import Signals
 from glmkit.diagnostics.spread import spread
 from glmkit.diagnostics.study import Study
@@ -34,6 +35,7 @@ SHARES = {
     "spread": 2,
     "outliers": 1,
     "dependence": 5,
+    "retransformation": 2,
 }
 _OF_THE_LAW = ("dispersion", "zeros", "shape", "outliers")
 SIMULATED_ROWS = 600  # up to here the p-values come from replicates
@@ -77,7 +79,14 @@ def check(
     require_law(estimate, "checks")
     study, nothing = Study.of(estimate, training), training.index[:0]
     if obstacle := _obstacle(study):
-        return Outcome({}, dict.fromkeys(SHARES, obstacle), math.nan, None, nothing, nothing)
+        return Outcome(
+            {},
+            dict.fromkeys([*SHARES][: 8 + bool(estimate.transform)], obstacle),
+            math.nan,
+            None,
+            nothing,
+            nothing,
+        )
     deletion = Deletion(estimate, training, Fitted.of(estimate, training))
     signals = _simulate(study, rng)
     planned = {
@@ -90,6 +99,8 @@ def check(
         "outliers": law.outliers(signals, deletion.cooks_distance),
         "dependence": dependence(signals, time, group),
     }
+    if estimate.transform:
+        planned["retransformation"] = retransformation(signals)
     tests = {name: found for name, found in planned.items() if not isinstance(found, str)}
     samples = len(signals.samples) // len(signals.study)
     if 1 < samples < replicates.MANY:
@@ -119,6 +130,8 @@ def check(
 
 def _obstacle(study: Study) -> str | None:
     estimate = study.estimate
+    if estimate.shrinkage:
+        return "shrinking biases the fit on purpose; check the model without its penalty"
     if estimate.solution.rows_at_edge:
         return "the maximum is on a boundary, where no test holds; try the default link"
     if estimate.exact or study.nobs <= study.rank + 1:

@@ -11,9 +11,10 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Integers
 from glmkit.design.columns import Labels
+from glmkit.design.expression import quoted
 from glmkit.diagnostics.evidence import Evidence, Finding, Test
 from glmkit.diagnostics.signals import Signals
-from glmkit.diagnostics.study import Study, quoted
+from glmkit.diagnostics.study import Study
 from glmkit.errors import InputError, shown
 
 _LAGS = 12  # enough to meet a weekly or a monthly season

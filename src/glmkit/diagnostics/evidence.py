@@ -129,7 +129,7 @@ def against_constant(
 ) -> list[Evidence | None]:
     """The test of whether a signal follows each probe, whatever its overall level."""
     variance = np.broadcast_to(signal.variance, (1, 1, *signal.values.shape))
-    root = np.full((1, 1), (signal.variance @ count) ** -0.5)
+    root = np.full((1, 1), (variance[0, 0, 0] @ count) ** -0.5)
     return _added(
         signal.values[None],
         variance,

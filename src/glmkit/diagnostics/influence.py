@@ -14,6 +14,7 @@ from glmkit.arrays import Floats, runs
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.study import matrix
 from glmkit.families.variance import VarianceFamily
+from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model.estimate import Estimate, Training
 from glmkit.threads import in_order
 
@@ -25,6 +26,7 @@ class Deletion:
 
     @np.errstate(all="ignore")
     def __init__(self, estimate: Estimate, training: Training, fitted: Fitted) -> None:
+        refuse_if_shrunk(estimate, "leverages, influence or residuals that rest on those")
         self._estimate, self._z, self._fitted = estimate, training.z, fitted
         self._roots = estimate.predictors.in_z(estimate.root)
         sums = np.concatenate([*in_order(self._leave_out, self._runs)], axis=-1)

@@ -31,7 +31,7 @@ def dispersion(signals: Signals) -> list[Test] | str:
     def explain(side: int, fired: bool) -> Finding:
         ratio = study.fitted.pearson**2 @ study.count / max(study.nobs - study.rank, 1)
         effect = f"variance {ratio:,.{2 if ratio < 1.5 else 1}f} times what {family.name} allows"
-        advice = family.remedy("wider" if side > 0 else "narrower", study.fitted.y)
+        advice = study.remedy("wider" if side > 0 else "narrower")
         return Finding(effect, not 1 / 1.1 < ratio < 1.1, advice)
 
     return [
@@ -60,7 +60,7 @@ def zeros(signals: Signals) -> list[Test] | str:
         effect = (
             f"{counted(round(seen), 'zero')} where {expected:,.{int(expected < 10)}f} are expected"
         )
-        advice = family.remedy("more zeros" if side > 0 else "fewer zeros", fitted.y)
+        advice = study.remedy("more zeros" if side > 0 else "fewer zeros")
         return Finding(effect, abs(seen - expected) > small, advice)
 
     return [
@@ -96,9 +96,8 @@ def _shaped(signals: Signals, part: LawSignals, fault: Fault, fired: bool) -> Fi
     effect = f"quantile residuals have skewness {skewness:.2f} and excess kurtosis {kurtosis:.2f}"
     if fault == "heavy" and abs(skewness) > 0.5 and skewness**2 > kurtosis / 4:
         fault = "right" if skewness > 0 else "left"  # one long tail, not two
-    fitted = signals.study.fitted
     small = abs(skewness) < 0.15 and abs(kurtosis) < 0.4
-    return Finding(effect, not small, fitted.family.remedy(fault, fitted.y))
+    return Finding(effect, not small, signals.study.remedy(fault))
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +163,7 @@ def outliers(signals: Signals, cooks_distance: Floats) -> list[Test] | str:
             or (study.on_rows(cooks_distance)[rows] > INFLUENTIAL).any()
             or _share_of_squares(study, rows) > 0.005
         )
-        advice = study.fitted.family.remedy("heavy", study.fitted.y)
+        advice = study.remedy("heavy")
         return Finding(effect, bool(matters), f"Check those rows for errors. {advice}")
 
     return [Test(1.0, extremes, explain)]

@@ -103,7 +103,7 @@ class _Pictures:
         counts = family.support.discrete and not family.classes
         suits = {
             "qq": self._has_law,
-            "leverage": not self.study.estimate.solution.rows_at_edge,
+            "leverage": self.study.estimate.solution.root is not None,
             "rootogram": self._has_law and counts and not (binary and fitted.units.max() == 1),
             "calibration": binary or family.response in ("classes", "ordered"),
             "predictors": bool(self.study.variables),
@@ -199,6 +199,8 @@ class _Pictures:
 
     @property
     def _fit_label(self) -> str:
+        if left := self.study.estimate.spec.left:
+            return f"fitted {left.text}"
         if self._family.response == "ordered":
             return "linear predictor"
         return "fitted share, given the earlier ones" if self._family.classes else "fitted mean"

@@ -15,7 +15,7 @@ from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.study import Study, matrix
 from glmkit.errors import ConvergenceError
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.fitting import maximise
+from glmkit.model.fitting import held, maximise
 
 MANY = 100  # replicates enough to set a p-value, and not only to show a bias
 # Twice the log-likelihood left to gain. The tests allow for the scores, so this need not be small.
@@ -50,9 +50,7 @@ def many(study: Study, count: int, rng: np.random.Generator) -> Fitted:
 def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
     """One at a time by the fit's own solver, for data too large to climb together."""
     estimate, fitted, found = study.estimate, study.fitted, []
-    family, predictors = estimate.family, estimate.predictors
-    if isinstance(family, VarianceFamily):
-        family = replace(family, estimated=False)
+    family, predictors = held(estimate.family), estimate.predictors
     for _ in range(count):
         drawn = fitted.drawn(rng)
         rows = replace(study.training.rows.take(study.positions), y=drawn.y, frequency=None)

@@ -15,6 +15,7 @@ from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import Wanted, on_training
 
 _FROM_LAW = ("quantile", "simulated")
 _FROM_MEAN = ("deviance", "working", "standardized")
@@ -43,6 +44,9 @@ def residuals(
         parts = np.array([of(component, rng.spawn(1)[0]) for component in fitted.components()])
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
+        case "response" if estimate.transform:
+            linear = on_training(estimate, training, Wanted())
+            return training.responses(estimate) - estimate.mean(linear.eta, linear.prior)
         case "response":
             values = fitted.error
         case "pearson":

@@ -15,7 +15,7 @@ from glmkit.errors import ConvergenceError, InputError
 from glmkit.families import links, registry
 from glmkit.families.base import Family
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.fitting import maximise
+from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import Predictors
 from glmkit.solver.profile import total_over
 from glmkit.sources.base import Rows
@@ -29,11 +29,10 @@ _MOST_COEFFICIENTS = 200
 def better_link(study: Study) -> tuple[str, float] | None:
     """The usual link that fits best, with twice the log-likelihood that it gains."""
     estimate, some = study.estimate, _sample(study)
-    if estimate.spec.offsets or study.rank > _MOST_COEFFICIENTS:  # an offset suits only one link
+    # An offset suits only one link, and a transform stands in for one.
+    if estimate.spec.offsets or estimate.transform or study.rank > _MOST_COEFFICIENTS:
         return None
-    family, rows = estimate.family, study.training.rows.take(some.positions)
-    if isinstance(family, VarianceFamily):
-        family = replace(family, estimated=False)
+    family, rows = held(estimate.family), study.training.rows.take(some.positions)
     usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
     losses = {}
     for link in dict.fromkeys([family.link, *(links.LINKS[k] for k in usual if k in family.links)]):

@@ -30,7 +30,15 @@ _FIRST = 3  # where `_raw` puts the function for the first of them
 @dataclass(frozen=True, eq=False)
 class Signal:
     values: Floats
-    variance: Floats  # of each row, under the model
+    variance: Floats  # of each row under the model; for each sample, if it is estimated
+
+    @classmethod
+    def pooled(cls, values: Floats, study: Study) -> Signal | None:
+        """For values whose level and variance no law gives. None if they do not vary."""
+        excess = values - (values @ study.count / study.nobs)[:, None]
+        pooled = study.average(excess[0] ** 2)
+        # Each row's own square counts too, lest a long tail's variance be understated.
+        return cls(excess, (pooled + excess**2) / 2) if pooled > 1e-12 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +160,7 @@ def _raw(fitted: Fitted) -> Floats:
     else:
         scores = [score[0], *np.where(np.abs(fitted.eta[1:]) < PINNED / 2, score[1:], 0)]
     _, width, skew, tails, third, fourth = interval.moments()
-    return np.array(
-        [interval.log_extremity(), third, fourth, width, skew, tails, zeros, *scores]
-    )
+    return np.array([interval.log_extremity(), third, fourth, width, skew, tails, zeros, *scores])
 
 
 def _constant_score(fitted: Fitted, name: str, value: float) -> Floats:

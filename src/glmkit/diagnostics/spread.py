@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Mask
 from glmkit.diagnostics.evidence import (
     Finding,
     Probe,
@@ -18,7 +18,7 @@ from glmkit.diagnostics.evidence import (
 )
 from glmkit.diagnostics.replicates import has_phi
 from glmkit.diagnostics.signals import Signal, Signals
-from glmkit.diagnostics.study import Variable
+from glmkit.diagnostics.study import Study, Variable
 from glmkit.errors import shown
 from glmkit.families.variance import VarianceFamily
 
@@ -33,12 +33,7 @@ def spread(signals: Signals) -> list[Test] | str:
     if direction is None and (signal := _signal(signals)) is None:
         return "the mean of such a response fixes its variance"
     centre = fitted.eta[0] if family.classes else fitted.mean
-    variables = [Variable("the fitted mean", centre, count), *study.variables]
-    probes = [
-        (x, share / (1 if x is variables[0] else len(study.variables)), probe)
-        for x in variables
-        for share, probe in _probes(x)
-    ]
+    probes = contrasts(study, centre)
     if direction is None:
         assert signal is not None
         found = against_constant(signal, count, [probe for _, _, probe in probes])
@@ -57,13 +52,40 @@ def _signal(signals: Signals) -> Signal | None:
         y, single = study.fitted.y, (study.fitted.weight == 1).all()
         if study.fitted.family.response == "binary" and single and np.isin(y, (0, 1)).all():
             return None
-        squares = signals.errors[0] ** 2
-        excess = squares - study.average(squares[0])
-        # With no law the squares' variance is unknown, but a long tail's must not be understated.
-        pooled = study.average(excess[0] ** 2)
-        return Signal(excess, (pooled + excess[0] ** 2) / 2) if pooled > 1e-12 else None
+        return Signal.pooled(signals.errors[0] ** 2, study)
     (part, *_) = signals.parts
     return part.phi() if has_phi(study.fitted) else part.of("width")
+
+
+def contrasts(study: Study, centre: Floats) -> list[tuple[Variable, float, Probe]]:
+    """Along the fitted values, with half the share, and along each predictor."""
+    fitted = Variable("the fitted mean", centre, study.count)
+    return [
+        (x, share / (1 if x is fitted else len(study.variables)), probe)
+        for x in (fitted, *study.variables)
+        for share, probe in _probes(x)
+    ]
+
+
+def groups(x: Variable) -> dict[str, Mask]:
+    """The rows at each level or in each third, by the words for that."""
+    if x.levels is not None:
+        return {f"at {shown(x.levels[k])}": x.values == k for k in x.commonest(_LEVELS)}
+    if x.distinct <= 3:
+        return {f"at {value:.4g}": x.values == value for value in np.unique(x.values)[:_LEVELS]}
+    rank = x.rank()
+    thirds = np.minimum((3 * (rank - rank.min()) / np.ptp(rank)).astype(int), 2)
+    words = ("low", "middling", "high")
+    return {f"where it is {words[k]}": thirds == k for k in np.flatnonzero(np.bincount(thirds))}
+
+
+def terms_for(study: Study, x: Variable) -> str:
+    """A dispersion formula that lets the variance follow x."""
+    terms = x.name if x.formulas else " + ".join(v.name for v in study.variables[:8])
+    if x.levels is None and "dispersion" in x.formulas:
+        terms = f"bs({x.name}, df={x.terms + 3})"
+    known = study.estimate.spec.submodels.get("dispersion")
+    return f"{known.text.strip() + ' +' if known else '~'} {terms or 1}".replace('"', "'")
 
 
 def _probes(x: Variable) -> Iterator[tuple[float, Probe]]:
@@ -86,29 +108,10 @@ def _explain(signals: Signals, x: Variable, fired: bool) -> Finding:
         squares = fitted.pearson**2
     else:
         squares = np.mean([part.squares for part in signals.parts], axis=0)
-    if x.levels is None and x.distinct <= 3:
-        groups = {f"at {value:.4g}": x.values == value for value in np.unique(x.values)[:_LEVELS]}
-    elif x.levels is None:
-        rank = x.rank()
-        thirds = np.minimum((3 * (rank - rank.min()) / np.ptp(rank)).astype(int), 2)
-        groups = {
-            f"where it is {word}": thirds == k for k, word in enumerate(("low", "middling", "high"))
-        }
-    else:
-        groups = {f"at {shown(x.levels[k])}": x.values == k for k in x.commonest(_LEVELS)}
-    level = {
-        name: np.average(squares[rows], weights=x.count[rows])
-        for name, rows in groups.items()
-        if rows.any()
-    }
+    level = {k: np.average(squares[at], weights=x.count[at]) for k, at in groups(x).items()}
     least, most = min(level, key=level.__getitem__), max(level, key=level.__getitem__)
     ratio = level[most] / level[least]
     effect = f"along {x.name}, residual variance {ratio:.2f} times as large {most} as {least}"
-    remedy = fitted.family.remedy("spread" if x.formulas else "funnel", fitted.y)
-    terms = x.name if x.formulas else " + ".join(v.name for v in signals.study.variables[:8])
-    known = signals.study.estimate.spec.submodels.get("dispersion")
-    before = f"{known.text.strip()} +" if known else "~"
-    if known and x.levels is None and "dispersion" in x.formulas:
-        terms = f"bs({x.name}, df={x.terms + 3})"
-    formula = f"{before} {terms or 1}".replace('"', "'")
-    return Finding(effect, not ratio <= _SMALL, remedy.replace("{terms}", formula))
+    remedy = signals.study.remedy("spread" if x.formulas else "funnel")
+    advice = remedy.replace("{terms}", terms_for(signals.study, x))
+    return Finding(effect, not ratio <= _SMALL, advice)

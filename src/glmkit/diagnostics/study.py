@@ -12,11 +12,12 @@ import pandas as pd
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.expression import Expression
+from glmkit.design.expression import Expression, quoted
 from glmkit.design.factors import Categorical
 from glmkit.design.matrix import Encoded
 from glmkit.design.transforms import Basis
 from glmkit.diagnostics.fitted import Fitted
+from glmkit.families.base import Fault
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
 
@@ -120,6 +121,22 @@ class Study:
     def average(self, values: Floats) -> float:
         return float(values @ self.count / self.nobs)
 
+    def remedy(self, fault: Fault) -> str:
+        spec, family = self.estimate.spec, self.fitted.family
+        if not spec.left:
+            return family.remedy(fault, self.fitted.y).replace(
+                "{y}", spec.formula.responses[0].code
+            )
+        if fault in ("right", "left"):
+            y, other = (
+                spec.left.response.code,
+                f"boxcox({spec.left.response.code}) on the left, or ",
+            )
+            positive = spec.left.curve.low == 0 and spec.left.curve.kind != "sqrt"
+            itself = f'{y} itself with family="{"gamma" if positive else "tweedie"}"'
+            return f"Try {other * (positive and not spec.left.free)}{itself}."
+        return family.remedy(fault, np.array([-1.0, 1.0]))  # its values now say nothing of its kind
+
     def labels(self, rows: Integers) -> pd.Index:
         """Each once, though a row may have been written out as copies."""
         return self.training.index[pd.unique(self.positions[rows])]
@@ -139,9 +156,7 @@ class Study:
         evaluator, found = Evaluator(data, self.estimate.state), []
         for names, expressions in uses.items():
             formulas = tuple({f: None for each in expressions.values() for f in each})
-            values = {
-                quoted(e.text) if e.is_column else e.text: evaluator.value(e) for e in expressions
-            }
+            values = {e.code: evaluator.value(e) for e in expressions}
             terms = sum(len(v.columns) if isinstance(v, Basis) else 1 for v in values.values())
             if len(names) == 1 and (
                 terms > 1 or any(isinstance(v, Basis) for v in values.values())
@@ -158,10 +173,6 @@ class Study:
                         Variable(name, x, self.count, value.levels, formulas, 1, value.declared)
                     )
         return found
-
-
-def quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
 
 
 def matrix(z: Encoded, rows: slice) -> Floats | Sparse:

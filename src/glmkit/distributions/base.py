@@ -66,7 +66,9 @@ class Distribution(ABC):
 
 
 class Univariate(Distribution):
-    low: ClassVar[float] = 0.0
+    @property
+    def low(self) -> float:
+        return 0.0
 
     @property
     def high(self) -> Floats | float:
@@ -137,6 +139,30 @@ class Univariate(Distribution):
         ends = elementwise.bracket_root(gap, start - 1, start + 1, args=rows, maxiter=11)
         root = elementwise.find_root(gap, ends.bracket, args=rows, tolerances={"xatol": 1e-14})
         return np.where(ends.success, np.exp(root.x), 0.0)  # below the smallest float
+
+
+@dataclass(frozen=True, eq=False)
+class LocationScale(Univariate):
+    """A location plus a scale times an error whose law is the same in every row."""
+
+    low = -np.inf
+    location: Floats
+    scale: Floats
+
+    @property
+    def tail_index(self) -> float:
+        """The order from which it has no moments."""
+        return np.inf
+
+    def stretched(self, factor: Floats | float) -> Self:
+        return replace(self, scale=self.scale * factor)
+
+    def nodes(self) -> tuple[Floats, Floats]:
+        """Values of that error and their chances, for integrals: even steps in its normal score."""
+        normal = self.tail_index == np.inf
+        z = np.arange(-9, 13 if normal else 30, 0.2)
+        t = z if normal else -np.sign(z) * special.stdtrit(self.tail_index, special.ndtr(-abs(z)))
+        return t, special.softmax(-(z**2) / 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,39 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.distributions.base import Univariate
+from glmkit.distributions.base import LocationScale
 
 
-@dataclass(frozen=True, eq=False)
-class Normal(Univariate):
-    mu: Floats
-    variance: Floats
-    low = -np.inf
-
+class Normal(LocationScale):
     def mean(self) -> Floats:
-        return self.mu
+        return self.location
 
     def var(self) -> Floats:
-        return self.variance
+        return self.scale**2
 
     def _logpdf(self, y: Floats) -> Floats:
-        return -((y - self.mu) ** 2 / self.variance + np.log(2 * np.pi * self.variance)) / 2
+        z = (y - self.location) / self.scale
+        return -(z**2) / 2 - np.log(np.sqrt(2 * np.pi) * self.scale)
 
     def _log_tails(self, y: Floats) -> tuple[Floats, Floats]:
-        z = (y - self.mu) / np.sqrt(self.variance)
+        z = (y - self.location) / self.scale
         return special.log_ndtr(z), special.log_ndtr(-z)
 
     def _ppf(self, q: Floats) -> Floats:
         return self.at_score(special.ndtri(q))
 
     def at_score(self, z: Floats) -> Floats:
-        return self.mu + np.sqrt(self.variance) * z
+        return self.location + self.scale * z
 
     def sample(self, rng: np.random.Generator) -> Floats:
-        return rng.normal(self.mu, np.sqrt(self.variance))
+        return rng.normal(self.location, self.scale)

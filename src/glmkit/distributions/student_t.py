@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.distributions.base import Univariate
+from glmkit.distributions.base import LocationScale
 from glmkit.distributions.incomplete import log_beta_tails
 from glmkit.distributions.special import poisson_peak
 
@@ -16,11 +16,13 @@ _NORMAL = 1e17  # degrees of freedom from which it is the normal, to rounding
 
 
 @dataclass(frozen=True, eq=False)
-class StudentT(Univariate):
-    location: Floats
-    scale: Floats
+class StudentT(LocationScale):
     df: Floats
-    low = -np.inf
+
+    @property
+    def tail_index(self) -> float:
+        df = np.min(self.df, initial=np.inf, where=~np.isnan(self.df))
+        return float(df) if df < _NORMAL else np.inf
 
     def mean(self) -> Floats:
         return np.where(self.df > 1, self.location, np.nan)

@@ -57,7 +57,8 @@ class Family(ABC):
     options: ClassVar[tuple[str, ...]] = ()  # what `configured` takes
     free_dispersion: ClassVar[bool] = False  # estimated from Pearson residuals, after the fit
     quasi: ClassVar[bool] = False  # a mean and a variance, but no likelihood
-    # What to try when a check finds each fault. {terms} stands for a one-sided formula.
+    location_scale: ClassVar[bool] = False  # so that it can be the law of a transformed response
+    # What to try when a check finds each fault. {y} is the response and {terms} a formula.
     remedies: ClassVar[dict[Fault, str]] = {}
     rivals: ClassVar[tuple[str, ...]] = ()  # the same law made wider, and given extra zeros
     advice_if_separated: ClassVar[str] = (

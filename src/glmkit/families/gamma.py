@@ -15,7 +15,7 @@ from glmkit.families.dispersion import ModelledDispersion
 from glmkit.families.support import POSITIVE
 from glmkit.families.variance import PowerVariance, Response, Total, VarianceFamily
 
-_LONGER = 'Try the log of the response with family="gaussian", or family="inverse_gaussian".'
+_LONGER = 'Try log({y}) on the left with family="gaussian", or family="inverse_gaussian".'
 
 
 class Gamma(PowerVariance):

@@ -16,12 +16,13 @@ class Gaussian(VarianceFamily):
     name = "gaussian"
     default_link = "identity"
     quasi = False
+    location_scale = True
 
     def variance(self, mu: Floats) -> Floats:
         return np.ones_like(mu)
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Normal:
-        return Normal(self.link.inverse(eta[0]), phi)
+        return Normal(self.link.inverse(eta[0]), np.sqrt(phi))
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return self.pearson(y, eta) / 2
@@ -55,7 +56,7 @@ class Gaussian(VarianceFamily):
                     if is_whole(y).all()
                     else "tweedie"
                 )
-            second = {"right": ", or the log of the response" * bool(y.min() > 0)}
+            second = {"right": ", or log({y}) on the left" * bool(y.min() > 0)}
             return f'Try family="{other}"' + second.get(fault, ', or dispersion="{terms}"') + "."
         if fault in ("spread", "funnel"):
             return SPREAD
@@ -68,6 +69,7 @@ class Gaussian(VarianceFamily):
 class ModelledGaussian(ModelledDispersion):
     name, default_link = Gaussian.name, Gaussian.default_link
     meaning = "log variance"
+    location_scale = True
 
     @property
     def pilot(self) -> VarianceFamily:

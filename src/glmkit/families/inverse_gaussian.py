@@ -20,7 +20,7 @@ class InverseGaussian(PowerVariance):
     variance_power = 3
     remedies: ClassVar = {
         "left": 'Try family="gamma".',
-        "heavy": 'Try the log of the response with family="student_t".',
+        "heavy": 'Try log({y}) on the left with family="student_t".',
         "spread": SPREAD,
         "funnel": 'Try family="gamma", or dispersion="{terms}".',
     }

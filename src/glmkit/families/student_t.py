@@ -26,10 +26,11 @@ class StudentT(JointFamily):
     default_link = "identity"
     options = ("df",)
     multimodal = True
+    location_scale = True
     remedies: ClassVar = {
         "heavy": 'Try family=gk.family("student_t", df="estimate").',
         "light": 'Try family="gaussian".',
-        "right": 'For a positive response, try its log, or family="gamma".',
+        "right": 'For a positive response, try log({y}) on the left, or family="gamma".',
     }
 
     def configured(self, **options: object) -> Self:

@@ -38,11 +38,24 @@ def jacobian(estimate: Estimate, eta: Floats) -> Floats:
     """(K, C, rows): the slope of each component of the mean in each predictor."""
 
     def slope(h: Floats) -> Floats:
-        above, below = (np.atleast_2d(estimate.family.mean(eta + sign * h)) for sign in (1, -1))
+        above, below = (np.atleast_2d(estimate.mean(eta + sign * h)) for sign in (1, -1))
         return (above - below) / (2 * h.sum(axis=0))
 
     steps = 1e-5 * _reach(estimate, eta)
     return np.array([slope(unit * steps) for unit in np.eye(len(eta))[..., None]])
+
+
+def smearing_error(estimate: Estimate) -> float:
+    """The relative error of a log's smearing factor, which every difference of means shares."""
+    if (
+        not (transform := estimate.transform)
+        or transform.power
+        or not estimate.family.free_dispersion
+    ):
+        return 0.0
+    errors = estimate.errors(estimate.family.link(np.ones((1, 1))), None)
+    mean = transform.mean(errors, smeared=True) - transform.curve.low
+    return float(np.sqrt(transform.doubt(errors, estimate.nobs))[0] / mean[0])
 
 
 def _reach(estimate: Estimate, eta: Floats) -> Floats:
@@ -109,7 +122,8 @@ def _judged(estimate: Estimate, name: str, average: Average | None, has_limit: b
         predictors.functionals(sparse.csr_array(g), k)
         for g, k in zip(gradients, roles, strict=True)
     )
-    return np.array([value, wald.standard_errors(estimate, sparse.csr_array(gradient).toarray())])
+    se = wald.standard_errors(estimate, sparse.csr_array(gradient).toarray())
+    return np.array([value, np.hypot(se, value * smearing_error(estimate))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +164,7 @@ class _Rows:
         eta, parts = self._eta(z), []
         for run in self._runs():
             own, w = z.take(run), self.share[run]
-            mean = np.atleast_2d(self.estimate.family.mean(eta[:, run]))
+            mean = np.atleast_2d(self.estimate.mean(eta[:, run]))
             parts.append(
                 (mean @ w, _dots(own, jacobian(self.estimate, eta[:, run]) * w), _dots(own, w))
             )

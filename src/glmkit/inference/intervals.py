@@ -13,6 +13,7 @@ from scipy import special
 
 from glmkit.arrays import Floats, Mask
 from glmkit.distributions.base import Distribution
+from glmkit.distributions.transformed import Transformed
 from glmkit.families.base import Family
 from glmkit.inference.wald import critical_value, symmetric
 from glmkit.model.estimate import Estimate
@@ -27,8 +28,10 @@ def of_predictors(estimate: Estimate, linear: Linear, level: float) -> Floats:
     return np.array([se, *symmetric(linear.eta, se, critical_value(estimate, level))])
 
 
-def of_mean(estimate: Estimate, linear: Linear, level: float) -> Floats:
+def of_mean(estimate: Estimate, linear: Linear, level: float, smeared: bool = True) -> Floats:
     """Found on the scale of a link and carried back, so that it holds only possible means."""
+    if estimate.transform:
+        return _of_retransformed(estimate, linear, level, smeared)
     family, mean = estimate.family, estimate.family.mean(linear.eta)
     if link := family.mean_link:
         se = np.sqrt(_delta(lambda eta: link(family.mean(eta)), linear)[0])
@@ -39,7 +42,34 @@ def of_mean(estimate: Estimate, linear: Linear, level: float) -> Floats:
     return np.where(np.isnan(mean), np.nan, [se, *_to_means(family, eta, lower, upper)])
 
 
+def _of_retransformed(estimate: Estimate, linear: Linear, level: float, smeared: bool) -> Floats:
+    """The correction for the transform is estimated too, and often less surely than the rest."""
+    assert estimate.transform is not None
+    curve, errors = estimate.transform.curve, estimate.errors(linear.eta, linear.prior)
+    mean = estimate.mean(linear.eta, linear.prior, smeared)
+    variance = _delta(lambda eta: estimate.mean(eta, linear.prior, smeared), linear)[0]
+    if smeared:
+        variance += estimate.transform.doubt(errors, estimate.nobs)
+    elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
+        wider = estimate.transform.mean(errors.stretched(1 + 1e-6), smeared)
+        variance += ((wider - mean) / 1e-6) ** 2 / (2 * estimate.df_resid)
+    se = np.where(_uncertainty_unknown(linear), np.nan, np.sqrt(variance))
+    ends = symmetric(
+        curve(mean), se * np.exp(curve.log_slope(mean)), critical_value(estimate, level)
+    )
+    return np.array([se, *curve.inverse(np.array(ends))])
+
+
 def of_median(estimate: Estimate, linear: Linear, level: float) -> Floats:
+    if transform := estimate.transform:
+        se, *ends = of_mean(replace(estimate, transform=None), linear, level)
+        median = transform.curve.inverse(estimate.family.mean(linear.eta))
+        return np.array(
+            [
+                se / np.exp(transform.curve.log_slope(median)),
+                *transform.curve.inverse(np.array(ends)),
+            ]
+        )
     c, middle = critical_value(estimate, level), np.zeros(1)
     variance, pull = _score_uncertainty(estimate, linear, law(estimate, linear).at_score(middle))
     step = c * np.nan_to_num(pull / np.sqrt(variance))
@@ -54,6 +84,14 @@ def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
     take the shares 1 and s^2 of the allowance c^2. For a normal linear model that is the exact t
     interval, and for any other it holds whether the noise or the uncertainty is the larger.
     """
+    if transform := estimate.transform:
+        se, *ends = of_response(replace(estimate, transform=None), linear, level)
+        errors = estimate.errors(linear.eta, linear.prior)
+        widened = errors.stretched(np.nan_to_num(se / np.sqrt(errors.var()), nan=1.0))
+        spread = np.sqrt(Transformed(widened, transform.curve).var())
+        return np.array(
+            [np.where(np.isnan(ends[0]), np.nan, spread), *transform.curve.inverse(np.array(ends))]
+        )
     family, plain = estimate.family, law(estimate, linear)
     spread_estimated = family.estimated or "dispersion" in estimate.predictors.designs
     c, limits = critical_value(replace(estimate, robust=None), level, spread_estimated), []

@@ -13,7 +13,7 @@ from glmkit.arrays import Floats
 from glmkit.design.columns import Column, Numbers
 from glmkit.errors import InputError, shown, unknown
 from glmkit.inference import grid, intervals, multiplicity, wald
-from glmkit.inference.effects import jacobian
+from glmkit.inference.effects import jacobian, smearing_error
 from glmkit.model.estimate import Estimate, Training
 from glmkit.model.prediction import Wanted, on_encoded
 
@@ -51,7 +51,7 @@ class Means:
         estimate, on_link = self.estimate, _is_link(scale, allowed=_SCALES[:2])
         wanted = Wanted(cov=True, link=on_link, robust=True)
         rows = on_encoded(estimate, *self.reference.along(self.name, self.chosen), wanted)
-        value = rows.eta if on_link else estimate.family.mean(rows.eta)
+        value = rows.eta if on_link else estimate.mean(rows.eta)
         rest = (intervals.of_predictors if on_link else intervals.of_mean)(estimate, rows, level)
         parts = np.reshape([value, *rest], (4, -1, len(self.labels)))
         columns = ["estimate", "se", "lower", "upper"]
@@ -79,7 +79,7 @@ class Means:
         )
         values, finite = eta, np.isfinite(eta)
         if not on_link:
-            values = np.atleast_2d(estimate.family.mean(eta))
+            values = np.atleast_2d(estimate.mean(eta))
             spreads = np.einsum("kcl,klr->clr", jacobian(estimate, eta), spreads)
             finite = np.isfinite(
                 self.table(scale, level)["se"].to_numpy().reshape(len(self.labels), -1).T
@@ -89,6 +89,7 @@ class Means:
             spread = spread - spread[known.argmax()]  # what all levels share would only cost digits
             cov = np.where(np.outer(known, known), spread @ spread.T, np.nan)
             gap, se = value[i] - value[j], np.sqrt(cov[i, i] + cov[j, j] - 2 * cov[i, j])
+            se = se if on_link else np.hypot(se, gap * smearing_error(estimate))
             table = wald.z_table(estimate, gap, se, level)
             p, critical = multiplicity.adjusted(
                 adjust, table["statistic"].to_numpy(), int(known.sum()), estimate.df_tests, level

@@ -28,7 +28,7 @@ from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 
 Fitted = tuple[Estimate, Training]
-_COMPARE = "To rank models that are not nested, use their aic."
+_COMPARE = "To rank models that are not nested, use gk.compare."
 
 
 @np.errstate(all="ignore")
@@ -99,6 +99,8 @@ def _check_rows(smaller: Fitted, larger: Fitted) -> None:
             f"The fits use different rows, {len(small_rows.z):,} and {len(rows.z):,}{cause}. Fit "
             "both to the same rows, dropping first those that either would drop."
         )
+    if small.transform and large.transform and small.transform.curve != large.transform.curve:
+        raise InputError(f"The fits transform the response differently. {_COMPARE}")
     parts: dict[str, Callable[[Rows], Floats | None]] = {
         "responses": lambda r: r.y,
         "weights": lambda r: r.precision if r.prior is None else r.prior,

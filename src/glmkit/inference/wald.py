@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import linalg, sparse, special
 
 from glmkit.arrays import Floats, unit_scale
+from glmkit.distributions.transformed import Curve
 from glmkit.errors import InputError, shown
 from glmkit.model.estimate import Estimate
 
@@ -83,6 +84,11 @@ def ratio_name(estimate: Estimate) -> str:
     """What exp makes of a slope in the main predictor."""
     family, binary = estimate.family, estimate.family.response == "binary"
     counts = family.support.discrete or getattr(family, "variance_power", None) == 1
+    if estimate.transform and (estimate.transform.curve, family.link.name) == (
+        Curve("log"),
+        "identity",
+    ):
+        return "median ratio"
     match family.link.name:
         case "logit":
             return "cumulative odds ratio" if family.response == "ordered" else "odds ratio"

@@ -16,12 +16,14 @@ from glmkit.arrays import Floats, Mask, unit_scale
 from glmkit.design.columns import Column, Columns
 from glmkit.design.evaluate import State
 from glmkit.design.matrix import Encoded
+from glmkit.distributions.base import Distribution, LocationScale, PerUnit
 from glmkit.families.base import Family
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import Predictors
 from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
+from glmkit.model.transform import Transform
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
@@ -47,6 +49,10 @@ class Training:
         if not names:
             return Columns({}, self.index)
         return Columns.of(select(self.table, names), names).take(self.used)
+
+    def responses(self, estimate: Estimate) -> Floats:
+        """Before any transform."""
+        return estimate.transform.curve.inverse(self.rows.y) if estimate.transform else self.rows.y
 
     def source(self, estimate: Estimate) -> Memory:
         return Memory(self.z, self.rows, len(estimate.predictors.roles))
@@ -76,9 +82,42 @@ class Estimate:
     event: tuple[object, object] | None
     weighting: Weighting
     units: dict[str, str]  # of the predictors that were dates or durations
+    ranges: dict[str, tuple[float, float]]  # of the columns that enter as numbers
     remarks: tuple[str, ...] = ()  # on how it was made, for the summary
     penalty: Literal["firth"] | Shrinkage | None = None
     robust: Robust | None = None
+    transform: Transform | None = None
+
+    def law(self, eta: Floats, prior: Floats | None, trials: Floats | None = None) -> Distribution:
+        """Of the response as the family sees it, and so after any transform."""
+        family, ones = self.family, np.ones(eta.shape[1])
+        if prior is None:
+            prior = ones * (self.transform.usual_weight if self.transform else 1)
+        trials = ones if trials is None else trials
+        if self.weighting == "exposure":
+            units = np.rint(prior * trials) if family.response == "binary" else prior
+            return PerUnit(family.distribution(eta, ones, units), prior)
+        if family.weight_effect is not None:
+            eta = eta + np.outer(family.weight_effect, np.log(prior))
+        phi = self.dispersion / prior if family.free_dispersion else ones
+        return family.distribution(eta, phi, trials)
+
+    def errors(self, eta: Floats, prior: Floats | None) -> LocationScale:
+        """The law of a transformed response."""
+        law = self.law(eta, prior)
+        assert isinstance(law, LocationScale)
+        return law
+
+    def mean(self, eta: Floats, prior: Floats | None = None, smeared: bool = True) -> Floats:
+        """On the response's own scale."""
+        if self.transform:
+            return self.transform.mean(self.errors(eta, prior), smeared)
+        return self.family.mean(eta)
+
+    @property
+    def has_mean(self) -> bool:
+        df = self.family.constant.value if self.family.constant else math.inf
+        return not self.transform or self.transform.curve.has_moment(1, df)
 
     @cached_property
     def names(self) -> list[str]:

@@ -55,7 +55,7 @@ def observe(spec: Specification, data: Columns) -> Observations:
             evaluator = Evaluator(data, state, weights.get("frequency"))
             weights[role] = w = weight(role, expression, evaluator)
             if role == "trials":
-                _check_successes(spec, w, evaluator)
+                check_successes(spec, w, evaluator)
             if not w.all():
                 weightless[role] = int(np.count_nonzero(w == 0))
                 used[used] = w > 0
@@ -91,7 +91,7 @@ def weight(role: str, expression: Expression, evaluator: Evaluator) -> Floats:
     return np.rint(w)
 
 
-def _check_successes(spec: Specification, trials: Floats, evaluator: Evaluator) -> None:
+def check_successes(spec: Specification, trials: Floats, evaluator: Evaluator) -> None:
     assert spec.trials is not None
     y = evaluator.numbers(spec.formula.responses[0], "count of successes").values
     rule = f"{shown(spec.formula.responses[0].text)} must count successes, from 0 to its trials"

@@ -12,7 +12,8 @@ from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression
 from glmkit.design.matrix import Encoded
-from glmkit.distributions.base import Distribution, PerUnit
+from glmkit.distributions.base import Distribution
+from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
@@ -41,6 +42,7 @@ class Linear:
 class Wanted:
     cov: bool = False
     law: bool = False  # the weights and trials that a distribution needs
+    mean: bool = False  # and those that a mean needs, if the rows have them
     link: bool = False  # the predictors for their own sake, each with its own limit
     robust: bool = False  # the covariance is the fit's robust one, if it has one
 
@@ -73,7 +75,7 @@ def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
     cautions: list[str] = []
     if complete.any():
         evaluator = Evaluator(data.take(complete), estimate.state)
-        _check_units(estimate, evaluator.data)
+        check_units(estimate, evaluator.data)
         z, outside = estimate.predictors.encode(evaluator)
         known = on_encoded(estimate, z, offset(estimate.spec, evaluator), wanted)
         eta[:, complete], cautions = known.eta, list(known.cautions)
@@ -81,13 +83,31 @@ def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
             cov[..., complete] = known.cov
         for role, expression in extras.items():
             weights[role][complete] = weight(role, expression, evaluator)
-        cautions += [
-            f"{shown(name)} is extrapolated beyond its boundary knots in {counted(count)}."
-            for name, count in outside.items()
-        ]
+        cautions += _extrapolation(estimate, evaluator.data, outside)
     return Linear(
         data.index, eta, cov, weights.get("weights"), weights.get("trials"), tuple(cautions)
     )
+
+
+def _extrapolation(estimate: Estimate, data: Columns, splines: dict[str, int]) -> list[str]:
+    beyond, parts = np.zeros(len(data), bool), []
+    for name, (low, high) in estimate.ranges.items():
+        column, slack = data.named[name], 1e-9 * (high - low)
+        if isinstance(column, Numbers) and (column.low < low - slack or column.high > high + slack):
+            outside = (column.values < low - slack) | (column.values > high + slack)
+            beyond |= outside
+            span = "" if name in estimate.units else f"{low:.6g} to {high:.6g}; "
+            parts.append(f"{shown(name)} ({span}{counted(int(outside.sum()))})")
+    if not parts:  # knots that the user placed may be narrower than the data
+        return [
+            f"{shown(name)} is extrapolated beyond its boundary knots in {counted(count)}."
+            for name, count in splines.items()
+        ]
+    more = f" and {len(parts) - 20:,} more" * (len(parts) > 20)
+    return [
+        f"The prediction is extrapolated in {counted(int(beyond.sum()))}, outside the range that "
+        f"the fit saw of {', '.join(parts[:20])}{more}."
+    ]
 
 
 def on_encoded(estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: Wanted) -> Linear:
@@ -98,21 +118,16 @@ def on_encoded(estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: W
 
 def law(estimate: Estimate, linear: Linear, eta: Floats | None = None) -> Distribution:
     """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
-    family, ones = estimate.family, np.ones(len(linear.index))
+    family = estimate.family
     if estimate.weighting == "lawless" and not family.quasi:
         raise InputError(
             f"With these weights the {family.name} response has no distribution, and so no median "
             "or prediction interval. If they count repeated rows, give them as frequency."
         )
     eta = linear.eta if eta is None else eta
-    prior, trials = (ones if x is None else x for x in (linear.prior, linear.trials))
-    if estimate.weighting == "exposure":
-        units = np.rint(prior * trials) if family.response == "binary" else prior
-        return PerUnit(family.distribution(eta, ones, units), prior)
-    if family.weight_effect is not None:
-        eta = eta + np.outer(family.weight_effect, np.log(prior))
-    phi = estimate.dispersion / prior if family.free_dispersion else ones
-    return family.distribution(eta, phi, trials)
+    if estimate.transform:
+        return Transformed(estimate.errors(eta, linear.prior), estimate.transform.curve)
+    return estimate.law(eta, linear.prior, linear.trials)
 
 
 def has_law(estimate: Estimate, linear: Linear) -> Mask:
@@ -126,7 +141,7 @@ def has_law(estimate: Estimate, linear: Linear) -> Mask:
     return np.asarray(known)
 
 
-def _check_units(estimate: Estimate, data: Columns) -> None:
+def check_units(estimate: Estimate, data: Columns) -> None:
     for name, column in data.named.items():
         if isinstance(column, Numbers) and column.unit != (was := estimate.units.get(name)):
             kinds = {None: "plain numbers", "days": "durations"}

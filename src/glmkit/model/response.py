@@ -38,6 +38,8 @@ def encode(spec: Specification, evaluator: Evaluator) -> Encoding:
             return _classes(spec, evaluator)
         case "shares":
             return _shares(spec, evaluator)
+    if spec.left:  # it is transformed in the fit, which may have to find the power
+        return Encoding(spec.left.values(evaluator), spec.family)
     (expression,) = spec.formula.responses
     value = evaluator.value(expression)
     if isinstance(value, Labels) and len(levels := value.occurring()) == 2:

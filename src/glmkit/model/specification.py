@@ -11,6 +11,7 @@ from glmkit.design.expression import Expression, parse
 from glmkit.design.formula import Formula, Term, parse_formula
 from glmkit.errors import InputError, shown, unknown
 from glmkit.families.base import Family
+from glmkit.model.left_side import LeftSide, recognise
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Specification:
     frequency: Expression | None
     trials: Expression | None
     offsets: tuple[Expression, ...]
+    left: LeftSide | None  # if the response is transformed in a way that can be undone
 
     @classmethod
     def parse(
@@ -64,9 +66,9 @@ class Specification:
             for role, text in submodels.items()
             if text is not None
         }
-        return cls(
-            parsed, family, subs, given.get("weights"), given.get("frequency"), trials, offsets
-        )
+        weights, frequency = given.get("weights"), given.get("frequency")
+        left = recognise(parsed.responses[0], family)
+        return cls(parsed, family, subs, weights, frequency, trials, offsets, left)
 
     @property
     def terms(self) -> dict[str | None, tuple[Term, ...]]:

@@ -9,12 +9,14 @@ import pandas as pd
 
 from glmkit.design.columns import Columns
 from glmkit.design.evaluate import Evaluator
+from glmkit.design.matrix import Encoded
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
 from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import Predictors
 from glmkit.solver.profile import total_over
+from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 
 
@@ -33,6 +35,12 @@ def null_deviance(estimate: Estimate, training: Training) -> float:
 
 
 def loglik(estimate: Estimate, training: Training) -> float:
+    """Of the response on its own scale."""
+    jacobian = estimate.transform.log_jacobian if estimate.transform else 0.0
+    return family_loglik(estimate, training.z, training.rows) + jacobian
+
+
+def family_loglik(estimate: Estimate, z: Encoded, rows: Rows) -> float:
     family = estimate.family
     if family.quasi:
         return math.nan
@@ -42,10 +50,11 @@ def loglik(estimate: Estimate, training: Training) -> float:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
     (in_z,) = estimate.predictors.in_z(estimate.solution.coefficients)
     with np.errstate(all="ignore"):
-        return family.loglik(estimate.deviance, total_over(Memory(training.z, training.rows), in_z))
+        return family.loglik(estimate.deviance, total_over(Memory(z, rows), in_z))
 
 
 def parameter_count(estimate: Estimate) -> float:
     family = estimate.family
     profiled = family.estimated and not estimate.predictors.roles[-1].hidden
-    return estimate.df_model + family.free_dispersion + profiled
+    free_power = bool(estimate.spec.left and estimate.spec.left.free)
+    return estimate.df_model + family.free_dispersion + profiled + free_power

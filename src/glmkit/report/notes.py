@@ -7,6 +7,7 @@ import numpy as np
 from glmkit.errors import counted, listed, shown
 from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import takes_firth
+from glmkit.report import curve
 
 
 def notes(estimate: Estimate) -> list[str]:
@@ -29,12 +30,7 @@ def notes(estimate: Estimate) -> list[str]:
             "These weights multiply each row's log-likelihood, but do not define a distribution "
             "for a discrete response. If they count repeated rows, give them as frequency."
         )
-    response = estimate.spec.formula.responses[0]
-    if not (response.is_column or family.response != "number"):
-        found.append(
-            f"The response is {shown(response.text)} itself: predictions, the log-likelihood and "
-            "AIC are on that scale, and cannot be compared with those of another scale."
-        )
+    found += curve.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
     found += _penalty(estimate)
     found += estimate.robust.remarks if estimate.robust else []

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from glmkit.model.transform import Transform
 from glmkit.report.notes import notes
 from glmkit.report.summary import Summary
 
@@ -40,6 +41,7 @@ def to_json(summary: Summary) -> str:
         "intervals": None if net else summary.intervals,
         "robust": estimate.robust and estimate.robust.name,
         "penalty": {key: getattr(net, key) for key in _OF_NET} if net else estimate.penalty,
+        "transform": estimate.transform and _transform(estimate.transform),
         "anova": None
         if anova is None
         else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
@@ -58,6 +60,15 @@ def to_json(summary: Summary) -> str:
         "notes": notes(estimate),
     }
     return json.dumps(record, indent=2, allow_nan=False)
+
+
+def _transform(transform: Transform) -> dict[str, object]:
+    interval, factor = transform.power_interval, transform.smearing_factor
+    return {
+        "power": transform.power,
+        "power_interval": interval and [_finite(end) for end in interval],
+        "smearing_factor": factor and _finite(factor),
+    }
 
 
 def _finite(x: float) -> float | None:

@@ -123,6 +123,13 @@ class Summary:
 
     def statistics(self) -> Iterator[Sequence[str]]:
         estimate, family = self.estimate, self.estimate.family
+        if (transform := estimate.transform) and transform.curve.kind == "boxcox":
+            ends = " to ".join(map(number, transform.power_interval or ()))
+            yield (
+                "Box-Cox power",
+                number(transform.power),
+                f"estimated, with 95% profile interval {ends}" if ends else "fixed",
+            )
         if constant := family.constant:
             how = "estimated" if constant.estimated else "fixed"
             se = "" if constant.se is None else f", with standard error {number(constant.se)}"

@@ -1,0 +1,86 @@
+"""`compare`: any fits of one response, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from glmkit.api.diagnose import generator
+from glmkit.api.fit import Fit
+from glmkit.errors import InputError, printable
+from glmkit.progress import progress as shown_progress
+from glmkit.report import comparison
+from glmkit.selection.ranking import Candidate, Ranking, rank
+from glmkit.selection.scale import aligned
+
+
+class Comparison(pd.DataFrame):
+    """A frame with a row for each model, best first. Whatever is cut from it is a plain frame.
+
+    Attributes:
+        fits: The fits, by the rows' names and in their order.
+        notes: What could not be ranked, and whether the best density is also the best mean.
+        recommendation: From `suggest`, one sentence.
+        failed: From `suggest`, each model that could not be fitted, with the cause.
+    """
+
+    _metadata = ["fits", "notes", "recommendation", "failed"]  # noqa: RUF012
+    fits: dict[str, Fit]
+    notes: list[str]
+    recommendation: str | None
+    failed: dict[str, str]
+
+    @classmethod
+    def of(cls, ranking: Ranking, fits: Sequence[Fit]) -> Comparison:
+        made = cls(ranking.table)
+        made.fits = dict(zip(made.index, (fits[k] for k in ranking.order), strict=True))
+        made.notes, made.recommendation, made.failed = ranking.notes, None, {}
+        return made
+
+    @property
+    def best(self) -> Fit:
+        return next(iter(self.fits.values()))
+
+    def __repr__(self) -> str:
+        return comparison.to_text(self, self._sentences())
+
+    def _repr_html_(self) -> str:
+        sentences = (f"<p>{escape(printable(text))}</p>" for text in self._sentences())
+        return self.to_html(na_rep="", classes="tex2jax_ignore mathjax_ignore") + "".join(sentences)
+
+    def _sentences(self) -> list[str]:
+        failures = [f"{name} could not be fitted. {cause}" for name, cause in self.failed.items()]
+        return [*self.notes, *failures, *filter(None, [self.recommendation])]
+
+
+def compare(
+    *fits: Fit, folds: int | str | None = None, seed: Any = 0, progress: bool | None = None
+) -> Comparison:
+    """Rank fits of the same rows and response on the scale of that response.
+
+    Args:
+        *fits: Of any families, with or without a transformed response.
+        folds: Also score each fit on rows that it did not see, in this many parts or by the
+            values of this column. The fits are then ranked by `log_score` and not by `aic`.
+        seed: Fixes the split.
+        progress: Whether to show it; by default, only on a terminal or in a notebook.
+    """
+    if not fits or not all(isinstance(fit, Fit) for fit in fits):
+        raise InputError("compare takes fits as separate arguments: gk.compare(first, second).")
+    with shown_progress(progress) as step:
+        return Comparison.of(rank(candidates(fits, step), folds, generator(seed), step), fits)
+
+
+def candidates(fits: Sequence[Fit], step: Callable[[str], None]) -> list[Candidate]:
+    found = []
+    for fit, entrant in zip(fits, aligned([(f._estimate, f._training) for f in fits]), strict=True):
+        step(f"Checking {entrant.name}")
+        outcome = None
+        with suppress(InputError):  # weights that define no distribution
+            outcome = fit._checks._outcome
+        found.append(Candidate(entrant, (fit.loglik, fit.aic, fit.bic), outcome))
+    return found

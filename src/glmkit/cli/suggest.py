@@ -1,0 +1,37 @@
+"""`glmkit suggest`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import glmkit as gk
+from glmkit.cli.options import File, Inputs
+
+
+def suggest(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    inputs: Inputs = Inputs(),
+    file: File = File(),
+    folds: int | None = None,
+    seed: int = 0,
+    json: bool = False,
+) -> None:
+    """Fit the families and transforms that suit the response, and say which to use.
+
+    Example: glmkit suggest costs.csv "cost ~ age + plan" --folds 5
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formula: The response and the terms, in quotes.
+        folds: Rank the models on rows that they did not see, in this many parts.
+        seed: Fixes that split.
+        json: Print one JSON object instead of the table.
+    """
+    from glmkit.report.comparison import to_json
+
+    found = gk.suggest(formula, file.open(data), folds=folds, seed=seed, **vars(inputs))
+    said = {name: getattr(found, name) for name in ("recommendation", "notes", "failed")}
+    print(to_json(found, **said) if json else found)

@@ -1,0 +1,63 @@
+"""After a transform, are the predicted means right in every group and along the fitted values?"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from glmkit.diagnostics.evidence import Finding, Test, against_constant
+from glmkit.diagnostics.signals import Signal, Signals
+from glmkit.diagnostics.spread import contrasts, groups, terms_for
+from glmkit.diagnostics.study import Study, Variable
+from glmkit.distributions.base import LocationScale
+
+_SMALL = 0.05  # of a mean
+
+
+def retransformation(signals: Signals) -> list[Test] | str:
+    """The fit takes up the part of y that is linear in the residual, so this tests the rest."""
+    study, samples, transform = signals.study, signals.samples, signals.study.estimate.transform
+    assert transform is not None
+    if not study.estimate.has_mean:
+        return "this model gives the response no mean"
+    errors, curve = samples.law, transform.curve
+    assert isinstance(errors, LocationScale)
+    mean = transform.mean(errors, smeared=True)
+    middle = curve(mean)
+    bent = (curve.inverse(samples.y) - mean) * np.exp(curve.log_slope(mean)) - (
+        samples.y - errors.location
+    )
+    # Under the model its size is the same in every row, once the curve's bend there is divided out.
+    size = np.abs(middle - errors.location) + 1e-9 * errors.scale
+    if not (signal := Signal.pooled(signals.by_sample(bent / size), study)):
+        return "the transform is a straight line"
+    probes = contrasts(study, study.fitted.mean)
+    found = against_constant(signal, study.count, [probe for _, _, probe in probes])
+    return [
+        Test(share, evidence, partial(_explain, study, x))
+        for (x, share, _), evidence in zip(probes, found, strict=True)
+        if evidence
+    ] or "the model has no predictors"
+
+
+def _explain(study: Study, x: Variable, fired: bool) -> Finding:
+    estimate, errors = study.estimate, study.fitted.law
+    assert estimate.transform and estimate.spec.left and isinstance(errors, LocationScale)
+    errors = errors.stretched(np.sqrt(estimate.scale / study.fitted.phi))
+    mean = estimate.transform.mean(errors, smeared=True)
+    y = estimate.transform.curve.inverse(study.fitted.y)
+    bias = {
+        name: (mean * study.count)[at].sum() / (y * study.count)[at].sum() - 1
+        for name, at in groups(x).items()
+    }
+    worst = max(bias, key=lambda name: abs(bias[name]))
+    size = f"{abs(bias[worst]):.0%} too {'high' if bias[worst] > 0 else 'low'}"
+    family = "gamma" if y.min() > 0 else "tweedie"
+    advice = (
+        f'Fit {estimate.spec.left.response.code} itself with family="{family}", '
+        f'or add dispersion="{terms_for(study, x)}".'
+    )
+    return Finding(
+        f"along {x.name}, predicted means are {size} {worst}", abs(bias[worst]) > _SMALL, advice
+    )

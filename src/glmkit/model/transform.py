@@ -1,0 +1,105 @@
+"""A transformed response as fitted: all that is needed to carry a prediction back to y."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import linalg
+
+from glmkit.arrays import Floats
+from glmkit.distributions.base import LocationScale
+from glmkit.distributions.transformed import Curve, Transformed, require_mean
+
+_NODES = 32
+_BINS = 128  # to each unit of asinh(e), so about 0.01 standard deviations wide at the centre
+
+
+@dataclass(frozen=True, eq=False)
+class Smear:
+    """The standardized residuals, reduced to a few values with the same first 63 moments."""
+
+    nodes: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, residuals: Floats, count: Floats) -> Smear:
+        """Gauss's quadrature rule for their distribution, by Lanczos's recurrence."""
+        e, mass = _binned(residuals, count / count.sum())
+        basis, a, b = [np.sqrt(mass)], [], []
+        while True:
+            a.append(e @ basis[-1] ** 2)
+            after = e * basis[-1]
+            for _ in range(2):
+                after -= np.array(basis) @ after @ np.array(basis)
+            if len(a) == _NODES or (size := np.linalg.norm(after)) < 1e-9:
+                break
+            b.append(size)
+            basis.append(after / size)
+        nodes, vectors = linalg.eigh_tridiagonal(a, b)
+        return cls(nodes, vectors[0] ** 2)
+
+
+def _binned(e: Floats, mass: Floats) -> tuple[Floats, Floats]:
+    """Two points for each narrow bin, with its mean and its variance."""
+    bins = np.rint(_BINS * np.arcsinh(e)).astype(int)
+    bins -= bins.min()
+    total = np.bincount(bins, mass)
+    mean = np.bincount(bins, mass * e) / np.where(total > 0, total, 1)
+    spread = np.sqrt(np.bincount(bins, mass * (e - mean[bins]) ** 2)[total > 0] / total[total > 0])
+    return (mean[total > 0] + [[-1], [1]] * spread).ravel(), np.tile(total[total > 0] / 2, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """How the response was transformed.
+
+    Attributes:
+        smearing_factor: For a log, the mean of the back-transformed residuals; otherwise None.
+        power_interval: The 95% profile interval of an estimated Box-Cox power; otherwise None.
+    """
+
+    smearing_factor: float | None
+    power_interval: tuple[float, float] | None
+    curve: Curve = field(repr=False)
+    smear: Smear = field(repr=False)
+    log_jacobian: float = field(repr=False)
+    usual_weight: float = field(repr=False)  # whose variance is the rows' mean variance
+
+    @property
+    def power(self) -> float:
+        """0 for a log, 0.5 for the square root, or Box and Cox's."""
+        return self.curve.power
+
+    def plus(self, new: Transform, share: float, rescale: float) -> Transform:
+        """With new rows, which are this share of all. The old residuals are rescaled first."""
+        nodes = np.append(self.smear.nodes * np.nan_to_num(rescale), new.smear.nodes)
+        weights = np.append((1 - share) * self.smear.weights, share * new.smear.weights)
+        ours, theirs = self.smearing_factor, new.smearing_factor
+        return replace(
+            self,
+            smearing_factor=ours and theirs and (1 - share) * ours + share * theirs,
+            smear=Smear.of(nodes, weights),
+            usual_weight=1 / ((1 - share) / self.usual_weight + share / new.usual_weight),
+        )
+
+    def mean(self, errors: LocationScale, smeared: bool) -> Floats:
+        """Duan's (1983) smearing estimate, or the mean under the errors' own law."""
+        if not smeared:
+            return Transformed(errors, self.curve).mean()
+        require_mean(self.curve, errors.tail_index)
+        return self.curve.average(errors, self.smear.nodes, self.smear.weights)
+
+    def doubt(self, errors: LocationScale, rows: float) -> Floats:
+        """The variance that a smeared mean gets from its residuals being only a sample.
+
+        It is that of their back-transform, less the linear part, which the predictor's has counted.
+        """
+        curve, (location, scale) = self.curve, (errors.location, np.nan_to_num(errors.scale))
+        mean, square, slope = self.mean(errors, smeared=True), 0.0, 0.0
+        for e, w in zip(self.smear.nodes, self.smear.weights, strict=True):
+            y = curve.inverse(location + scale * e)
+            square = square + w * (y - mean) ** 2
+            slope = slope + w * np.where(y > curve.low, np.exp(-curve.log_slope(y)), 0)
+        linear = (slope * scale) ** 2 * (self.smear.weights @ self.smear.nodes**2)
+        return np.maximum(square - linear, 0) / rows

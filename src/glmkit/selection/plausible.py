@@ -1,0 +1,84 @@
+"""The kind of a response, and the models that are worth trying for it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats, is_whole
+from glmkit.design.columns import Labels, Numbers
+from glmkit.design.evaluate import Value
+from glmkit.design.factors import Categorical
+
+
+class Option(NamedTuple):
+    family: str
+    link: str | None = None
+    transform: str | None = None
+    submodel: str | None = None  # "zeros" or "dispersion", to be given the main formula's terms
+
+
+class Plan(NamedTuple):
+    kind: str
+    first: list[Option]
+    further: list[Option]  # tried only if the best of the first fails its checks
+
+
+_BINARY = [Option("binomial", link) for link in ("logit", "probit", "cloglog")]
+_REAL = [Option("gaussian"), Option("student_t")]
+_POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
+_POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
+
+
+def plan(values: list[Value], trials: bool) -> Plan:
+    """`values` are those of the left side, on the complete rows."""
+    if len(values) > 1:
+        return Plan("shares", [Option("dirichlet")], [])
+    (value,) = values
+    if trials:
+        return Plan("successes out of trials", _BINARY, [Option("quasibinomial")])
+    if isinstance(value, Numbers):
+        return _numeric(value.values)
+    assert isinstance(value, Labels | Categorical)
+    labels, stated = (value, False) if isinstance(value, Labels) else (value.labels, value.levels)
+    if len(labels.occurring()) <= 2:
+        return Plan("binary", _BINARY, [])
+    ordered = labels.ordered or stated or labels.levels.dtype.kind in "iuf"
+    ordinal = [Option("ordinal", link) for link in ("logit", "probit", "cloglog") if ordered]
+    return Plan("classes", [*ordinal, Option("multinomial")], [])
+
+
+def _numeric(y: Floats) -> Plan:
+    low, high, zeros = y.min(), y.max(), bool((y == 0).any())
+    if np.isin(y, (0, 1)).all():
+        return Plan("binary", _BINARY, [])
+    if low < 0:
+        return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
+    # Prices in whole units are amounts: no count is both so large and so variable.
+    if is_whole(y).all() and not (np.median(y[y > 0]) >= 1000 and y.var() > 100 * y.mean()):
+        laws = ["poisson", "negative_binomial"]
+        inflated = [f"zero_inflated_{law}" for law in laws if zeros]
+        hurdles = [f"hurdle_{law}" for law in laws if zeros]
+        further = [Option(name, submodel="zeros") for name in inflated + hurdles]
+        further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
+        return Plan("counts", [*map(Option, laws + inflated)], [*further, Option("quasipoisson")])
+    if high <= 1 and (zeros or high == 1):
+        return Plan(
+            "proportions", [Option("quasibinomial", link) for link in ("logit", "cloglog")], []
+        )
+    if zeros:
+        others = [Option("quasipoisson"), Option("gaussian", transform="log1p")]
+        return Plan("positive with zeros", [Option("tweedie")], others)
+    further = [
+        *_POWERS,
+        Option("gamma", submodel="dispersion"),
+        Option("gaussian", None, "log", "dispersion"),
+    ]
+    if high < 1:
+        return Plan(
+            "proportions",
+            [Option("beta"), *_POSITIVE, *_REAL],
+            [Option("beta", submodel="dispersion")],
+        )
+    return Plan("positive", [*_POSITIVE, *_REAL], further)

@@ -1,0 +1,209 @@
+"""One table of fits on the scale of y, best first, with whatever its reader must be told."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from glmkit.diagnostics.checks import Outcome
+from glmkit.errors import ConvergenceError, InputError, counted
+from glmkit.selection import validation
+from glmkit.selection.scale import Entrant
+
+_LIKELIHOOD = ["loglik", "aic", "bic"]
+_BIASED = 0.03  # of the mean
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    entrant: Entrant
+    likelihood: tuple[float, float, float]  # the log-likelihood, AIC and BIC
+    checks: Outcome | None
+
+    @property
+    def verdict(self) -> str:
+        if not (self.checks and self.checks.verdicts):
+            return "unchecked"
+        found = {verdict.verdict for verdict in self.checks.verdicts.values()}
+        return next(word for word in ("problem", "minor", "ok") if word in found)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    table: pd.DataFrame
+    order: list[int]  # the candidates' places in the list given
+    notes: list[str]
+    criterion: str  # the column that put the first one first
+    for_means: str | None  # a model that predicts the mean better than the first
+
+
+@np.errstate(all="ignore")
+def rank(
+    candidates: Sequence[Candidate],
+    folds: object,
+    rng: np.random.Generator,
+    step: Callable[[str], None],
+) -> Ranking:
+    entrants = [c.entrant for c in candidates]
+    table = pd.DataFrame([_row(c) for c in candidates], pd.Index(_names(entrants), name="model"))
+    ranked, notes = _comparable(entrants, table)
+    table.loc[~ranked, _LIKELIHOOD] = np.nan
+    keys = {"aic": 1, "rmse": 1}
+    if folds is not None:
+        scores, weights = _validate(entrants, table.index, folds, rng, step, notes)
+        scores[~ranked, 0] = np.nan
+        table[["log_score", "crps", "cv_rmse"]] = scores @ weights / weights.sum()
+        table["cv_rmse"] **= 0.5
+        keys = {"log_score": -1, "crps": 1, "cv_rmse": 1}
+    if ranked.sum() < 2:  # a likelihood with no rival ranks nothing
+        del keys[next(iter(keys))]
+    if "crps" in keys and "log_score" not in keys and table["crps"].count() < 2:
+        del keys["crps"]
+    # Rounded, so that of two fits that are the same the earlier and simpler stays ahead.
+    by = [[float(f"{sign * x:.9g}") for x in table[key]] for key, sign in keys.items()]
+    order = np.lexsort(by[::-1])
+    if folds is not None:
+        for k, name in enumerate(("log_score", "crps")):
+            best = next((j for j in order if np.isfinite(table[name].iloc[j])), order[0])
+            gaps = scores[:, k] - scores[best, k]
+            gaps -= (gaps @ weights / weights.sum())[:, None]
+            se = np.sqrt(gaps**2 @ weights / (weights.sum() - 1) / weights.sum())
+            table.insert(list(table.columns).index(name) + 1, f"{name}_se", se)
+    table = table.iloc[order]
+    rival, said = _disagreement(table, entrants[order[0]]) if ranked.sum() > 1 else (None, "")
+    return Ranking(table, order.tolist(), notes + [said] * bool(said), next(iter(keys)), rival)
+
+
+def _row(candidate: Candidate) -> dict[str, object]:
+    e = candidate.entrant
+    squares = ((e.y - e.mean(e.estimate, e.linear)) ** 2).sum(axis=0)
+    return {
+        "family": e.name,
+        "formula": " ".join(e.estimate.spec.formula.text.split()),
+        **dict(zip(_LIKELIHOOD, candidate.likelihood, strict=True)),
+        "mean_bias": _bias(e, smeared=True),
+        "rmse": math.sqrt(np.average(squares, weights=e.count)),
+        "verdict": candidate.verdict,
+        "diagnosis": candidate.checks.diagnosis if candidate.checks else None,
+    }
+
+
+def _bias(e: Entrant, smeared: bool) -> float:
+    """For classes or shares, that of the one furthest off."""
+    bias = (e.mean(e.estimate, e.linear, smeared) @ e.count) / (e.y @ e.count) - 1
+    return float(bias[np.abs(bias).argmax()])
+
+
+def _names(entrants: Sequence[Entrant]) -> list[str]:
+    """The law, and as much more as it takes to tell two apart."""
+    names = [e.name for e in entrants]
+
+    def submodels(e: Entrant) -> str:
+        return ", ".join(f"{k} {f.text.strip()}" for k, f in e.estimate.spec.submodels.items())
+
+    details: list[Callable[[Entrant], str]] = [
+        lambda e: f"{e.estimate.family.link.name} link",
+        submodels,
+        lambda e: " ".join(e.estimate.spec.formula.text.split()),
+    ]
+    for detail in details:
+        pairs = list(zip(names, map(detail, entrants), strict=True))
+        kinds = Counter(name for name, _ in set(pairs))
+        names = [f"{name}, {more}" if kinds[name] > 1 and more else name for name, more in pairs]
+    return [f"{name} ({k + 1})" if names.count(name) > 1 else name for k, name in enumerate(names)]
+
+
+def _comparable(entrants: Sequence[Entrant], table: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+    """The fits whose likelihoods are of the kind that best suits the response."""
+    measures = [
+        None if math.isnan(x) else e.measure for e, x in zip(entrants, table["loglik"], strict=True)
+    ]
+    sizes = Counter(m for m in measures if m)
+    kept = max(
+        sizes,
+        key=lambda m: (sizes[m] > 1, m[0] == "probability", m[0] != "density", sizes[m]),
+        default=None,
+    )
+    notes = []
+    for name, measure in zip(table.index, measures, strict=True):
+        if measure is None:
+            notes.append(f"{name} has no likelihood, and so is not ranked by AIC.")
+        elif kept and measure != kept:
+            cause = f"is a {measure[0]}, and {table.index[measures.index(kept)]}'s is a {kept[0]}"
+            cause = cause if measure[0] != kept[0] else "has other weights"
+            notes.append(
+                f"{name} is not ranked by AIC: its likelihood {cause}. They do not compare."
+            )
+    return np.array([m is not None and m == kept for m in measures]), notes
+
+
+def _validate(
+    entrants: Sequence[Entrant],
+    names: pd.Index,
+    folds: object,
+    rng: np.random.Generator,
+    step: Callable[[str], None],
+    notes: list[str],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scores as (fits, kinds, rows held out), on the rows that every fit could predict."""
+    parts, weights, failed = [], [], {}
+    splits = validation.split(entrants[0], folds, rng)
+    for k, held in enumerate(splits):
+        rows = held[held > 0]
+        scores = np.full((len(entrants), len(validation.SCORES), len(rows)), np.nan)
+        known = np.ones(len(rows), bool)
+        for j, (name, entrant) in enumerate(zip(names, entrants, strict=True)):
+            step(f"Fold {k + 1} of {len(splits)}: {name}")
+            try:
+                # The same draws for each, so that less of a difference is their noise.
+                scores[j], predicted = validation.held_out(entrant, held, np.random.default_rng(k))
+                known &= predicted
+            except (ConvergenceError, InputError) as error:
+                failed[name] = f"{name} has no held-out scores, as fold {k + 1} failed: {error}"
+        parts.append(scores[..., known])
+        weights.append(rows[known])
+    notes += failed.values()
+    if lost := round(entrants[0].count.sum() - sum(w.sum() for w in weights)):
+        notes.append(
+            f"The held-out scores leave out {counted(lost)} that the other folds could not "
+            "predict, as when no other fold has a row's level."
+        )
+    return np.concatenate(parts, axis=-1), np.concatenate(weights)
+
+
+def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
+    """The best density is not always the best mean."""
+    first, error = table.index[0], table["cv_rmse" if "cv_rmse" in table else "rmse"]
+    bias, others = table["mean_bias"].iloc[0], table.iloc[1:]
+    if not best.estimate.has_mean:
+        rival = str(error.idxmin()) if error.count() else None
+        return rival, f"{first} has the best density but no mean. For a mean, use another model."
+    # Relative to a mean near zero, every bias would look large.
+    signed = np.abs(best.y).sum() > 2 * abs(best.y.sum())
+    own = _bias(best, smeared=False) if best.estimate.transform else bias
+    fair = others[others["mean_bias"].abs() < max(abs(bias), abs(own)) / 2]
+    if max(abs(bias), abs(own)) > _BIASED and len(fair) and not signed:
+        rival = str(error[fair.index].idxmin())
+        smeared = f" ({_off(bias)} with smearing, as predict() gives it)" * bool(
+            best.estimate.transform
+        )
+        return rival, (
+            f"The best density is not the best mean: {first} ranks first, but its own mean is "
+            f"{_off(own)}{smeared}, where that of {rival} is {_off(table['mean_bias'][rival])}. "
+            f"To predict means or totals, prefer {rival}."
+        )
+    if error.iloc[0] > 1.02 * error.min():
+        return str(error.idxmin()), (
+            f"The best density is not the best mean: {first} ranks first, but its RMSE is "
+            f"{error.iloc[0] / error.min() - 1:.0%} above that of {error.idxmin()}."
+        )
+    return None, ""
+
+
+def _off(bias: float) -> str:
+    return f"{abs(bias):.1%} {'high' if bias > 0 else 'low'}"

@@ -1,7 +1,8 @@
-"""How often `check()` fires: checks.py {misfits,faults,alarms} [REPLICATES [PATTERN]].
+"""How often `check()` fires: checks.py {misfits,faults,alarms,speed} [REPLICATES [PATTERN]].
 
 misfits: the right and wrong models of misfits.py.  faults: other things that can be wrong.
 alarms: right models of every family on several designs. PATTERN picks rows and designs by name.
+speed: the time and memory of one check.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from __future__ import annotations
 import os
 import re
 import sys
+import timeit
+import tracemalloc
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -84,6 +87,7 @@ RIGHT: dict[str, Draw] = {
     "zero_inflated_negative_binomial": lambda r, eta, d: counts(r, eta) * kept(r, eta),
     "hurdle_poisson": lambda r, eta, d: hurdle(r, lambda: r.poisson(np.exp(eta))),
     "hurdle_negative_binomial": lambda r, eta, d: hurdle(r, lambda: counts(r, eta)),
+    "gaussian, log": lambda r, eta, d: r.lognormal(eta, d.w**-0.5),
     "gaussian, dispersion": lambda r, eta, d: r.normal(eta, np.exp(d.x / 2) * d.w**-0.5),
     "gamma, dispersion": lambda r, eta, d: r.gamma(d.w * np.exp(d.x), np.exp(eta - d.x) / d.w),
 }
@@ -171,7 +175,10 @@ def alarm(name: str, label: str, replicate: int) -> tuple[float, str | None]:
     r = np.random.default_rng([crc32(f"{name} {label}".encode()), replicate])
     design, (family, _, extra) = DESIGNS[label], name.partition(", ")
     d, eta = table(r, design, family in WEIGHTED or family == "binomial")
-    options: dict[str, Any] = {"family": family, "dispersion": "~ x" if extra else None}
+    options: dict[str, Any] = {
+        "family": family,
+        "dispersion": "~ x" if extra == "dispersion" else None,
+    }
     if family == "tweedie":
         options["family"] = gk.family(family, power=1.5)
     if design.levels:
@@ -179,7 +186,7 @@ def alarm(name: str, label: str, replicate: int) -> tuple[float, str | None]:
         if family not in ("multinomial", "dirichlet"):
             options["offset"], eta = "o", eta + d.o.to_numpy()
     d["y"] = RIGHT[name](r, eta, d)
-    left = "y + y2 + y3" if family == "dirichlet" else "y"
+    left = "y + y2 + y3" if family == "dirichlet" else "log(y)" if extra == "log" else "y"
     formula = f"{left} ~ x + z" + " + v + C(g)" * bool(design.levels)
     return checked(formula, d, options, *(("t", "c") if design.levels else ()))
 
@@ -209,7 +216,25 @@ def checked(formula: str, d: pd.DataFrame, options: Any, *columns: Any) -> tuple
     return result.p_value, result.diagnosis
 
 
+def speed() -> bool:
+    seconds = []
+    for rows in (100_000, 1_000_000):
+        r = np.random.default_rng(0)
+        d, eta = table(r, Design(rows), False)
+        d["g"], d["v"] = r.choice(list("abcde"), rows), r.normal(size=rows)
+        fit = gk.glm("y ~ x + z + v + g", d.assign(y=r.poisson(np.exp(eta))), "poisson")
+        seconds.append(min(timeit.repeat(fit.check, number=1, repeat=4)))
+        tracemalloc.start()
+        fit.check()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"{rows:>9,} rows {seconds[-1]:6.2f} s {peak / 1e6:5.0f} MB")
+    return seconds[0] > 1 or seconds[1] > 13 * seconds[0]
+
+
 def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
+    if part == "speed":
+        return speed()
     os.environ["GLMKIT_THREADS"] = "1"
     pool, missed = ProcessPoolExecutor(), False
 

@@ -13,7 +13,7 @@ import glmkit as gk
 
 CASES = [
     case
-    for name in ("classic", "extended", "hard", "penalized")
+    for name in ("classic", "extended", "hard", "penalized", "transformed")
     for case in json.loads((Path(__file__).parent / f"cases/{name}.json").read_text("utf-8"))
 ]
 
@@ -71,7 +71,33 @@ def test_case(case, compiled, fast_path):
             fit.predict(frame(wanted["data"]))
     elif wanted:
         close(fit.predict(frame(wanted["data"])), wanted["mean"], *tolerance)
+    check_diagnostics(fit, expect, rows, *tolerance)
+    check_transform(fit, case, rows, *tolerance)
     check_inference(fit, expect, *tolerance)
+
+
+def check_diagnostics(fit, expect, rows, rtol, atol):
+    got = {kind: fit.residuals(kind) for kind in expect.get("resid", {})}
+    got |= {key: fit.influence()[key] for key in expect.keys() & {"leverage", "cooks_distance"}}
+    for key, values in got.items():
+        want = np.array((expect | expect.get("resid", {}))[key], float)
+        close(values.iloc[rows], want, rtol, atol + 0.01 * rtol * np.nanmax(np.abs(want)))
+    if want := expect.get("quantile_residual"):
+        assert want["between"][0] <= fit.residuals().iloc[want["row"]] <= want["between"][1]
+
+
+def check_transform(fit, case, rows, *tolerance):
+    expect, formula = case["expect"], case["args"]["formula"].replace("log(", "boxcox(", 1)
+    got = {
+        "smearing_factor": lambda: fit.transform.smearing_factor,
+        "boxcox_lambda": lambda: gk.glm(formula, frame(case["data"])).transform.power,
+        "median": lambda: fit.predict(what="median").iloc[rows],
+        "mean_smearing": lambda: fit.predict().iloc[rows],
+        "mean_lognormal": lambda: fit.predict(retransform="normal").iloc[rows],
+        "prediction_interval": lambda: fit.predict(interval="prediction").iloc[rows, 2:],
+    }
+    for key in expect.keys() & got.keys():
+        close(got[key](), expect[key], *tolerance)
 
 
 def check_inference(fit, expect, rtol, atol):

@@ -41,6 +41,7 @@ _OF_THE_LAW = ("dispersion", "zeros", "shape", "outliers")
 SIMULATED_ROWS = 600  # up to here the p-values come from replicates
 _SIMULATED_WORK = 2e7  # if rows x predictors x coefficients^2 is also no more than this
 _BIAS_REPLICATES = 6
+_EXPLAINED = 12  # of one check's tests, in search of a fault that matters
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,10 @@ def check(
         tests = {k: [replace(t, scores=t.scores.centred()) for t in ts] for k, ts in tests.items()}
         samples = 1
     leads = _leads(tests)
-    verdicts = {name: _verdict(test, p) for name, (test, p) in leads.items()}
+    verdicts = {name: _verdict(ordered) for name, ordered in leads.items()}
     outliers = nothing
-    if "outliers" in leads and leads["outliers"][1] < LEVEL:
-        extremes = leads["outliers"][0].scores
+    if "outliers" in leads and verdicts["outliers"].p_value < LEVEL:
+        extremes = tests["outliers"][0].scores
         assert isinstance(extremes, law.Extremes)
         outliers = signals.study.labels(extremes.rows())
     influential = np.flatnonzero(deletion.cooks_distance > law.INFLUENTIAL)
@@ -154,8 +155,8 @@ def _simulate(study: Study, rng: np.random.Generator) -> Signals:
     return Signals(study, Fitted.joined([study.fitted, *drawn]))
 
 
-def _leads(tests: dict[str, list[Test]]) -> dict[str, tuple[Test, float]]:
-    """Each check's strongest test, and its p-value among all."""
+def _leads(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]:
+    """Each check's tests, strongest first, with their p-values among all."""
     if not tests:
         return {}
     each = [(name, test) for name, ts in tests.items() for test in ts]
@@ -167,16 +168,23 @@ def _leads(tests: dict[str, list[Test]]) -> dict[str, tuple[Test, float]]:
     if (p[of_law] < LEVEL).any():  # then the model's variances would flatter the other tests
         robust = np.array([[test.scores.robust] for _, test in each])
         p = np.where(of_law, p, np.maximum(p, calibration.adjusted(robust, shares)))
-    order = np.lexsort((-strength, p))[::-1]
-    best = {each[k][0]: (each[k][1], float(p[k])) for k in order}
-    return {name: best[name] for name in tests}
+    ordered: dict[str, list[tuple[Test, float]]] = {name: [] for name in tests}
+    for k in np.lexsort((-strength, p)):
+        ordered[each[k][0]].append((each[k][1], float(p[k])))
+    return ordered
 
 
-def _verdict(test: Test, p: float) -> Verdict:
-    effect, matters, advice = test.explain(p < LEVEL)
+def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
+    """The surest fault need not be the largest, so the first one that matters speaks."""
+    strongest, p = tests[0]
     if p >= LEVEL:
-        return Verdict(effect, p, "ok", "")
-    return Verdict(effect, p, "problem" if matters else "minor", advice)
+        return Verdict(strongest.explain(False).effect, p, "ok", "")
+    findings = []
+    for test in [test for test, own in tests if own < LEVEL][:_EXPLAINED]:
+        findings.append(found := test.explain(True))
+        if found.matters:
+            return Verdict(found.effect, p, "problem", found.advice)
+    return Verdict(findings[0].effect, p, "minor", findings[0].advice)
 
 
 def _diagnosis(study: Study, problems: dict[str, list[Test]]) -> str | None:

@@ -72,13 +72,15 @@ class Transform:
         return self.curve.power
 
     def plus(self, new: Transform, share: float, rescale: float) -> Transform:
-        """With new rows, which are this share of all. The old residuals are rescaled first."""
-        nodes = np.append(self.smear.nodes * np.nan_to_num(rescale), new.smear.nodes)
-        weights = np.append((1 - share) * self.smear.weights, share * new.smear.weights)
-        ours, theirs = self.smearing_factor, new.smearing_factor
+        """With new rows, which are this share of all. No exact smearing factor is left."""
+        old, own = self.smear, new.smear
+        # The new estimate moved the old residuals, by as much as keeps the mean of all in place.
+        moved = share / (1 - share) * (old.weights @ old.nodes - own.weights @ own.nodes)
+        nodes = np.append(old.nodes * np.nan_to_num(rescale) + moved, own.nodes)
+        weights = np.append((1 - share) * old.weights, share * own.weights)
         return replace(
             self,
-            smearing_factor=ours and theirs and (1 - share) * ours + share * theirs,
+            smearing_factor=None,
             smear=Smear.of(nodes, weights),
             usual_weight=1 / ((1 - share) / self.usual_weight + share / new.usual_weight),
         )

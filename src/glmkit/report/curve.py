@@ -76,7 +76,7 @@ def _equation(estimate: Estimate) -> str | None:
         y = f"{y} {'+' if curve.shift > 0 else '-'} {abs(curve.shift):g}"
     if curve.power:
         eta = _sum({"": intercept, **slopes})
-        inside = f"1 + {number(curve.power)} ({eta})"
+        inside = _sum({"": 1.0, f"({eta})": curve.power}).replace("1.000", "1", 1)
         return (
             f"{y} = ({eta})^2"
             if curve.kind == "sqrt"

@@ -25,7 +25,8 @@ class Plan(NamedTuple):
     further: list[Option]  # tried only if the best of the first fails its checks
 
 
-_BINARY = [Option("binomial", link) for link in ("logit", "probit", "cloglog")]
+_LINKS = ("probit", "cloglog", "loglog")
+_BINARY = [Option("binomial")], [Option("binomial", link) for link in _LINKS]
 _REAL = [Option("gaussian"), Option("student_t")]
 _POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
 _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
@@ -37,22 +38,24 @@ def plan(values: list[Value], trials: bool) -> Plan:
         return Plan("shares", [Option("dirichlet")], [])
     (value,) = values
     if trials:
-        return Plan("successes out of trials", _BINARY, [Option("quasibinomial")])
+        return Plan("successes out of trials", _BINARY[0], [*_BINARY[1], Option("quasibinomial")])
     if isinstance(value, Numbers):
         return _numeric(value.values)
     assert isinstance(value, Labels | Categorical)
     labels, stated = (value, False) if isinstance(value, Labels) else (value.labels, value.levels)
     if len(labels.occurring()) <= 2:
-        return Plan("binary", _BINARY, [])
+        return Plan("binary", *_BINARY)
     ordered = labels.ordered or stated or labels.levels.dtype.kind in "iuf"
-    ordinal = [Option("ordinal", link) for link in ("logit", "probit", "cloglog") if ordered]
-    return Plan("classes", [*ordinal, Option("multinomial")], [])
+    if not ordered:
+        return Plan("classes", [Option("multinomial")], [])
+    links = [Option("ordinal", link) for link in _LINKS]
+    return Plan("ordered classes", [Option("ordinal"), Option("multinomial")], links)
 
 
 def _numeric(y: Floats) -> Plan:
     low, high, zeros = y.min(), y.max(), bool((y == 0).any())
     if np.isin(y, (0, 1)).all():
-        return Plan("binary", _BINARY, [])
+        return Plan("binary", *_BINARY)
     if low < 0:
         return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
     # Prices in whole units are amounts: no count is both so large and so variable.
@@ -64,9 +67,8 @@ def _numeric(y: Floats) -> Plan:
         further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
         return Plan("counts", [*map(Option, laws + inflated)], [*further, Option("quasipoisson")])
     if high <= 1 and (zeros or high == 1):
-        return Plan(
-            "proportions", [Option("quasibinomial", link) for link in ("logit", "cloglog")], []
-        )
+        links = [Option("quasibinomial", link) for link in _LINKS]
+        return Plan("proportions", [Option("quasibinomial")], links)
     if zeros:
         others = [Option("quasipoisson"), Option("gaussian", transform="log1p")]
         return Plan("positive with zeros", [Option("tweedie")], others)

@@ -103,13 +103,12 @@ def _names(entrants: Sequence[Entrant]) -> list[str]:
     """The law, and as much more as it takes to tell two apart."""
     names = [e.name for e in entrants]
 
-    def submodels(e: Entrant) -> str:
-        return ", ".join(f"{k} {f.text.strip()}" for k, f in e.estimate.spec.submodels.items())
-
     details: list[Callable[[Entrant], str]] = [
         lambda e: f"{e.estimate.family.link.name} link",
-        submodels,
-        lambda e: " ".join(e.estimate.spec.formula.text.split()),
+        lambda e: ", ".join(f"{role} formula" for role in e.estimate.spec.submodels),
+        lambda e: (
+            right if len(right := " ".join(e.estimate.spec.formula.right.split())) <= 30 else ""
+        ),
     ]
     for detail in details:
         pairs = list(zip(names, map(detail, entrants), strict=True))
@@ -181,14 +180,17 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
     first, error = table.index[0], table["cv_rmse" if "cv_rmse" in table else "rmse"]
     bias, others = table["mean_bias"].iloc[0], table.iloc[1:]
     if not best.estimate.has_mean:
-        rival = str(error.idxmin()) if error.count() else None
-        return rival, f"{first} has the best density but no mean. For a mean, use another model."
+        rival = next(iter(others.index[others["mean_bias"].abs() <= _BIASED]), None)
+        return (
+            rival,
+            f"{first} has the best density but no mean. For one, use {rival or 'another'}.",
+        )
     # Relative to a mean near zero, every bias would look large.
     signed = np.abs(best.y).sum() > 2 * abs(best.y.sum())
     own = _bias(best, smeared=False) if best.estimate.transform else bias
     fair = others[others["mean_bias"].abs() < max(abs(bias), abs(own)) / 2]
     if max(abs(bias), abs(own)) > _BIASED and len(fair) and not signed:
-        rival = str(error[fair.index].idxmin())
+        rival = str(fair.index[0])
         smeared = f" ({_off(bias)} with smearing, as predict() gives it)" * bool(
             best.estimate.transform
         )
@@ -206,4 +208,4 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
 
 
 def _off(bias: float) -> str:
-    return f"{abs(bias):.1%} {'high' if bias > 0 else 'low'}"
+    return "right" if abs(bias) < 5e-4 else f"{abs(bias):.1%} {'high' if bias > 0 else 'low'}"

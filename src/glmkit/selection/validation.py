@@ -29,13 +29,13 @@ def split(entrant: Entrant, folds: object, rng: np.random.Generator) -> list[Flo
         codes = pd.factorize(column.codes if isinstance(column, Labels) else column.values)[0]
         if column.missing() is not None or not 2 <= codes.max() + 1 <= MOST_FOLDS:
             raise InputError(
-                f"As folds, {shown(folds)} needs 2 to {MOST_FOLDS:,} values and no gaps."
+                f"As folds, {shown(folds)} needs 2 to {MOST_FOLDS:,} values and none missing."
             )
         return [count * (codes == k) for k in range(codes.max() + 1)]
     most = min(MOST_FOLDS, entrant.estimate.nobs)
     if folds is True or not isinstance(folds, Integral) or not 2 <= int(folds) <= most:
         raise InputError(
-            f"folds must be a column's name or a whole number from 2 to {most:,}, not {shown(folds)}."
+            f"folds must be a column or a whole number from 2 to {most:,}, not {shown(folds)}."
         )
     # Dealt round like cards, so that the folds' sizes differ by one at most.
     order, k = rng.permutation(len(count)), int(folds)

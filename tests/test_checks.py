@@ -192,6 +192,8 @@ def test_dependence_along_time_and_within_groups(rows):
         close(float(effect.split()[1]), 0.5, atol=0.12)
     assert serial.check(time="t").diagnosis == grouped.check(group="c").diagnosis == "dependence"
     assert grouped.check(time="t").table["verdict"]["dependence"] == "ok"
+    panel = gk.glm("y ~ x + z", data.assign(unit=data["t"] // 30, wave=data["t"] % 30))
+    assert 'cluster="unit"' in panel.check("wave", "unit").table["advice"]["dependence"]
     assert "time or group" in serial.check().skipped["dependence"]
 
 

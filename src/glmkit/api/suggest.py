@@ -13,16 +13,17 @@ from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
-from glmkit.design.columns import Columns
+from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import parse_formula
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
 from glmkit.model.left_side import recognise
 from glmkit.progress import progress as shown_progress
-from glmkit.report import comparison
+from glmkit.report import comparison, notes
 from glmkit.selection.plausible import Option, Plan, plan
-from glmkit.selection.ranking import rank
+from glmkit.selection.ranking import mean_bias, rank
+from glmkit.selection.scale import Entrant
 from glmkit.tables.frames import Table, open_table, select
 
 
@@ -70,6 +71,11 @@ def suggest(
     result.failed = {name: str(error) for name, error in search.failed.items()}
     best, call = checked[ranking.order[0]], search.calls[ranking.order[0]]
     result.recommendation = comparison.recommendation(chosen.kind, call, ranking, best.checks)
+    if best.checks and best.checks.diagnosis:
+        advice = best.checks.verdicts[best.checks.diagnosis].advice
+        result.notes.append(f"The checks' advice for {result.index[0]}: {advice}")
+    if separation := notes.separation(best.entrant.estimate):
+        result.notes.append(f"In {result.index[0]}: {separation}")
     return result
 
 
@@ -97,6 +103,10 @@ class _Search:
         if not len(columns := columns.take(columns.complete()[0])):
             raise InputError(f"There are no rows to fit: {listed(names)} has no values.")
         values = [Evaluator(columns).value(e) for e in responses]
+        if len(values) == 1 and isinstance(y := values[0], Numbers) and y.low == y.high:
+            raise InputError(
+                f"{responses[0].text} is {y.low:g} in every row, so no model suits it."
+            )
         chosen = plan(values, bool(parsed.trials or "trials" in arguments))
         left = " + ".join(e.code for e in responses)
         right = parsed.right
@@ -119,10 +129,21 @@ class _Search:
             shared = {k: v for k, v in self.arguments.items() if k != "zeros"}
             try:
                 with warnings.catch_warnings(action="ignore", category=GlmkitWarning):
-                    self.fits.append(glm(formula, self.table, **own, **shared))
-                self.calls.append(call)
+                    fit = glm(formula, self.table, **own, **shared)
+                self._vet(fit, option)
             except (InputError, ConvergenceError) as error:
                 self.failed[call] = error
+            else:
+                self.fits.append(fit)
+                self.calls.append(call)
+
+    def _vet(self, fit: Fit, option: Option) -> None:
+        if (left := fit._estimate.spec.left) and left.response.code != self.left:
+            raise InputError(f"It would model {left.response.code}, and not {self.left}.")
+        # One far row's modelled variance can put its mean, and so the total, out of all reach.
+        bias = mean_bias(Entrant(fit._estimate, fit._training), smeared=True)
+        if option.transform and option.submodel and bias > 1:
+            raise InputError(f"Its predicted means add up to {1 + bias:.2g} times the responses.")
 
     def _own(self, option: Option) -> dict[str, Any] | None:
         """The arguments particular to an option, or None if it adds nothing."""

@@ -135,6 +135,8 @@ def _obstacle(study: Study) -> str | None:
         return "shrinking biases the fit on purpose; check the model without its penalty"
     if estimate.solution.rows_at_edge:
         return "the maximum is on a boundary, where no test holds; try the default link"
+    if estimate.separated and study.nobs <= study.rank + 1:
+        return 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
     if estimate.exact or study.nobs <= study.rank + 1:
         return "the model fits every row, or all but one, exactly"
     return None
@@ -178,7 +180,8 @@ def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
     """The surest fault need not be the largest, so the first one that matters speaks."""
     strongest, p = tests[0]
     if p >= LEVEL:
-        return Verdict(strongest.explain(False).effect, p, "ok", "")
+        found = strongest.explain(False)
+        return Verdict(found.effect + " (within chance)" * found.matters, p, "ok", "")
     findings = []
     for test in [test for test, own in tests if own < LEVEL][:_EXPLAINED]:
         findings.append(found := test.explain(True))

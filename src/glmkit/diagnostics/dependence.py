@@ -27,7 +27,7 @@ def dependence(signals: Signals, time: str | None, group: str | None) -> list[Te
     tests = [] if groups is None else _within(signals, str(group), groups)
     if time is not None:
         times = codes(signals.study, time, "time")
-        tests += _serial(signals, time, times, np.zeros_like(times) if groups is None else groups)
+        tests += _serial(signals, time, times, group, groups)
     return tests or "there are too few times, or no two rows in a group"
 
 
@@ -75,16 +75,17 @@ def _within(signals: Signals, name: str, groups: Integers) -> list[Test]:
         inflation = 1 + max(total[0], 0) / second[:, 0].sum()
         effect = f"correlation {correlation:.2g} within {name}"
         effect += f"; standard errors up to {math.sqrt(inflation):.1f} times too small" * fired
-        advice = f"Use fit.robust(cluster={_code(name)}), or add C({quoted(name)}) to the formula."
-        return Finding(effect, inflation > 1.1, advice)
+        return Finding(effect, inflation > 1.1, _for_clusters(name))
 
     return [Test(1.0, evidence, explain)]
 
 
-def _serial(signals: Signals, name: str, times: Integers, groups: Integers) -> list[Test]:
+def _serial(
+    signals: Signals, name: str, times: Integers, group: str | None, groups: Integers | None
+) -> list[Test]:
     """Rows that share a time in a group are pooled, and a lag is a step to the next such time."""
     span, count = times.max() + 1, signals.study.count
-    keys, cell = np.unique(groups * span + times, return_inverse=True)
+    keys, cell = np.unique(times if groups is None else groups * span + times, return_inverse=True)
     e = _sums(signals.errors, cell, count) / np.sqrt(np.bincount(cell, count))
     series, sums, pairs = keys // span, [], []
     for lag in range(1, min(_LAGS, max(span // 4, 1)) + 1):
@@ -109,6 +110,8 @@ def _serial(signals: Signals, name: str, times: Integers, groups: Integers) -> l
         lag = int(np.abs(correlations).argmax())
         effect = f"correlation {correlations[lag]:.2f} at lag {lag + 1} along {name}"
         advice = f"Model the trend or season, or use fit.robust(time={_code(name)})."
+        if group is not None:
+            effect, advice = f"{effect}, within {group}", _for_clusters(group)
         return Finding(effect, abs(correlations[lag]) > 0.05, advice)
 
     shares = {len(sums): 0.3, 1: 0.7}
@@ -119,6 +122,10 @@ def _sums(values: Floats, cells: Integers, count: Floats) -> Floats:
     """Along the last axis."""
     members = sparse.csr_array((count, (np.arange(len(cells)), cells)))
     return (values.reshape(-1, len(cells)) @ members).reshape(*values.shape[:-1], -1)
+
+
+def _for_clusters(name: str) -> str:
+    return f"Use fit.robust(cluster={_code(name)}), or add C({quoted(name)}) to the formula."
 
 
 def _code(name: str) -> str:

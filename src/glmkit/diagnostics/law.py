@@ -56,10 +56,9 @@ def zeros(signals: Signals) -> list[Test] | str:
         signal = Signal(1.0 * signals.by_sample(signals.samples.y == 0), chance)
 
     def explain(side: int, fired: bool) -> Finding:
+        about = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
         small = max(0.05 * min(expected, study.nobs - expected), 0.001 * study.nobs)
-        effect = (
-            f"{counted(round(seen), 'zero')} where {expected:,.{int(expected < 10)}f} are expected"
-        )
+        effect = f"{counted(round(seen), 'zero')} where {about} are expected"
         advice = study.remedy("more zeros" if side > 0 else "fewer zeros")
         return Finding(effect, abs(seen - expected) > small, advice)
 

@@ -76,7 +76,8 @@ def _shift(signals: Signals, evidence: Evidence, which: list[int]) -> tuple[str,
     """How far the probe would move the fit, as a root mean square."""
     study, link = signals.study, signals.samples.family.link
     information = sum(study.average(signals.slopes[1][k, k, 0]) for k in which)
-    deviations = math.sqrt(evidence.excess / study.nobs)
+    if not (deviations := math.sqrt(evidence.excess / study.nobs)):
+        return "no more of a trend than chance gives", False
     if which[0] == 0 and link.means[0] == 0 and link.unit(2.0) == 1 and information > 0:
         shift = deviations / math.sqrt(information)
         if what := {"log": "means", "logit": "odds"}.get(link.name):

@@ -243,6 +243,9 @@ def _scatter(title: str, axes: tuple[str, str], x: Floats, y: Floats, guides: Fl
     quartiles = np.array([np.quantile(sorted_y[w], _QUARTILES) for w in windows]).T
     order = np.argsort(at)
     at, quartiles = at[order], quartiles[:, order]
+    if len(windows) > _LEVELS:
+        for curve in (at, *quartiles) * 3:
+            curve[1:-1] = np.convolve(curve, [0.25, 0.5, 0.25], "valid")
     return Scatter(title, axes, x, y, at, quartiles, guides)
 
 

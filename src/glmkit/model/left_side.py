@@ -62,6 +62,8 @@ def recognise(expression: Expression, family: Family) -> LeftSide | None:
             )
         return None
     curve, (node, stretch, shift) = _CURVES[name], _affine(inner)
+    if _unwrapped(inner) is not inner and not shift:  # I(y / 1000) names the response itself
+        node, stretch = _unwrapped(inner), 1.0
     if given:
         power = _constant(given[0])
         named = all(keyword.arg in ("power", "lmbda") for keyword in keywords)

@@ -15,7 +15,7 @@ from glmkit.selection.ranking import Ranking
 
 _FORMS: dict[str, Callable[[float], str]] = {
     **dict.fromkeys(("loglik", "aic", "bic"), "{:,.1f}".format),
-    "mean_bias": "{:+z.1%}".format,
+    "mean_bias": lambda x: f"{x:+z.1%}" if abs(x) < 100 else f"{x:+.1e}",
     **dict.fromkeys(("log_score_se", "crps_se"), "{:.2g}".format),
 }
 _CRITERIA = {"aic": "AIC", "log_score": "held-out log score", "crps": "held-out CRPS"}
@@ -50,7 +50,7 @@ def recommendation(kind: str, call: str, ranking: Ranking, checks: Outcome | Non
     if table[key].count() < 2:
         reasons = ["no other model tried suits it"]
     elif key == "aic":
-        lead = table["aic"].iloc[1] - table["aic"].iloc[0]
+        lead = float(table["aic"].iloc[1]) - float(table["aic"].iloc[0])
         reasons[0] += f" by {lead:,.1f}" if lead > 2.01 else f" ({table.index[1]} is about as good)"
     if checks and checks.diagnosis:
         effect = checks.verdicts[checks.diagnosis].effect
@@ -58,5 +58,5 @@ def recommendation(kind: str, call: str, ranking: Ranking, checks: Outcome | Non
     elif checks and checks.ok:
         reasons.append("and it passes its checks")
     if ranking.for_means:
-        reasons.append(f"though for predicting means {ranking.for_means} is better")
+        reasons[-1] += f"; for predicting means, prefer {ranking.for_means}"
     return f"For this response ({kind}), use {call}: {', '.join(reasons)}."

@@ -48,6 +48,11 @@ def remarks(estimate: Estimate) -> list[str]:
         )
     if left.free:
         found.append("The standard errors take the estimated power as known.")
+    if transform.power_interval and math.inf in map(abs, transform.power_interval):
+        found.append(
+            "The power's interval passes those searched: -3 to 3, or fewer if the response is far "
+            "from 1 in size. In that case, divide it by a typical value."
+        )
     if math.isnan(transform.log_jacobian):
         found.append(
             f"At {y} = {curve.low:g} there is no density, and so no log-likelihood or AIC."

@@ -37,7 +37,8 @@ def remarks(outcome: Outcome) -> list[str]:
     lines = []
     if rows := outcome.influential.tolist():
         lines.append(
-            f"Influential, with Cook's distance above 0.5: {counted(len(rows))}, {listed(rows)}."
+            f"Influential, with Cook's distance above 0.5: {counted(len(rows))}, labelled "
+            f"{listed(rows)}."
         )
     if outcome.within_two is not None:
         lines.append(

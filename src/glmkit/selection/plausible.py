@@ -65,7 +65,10 @@ def _numeric(y: Floats) -> Plan:
         hurdles = [f"hurdle_{law}" for law in laws if zeros]
         further = [Option(name, submodel="zeros") for name in inflated + hurdles]
         further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
-        return Plan("counts", [*map(Option, laws + inflated)], [*further, Option("quasipoisson")])
+        # They may be rounded measurements, whose densities only the held-out scores can rank.
+        measured = _POSITIVE[:2] if not zeros and np.median(y) >= 20 else []
+        first = [*map(Option, laws + inflated), *measured]
+        return Plan("counts", first, [*further, Option("quasipoisson")])
     if high <= 1 and (zeros or high == 1):
         links = [Option("quasibinomial", link) for link in _LINKS]
         return Plan("proportions", [Option("quasibinomial")], links)

@@ -86,14 +86,15 @@ def _row(candidate: Candidate) -> dict[str, object]:
         "family": e.name,
         "formula": " ".join(e.estimate.spec.formula.text.split()),
         **dict(zip(_LIKELIHOOD, candidate.likelihood, strict=True)),
-        "mean_bias": _bias(e, smeared=True),
+        "mean_bias": mean_bias(e, smeared=True),
         "rmse": math.sqrt(np.average(squares, weights=e.count)),
         "verdict": candidate.verdict,
         "diagnosis": candidate.checks.diagnosis if candidate.checks else None,
     }
 
 
-def _bias(e: Entrant, smeared: bool) -> float:
+@np.errstate(all="ignore")
+def mean_bias(e: Entrant, smeared: bool) -> float:
     """For classes or shares, that of the one furthest off."""
     bias = (e.mean(e.estimate, e.linear, smeared) @ e.count) / (e.y @ e.count) - 1
     return float(bias[np.abs(bias).argmax()])
@@ -105,6 +106,7 @@ def _names(entrants: Sequence[Entrant]) -> list[str]:
 
     details: list[Callable[[Entrant], str]] = [
         lambda e: f"{e.estimate.family.link.name} link",
+        lambda e: net.name if (net := e.estimate.shrinkage) else str(e.estimate.penalty or ""),
         lambda e: ", ".join(f"{role} formula" for role in e.estimate.spec.submodels),
         lambda e: (
             right if len(right := " ".join(e.estimate.spec.formula.right.split())) <= 30 else ""
@@ -187,7 +189,7 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
         )
     # Relative to a mean near zero, every bias would look large.
     signed = np.abs(best.y).sum() > 2 * abs(best.y.sum())
-    own = _bias(best, smeared=False) if best.estimate.transform else bias
+    own = mean_bias(best, smeared=False) if best.estimate.transform else bias
     fair = others[others["mean_bias"].abs() < max(abs(bias), abs(own)) / 2]
     if max(abs(bias), abs(own)) > _BIASED and len(fair) and not signed:
         rival = str(fair.index[0])
@@ -199,7 +201,7 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
             f"{_off(own)}{smeared}, where that of {rival} is {_off(table['mean_bias'][rival])}. "
             f"To predict means or totals, prefer {rival}."
         )
-    if error.iloc[0] > 1.02 * error.min():
+    if error.iloc[0] > (1 + max(0.02, best.estimate.nobs**-0.5)) * error.min():
         return str(error.idxmin()), (
             f"The best density is not the best mean: {first} ranks first, but its RMSE is "
             f"{error.iloc[0] / error.min() - 1:.0%} above that of {error.idxmin()}."
@@ -208,4 +210,6 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
 
 
 def _off(bias: float) -> str:
+    if bias > 10:
+        return f"{1 + bias:.2g} times too high"
     return "right" if abs(bias) < 5e-4 else f"{abs(bias):.1%} {'high' if bias > 0 else 'low'}"

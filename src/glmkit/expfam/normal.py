@@ -32,7 +32,8 @@ class Normal(ExponentialFamily):
     conjugate = NormalInverseGamma
 
     def _law(self, eta: Floats) -> Batch:
-        return Batch.of(normal.Normal, *self._parameters(eta).values())
+        mean, variance = self._parameters(eta).values()
+        return Batch.of(normal.Normal, mean, np.sqrt(variance))
 
     def _supports(self, y: Floats) -> Mask:
         return np.isfinite(y)

@@ -43,6 +43,7 @@ class Comparison(pd.DataFrame):
 
     @property
     def best(self) -> Fit:
+        """The fit in the first row."""
         return next(iter(self.fits.values()))
 
     def __repr__(self) -> str:

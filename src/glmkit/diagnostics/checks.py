@@ -181,7 +181,7 @@ def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
     strongest, p = tests[0]
     if p >= LEVEL:
         found = strongest.explain(False)
-        return Verdict(found.effect + " (within chance)" * found.matters, p, "ok", "")
+        return Verdict(found.effect + (" (within chance)" if found.matters else ""), p, "ok", "")
     findings = []
     for test in [test for test, own in tests if own < LEVEL][:_EXPLAINED]:
         findings.append(found := test.explain(True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -108,9 +109,7 @@ def _names(entrants: Sequence[Entrant]) -> list[str]:
         lambda e: f"{e.estimate.family.link.name} link",
         lambda e: net.name if (net := e.estimate.shrinkage) else str(e.estimate.penalty or ""),
         lambda e: ", ".join(f"{role} formula" for role in e.estimate.spec.submodels),
-        lambda e: (
-            right if len(right := " ".join(e.estimate.spec.formula.right.split())) <= 30 else ""
-        ),
+        lambda e: textwrap.shorten(e.estimate.spec.formula.right, 48, placeholder=" ..."),
     ]
     for detail in details:
         pairs = list(zip(names, map(detail, entrants), strict=True))

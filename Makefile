@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench lasso intervals confidence
+.PHONY: demo test lint bench lasso intervals confidence checks suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -27,6 +27,21 @@ intervals: .venv/has-core
 
 confidence: .venv/has-core
 	$(BIN)/python bench/confidence.py
+
+checks: .venv/has-core
+	$(BIN)/python bench/checks.py misfits
+	$(BIN)/python bench/checks.py faults 200
+	$(BIN)/python bench/checks.py alarms 300
+	$(BIN)/python bench/checks.py speed
+
+suggest: .venv/has-core
+	$(BIN)/python bench/suggest.py
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
+
+samples: .venv/has-test
+	REMAKE_DOCS=1 $(BIN)/pytest -q tests/test_docs.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

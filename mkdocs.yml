@@ -14,7 +14,7 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight: { noclasses: true, pygments_style: friendly }
+  - pymdownx.highlight: { noclasses: true, pygments_lang_class: true, pygments_style: friendly }
   - pymdownx.superfences
 
 plugins:
@@ -28,8 +28,8 @@ plugins:
             filters: ["!^_"]
             heading_level: 3
             members_order: source
+            merge_init_into_class: true
             show_bases: false
-            show_if_no_docstring: true
             show_labels: false
             show_root_full_path: false
             show_root_heading: true

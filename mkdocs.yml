@@ -28,7 +28,6 @@ plugins:
             filters: ["!^_"]
             heading_level: 3
             members_order: source
-            merge_init_into_class: true
             show_bases: false
             show_labels: false
             show_root_full_path: false

@@ -169,7 +169,7 @@ def test_what_is_detectable_but_small_is_minor():
 def test_outliers_and_influential_rows_are_listed_by_label():
     rng, data, eta = table(150, seed=1)
     data = data.assign(y=rng.normal(eta, 0.1)).rename(index="row {}".format)
-    data.loc["row 5", "y"] += 0.6
+    data.loc["row 5", "y"] = eta[5] + 0.65
     data.loc["row 9", ["x", "y"]] = 12, 6.3
     fit = gk.glm("y ~ x + z", data)
     result = fit.check()

@@ -60,7 +60,6 @@ class Outcome:
     diagnosis: str | None
     outliers: pd.Index
     influential: pd.Index
-    replicates: int = 0  # behind the p-values
     within_two: float | None = None  # the share of a normal linear fit's standardized residuals
 
     @property
@@ -80,14 +79,8 @@ def check(
     require_law(estimate, "checks")
     study, nothing = Study.of(estimate, training), training.index[:0]
     if obstacle := _obstacle(study):
-        return Outcome(
-            {},
-            dict.fromkeys([*SHARES][: 8 + bool(estimate.transform)], obstacle),
-            math.nan,
-            None,
-            nothing,
-            nothing,
-        )
+        names = [name for name in SHARES if estimate.transform or name != "retransformation"]
+        return Outcome({}, dict.fromkeys(names, obstacle), math.nan, None, nothing, nothing)
     deletion = Deletion(estimate, training, Fitted.of(estimate, training))
     signals = _simulate(study, rng)
     planned = {
@@ -106,11 +99,10 @@ def check(
     samples = len(signals.samples) // len(signals.study)
     if 1 < samples < replicates.MANY:
         tests = {k: [replace(t, scores=t.scores.centred()) for t in ts] for k, ts in tests.items()}
-        samples = 1
-    leads = _leads(tests)
-    verdicts = {name: _verdict(ordered) for name, ordered in leads.items()}
+    ranked = _ranked(tests)
+    verdicts = {name: _verdict(ordered) for name, ordered in ranked.items()}
     outliers = nothing
-    if "outliers" in leads and verdicts["outliers"].p_value < LEVEL:
+    if "outliers" in ranked and verdicts["outliers"].p_value < LEVEL:
         extremes = tests["outliers"][0].scores
         assert isinstance(extremes, law.Extremes)
         outliers = signals.study.labels(extremes.rows())
@@ -124,7 +116,6 @@ def check(
         ),
         outliers,
         training.index[influential[np.argsort(-deletion.cooks_distance[influential])]],
-        samples - 1,
         _within_two(study, deletion),
     )
 
@@ -157,7 +148,7 @@ def _simulate(study: Study, rng: np.random.Generator) -> Signals:
     return Signals(study, Fitted.joined([study.fitted, *drawn]))
 
 
-def _leads(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]:
+def _ranked(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]:
     """Each check's tests, strongest first, with their p-values among all."""
     if not tests:
         return {}
@@ -192,22 +183,16 @@ def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
 
 def _diagnosis(study: Study, problems: dict[str, list[Test]]) -> str | None:
     """The fault that explains most, by variances that do not trust the model."""
-    evidence = {
-        k: max(t.scores.robust for t in ts) for k, ts in problems.items() if k != "outliers"
-    }
-    if "outliers" in problems:
+    evidence = {name: max(t.scores.robust for t in tests) for name, tests in problems.items()}
+    if "outliers" in evidence:
         evidence["outliers"] = 2.0  # what a few rows cause has less than this behind it
     if "shape" in evidence:
         evidence["shape"] *= 0.8  # nearly any other fault bends the shape as well
     lead = max(evidence, key=evidence.__getitem__, default=None)
-    pair = {"dispersion", "zeros"}
-    if (
-        lead in (*pair, "shape")
-        and pair <= problems.keys()
-        and all(problems[name][0].scores.z[0] > 0 for name in pair)
-        and (inflated := rivals.zeros_explain_more(study)) is not None
-    ):
-        return "zeros" if inflated else "dispersion"
+    # The first test of each is for an excess.
+    both = all(k in problems and problems[k][0].scores.z[0] > 0 for k in ("dispersion", "zeros"))
+    if both and lead in ("dispersion", "zeros", "shape"):
+        return rivals.wider_or_zeros(study) or lead
     if lead == "curvature" and "link" in problems and (better := rivals.better_link(study)):
         bend = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, Evidence))
         return "link" if better[1] > bend else lead

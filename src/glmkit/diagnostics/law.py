@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.evidence import Evidence, Finding, Test, from_log_p
@@ -120,10 +121,8 @@ class Extremes:
 
     @property
     def z(self) -> Floats:
-        return from_log_p(
-            np.log(-np.expm1(-np.exp(np.maximum(self._least, -30))))
-            + np.minimum(self._least + 30, 0)
-        )
+        expected = np.exp(self._least)  # rows as far out, whose number is nearly Poisson
+        return from_log_p(self._least + np.log(special.exprel(-expected)))
 
     @property
     def robust(self) -> float:

@@ -47,8 +47,8 @@ def better_link(study: Study) -> tuple[str, float] | None:
     return (best.name, gain * study.nobs / some.nobs) if gain * study.nobs / some.nobs > 4 else None
 
 
-def zeros_explain_more(study: Study) -> bool | None:
-    """Whether extra zeros fit better than a wider law does, if the family has both forms."""
+def wider_or_zeros(study: Study) -> str | None:
+    """The check whose remedy fits the counts better, if the family has a form for each."""
     some = _sample(study)
     fitted = some.fitted
     if not fitted.family.rivals:
@@ -58,7 +58,7 @@ def zeros_explain_more(study: Study) -> bool | None:
         wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.rivals)
     except ConvergenceError:
         return None
-    return inflated > wider
+    return "zeros" if inflated > wider else "dispersion"
 
 
 def _loglik(family: Family, rows: Rows) -> float:

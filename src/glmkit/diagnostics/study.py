@@ -135,7 +135,7 @@ class Study:
             positive = spec.left.curve.low == 0 and spec.left.curve.kind != "sqrt"
             itself = f'{y} itself with family="{"gamma" if positive else "tweedie"}"'
             return f"Try {other * (positive and not spec.left.free)}{itself}."
-        return family.remedy(fault, np.array([-1.0, 1.0]))  # its values now say nothing of its kind
+        return family.remedy(fault, None)
 
     def labels(self, rows: Integers) -> pd.Index:
         """Each once, though a row may have been written out as copies."""

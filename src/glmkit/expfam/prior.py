@@ -133,36 +133,44 @@ class Predictive:
 
     @quiet
     def mean(self) -> Any:
+        """Of a new observation."""
         return plain(self.law.mean())
 
     @quiet
     def var(self) -> Any:
+        """Of a new observation, with the doubt about the parameters included."""
         return plain(self.law.var())
 
     @quiet
     def logpdf(self, y: Any) -> Any:
+        """The log density, or the log probability of a discrete value."""
         return self.family.log_density(self.law, y)
 
     @quiet
     def cdf(self, y: Any) -> Any:
+        """P(Y <= y)."""
         return self._tail(y, 0)
 
     @quiet
     def sf(self, y: Any) -> Any:
+        """P(Y > y)."""
         return self._tail(y, 1)
 
     @quiet
     def ppf(self, q: Any) -> Any:
+        """The least y whose `cdf` is q or more."""
         q = floats(q, "q")
         inputs.require(~((q < 0) | (q > 1)), q, "q must be from 0 to 1")
         return plain(self._ordered().ppf(q.ravel()).reshape(q.shape))
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The central interval with this probability."""
         lower, upper = self.ppf(inputs.tail_areas(level)).tolist()
         return lower, upper
 
     @quiet
     def sample(self, size: Any = None, seed: Any = None) -> Any:
+        """Draws, along the first axes."""
         return self.family.draw(self.law, inputs.sample_shape(size), inputs.generator(seed))
 
     def _tail(self, y: Any, side: int) -> Any:

@@ -133,7 +133,7 @@ class Family(ABC):
         which = np.array([predictor.formula == "dispersion" for predictor in self.predictors])
         return np.broadcast_to(which[:, None], eta.shape) if which.any() else None
 
-    def remedy(self, fault: Fault, y: Floats) -> str:
+    def remedy(self, fault: Fault, y: Floats | None) -> str:
         """A funnel is spread that follows the mean; "right" and "left" name a long tail."""
         if fault in ("spread", "funnel") and fault not in self.remedies:
             modelled = any(predictor.formula == "dispersion" for predictor in self.predictors)

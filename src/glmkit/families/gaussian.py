@@ -42,22 +42,15 @@ class Gaussian(VarianceFamily):
         phi = deviance / total(lambda row: 1.0)
         return -total(lambda row: np.log(2 * np.pi * phi / row.weight) + 1) / 2
 
-    def remedy(self, fault: Fault, y: Floats) -> str:
+    def remedy(self, fault: Fault, y: Floats | None) -> str:
         """As the default family it meets every kind of response, so the kind decides."""
-        skewed = np.mean((y - y.mean()) ** 3) > y.std() ** 3
-        if y.min() >= 0 and (fault in ("right", "funnel") or (fault == "spread" and skewed)):
-            if y.max() <= 1:
-                other = "binomial" if is_whole(y).all() else "quasibinomial"
-            else:
-                other = (
-                    "gamma"
-                    if y.min() > 0
-                    else "negative_binomial"
-                    if is_whole(y).all()
-                    else "tweedie"
-                )
-            second = {"right": ", or log({y}) on the left" * bool(y.min() > 0)}
-            return f'Try family="{other}"' + second.get(fault, ', or dispersion="{terms}"') + "."
+        if y is not None and y.min() >= 0:
+            other = f'Try family="{_suited(y)}"'
+            if fault == "right":
+                return f"{other}, or log({{y}}) on the left." if y.min() > 0 else f"{other}."
+            skewed = np.mean((y - y.mean()) ** 3) > y.std() ** 3
+            if fault == "funnel" or (fault == "spread" and skewed):
+                return f'{other}, or dispersion="{{terms}}".'
         if fault in ("spread", "funnel"):
             return SPREAD
         return 'Try family="student_t".' if fault == "heavy" else super().remedy(fault, y)
@@ -75,5 +68,13 @@ class ModelledGaussian(ModelledDispersion):
     def pilot(self) -> VarianceFamily:
         return Gaussian(self.link)
 
-    def remedy(self, fault: Fault, y: Floats) -> str:
+    def remedy(self, fault: Fault, y: Floats | None) -> str:
         return self.pilot.remedy(fault, y)
+
+
+def _suited(y: Floats) -> str:
+    """A family for a response that is never negative."""
+    whole = is_whole(y).all()
+    if y.max() <= 1:
+        return "binomial" if whole else "quasibinomial"
+    return "gamma" if y.min() > 0 else "negative_binomial" if whole else "tweedie"

@@ -61,7 +61,7 @@ class ZeroModified(JointFamily):
         logit = special.logit(np.clip(share, 0.02, 0.98))
         return np.array([0, logit, *([theta_guess(average)] if self.estimated else [])])
 
-    def remedy(self, fault: Fault, y: Floats) -> str:
+    def remedy(self, fault: Fault, y: Floats | None) -> str:
         if fault in ("wider", "right", "heavy", "funnel") and not self.estimated:
             return f'Try family="{self.name.replace("poisson", "negative_binomial")}".'
         return super().remedy(fault, y)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, unit_scale
 from glmkit.design import limits
 from glmkit.design.columns import Columns, Labels, Numbers
-from glmkit.design.evaluate import Evaluator, Value
+from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression
 from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbers_as_text
 from glmkit.design.formula import Term
@@ -37,11 +39,10 @@ class Design:
 
     @classmethod
     def learn(cls, terms: Sequence[Term], evaluator: Evaluator) -> tuple[Design, Encoded]:
-        data, intercept = evaluator.data, () in terms
-        variables = tuple(dict.fromkeys(variable for term in terms for variable in term))
+        data = evaluator.data
         values: dict[str, Value] = {}
         factors, computed = {}, 0
-        for variable in variables:
+        for variable in _variables(terms):
             values[variable.text] = value = evaluator.value(variable)
             if isinstance(value, Labels) and not value.declared:
                 refuse_numbers_as_text(variable.text, value, data)
@@ -50,28 +51,40 @@ class Design:
             elif not variable.is_column:
                 computed += len(value.columns) if isinstance(value, Basis) else 1
                 _check_memory(computed, len(data))
-        bases = [k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None]
-        names, owners, strands = lay_out(pieces(terms, {*factors, *bases}), values, factors)
-        _check_memory(computed + sum(strand.computed for strand in strands), len(data))
+        plain = cls._unscaled(terms, values, factors)
+        _check_memory(computed + sum(strand.computed for strand in plain.strands), len(data))
 
-        stored = _fill(strands, factors, values, data)
-        shift, reach = np.zeros(len(names)), np.ones(len(names))
+        stored = _fill(plain.strands, factors, values, data)
+        shift, reach = plain.shift.copy(), plain.scale.copy()
         for positions, slots, x in stored:
             if x is not None:
                 # Towards zero only: that removes a large offset and never costs a digit.
-                origin = min(max(0.0, x.low), x.high) if intercept and slots is None else 0.0
+                origin = min(max(0.0, x.low), x.high) if plain.intercept and slots is None else 0.0
                 shift[positions], reach[positions] = origin, max(x.high - origin, origin - x.low)
-        design = cls(
-            variables,
-            factors,
-            tuple(strands),
-            tuple(names),
-            tuple(owners),
-            intercept,
-            shift,
-            unit_scale(reach),
-        )
+        design = replace(plain, shift=shift, scale=unit_scale(reach))
         return design, design._assemble(stored, len(data))
+
+    @classmethod
+    def recall(cls, terms: Sequence[Term], levels: Mapping[str, pd.Index], state: State) -> Design:
+        """From what was once learnt, with no rows, and so with no shift or scale."""
+        evaluator = Evaluator(Columns({}, pd.RangeIndex(0)), state)
+        values = {v.text: evaluator.outline(v, levels.get(v.text)) for v in _variables(terms)}
+        factors = {
+            name: Factor(name, levels[name], _as_factor(value).contrasts or TreatmentContrasts())
+            for name, value in values.items()
+            if isinstance(value, Labels | Categorical)
+        }
+        return cls._unscaled(terms, values, factors)
+
+    @classmethod
+    def _unscaled(
+        cls, terms: Sequence[Term], values: Mapping[str, Value], factors: dict[str, Factor]
+    ) -> Design:
+        bases = [k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None]
+        names, owners, strands = lay_out(pieces(terms, {*factors, *bases}), values, factors)
+        columns = tuple(strands), tuple(names), tuple(owners)
+        shift, scale = np.zeros(len(names)), np.ones(len(names))
+        return cls(_variables(terms), factors, *columns, () in terms, shift, scale)
 
     def encode(self, evaluator: Evaluator) -> tuple[Encoded, dict[str, int]]:
         """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
@@ -82,6 +95,15 @@ class Design:
         outside = {k: v.outside for k, v in values.items() if isinstance(v, Basis) and v.outside}
         stored = _fill(self.strands, self.factors, values, evaluator.data)
         return self._assemble(stored, len(evaluator.data)), outside
+
+    def no_rows(self) -> Encoded:
+        """Z's columns alone."""
+        none = np.empty(0, int)
+        numbers = {key: Numbers.of(np.empty(0)) for strand in self.strands for key in strand.keys}
+        codes = dict.fromkeys(self.factors, none)
+        return self._assemble(
+            [x for strand in self.strands for x in strand.fill(numbers, codes)], 0
+        )
 
     def coding(self) -> Sparse:
         """C in X = Z C, where Z lists the constant, the numeric columns, then the slots."""
@@ -121,6 +143,10 @@ class Design:
             np.array(multipliers).reshape(len(multipliers), rows),
             np.where(multiplied, np.cumsum(multiplied) - 1, -1),
         )
+
+
+def _variables(terms: Sequence[Term]) -> tuple[Expression, ...]:
+    return tuple(dict.fromkeys(variable for term in terms for variable in term))
 
 
 def _fill(

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from glmkit.arrays import Floats, Mask
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.expression import Expression
-from glmkit.design.factors import Categorical
+from glmkit.design.factors import Categorical, categorical
 from glmkit.design.functions import CONSTANTS, CONTRASTS, FACTORS, LEARNT, OPERATORS, ROW_FUNCTIONS
 from glmkit.design.transforms import Basis, Transform
 from glmkit.errors import InputError, shown
 
 Value: TypeAlias = Numbers | Labels | Categorical | Basis
-State: TypeAlias = dict[tuple[str, int], Transform]  # by expression, and where in it the call ends
+State: TypeAlias = dict[tuple[str, str], Transform]  # by expression, and the call within it
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Evaluator:
                 return self._finite(value, expression, expression.tree)
         except InputError:
             raise
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError, IndexError) as error:
             raise InputError(f"{shown(expression.text)} cannot be computed: {error}.") from None
 
     def numbers(self, expression: Expression, role: str) -> Numbers:
@@ -54,6 +56,24 @@ class Evaluator:
             f"The {role} must be one column of numbers, but {shown(expression.text)} {found}. "
             "Convert it to numbers, leaving missing values empty."
         )
+
+    def outline(self, expression: Expression, levels: pd.Index | None) -> Value:
+        """A variable's kind and columns, from `state` and any `levels`, with no rows to look at."""
+        node, labels = expression.tree, None
+        while isinstance(node, ast.Call) and _calls(node, ["I"]):
+            (node,) = node.args
+        if levels is not None:
+            labels = Labels(np.empty(0, int), levels, declared=True)
+        if isinstance(node, ast.Call) and _calls(node, FACTORS):
+            args = [self._visit(arg, expression) for arg in node.args[1:]]
+            options = {str(k.arg): self._visit(k.value, expression) for k in node.keywords}
+            return categorical(labels, *args, **options)
+        if _calls(node, LEARNT):
+            transform = self.state[expression.text, expression.part(node).text]
+            # Any value shows the columns, but a spline may refuse one beyond its knots.
+            if isinstance(value := transform(np.array(getattr(transform, "knots", [0.0]))), Basis):
+                return value
+        return labels or Numbers.of(np.empty(0))
 
     def _finite(self, value: object, within: Expression, node: ast.expr | None = None) -> Numbers:
         if not isinstance(value, Numbers):
@@ -122,7 +142,7 @@ class Evaluator:
             return function(*map(_floats, args))
         if name in LEARNT and args:
             x = self._finite(args[0], within).values
-            key = (within.text, node.end_col_offset or 0)
+            key = (within.text, within.part(node).text)
             if key not in self.state:
                 f = np.ones(len(x)) if self.frequency is None else self.frequency
                 self.state[key] = LEARNT[name](x, f, *args[1:], **options)
@@ -138,6 +158,10 @@ class Evaluator:
         if name == "c" and not options:
             return args
         raise ValueError(f"{name}() cannot stand here, or with these arguments")
+
+
+def _calls(node: ast.expr, names: Collection[str]) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names
 
 
 def _is_test(node: ast.expr | None) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,11 +54,16 @@ class Predictors:
     def learn(
         cls, family: Family, terms: Mapping[str | None, Sequence[Term]], evaluator: Evaluator
     ) -> tuple[Predictors, Encoded]:
+        return cls.of(family, lambda formula: Design.learn(terms.get(formula, [()]), evaluator))
+
+    @classmethod
+    def of(
+        cls, family: Family, make: Callable[[str | None], tuple[Design, Encoded]]
+    ) -> tuple[Predictors, Encoded]:
+        """`make` gives the design of each formula that the family has, with its own Z."""
         roles = family.predictors
         formulas: dict[str | None, None] = dict.fromkeys(role.formula for role in roles)
-        learnt = {
-            formula: Design.learn(terms.get(formula, [()]), evaluator) for formula in formulas
-        }
+        learnt = {formula: make(formula) for formula in formulas}
         designs = {formula: design for formula, (design, _) in learnt.items()}
         z, places = Encoded.side_by_side([z for _, z in learnt.values()])
         codings = {

@@ -24,6 +24,8 @@ class Specification:
     trials: Expression | None
     offsets: tuple[Expression, ...]
     left: LeftSide | None  # if the response is transformed in a way that can be undone
+    arguments: dict[str, str | float]  # weights, frequency, trials and offset, as they were given
+    names: tuple[str, ...]  # all the data's columns, in the order in which . takes them
 
     @classmethod
     def parse(
@@ -36,9 +38,8 @@ class Specification:
     ) -> Specification:
         """`arguments` are weights, frequency, trials and offset."""
         names = dict.fromkeys(names)
-        given = {
-            k: _argument(k, value, names) for k, value in arguments.items() if value is not None
-        }
+        written = {k: _checked(k, value) for k, value in arguments.items() if value is not None}
+        given = {k: _argument(value, names) for k, value in written.items()}
         reserved = [name for expression in given.values() for name in expression.columns]
         parsed = parse_formula(formula, names, reserved)
         if len(parsed.responses) > 1 and family.response != "shares":
@@ -68,7 +69,9 @@ class Specification:
         }
         weights, frequency = given.get("weights"), given.get("frequency")
         left = recognise(parsed.responses[0], family)
-        return cls(parsed, family, subs, weights, frequency, trials, offsets, left)
+        return cls(
+            parsed, family, subs, weights, frequency, trials, offsets, left, written, tuple(names)
+        )
 
     @property
     def terms(self) -> dict[str | None, tuple[Term, ...]]:
@@ -103,16 +106,22 @@ def _submodel(
     return formula
 
 
-def _argument(role: str, value: object, names: Collection[str]) -> Expression:
+def _checked(role: str, value: object) -> str | float:
     if isinstance(value, Real) and not isinstance(value, bool):
         if not math.isfinite(value):
             raise InputError(f"{role} must be finite, not {value}. Leave it out for none.")
-        return parse(str(value), ())
+        return float(value)
     if not isinstance(value, str):
         raise InputError(
             f"{role} must be a column's name or an expression over columns, not "
             f"{type(value).__name__}. Add the values to the data as a column, and give its name."
         )
+    return value
+
+
+def _argument(value: str | float, names: Collection[str]) -> Expression:
+    if not isinstance(value, str):
+        return parse(str(value).removesuffix(".0"), ())
     if value in names:
         return Expression.column(value)
     if value.replace(" ", "_").isidentifier():

@@ -76,7 +76,7 @@ def separation(estimate: Estimate) -> str | None:
             f"{', '.join(infinite[:20])}{more}. The other coefficients and the predictions are "
             f"those of that limit. {advice}"
         )
-    rows, complete = counted(int(separated.rows.sum())), separated.rows.all()
+    rows, complete = counted(separated.count), separated.complete
     others = " The other coefficients are those of the remaining rows."
     return (
         f"{'Complete separation' if complete else 'Separation'}: the model can fit {rows} "

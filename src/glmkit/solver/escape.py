@@ -87,7 +87,7 @@ class Forms:
 
     def separation(self, source: Source, free: NullSpace) -> Separation:
         pinned = np.hstack(source.collect(_pinned))
-        return Separation(
+        return Separation.of(
             np.asarray(pinned.any(axis=0)), free, self._constraints(source, free), pinned
         )
 

@@ -15,6 +15,7 @@ from scipy.sparse.linalg import lsqr
 from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.families.variance import VarianceFamily
 from glmkit.solver import cone
+from glmkit.solver.edges import edges
 from glmkit.solver.rank import NullSpace, Regressors, identify
 from glmkit.solver.signs import limits
 from glmkit.sources.base import Block, Source
@@ -22,10 +23,22 @@ from glmkit.sources.base import Block, Source
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    rows: Mask
+    rows: Mask  # empty in a loaded fit
+    count: int  # of those rows
+    complete: bool  # whether that is all of them
     free: NullSpace  # the directions that leave all other rows alone
     constraints: Sparse  # the separated rows in those directions, signed so that up is better
     pinned: Floats | None = None  # with several predictors, `Rows.pinned` at the limit
+
+    @classmethod
+    def of(
+        cls, rows: Mask, free: NullSpace, constraints: Sparse, pinned: Floats | None = None
+    ) -> Separation:
+        return cls(rows, int(rows.sum()), bool(rows.all()), free, constraints, pinned)
+
+    def fewest_constraints(self) -> Sparse:
+        """Those that the others do not imply, which are all that a loaded fit has."""
+        return edges(self.constraints) if len(self.rows) else self.constraints
 
     def limits(self, functionals: Sparse) -> Floats:
         """What separation adds to each linear function of the coefficients: 0, +-inf or NaN."""

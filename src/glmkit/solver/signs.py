@@ -22,30 +22,30 @@ def limits(a: Sparse, functionals: Sparse) -> Floats:
     """For each row of `functionals`: 0 if it is all zeros, else +inf, -inf or NaN."""
     scale = column_scale(a)
     a, c = (a * scale).tocsc(), (functionals * scale).tocsc()
-    # The cone is a product of cones over the groups of columns that no row of A joins.
-    _, group = connected_components(abs(a).T @ abs(a), directed=False)
-    total = np.zeros(c.shape[0])
+    group, total = groups(a), np.zeros(c.shape[0])
     for label in np.unique(group[np.diff(c.indptr) > 0]):
         columns = np.flatnonzero(group == label)
-        (_, generators, _), (rows, distinct, original) = (
-            _distinct(a, columns),
-            _distinct(c, columns),
-        )
+        (_, generators, _), (rows, unit, original) = distinct(a, columns), distinct(c, columns)
         with np.errstate(invalid="ignore"):  # inf - inf is rightly open
-            total[rows] += _Cone(generators).limits(distinct)[original]
+            total[rows] += _Cone(generators).limits(unit)[original]
     return total
 
 
-def _distinct(matrix: Sparse, columns: Integers) -> tuple[Integers, Sparse, Integers]:
+def groups(a: Sparse) -> Integers:
+    """The cone is a product of cones over the groups of columns that no row of A joins."""
+    return connected_components(abs(a).T @ abs(a), directed=False)[1]
+
+
+def distinct(matrix: Sparse, columns: Integers) -> tuple[Integers, Sparse, Integers]:
     """The rows not zero in these columns, their distinct directions, and which is whose."""
     part = matrix[:, columns]
     rows = np.unique(part.indices)
     unit = unit_rows(part[rows])
-    _, first, original = np.unique(_keys(unit), return_index=True, return_inverse=True)
+    _, first, original = np.unique(keys(unit), return_index=True, return_inverse=True)
     return rows, unit[first], original
 
 
-def _keys(rows: Sparse) -> Floats:
+def keys(rows: Sparse) -> Floats:
     return rows @ _PROBE[: rows.shape[1]]
 
 
@@ -59,8 +59,8 @@ class _Cone:
         self._directions = np.empty((0, k))
 
     def limits(self, c: Sparse) -> Floats:
-        own, keys = _keys(self._a), _keys(c)
-        signs = np.where(np.isin(keys, own), np.inf, np.where(np.isin(-keys, own), -np.inf, 0.0))
+        own, asked = keys(self._a), keys(c)
+        signs = np.where(np.isin(asked, own), np.inf, np.where(np.isin(-asked, own), -np.inf, 0.0))
         pending = np.flatnonzero(signs == 0)
         for start in range(0, len(pending), _CHUNK):
             rows = pending[start : start + _CHUNK]
@@ -93,7 +93,7 @@ class _Cone:
                 mix[row] = True
                 if credit > 0:
                     rest = np.flatnonzero(~(mix | falls))
-                    mixes = rest[_mixes(found, both[rest])]
+                    mixes = rest[are_mixes(found, both[rest])]
                     mix[mixes], credit = True, credit + len(mixes) // 8 - 1
         return np.where(mix[:n], np.inf, np.where(mix[n:], -np.inf, np.nan))
 
@@ -149,6 +149,6 @@ class _Cone:
         return rows[result.ineqlin.marginals != 0].toarray()
 
 
-def _mixes(rows: Floats, c: Floats) -> Mask:
+def are_mixes(rows: Floats, c: Floats) -> Mask:
     weights = c @ np.linalg.pinv(rows)
     return (weights >= 0).all(axis=1) & (np.abs(weights @ rows - c).max(axis=1) <= ZERO)

@@ -66,7 +66,7 @@ def solve(
         sample, (basis, free) = rest.sample(), identify(rest, x)
     if free is not None:
         signed = constraints(source.take(separated), family, x, free)
-        found = replace(found, separation=Separation(separated, free, signed))
+        found = replace(found, separation=Separation.of(separated, free, signed))
     return replace(found, estimable=x.used, aliased=aliased)
 
 

@@ -2,7 +2,9 @@
 
 import json
 import pickle
+from xml.etree import ElementTree
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,7 +111,9 @@ def test_an_impossible_mean_is_nan_and_a_spline_warns_beyond_its_knots():
 def test_an_interval_holds_only_possible_means():
     data = {"x": [0, 1, 2, 3], "y": [1.0, 4.0, 1.0, 6.0]}
     for family in ("gamma", "gaussian"):
-        band = gk.glm("y ~ x", data, family, "inverse").predict({"x": 3.5}, interval="confidence")
+        fit = gk.glm("y ~ x", data, family, "inverse")
+        with pytest.warns(gk.PredictionWarning, match="extrapolated"):
+            band = fit.predict({"x": 3.5}, interval="confidence")
         assert 0 < band["lower"][0] < band["estimate"][0] < band["upper"][0] == np.inf
 
 
@@ -121,9 +125,55 @@ def test_a_fit_is_immutable_and_pickles(fast_path):
     assert fit.coef.iloc[0] != 99
     with pytest.raises(AttributeError):
         fit.loglik = 0
-    copy = pickle.loads(pickle.dumps(fit))
+    checks = fit.check()
+    copy, checked = pickle.loads(pickle.dumps((fit, checks)))
     assert str(copy) == str(fit)
     assert copy.fitted.equals(fit.fitted)
+    assert str(copy.check()) == str(checked) == str(checks)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_fit_of_a_file_outlives_it_in_joblib(suffix, tmp_path, fast_path):
+    fast_path()
+    data, path = draw("poisson", 1000), tmp_path / f"d.{suffix}"
+    getattr(data, f"to_{suffix}")(path)
+    fit = gk.glm("y ~ bs(x) + C(g, contr.treatment) * z", path, "poisson")
+    joblib.dump(fit, tmp_path / "fit")
+    path.unlink()
+    copy = joblib.load(tmp_path / "fit", mmap_mode="r")
+    assert str(copy.robust(cluster="w")) == str(fit.robust(cluster="w"))
+    assert copy.predict(data).equals(fit.predict(data))
+
+
+def test_a_notebook_gets_tables_in_which_text_stays_text():
+    data = draw("negative_binomial").replace({"g": {"b": "<script>$b$"}})
+    fit = gk.glm("y ~ x + g", data, "poisson")
+    pages = [ElementTree.fromstring(x._repr_html_()) for x in (fit, fit.check())]
+    summary, checks = ({row[0].text: row[1].text for row in page.iter("tr")} for page in pages)
+    close(float(summary["g[T.a]"]), fit.coef["g[T.a]"], 1e-3)
+    assert checks.items() > fit.check().table["verdict"].to_dict().items()
+    full = gk.glm("y ~ 0 + g", data)._repr_html_()
+    assert "g[&lt;script&gt;$b$]" in full
+    assert "mathjax_ignore" in full
+
+
+def test_warnings_have_a_class_and_point_at_the_caller():
+    data = draw("poisson")
+    small, fit = gk.glm("y ~ 1", data, "poisson"), gk.glm("y ~ x", data, "poisson").robust()
+    for kind, call in [
+        (gk.SeparationWarning, lambda: gk.glm("I(x > 0) ~ x", data, "binomial")),
+        (gk.BoundaryWarning, lambda: gk.glm("I(y * (x > 0)) ~ x", data, "poisson", "identity")),
+        (gk.PredictionWarning, lambda: fit.predict({"x": 9})),
+        (gk.PredictionWarning, lambda: fit.distribution({"x": 9})),
+        (gk.InferenceWarning, lambda: fit.confint()),
+        (gk.InferenceWarning, lambda: fit.summary(profile=True, anova=True)),
+        (gk.InferenceWarning, lambda: gk.anova(small, fit)),
+    ]:
+        with pytest.warns(kind) as caught:
+            call()
+        assert {(w.filename, w.lineno) for w in caught} == {
+            (__file__, call.__code__.co_firstlineno)
+        }
 
 
 def test_the_summary_tells_what_was_dropped_aliased_and_separated():

@@ -30,6 +30,7 @@ __all__ = [
     "Fit",
     "FittedDistribution",
     "GlmkitWarning",
+    "InferenceWarning",
     "InputError",
     "Link",
     "PredictionWarning",
@@ -43,6 +44,7 @@ __all__ = [
     "generative",
     "glm",
     "link",
+    "load",
     "read",
     "suggest",
 ]
@@ -54,6 +56,7 @@ _HOMES = {
     "ElasticNet": "model.penalty",
     "Fit": "api.fit",
     "FittedDistribution": "api.distribution",
+    "InferenceWarning": "api.caution",
     "Link": "families.links",
     "Support": "families.support",
     "VarianceFamily": "families.variance",
@@ -63,6 +66,7 @@ _HOMES = {
     "generative": "api.generative",
     "glm": "api.glm",
     "link": "families.links",
+    "load": "api.load",
     "read": "tables.frames",
     "suggest": "api.suggest",
 }
@@ -70,12 +74,14 @@ _HOMES = {
 if TYPE_CHECKING:
     from glmkit import expfam
     from glmkit.api.anova import anova
+    from glmkit.api.caution import InferenceWarning
     from glmkit.api.checks import Checks
     from glmkit.api.compare import Comparison, compare
     from glmkit.api.distribution import FittedDistribution
     from glmkit.api.fit import Fit
     from glmkit.api.generative import generative
     from glmkit.api.glm import glm
+    from glmkit.api.load import load
     from glmkit.api.suggest import suggest
     from glmkit.families.links import Link, link
     from glmkit.families.registry import family

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
-
 import pandas as pd
 
+from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
-from glmkit.errors import GlmkitWarning, InputError
+from glmkit.errors import InputError
 from glmkit.inference import nested, wald
 
 
@@ -32,6 +31,5 @@ def anova(small: Fit, large: Fit) -> pd.Series:
         (small._estimate, small._training), (large._estimate, large._training)
     )
     if large._estimate.robust:
-        message = "The likelihood would ignore the robust covariance, so this is a Wald test."
-        warnings.warn(message, GlmkitWarning, stacklevel=2)
+        caution("The likelihood would ignore the robust covariance, so this is a Wald test.")
     return pd.Series(result, wald.TEST_COLUMNS, float, name)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from glmkit.diagnostics.checks import Outcome
-from glmkit.report import verdicts
+from glmkit.report import markup, verdicts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,3 +62,6 @@ class Checks:
 
     def __repr__(self) -> str:
         return verdicts.to_text(self._outcome)
+
+    def _repr_html_(self) -> str:
+        return markup.in_notebook(markup.checks(self._outcome))

@@ -24,8 +24,12 @@ from glmkit.model.estimate import Estimate, Training
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.prediction import Linear, Wanted, on_training
 from glmkit.model.transform import Transform
+from glmkit.report import markup
 from glmkit.report.record import to_json
 from glmkit.report.summary import Figures, Summary
+from glmkit.storage import envelope
+from glmkit.storage.describe import describe
+from glmkit.storage.schema import Totals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +40,8 @@ class Fit:
     """What `glm` returns. It never changes, and printing it gives the summary."""
 
     _estimate: Estimate
-    _rows: Training | None  # None once it has been updated
+    _rows: Training | None  # None once it has been updated or loaded
+    _totals: Totals | None = None  # what a loaded fit remembers of them
 
     @property
     def formula(self) -> str:
@@ -103,6 +108,8 @@ class Fit:
     @cached_property
     def null_deviance(self) -> float:
         """The deviance with only the offset and, if the model has one, the intercept."""
+        if self._totals:
+            return self._totals.null_deviance
         return statistics.null_deviance(self._estimate, self._training)
 
     @property
@@ -113,6 +120,8 @@ class Fit:
     @cached_property
     def loglik(self) -> float:
         """The log-likelihood, maximised over the dispersion too. NaN for a quasi family."""
+        if self._totals:
+            return self._totals.loglik
         return statistics.loglik(self._estimate, self._training)
 
     @property
@@ -322,6 +331,11 @@ class Fit:
         """
         return Fit(update(self._estimate, data), None)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its rows, as a JSON file that `load` reads."""
+        totals = Totals(self.null_deviance, self.loglik) if self._has_totals else None
+        envelope.write(path, describe(self._estimate, totals))
+
     def summary(
         self,
         exponentiate: bool = False,
@@ -347,6 +361,13 @@ class Fit:
     def __repr__(self) -> str:
         return self.summary()
 
+    def _repr_html_(self) -> str:
+        return markup.in_notebook(markup.summary(self._summary(), titled=False))
+
+    @property
+    def _has_totals(self) -> bool:
+        return bool(self._rows or self._totals)
+
     @property
     def _names(self) -> list[str]:
         return self._estimate.names
@@ -355,8 +376,8 @@ class Fit:
     def _training(self) -> Training:
         if self._rows is None:
             raise InputError(
-                "This needs the rows of the fit, which an updated fit does not keep. Pass new rows "
-                "where a method takes them, or fit all the rows together with gk.glm."
+                "This needs the rows of the fit, which a loaded or updated fit does not keep. Pass "
+                "new rows where a method takes them, or fit all the rows again with gk.glm."
             )
         return self._rows
 
@@ -384,6 +405,6 @@ class Fit:
             )
         if exponentiate:
             table = wald.exponentiated(table, wald.ratio_name(self._estimate))
-        if self._rows is not None:
+        if self._has_totals:
             figures = Figures(lambda: self.null_deviance, self.loglik, self.aic, self.bic)
         return Summary(self._estimate, table, figures, level, self.anova() if anova else None)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import GlmkitWarning, InputError, listed, shown, unknown
+from glmkit.api.caution import caution
+from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
 from glmkit.inference import means, profile, terms, wald
 from glmkit.model import shrinking
@@ -18,7 +18,7 @@ from glmkit.model.estimate import Estimate, Training
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Rows = Callable[[], Training]  # asked for only where needed, since an updated fit has none
+Rows = Callable[[], Training]  # asked for only where needed, since a fit may have none
 
 
 def confint(
@@ -105,10 +105,7 @@ def by_wald(estimate: Estimate, method: str, likelihood: str) -> bool:
     if method not in (likelihood, "wald"):
         raise unknown("method", str(method), [likelihood, "wald"])
     if estimate.robust and method != "wald":
-        caution(
-            "The likelihood would ignore the robust covariance, so these are Wald results.",
-            depth=1,
-        )
+        caution("The likelihood would ignore the robust covariance, so these are Wald results.")
     return bool(estimate.robust) or method == "wald"
 
 
@@ -119,7 +116,3 @@ def tested(table: pd.DataFrame, estimate: Estimate, method: str) -> pd.DataFrame
 def described(table: pd.DataFrame, method: str) -> pd.DataFrame:
     table.attrs["method"] = method
     return table
-
-
-def caution(message: str, depth: int = 0) -> None:
-    warnings.warn(message, GlmkitWarning, stacklevel=4 + depth)

@@ -8,11 +8,9 @@ from html import escape
 
 from glmkit.diagnostics.checks import Outcome
 from glmkit.diagnostics.pictures import Panel
-from glmkit.errors import printable
-from glmkit.report import plots, verdicts
-from glmkit.report.notes import notes
+from glmkit.report import markup, plots
+from glmkit.report.markup import tag
 from glmkit.report.summary import Summary
-from glmkit.report.text import p_value
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -34,43 +32,29 @@ thead th { color: #56657a; border-bottom: 1px solid #d9e2ea }
 
 def page(summary: Summary, checks: Outcome | str, panels: Sequence[Panel] | str) -> str:
     """Text in place of the checks or the plots says why there are none."""
-    (_, formula), *heading = summary.heading()
+    _, formula = next(summary.heading())
     body = [
-        _tag("h1", formula),
-        _tag("h2", "Is the model right?"),
-        *([_tag("p", checks)] if isinstance(checks, str) else _checks(checks)),
-        _tag("h2", "Coefficients"),
-        _table(heading, "<<"),
-        _table(list(summary.coefficients()), "<>>>>>>", headed=True),
-        _table(list(summary.statistics()), "<><"),
-        *(_tag("p", note) for note in notes(summary.estimate)),
-        _tag("h2", "Plots"),
-        *([_tag("p", panels)] if isinstance(panels, str) else _plots(panels)),
+        tag("h1", formula),
+        tag("h2", "Is the model right?"),
+        *([tag("p", checks)] if isinstance(checks, str) else markup.checks(checks)),
+        tag("h2", "Coefficients"),
+        *markup.summary(summary, titled=True),
+        tag("h2", "Plots"),
+        *([tag("p", panels)] if isinstance(panels, str) else _plots(panels)),
     ]
     head = [
         '<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        _tag("title", formula),
+        tag("title", formula),
         f"<style>{_STYLE}</style>",
     ]
     parts = ["<head>", *head, "</head>", "<body>", *body, "</body>"]
     return "\n".join(["<!doctype html>", '<html lang="en">', *parts, "</html>\n"])
 
 
-def _checks(outcome: Outcome) -> Iterable[str]:
-    yield _tag("p", verdicts.headline(outcome), f"headline {'ok' if outcome.ok else 'problem'}")
-    yield from (_tag("p", line) for line in verdicts.advice(outcome)[:1])
-    rows = [
-        (k, v.verdict, p_value(v.p_value), v.effect, v.advice) for k, v in outcome.verdicts.items()
-    ]
-    if rows:
-        yield _table([("check", "verdict", "p", "effect", "advice"), *rows], "<*><<", headed=True)
-    yield from (_tag("p", line) for line in verdicts.remarks(outcome))
-
-
 def _plots(panels: Sequence[Panel]) -> Iterable[str]:
-    yield _tag(
+    yield tag(
         "p", "Red lines are the residuals' quartiles. In a right model they follow the dashed ones."
     )
     yield '<div class="plots">'
@@ -80,21 +64,3 @@ def _plots(panels: Sequence[Panel]) -> Iterable[str]:
         alt = escape(f"{ax.get_title('left')}: {ax.get_ylabel()} by {ax.get_xlabel()}")
         yield f'<img alt="{alt}" src="data:image/svg+xml;base64,{svg}">'
     yield "</div>"
-
-
-def _table(rows: Sequence[Sequence[str]], sides: str, headed: bool = False) -> str:
-    """A side is < for text, > for a number, or * for a verdict."""
-
-    def line(row: Sequence[str], cell: str) -> str:
-        kinds = [{">": "number", "*": x}.get(side, "") for x, side in zip(row, sides, strict=False)]
-        return f"<tr>{''.join(_tag(cell, *pair) for pair in zip(row, kinds, strict=True))}</tr>"
-
-    head = f"<thead>{line(rows[0], 'th')}</thead>" if headed else ""
-    body = "\n".join(line(row, "td") for row in rows[headed:])
-    return f'<div class="scroll"><table>{head}<tbody>\n{body}</tbody></table></div>'
-
-
-def _tag(name: str, text: str, kind: str = "") -> str:
-    """The one way by which text reaches the page."""
-    opening = f'{name} class="{escape(kind)}"' if kind else name
-    return f"<{opening}>{escape(printable(text), quote=False)}</{name}>"

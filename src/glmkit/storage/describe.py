@@ -1,0 +1,129 @@
+"""An estimate in the terms of the model file."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from glmkit.design.design import Design
+from glmkit.errors import InputError
+from glmkit.model.estimate import Estimate, Robust
+from glmkit.model.specification import Specification
+from glmkit.model.transform import Transform
+from glmkit.solver.rank import NullSpace
+from glmkit.solver.separation import Separation
+from glmkit.storage import schema
+from glmkit.storage.values import write_basis, write_dense, write_level, write_sparse
+
+
+def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
+    spec, designs = estimate.spec, estimate.predictors.designs
+    return schema.Model(
+        formula=spec.formula.text,
+        submodels={role: formula.text for role, formula in spec.submodels.items()},
+        arguments=spec.arguments,
+        columns=_columns(spec),
+        family=_family(estimate),
+        bases=[write_basis(key, basis) for key, basis in estimate.state.items()],
+        designs={role: _design(design) for role, design in designs.items() if role},
+        solution=_solution(estimate),
+        robust=_robust(estimate.robust) if estimate.robust else None,
+        penalty=_penalty(estimate),
+        retransformation=_retransformation(estimate.transform) if estimate.transform else None,
+        rows=_rows(estimate),
+        totals=totals,
+        notes=estimate.remarks,
+    )
+
+
+def _columns(spec: Specification) -> list[str]:
+    """Those used, and any that a formula names only to remove, as in y ~ . - id."""
+    used = set(spec.columns)
+    written = " ".join(f.text for f in (spec.formula, *spec.submodels.values())).casefold()
+    return [name for name in spec.names if name in used or name.casefold() in written]
+
+
+def _family(estimate: Estimate) -> schema.Family:
+    family, link = estimate.family, estimate.family.link
+    for kind, part in {"family": family, "link": link}.items():
+        if not type(part).__module__.startswith("glmkit."):
+            raise InputError(
+                f"The {kind} {type(part).__name__} is your own code, which a model file cannot "
+                "hold. Pickle the fit instead."
+            )
+    reference, event = getattr(family, "reference", None), estimate.event
+    return schema.Family(
+        name=family.name,
+        link=link.kind,
+        exponent=vars(link)["exponent"] if link.kind == "power" else None,
+        constant=family.constant and schema.Constant(**family.constant._asdict()),
+        classes=[write_level(level) for level in family.classes],
+        unused_classes=[write_level(level) for level in getattr(family, "unused", ())],
+        reference=None if reference is None else write_level(reference),
+        outcomes=event and (write_level(event[0]), write_level(event[1])),
+    )
+
+
+def _design(design: Design) -> schema.Design:
+    levels = {k: list(map(write_level, f.levels.tolist())) for k, f in design.factors.items()}
+    return schema.Design(levels, design.shift.tolist(), design.scale.tolist())
+
+
+def _solution(estimate: Estimate) -> schema.Solution:
+    solution = estimate.solution
+    return schema.Solution(
+        names=estimate.predictors.names,
+        coefficients=solution.coefficients.tolist(),
+        covariance_factor=None if solution.root is None else write_dense(solution.root),
+        estimable=solution.estimable.tolist(),
+        aliased=_directions(solution.aliased) if solution.aliased else None,
+        separation=_separation(solution.separation) if solution.separation else None,
+        loss=solution.loss,
+        pearson=None if math.isnan(solution.pearson) else solution.pearson,
+        rows_at_edge=solution.rows_at_edge,
+        unit=solution.unit,
+    )
+
+
+def _directions(space: NullSpace) -> schema.Directions:
+    return schema.Directions(write_sparse(space.directions), space.slack.tolist())
+
+
+def _separation(found: Separation) -> schema.Separation:
+    free, constraints = _directions(found.free), write_sparse(found.fewest_constraints())
+    return schema.Separation(found.count, found.complete, free, constraints)
+
+
+def _robust(robust: Robust) -> schema.Robust:
+    return schema.Robust(robust.name, write_dense(robust.root), robust.df, robust.remarks)
+
+
+def _penalty(estimate: Estimate) -> schema.Firth | schema.ElasticNet | None:
+    if not (net := estimate.shrinkage):
+        return schema.Firth() if estimate.penalty else None
+    cv: Any = None if net.cv is None else list(net.cv[schema.VALIDATION].itertuples(name=None))
+    return schema.ElasticNet(net.alpha, net.l1_ratio, bool(net.standardize), net.df, cv)
+
+
+def _retransformation(transform: Transform) -> schema.Retransformation:
+    return schema.Retransformation(
+        power=transform.power,
+        power_interval=transform.power_interval,
+        smearing_factor=transform.smearing_factor,
+        nodes=tuple(transform.smear.nodes),
+        weights=tuple(transform.smear.weights),
+        log_jacobian=transform.log_jacobian,
+        usual_weight=transform.usual_weight,
+    )
+
+
+def _rows(estimate: Estimate) -> schema.Rows:
+    return schema.Rows(
+        used=estimate.nobs,
+        incomplete=estimate.dropped.incomplete,
+        missing=list(estimate.dropped.missing.items()),
+        weightless=list(estimate.dropped.weightless.items()),
+        weighting=estimate.weighting,
+        units=list(estimate.units.items()),
+        ranges=[(name, *ends) for name, ends in estimate.ranges.items()],
+    )

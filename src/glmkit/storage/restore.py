@@ -1,0 +1,153 @@
+"""An estimate from the model file. Its formulas go through the same checked parser as any other."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from glmkit.design.design import Design
+from glmkit.design.evaluate import State
+from glmkit.design.matrix import Encoded
+from glmkit.families import links, registry
+from glmkit.families.base import Family
+from glmkit.model.estimate import Estimate, Robust
+from glmkit.model.observations import Dropped
+from glmkit.model.penalty import Shrinkage
+from glmkit.model.predictors import Predictors
+from glmkit.model.specification import Specification
+from glmkit.model.transform import Smear, Transform
+from glmkit.solver.rank import NullSpace
+from glmkit.solver.separation import Separation
+from glmkit.solver.solve import Solution
+from glmkit.storage import schema
+from glmkit.storage.values import read_basis, read_dense, read_level, read_sparse, require
+
+
+@np.errstate(all="ignore")
+def restore(model: schema.Model) -> Estimate:
+    """Raises ValueError or the like where the parts do not agree."""
+    spec, rows, outcomes = _specification(model), model.rows, model.family.outcomes
+    family = _fitted(spec.family, model.family)
+    state = {(basis.expression, basis.call): read_basis(basis) for basis in model.bases}
+    predictors = _predictors(model, spec, family, state)
+    require(predictors.names == model.solution.names, "its formula gives other coefficients")
+    require({r[0] for r in rows.ranges} <= set(spec.predictor_columns), "a range has no column")
+    count = len(predictors.names)
+    return Estimate(
+        spec=spec,
+        family=family,
+        predictors=predictors,
+        state=state,
+        solution=_solution(model.solution, count),
+        nobs=rows.used,
+        dropped=Dropped(rows.incomplete, dict(rows.missing), dict(rows.weightless)),
+        event=outcomes and (read_level(outcomes[0]), read_level(outcomes[1])),
+        weighting=rows.weighting,
+        units=dict(rows.units),
+        ranges={name: (low, high) for name, low, high in rows.ranges},
+        remarks=model.notes,
+        penalty=_penalty(model.penalty),
+        robust=_robust(model.robust, count) if model.robust else None,
+        transform=_transform(model.retransformation, spec),
+    )
+
+
+def _specification(model: schema.Model) -> Specification:
+    saved, constant = model.family, model.family.constant
+    given = (
+        {constant.name: "estimate" if constant.estimated else constant.value} if constant else {}
+    )
+    link = links.link(saved.link, exponent=saved.exponent)
+    family = registry.resolve(registry.family(saved.name, **given), link)
+    submodels = {role: model.submodels.get(role) for role in ("dispersion", "zeros")}
+    return Specification.parse(model.formula, family, model.columns, submodels, model.arguments)
+
+
+def _fitted(family: Family, saved: schema.Family) -> Family:
+    require(bool(family.constant) == bool(saved.constant), "its constant is not the family's")
+    found: dict[str, Any] = {}
+    if constant := saved.constant:
+        found[constant.name] = constant.value
+        if constant.se is not None:
+            found[f"{constant.name}_se"] = constant.se
+    if saved.unused_classes:
+        found["unused"] = tuple(map(read_level, saved.unused_classes))
+    if saved.reference is not None:
+        found["reference"] = read_level(saved.reference)
+    if family.response not in ("number", "binary"):
+        require(len(saved.classes) > 1, "it lacks its classes")
+        family = family.with_classes(tuple(map(read_level, saved.classes)))
+    return replace(family, **found)
+
+
+def _predictors(
+    model: schema.Model, spec: Specification, family: Family, state: State
+) -> Predictors:
+    def recall(role: str | None) -> tuple[Design, Encoded]:
+        saved = model.designs[role] if role else schema.Design({}, [0.0], [1.0])
+        levels = {k: pd.Index(map(read_level, x), dtype=object) for k, x in saved.levels.items()}
+        design = Design.recall(spec.terms.get(role, [()]), levels, state)
+        shift, scale = np.reshape([saved.shift, saved.scale], (2, len(design.names)))
+        design = replace(design, shift=shift, scale=scale)
+        return design, design.no_rows()
+
+    return Predictors.of(family, recall)[0]
+
+
+def _solution(saved: schema.Solution, count: int) -> Solution:
+    require(max(saved.estimable, default=-1) < count, "an estimable column does not exist")
+    factor = saved.covariance_factor
+    return Solution(
+        coefficients=np.reshape(saved.coefficients, count),
+        root=read_dense(factor, count) if factor else None,
+        loss=saved.loss,
+        pearson=math.nan if saved.pearson is None else saved.pearson,
+        estimable=np.array(saved.estimable, int),
+        aliased=_directions(saved.aliased, count) if saved.aliased else None,
+        separation=_separation(saved.separation, count) if saved.separation else None,
+        rows_at_edge=saved.rows_at_edge,
+        unit=saved.unit,
+    )
+
+
+def _directions(saved: schema.Directions, count: int) -> NullSpace:
+    basis = read_sparse(saved.basis)
+    require(basis.shape == (count, len(saved.slack)), "some directions have the wrong shape")
+    return NullSpace(basis, np.array(saved.slack))
+
+
+def _separation(saved: schema.Separation, count: int) -> Separation:
+    free, constraints = _directions(saved.free, count), read_sparse(saved.constraints)
+    fits = constraints.shape[1] == len(free.slack) and constraints.nnz and constraints.data.all()
+    require(fits, "its constraints do not suit the free directions")
+    return Separation(np.empty(0, bool), saved.rows, saved.complete, free, constraints)
+
+
+def _robust(saved: schema.Robust, count: int) -> Robust:
+    return Robust(saved.name, read_dense(saved.covariance_factor, count), saved.df, saved.notes)
+
+
+def _penalty(saved: schema.Firth | schema.ElasticNet | None) -> Literal["firth"] | Shrinkage | None:
+    if not isinstance(saved, schema.ElasticNet):
+        return "firth" if saved else None
+    rows, columns = saved.validation, ["alpha", *schema.VALIDATION]
+    cv = pd.DataFrame(rows, columns=columns).set_index("alpha") if rows else None
+    return Shrinkage(saved.alpha, saved.l1_ratio, saved.standardize, saved.df, cv)
+
+
+def _transform(saved: schema.Retransformation | None, spec: Specification) -> Transform | None:
+    if not (saved and spec.left):
+        require(not (saved or spec.left), "its retransformation is not that of its formula")
+        return None
+    return Transform(
+        smearing_factor=saved.smearing_factor,
+        power_interval=saved.power_interval,
+        curve=replace(spec.left.curve, power=saved.power),
+        smear=Smear(*np.array([saved.nodes, saved.weights])),
+        log_jacobian=saved.log_jacobian,
+        usual_weight=saved.usual_weight,
+    )

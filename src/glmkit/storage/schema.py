@@ -1,0 +1,208 @@
+"""Version 1 of the model file, as docs/saving.md describes it.
+
+Files of every released version must keep loading. So no key here, and no `type`, may be renamed or
+given another meaning, and a new key needs a default and a new version number.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from glmkit.design import limits
+
+VERSION = 1
+VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of a cross-validation
+
+Count: TypeAlias = Annotated[int, Meta(ge=0)]
+Position: TypeAlias = Annotated[int, Meta(ge=0, le=limits.COEFFICIENTS)]
+Finite: TypeAlias = Annotated[float, Meta(ge=-1.7976931348623157e308, le=1.7976931348623157e308)]
+Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1.7976931348623157e308)]
+Degree: TypeAlias = Annotated[int, Meta(ge=0, le=limits.BASIS_COLUMNS)]
+Short: TypeAlias = Annotated[tuple[Finite, ...], Meta(max_length=2 * limits.BASIS_COLUMNS)]
+Knots: TypeAlias = Annotated[
+    tuple[Finite, ...], Meta(min_length=2, max_length=2 * limits.BASIS_COLUMNS)
+]
+
+
+class Part(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Typed(Part):
+    """A level of a type that JSON lacks, or does not tell from an integer."""
+
+    type: Literal["float", "decimal", "date", "time", "duration", "period", "interval"]
+    value: str | tuple[Level, Level]
+    detail: str | None = None  # a time's zone, a period's frequency or an interval's closed side
+
+
+Level: TypeAlias = str | bool | int | Typed
+
+
+class Dense(Part):
+    """Each row leaves out its leading zeros."""
+
+    width: Position
+    rows: list[list[float]]
+
+
+class Sparse(Part):
+    """Each row lists a column and a value for every entry that is not zero."""
+
+    width: Position
+    rows: list[list[tuple[Position, Finite]]]
+
+
+class Constant(Part):
+    name: Literal["theta", "power", "df"]
+    value: Annotated[float, Meta(ge=0)]
+    se: float | None
+    estimated: bool
+
+
+class Family(Part):
+    name: str
+    link: str
+    exponent: float | None
+    constant: Constant | None
+    classes: Annotated[list[Level], Meta(max_length=limits.CLASSES)]
+    unused_classes: list[Level]
+    reference: Level | None
+    outcomes: tuple[Level, Level] | None
+
+
+class Learnt(Part):
+    expression: str
+    call: str
+
+
+class Affine(Learnt, tag="affine"):
+    center: Finite
+    spread: Finite
+
+
+class Powers(Learnt, tag="powers"):
+    degree: Degree
+
+
+class Orthonormal(Learnt, tag="orthonormal"):
+    center: Finite
+    spread: Finite
+    a: Short
+    b: Short
+
+
+class BSpline(Learnt, tag="b_spline"):
+    knots: Knots
+    degree: Degree
+    include_intercept: bool
+    extrapolation: Literal["extend", "clip", "zero", "raise"]
+
+
+class NaturalSpline(Learnt, tag="natural_spline"):
+    knots: Knots
+
+
+class RegressionSpline(Learnt, tag="regression_spline"):
+    knots: Knots
+    cyclic: bool
+    means: Short | None
+
+
+Basis: TypeAlias = Affine | Powers | Orthonormal | BSpline | NaturalSpline | RegressionSpline
+
+
+class Design(Part):
+    levels: dict[str, Annotated[list[Level], Meta(min_length=1, max_length=limits.COEFFICIENTS)]]
+    shift: list[Finite]
+    scale: list[Positive]
+
+
+class Directions(Part):
+    basis: Sparse
+    slack: list[Finite]
+
+
+class Separation(Part):
+    rows: Count
+    complete: bool
+    free: Directions
+    constraints: Sparse
+
+
+class Solution(Part):
+    names: list[str]
+    coefficients: list[Finite]
+    covariance_factor: Dense | None
+    estimable: list[Position]
+    aliased: Directions | None
+    separation: Separation | None
+    loss: float
+    pearson: Annotated[float, Meta(ge=0)] | None
+    rows_at_edge: Count
+    unit: float
+
+
+class Robust(Part):
+    name: str
+    covariance_factor: Dense
+    df: Count | None
+    notes: tuple[str, ...]
+
+
+class Firth(Part, tag="firth"):
+    pass
+
+
+class ElasticNet(Part, tag="elastic_net"):
+    alpha: float
+    l1_ratio: float
+    standardize: bool
+    df: Count | Finite
+    validation: list[tuple[float, float, float, Count]] | None
+
+
+class Retransformation(Part):
+    power: Finite
+    power_interval: tuple[float, float] | None
+    smearing_factor: float | None
+    nodes: Short
+    weights: Short
+    log_jacobian: float
+    usual_weight: Positive
+
+
+class Rows(Part):
+    used: Annotated[int, Meta(ge=1)]
+    incomplete: Count
+    missing: list[tuple[str, Count]]
+    weightless: list[tuple[str, Count]]
+    weighting: Literal["none", "dispersion", "exposure", "lawless"]
+    units: list[tuple[str, str]]
+    ranges: list[tuple[str, float, float]]
+
+
+class Totals(Part):
+    """The statistics that cannot be found again without the rows."""
+
+    null_deviance: float
+    loglik: float
+
+
+class Model(Part):
+    formula: str
+    submodels: dict[str, str]
+    arguments: dict[str, str | float]
+    columns: list[str]
+    family: Family
+    bases: list[Basis]
+    designs: dict[str, Design]
+    solution: Solution
+    robust: Robust | None
+    penalty: Firth | ElasticNet | None
+    retransformation: Retransformation | None
+    rows: Rows
+    totals: Totals | None
+    notes: tuple[str, ...]

@@ -1,0 +1,125 @@
+"""Levels, matrices and learnt bases, each to the file's terms and back."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmkit.arrays import Floats, Sparse
+from glmkit.design import transforms
+from glmkit.errors import InputError, shown
+from glmkit.storage import schema
+from glmkit.storage.schema import Level, Typed
+
+_LEVELS: dict[str, Callable[[Any, Any], object]] = {
+    "float": lambda text, _: float(text),
+    "decimal": lambda text, _: Decimal(text),
+    "date": lambda text, _: dt.date.fromisoformat(text),
+    "time": lambda text, zone: (
+        pd.Timestamp(text).tz_convert(ZoneInfo(zone)) if zone else pd.Timestamp(text)
+    ),
+    "duration": lambda text, _: pd.Timedelta(text),
+    "period": pd.Period,
+    "interval": lambda ends, closed: pd.Interval(*map(read_level, ends), closed),  # type: ignore[call-arg]
+}
+
+
+def write_level(level: object) -> Level:
+    match level:
+        case np.bool_() | np.integer() | np.floating() | np.str_():
+            return write_level(level.item())
+        case str() | int() if type(level) in (str, int, bool):  # an enum would lose its name
+            return level
+        case float():
+            return Typed("float", repr(level))
+        case Decimal():
+            return Typed("decimal", str(level))
+        case dt.datetime():
+            return Typed("time", level.isoformat(), getattr(level.tzinfo, "key", None))
+        case dt.date():
+            return Typed("date", level.isoformat())
+        case dt.timedelta():
+            return Typed("duration", str(pd.Timedelta(level)))
+        case pd.Period():
+            return Typed("period", str(level), level.freqstr)
+        case pd.Interval():
+            ends = write_level(level.left), write_level(level.right)
+            return Typed("interval", ends, level.closed)
+    raise InputError(
+        f"A model file cannot hold the level {shown(level)}, which is a {type(level).__name__}. "
+        "Convert its column to text, and fit again."
+    )
+
+
+def read_level(level: Level) -> Any:
+    return _LEVELS[level.type](level.value, level.detail) if isinstance(level, Typed) else level
+
+
+def write_dense(matrix: Floats) -> schema.Dense:
+    return schema.Dense(matrix.shape[1], [np.trim_zeros(row, "f").tolist() for row in matrix])
+
+
+def read_dense(saved: schema.Dense, height: int) -> Floats:
+    require(len(saved.rows) == height, "a covariance factor needs a row for each coefficient")
+    matrix = np.zeros((height, saved.width))
+    for row, values in zip(matrix, saved.rows, strict=True):
+        row[saved.width - len(values) :] = values
+    return matrix
+
+
+def write_sparse(matrix: Sparse) -> schema.Sparse:
+    matrix = matrix.tocsr()
+    entries = list(zip(matrix.indices.tolist(), matrix.data.tolist(), strict=True))
+    return schema.Sparse(matrix.shape[1], [entries[a:b] for a, b in pairwise(matrix.indptr)])
+
+
+def read_sparse(saved: schema.Sparse) -> Sparse:
+    columns, values = np.reshape([entry for row in saved.rows for entry in row], (-1, 2)).T.copy()
+    starts = np.cumsum([0, *map(len, saved.rows)])
+    matrix = sparse.csr_array((values, columns.astype(int), starts), (len(saved.rows), saved.width))
+    matrix.check_format()  # SciPy would read out of bounds
+    return matrix
+
+
+def write_basis(key: tuple[str, str], basis: transforms.Transform) -> schema.Basis:
+    match basis:
+        case transforms.Affine(center, spread):
+            return schema.Affine(*key, center, spread)
+        case transforms.Powers(degree):
+            return schema.Powers(*key, int(degree))
+        case transforms.Orthonormal(transforms.Affine(center, spread), a, b):
+            return schema.Orthonormal(*key, center, spread, a, b)
+        case transforms.BSpline(knots, degree, intercept, extrapolation):
+            return schema.BSpline(*key, knots, int(degree), intercept, extrapolation)  # type: ignore[arg-type]
+        case transforms.NaturalSpline(knots):
+            return schema.NaturalSpline(*key, knots)
+    assert isinstance(basis, transforms.RegressionSpline)
+    return schema.RegressionSpline(*key, basis.knots, basis.cyclic, basis.means)
+
+
+def read_basis(saved: schema.Basis) -> transforms.Transform:
+    match saved:
+        case schema.Affine(_, _, center, spread):
+            return transforms.Affine(center, spread)
+        case schema.Powers(_, _, degree):
+            return transforms.Powers(degree)
+        case schema.Orthonormal(_, _, center, spread, a, b):
+            return transforms.Orthonormal(transforms.Affine(center, spread), a, b)
+        case schema.BSpline(_, _, knots, degree, intercept, extrapolation):
+            return transforms.BSpline(knots, degree, intercept, extrapolation)
+        case schema.NaturalSpline(_, _, knots):
+            return transforms.NaturalSpline(knots)
+    return transforms.RegressionSpline(saved.knots, saved.cyclic, saved.means)
+
+
+def require(holds: object, rule: str) -> None:
+    if not holds:
+        raise ValueError(rule)

@@ -1,15 +1,26 @@
 """The command line."""
 
 import json
+import os
+import re
+import shlex
 import subprocess
 import sys
+from datetime import date
+from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
+from python_calamine import load_workbook
 from support import close, draw
 
 import glmkit as gk
 from glmkit.cli import main
+from glmkit.cli.app import app
 
 
 @pytest.fixture
@@ -104,3 +115,106 @@ def test_help_does_not_load_the_library():
     code = "import sys, glmkit.cli as cli; cli.main(['--help']); sys.exit('pandas' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "demo" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["", "fit", "check", "suggest", "predict"])
+def test_the_examples_in_the_help_are_valid_commands(command, capsys):
+    assert main([*command.split(), "--help"]) == 0
+    examples = re.findall(r"(?m)^ +glmkit (.*)", capsys.readouterr().out)
+    assert len(examples) >= 2
+    for example in map(shlex.split, examples):
+        assert app.parse_args(example, exit_on_error=False)[0].__name__ == example[0]
+
+
+def test_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"{gk.__version__}\n"
+
+
+@pytest.mark.parametrize(("terminal", "no_color"), [(True, ""), (True, "1"), (False, "")])
+def test_colour_needs_a_terminal_that_wants_it(terminal, no_color, path, capsys, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "NO_COLOR": no_color})
+    for stream in (sys.stdout, sys.stderr):
+        monkeypatch.setattr(stream, "isatty", lambda: terminal)
+    for arguments in (["--help"], ["fit", path, "y ~ xx"], ["check", path, "y ~ x"]):
+        main(arguments)
+        assert ("\x1b[" in "".join(capsys.readouterr())) == (terminal and not no_color)
+
+
+NEW = """id,x,g,note,estimate,long
+007,0.50,a,=1+1,1,12345678901234567
+010,,b,"<r>a, b</r>",2,-5
+011,-0.25,c,@SUM(A1),,3
+"""
+
+
+@pytest.fixture
+def saved(path, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("new.csv").write_text(NEW)
+    assert main(["fit", path, "y ~ x + g", "--family", "poisson", "--save", "m.json"]) == 0
+    assert capsys.readouterr().out == f"{gk.load('m.json')}\n"
+    return gk.glm("y ~ x + g", path, "poisson")
+
+
+def test_predict_adds_to_the_cells_as_they_were(saved, capsys):
+    assert main(["predict", "m.json", "new.csv"]) == 0
+    Path("out.csv").write_text(out := capsys.readouterr().out)
+    kept = "".join(line.rpartition(",")[0] + "\n" for line in out.splitlines())
+    assert kept == NEW.replace("=", " =").replace("@", " @")
+    written = gk.read("out.csv")
+    assert written["note"].equals(gk.read("new.csv")["note"])
+    close(written["predicted_estimate"], saved.predict("new.csv"), 0)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_predict_writes_numbers_as_numbers_and_text_as_text(suffix, saved):
+    assert main(f"predict m.json new.csv --interval prediction --output out.{suffix}".split()) == 0
+    if suffix == "xlsx":
+        sheet = load_workbook("out.xlsx").get_sheet_by_index(0, load_merged_cells=False)
+        header, *rows = sheet.to_python()
+        out = pd.DataFrame(rows, columns=header).replace("", np.nan)
+        assert b"<f>" not in ZipFile("out.xlsx").read("xl/worksheets/sheet1.xml")
+    else:
+        out = pd.read_parquet("out.parquet")
+    assert out["id"].tolist() == ["007", "010", "011"]
+    assert out["note"].tolist() == ["=1+1", "<r>a, b</r>", "@SUM(A1)"]
+    assert (out["x"][0], str(out["long"][0])) == (0.5, "12345678901234567")
+    close(out.iloc[:, 6:], saved.predict("new.csv", interval="prediction"), 1e-15)
+
+
+def test_predict_keeps_parquet_types_and_finds_levels_that_look_like_numbers(saved, capsys):
+    data = draw("multinomial").assign(code=lambda d: "0" + d["w"].astype(str))
+    fit = gk.glm("y ~ code", data, "multinomial")
+    fit.save("m.json")
+    Path("codes.csv").write_text("code\n03\n01\n")
+    assert main(["predict", "m.json", "codes.csv", "--output", "out.csv"]) == 0
+    out = pd.read_csv("out.csv")
+    assert list(out) == ["code", *(f"estimate_{k}" for k in range(4))]
+    close(out.iloc[:, 1:], fit.predict({"code": ["03", "01"]}))
+    given = pa.table({"code": ["02", None], "n": [2**62 + 1, None], "day": [date.min, date.max]})
+    parquet.write_table(given, "in.parquet")
+    assert main(["predict", "m.json", "in.parquet", "--what", "class", "-o", "out.parquet"]) == 0
+    assert parquet.read_table("out.parquet").drop_columns("estimate").equals(given)
+
+
+@pytest.mark.parametrize(
+    ("command", "mention"),
+    [
+        ("predict m.json new.csv --output ./new.csv", "the data"),
+        ("predict m.json new.csv --output soft.csv", "the data"),
+        ("predict m.json new.csv --output hard.csv", "the model"),
+        ("fit soft.csv x~g --save new.csv", "the data"),
+        ("check new.csv x~g --report soft.csv", "the data"),
+        ("fit new.csv x~g --save out --report ./out", "--save"),
+        ("predict m.json new.csv --output out.xls", ".xlsx"),
+        ("predict new.csv m.json", "not a glmkit model"),
+    ],
+)
+def test_no_command_writes_over_its_own_files(command, mention, saved, capsys):
+    Path("soft.csv").symlink_to("new.csv")
+    Path("hard.csv").hardlink_to("m.json")
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    assert main(command.split()) == 2
+    assert mention in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before

@@ -11,15 +11,26 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import glmkit as gk
+from glmkit.cli import terminal
 from glmkit.cli.check import check
 from glmkit.cli.demo import demo
 from glmkit.cli.fit import fit
+from glmkit.cli.predict import predict
 from glmkit.cli.suggest import suggest
-from glmkit.errors import printable
+
+_HELP = """Generalized linear models from a formula.
+
+For example:
+  glmkit demo
+  glmkit suggest visits.csv "visits ~ age + plan"
+  glmkit fit visits.csv "visits ~ age + plan" --family poisson --save m.json
+  glmkit check visits.csv "visits ~ age + plan" --family poisson
+  glmkit predict m.json new.csv --interval prediction --output new.xlsx
+"""
 
 app = App(
     name="glmkit",
-    help="Generalized linear models from a formula.",
+    help=_HELP,
     version=gk.__version__,
     default_parameter=Parameter(negative=()),
     help_format="plaintext",
@@ -28,6 +39,7 @@ app = App(
 app.command(fit)
 app.command(check)
 app.command(suggest)
+app.command(predict)
 app.command(demo)
 
 
@@ -38,18 +50,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", gk.GlmkitWarning)
-            app(arguments, exit_on_error=False, print_error=False)
+            app(arguments, console=terminal.console(), exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except (gk.InputError, CycloptsError, gk.ConvergenceError) as error:
-        _tell("error", error)
+        terminal.tell("error", error)
         return 1 if isinstance(error, gk.ConvergenceError) else 2
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     for warning in caught:
-        _tell("warning", warning.message)
+        terminal.tell("warning", warning.message)
     return 0
-
-
-def _tell(kind: str, message: object) -> None:
-    print(f"glmkit: {kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.options import Errors, File, Inputs, Law, Penalty, Shown
+from glmkit.cli.paths import refuse_overwriting
 
 
 def fit(
@@ -20,22 +21,30 @@ def fit(
     shown: Shown = Shown(),
     file: File = File(),
     json: bool = False,
+    save: Path | None = None,
     report: Path | None = None,
 ) -> None:
     """Fit a model and print its summary.
 
-    Example: glmkit fit claims.csv "claims ~ age + region" --family poisson --offset "log(years)"
+    For example:
+      glmkit fit cars.csv "price ~ age + make"
+      glmkit fit visits.csv "visits ~ age + plan" --family poisson --save m.json
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A file of data, or - for standard input.
         formula: The response and the terms, in quotes.
         json: Print one JSON object instead of the summary.
+        save: Also write the model to this file, for glmkit predict.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
+    refuse_overwriting({"the data": data}, {"--save": save, "--report": report})
     result = gk.glm(
         formula, file.open(data), **law.arguments(), **vars(inputs), penalty=penalty.argument()
     )
     result = errors.applied(result)
+    text = (result.to_json if json else result.summary)(**vars(shown))
+    if save:
+        result.save(save)
     if report:
         result.report(report)
-    print((result.to_json if json else result.summary)(**vars(shown)))
+    print(text)

@@ -21,10 +21,12 @@ def suggest(
 ) -> None:
     """Fit the families and transforms that suit the response, and say which to use.
 
-    Example: glmkit suggest costs.csv "cost ~ age + plan" --folds 5
+    For example:
+      glmkit suggest visits.csv "visits ~ age + plan" --offset "log(years)"
+      glmkit suggest costs.csv "cost ~ age + plan" --folds 5
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A file of data, or - for standard input.
         formula: The response and the terms, in quotes.
         folds: Rank the models on rows that they did not see, in this many parts.
         seed: Fixes that split.

@@ -153,7 +153,7 @@ def test_a_model_may_have_no_coefficients(data):
         ("y ~ x^2", ["I(x**2)"]),
         ("y ~ z + log(x)**3", ["I(log(x)**3)"]),
         ("y ~ xx", ["'xx'", "Did you mean 'x'"]),
-        ("y ~ log(X)", ["'X'", "Did you mean 'x'"]),
+        ("y ~ log(xx)", ["'xx'", "Did you mean 'x'"]),
         ("y ~ lg(x)", ["Did you mean 'log'"]),
         ("y ~ log(x - 2)", ["log(x - 2)", "x = 1.", "positive"]),
         ("y ~ I(log(x - 2) > 0)", ["undefined"]),

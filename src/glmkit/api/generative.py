@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.api.predict import labelled
+from glmkit.api.glm import opened
+from glmkit.api.predict import labelled, new_table
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import (
@@ -31,7 +32,7 @@ from glmkit.model.observations import Observations, observe
 from glmkit.model.predictors import Predictors
 from glmkit.model.specification import Specification
 from glmkit.report import text
-from glmkit.tables.frames import open_table, select
+from glmkit.tables.frames import select
 
 
 def generative(
@@ -59,11 +60,11 @@ def generative(
             counts of ones and of zeros.
         reference: The class that the coefficients compare the others with; the first by default.
     """
-    table = open_table(data)
+    table, names = opened(data, formula, weights, frequency)
     spec = Specification.parse(
         formula,
         family("multinomial", reference=reference),
-        table.names,
+        names,
         {"dispersion": None},
         {"weights": weights, "frequency": frequency},
     )
@@ -182,7 +183,8 @@ class GenerativeFit:
 
     def _columns(self, data: Any) -> Columns:
         names, fitted = self._spec.predictor_columns, self._observed.evaluator.data.named
-        columns = Columns.of(select(open_table(data), names), names)
+        table = new_table(data, self._spec, self._predictors)
+        columns = Columns.of(select(table, names), names)
         for name, new in columns.named.items():
             old = fitted[name]
             if isinstance(new, Numbers) and isinstance(old, Numbers) and new.unit != old.unit:

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from glmkit.api.fit import Fit
+from glmkit.design.expression import mentioned
 from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
 from glmkit.families.links import Link
@@ -14,7 +15,8 @@ from glmkit.model.estimation import fit
 from glmkit.model.penalty import Penalty, checked
 from glmkit.model.specification import Specification
 from glmkit.report import notes
-from glmkit.tables.frames import open_table
+from glmkit.tables.frames import Table, open_table
+from glmkit.tables.names import spelled
 
 
 def glm(
@@ -38,7 +40,7 @@ def glm(
 
     Args:
         formula: The response and the terms, such as "visits ~ age + plan".
-        data: A pandas, polars or Arrow table, a dict of columns, or a CSV or Parquet file's path.
+        data: A pandas, polars or Arrow table, a dict of columns, or the path of a file to `read`.
         family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
             quasibinomial, negative_binomial, tweedie, beta, student_t, multinomial, ordinal,
             dirichlet, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson or
@@ -57,11 +59,11 @@ def glm(
         InputError: The data, formula or arguments cannot be used.
         ConvergenceError: No maximum was reached.
     """
-    table = open_table(data)
+    table, names = opened(data, formula, dispersion, zeros, weights, frequency, trials, offset)
     spec = Specification.parse(
         formula,
         resolve(family, link),
-        table.names,
+        names,
         {"dispersion": dispersion, "zeros": zeros},
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
     )
@@ -71,3 +73,11 @@ def glm(
     if message := notes.boundary(result):
         warnings.warn(message, BoundaryWarning, stacklevel=2)
     return Fit(result, training)
+
+
+def opened(data: Any, *sources: object) -> tuple[Table, list[str]]:
+    """The table for a formula and its arguments, and its columns' names as they spell them."""
+    wanted, factors = mentioned(*sources)
+    wanted += [text for text in sources if isinstance(text, str)]  # as in weights="Sample size"
+    table = open_table(data, wanted, factors)
+    return table, spelled(table.names, wanted)

@@ -19,20 +19,31 @@ from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Linear, Wanted
-from glmkit.tables.frames import open_table, select
+from glmkit.model.predictors import Predictors
+from glmkit.model.specification import Specification
+from glmkit.tables.frames import Table, open_table, select
+from glmkit.tables.names import spelled
 
 _WHAT = ("mean", "median", "link", "class")
 _RETRANSFORMS = ("smearing", "normal")
 _INTERVALS = ("confidence", "prediction")
 
 
+def new_table(data: Any, spec: Specification, predictors: Predictors) -> Table:
+    """New rows for a model, which knows their columns and which of those are factors."""
+    designs = predictors.designs.values()
+    factors = [k for d in designs for v in d.variables if v.text in d.factors for k in v.columns]
+    return open_table(data, spec.columns, factors)
+
+
 def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
-    table, names = open_table(data), estimate.spec.predictor_columns
+    table = new_table(data, estimate.spec, estimate.predictors)
+    names, known = estimate.spec.predictor_columns, spelled(table.names, estimate.spec.columns)
     # A transformed response's mean depends on its variance, and so on its weight.
     weights = estimate.spec.weights
     cautions: tuple[str, ...] = ()
     if wanted.mean and estimate.transform and weights and not wanted.law:
-        if set(weights.columns) <= set(table.names):
+        if set(weights.columns) <= set(known):
             wanted = replace(wanted, law=True)
         else:
             cautions = (
@@ -40,7 +51,7 @@ def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
                 "of the usual weight.",
             )
     for role, expression in (prediction.law_inputs(estimate) if wanted.law else {}).items():
-        if absent := [name for name in expression.columns if name not in table.names]:
+        if absent := [name for name in expression.columns if name not in known]:
             raise InputError(
                 f"A row's distribution depends on its {role}, so the new rows need "
                 f"{listed(absent)} too."

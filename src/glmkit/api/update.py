@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.api.predict import new_table
 from glmkit.arrays import Floats, is_whole
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
@@ -24,7 +25,7 @@ from glmkit.model.prediction import check_units
 from glmkit.model.response import Weighting
 from glmkit.model.update import solve_update
 from glmkit.sources.base import Rows
-from glmkit.tables.frames import open_table, select
+from glmkit.tables.frames import select
 
 _UPDATED = "Updated with new rows"
 _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
@@ -33,7 +34,8 @@ _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless
 def update(estimate: Estimate, data: Any) -> Estimate:
     _check_summary(estimate)
     spec, family = estimate.spec, estimate.family
-    columns = Columns.of(select(open_table(data), spec.columns), spec.columns)
+    table = new_table(data, spec, estimate.predictors)
+    columns = Columns.of(select(table, spec.columns), spec.columns)
     evaluator, weights, dropped = _kept(estimate, columns)
     estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate), robust=None)
     if not len(evaluator.data):

@@ -91,7 +91,10 @@ class Columns:
         series = [frame[name] for name in names]
         threaded = len(frame) * len(names) > _THREADED_CELLS
         converted = in_order(_convert, series) if threaded else map(_convert, series)
-        return cls(dict(zip(names, list(converted), strict=True)), frame.index)
+        named = dict(zip(names, list(converted), strict=True))
+        if isinstance(lines := frame.attrs.get("lines"), pd.Index):
+            return _FromFile(named, frame.index, lines)
+        return cls(named, frame.index)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -99,7 +102,8 @@ class Columns:
     def take(self, rows: Mask | slice) -> Columns:
         if not isinstance(rows, slice) and rows.all():
             return self
-        return Columns({name: c.take(rows) for name, c in self.named.items()}, self.index[rows])
+        named = {name: column.take(rows) for name, column in self.named.items()}
+        return replace(self, named=named, index=self.index[rows])
 
     def complete(self) -> tuple[Mask, dict[str, int]]:
         """The rows with no missing value, and how many values each column lacks."""
@@ -131,6 +135,15 @@ class Columns:
                     f"Column {shown(name)} is infinite ({column.values[bad][0]}) "
                     f"{self.where(bad)}. Correct those values, or make them missing to drop them."
                 )
+
+
+@dataclass(frozen=True, eq=False)
+class _FromFile(Columns):
+    lines: pd.Index  # the line, or the row of a sheet, that each row label stands for
+
+    def where(self, bad: Mask) -> str:
+        line = f"on {self.lines.name} {self.lines[self.index[int(bad.argmax())]]}"
+        return f"in 1 row, {line}" if bad.sum() == 1 else f"in {counted(bad.sum())}, first {line}"
 
 
 def _convert(series: pd.Series) -> Column:

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from glmkit.design import limits
-from glmkit.design.functions import CONSTANTS, FUNCTION_NAMES, OPERATORS, canonical
+from glmkit.design.functions import CONSTANTS, FACTORS, FUNCTION_NAMES, OPERATORS, canonical
 from glmkit.errors import InputError, shown, unknown
 
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
@@ -70,6 +70,26 @@ class Expression:
 
 def quoted(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
+
+
+def mentioned(*sources: object) -> tuple[list[str], list[str]]:
+    """The names in formulas or arguments that may be columns, and those of them inside C(...).
+
+    This needs no table, since a file's header is found by these names.
+    """
+    names, factors = [], []
+    for source in sources:
+        if not isinstance(source, str) or len(source) > limits.FORMULA_LENGTH:
+            continue
+        before = ""
+        for match in _PIECE.finditer(source):
+            word = match["word"] or ""
+            reserved = match["next"] or word in _KEYWORDS or canonical(word) in CONSTANTS
+            if name := match["quoted"] or (not reserved and word):
+                names.append(name)
+                factors += [name] * (before in FACTORS)
+            before = canonical(word) if match["next"] == "(" else ""
+    return names, factors
 
 
 def parse(source: str, columns: Collection[str]) -> Expression:

@@ -89,6 +89,11 @@ class Factor:
         if labels.levels is self.levels:
             return labels.codes
         position = {level: code for code, level in enumerate(self.levels.tolist())}
+        if labels.levels.dtype.kind in "iuf" and self.levels.inferred_type == "string":
+            # New rows may have only those of the levels 1, 2 and 3+ that a file reads as numbers.
+            numbers = pd.to_numeric(pd.Series(self.levels), errors="coerce").dropna()
+            numbers = numbers.drop_duplicates(keep=False)
+            position = dict(zip(numbers, numbers.index, strict=True))
         recode = np.array([position.get(level, -1) for level in labels.levels.tolist()], np.int32)
         codes = recode[labels.codes]
         if (unseen := codes < 0).any():
@@ -134,6 +139,8 @@ def refuse_numbers_as_text(name: str, labels: Labels, data: Columns) -> None:
     odd = texts[~numeral] if not numeral.all() else texts[~texts.str.fullmatch(r"-?\d+")]
     if odd.empty or 2 * numeral.sum() <= len(texts):
         return  # codes such as '01', or mostly words
+    if not (plain := odd.str.fullmatch(r"-?[\d.]+")).all():
+        odd = odd[~plain]  # show what keeps it from being numbers
     rarest = int(odd.index[int(counts[odd.index].argmin())])
     if numeral.all() or numeral.sum() >= 10 or counts[rarest] <= max(2, len(data) / 100):
         raise InputError(

@@ -1,0 +1,182 @@
+"""scikit-learn estimators around `glm`. They need the extra `glmkit[sklearn]`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from glmkit.api.fit import Fit
+from glmkit.api.glm import glm
+from glmkit.arrays import Floats
+from glmkit.design.expression import mentioned
+from glmkit.errors import InputError, SeparationWarning, shown
+from glmkit.families import registry
+from glmkit.families.base import Family
+from glmkit.families.links import Link
+from glmkit.model.penalty import ElasticNet, Penalty
+from glmkit.tables.frames import open_table, select
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+    from sklearn.utils import check_array, check_consistent_length, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ModuleNotFoundError as error:
+    raise ImportError('glmkit.sklearn needs: pip install "glmkit[sklearn]"') from error
+
+_FAINT_RIDGE = ElasticNet(1e-4, l1_ratio=0.0)
+
+
+@dataclass(eq=False, repr=False)
+class _GLM(BaseEstimator):  # type: ignore[misc]
+    formula: str | None = None
+    family: str | Family | None = None
+    link: str | Link | None = None
+    alpha: Any = 0.0
+    l1_ratio: float = 1.0
+    penalty: Penalty = None
+    offset: str | None = None
+    dispersion: str | None = None
+    zeros: str | None = None
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        """With a formula, a table keeps its types. The columns of an array are x0, x1 and so on."""
+        if self.formula is not None and hasattr(X, "columns"):
+            table = open_table(validate_data(self, X, reset=reset, skip_check_array=True))
+            frame = select(table, table.names).reset_index(drop=True)
+        else:
+            frame = pd.DataFrame(validate_data(self, X, reset=reset, dtype=float))
+        numbered = [f"x{k}" for k in range(self.n_features_in_)]
+        return frame.set_axis(list(getattr(self, "feature_names_in_", numbered)), axis=1)
+
+    def _fitter(self, X: Any, y: Any, weights: Any) -> Callable[..., Fit]:
+        """`glm` on one table of X, y and the weights, with all but its family given."""
+        if self.penalty is not None and self.alpha != 0:
+            raise InputError("Give alpha or penalty, but not both.")
+        check_consistent_length(X, y)
+        frame = self._frame(X, reset=True)
+        left, _, right = ("." if self.formula is None else self.formula).rpartition("~")
+        left = left.strip() or _unused("y", frame)
+        names = set(mentioned(left)[0])
+        if len(names) != 1 or (is_classifier(self) and left.strip("`") not in names):
+            raise InputError(f"The left of ~ must name y alone, but is {shown(left)}.")
+        data = frame.assign(**{names.pop(): y})
+        arguments = {k: getattr(self, k) for k in ("link", "offset", "dispersion", "zeros")}
+        arguments["penalty"] = self.penalty or ElasticNet(self.alpha, self.l1_ratio)
+        if weights is not None:
+            arguments["weights"] = name = _unused("sample_weight", data)
+            data[name] = weights
+        return partial(glm, f"{left} ~ {right.strip()}", data, **arguments)
+
+    def _mean(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self.fit_.predict(self._frame(X, reset=False))
+
+
+class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
+    """A generalized linear model for the mean of a number. Once fitted, `fit_` is its `Fit`.
+
+    Args:
+        formula: Terms over the columns of X, such as "age + C(plan)"; all of them by default.
+            A left side names y, and may transform it: "log(cost) ~ age".
+        family: As for `glm`, and so are `link`, `penalty`, `offset`, `dispersion` and `zeros`;
+            gaussian by default.
+        alpha: With `l1_ratio`, short for `penalty=ElasticNet(alpha, l1_ratio)`.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` gives prior weights."""
+        y, weights = _targets(y, sample_weight)
+        self.fit_ = self._fitter(X, y.astype(float), weights)(self.family or "gaussian")
+        (self.intercept_,), (self.coef_,) = _coefficients(self.fit_)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return self._mean(X).to_numpy(copy=True)
+
+
+class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
+    """A generalized linear model for classes. Once fitted, `fit_` is its `Fit`.
+
+    The arguments are those of `GLMRegressor`. The family is by default binomial for two classes
+    and multinomial for more, and may also be ordinal.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` gives prior weights."""
+        dtype = getattr(y, "dtype", None)
+        y, weights = _targets(y, sample_weight)
+        check_classification_targets(y)
+        classes = np.unique(y)
+        if len(np.unique(y if weights is None else y[weights != 0])) < 2:
+            raise InputError("The rows that count have only one class. Two or more are needed.")
+        family = self.family or ("binomial" if len(classes) == 2 else "multinomial")
+        if registry.resolve(family, self.link).response not in ("binary", "classes", "ordered"):
+            raise InputError("The family must be binomial, multinomial or ordinal for classes.")
+        if len(classes) > 2 and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+            y = pd.Categorical(y, dtype=dtype)
+        else:
+            y = pd.Categorical(y, classes, ordered=len(classes) == 2 or y.dtype.kind in "iuf")
+        fitter = self._fitter(X, y, weights)
+        with warnings.catch_warnings(action="ignore", category=SeparationWarning):
+            fit = fitter(family)
+        if fit.separated:  # new rows between the classes would have no probability to score
+            warnings.warn(
+                "Separation: some coefficient has no finite estimate, so a ridge penalty of "
+                f'{_FAINT_RIDGE.alpha} was used. Choose your own with alpha or penalty="firth".',
+                SeparationWarning,
+                stacklevel=2,
+            )
+            fit = fitter(family, penalty=_FAINT_RIDGE)
+        self.fit_, self.classes_ = fit, classes
+        self.intercept_, self.coef_ = _coefficients(fit)
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """A column for each of `classes_`."""
+        p = self._mean(X)
+        if isinstance(p, pd.Series):
+            return np.column_stack([1 - p, p])
+        return p.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
+
+    def predict(self, X: Any) -> Any:
+        if np.isnan(p := self.predict_proba(X)).any():
+            raise InputError(
+                f"The row at position {np.isnan(p).any(axis=1).argmax()} has no class, because an "
+                "input is missing or the fit cannot estimate it. Fill it in, or give alpha."
+            )
+        return self.classes_[p.argmax(axis=1)]
+
+
+def _targets(y: Any, weights: Any) -> tuple[Any, Any]:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+    if weights is not None:
+        weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+        if weights.shape != y.shape or not weights.any():
+            raise InputError("sample_weight needs one weight for each row, not all zero.")
+    return y, weights
+
+
+def _coefficients(fit: Fit) -> tuple[Floats, Floats]:
+    """The intercept and the slopes of each predictor of the mean, with 0 for an aliased column."""
+    predictors, coef = fit._estimate.predictors, fit.coef
+    parts = zip(predictors.roles, predictors.parts, strict=True)
+    rows = [coef.reindex(predictors.names[part]) for role, part in parts if role.formula == "mean"]
+    table = np.array([row.fillna(0.0) for row in rows])
+    if predictors.designs["mean"].intercept:
+        return table[:, 0], table[:, 1:]
+    return np.zeros(len(table)), table
+
+
+def _unused(name: str, frame: pd.DataFrame) -> str:
+    while name in frame.columns:
+        name += "_"
+    return name

@@ -1,0 +1,130 @@
+"""Open a file of any format that glmkit reads."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import struct
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from glmkit.errors import InputError, shown
+from glmkit.tables import delimited, workbook
+from glmkit.tables.cells import Cells, refuse_mixed_case
+from glmkit.tables.memory import Arrow
+from glmkit.tables.names import folded
+from glmkit.tables.options import Options
+
+# Each format's suffixes, and how it starts, since standard input has no name.
+_FORMATS = {
+    "Parquet": ((".parquet", ".pq"), (b"PAR1\x15",)),
+    "Arrow": ((".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1\0", b"\xff\xff\xff\xff")),
+    "Stata": ((".dta",), (b"<stata_dta>",)),
+    "a workbook": ((".xlsx", ".xlsm", ".xlsb", ".ods"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    """Text or a workbook, in which the table is found by the columns that are wanted of it."""
+
+    holding: Callable[[Collection[str]], Cells]
+
+    @cached_property
+    def likeliest(self) -> Cells:
+        return self.holding(())
+
+    @property
+    def names(self) -> list[str]:
+        return self.likeliest.names
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        return self.likeliest.frame(names)
+
+
+@dataclass(frozen=True, eq=False)
+class Typed:
+    """A file that states its columns' types."""
+
+    names: list[str]
+    load: Callable[[Sequence[str]], pd.DataFrame]
+    options: Options
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        frame, as_text = self.load(names), set(map(folded, self.options.text))
+        rows = pd.RangeIndex(1, len(frame) + 1, name="row")
+        for name in names:
+            if frame[name].dtype == "str" and folded(name) not in as_text:
+                refuse_mixed_case(name, frame[name].set_axis(rows))
+        return frame
+
+
+def open_file(path: Path, options: Options) -> Document | Typed:
+    """The path - stands for standard input."""
+    piped = str(path) == "-"
+    label, path = "standard input" if piped else shown(str(path)), path.expanduser()
+    with _reading(label):
+        if path.is_dir() and path.suffix.lower() in _FORMATS["Parquet"][0]:  # in partitions
+            return _typed(label, "Parquet", path, options)
+        content, name = sys.stdin.buffer.read() if piped else path.read_bytes(), path.name.lower()
+        if name.endswith(".gz") or content.startswith(b"\x1f\x8b"):
+            content, name = gzip.decompress(content), name.removesuffix(".gz")
+        kinds = [kind for kind, (_, starts) in _FORMATS.items() if content.startswith(starts)]
+        kinds += [kind for kind, (suffixes, _) in _FORMATS.items() if name.endswith(suffixes)]
+        if not kinds:
+            options.refuse("a text file", "sheet")
+            text = delimited.decode(label, content, options.encoding)
+            return Document(partial(delimited.split, label, text, options))
+        if kinds[0] == "a workbook":
+            options.refuse(kinds[0], "encoding")
+            return Document(partial(workbook.split, label, content, options))
+        return _typed(label, kinds[0], content, options)
+
+
+def _typed(label: str, kind: str, source: bytes | Path, options: Options) -> Typed:
+    from pyarrow import parquet  # slow to import
+
+    options.refuse(kind, "encoding", "sheet", "decimal", "na", "dates")
+    if isinstance(source, Path):
+        table = parquet.read_table(source)
+    elif kind == "Stata":
+        with pd.read_stata(io.BytesIO(source), iterator=True) as reader:
+            return Typed(list(reader.variable_labels()), partial(_stata, label, source), options)
+    elif kind == "Parquet":
+        table = parquet.ParquetFile(pa.BufferReader(source)).read()
+    else:
+        opener = pa.ipc.open_file if source.startswith(b"ARROW1") else pa.ipc.open_stream
+        table = opener(source).read_all()
+    return Typed(Arrow(table).names, Arrow(table).frame, options)
+
+
+def _stata(label: str, content: bytes, names: Sequence[str]) -> pd.DataFrame:
+    with _reading(label):
+        columns = list(names) or None
+        frame = pd.read_stata(io.BytesIO(content), columns=columns, convert_categoricals=False)
+        for name, column in pd.read_stata(io.BytesIO(content), columns=columns).items():
+            if column.dtype == "str":
+                frame[name] = column.mask(column == "")  # Stata's missing string
+            # A scale with labels on only some values, such as its ends, is still numbers.
+            elif column.dtype == "category" and column.cat.categories.inferred_type == "string":
+                frame[name] = column
+    return frame
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, struct.error, zlib.error, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot read {label}: {cause.rstrip('.')}.") from None

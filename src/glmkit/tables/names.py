@@ -1,0 +1,18 @@
+"""Match the names that a model asks for with those that a table has."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def spelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
+    """The names, each in the letter case in which it is wanted, where only one can be meant."""
+    asked, found = Counter(map(folded, set(wanted))), Counter(map(folded, set(names)))
+    keys = {key: name for name in wanted if asked[key := folded(name)] == 1 == found[key]}
+    return [keys.get(folded(name), name) for name in names]

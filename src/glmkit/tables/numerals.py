@@ -1,0 +1,68 @@
+"""Numbers as people write them."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from glmkit.errors import InputError, shown
+from glmkit.tables.options import first, option
+
+_CURRENCY = "[$€£¥]"
+_GAP = "[ '\u2019\u2009\u202f]"  # between thousands, whatever the decimal mark
+
+
+def pattern(mark: str) -> str:
+    point, group = (r"\.", ",") if mark == "." else (",", r"\.")
+    lakhs = r"[1-9]\d?(,\d\d)+,\d{3}|" * (mark == ".")
+    whole = rf"({lakhs}[1-9]\d{{0,2}}(({group}\d{{3}})+|({_GAP}\d{{3}})+)|\d+)"
+    digits = rf"({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?"
+    return f"[-+\u2212]?({_CURRENCY} ?-?)?({digits}|(?i:inf(inity)?))( ?{_CURRENCY})?"
+
+
+ANY = f"({pattern('.')}|{pattern(',')})"
+
+
+def evident_marks(cells: pd.Series) -> str:
+    """The marks that some of these cells can only be using for decimals."""
+    point, comma = (cells.str.fullmatch(pattern(mark)) for mark in ".,")
+    return "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
+
+
+def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd.Series:
+    """Cells that all match ANY. A `presumed` mark is for decimals unless the column denies it."""
+    fits = {mark: cells.str.fullmatch(pattern(mark)) for mark in decimal or ".,"}
+    marks = [mark for mark, fit in fits.items() if fit.all()]
+    if not marks:
+        mark = max(fits, key=lambda mark: fits[mark].sum())
+        raise InputError(
+            f"Column {shown(name)} has {first(cells[~fits[mark]])}, which is not a number where "
+            f"the decimal mark is {shown(mark)}. Use one mark throughout, and if it is the "
+            f"other, give it with {option('decimal', ',' if mark == '.' else '.')}."
+        )
+    if len(marks) == 2:
+        unclear = cells.str.contains("[.,]".replace(presumed, ""))
+        if unclear.any():
+            raise InputError(
+                f"Column {shown(name)} has {first(cells[unclear])}, whose mark could be for "
+                f"decimals or thousands. Give the decimal mark with {option('decimal', ',', '.')}."
+            )
+        marks = [presumed or "."]
+    grouping = "," if marks[0] == "." else r"\."
+    plain = _without_currency(name, cells).str.replace(f"{grouping}|{_GAP}", "", regex=True)
+    plain = plain.str.replace(",", ".").str.replace("\u2212", "-")
+    whole = len(plain) and plain.str.fullmatch(r"-?[0-8]?\d{1,18}").all()
+    return plain.astype("Int64") if whole else plain.astype("float64[pyarrow]").astype(float)
+
+
+def _without_currency(name: str, cells: pd.Series) -> pd.Series:
+    priced = cells[cells.str.contains(_CURRENCY)]
+    if priced.empty:
+        return cells
+    symbol = next(c for c in priced.iloc[0] if c in _CURRENCY)
+    plain = cells.str.replace(symbol, "")
+    if (odd := plain.str.contains(f"{_CURRENCY}|^[-+\u2212] ?-")).any():
+        raise InputError(
+            f"Column {shown(name)} has {first(cells[odd])}, which is not an amount in {symbol}. "
+            "Convert the column to one currency."
+        )
+    return plain

@@ -1,0 +1,43 @@
+"""What a user can say about a file, and the phrases that ask for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from glmkit.errors import InputError, shown
+
+_CHOICES = {"decimal": (".", ","), "na": ("missing", "label"), "dates": ("dmy", "mdy", "ymd")}
+
+
+@dataclass(frozen=True)
+class Options:
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    na: str | None = None
+    dates: str | None = None
+    text: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (given := getattr(self, name)) not in (None, *choices):
+                wanted = " or ".join(map(shown, choices))
+                raise InputError(f"{name} must be {wanted}, not {shown(given)}.")
+
+    def refuse(self, kind: str, *names: str) -> None:
+        if given := [name for name in names if getattr(self, name) is not None]:
+            raise InputError(f"The {given[0]} option does not apply to {kind}. Leave it out.")
+
+
+def option(name: str, *values: str) -> str:
+    """An option as a message offers it."""
+    flags = " or ".join(f"--{name} {value}" for value in values)
+    return f"{flags} (in Python, gk.read(path, {name}=...))"
+
+
+def first(cells: pd.Series) -> str:
+    """The first of some offending cells, whose index is of lines or rows and is named so."""
+    return f"{shown(cells.iloc[0])} on {cells.index.name} {cells.index[0]}"

@@ -1,0 +1,87 @@
+"""The scikit-learn estimators keep its conventions, and give the numbers of `glm`."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import close, draw, refused
+
+import glmkit as gk
+from glmkit.sklearn import GLMClassifier, GLMRegressor
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")  # their data are tiny and separable
+@parametrize_with_checks([GLMRegressor(), GLMClassifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("formula", ["x + g", "~ x + g", "visits ~ x + g"])
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_a_formula_gives_the_fit_of_glm(formula, convert):
+    data = draw("poisson")[::-1]
+    X, want = convert(data.drop(columns="y")), gk.glm("y ~ x + g", data, "poisson", offset="o")
+    model = GLMRegressor(formula, "poisson", offset="o").fit(X, data["y"])
+    close([model.intercept_, *model.coef_], want.coef)
+    close(model.predict(X), want.fitted)
+
+
+def test_the_left_side_may_transform_y():
+    data = draw("gamma")
+    model = GLMRegressor("log(y) ~ x").fit(data[["x"]], data["y"])
+    close(model.predict(data[["x"]]), gk.glm("log(y) ~ x", data).fitted)
+
+
+def test_arrays_and_weights_agree_with_scikit_learn():
+    data = draw("poisson")
+    X, y, w = data[["x", "z"]].to_numpy(), data["y"], data["w"]
+    peer = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12).fit(X, y, w)
+    close(GLMRegressor(family="poisson").fit(X, y, w).coef_, peer.coef_, 1e-7)
+    for labels in (np.array(list("cab"))[y % 3], y > 3):
+        model = GLMClassifier().fit(X, labels, w)
+        peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, labels, w)
+        close(model.predict_proba(X), peer.predict_proba(X), 1e-7)
+
+
+def test_ordered_classes_keep_their_order_and_their_columns():
+    data = draw("ordinal")
+    data["y"] = pd.Categorical.from_codes(data["y"], ["no", "low", "mid", "high"], ordered=True)
+    model = GLMClassifier("x", "ordinal").fit(data[["x"]], data["y"])
+    want = gk.glm("y ~ x", data, "ordinal")
+    close(model.predict_proba(data[["x"]]), want.fitted[list(model.classes_)])
+    close(model.coef_, [[want.coef["x"]]])
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.PredictionWarning")  # folds differ in range
+def test_pipelines_and_grid_search():
+    data = draw("gaussian")
+    X, y = data.drop(columns="y"), data["y"]
+    search = GridSearchCV(GLMRegressor(), {"formula": ["z", "x + g"]}, cv=3, error_score="raise")
+    assert search.fit(X, y).best_params_ == {"formula": "x + g"}
+    pipeline, grid = make_pipeline(StandardScaler(), GLMClassifier()), [10, 0.001]
+    search = GridSearchCV(pipeline, {"glmclassifier__alpha": grid}, cv=3, error_score="raise")
+    assert search.fit(X[["x", "z"]], y > 0.4).best_params_ == {"glmclassifier__alpha": 0.001}
+
+
+def test_separated_classes_get_probabilities_and_a_warning():
+    with pytest.warns(gk.SeparationWarning, match="ridge"):
+        model = GLMClassifier().fit([[0], [1], [3], [4]], list("aabb"))
+    close(model.predict_proba([[2]]), [[0.5, 0.5]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "mention"),
+    [
+        (GLMClassifier(family="poisson"), "binomial"),
+        (GLMClassifier("I(y == 0) ~ x0"), "left of ~"),
+        (GLMRegressor(alpha=1, penalty="firth"), "not both"),
+    ],
+)
+def test_bad_parameters_are_refused(model, mention):
+    with refused(mention):
+        model.fit([[0], [1], [2], [3]], [0, 1, 0, 1])

@@ -16,29 +16,42 @@ import pandas as pd
 import pyarrow as pa
 
 from glmkit.errors import InputError, counted, shown
-from glmkit.tables.delimited import Delimited
+from glmkit.tables.cells import Cells
+from glmkit.tables.files import Typed
 from glmkit.tables.frames import Table
 
 _FORMULA = r"^(=|[-+@].*[(|!])"  # the rest cannot call anything, and are mostly numbers
-_CODE = r"-?0\d|\+|.*\d[eE]\d|-?\d{19,}$"  # numerals that a number would not give back
+_CODE = r"-?0\d|\+|.*(\d[eE]\d|[$€£¥])|-?\d{19,}$"  # numerals that a number would not give back
+_DATES = {r"\d{4}-\d\d-\d\d": pa.date32(), r"[\d-]{10}( \d\d:\d\d:\d\d)?": pa.timestamp("s")}
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH, _CELL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
 def as_given(table: Table, typed: bool) -> Any:
-    """Every column, as Arrow. `typed` makes numbers of a text file's numerals, but not of codes."""
-    if not isinstance(table, Delimited):
-        return table.data  # type: ignore[attr-defined]
+    """All of a file's columns. `typed` makes numbers and dates of text, but not of codes."""
+    if isinstance(table, Typed):
+        whole = getattr(table.load, "__self__", None)  # by way of pandas, long integers would round
+        return whole.data if whole else pa.table(table.load(table.names))
+    assert isinstance(table, Cells)
     names, columns = [], []
     for position, (_, cells) in enumerate(table.cells.items()):
-        name, column = table.header.get(position, ""), cells.mask(cells == "")
-        if typed and name and table.names.count(name) == 1 and not cells.str.match(_CODE).any():
-            with suppress(InputError):  # an unclear column stays text
-                read = table.frame([name])[name]
-                column = read if read.dtype.kind in "ifb" and read.notna().any() else column
-        if name or column.notna().any():
+        name, text = table.header.get(position, ""), cells.mask(cells == "")
+        if name or text.notna().any():
             names.append(name)
-            columns.append(pa.array(column))
+            columns.append(_typed(table, name, text) if typed else pa.array(text))
     return pa.table(columns, names)
+
+
+def _typed(table: Cells, name: str, text: pd.Series) -> Any:
+    cells = text.dropna()
+    with suppress(InputError, pa.ArrowInvalid):  # an unclear column stays text
+        for pattern, kind in _DATES.items():
+            if len(cells) and cells.str.fullmatch(pattern).all():
+                return pa.array(text).cast(kind)
+        if table.names.count(name) == 1 and not cells.str.match(_CODE).any():
+            read = table.frame([name])[name]
+            if read.dtype.kind in "ifb" and read.notna().any():
+                return pa.array(read)
+    return pa.array(text)
 
 
 def _delimited(table: Any, separator: str) -> bytes:
@@ -48,7 +61,8 @@ def _delimited(table: Any, separator: str) -> bytes:
         values = column.to_pandas(types_mapper=pd.ArrowDtype)
         if values.dtype.kind in "iufbMm":
             return values
-        return pd.Series(column.to_pylist(), dtype="str").str.replace(_FORMULA, r" \1", regex=True)
+        text = [None if value is None else str(value) for value in column.to_pylist()]
+        return pd.Series(text, dtype="str").str.replace(_FORMULA, r" \1", regex=True)
 
     header = inert(pa.array(table.column_names)).tolist()
     frame = pd.DataFrame(dict(enumerate(map(inert, table.columns))))

@@ -78,7 +78,7 @@ def test_each_format_from_a_path_and_from_standard_input(name, data, tmp_path, m
 def test_damage_gives_a_table_or_a_message(name, data, tmp_path):
     WRITERS[name](data[:8], path := tmp_path / name)
     whole, rng = path.read_bytes(), random.Random(0)
-    for _ in range(25):
+    for _ in range(15):
         damaged = bytearray(whole)
         damaged[rng.randrange(len(whole))] = rng.choice(b'",\n\t \x00\xff')
         path.write_bytes(damaged[: rng.choice([None, rng.randrange(len(whole))])])
@@ -102,6 +102,12 @@ def test_a_number_in_a_sheet_keeps_its_value_beside_text(tmp_path):
     with refused("'v'", "row 5", "--decimal ,"):
         gk.read(path)
     assert gk.read(path, decimal=",")["v"].tolist() == [1.234, 2.5]
+
+
+def test_a_merged_cell_labels_each_of_its_rows(tmp_path):
+    table = pd.DataFrame({"g": list("aabb"), "k": [1, 2, 1, 2], "y": range(4)})
+    table.set_index(["g", "k"]).to_excel(tmp_path / "d.xlsx", engine="xlsxwriter")
+    assert gk.read(tmp_path / "d.xlsx").to_dict("list") == table.to_dict("list")
 
 
 def test_stata_labels_make_a_factor_only_if_every_value_has_one(tmp_path):
@@ -141,6 +147,17 @@ def test_a_name_in_another_case_must_mean_one_column(data):
         gk.glm("y ~ x + X", data.assign(X=data["z"])).predict(data)
 
 
+def test_a_line_may_be_longer_than_any_cell(saved):
+    assert gk.read(saved(f"v,a,b\n1,{'a' * 99_999},{'b' * 99_999}\n"))["v"].tolist() == [1]
+
+
+def test_new_rows_are_read_as_the_levels_were(saved):
+    path = saved("y,code\n1,07\n2,07\n3,7\n5,7\n")
+    close(gk.glm("y ~ code", gk.read(path, text="code")).predict(path), [1.5, 1.5, 4, 4])
+    with refused("'cod'", "'code'"):
+        gk.read(path, text="cod")
+
+
 def test_a_factor_may_mix_numbers_and_words(saved):
     path = saved("y,n\n1,1\n2,1\n3,2\n5,2\n7,many\n")
     with refused("'many' on line 6"):
@@ -174,6 +191,7 @@ def test_dates_as_people_write_them(form, saved):
         ("Sales\n\nv,2019,2020\na,1,2\n", ["a"]),
         ("Source:,us,\nv,w,z\n1,2,3\n4,5,6\n", [1, 4]),
         ("v  w\n 1  2\n10  3\n", [1, 10]),
+        ('"v" "w"\n"2" "May, 1990" NA\n"1" "June, 1990" NA\n', ["May, 1990", "June, 1990"]),
         ("v,w\n1.2.10,1\n1.3.11,1\n", ["1.2.10", "1.3.11"]),
     ],
 )

@@ -30,10 +30,15 @@ _INTERVALS = ("confidence", "prediction")
 
 
 def new_table(data: Any, spec: Specification, predictors: Predictors) -> Table:
-    """New rows for a model, which knows their columns and which of those are factors."""
-    designs = predictors.designs.values()
-    factors = [k for d in designs for v in d.variables if v.text in d.factors for k in v.columns]
-    return open_table(data, spec.columns, factors)
+    """Where the model's levels are text, a file's cells such as 007 are not read as numbers."""
+    text = [
+        name
+        for design in predictors.designs.values()
+        for variable in design.variables
+        if (factor := design.factors.get(variable.text)) and factor.levels.inferred_type == "string"
+        for name in variable.columns
+    ]
+    return open_table(data, spec.columns, text=text)
 
 
 def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:

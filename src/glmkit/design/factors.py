@@ -89,11 +89,6 @@ class Factor:
         if labels.levels is self.levels:
             return labels.codes
         position = {level: code for code, level in enumerate(self.levels.tolist())}
-        if labels.levels.dtype.kind in "iuf" and self.levels.inferred_type == "string":
-            # New rows may have only those of the levels 1, 2 and 3+ that a file reads as numbers.
-            numbers = pd.to_numeric(pd.Series(self.levels), errors="coerce").dropna()
-            numbers = numbers.drop_duplicates(keep=False)
-            position = dict(zip(numbers, numbers.index, strict=True))
         recode = np.array([position.get(level, -1) for level in labels.levels.tolist()], np.int32)
         codes = recode[labels.codes]
         if (unseen := codes < 0).any():

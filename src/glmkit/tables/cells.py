@@ -65,15 +65,16 @@ class Cells:
         return marks if len(marks := numerals.evident_marks(sample)) == 1 else ""
 
     def _typed(self, name: str, cells: pd.Series, as_text: Collection[str]) -> pd.Series:
-        unclear = cells.isin(_NA)
-        labels = cells.mask((cells == "") | (unclear & (self.options.na == "missing")))
-        if folded(name) not in as_text:
-            lowered = cells.str.lower()
-            present = cells[~lowered.isin(_NA_AMONG_NUMBERS)]
+        checked = folded(name) not in as_text
+        if checked:
+            present = cells[~cells.str.lower().isin(_NA_AMONG_NUMBERS)]
             if present.empty and self.options.na == "label":
                 present = cells[cells != ""]
             if (values := self._values(name, present)) is not None:
                 return values
+        unclear = cells.isin(_NA)
+        labels = cells.mask((cells == "") | (unclear & (self.options.na == "missing")))
+        if checked:
             refuse_mixed_case(name, labels[~unclear])
         if self.options.na is None and unclear.any():
             raise InputError(

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import mode
 from typing import Any
@@ -48,9 +49,15 @@ class _Layout:
 
 def split(label: str, text: str, options: Options, wanted: Collection[str]) -> Cells:
     head = "\n".join(text.split("\n", HEAD)[:HEAD])
+    layouts = []
+    for separator in _SEPARATORS:
+        with suppress(csv.Error):  # under the wrong one, a long line is a cell past the limit
+            layouts.append(_layout(head, separator, wanted))
+    if not layouts:
+        raise InputError(f"{label} is not a table, since a cell never ends. Check its quotes.")
+    layout = max(layouts, key=lambda each: each.merit)
+    separator, header = layout.separator, layout.header
     try:
-        layout = max((_layout(head, each, wanted) for each in _SEPARATORS), key=lambda x: x.merit)
-        separator, header = layout.separator, layout.header
         body = "".join(_unpadded(text, separator).split("\n", layout.line)[layout.line :])
         cells = _cells(label, body, layout)
     except (csv.Error, pa.ArrowException) as error:
@@ -76,7 +83,9 @@ def _layout(head: str, separator: str, wanted: Collection[str]) -> _Layout:
     tabular = width > 1 and (len(header) > 1 or head.startswith('"'))
     fits = tabular or width == 1
     if separator == " ":  # spaces also occur in titles, labels and padding
-        fits = tabular and alike > len(lengths) and not re.search(r"\t|[,;|] | [,;|]", head)
+        regular = alike > len(lengths) and (held > 0 or (k == 0 and re.search(r'["\d]', head)))
+        padded = re.search(r"\t|[,;|] | [,;|]", re.sub('"[^"]*"', "x", head))
+        fits = tabular and bool(regular) and not padded
     merit = (fits, held, alike * tabular, separator != " ", width)
     return _Layout(separator, header, lines[k], width, merit)
 
@@ -144,7 +153,9 @@ def _has_row_names(cells: pd.DataFrame, layout: _Layout, body: str) -> bool:
     names = cells[0][cells[0] != ""]
     if layout.width != len(layout.header) + 1 or not names.is_unique:
         return False
-    if (cells.loc[names.index, layout.width - 1] == "").mean() > 0.5:
+    if re.match(r'"\d+"', body) and names.str.isdecimal().all():
+        return True
+    if (cells.loc[names.index, layout.width - 1] == "").mean() > 0.5:  # remarks in the margin
         return False
     numbers = pd.to_numeric(names, errors="coerce")
     counting = numbers.is_monotonic_increasing and names.str.isdecimal().all()

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import gzip
 import io
-import struct
 import sys
-import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -28,7 +27,7 @@ _FORMATS = {
     "Parquet": ((".parquet", ".pq"), (b"PAR1\x15",)),
     "Arrow": ((".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1\0", b"\xff\xff\xff\xff")),
     "Stata": ((".dta",), (b"<stata_dta>",)),
-    "a workbook": ((".xlsx", ".xlsm", ".xlsb", ".ods"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")),
+    "a workbook": ((".xlsx", ".xlsm", ".xlsb"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")),
 }
 
 
@@ -51,16 +50,47 @@ class Document:
 
 
 @dataclass(frozen=True, eq=False)
+class _Stata:
+    label: str
+    content: bytes
+    names: list[str]
+
+    @property
+    def data(self) -> Any:
+        return pa.Table.from_pandas(self.frame(self.names))
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        """Of these columns alone, since pandas refuses one whose value labels repeat."""
+        with _reading(self.label):
+            coded, labelled = (
+                pd.read_stata(
+                    io.BytesIO(self.content), columns=[*names] or None, convert_categoricals=labels
+                )
+                for labels in (False, True)
+            )
+        for name, column in labelled.items():
+            if column.dtype == "str":
+                coded[name] = column.mask(column == "")  # Stata's missing string
+            # A scale with labels on only some values, such as its ends, is still numbers.
+            elif column.dtype == "category" and column.cat.categories.inferred_type == "string":
+                coded[name] = column
+        return coded
+
+
+@dataclass(frozen=True, eq=False)
 class Typed:
     """A file that states its columns' types."""
 
-    names: list[str]
-    load: Callable[[Sequence[str]], pd.DataFrame]
+    source: Arrow | _Stata
     options: Options
 
+    @property
+    def names(self) -> list[str]:
+        return self.source.names
+
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        frame, as_text = self.load(names), set(map(folded, self.options.text))
-        rows = pd.RangeIndex(1, len(frame) + 1, name="row")
+        frame, as_text = self.source.frame(names), set(map(folded, self.options.text))
+        frame.attrs["lines"] = rows = pd.RangeIndex(1, len(frame) + 1, name="row")
         for name in names:
             if frame[name].dtype == "str" and folded(name) not in as_text:
                 refuse_mixed_case(name, frame[name].set_axis(rows))
@@ -97,26 +127,14 @@ def _typed(label: str, kind: str, source: bytes | Path, options: Options) -> Typ
         table = parquet.read_table(source)
     elif kind == "Stata":
         with pd.read_stata(io.BytesIO(source), iterator=True) as reader:
-            return Typed(list(reader.variable_labels()), partial(_stata, label, source), options)
+            return Typed(_Stata(label, source, list(reader.variable_labels())), options)
     elif kind == "Parquet":
         table = parquet.ParquetFile(pa.BufferReader(source)).read()
     else:
         opener = pa.ipc.open_file if source.startswith(b"ARROW1") else pa.ipc.open_stream
         table = opener(source).read_all()
-    return Typed(Arrow(table).names, Arrow(table).frame, options)
-
-
-def _stata(label: str, content: bytes, names: Sequence[str]) -> pd.DataFrame:
-    with _reading(label):
-        columns = list(names) or None
-        frame = pd.read_stata(io.BytesIO(content), columns=columns, convert_categoricals=False)
-        for name, column in pd.read_stata(io.BytesIO(content), columns=columns).items():
-            if column.dtype == "str":
-                frame[name] = column.mask(column == "")  # Stata's missing string
-            # A scale with labels on only some values, such as its ends, is still numbers.
-            elif column.dtype == "category" and column.cat.categories.inferred_type == "string":
-                frame[name] = column
-    return frame
+    table.validate(full=True)  # these readers trust the file's offsets
+    return Typed(Arrow(table), options)
 
 
 @contextmanager
@@ -125,6 +143,6 @@ def _reading(label: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, struct.error, zlib.error, pa.ArrowException) as error:
+    except Exception as error:  # each format's reader has its own many ways to fail on damage
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot read {label}: {cause.rstrip('.')}.") from None

@@ -28,13 +28,26 @@ class Table(Protocol):
         ...
 
 
-def open_table(data: Any, wanted: Collection[str] = (), factors: Collection[str] = ()) -> Table:
-    """In a file, the `wanted` columns mark the header, and `factors` may mix numbers and words."""
+def open_table(
+    data: Any, wanted: Collection[str] = (), factors: Collection[str] = (), text: Sequence[str] = ()
+) -> Table:
+    """Any data as a table. The other arguments are what a model knows of a file's columns.
+
+    Args:
+        wanted: They mark the header.
+        factors: They may mix numbers and words.
+        text: They are labels just as they are written.
+    """
     if isinstance(data, str | os.PathLike):
         data = open_file(Path(data), Options())
     if isinstance(data, Document):
-        return replace(data.holding(wanted), factors=frozenset(map(folded, factors)))
-    return data if isinstance(data, Cells | Typed | Pandas | Arrow | Polars) else snapshot(data)
+        data = replace(data.holding(wanted), factors=frozenset(map(folded, factors)))
+    if isinstance(data, Cells | Typed):
+        known, given = set(map(folded, data.names)), data.options.text
+        if absent := [name for name in given if folded(name) not in known]:
+            raise unknown("column", absent[0], data.names)
+        return replace(data, options=replace(data.options, text=(*given, *text)))
+    return data if isinstance(data, Pandas | Arrow | Polars) else snapshot(data)
 
 
 def select(table: Table, names: Sequence[str]) -> pd.DataFrame:

@@ -16,7 +16,7 @@ _NUMERAL = re.compile(numerals.ANY)
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, int]:
     """The first stripped row to hold the most `wanted` names, and how many it holds."""
     keys = set(map(folded, wanted))
-    held = [len(keys.intersection(map(folded, row))) for row in rows]
+    held = [len(keys.intersection(map(folded, row))) if keys else 0 for row in rows]
     most, likeliest = max(held), _by_shape(rows)
     if most == 0:
         return likeliest, 0

@@ -34,7 +34,7 @@ class Arrow:
         return [name for name in self.data.column_names if not name.startswith("__index_level_")]
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        from_pandas = self.data.schema.pandas_metadata is not None
+        from_pandas = b"pandas" in (self.data.schema.metadata or ())
         columns = {name: _series(self.data[name], from_pandas) for name in names}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.data.num_rows), copy=False)
 

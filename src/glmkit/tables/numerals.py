@@ -8,6 +8,7 @@ from glmkit.errors import InputError, shown
 from glmkit.tables.options import first, option
 
 _CURRENCY = "[$€£¥]"
+_PLAIN = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"  # most files have no more, and skip the other passes
 _GAP = "[ '\u2019\u2009\u202f]"  # between thousands, whatever the decimal mark
 
 
@@ -30,6 +31,8 @@ def evident_marks(cells: pd.Series) -> str:
 
 def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd.Series:
     """Cells that all match ANY. A `presumed` mark is for decimals unless the column denies it."""
+    if (decimal or presumed) == "." and cells.str.fullmatch(_PLAIN).all():
+        return _converted(cells)
     fits = {mark: cells.str.fullmatch(pattern(mark)) for mark in decimal or ".,"}
     marks = [mark for mark, fit in fits.items() if fit.all()]
     if not marks:
@@ -49,7 +52,10 @@ def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd
         marks = [presumed or "."]
     grouping = "," if marks[0] == "." else r"\."
     plain = _without_currency(name, cells).str.replace(f"{grouping}|{_GAP}", "", regex=True)
-    plain = plain.str.replace(",", ".").str.replace("\u2212", "-")
+    return _converted(plain.str.replace(",", ".").str.replace("\u2212", "-"))
+
+
+def _converted(plain: pd.Series) -> pd.Series:
     whole = len(plain) and plain.str.fullmatch(r"-?[0-8]?\d{1,18}").all()
     return plain.astype("Int64") if whole else plain.astype("float64[pyarrow]").astype(float)
 

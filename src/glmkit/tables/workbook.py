@@ -5,9 +5,15 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Collection
+from typing import Any
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from glmkit.errors import InputError, listed, unknown
 from glmkit.tables.cells import Cells, normalized
@@ -19,10 +25,7 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
     mark = options.decimal or "."
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in _candidates(book, options.sheet)
-        }
+        sheets = {k: _rows(book, k) for k in _candidates(book, options.sheet)}
     except CalamineError as error:
         raise InputError(f"Cannot read {label} as a workbook: {error}.") from None
     found = {}
@@ -53,6 +56,16 @@ def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
     if not (names := [name for name in book.sheet_names if name.lower() == str(sheet).lower()]):
         raise unknown("sheet", str(sheet), book.sheet_names)
     return names
+
+
+def _rows(book: CalamineWorkbook, name: str) -> list[list[Any]]:
+    """A cell that is merged down over several rows belongs to each of them."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1] if left == right else ():
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _text(value: object, mark: str) -> str:

@@ -29,8 +29,7 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH, _CELL_DIGITS = 1_048_575, 16_384, 32_
 def as_given(table: Table, typed: bool) -> Any:
     """All of a file's columns. `typed` makes numbers and dates of text, but not of codes."""
     if isinstance(table, Typed):
-        whole = getattr(table.load, "__self__", None)  # by way of pandas, long integers would round
-        return whole.data if whole else pa.table(table.load(table.names))
+        return table.source.data
     assert isinstance(table, Cells)
     names, columns = [], []
     for position, (_, cells) in enumerate(table.cells.items()):

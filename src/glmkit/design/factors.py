@@ -134,6 +134,8 @@ def refuse_numbers_as_text(name: str, labels: Labels, data: Columns) -> None:
     odd = texts[~numeral] if not numeral.all() else texts[~texts.str.fullmatch(r"-?\d+")]
     if odd.empty or 2 * numeral.sum() <= len(texts):
         return  # codes such as '01', or mostly words
+    if not (plain := odd.str.fullmatch(r"-?[\d.]+")).all():
+        odd = odd[~plain]  # show what keeps it from being numbers
     rarest = int(odd.index[int(counts[odd.index].argmin())])
     if numeral.all() or numeral.sum() >= 10 or counts[rarest] <= max(2, len(data) / 100):
         raise InputError(

@@ -323,3 +323,13 @@ def test_bad_files_are_refused(name, content, mentions, tmp_path):
         (tmp_path / name).write_bytes(content)
     with refused(*mentions):
         gk.glm("y ~ x", tmp_path / name)
+
+
+def test_suggest_finds_the_header_and_the_names(data, saved):
+    path = saved("a,b,c,d,e,f,h\n" + data.rename(columns=str.upper).to_csv(index=False))
+    close(gk.suggest("y ~ x", path)["aic"], gk.suggest("y ~ x", data)["aic"])
+
+
+def test_a_cell_that_names_the_response_is_not_the_header_of_new_rows(saved):
+    fit = gk.glm("b ~ 1", {"b": [1.0, 2.0, 4.0]})
+    assert len(fit.predict(saved("id,g\n1,a\n2,b\n3,c\n"))) == 3

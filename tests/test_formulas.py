@@ -253,3 +253,8 @@ def test_designs_past_the_limits_are_refused_before_they_take_time(terms, mentio
     with refused(*mentions):
         gk.glm(f"y ~ {terms}", data)
     assert time.process_time() - start < 5  # far below what any of them would take to build
+
+
+def test_empty_contrasts_are_refused():
+    with refused("contrasts"):
+        gk.glm("y ~ C(g, [])", {"y": [1, 2, 4], "g": list("aab")})

@@ -15,6 +15,7 @@ from glmkit.errors import (
     BoundaryWarning,
     ConvergenceError,
     GlmkitWarning,
+    InferenceWarning,
     InputError,
     PredictionWarning,
     SeparationWarning,
@@ -56,7 +57,6 @@ _HOMES = {
     "ElasticNet": "model.penalty",
     "Fit": "api.fit",
     "FittedDistribution": "api.distribution",
-    "InferenceWarning": "api.caution",
     "Link": "families.links",
     "Support": "families.support",
     "VarianceFamily": "families.variance",
@@ -74,7 +74,6 @@ _HOMES = {
 if TYPE_CHECKING:
     from glmkit import expfam
     from glmkit.api.anova import anova
-    from glmkit.api.caution import InferenceWarning
     from glmkit.api.checks import Checks
     from glmkit.api.compare import Comparison, compare
     from glmkit.api.distribution import FittedDistribution

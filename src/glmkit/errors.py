@@ -30,6 +30,10 @@ class PredictionWarning(GlmkitWarning):
     """Some new rows lie where the fit says little or nothing."""
 
 
+class InferenceWarning(GlmkitWarning):
+    """A test, interval or effect is missing, or was found by another method than was asked for."""
+
+
 def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
 from glmkit.arrays import Floats
@@ -98,6 +99,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
+        """The mean of each row."""
         return self._mean(X).to_numpy(copy=True)
 
 
@@ -127,11 +129,10 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         with warnings.catch_warnings(action="ignore", category=SeparationWarning):
             fit = fitter(family)
         if fit.separated:  # new rows between the classes would have no probability to score
-            warnings.warn(
+            caution(
                 "Separation: some coefficient has no finite estimate, so a ridge penalty of "
                 f'{_FAINT_RIDGE.alpha} was used. Choose your own with alpha or penalty="firth".',
                 SeparationWarning,
-                stacklevel=2,
             )
             fit = fitter(family, penalty=_FAINT_RIDGE)
         self.fit_, self.classes_ = fit, classes
@@ -146,6 +147,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         return p.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
 
     def predict(self, X: Any) -> Any:
+        """The likeliest class of each row."""
         if np.isnan(p := self.predict_proba(X)).any():
             raise InputError(
                 f"The row at position {np.isnan(p).any(axis=1).argmax()} has no class, because an "

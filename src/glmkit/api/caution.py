@@ -8,11 +8,7 @@ from itertools import takewhile
 from traceback import walk_stack
 from types import FrameType
 
-from glmkit.errors import GlmkitWarning
-
-
-class InferenceWarning(GlmkitWarning):
-    """A test, interval or effect is missing, or was found by another method than was asked for."""
+from glmkit.errors import GlmkitWarning, InferenceWarning
 
 
 def caution(message: str, category: type[GlmkitWarning] = InferenceWarning) -> None:

@@ -42,6 +42,7 @@ class FittedDistribution:
         return self._moment(self._law.mean, "mean")
 
     def var(self) -> pd.Series | pd.DataFrame:
+        """The variance; a column for each class or share."""
         return self._moment(self._law.var, "var")
 
     def logpdf(self, y: Any) -> Result:
@@ -49,6 +50,7 @@ class FittedDistribution:
         return self._by_row(self._law.logpdf, self._response(y), "logpdf")
 
     def pdf(self, y: Any) -> Result:
+        """The density, or the probability where y has one."""
         return self._by_row(lambda v: np.exp(self._law.logpdf(v)), self._response(y), "pdf")
 
     def cdf(self, y: Any) -> Result:
@@ -64,6 +66,7 @@ class FittedDistribution:
         return self._by_row(lambda v: self._law.log_tails(v)[0], self._response(y), "logcdf")
 
     def logsf(self, y: Any) -> Result:
+        """log P(Y > y), accurate far past underflow."""
         return self._by_row(lambda v: self._law.log_tails(v)[1], self._response(y), "logsf")
 
     def ppf(self, q: Any) -> Result:

@@ -45,6 +45,7 @@ class Fit:
 
     @property
     def formula(self) -> str:
+        """As it was given."""
         return self._estimate.spec.formula.text
 
     @property
@@ -64,6 +65,7 @@ class Fit:
 
     @property
     def cov(self) -> pd.DataFrame:
+        """The covariance of the coefficients; the robust one after `robust`."""
         return pd.DataFrame(self._estimate.cov(), self._names, self._names)
 
     @property
@@ -103,6 +105,7 @@ class Fit:
 
     @property
     def deviance(self) -> float:
+        """Not divided by the dispersion; -2 `loglik` with several predictors."""
         return self._estimate.deviance
 
     @cached_property
@@ -126,10 +129,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        """It counts any estimated dispersion or constant. NaN for a quasi family."""
         return 2 * statistics.parameter_count(self._estimate) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """As `aic`, with log(`nobs`) for each parameter."""
         return math.log(self.nobs) * statistics.parameter_count(self._estimate) - 2 * self.loglik
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from glmkit.api.caution import caution
 from glmkit.api.glm import opened
 from glmkit.api.predict import labelled, new_table
 from glmkit.design.columns import Columns, Numbers
@@ -85,7 +85,7 @@ def generative(
     )
     result = GenerativeFit(spec, predictors, classifier, observed, frame)
     if note := result._infinite():
-        warnings.warn(note, SeparationWarning, stacklevel=2)
+        caution(note, SeparationWarning)
     return result
 
 
@@ -122,6 +122,7 @@ class GenerativeFit:
 
     @property
     def priors(self) -> pd.Series:
+        """Each class's probability before the features are seen."""
         return pd.Series(self._classifier.priors, list(self.classes), name="prior", copy=True)
 
     @property
@@ -132,6 +133,7 @@ class GenerativeFit:
 
     @property
     def nobs(self) -> int:
+        """The rows used."""
         rows = self._observed.rows
         return len(rows.y) if rows.frequency is None else int(rows.frequency.sum())
 
@@ -158,7 +160,7 @@ class GenerativeFit:
                 p[complete] = special.softmax(joint, axis=1)
         if count := int(np.isnan(p[complete, 0]).sum()):
             message = f"The prediction is NaN in {counted(count)} that no class could have given."
-            warnings.warn(f"{message} Fit with smoothing=1.", PredictionWarning, stacklevel=2)
+            caution(f"{message} Fit with smoothing=1.", PredictionWarning)
         if what == "mean":
             return pd.DataFrame(p, columns.index, list(self.classes))
         likeliest = np.where(np.isnan(p[:, 0]), np.nan, p.argmax(axis=1))

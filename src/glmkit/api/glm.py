@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
+from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
 from glmkit.design.expression import mentioned
 from glmkit.errors import BoundaryWarning, SeparationWarning
@@ -69,9 +69,9 @@ def glm(
     )
     result, training = fit(spec, table, checked(penalty, spec.family))
     if message := notes.separation(result):
-        warnings.warn(message, SeparationWarning, stacklevel=2)
+        caution(message, SeparationWarning)
     if message := notes.boundary(result):
-        warnings.warn(message, BoundaryWarning, stacklevel=2)
+        caution(message, BoundaryWarning)
     return Fit(result, training)
 
 

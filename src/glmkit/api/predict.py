@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.api.caution import caution
 from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
@@ -29,7 +29,9 @@ _RETRANSFORMS = ("smearing", "normal")
 _INTERVALS = ("confidence", "prediction")
 
 
-def new_table(data: Any, spec: Specification, predictors: Predictors) -> Table:
+def new_table(
+    data: Any, spec: Specification, predictors: Predictors, response: bool = False
+) -> Table:
     """Where the model's levels are text, a file's cells such as 007 are not read as numbers."""
     text = [
         name
@@ -38,7 +40,9 @@ def new_table(data: Any, spec: Specification, predictors: Predictors) -> Table:
         if (factor := design.factors.get(variable.text)) and factor.levels.inferred_type == "string"
         for name in variable.columns
     ]
-    return open_table(data, spec.columns, text=text)
+    absent = () if response else spec.formula.responses  # and so no guide to the header
+    names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
+    return open_table(data, [*spec.predictor_columns, *names], text=text)
 
 
 def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
@@ -75,7 +79,7 @@ def warn(estimate: Estimate, rows: Linear, of_means: bool) -> None:
             f'gives no mean that the {family.name} family allows. See what="link".'
         )
     if cautions:
-        warnings.warn(" ".join(cautions), PredictionWarning, stacklevel=3)
+        caution(" ".join(cautions), PredictionWarning)
 
 
 def check_request(

@@ -12,7 +12,7 @@ from typing import Any
 from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
-from glmkit.api.glm import glm
+from glmkit.api.glm import glm, opened
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import parse_formula
@@ -24,7 +24,7 @@ from glmkit.report import comparison, notes
 from glmkit.selection.plausible import Option, Plan, plan
 from glmkit.selection.ranking import mean_bias, rank
 from glmkit.selection.scale import Entrant
-from glmkit.tables.frames import Table, open_table, select
+from glmkit.tables.frames import Table, select
 
 
 def suggest(
@@ -54,7 +54,7 @@ def suggest(
             f"passes on {listed(allowed)}."
         )
     given = {name: value for name, value in arguments.items() if value is not None}
-    search, chosen = _Search.of(formula, open_table(data), given)
+    search, chosen = _Search.of(formula, data, given)
     with shown_progress(progress) as step:
         search.attempt(chosen.first, step)
         checked = candidates(search.fits, step) if search.fits else []
@@ -92,9 +92,10 @@ class _Search:
     failed: dict[str, Exception] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, formula: str, table: Table, arguments: dict[str, Any]) -> tuple[_Search, Plan]:
+    def of(cls, formula: str, data: Any, arguments: dict[str, Any]) -> tuple[_Search, Plan]:
+        table, known = opened(data, formula, *arguments.values())
         reserved = [x for x in arguments.values() if isinstance(x, str)]
-        parsed = parse_formula(formula, table.names, reserved)
+        parsed = parse_formula(formula, known, reserved)
         responses = parsed.responses
         if len(responses) == 1 and (side := recognise(responses[0], registry.family("gaussian"))):
             responses = (side.response,)

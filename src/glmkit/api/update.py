@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,7 @@ from glmkit.families.joint import JointFamily
 from glmkit.model import response
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import transform_of
-from glmkit.model.observations import Dropped, check_successes, offset, weight
+from glmkit.model.observations import offset, usable
 from glmkit.model.prediction import check_units
 from glmkit.model.response import Weighting
 from glmkit.model.update import solve_update
@@ -34,9 +33,10 @@ _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless
 def update(estimate: Estimate, data: Any) -> Estimate:
     _check_summary(estimate)
     spec, family = estimate.spec, estimate.family
-    table = new_table(data, spec, estimate.predictors)
+    table = new_table(data, spec, estimate.predictors, response=True)
     columns = Columns.of(select(table, spec.columns), spec.columns)
-    evaluator, weights, dropped = _kept(estimate, columns)
+    columns, weights, dropped, _ = usable(spec, columns, estimate.state)
+    evaluator, dropped = Evaluator(columns, estimate.state), estimate.dropped + dropped
     estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate), robust=None)
     if not len(evaluator.data):
         return estimate
@@ -44,7 +44,7 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     check_units(estimate, evaluator.data)
     rows, weighting = _rows(estimate, evaluator, weights)
     z, _ = estimate.predictors.encode(evaluator)
-    before, old, columns = estimate, estimate.transform, evaluator.data
+    before, old = estimate, estimate.transform
     ranges = {
         name: (min(low, column.low), max(high, column.high))
         for name, (low, high) in estimate.ranges.items()
@@ -88,27 +88,6 @@ def _check_summary(estimate: Estimate) -> None:
         f"This fit cannot be updated: {cause}, so its coefficients and information do not stand "
         "for its rows. Fit the earlier rows and the new ones together with gk.glm."
     )
-
-
-def _kept(estimate: Estimate, data: Columns) -> tuple[Evaluator, dict[str, Floats], Dropped]:
-    """The rows to use, their weights by role, and all the rows dropped so far."""
-    (complete, missing), before = data.complete(), estimate.dropped
-    data, weightless = data.take(complete), Counter(before.weightless)
-    weights: dict[str, Floats] = {}
-    for role in ("frequency", "weights", "trials"):
-        if (expression := getattr(estimate.spec, role)) and len(data):
-            evaluator = Evaluator(data, estimate.state)
-            weights[role] = w = weight(role, expression, evaluator)
-            if role == "trials":
-                check_successes(estimate.spec, w, evaluator)
-            weightless += Counter({role: int(np.count_nonzero(w == 0))})
-            data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
-    dropped = Dropped(
-        before.incomplete + int(np.count_nonzero(~complete)),
-        dict(Counter(before.missing) + Counter(missing)),
-        dict(weightless),
-    )
-    return Evaluator(data, estimate.state), weights, dropped
 
 
 def _rows(

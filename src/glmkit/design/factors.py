@@ -108,7 +108,7 @@ class Factor:
             fields = contrasts.get_coding_column_names(levels, reduced)
             if matrix.shape != (len(levels), len(fields)) or not np.isfinite(matrix.data).all():
                 raise ValueError("they need one row of numbers for each level")
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, IndexError) as error:
             raise InputError(
                 f"The contrasts of {shown(self.name)} do not suit its levels, {listed(levels)}: "
                 f"{error}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,11 @@ class Dropped:
     def total(self) -> int:
         return self.incomplete + sum(self.weightless.values())
 
+    def __add__(self, other: Dropped) -> Dropped:
+        missing = Counter(self.missing) + Counter(other.missing)
+        weightless = Counter(self.weightless) + Counter(other.weightless)
+        return Dropped(self.incomplete + other.incomplete, dict(missing), dict(weightless))
+
     def __str__(self) -> str:
         gaps = ", ".join(f"{name}: {count:,}" for name, count in self.missing.items())
         causes = [f"{self.incomplete:,} with missing values ({gaps})"] if self.incomplete else []
@@ -46,21 +52,8 @@ class Observations:
 
 
 def observe(spec: Specification, data: Columns) -> Observations:
-    complete, missing = data.complete()
-    data, state, used = data.take(complete), State(), complete.copy()
-    weights: dict[str, Floats] = {}
-    weightless: dict[str, int] = {}
-    for role in ("frequency", "weights", "trials"):
-        if (expression := getattr(spec, role)) and len(data):
-            evaluator = Evaluator(data, state, weights.get("frequency"))
-            weights[role] = w = weight(role, expression, evaluator)
-            if role == "trials":
-                check_successes(spec, w, evaluator)
-            if not w.all():
-                weightless[role] = int(np.count_nonzero(w == 0))
-                used[used] = w > 0
-                data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
-    dropped = Dropped(int(np.count_nonzero(~complete)), missing, weightless)
+    state = State()
+    data, weights, dropped, used = usable(spec, data, state)
     if not len(data):
         cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
         raise InputError(f"There are no rows to fit. {cause}")
@@ -73,6 +66,27 @@ def observe(spec: Specification, data: Columns) -> Observations:
     prior, precision = (prior, None) if spec.family.weight_effect is None else (None, prior)
     rows = Rows(y, offset(spec, evaluator), prior, trials, frequency, precision)
     return Observations(evaluator, rows, dropped, response, weighting, used)
+
+
+def usable(
+    spec: Specification, data: Columns, state: State
+) -> tuple[Columns, dict[str, Floats], Dropped, Mask]:
+    """The complete rows that have some weight, their weights by role, and which rows they are."""
+    complete, missing = data.complete()
+    data, used = data.take(complete), complete.copy()
+    weights: dict[str, Floats] = {}
+    weightless: dict[str, int] = {}
+    for role in ("frequency", "weights", "trials"):
+        if (expression := getattr(spec, role)) and len(data):
+            evaluator = Evaluator(data, state, weights.get("frequency"))
+            weights[role] = w = weight(role, expression, evaluator)
+            if role == "trials":
+                _check_successes(spec, w, evaluator)
+            if not w.all():
+                weightless[role] = int(np.count_nonzero(w == 0))
+                used[used] = w > 0
+                data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
+    return data, weights, Dropped(int(np.count_nonzero(~complete)), missing, weightless), used
 
 
 def offset(spec: Specification, evaluator: Evaluator) -> Floats | None:
@@ -91,7 +105,7 @@ def weight(role: str, expression: Expression, evaluator: Evaluator) -> Floats:
     return np.rint(w)
 
 
-def check_successes(spec: Specification, trials: Floats, evaluator: Evaluator) -> None:
+def _check_successes(spec: Specification, trials: Floats, evaluator: Evaluator) -> None:
     assert spec.trials is not None
     y = evaluator.numbers(spec.formula.responses[0], "count of successes").values
     rule = f"{shown(spec.formula.responses[0].text)} must count successes, from 0 to its trials"

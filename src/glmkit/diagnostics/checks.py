@@ -39,7 +39,7 @@ SHARES = {
 }
 _OF_THE_LAW = ("dispersion", "zeros", "shape", "outliers")
 SIMULATED_ROWS = 600  # up to here the p-values come from replicates
-_SIMULATED_WORK = 2e7  # if rows x predictors x coefficients^2 is also no more than this
+_SIMULATED_WORK = 2e7  # if one replicate also takes no more multiplications than about this
 _BIAS_REPLICATES = 6
 _EXPLAINED = 12  # of one check's tests, in search of a fault that matters
 
@@ -136,7 +136,8 @@ def _obstacle(study: Study) -> str | None:
 def _simulate(study: Study, rng: np.random.Generator) -> Signals:
     """The data, with many replicates if they are small, or a few if the coefficients are many."""
     study = replace(study, fitted=replicates.with_best_phi(study.fitted, study.count))
-    work = study.nobs * len(study.fitted.eta) * study.rank**2
+    k = len(study.fitted.eta)
+    work = study.nobs * k * study.rank * (study.rank + 10 * k * len(study.variables))
     small = study.nobs <= SIMULATED_ROWS and work <= _SIMULATED_WORK
     if study.fitted.family.quasi or not (small or study.rank > 0.4 * math.sqrt(study.nobs)):
         return Signals(study, study.fitted)

@@ -155,7 +155,8 @@ def _added(
     k, samples, n = s.shape
     if samples < MANY:  # these serve only for their sums, which the regression leaves alone
         w = w[:, :, :1]
-    batches = runs(n, max(64, _RUN_VALUES // (k * w.shape[2] * parts[-1].stop)))
+    # Long enough, however many the probes, that the loop over them costs little beside the sums.
+    batches = runs(n, max(max(_RUN_VALUES // parts[-1].stop, 1024) // (k * w.shape[2]), 64))
 
     def columns(run: slice) -> Floats:
         return np.concatenate([probe(run) for probe in probes], axis=1)

@@ -230,3 +230,49 @@ def test_rows_outside_the_training_range_get_one_warning():
     ) as caught:
         fit.predict(new)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("left", "power"),
+    [("boxcox(y)", None), ("boxcox(y, -1)", -1), ("log10(y)", 0), ("sqrt(y)", 0.5), ("y", 1)],
+)
+def test_anova_tests_within_a_box_cox_fit(left, power):
+    data = amounts()
+
+    def profile(power, x):
+        z = special.boxcox(data["y"], power)
+        e = z - x @ np.linalg.lstsq(x, z)[0]
+        return -len(z) / 2 * np.log(e @ e) + (power - 1) * np.log(data["y"]).sum()
+
+    def peak(x):
+        return -optimize.minimize_scalar(lambda p: -profile(p, x), (-1, 1)).fun
+
+    x = np.column_stack([np.ones(len(data)), data["x"], data["z"]])
+    gain = 2 * (peak(x) - (peak(x[:, :2]) if power is None else profile(power, x[:, :2])))
+    df = 1 + (power is not None)
+    found = gk.anova(gk.glm(f"{left} ~ x", data), gk.glm("boxcox(y) ~ x + z", data))
+    close(found, [gain, df, stats.chi2.sf(gain, df)], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ("boxcox(y) ~ x", "log(y) ~ x + z + g"),
+        ("log(y + 1) ~ x", "boxcox(y) ~ x + z"),
+        ("log(w) ~ x", "boxcox(y) ~ x + z"),
+        ("sqrt(y) ~ 0 + x", "boxcox(y) ~ 0 + x + z"),
+        ("y ~ x", "log(y) ~ x + z"),
+    ],
+)
+def test_anova_refuses_transforms_that_are_not_nested(small, large):
+    with refused("transform"):
+        gk.anova(gk.glm(small, amounts()), gk.glm(large, amounts()))
+
+
+def test_anova_leaves_out_a_jacobian_that_cancels():
+    data = amounts()
+    data.loc[data.index[0], "y"] = 0  # where sqrt has none
+    data["root"] = np.sqrt(data["y"])
+    small, large = gk.glm("root ~ x", data), gk.glm("root ~ x", data, dispersion="~ x")
+    found = gk.anova(small, gk.glm("sqrt(y) ~ x", data, dispersion="~ x"))
+    close(found["statistic"], 2 * (large.loglik - small.loglik))

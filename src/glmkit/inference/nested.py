@@ -43,10 +43,10 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "Only the small fit is robust. Call robust() on the large one, which the test uses."
         )
     relation = _relation(smaller, large.family)
-    if large.robust and relation != "same":
+    if large.robust and (relation != "same" or small.spec.free_power != large.spec.free_power):
         raise InputError(
-            "A robust covariance cannot test one family against another. Leave out robust(), or "
-            "give both fits the same family."
+            "A robust covariance cannot test one family or transform against another. Leave out "
+            "robust(), or give both fits the same one."
         )
     origin, directions = _embedding(smaller, larger)
     if (df := statistics.parameter_count(large) - statistics.parameter_count(small)) <= 0:
@@ -54,8 +54,9 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "The fits are one model, so there is nothing to test. Add a term to the large one."
         )
     name = "likelihood ratio"
-    if relation != "same":  # each likelihood is maximised over any dispersion, so there is no F
-        chi_square = max(2 * (statistics.loglik(*larger) - statistics.loglik(*smaller)), 0)
+    if relation != "same" or (large.spec.free_power and not large.robust):
+        # Each likelihood is maximised over any dispersion, so there is no F.
+        chi_square = max(_twice_the_gain(smaller, larger), 0)
         if relation == "limit":
             return (chi_square, df, _at_boundary(chi_square, df)), f"{name}, boundary mixture"
         return (chi_square, df, special.chdtrc(df, chi_square)), f"{name}, chi-square"
@@ -78,9 +79,17 @@ def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
     solution = small.solution
     if small.family != large.family:
         if not large.family.free_dispersion:
-            return 2 * (statistics.loglik(*larger) - statistics.loglik(*smaller))
+            return _twice_the_gain(smaller, larger)
         _, solution = maximise(held(large.family), small.predictors, training.z, training.rows)
     return float(2 * (solution.loss - large.solution.loss) / np.float64(large.scale))
+
+
+def _twice_the_gain(smaller: Fitted, larger: Fitted) -> float:
+    """In log-likelihood. A shared transform's Jacobian cancels, and may not exist."""
+    if larger[0].spec.free_power:
+        return 2 * (statistics.loglik(*larger) - statistics.loglik(*smaller))
+    small, large = (statistics.family_loglik(e, t.z, t.rows) for e, t in (smaller, larger))
+    return 2 * (large - small)
 
 
 def _at_boundary(chi_square: float, df: float) -> float:
@@ -99,21 +108,55 @@ def _check_rows(smaller: Fitted, larger: Fitted) -> None:
             f"The fits use different rows, {len(small_rows.z):,} and {len(rows.z):,}{cause}. Fit "
             "both to the same rows, dropping first those that either would drop."
         )
-    if small.transform and large.transform and small.transform.curve != large.transform.curve:
-        raise InputError(f"The fits transform the response differently. {_COMPARE}")
+    if large.spec.free_power:
+        nested = _is_box_cox(smaller, larger)
+    else:
+        alike = not (small.transform or large.transform) or _equal(small_rows.rows.y, rows.rows.y)
+        nested = alike and not small.spec.free_power
+    if not nested:
+        raise InputError(
+            "The fits have different responses or transform them differently, and the small one's "
+            f"is no special case of the large one's. {_COMPARE}"
+        )
     parts: dict[str, Callable[[Rows], Floats | None]] = {
-        "responses": lambda r: r.y,
+        "responses": lambda r: None if large.spec.free_power else r.y,
         "weights": lambda r: r.precision if r.prior is None else r.prior,
         "trials": lambda r: r.trials,
         "frequencies": lambda r: r.frequency,
     }
     for name, part in parts.items():
         ours, theirs = (1.0 if (x := part(t.rows)) is None else x for t in (small_rows, rows))
-        if small.family.classes != large.family.classes or not np.allclose(ours, theirs, 1e-12, 0):
+        if small.family.classes != large.family.classes or not _equal(ours, theirs):
             raise InputError(
                 f"The fits have different {name}, so their likelihoods do not compare. Fit both to "
                 "the same rows, in the same order."
             )
+
+
+def _equal(ours: Floats | float, theirs: Floats | float) -> bool:
+    return bool(np.allclose(ours, theirs, 1e-12, 0))
+
+
+def _is_box_cox(smaller: Fitted, larger: Fitted) -> bool:
+    """Whether the small fit's response is the large one's at some power."""
+    (small, small_rows), (large, rows) = smaller, larger
+    assert large.transform is not None
+    curve, y = large.transform.curve, rows.responses(large)
+    # An estimated power is sure to keep only about seven digits of y.
+    if not np.allclose(small_rows.responses(small) - curve.low, y - curve.low, 1e-6, 0):
+        return False
+    if small.transform:
+        own = small.transform.curve
+        if own.kind != "sqrt" and replace(own, kind="boxcox", power=curve.power) == curve:
+            return True
+        if not math.isclose(own.low, curve.low):
+            return False
+    # y, sqrt(y) and log10(y) are powers but for an origin and a unit, which coefficients absorb.
+    return (
+        large.family.link.name == "identity"
+        and large.predictors.designs["mean"].intercept
+        and small_rows.rows.offset is None
+    )
 
 
 def _relation(smaller: Fitted, large: Family) -> str:

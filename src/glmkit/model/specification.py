@@ -74,6 +74,11 @@ class Specification:
         )
 
     @property
+    def free_power(self) -> bool:
+        """Whether the response has a Box-Cox power that is estimated."""
+        return bool(self.left and self.left.free)
+
+    @property
     def terms(self) -> dict[str | None, tuple[Term, ...]]:
         return {"mean": self.formula.terms, **{k: f.terms for k, f in self.submodels.items()}}
 

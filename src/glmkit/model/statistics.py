@@ -56,5 +56,4 @@ def family_loglik(estimate: Estimate, z: Encoded, rows: Rows) -> float:
 def parameter_count(estimate: Estimate) -> float:
     family = estimate.family
     profiled = family.estimated and not estimate.predictors.roles[-1].hidden
-    free_power = bool(estimate.spec.left and estimate.spec.left.free)
-    return estimate.df_model + family.free_dispersion + profiled + free_power
+    return estimate.df_model + family.free_dispersion + profiled + estimate.spec.free_power

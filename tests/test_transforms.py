@@ -276,3 +276,11 @@ def test_anova_leaves_out_a_jacobian_that_cancels():
     small, large = gk.glm("root ~ x", data), gk.glm("root ~ x", data, dispersion="~ x")
     found = gk.anova(small, gk.glm("sqrt(y) ~ x", data, dispersion="~ x"))
     close(found["statistic"], 2 * (large.loglik - small.loglik))
+
+
+@pytest.mark.parametrize("dispersion", [None, "~ z"])
+def test_effects_are_changes_in_the_weighted_rows_own_means(dispersion):
+    data = amounts()
+    fit = gk.glm("log(y) ~ x + g", data, weights="w**3", dispersion=dispersion)
+    a, b = (fit.predict(data.assign(g=level)).mean() for level in "ab")
+    close(fit.effects("x", "g")["estimate"][:2], [fit.coef["x"] * fit.fitted.mean(), b - a], 1e-7)

@@ -1,14 +1,14 @@
 """Average marginal effects: what each column of the data does to the mean, over the rows.
 
 The formula is evaluated afresh on changed data, so an effect passes through every interaction,
-spline and transform. The offset stays as it was.
+spline and transform. The offset and the weights stay as they were.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -34,11 +34,11 @@ _CHUNK_VALUES = 1 << 24
 _JUMP = 1e-2  # in Z, whose columns are about 1 in size; so large a change is a step and no slope
 
 
-def jacobian(estimate: Estimate, eta: Floats) -> Floats:
+def jacobian(estimate: Estimate, eta: Floats, prior: Floats | None = None) -> Floats:
     """(K, C, rows): the slope of each component of the mean in each predictor."""
 
     def slope(h: Floats) -> Floats:
-        above, below = (np.atleast_2d(estimate.mean(eta + sign * h)) for sign in (1, -1))
+        above, below = (np.atleast_2d(estimate.mean(eta + sign * h, prior)) for sign in (1, -1))
         return (above - below) / (2 * h.sum(axis=0))
 
     steps = 1e-5 * _reach(estimate, eta)
@@ -133,16 +133,16 @@ class _Rows:
     z: Encoded
     share: Floats  # of each row in an average
     offsets: Floats
+    prior: Floats  # on which the mean of a transformed response depends
 
     @classmethod
     def of(cls, estimate: Estimate, training: Training, known: dict[str, grid.Input]) -> _Rows:
         rows, ones = training.rows, np.ones(len(training.z))
         data = Columns({name: each.column for name, each in known.items()}, training.index)
         share = (ones if rows.frequency is None else rows.frequency) / estimate.nobs
-        unaliased = replace(estimate, solution=replace(estimate.solution, aliased=None))
-        return cls(
-            unaliased, data, training.z, share, 0 * ones if rows.offset is None else rows.offset
-        )
+        offsets = 0 * ones if rows.offset is None else rows.offset
+        prior = ones if rows.given_weights is None else rows.given_weights
+        return cls(estimate.unaliased(), data, training.z, share, offsets, prior)
 
     def differences(self, name: str, own: grid.Input) -> Iterator[tuple[str, Average]]:
         """Each is named as its coefficient would be under treatment coding."""
@@ -163,11 +163,10 @@ class _Rows:
         z = self._encoded(name, levels.take(np.full(len(self.z), k)))
         eta, parts = self._eta(z), []
         for run in self._runs():
-            own, w = z.take(run), self.share[run]
-            mean = np.atleast_2d(self.estimate.mean(eta[:, run]))
-            parts.append(
-                (mean @ w, _dots(own, jacobian(self.estimate, eta[:, run]) * w), _dots(own, w))
-            )
+            own, w, prior = z.take(run), self.share[run], self.prior[run]
+            mean = np.atleast_2d(self.estimate.mean(eta[:, run], prior))
+            slopes = jacobian(self.estimate, eta[:, run], prior)
+            parts.append((mean @ w, _dots(own, slopes * w), _dots(own, w)))
         return _total(parts)
 
     def slope(self, name: str) -> Average | None:
@@ -196,11 +195,10 @@ class _Rows:
             )
             change.data[np.abs(change.data) > _JUMP] = 0
             change = sparse.diags_array(1 / width[run]) @ change
-            speed, slopes = (change @ b.T).T, jacobian(estimate, eta)
+            slopes_at = partial(jacobian, estimate, prior=self.prior[run])
+            speed, slopes = (change @ b.T).T, slopes_at(eta)
             t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
-            bends = (jacobian(estimate, eta + t * speed) - jacobian(estimate, eta - t * speed)) / (
-                2 * t
-            )
+            bends = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
                 self.z.take(run), bends * w
             )

@@ -120,7 +120,7 @@ def _check_rows(smaller: Fitted, larger: Fitted) -> None:
         )
     parts: dict[str, Callable[[Rows], Floats | None]] = {
         "responses": lambda r: None if large.spec.free_power else r.y,
-        "weights": lambda r: r.precision if r.prior is None else r.prior,
+        "weights": lambda r: r.given_weights,
         "trials": lambda r: r.trials,
         "frequencies": lambda r: r.frequency,
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -113,6 +113,10 @@ class Estimate:
         if self.transform:
             return self.transform.mean(self.errors(eta, prior), smeared)
         return self.family.mean(eta)
+
+    def unaliased(self) -> Estimate:
+        """With aliased coefficients taken to be 0, so that they leave no prediction open."""
+        return replace(self, solution=replace(self.solution, aliased=None))
 
     @property
     def has_mean(self) -> bool:

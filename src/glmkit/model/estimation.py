@@ -77,7 +77,7 @@ def refit(estimate: Estimate, z: Encoded, rows: Rows) -> Estimate:
 def transform_of(estimate: Estimate, curve: Curve, z: Encoded, rows: Rows) -> Transform:
     """From the residuals of these rows, whose responses are not yet transformed."""
     count = np.ones(len(z)) if rows.frequency is None else rows.frequency
-    prior = rows.prior if rows.precision is None else rows.precision
+    prior = rows.given_weights
     errors = estimate.errors(on_encoded(estimate, z, rows.offset, Wanted()).eta, prior)
     residuals = curve(rows.y) - errors.location
     factor = np.average(np.exp(curve.unit * residuals), weights=count)

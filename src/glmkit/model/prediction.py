@@ -54,8 +54,7 @@ def on_training(estimate: Estimate, training: Training, wanted: Wanted) -> Linea
         eta, _ = _with_limits(estimate, training.z, eta, wanted)
     elif separation := estimate.solution.separation:
         eta[0, separation.rows] = np.inf * family.drift(rows.y[separation.rows])
-    prior = rows.prior if rows.precision is None else rows.precision
-    return Linear(training.index, eta, cov, prior, rows.trials)
+    return Linear(training.index, eta, cov, rows.given_weights, rows.trials)
 
 
 def law_inputs(estimate: Estimate) -> dict[str, Expression]:

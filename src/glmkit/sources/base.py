@@ -32,6 +32,11 @@ class Rows:
     def take(self, rows: Any) -> Rows:
         return Rows(**{name: x[..., rows] for name, x in vars(self).items() if x is not None})
 
+    @property
+    def given_weights(self) -> Floats | None:
+        """The user's `weights`, whichever way they enter."""
+        return self.prior if self.precision is None else self.precision
+
     def weight(self) -> Floats | None:
         """What multiplies each row's loss."""
         parts = [x for x in (self.prior, self.trials, self.frequency) if x is not None]

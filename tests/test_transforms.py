@@ -284,3 +284,17 @@ def test_effects_are_changes_in_the_weighted_rows_own_means(dispersion):
     fit = gk.glm("log(y) ~ x + g", data, weights="w**3", dispersion=dispersion)
     a, b = (fit.predict(data.assign(g=level)).mean() for level in "ab")
     close(fit.effects("x", "g")["estimate"][:2], [fit.coef["x"] * fit.fitted.mean(), b - a], 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("left", "link", "name"),
+    [
+        ("log(y / 1000)", "identity", "median ratio"),
+        ("boxcox(y, 0)", "identity", "median ratio"),
+        ("log(y + 1)", "identity", "exp(coefficient)"),
+        ("log10(y)", "identity", "exp(coefficient)"),
+        ("sqrt(y)", "log", "exp(coefficient)"),
+    ],
+)
+def test_only_a_natural_log_gives_ratios(left, link, name):
+    assert gk.glm(f"{left} ~ x", amounts(), link=link).table(True).columns.name == name

@@ -157,3 +157,11 @@ def test_refusals():
     for separating in ({"late": 1}, {"twin": 7}):
         with pytest.raises(gk.ConvergenceError, match="larger batch"):
             fit.update(data[:1].assign(**separating))
+
+
+@pytest.mark.parametrize(("left", "claim"), [("log(y)", "exact"), ("boxcox(y)", "approximate")])
+def test_an_estimated_power_makes_an_update_approximate(left, claim):
+    data = draw("gamma")
+    fit = gk.glm(f"{left} ~ x", data[:50]).update(data[50:])
+    assert f"update is {claim}" in str(fit)
+    assert (distance(fit, gk.glm(f"{left} ~ x", data)) < 1e-9) == (claim == "exact")

@@ -118,7 +118,9 @@ def _response(estimate: Estimate, evaluator: Evaluator) -> Floats:
 
 def _remarks(estimate: Estimate) -> tuple[str, ...]:
     family, roles = estimate.family, estimate.predictors.roles
-    if (family.name, family.link.name, len(roles)) == ("gaussian", "identity", 1):
+    if estimate.spec.free_power and family.least_squares:
+        remark = f"{_UPDATED}. The update is approximate: all the rows would give another power."
+    elif family.least_squares:
         remark = f"{_UPDATED}. The update is exact: it equals a fit to all the rows together."
     else:
         remark = (

@@ -88,6 +88,16 @@ class Family(ABC):
     def constant(self) -> Constant | None:
         return None
 
+    @property
+    def of_counts(self) -> bool:
+        """Whether the mean is a rate of events."""
+        return self.support.discrete
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether the loss is exactly quadratic in the coefficients."""
+        return False
+
     def configured(self, **options: object) -> Self:
         return self
 

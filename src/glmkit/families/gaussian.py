@@ -18,6 +18,10 @@ class Gaussian(VarianceFamily):
     quasi = False
     location_scale = True
 
+    @property
+    def least_squares(self) -> bool:
+        return self.link.name == "identity"
+
     def variance(self, mu: Floats) -> Floats:
         return np.ones_like(mu)
 

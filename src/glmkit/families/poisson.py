@@ -55,3 +55,7 @@ class QuasiPoisson(Poisson):
     free_dispersion = True
     quasi = True
     remedies: ClassVar = {"funnel": 'Try family="negative_binomial" or family="tweedie".'}
+
+    @property
+    def of_counts(self) -> bool:
+        return True

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import linalg, sparse, special
 
 from glmkit.arrays import Floats, unit_scale
-from glmkit.distributions.transformed import Curve
 from glmkit.errors import InputError, shown
 from glmkit.model.estimate import Estimate
 
@@ -83,17 +82,16 @@ def exponentiated(table: pd.DataFrame, name: str) -> pd.DataFrame:
 def ratio_name(estimate: Estimate) -> str:
     """What exp makes of a slope in the main predictor."""
     family, binary = estimate.family, estimate.family.response == "binary"
-    counts = family.support.discrete or getattr(family, "variance_power", None) == 1
-    if estimate.transform and (estimate.transform.curve, family.link.name) == (
-        Curve("log"),
-        "identity",
-    ):
-        return "median ratio"
+    if estimate.transform:
+        curve = estimate.transform.curve
+        natural_log = (curve.power, curve.unit, curve.shift) == (0, 1, 0)
+        of_medians = natural_log and family.link.name == "identity"
+        return "median ratio" if of_medians else "exp(coefficient)"
     match family.link.name:
         case "logit":
             return "cumulative odds ratio" if family.response == "ordered" else "odds ratio"
         case "log" if not family.classes:
-            return "risk ratio" if binary else "rate ratio" if counts else "mean ratio"
+            return "risk ratio" if binary else "rate ratio" if family.of_counts else "mean ratio"
         case "cloglog" if binary:
             return "hazard ratio"
     return "exp(coefficient)"

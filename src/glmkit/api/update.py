@@ -15,10 +15,9 @@ from glmkit.design.evaluate import Evaluator
 from glmkit.design.factors import Categorical, Factor, categorical
 from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed
-from glmkit.families.joint import JointFamily
 from glmkit.model import response
 from glmkit.model.estimate import Estimate
-from glmkit.model.estimation import transform_of
+from glmkit.model.estimation import transform_of, with_constant
 from glmkit.model.observations import offset, usable
 from glmkit.model.prediction import check_units
 from glmkit.model.response import Weighting
@@ -32,7 +31,7 @@ _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless
 
 def update(estimate: Estimate, data: Any) -> Estimate:
     _check_summary(estimate)
-    spec, family = estimate.spec, estimate.family
+    spec = estimate.spec
     table = new_table(data, spec, estimate.predictors, response=True)
     columns = Columns.of(select(table, spec.columns), spec.columns)
     columns, weights, dropped, _ = usable(spec, columns, estimate.state)
@@ -58,9 +57,7 @@ def update(estimate: Estimate, data: Any) -> Estimate:
         weighting=max(estimate.weighting, weighting, key=_WEIGHTINGS.index),
         event=estimate.event if np.isin(rows.y, (0, 1)).all() else None,
     )
-    if isinstance(family, JointFamily) and estimate.predictors.roles[-1].hidden:
-        family = family.with_constant(float(estimate.all_coef[-1]), float(estimate.all_se[-1]))
-    estimate = replace(estimate, family=family)
+    estimate = with_constant(estimate)
     if old:
         with np.errstate(all="ignore"):
             new = transform_of(estimate, old.curve, z, rows)

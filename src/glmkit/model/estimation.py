@@ -74,6 +74,14 @@ def refit(estimate: Estimate, z: Encoded, rows: Rows) -> Estimate:
     return task.transformed(estimate.spec.left, rows)[0]
 
 
+def with_constant(estimate: Estimate) -> Estimate:
+    """With any theta or df that was estimated among the coefficients put on the family."""
+    if not (isinstance(estimate.family, JointFamily) and estimate.predictors.roles[-1].hidden):
+        return estimate
+    value, se = float(estimate.all_coef[-1]), float(estimate.all_se[-1])
+    return replace(estimate, family=estimate.family.with_constant(value, se))
+
+
 def transform_of(estimate: Estimate, curve: Curve, z: Encoded, rows: Rows) -> Transform:
     """From the residuals of these rows, whose responses are not yet transformed."""
     count = np.ones(len(z)) if rows.frequency is None else rows.frequency
@@ -130,10 +138,7 @@ class _Task:
             family, solution = maximise(family, predictors, z, rows, firth=penalty == "firth")
         nobs = len(z) if rows.frequency is None else int(rows.frequency.sum())
         estimate = self.record(family=family, solution=solution, nobs=nobs, penalty=applied)
-        if isinstance(family, JointFamily) and predictors.roles[-1].hidden:
-            family = family.with_constant(float(estimate.all_coef[-1]), float(estimate.all_se[-1]))
-            estimate = replace(estimate, family=family)
-        return estimate
+        return with_constant(estimate)
 
     def _loglik(self, rows: Rows, curve: Curve) -> float:
         seen = replace(rows, y=curve(rows.y))

@@ -14,20 +14,19 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-from scipy import sparse
 
 from glmkit.arrays import Floats, Integers
 from glmkit.design.matrix import Dense, Encoded
 from glmkit.errors import ConvergenceError, shown
-from glmkit.families.base import Family
-from glmkit.families.joint import JointFamily
 from glmkit.families.likelihood import Curvature
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate
 from glmkit.solver.basis import Basis
 from glmkit.solver.cholesky import Cholesky
+from glmkit.solver.joint import informing, joined
 from glmkit.solver.newton import newton
 from glmkit.solver.objective import Objective, Point
+from glmkit.solver.problem import objective_of
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.solve import Solution
 from glmkit.solver.start import cold_start, typical_mean
@@ -53,10 +52,7 @@ def solve_update(estimate: Estimate, z: Encoded, rows: Rows) -> Solution:
         [part.start + basis.columns for basis, part in zip(bases, predictors.parts, strict=True)]
     )
 
-    b, pearson = old.coefficients, family.pearson if isinstance(family, VarianceFamily) else None
-    new = Objective(memory, family, bases, old.unit, pearson if family.free_dispersion else None)
-    if isinstance(family, JointFamily):
-        new = replace(new, shift=partial(_shift, family), longest=1.0)
+    b, new = old.coefficients, objective_of(memory, family, bases, old.unit)
     if not new.at(_coordinates(estimate, bases, b)).valid:
         b = _possible_start(new, xs[0])
     for limit in _BOUTS:
@@ -149,19 +145,12 @@ def _identify(
     if not estimate.solution.aliased:  # more rows cannot make columns dependent
         return tuple(Basis.plain(x.coding, x.used) for x in xs), None
 
-    def informing(k: int, block: Block) -> Floats:
-        informs = family.informs(block.rows.y) if isinstance(family, JointFamily) else None
-        return np.ones(len(block)) if informs is None else informs[k].astype(float)
-
-    bases, nulls = [], []
+    found = []
     for k, (x, before) in enumerate(zip(xs, earlier, strict=True)):
         each = estimate.nobs / max(len(before), 1)
-        basis, null = identify(_Stacked(before, each, new, partial(informing, k)), x, _weight)
-        bases.append(basis)
-        nulls.append(null or NullSpace(sparse.csr_array((len(x.origin), 0)), np.empty(0)))
-    slack = np.concatenate([null.slack for null in nulls])
-    directions = sparse.block_diag([null.directions for null in nulls], "csr")
-    return tuple(bases), NullSpace(directions, slack) if len(slack) else None
+        stacked = _Stacked(before, each, new, partial(informing, family, k))
+        found.append(identify(stacked, x, _weight))
+    return joined(xs, found)
 
 
 def _conditioned(
@@ -197,11 +186,6 @@ def _possible_start(new: Objective, x: Regressors) -> Floats:
         "The fit gives some of the new rows no possible distribution, so it cannot be updated with "
         "them. Check those rows, or fit all the rows with gk.glm."
     )
-
-
-def _shift(family: Family, block: Block) -> Floats | float:
-    precision, effect = block.rows.precision, family.weight_effect
-    return 0.0 if precision is None or effect is None else np.outer(effect, np.log(precision))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats
+from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.families.likelihood import Curvature
 from glmkit.solver.approach import approach
@@ -81,14 +82,23 @@ def _highest(objective: Objective, forms: Forms, thetas: list[Floats]) -> Soluti
 def identify_each(
     source: Source, family: JointFamily, xs: Sequence[Regressors]
 ) -> tuple[tuple[Basis, ...], NullSpace | None]:
-    def informing(k: int, block: Block) -> Floats:
-        informs = family.informs(block.rows.y)
-        return np.ones(len(block)) if informs is None else informs[k].astype(float)
-
     found: list[tuple[Basis, NullSpace | None]] = []
     for k, x in enumerate(xs):
         same = k and x is xs[k - 1]  # as for every class of a softmax
-        found.append(found[-1] if same else identify(source, x, partial(informing, k)))
+        found.append(found[-1] if same else identify(source, x, partial(informing, family, k)))
+    return joined(xs, found)
+
+
+def informing(family: Family, k: int, block: Block) -> Floats:
+    """1 for each row that says anything of predictor k."""
+    informs = family.informs(block.rows.y) if isinstance(family, JointFamily) else None
+    return np.ones(len(block)) if informs is None else informs[k].astype(float)
+
+
+def joined(
+    xs: Sequence[Regressors], found: Sequence[tuple[Basis, NullSpace | None]]
+) -> tuple[tuple[Basis, ...], NullSpace | None]:
+    """What `identify` found for each predictor, as one."""
     bases = tuple(basis for basis, _ in found)
     if not any(null for _, null in found):
         return bases, None

@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import close, draw, refused
 
@@ -57,7 +57,6 @@ def test_ordered_classes_keep_their_order_and_their_columns():
     close(model.coef_, [[want.coef["x"]]])
 
 
-@pytest.mark.filterwarnings("ignore::glmkit.PredictionWarning")  # folds differ in range
 def test_pipelines_and_grid_search():
     data = draw("gaussian")
     X, y = data.drop(columns="y"), data["y"]
@@ -85,3 +84,30 @@ def test_separated_classes_get_probabilities_and_a_warning():
 def test_bad_parameters_are_refused(model, mention):
     with refused(mention):
         model.fit([[0], [1], [2], [3]], [0, 1, 0, 1])
+
+
+def test_a_pipeline_takes_sparse_one_hot_columns():
+    data = draw("poisson")
+    pipeline = make_pipeline(OneHotEncoder(), GLMRegressor(family="poisson"))
+    predicted = pipeline.fit(data[["g"]], data["y"]).predict(data[["g"]])
+    close(predicted, data.groupby("g")["y"].transform("mean"))
+
+
+def test_a_column_that_a_fold_never_saw_counts_for_nothing():
+    model = GLMRegressor().fit([[0, 0], [1, 0], [2, 0], [3, 0]], [1, 2, 5, 6])
+    close(model.predict([[5, 1]]), [0.8 + 1.8 * 5])
+
+
+def test_a_transformed_fit_predicts_without_its_sample_weights():
+    data = draw("gamma")
+    model = GLMRegressor("log(y) ~ x").fit(data[["x"]], data["y"], data["w"])
+    usual = data.assign(w=1 / (1 / data["w"]).mean())
+    close(model.predict(data[["x"]]), gk.glm("log(y) ~ x", data, weights="w").predict(usual))
+
+
+def test_multinomial_coefficients_follow_the_sorted_classes():
+    data = draw("multinomial")
+    y = pd.Categorical.from_codes(pd.factorize(data["y"])[0] % 3, ["low", "mid", "high"], True)
+    model = GLMClassifier().fit(data[["x"]], pd.Series(y))
+    p = model.predict_proba(data[["x"]])
+    close(np.log(p[:, 1:] / p[:, :1]), model.intercept_ + data[["x"]].to_numpy() @ model.coef_.T)

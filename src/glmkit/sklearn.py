@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
@@ -46,13 +47,19 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     dispersion: str | None = None
     zeros: str | None = None
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         """With a formula, a table keeps its types. The columns of an array are x0, x1 and so on."""
         if self.formula is not None and hasattr(X, "columns"):
             table = open_table(validate_data(self, X, reset=reset, skip_check_array=True))
             frame = select(table, table.names).reset_index(drop=True)
         else:
-            frame = pd.DataFrame(validate_data(self, X, reset=reset, dtype=float))
+            X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")
+            frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
         numbered = [f"x{k}" for k in range(self.n_features_in_)]
         return frame.set_axis(list(getattr(self, "feature_names_in_", numbered)), axis=1)
 
@@ -76,8 +83,11 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         return partial(glm, f"{left} ~ {right.strip()}", data, **arguments)
 
     def _mean(self, X: Any) -> Any:
+        """Held-out rows have no weights, and routinely pass the range or the span of a fold's."""
         check_is_fitted(self)
-        return self.fit_.predict(self._frame(X, reset=False))
+        estimate = self.fit_._estimate.unaliased()
+        estimate = replace(estimate, ranges={}, spec=replace(estimate.spec, weights=None))
+        return Fit(estimate, None).predict(self._frame(X, reset=False))
 
 
 class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
@@ -119,9 +129,10 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         if len(np.unique(y if weights is None else y[weights != 0])) < 2:
             raise InputError("The rows that count have only one class. Two or more are needed.")
         family = self.family or ("binomial" if len(classes) == 2 else "multinomial")
-        if registry.resolve(family, self.link).response not in ("binary", "classes", "ordered"):
+        response = registry.resolve(family, self.link).response
+        if response not in ("binary", "classes", "ordered"):
             raise InputError("The family must be binomial, multinomial or ordinal for classes.")
-        if len(classes) > 2 and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        if response == "ordered" and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
             y = pd.Categorical(y, dtype=dtype)
         else:
             y = pd.Categorical(y, classes, ordered=len(classes) == 2 or y.dtype.kind in "iuf")

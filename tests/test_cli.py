@@ -218,3 +218,8 @@ def test_no_command_writes_over_its_own_files(command, mention, saved, capsys):
     assert main(command.split()) == 2
     assert mention in capsys.readouterr().err
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_a_warning_is_given_once(path, capsys):
+    assert main(["fit", path, "y ~ x", "--robust", "HC3", "--profile", "--anova"]) == 0
+    assert capsys.readouterr().err.count("Wald results") == 1

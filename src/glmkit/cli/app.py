@@ -58,6 +58,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    for warning in caught:
-        terminal.tell("warning", warning.message)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        terminal.tell("warning", message)
     return 0

@@ -373,3 +373,9 @@ def test_bad_requests_are_refused(call, mention):
     data = DATA.assign(gap=DATA["z"].where(DATA.index > 0), one=1)
     with refused(mention):
         call(gk.glm("amount ~ x + g + one", data))
+
+
+@pytest.mark.filterwarnings("error")
+def test_small_gaps_among_many_means_give_no_warning():
+    p, _ = multiplicity.adjusted("tukey", np.full(20, 1.95), 150, 29_849, 0.95)
+    close(p, np.ones(20), 1e-9)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 import numpy as np
 
@@ -38,12 +39,14 @@ def adjusted(
 
 
 def _studentized_range(q: Floats, means: int, df: float, level: float) -> tuple[Floats, float]:
-    from scipy import interpolate, stats  # slow to import
+    from scipy import integrate, interpolate, stats  # slow to import
 
     law, known, tail = stats.studentized_range(means, df), np.isfinite(q), np.zeros(len(q))
-    if known.sum() <= _NODES:
-        tail[known] = law.sf(q[known])
-    else:
-        nodes = np.sinh(np.linspace(0, np.arcsinh(q[known].max() + 1), _NODES))
-        tail[known] = interpolate.CubicSpline(nodes, law.sf(nodes))(q[known])
-    return np.minimum(tail, 1), float(law.ppf(level))
+    # SciPy doubts its integral where that is next to nothing, and the tail is 1 all the same.
+    with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):
+        if known.sum() <= _NODES:
+            tail[known] = law.sf(q[known])
+        else:
+            nodes = np.sinh(np.linspace(0, np.arcsinh(q[known].max() + 1), _NODES))
+            tail[known] = interpolate.CubicSpline(nodes, law.sf(nodes))(q[known])
+        return np.minimum(tail, 1), float(law.ppf(level))

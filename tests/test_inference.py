@@ -358,7 +358,9 @@ def test_plots_show_the_means_and_keep_names_as_text():
         (lambda fit: fit.test("x = 1, x = 2"), "contradicts"),
         (lambda fit: fit.test("one = x"), "'one'"),
         (lambda fit: fit.test(np.eye(2)), "text"),
+        (lambda fit: fit.confint(names=[["x"]]), "no coefficient"),
         (lambda fit: fit.means("x"), "effects()"),
+        (lambda fit: fit.means("g", at={"x": pd.Timestamp(0)}), "finite number"),
         (lambda fit: fit.means("firm"), "no predictor 'firm'"),
         (lambda fit: fit.means("g", at={"x": "big"}), "finite number"),
         (lambda fit: fit.means("g", pairwise=True, adjust="fdr"), "'holm'"),
@@ -379,3 +381,10 @@ def test_bad_requests_are_refused(call, mention):
 def test_small_gaps_among_many_means_give_no_warning():
     p, _ = multiplicity.adjusted("tukey", np.full(20, 1.95), 150, 29_849, 0.95)
     close(p, np.ones(20), 1e-9)
+
+
+def test_means_hold_a_date():
+    data = DATA.assign(day=pd.date_range("2024-01-01", periods=len(DATA)))
+    fit, day = gk.glm("amount ~ day + g", data), pd.Timestamp("2024-01-09")
+    means = fit.means("g", at={"day": day})
+    close(means, fit.predict({"day": day, "g": list(means.index)}, interval="confidence"))

@@ -26,8 +26,8 @@ def confint(
 ) -> pd.DataFrame:
     wald.refuse_if_shrunk(estimate, "confidence intervals")
     names = estimate.names if names is None else [names] if isinstance(names, str) else list(names)
-    for name in set(names) - set(estimate.names):
-        raise unknown("coefficient", str(name), estimate.names)
+    for name in set(map(str, names)) - set(estimate.names):
+        raise unknown("coefficient", name, estimate.names)
     if by_wald(estimate, method, "profile"):
         table = wald.coefficient_table(estimate, level, False).loc[names, ["lower", "upper"]]
         return described(table, "Wald")

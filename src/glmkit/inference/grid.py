@@ -7,6 +7,7 @@ term is averaged over its own factors alone, so the full grid, which may be vast
 from __future__ import annotations
 
 import ast
+import datetime as dt
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -197,6 +198,10 @@ def _length(column: Column) -> int:
 def _fixed(name: str, given: Input, value: object) -> Column:
     if given.levels and pd.api.types.is_scalar(value) and value in given.names:
         return given.levels.take(np.array([given.names.index(value)]))
+    if isinstance(given.column, Numbers) and isinstance(value, dt.date | dt.timedelta):
+        dated = Columns.of(pd.DataFrame({name: [value]}), [name]).named[name]
+        if isinstance(dated, Numbers) and dated.finite and dated.unit == given.column.unit:
+            return dated
     if given.is_factor or not (isinstance(value, Real) and math.isfinite(value)):
         wanted = f"one of {listed(given.names)}" if given.is_factor else "one finite number"
         raise InputError(f"In at, {shown(name)} must be {wanted}, not {shown(value)}.")

@@ -117,9 +117,7 @@ class Columns:
     def where(self, bad: Mask) -> str:
         """Locate offending rows for a message."""
         first, count = shown(self.index[int(bad.argmax())]), int(bad.sum())
-        return (
-            f"in 1 row, labelled {first}" if count == 1 else f"in {counted(count)}, first {first}"
-        )
+        return f"in {counted(count)}, {'the first ' * (count > 1)}labelled {first}"
 
     def refuse(self, bad: Mask, values: Floats, rule: str, advice: str) -> None:
         if bad.any():

@@ -72,7 +72,8 @@ class Evidence:
     @cached_property
     def z(self) -> Floats:
         """A third of the observed variance cancels the sum's skewness, as from rare events."""
-        blend = (2 * self.modelled + self.observed) / 3
+        values, vectors = _spectrum(self.modelled)
+        blend = (2 * (vectors * values[:, None]) @ vectors.mT + self.observed) / 3
         return self._normal(np.minimum(self._chi_square(self.modelled), self._chi_square(blend)))
 
     @cached_property
@@ -95,8 +96,7 @@ class Evidence:
         return replace(self, total=self.total[:1] - bias, skewness=skewness, **variances)
 
     def _chi_square(self, variance: Floats) -> Floats:
-        values, vectors = np.linalg.eigh(np.nan_to_num(variance, posinf=1e300, neginf=1e300))
-        size = np.abs(values)  # an observed information need not be positive
+        size, vectors = _spectrum(variance)
         along = np.einsum("bqr,bq->br", vectors, self.total)
         floor = 1e-10 * size.max(axis=1, keepdims=True) + 1e-300
         return np.nan_to_num((along**2 / np.maximum(size, floor)).sum(axis=1))
@@ -110,6 +110,12 @@ class Evidence:
             return z
         g = np.maximum(self.skewness, 1e-6)  # Wilson and Hilferty's cube root of a gamma variate
         return 6 / g * (np.cbrt(1 + g * z / 2) - 1) + g / 6
+
+
+def _spectrum(variance: Floats) -> tuple[Floats, Floats]:
+    """With the sizes of the eigenvalues, since an observed information need not be positive."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(variance, posinf=1e300, neginf=1e300))
+    return np.abs(values), vectors
 
 
 def from_log_p(log_p: Floats) -> Floats:

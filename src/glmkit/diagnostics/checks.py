@@ -98,7 +98,11 @@ def check(
     tests = {name: found for name, found in planned.items() if not isinstance(found, str)}
     samples = len(signals.samples) // len(signals.study)
     if 1 < samples < replicates.MANY:
-        tests = {k: [replace(t, scores=t.scores.centred()) for t in ts] for k, ts in tests.items()}
+        crowding = study.rank / study.nobs
+        tests = {
+            k: [replace(t, scores=t.scores.centred(crowding)) for t in ts]
+            for k, ts in tests.items()
+        }
     ranked = _ranked(tests)
     verdicts = {name: _verdict(ordered) for name, ordered in ranked.items()}
     outliers = nothing

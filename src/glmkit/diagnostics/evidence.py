@@ -41,8 +41,11 @@ class Scores(Protocol):
         """The data's, if the model's variances are not to be trusted."""
         ...
 
-    def centred(self) -> Scores:
-        """For the data alone, less the bias that a few replicates show."""
+    def centred(self, crowding: float) -> Scores:
+        """For the data alone, less the bias that a few replicates show.
+
+        `crowding` is the number of coefficients for each row.
+        """
         ...
 
 
@@ -87,10 +90,10 @@ class Evidence:
         chance = np.trace(np.linalg.pinv(self.modelled[0], hermitian=True) @ self.observed[0])
         return max(float(self._chi_square(self.modelled)[0] - abs(chance)), 0.0)
 
-    def centred(self) -> Evidence:
-        """The bias is simulated at the estimates, not the truth, so a quarter of it is in doubt."""
+    def centred(self, crowding: float) -> Evidence:
+        """Bias and variance are found at noisy estimates, so both get a margin for doubt."""
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
-        doubt = self.modelled[0] / replicates + np.outer(bias, bias) / 16
+        doubt = self.modelled[0] * (1 / replicates + 3 * crowding) + np.outer(bias, bias) / 4
         variances = {k: getattr(self, k)[:1] + doubt for k in ("modelled", "observed")}
         skewness = None if self.skewness is None else self.skewness[:1]
         return replace(self, total=self.total[:1] - bias, skewness=skewness, **variances)

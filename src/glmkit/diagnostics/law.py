@@ -128,7 +128,7 @@ class Extremes:
     def robust(self) -> float:
         return float(self.z[0])
 
-    def centred(self) -> Extremes:
+    def centred(self, crowding: float) -> Extremes:
         return Extremes(self.log_p[:1])
 
     def rows(self) -> Integers:

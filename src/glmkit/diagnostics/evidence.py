@@ -93,7 +93,9 @@ class Evidence:
     def centred(self, crowding: float) -> Evidence:
         """Bias and variance are found at noisy estimates, so both get a margin for doubt."""
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
-        doubt = self.modelled[0] * (1 / replicates + 3 * crowding) + np.outer(bias, bias) / 4
+        scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates
+        doubt = (self.modelled[0] + scatter) / replicates + 3 * crowding * self.modelled[0]
+        doubt += np.outer(bias, bias) / 4
         variances = {k: getattr(self, k)[:1] + doubt for k in ("modelled", "observed")}
         skewness = None if self.skewness is None else self.skewness[:1]
         return replace(self, total=self.total[:1] - bias, skewness=skewness, **variances)

@@ -41,7 +41,7 @@ def first(truth: str, replicate: int) -> str:
 if __name__ == "__main__":
     os.environ["GLMKIT_THREADS"] = "1"
     replicates, missed, pool = (
-        int(sys.argv[1]) if sys.argv[1:] else 200,
+        int(sys.argv[1]) if sys.argv[1:] else 100,
         False,
         ProcessPoolExecutor(),
     )

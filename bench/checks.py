@@ -251,8 +251,8 @@ def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
         if cause:
             right = 100 * sum(blamed[name] for name in cause) / max(blamed.total(), 1)
             line, ok = f"{line}  cause named {right:3.0f}%", fired >= least and right >= 70
-        else:  # with fewer replicates, allow two standard errors of a 5% rate
-            ok = least <= fired <= max(7, 5 + 200 * (0.05 * 0.95 / len(results)) ** 0.5)
+        else:
+            ok = least <= fired <= 7
         missed |= not ok
         print(line, "" if ok else f"MISSED {dict(blamed)}", flush=True)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from glmkit.design.design import Design
 from glmkit.errors import InputError
+from glmkit.families.multinomial import Multinomial, OfClasses
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
@@ -51,14 +52,15 @@ def _family(estimate: Estimate) -> schema.Family:
                 f"The {kind} {type(part).__name__} is your own code, which a model file cannot "
                 "hold. Pickle the fit instead."
             )
-    reference, event = getattr(family, "reference", None), estimate.event
+    reference = family.reference if isinstance(family, Multinomial) else None
+    unused, event = family.unused if isinstance(family, OfClasses) else (), estimate.event
     return schema.Family(
         name=family.name,
         link=link.kind,
         exponent=vars(link)["exponent"] if link.kind == "power" else None,
         constant=family.constant and schema.Constant(**family.constant._asdict()),
         classes=[write_level(level) for level in family.classes],
-        unused_classes=[write_level(level) for level in getattr(family, "unused", ())],
+        unused_classes=[write_level(level) for level in unused],
         reference=None if reference is None else write_level(reference),
         outcomes=event and (write_level(event[0]), write_level(event[1])),
     )

@@ -11,11 +11,12 @@ import pandas as pd
 from glmkit.api.checks import Checks
 from glmkit.diagnostics import checks, pictures
 from glmkit.diagnostics import residuals as kinds
-from glmkit.diagnostics.fitted import Fitted, require_law
+from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.influence import Deletion
 from glmkit.errors import InputError, shown
 from glmkit.files import write
 from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import require_law
 from glmkit.report.summary import Summary
 
 if TYPE_CHECKING:

@@ -141,9 +141,11 @@ class _Search:
     def _vet(self, fit: Fit, option: Option) -> None:
         if (left := fit._estimate.spec.left) and left.response.code != self.left:
             raise InputError(f"It would model {left.response.code}, and not {self.left}.")
+        if not (option.transform and option.submodel):
+            return
         # One far row's modelled variance can put its mean, and so the total, out of all reach.
         bias = mean_bias(Entrant(fit._estimate, fit._training), smeared=True)
-        if option.transform and option.submodel and bias > 1:
+        if bias > 1:
             raise InputError(f"Its predicted means add up to {1 + bias:.2g} times the responses.")
 
     def _own(self, option: Option) -> dict[str, Any] | None:

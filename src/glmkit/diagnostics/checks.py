@@ -13,15 +13,14 @@ from scipy import special
 from glmkit.diagnostics import calibration, law, mean, replicates, rivals
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.evidence import Evidence, Test
-from glmkit.diagnostics.fitted import Fitted, require_law
+from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.retransformation import retransformation
 from glmkit.diagnostics.signals import Signals
 from glmkit.diagnostics.spread import spread
 from glmkit.diagnostics.study import Study
-from glmkit.families.gaussian import Gaussian
-from glmkit.families.links import Identity
 from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import require_law
 from glmkit.threads import single_blas_thread
 
 LEVEL = 0.05
@@ -81,7 +80,8 @@ def check(
     if obstacle := _obstacle(study):
         names = [name for name in SHARES if estimate.transform or name != "retransformation"]
         return Outcome({}, dict.fromkeys(names, obstacle), math.nan, None, nothing, nothing)
-    deletion = Deletion(estimate, training, Fitted.of(estimate, training))
+    every_row = study.fitted if len(study) == len(training.z) else Fitted.of(estimate, training)
+    deletion = Deletion(estimate, training, every_row)
     signals = _simulate(study, rng)
     planned = {
         "dispersion": law.dispersion(signals),
@@ -205,8 +205,7 @@ def _diagnosis(study: Study, problems: dict[str, list[Test]]) -> str | None:
 
 
 def _within_two(study: Study, deletion: Deletion) -> float | None:
-    family = study.estimate.family
-    if not (isinstance(family, Gaussian) and isinstance(family.link, Identity)):
+    if not study.estimate.family.least_squares:
         return None
     return study.average(
         np.where(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2, 0.0, 1.0)

@@ -11,7 +11,6 @@ from scipy import special
 
 from glmkit.arrays import Floats, runs
 from glmkit.distributions.base import Distribution
-from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.families.beta import Beta
 from glmkit.families.binomial import Binomial
@@ -147,11 +146,3 @@ class Fitted:
     @property
     def _arrays(self) -> tuple[Floats, ...]:
         return self.y, self.eta, self.weight, self.units, self.phi
-
-
-def require_law(estimate: Estimate, what: str) -> None:
-    if estimate.weighting == "lawless" and not estimate.family.quasi:
-        raise InputError(
-            f"With these weights the {estimate.family.name} response has no distribution, and so "
-            f"no {what}. If they count repeated rows, give them as frequency."
-        )

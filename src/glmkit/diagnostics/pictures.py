@@ -14,12 +14,13 @@ from scipy import special
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics import residuals
-from glmkit.diagnostics.fitted import Fitted, require_law
+from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.signals import MOST_COMPONENTS
 from glmkit.diagnostics.study import Study
 from glmkit.errors import InputError, listed, unknown
 from glmkit.model.estimate import Estimate, Training
+from glmkit.model.prediction import require_law
 
 KINDS = ("qq", "fitted", "scale", "leverage", "rootogram", "calibration", "predictors")
 _PREDICTORS, _PREDICTORS_ALONE = 12, 60  # panels, among the other plots and by themselves

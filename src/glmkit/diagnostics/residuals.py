@@ -8,14 +8,14 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.diagnostics.fitted import Fitted, require_law
+from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.normal_scores import Interval
 from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Training
-from glmkit.model.prediction import Wanted, on_training
+from glmkit.model.prediction import Wanted, on_training, require_law
 
 _FROM_LAW = ("quantile", "simulated")
 _FROM_MEAN = ("deviance", "working", "standardized")

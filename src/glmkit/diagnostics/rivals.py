@@ -28,10 +28,11 @@ _MOST_COEFFICIENTS = 200
 
 def better_link(study: Study) -> tuple[str, float] | None:
     """The usual link that fits best, with twice the log-likelihood that it gains."""
-    estimate, some = study.estimate, _sample(study)
+    estimate = study.estimate
     # An offset suits only one link, and a transform stands in for one.
     if estimate.spec.offsets or estimate.transform or study.rank > _MOST_COEFFICIENTS:
         return None
+    some = _sample(study)
     family, rows = held(estimate.family), study.training.rows.take(some.positions)
     usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
     losses = {}
@@ -43,8 +44,8 @@ def better_link(study: Study) -> tuple[str, float] | None:
     if family.link not in losses:
         return None
     best = min(losses, key=losses.__getitem__)
-    gain = 2 * (losses[family.link] - losses[best]) / study.fitted.phi[0]
-    return (best.name, gain * study.nobs / some.nobs) if gain * study.nobs / some.nobs > 4 else None
+    gain = 2 * (losses[family.link] - losses[best]) / study.fitted.phi[0] * study.nobs / some.nobs
+    return (best.name, gain) if gain > 4 else None
 
 
 def wider_or_zeros(study: Study) -> str | None:

@@ -115,14 +115,17 @@ def on_encoded(estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: W
     return Linear(pd.RangeIndex(len(z)), eta, cov, cautions=tuple(cautions))
 
 
+def require_law(estimate: Estimate, what: str) -> None:
+    if estimate.weighting == "lawless" and not estimate.family.quasi:
+        raise InputError(
+            f"With these weights the {estimate.family.name} response has no distribution, and so "
+            f"no {what}. If they count repeated rows, give them as frequency."
+        )
+
+
 def law(estimate: Estimate, linear: Linear, eta: Floats | None = None) -> Distribution:
     """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
-    family = estimate.family
-    if estimate.weighting == "lawless" and not family.quasi:
-        raise InputError(
-            f"With these weights the {family.name} response has no distribution, and so no median "
-            "or prediction interval. If they count repeated rows, give them as frequency."
-        )
+    require_law(estimate, "median or prediction interval")
     eta = linear.eta if eta is None else eta
     if estimate.transform:
         return Transformed(estimate.errors(eta, linear.prior), estimate.transform.curve)

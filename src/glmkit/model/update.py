@@ -35,7 +35,6 @@ from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
 _BOUTS = (12, 48, 384)  # Newton iterations between changes to a basis that suits the weights
-_SOUND_PIVOT = 1e-6
 _VANISHED = 1e-12  # of a new coefficient's information, as its rows come to be fitted perfectly
 
 
@@ -66,7 +65,7 @@ def solve_update(estimate: Estimate, z: Encoded, rows: Rows) -> Solution:
         faded = np.abs(end.information.diagonal() / start.information.diagonal()) < _VANISHED
         if (faded & ~np.isin(estimable, old.estimable)).any():
             break
-        if outcome.factor and outcome.factor.least_pivot >= _SOUND_PIVOT:
+        if outcome.factor and outcome.sound:
             root = new.coefficients(outcome.factor.inverse_root())
             fitted = replace(old, coefficients=b, root=root, loss=end.loss, pearson=end.statistic)
             return replace(fitted, estimable=estimable, aliased=aliased)

@@ -17,7 +17,7 @@ from matplotlib.backend_bases import RendererBase
 
 from glmkit.errors import printable
 
-POINTS, LINE, BAND, GUIDE, ALERT = "#5b7c99", "#c8442b", "#d9e2ea", "#666666", "#c8442b"
+POINTS, LINE, BAND, GUIDE = "#5b7c99", "#c8442b", "#d9e2ea", "#666666"
 
 # Matplotlib's own font has no Chinese, Japanese or Korean.
 _FALLBACKS = (

@@ -14,6 +14,7 @@ from glmkit.solver.objective import Point, Surface
 
 ACCURACY = 1e-8  # of the point at which the covariance is taken; one more step follows it
 _ROUNDING = 1e-11  # a step this short changes the loss by less than its rounding error
+_SOUND_PIVOT = 1e-6  # of the information, for a covariance good to about nine digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,10 @@ class Outcome:
     @property
     def theta(self) -> Floats:
         return self.point.theta if self.factor is None else self.point.theta + self.step
+
+    @property
+    def sound(self) -> bool:
+        return self.factor is not None and self.factor.least_pivot >= _SOUND_PIVOT
 
 
 def newton(objective: Surface, point: Point, limit: int) -> Outcome:

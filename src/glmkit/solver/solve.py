@@ -21,7 +21,6 @@ from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
 _BOUTS = (12, 24, 48, 96, 192, 384)  # Newton iterations between looks at why it has not converged
-_SOUND_PIVOT = 1e-6  # of the information, for a covariance good to about nine digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +96,7 @@ def _maximise(
         at_edge = family.has_edge and (
             outcome.blocked or boundary.rows_at_edge(source, family, unit, x.coding @ b, None)
         )
-        if _sound(outcome) and not at_edge:
+        if outcome.sound and not at_edge:
             solution = _solution(objective, outcome)
             if sample or _concave(source, family, x.coding @ b):
                 return solution
@@ -128,7 +127,7 @@ def _from_data(objective: Objective, family: VarianceFamily, mean: float) -> Sol
     if not objective.at(theta).valid:
         return None
     objective, outcome = _climb(objective, objective.bases[0].coefficients(theta))
-    return _solution(objective, outcome) if _sound(outcome) and not outcome.blocked else None
+    return _solution(objective, outcome) if outcome.sound and not outcome.blocked else None
 
 
 def _start(
@@ -143,10 +142,6 @@ def _start(
         if (point := approach(objective, sample, theta)).valid:
             return point
     return objective.at(cold_start(objective, family, mean, intercept), Curvature.OBSERVED)
-
-
-def _sound(outcome: Outcome) -> bool:
-    return outcome.factor is not None and outcome.factor.least_pivot >= _SOUND_PIVOT
 
 
 def _solution(objective: Objective, outcome: Outcome) -> Solution:
@@ -179,7 +174,7 @@ def _climb(objective: Objective, b: Floats) -> tuple[Objective, Outcome]:
     for limit in _BOUTS[1:4]:
         objective, point = _reconditioned(objective, b)
         outcome = newton(objective, point, limit)
-        if _sound(outcome):
+        if outcome.sound:
             break
         b = objective.bases[0].coefficients(outcome.point.theta)
     return objective, outcome
@@ -197,7 +192,7 @@ def _through_barrier(objective: Objective, family: VarianceFamily, b: Floats) ->
         path.append(basis.coding @ b)
     if not (pinned := boundary.rows_at_edge(source, family, unit, path[-1], path[-4])):
         objective, outcome = _climb(objective, b)
-        if _sound(outcome):
+        if outcome.sound:
             return _solution(objective, outcome)
     if outcome.factor is None or not pinned:
         raise NoMaximum(int(np.abs(basis.coefficients(outcome.step)).argmax()))

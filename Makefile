@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The peers have an environment of their own, since they hold NumPy back.
+PEERS := .venv/peers
+TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 
-.PHONY: demo test lint bench lasso intervals confidence checks suggest docs samples
+.PHONY: demo test lint bench lasso scale intervals confidence checks suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q --dist loadgroup -n auto --maxprocesses 4
 
 lint: .venv/has-lint
 	$(BIN)/ruff check src tests bench
@@ -15,12 +18,15 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/has-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -u bench/speed.py $(WORKLOADS)
+bench: $(PEERS)/ready
+	$(TIMED) bench/speed.py $(WORKLOADS)
 	$(if $(WORKLOADS),,$(MAKE) lasso)
 
-lasso: .venv/has-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -u bench/lasso.py
+lasso: $(PEERS)/ready
+	$(TIMED) bench/lasso.py
+
+scale: $(PEERS)/ready
+	$(TIMED) bench/scale.py
 
 intervals: .venv/has-core
 	$(BIN)/python bench/intervals.py
@@ -48,4 +54,9 @@ $(BIN)/pip:
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
+	touch $@
+
+$(PEERS)/ready: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable ".[bench]"
 	touch $@

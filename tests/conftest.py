@@ -1,6 +1,9 @@
 import pytest
 
+from glmkit.diagnostics import excerpt, inquiry, runs
+from glmkit.parts import groups
 from glmkit.sources import memory
+from glmkit.tables import parquet_blocks, text_blocks
 
 
 @pytest.fixture
@@ -11,5 +14,28 @@ def fast_path(monkeypatch):
         monkeypatch.setattr(memory, "DENSE_VALUES", 0)
         monkeypatch.setattr(memory, "BLOCK_ROWS", 300)
         monkeypatch.setattr(memory, "SAMPLE_ROWS", 128)
+
+    return switch_on
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Small files are read in several blocks, and groups are totalled in several ranges."""
+    monkeypatch.setattr(parquet_blocks, "BLOCK_ROWS", 170)
+    monkeypatch.setattr(text_blocks, "BLOCK_CHARACTERS", 9000)
+    monkeypatch.setattr(groups, "VALUES", 600)
+
+
+@pytest.fixture
+def many_rows(monkeypatch):
+    """Call it to have small data checked and plotted as large data are."""
+
+    def switch_on():
+        monkeypatch.setattr(inquiry, "WHOLE_ROWS", 0)
+        monkeypatch.setattr(inquiry, "SAMPLE_ROWS", 300)
+        monkeypatch.setattr(inquiry, "_FOR_EACH", 5)
+        monkeypatch.setattr(runs, "RUN_ROWS", 700)
+        monkeypatch.setattr(excerpt, "SAMPLE_ROWS", 300)
+        monkeypatch.setattr(excerpt, "EXTREMES", 20)
 
     return switch_on

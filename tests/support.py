@@ -120,3 +120,33 @@ def refused(*mentions):
 def quietly(*args, **kwargs):
     with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
         return gk.glm(*args, **kwargs)
+
+
+def written(data, folder, sizes=(150, 0, 30), suffix="parquet"):
+    """A scan of files of these sizes and the rest, each with its own dictionaries and order."""
+    folder.mkdir(exist_ok=True)
+    for k, rows in enumerate(np.split(np.arange(len(data)), np.cumsum(sizes))):
+        part, path = data.iloc[rows, :: (-1) ** k], folder / f"part-{k}.{suffix}"
+        if suffix == "parquet":
+            coded = dict.fromkeys(part.select_dtypes("str"), "category")
+            part.astype(coded if k % 2 == 0 else {}).to_parquet(path, row_group_size=100)
+        else:
+            part.to_csv(path, index=False)
+    return gk.scan(folder / f"*.{suffix}")
+
+
+def hostile(family, rows=500, seed=0):
+    """Sorted, so that the parts lack levels and classes, with gaps and rows of no weight."""
+    data = draw(family, rows, seed).sort_values(["g", "y"], ignore_index=True)
+    data["firm"] = np.random.default_rng(seed).choice([f"firm {k}" for k in range(60)], rows)
+    data["day"] = np.random.default_rng(seed + 1).integers(90, size=rows)
+    data.loc[150:179, "x"] = np.nan
+    data.loc[[3, 200], "w"] = 0
+    return data
+
+
+def same_checks(one, other, rtol=1e-6):
+    assert (one.skipped, one.diagnosis) == (other.skipped, other.diagnosis)
+    close(one.table["p_value"], other.table["p_value"], rtol, 1e-12)
+    assert one.table.drop(columns="p_value").equals(other.table.drop(columns="p_value"))
+    assert one.outliers.equals(other.outliers) and one.influential.equals(other.influential)

@@ -13,6 +13,7 @@ from support import close, draw, every_family, model, quietly, refused
 import glmkit as gk
 from glmkit.cli import main
 from glmkit.diagnostics import calibration, checks
+from glmkit.diagnostics.inquiry import Inquiry, answered
 from glmkit.diagnostics.mean import curvature
 from glmkit.diagnostics.signals import Signals
 from glmkit.diagnostics.study import Study
@@ -237,8 +238,9 @@ def test_large_data_need_no_seed_and_units_do_not_matter():
 def test_the_curvature_test_is_the_score_test_of_the_square():
     data = draw("gaussian", 300)
     fit, wider = gk.glm("y ~ x", data), gk.glm("y ~ x + I(x**2)", data)
-    study = Study.of(fit._estimate, fit._training)
-    evidence = curvature(Signals(study, study.fitted))[0].scores
+    signals = Signals.of(Study.of(fit._estimate, fit._training.parts.only))
+    inquiry = Inquiry(signals, pd.DataFrame(), None)
+    evidence = answered(inquiry, {"": curvature(inquiry)})[""][0].scores
     close(
         evidence.total**2 / evidence.modelled[0],
         [[(fit.deviance - wider.deviance) / fit.dispersion]],

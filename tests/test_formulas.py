@@ -15,6 +15,7 @@ from glmkit.design.columns import Columns
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import parse_formula
+from glmkit.design.lesson import Lesson
 from glmkit.design.matrix import Compiled
 
 BASES = json.loads((Path(__file__).parent / "cases/bases.json").read_text("utf-8"))
@@ -31,10 +32,11 @@ def data():
 
 
 def model_matrix(formula, data, new=None):
-    evaluator = Evaluator(Columns.of(data, list(data)))
-    design, z = Design.learn(parse_formula(formula, list(data)).terms, evaluator)
+    lesson = Lesson.of(Columns.of(data, list(data)))
+    design, parts = Design.learn(parse_formula(formula, list(data)).terms, lesson)
+    z = parts.only
     if new is not None:
-        z, _ = design.encode(Evaluator(Columns.of(new, list(new)), evaluator.state))
+        z, _ = design.encode(Evaluator(Columns.of(new, list(new)), lesson.state))
     x = (z.dense().T @ design.coding()) / design.scale + design.shift
     return pd.DataFrame(x, columns=design.names), z
 

@@ -12,7 +12,8 @@ from scipy import optimize, stats
 from support import close, draw, model, quietly, refused
 
 import glmkit as gk
-from glmkit.inference import effects, multiplicity, sandwich
+from glmkit.inference import effects, multiplicity
+from glmkit.parts import groups
 
 R = json.loads((Path(__file__).parent / "cases/inference.json").read_text("utf-8"))
 DATA = pd.DataFrame(R["data"])
@@ -34,7 +35,7 @@ def classic(name):
 @pytest.mark.parametrize("chunked", [False, True])
 def test_robust_errors_equal_sandwichs(name, chunked, monkeypatch):
     if chunked:
-        monkeypatch.setattr(sandwich, "_CHUNK_VALUES", 100)
+        monkeypatch.setattr(groups, "VALUES", 100)
     fit, want = classic(name)
     for kind, se in want["hc"].items():
         close(fit.robust(kind).se, se, 1e-6)
@@ -344,7 +345,7 @@ def test_plots_show_the_means_and_keep_names_as_text():
         (lambda fit: fit.robust(cluster=[]), "one or two"),
         (lambda fit: fit.robust("HC3", cluster="firm"), "independent rows"),
         (lambda fit: fit.robust(cluster="firm", time="t"), "not both"),
-        (lambda fit: fit.robust(time="g"), "no order"),
+        (lambda fit: fit.robust(time="g"), "order is unclear"),
         (lambda fit: fit.robust(lags=2), "time="),
         (lambda fit: fit.robust(time="year", lags=9), "below the 9 times"),
         (lambda fit: fit.robust(time="t", lags=-1), "whole number"),

@@ -24,8 +24,8 @@ TOLERANCE = {"tweedie": 1e-5}
 @every_pair
 def test_derivatives_match_finite_differences(family, link):
     fit = model(family, draw(family), "x", link)
-    likelihood, y, h = fit.family, fit._training.rows.y, 1e-6
-    eta = on_training(fit._estimate, fit._training, Wanted()).eta
+    likelihood, y, h = fit.family, fit._training.parts.only.rows.y, 1e-6
+    eta = on_training(fit._estimate, fit._training.parts.only, Wanted()).eta
     eta *= np.random.default_rng(0).uniform(0.9, 1.1, eta.shape)
     with np.errstate(all="ignore"):
         score, weight = likelihood.derivatives(y, eta, Curvature.OBSERVED)

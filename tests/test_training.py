@@ -26,8 +26,8 @@ def test_a_column_covers_exactly_the_rows_used(kind, tmp_path):
     training = gk.glm("y ~ 1", tables.get(kind, tmp_path / f"d.{kind}"), weights="w")._training
     frame["year"] = 0
     tables["polars"][0, "year"] = 0
-    firm = training.column("firm")
+    firm = training.columns(["firm"]).only.named["firm"]
     assert list(firm.levels[firm.codes]) == list("adef")
-    assert list(training.column("year").values) == [1, 4, 5, 6]
+    assert list(training.columns(["year"]).only.named["year"].values) == [1, 4, 5, 6]
     with refused("Did you mean 'firm'"):
-        training.column("frim")
+        training.columns(["frim"])

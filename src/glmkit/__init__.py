@@ -47,6 +47,7 @@ __all__ = [
     "link",
     "load",
     "read",
+    "scan",
     "suggest",
 ]
 
@@ -68,6 +69,7 @@ _HOMES = {
     "link": "families.links",
     "load": "api.load",
     "read": "tables.frames",
+    "scan": "tables.scan",
     "suggest": "api.suggest",
 }
 
@@ -88,6 +90,7 @@ if TYPE_CHECKING:
     from glmkit.families.variance import VarianceFamily
     from glmkit.model.penalty import ElasticNet
     from glmkit.tables.frames import read
+    from glmkit.tables.scan import scan
 else:
 
     def __getattr__(name: str) -> object:

@@ -14,6 +14,8 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a scipy.sparse array
 
+SIGN_BIT = np.uint64(1 << 63)
+
 
 def unit_scale(size: Floats | float) -> Floats:
     """The power of two that brings `size` into [1, 2). Multiplying by it rounds nothing."""
@@ -33,7 +35,21 @@ def slices(widths: Iterable[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
+def starts(lengths: Iterable[int]) -> list[int]:
+    return [run.start for run in slices(lengths)]
+
+
 def runs(count: int, length: int) -> list[slice]:
     """At least one run, and none longer than `length` unless that is below 1."""
     length = max(1, length)
     return [slice(at, min(at + length, count)) for at in range(0, max(count, 1), length)]
+
+
+def ordered_keys(x: NDArray[Any]) -> Integers:
+    """Unsigned integers in the order of these numbers, and equal just where they are."""
+    if x.dtype.kind in "ub":
+        return x.astype(np.uint64)
+    if x.dtype.kind == "i":
+        return x.astype(np.int64).view(np.uint64) ^ SIGN_BIT
+    bits = (x.astype(float) + 0.0).view(np.uint64)
+    return np.where(bits >> 63, ~bits, bits | SIGN_BIT)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -32,6 +33,16 @@ class PredictionWarning(GlmkitWarning):
 
 class InferenceWarning(GlmkitWarning):
     """A test, interval or effect is missing, or was found by another method than was asked for."""
+
+
+@contextmanager
+def needing_dask() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Dask needs {error.name}, which is not installed. Install glmkit with its dask extra."
+        ) from None
 
 
 def counted(count: int, noun: str = "row") -> str:

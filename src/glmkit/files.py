@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from glmkit.errors import InputError, shown
 
@@ -21,20 +23,54 @@ def read(path: str | os.PathLike[str], most: int) -> bytes | None:
 
 
 def write(path: str | os.PathLike[str], content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Beside the target and then renamed over it, so that a failure leaves the old file whole."""
     with _trying("write", path) as target:
         if target.exists() and not target.is_file():  # a device or a pipe cannot be replaced
-            target.write_bytes(content)
+            with target.open("wb") as file:
+                yield file
             return
         target = target.resolve()
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".glmkit-") as folder:
             with (draft := Path(folder, target.name)).open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def refuse_overwriting(
+    inputs: Iterable[tuple[str, Path]], outputs: Mapping[str, Path | None]
+) -> None:
+    """No output may replace an input or another output. Each has a name for the message."""
+    taken = {_identity(path): name for name, path in inputs}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if str(path) == "-":
+            raise InputError(f"{option} needs the name of a file, not -.")
+        if (identity := _identity(path)) and identity in taken:
+            raise InputError(
+                f"{option} {shown(str(path))} would overwrite {taken[identity]}. Name another file."
+            )
+        taken[identity] = f"the file of {option}"
+
+
+def _identity(path: Path) -> object:
+    """The same through any link or spelling. None for a device or pipe, which holds nothing."""
+    name = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for an unknown user)
+    try:
+        found = os.fstat(0) if name == "-" else Path(name).stat()
+    except (OSError, ValueError):
+        return os.path.realpath(name.replace("\0", ""))
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
 
 
 @contextmanager
@@ -43,6 +79,8 @@ def _trying(verb: str, path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"The path must be text or a Path, not {type(path).__name__}.")
     try:
         yield Path(path).expanduser()
+    except InputError:
+        raise
     except (OSError, ValueError, RuntimeError) as error:  # the last for a loop of links
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot {verb} {shown(str(path))}: {cause}.") from None

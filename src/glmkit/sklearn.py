@@ -22,6 +22,7 @@ from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.model.penalty import ElasticNet, Penalty
+from glmkit.tables.base import in_memory
 from glmkit.tables.frames import open_table, select
 
 try:
@@ -56,6 +57,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         """With a formula, a table keeps its types. The columns of an array are x0, x1 and so on."""
         if self.formula is not None and hasattr(X, "columns"):
             table = open_table(validate_data(self, X, reset=reset, skip_check_array=True))
+            table = in_memory(table, "scikit-learn", "Use gk.glm.")
             frame = select(table, table.names).reset_index(drop=True)
         else:
             X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")

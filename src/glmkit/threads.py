@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -17,6 +18,8 @@ from glmkit.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_alone = ContextVar("alone", default=False)
 
 
 def thread_count() -> int:
@@ -27,34 +30,66 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    if len(items) <= 1:
+def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    if is_alone() or (isinstance(items, Sized) and len(items) <= 1):
         yield from map(function, items)
         return
-    threads = min(thread_count(), len(items))
-    with single_blas_thread(), ThreadPoolExecutor(threads) as pool:
-        # A short queue bounds the results held at once, and lets Ctrl-C stop promptly.
-        running: deque[Future[Result]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > 2 * threads:
+    threads = thread_count()
+    pool = ThreadPoolExecutor(threads, "glmkit", _alone.set, (True,))
+    with single_blas_thread():
+        try:
+            # A short queue bounds the results held at once.
+            running: deque[Future[Result]] = deque()
+            for item in items:
+                running.append(pool.submit(function, item))
+                if len(running) > 2 * threads:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)  # so that an error or Ctrl-C stops it promptly
 
 
-_controller = cache(ThreadpoolController)
-_lock = threading.Lock()
+def is_alone() -> bool:
+    """Whether this thread is one of several that share out the work, and so starts no more."""
+    return _alone.get()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    token = _alone.set(True)
+    try:
+        with single_blas_thread():
+            yield
+    finally:
+        _alone.reset(token)
+
+
+class _Blas:
+    """The setting belongs to the process: the first holder changes it, and the last restores it."""
+
+    lock = threading.Lock()
+    holders = 0
+    limit: Any = None
+
+
+@cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """The setting belongs to the process, so one holder at a time changes and restores it."""
-    if not _lock.acquire(blocking=False):
-        yield
-        return
+    with _Blas.lock:
+        if not _Blas.holders:
+            _Blas.limit = _controller().limit(limits=1)
+        _Blas.holders += 1
     try:
-        with _controller().limit(limits=1, user_api="blas"):
-            yield
+        yield
     finally:
-        _lock.release()
+        with _Blas.lock:
+            _Blas.holders -= 1
+            if not _Blas.holders:
+                _Blas.limit.restore_original_limits()

@@ -13,7 +13,7 @@ from glmkit.errors import GlmkitWarning, InferenceWarning
 
 def caution(message: str, category: type[GlmkitWarning] = InferenceWarning) -> None:
     def ours(entry: tuple[FrameType, int]) -> bool:
-        return entry[0].f_globals.get("__name__", "").partition(".")[0] == "glmkit"
+        return entry[0].f_globals.get("__name__", "").partition(".")[0] in ("glmkit", "contextlib")
 
     depth = len(list(takewhile(ours, walk_stack(sys._getframe()))))
     warnings.warn(message, category, stacklevel=depth + 1)

@@ -3,46 +3,58 @@
 from __future__ import annotations
 
 import os
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.api.checks import Checks
+from glmkit.api.rowwise import Output, delivered
 from glmkit.diagnostics import checks, pictures
 from glmkit.diagnostics import residuals as kinds
-from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.influence import Deletion
 from glmkit.errors import InputError, shown
 from glmkit.files import write
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import require_law
+from glmkit.model.training import Part, Training
 from glmkit.report.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def residuals(
-    estimate: Estimate, training: Training, kind: str, seed: Any
-) -> pd.Series | pd.DataFrame:
-    values = kinds.residuals(estimate, training, kind, generator(seed))
-    if values.ndim == 1:
-        return pd.Series(values, training.index, name=kind)
-    return pd.DataFrame(values.T, training.index, list(estimate.family.classes[: len(values)]))
+def residuals(estimate: Estimate, training: Training, kind: str, seed: Any, output: Output) -> Any:
+    kinds.require(estimate, kind)
+    rng = generator(seed)
+
+    def of(part: Part) -> pd.Series | pd.DataFrame:
+        values = kinds.residuals(estimate, part, kind, deepcopy(rng))
+        if values.ndim == 1:
+            return pd.Series(values, part.index, name=kind)
+        return pd.DataFrame(values.T, part.index, list(estimate.family.classes[: len(values)]))
+
+    return delivered(training.parts.map(of), training.table, output)
 
 
-@np.errstate(all="ignore")
-def influence(estimate: Estimate, training: Training) -> pd.DataFrame:
-    deletion = Deletion(estimate, training, Fitted.of(estimate, training))
-    names = ("leverage", "cooks_distance", "dffits")
-    return pd.DataFrame({name: getattr(deletion, name) for name in names}, training.index)
+def influence(estimate: Estimate, training: Training, output: Output) -> Any:
+    @np.errstate(all="ignore")
+    def of(part: Part) -> pd.DataFrame:
+        deletion = Deletion.of(estimate, part)
+        names = ("leverage", "cooks_distance", "dffits")
+        return pd.DataFrame({name: getattr(deletion, name) for name in names}, part.index)
+
+    return delivered(training.parts.map(of), training.table, output)
 
 
-@np.errstate(all="ignore")
-def dfbetas(estimate: Estimate, training: Training) -> pd.DataFrame:
-    values = Deletion(estimate, training, Fitted.of(estimate, training)).dfbetas()
-    return pd.DataFrame(values, training.index, estimate.names, copy=False)
+def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
+    @np.errstate(all="ignore")
+    def of(part: Part) -> pd.DataFrame:
+        values = Deletion.of(estimate, part).dfbetas()
+        return pd.DataFrame(values, part.index, estimate.names, copy=False)
+
+    return delivered(training.parts.map(of), training.table, output)
 
 
 def check(
@@ -63,6 +75,8 @@ def report(
     path: str | os.PathLike[str],
     time: str | None,
     group: str | None,
+    seed: Any,
+    checked: Checks | None = None,
 ) -> None:
     from glmkit.report.page import page  # matplotlib is slow to import
 
@@ -74,9 +88,9 @@ def report(
     except InputError as error:
         outcome = str(error)
     else:
-        outcome = checks.check(estimate, training, time, group, generator(0))
+        outcome = (checked or check(estimate, training, time, group, seed))._outcome
     try:
-        panels = pictures.panels(estimate, training, None, generator(0))
+        panels = pictures.panels(estimate, training, None, generator(seed))
     except InputError as error:
         panels = str(error)
     write(path, page(summary, outcome, panels).encode())

@@ -11,25 +11,29 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from glmkit.api import diagnose, infer, predict
+from glmkit.api import diagnose, infer, predict, rowwise
 from glmkit.api.checks import Checks
 from glmkit.api.distribution import FittedDistribution
+from glmkit.api.rowwise import Output
 from glmkit.api.update import update
 from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.inference import hypothesis, sandwich, terms, wald
 from glmkit.inference.means import Means
 from glmkit.model import statistics
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import Shrinkage
-from glmkit.model.prediction import Linear, Wanted, on_training
+from glmkit.model.prediction import Wanted, on_training
+from glmkit.model.training import Training
 from glmkit.model.transform import Transform
+from glmkit.progress import progress
 from glmkit.report import markup
 from glmkit.report.record import to_json
 from glmkit.report.summary import Figures, Summary
 from glmkit.storage import envelope
 from glmkit.storage.describe import describe
 from glmkit.storage.schema import Totals
+from glmkit.tables.base import in_memory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,7 +145,7 @@ class Fit:
     def fitted(self) -> Any:
         """The mean of each row used, under its original label; a frame for classes or shares."""
         mean = self.predict()
-        return mean.rename("fitted") if isinstance(mean, pd.Series) else mean
+        return mean.rename("fitted") if mean.ndim == 1 else mean
 
     def table(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
         """Columns estimate, se, statistic, p_value, lower and upper, by Wald's method.
@@ -151,6 +155,7 @@ class Fit:
         """
         return wald.coefficient_table(self._estimate, level, exponentiate)
 
+    @progress(None, "Robust errors")
     def robust(
         self,
         kind: str | None = None,
@@ -170,6 +175,7 @@ class Fit:
         found = sandwich.robust(self._estimate, self._training, kind, cluster, time, lags)
         return replace(self, _estimate=replace(self._estimate, robust=found))
 
+    @progress(None, "Intervals")
     def confint(
         self, level: float = 0.95, method: str = "profile", names: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
@@ -179,6 +185,7 @@ class Fit:
         """
         return infer.confint(self._estimate, lambda: self._training, level, method, names)
 
+    @progress(None, "Tests")
     def anova(self, method: str = "likelihood") -> pd.DataFrame:
         """A type II test of each term, with the columns statistic, df and p_value.
 
@@ -202,6 +209,7 @@ class Fit:
         wald.refuse_if_shrunk(self._estimate, "variances to inflate")
         return terms.inflation(self._estimate)
 
+    @progress(None, "Means")
     def means(
         self,
         factor: str,
@@ -225,6 +233,7 @@ class Fit:
         means = Means.of(self._estimate, self._training, factor, at)
         return means.pairs(scale, adjust, level) if pairwise else means.table(scale, level)
 
+    @progress(None, "Effects")
     def effects(self, *names: str, level: float = 0.95) -> pd.DataFrame:
         """Average marginal effects on the mean, of every predictor or of those named.
 
@@ -233,10 +242,12 @@ class Fit:
         """
         return infer.effects(self._estimate, self._training, names, level)
 
+    @progress(None, "Path")
     def path(self, alphas: Any = None) -> pd.DataFrame:
         """An elastic net's coefficients at each of these penalties, or at 100 that span it."""
         return infer.path(self._estimate, self._training, alphas)
 
+    @progress(None, "Predicting")
     def predict(
         self,
         data: Any = None,
@@ -246,6 +257,7 @@ class Fit:
         *,
         threshold: float | None = None,
         retransform: str = "smearing",
+        output: Output = None,
     ) -> Any:
         """One prediction for each row of `data`, NaN where an input is missing.
 
@@ -259,30 +271,31 @@ class Fit:
                 the event; 0.5 by default.
             retransform: How a transformed response's mean is found: by "smearing" over the
                 residuals, or by taking the errors to be "normal" (or Student t) as modelled.
+            output: A .parquet or .csv file to write them to, which streamed rows need.
 
         Returns:
             A Series, or a frame with a column for each class or share. With an interval, a frame
-            with the columns estimate, se, lower and upper.
+            with the columns estimate, se, lower and upper. For a Dask frame, a lazy one of those.
         """
-        predict.check_request(self._estimate, what, interval, threshold, retransform)
-        with_law = (what == "median" and not self.transform) or interval == "prediction"
-        wanted = Wanted(
-            cov=bool(interval), law=with_law, mean=what == "mean", link=what == "link", robust=True
-        )
-        rows = self._linear(data, wanted)
-        result = predict.predict(
-            self._estimate, rows, what, interval, level, threshold, retransform == "smearing"
-        )
-        predict.warn(self._estimate, rows, of_means=what != "link")
-        return result
+        request = predict.Request(self._estimate, what, interval, level, threshold, retransform)
+        if data is None:
+            return rowwise.fitted(request, self._training, output)
+        return rowwise.predicted(request, data, output)
 
     def distribution(self, data: Any = None) -> FittedDistribution:
         """The law of y given each row of `data`, or of the fit."""
-        rows = self._linear(data, Wanted(law=True))
-        predict.warn(self._estimate, rows, of_means=True)
+        estimate, wanted = self._estimate, Wanted(law=True)
+        refusal = "distribution", "Pass some of them as a pandas frame, or use predict."
+        if data is None:
+            rows = on_training(estimate, self._training.whole(*refusal), wanted)
+        else:
+            table = predict.new_table(data, estimate.spec, estimate.predictors)
+            rows = predict.linear(estimate, in_memory(table, *refusal), wanted)
+        predict.warn(predict.doubts(estimate, rows, of_means=True))
         return FittedDistribution(self._estimate, rows)
 
-    def residuals(self, kind: str = "quantile", seed: Any = 0) -> Any:
+    @progress(None, "Residuals")
+    def residuals(self, kind: str = "quantile", seed: Any = 0, *, output: Output = None) -> Any:
         """One residual for each row used; a frame where the response has several components.
 
         Args:
@@ -290,17 +303,21 @@ class Fit:
                 "response", "pearson", "deviance", "working", "anscombe", "standardized" or
                 "studentized".
             seed: Breaks the ties of a discrete response, and draws the simulated ones.
+            output: As for `predict`.
         """
-        return diagnose.residuals(self._estimate, self._training, kind, seed)
+        return diagnose.residuals(self._estimate, self._training, kind, seed, output)
 
-    def influence(self) -> pd.DataFrame:
+    @progress(None, "Influence")
+    def influence(self, *, output: Output = None) -> Any:
         """Columns leverage, cooks_distance and dffits, for each row used."""
-        return diagnose.influence(self._estimate, self._training)
+        return diagnose.influence(self._estimate, self._training, output)
 
-    def dfbetas(self) -> pd.DataFrame:
+    @progress(None, "Influence")
+    def dfbetas(self, *, output: Output = None) -> Any:
         """How far each row moves each coefficient, in standard errors."""
-        return diagnose.dfbetas(self._estimate, self._training)
+        return diagnose.dfbetas(self._estimate, self._training, output)
 
+    @progress(None, "Checking")
     def check(self, time: str | None = None, group: str | None = None, seed: Any = 0) -> Checks:
         """Test whether this is the right distribution and, if not, say what to try.
 
@@ -311,6 +328,7 @@ class Fit:
         """
         return diagnose.check(self._estimate, self._training, time, group, seed)
 
+    @progress(None, "Plotting")
     def plot(self, kind: str | None = None, seed: Any = 0) -> Figure:
         """A matplotlib figure: by default, every diagnostic plot that suits the family.
 
@@ -323,11 +341,16 @@ class Fit:
             return infer.plot(self._estimate, lambda: self._training, kind)
         return diagnose.plot(self._estimate, self._training, kind, seed)
 
+    @progress(None, "Reporting")
     def report(
-        self, path: str | os.PathLike[str], time: str | None = None, group: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        time: str | None = None,
+        group: str | None = None,
+        seed: Any = 0,
     ) -> None:
         """Write one offline HTML page: the checks, the coefficients and the plots."""
-        diagnose.report(self._summary(), self._training, path, time, group)
+        diagnose.report(self._summary(), self._training, path, time, group, seed)
 
     def update(self, data: Any) -> Fit:
         """The fit to these rows and the earlier ones together, made without the earlier ones.
@@ -390,11 +413,7 @@ class Fit:
     def _checks(self) -> Checks:
         return self.check()
 
-    def _linear(self, data: Any, wanted: Wanted) -> Linear:
-        if data is None:
-            return on_training(self._estimate, self._training, wanted)
-        return predict.linear(self._estimate, data, wanted)
-
+    @progress(None, "Summary")
     def _summary(
         self,
         exponentiate: bool = False,

@@ -15,7 +15,7 @@ from glmkit.api.caution import caution
 from glmkit.api.glm import opened
 from glmkit.api.predict import labelled, new_table
 from glmkit.design.columns import Columns, Numbers
-from glmkit.design.evaluate import Evaluator
+from glmkit.design.evaluate import Evaluator, State
 from glmkit.errors import (
     InputError,
     PredictionWarning,
@@ -28,10 +28,12 @@ from glmkit.errors import (
 from glmkit.expfam.inputs import floats, number
 from glmkit.families.registry import family
 from glmkit.model.generative import Classifier, Features, fit
-from glmkit.model.observations import Observations, observe
+from glmkit.model.observations import Dropped, observe
 from glmkit.model.predictors import Predictors
 from glmkit.model.specification import Specification
+from glmkit.model.training import Part, columns_of
 from glmkit.report import text
+from glmkit.tables.base import Table, in_memory
 from glmkit.tables.frames import select
 
 
@@ -73,17 +75,18 @@ def generative(
             "Bayes' rule gives each class an intercept and no offset. Remove any offset(), 0 or "
             "- 1 from the formula."
         )
-    frame = select(table, spec.columns)
-    observed = observe(spec, Columns.of(frame, spec.columns))
-    predictors, z = Predictors.learn(observed.response.family, spec.terms, observed.evaluator)
+    table = in_memory(table, "generative", 'Use gk.glm with family="multinomial".')
+    observed = observe(spec, columns_of(table, spec.columns))
+    predictors, z = Predictors.learn(observed.response.family, spec.terms, observed.lesson)
+    part = Part(observed.lesson.parts.only[0], z.only, observed.rows.only)
     classifier = fit(
         Features.of(predictors.designs["mean"], features),
-        z,
-        observed,
+        part,
         None if priors is None else _priors(priors, observed.response.family.classes),
         0.0 if np.array_equal(smoothing, 0) else number(smoothing, "smoothing"),
     )
-    result = GenerativeFit(spec, predictors, classifier, observed, frame)
+    learnt = observed.response.family.classes, observed.lesson.state, observed.dropped
+    result = GenerativeFit(spec, predictors, classifier, part, *learnt, table)
     if note := result._infinite():
         caution(note, SeparationWarning)
     return result
@@ -107,13 +110,16 @@ class GenerativeFit:
     _spec: Specification
     _predictors: Predictors
     _classifier: Classifier
-    _observed: Observations
-    _snapshot: pd.DataFrame  # while it lives, pandas copies before anyone writes to these values
+    _part: Part
+    _classes: tuple[object, ...]
+    _state: State
+    _dropped: Dropped
+    _table: Table  # while it lives, pandas copies before anyone writes to these values
 
     @property
     def classes(self) -> tuple[object, ...]:
         """The reference class, and then the others."""
-        return self._observed.response.family.classes
+        return self._classes
 
     @property
     def coef(self) -> pd.Series:
@@ -134,13 +140,12 @@ class GenerativeFit:
     @property
     def nobs(self) -> int:
         """The rows used."""
-        rows = self._observed.rows
-        return len(rows.y) if rows.frequency is None else int(rows.frequency.sum())
+        return int(self._part.rows.count.sum())
 
     @property
     def dropped(self) -> int:
         """The rows left out for a missing value or a zero weight."""
-        return self._observed.dropped.total
+        return self._dropped.total
 
     def predict(self, data: Any = None, what: str = "mean") -> Any:
         """A column of probabilities for each class or, if `what` is "class", the likeliest one.
@@ -149,10 +154,10 @@ class GenerativeFit:
         """
         if what not in ("mean", "class"):
             raise unknown("prediction of", str(what), ("mean", "class"))
-        columns = self._observed.evaluator.data if data is None else self._columns(data)
+        columns = self._part.data if data is None else self._columns(data)
         complete, p = columns.complete()[0], np.full((len(columns), len(self.classes)), np.nan)
         if complete.any():
-            evaluator = Evaluator(columns.take(complete), self._observed.evaluator.state)
+            evaluator = Evaluator(columns.take(complete), self._state)
             joint = self._classifier.log_joint(
                 self._predictors.encode(evaluator)[0], evaluator.data
             )
@@ -167,7 +172,7 @@ class GenerativeFit:
         return labelled(self.classes, likeliest, columns.index, what)
 
     def __repr__(self) -> str:
-        features, dropped = self._classifier.features, self._observed.dropped
+        features, dropped = self._classifier.features, self._dropped
         heading: list[Sequence[str]] = [
             ("Formula", " ".join(self._spec.formula.text.split())),
             ("Features", ", ".join(dict.fromkeys(features.laws)) or "none"),
@@ -184,8 +189,10 @@ class GenerativeFit:
         return "\n\n".join(sections + [text.paragraph(note) for note in notes if note])
 
     def _columns(self, data: Any) -> Columns:
-        names, fitted = self._spec.predictor_columns, self._observed.evaluator.data.named
-        table = new_table(data, self._spec, self._predictors)
+        names, fitted = self._spec.predictor_columns, self._part.data.named
+        table = in_memory(
+            new_table(data, self._spec, self._predictors), "This", "Give a batch at a time."
+        )
         columns = Columns.of(select(table, names), names)
         for name, new in columns.named.items():
             old = fitted[name]

@@ -14,8 +14,10 @@ from glmkit.families.registry import resolve
 from glmkit.model.estimation import fit
 from glmkit.model.penalty import Penalty, checked
 from glmkit.model.specification import Specification
+from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
-from glmkit.tables.frames import Table, open_table
+from glmkit.tables.base import Blocks, Table
+from glmkit.tables.frames import open_table
 from glmkit.tables.names import spelled
 
 
@@ -32,6 +34,7 @@ def glm(
     dispersion: str | None = None,
     zeros: str | None = None,
     penalty: Penalty = None,
+    progress: bool | None = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood.
 
@@ -40,7 +43,8 @@ def glm(
 
     Args:
         formula: The response and the terms, such as "visits ~ age + plan".
-        data: A pandas, polars or Arrow table, a dict of columns, or the path of a file to `read`.
+        data: A pandas, polars or Arrow table, a dict of columns, the path of a file to `read`,
+            files to `scan`, or a Dask frame.
         family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
             quasibinomial, negative_binomial, tweedie, beta, student_t, multinomial, ordinal,
             dirichlet, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson or
@@ -54,6 +58,7 @@ def glm(
         dispersion: A formula such as "~ age" for the dispersion.
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
         penalty: "firth", which keeps estimates finite under separation, or `ElasticNet(...)`.
+        progress: Whether to show it; by default, only for long work on a terminal or in a notebook.
 
     Raises:
         InputError: The data, formula or arguments cannot be used.
@@ -67,7 +72,8 @@ def glm(
         {"dispersion": dispersion, "zeros": zeros},
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
     )
-    result, training = fit(spec, table, checked(penalty, spec.family))
+    with shown_progress(progress, "Fitting"):
+        result, training = fit(spec, table, checked(penalty, spec.family))
     if message := notes.separation(result):
         caution(message, SeparationWarning)
     if message := notes.boundary(result):
@@ -75,7 +81,7 @@ def glm(
     return Fit(result, training)
 
 
-def opened(data: Any, *sources: object) -> tuple[Table, list[str]]:
+def opened(data: Any, *sources: object) -> tuple[Table | Blocks, list[str]]:
     """The table for a formula and its arguments, and its columns' names as they spell them."""
     wanted, factors = mentioned(*sources)
     wanted += [text for text in sources if isinstance(text, str)]  # as in weights="Sample size"

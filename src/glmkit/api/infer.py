@@ -13,7 +13,8 @@ from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
 from glmkit.inference import means, profile, terms, wald
 from glmkit.model import shrinking
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
+from glmkit.model.training import Training
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,7 +86,11 @@ def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:
             raise InputError(f"alphas must be positive numbers, not {shown(alphas)}.")
         alphas = given.astype(float)
     return shrinking.path(
-        estimate.family, estimate.predictors, training.z, training.rows, fitted, alphas
+        estimate.family,
+        estimate.predictors,
+        training.source(len(estimate.predictors.roles)),
+        fitted,
+        alphas,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -21,7 +21,9 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Linear, Wanted
 from glmkit.model.predictors import Predictors
 from glmkit.model.specification import Specification
-from glmkit.tables.frames import Table, open_table, select
+from glmkit.model.training import Part
+from glmkit.tables.base import Blocks, Table
+from glmkit.tables.frames import open_table, select
 from glmkit.tables.names import spelled
 
 _WHAT = ("mean", "median", "link", "class")
@@ -31,7 +33,7 @@ _INTERVALS = ("confidence", "prediction")
 
 def new_table(
     data: Any, spec: Specification, predictors: Predictors, response: bool = False
-) -> Table:
+) -> Table | Blocks:
     """Where the model's levels are text, a file's cells such as 007 are not read as numbers."""
     text = [
         name
@@ -45,9 +47,11 @@ def new_table(
     return open_table(data, [*spec.predictor_columns, *names], text=text)
 
 
-def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
-    table = new_table(data, estimate.spec, estimate.predictors)
-    names, known = estimate.spec.predictor_columns, spelled(table.names, estimate.spec.columns)
+def needed(
+    estimate: Estimate, given: list[str], wanted: Wanted
+) -> tuple[list[str], Wanted, tuple[str, ...]]:
+    """Which of the columns given a prediction reads, what it can have, and any caution on that."""
+    names, known = estimate.spec.predictor_columns, spelled(given, estimate.spec.columns)
     # A transformed response's mean depends on its variance, and so on its weight.
     weights = estimate.spec.weights
     cautions: tuple[str, ...] = ()
@@ -66,11 +70,21 @@ def linear(estimate: Estimate, data: Any, wanted: Wanted) -> Linear:
                 f"{listed(absent)} too."
             )
         names = list(dict.fromkeys(names + expression.columns))
+    return names, wanted, cautions
+
+
+def linear(estimate: Estimate, table: Table, wanted: Wanted) -> Linear:
+    names, wanted, cautions = needed(estimate, table.names, wanted)
     rows = prediction.on_new(estimate, Columns.of(select(table, names), names), wanted)
     return replace(rows, cautions=rows.cautions + cautions)
 
 
-def warn(estimate: Estimate, rows: Linear, of_means: bool) -> None:
+def warn(message: str) -> None:
+    if message:
+        caution(message, PredictionWarning)
+
+
+def doubts(estimate: Estimate, rows: Linear, of_means: bool) -> str:
     family, cautions = estimate.family, list(rows.cautions)
     low, high = family.eta_range
     if of_means and (count := int(((rows.eta[0] < low) | (rows.eta[0] > high)).sum())):
@@ -78,11 +92,50 @@ def warn(estimate: Estimate, rows: Linear, of_means: bool) -> None:
             f"The prediction is NaN in {counted(count)}, where the {family.link.name} link "
             f'gives no mean that the {family.name} family allows. See what="link".'
         )
-    if cautions:
-        caution(" ".join(cautions), PredictionWarning)
+    return " ".join(cautions)
 
 
-def check_request(
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The arguments of `Fit.predict`."""
+
+    estimate: Estimate
+    what: str = "mean"
+    interval: str | None = None
+    level: float = 0.95
+    threshold: float | None = None
+    retransform: str = "smearing"
+
+    def __post_init__(self) -> None:
+        _check(self.estimate, self.what, self.interval, self.threshold, self.retransform)
+
+    @property
+    def wanted(self) -> Wanted:
+        what, interval = self.what, self.interval
+        with_law = (what == "median" and not self.estimate.transform) or interval == "prediction"
+        return Wanted(bool(interval), with_law, what == "mean", what == "link", robust=True)
+
+    def of_fitted(self, part: Part) -> tuple[Any, str]:
+        return self._answer(prediction.on_training(self.estimate, part, self.wanted))
+
+    def of_new(self, table: Table) -> tuple[Any, str]:
+        return self._answer(linear(self.estimate, table, self.wanted))
+
+    def _answer(self, rows: Linear) -> tuple[Any, str]:
+        """The predictions, and any doubts of them."""
+        options = (
+            self.what,
+            self.interval,
+            self.level,
+            self.threshold,
+            self.retransform == "smearing",
+        )
+        return _predict(self.estimate, rows, *options), doubts(
+            self.estimate, rows, self.what != "link"
+        )
+
+
+def _check(
     estimate: Estimate, what: str, interval: str | None, threshold: object, retransform: str
 ) -> None:
     family = estimate.family
@@ -111,7 +164,7 @@ def check_request(
 
 
 @np.errstate(all="ignore")
-def predict(
+def _predict(
     estimate: Estimate,
     rows: Linear,
     what: str,

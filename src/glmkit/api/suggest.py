@@ -13,18 +13,21 @@ from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm, opened
-from glmkit.design.columns import Columns, Numbers
-from glmkit.design.evaluate import Evaluator
+from glmkit.design.columns import Numbers
 from glmkit.design.formula import parse_formula
+from glmkit.design.lesson import Lesson
+from glmkit.design.outline import Outline
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
 from glmkit.model.left_side import recognise
+from glmkit.model.training import columns_of
+from glmkit.parts.values import Values
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
 from glmkit.selection.plausible import Option, Plan, plan
 from glmkit.selection.ranking import mean_bias, rank
 from glmkit.selection.scale import Entrant
-from glmkit.tables.frames import Table, select
+from glmkit.tables.base import Blocks, Table, in_memory
 
 
 def suggest(
@@ -54,8 +57,10 @@ def suggest(
             f"passes on {listed(allowed)}."
         )
     given = {name: value for name, value in arguments.items() if value is not None}
-    search, chosen = _Search.of(formula, data, given)
     with shown_progress(progress) as step:
+        search, chosen = _Search.of(formula, data, given)
+        if folds is not None:
+            in_memory(search.table, "Cross-validation", "Leave out folds, or give a sample.")
         search.attempt(chosen.first, step)
         checked = candidates(search.fits, step) if search.fits else []
         if (
@@ -81,7 +86,7 @@ def suggest(
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    table: Table
+    table: Table | Blocks
     left: str
     right: str
     terms: str  # the right, less any offset
@@ -100,15 +105,21 @@ class _Search:
         if len(responses) == 1 and (side := recognise(responses[0], registry.family("gaussian"))):
             responses = (side.response,)
         names = list({name: None for e in responses for name in e.columns})
-        columns = Columns.of(select(table, names), names)
-        if not len(columns := columns.take(columns.complete()[0])):
+        columns = columns_of(table, names).map(lambda data: data.take(data.complete()[0])).cached()
+        if not any(lengths := columns.collect(len)):
             raise InputError(f"There are no rows to fit: {listed(names)} has no values.")
-        values = [Evaluator(columns).value(e) for e in responses]
+        lesson = Lesson(columns.where(lengths).map(lambda data: (data, None)), sum(lengths))
+        lesson.learn(responses)
+        outlined = lesson.map(
+            lambda own: tuple(Outline.of(e.text, own.value(e)) for e in responses)
+        )
+        values = [outline.value for outline in outlined.sum(tuple)]
+        numbers = Values.of(lesson.map(lambda own: own.numbers(responses[0], "response").values))
         if len(values) == 1 and isinstance(y := values[0], Numbers) and y.low == y.high:
             raise InputError(
                 f"{responses[0].text} is {y.low:g} in every row, so no model suits it."
             )
-        chosen = plan(values, bool(parsed.trials or "trials" in arguments))
+        chosen = plan(values, numbers, bool(parsed.trials or "trials" in arguments))
         left = " + ".join(e.code for e in responses)
         right = parsed.right
         terms = " + ".join(":".join(v.code for v in term) for term in parsed.terms if term) or "1"

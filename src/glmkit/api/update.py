@@ -6,23 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmkit.api.predict import new_table
-from glmkit.arrays import Floats, is_whole
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.factors import Categorical, Factor, categorical
-from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed
 from glmkit.model import response
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import transform_of, with_constant
-from glmkit.model.observations import offset, usable
+from glmkit.model.observations import Usable, is_weighted, rows_of, usable
 from glmkit.model.prediction import check_units
 from glmkit.model.response import Weighting
+from glmkit.model.training import Part, Training
 from glmkit.model.update import solve_update
 from glmkit.sources.base import Rows
+from glmkit.tables.base import in_memory
 from glmkit.tables.frames import select
 
 _UPDATED = "Updated with new rows"
@@ -33,34 +31,36 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     _check_summary(estimate)
     spec = estimate.spec
     table = new_table(data, spec, estimate.predictors, response=True)
-    columns = Columns.of(select(table, spec.columns), spec.columns)
-    columns, weights, dropped, _ = usable(spec, columns, estimate.state)
-    evaluator, dropped = Evaluator(columns, estimate.state), estimate.dropped + dropped
+    table = in_memory(
+        table, "update", "Update with a batch at a time, or fit them all with gk.glm."
+    )
+    own = usable(spec, Columns.of(select(table, spec.columns), spec.columns), estimate.state)
+    evaluator, dropped = Evaluator(own.data, estimate.state), estimate.dropped + own.dropped
     estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate), robust=None)
     if not len(evaluator.data):
         return estimate
 
     check_units(estimate, evaluator.data)
-    rows, weighting = _rows(estimate, evaluator, weights)
+    rows, weighting = _rows(estimate, own)
     z, _ = estimate.predictors.encode(evaluator)
     before, old = estimate, estimate.transform
     ranges = {
         name: (min(low, column.low), max(high, column.high))
         for name, (low, high) in estimate.ranges.items()
-        if isinstance(column := columns.named[name], Numbers)
+        if isinstance(column := own.data.named[name], Numbers)
     }
     estimate = replace(
         estimate,
         ranges=ranges,
         solution=solve_update(estimate, z, replace(rows, y=old.curve(rows.y)) if old else rows),
-        nobs=estimate.nobs + (len(z) if rows.frequency is None else int(rows.frequency.sum())),
+        nobs=estimate.nobs + int(rows.count.sum()),
         weighting=max(estimate.weighting, weighting, key=_WEIGHTINGS.index),
         event=estimate.event if np.isin(rows.y, (0, 1)).all() else None,
     )
     estimate = with_constant(estimate)
     if old:
         with np.errstate(all="ignore"):
-            new = transform_of(estimate, old.curve, z, rows)
+            new = transform_of(estimate, old.curve, Training.of(Part(own.data, z, rows)))
         shrunk = np.sqrt(before.scale / estimate.scale)  # residuals are kept in standard deviations
         estimate = replace(
             estimate, transform=old.plus(new, 1 - before.nobs / estimate.nobs, shrunk)
@@ -87,30 +87,13 @@ def _check_summary(estimate: Estimate) -> None:
     )
 
 
-def _rows(
-    estimate: Estimate, evaluator: Evaluator, weights: dict[str, Floats]
-) -> tuple[Rows, Weighting]:
-    prior, trials, frequency = map(weights.get, ("weights", "trials", "frequency"))
-    counts = _response(estimate, evaluator)
-    y = counts if trials is None else counts / trials
-    weighting = response.check(estimate.spec, evaluator.data, y, prior, trials)
-    if estimate.weighting == "exposure" and prior is not None:  # a batch may have no fractions
-        weighting = "exposure" if is_whole(prior * counts, ROUNDED_COUNT).all() else weighting
-    prior, precision = (prior, None) if estimate.family.weight_effect is None else (None, prior)
-    return Rows(y, offset(estimate.spec, evaluator), prior, trials, frequency, precision), weighting
-
-
-def _response(estimate: Estimate, evaluator: Evaluator) -> Floats:
-    """Classes keep the fit's numbers, whichever of them this batch has."""
-    if estimate.family.response == "shares" or estimate.spec.left:
-        return response.encode(estimate.spec, evaluator).y
-    (expression,) = estimate.spec.formula.responses
-    value, classes = evaluator.value(expression), estimate.event or estimate.family.classes
-    if not classes or (estimate.event == (0, 1) and isinstance(value, Numbers)):
-        return evaluator.numbers(expression, "response").values
-    labels = (value if isinstance(value, Categorical) else categorical(value)).labels
-    known = Factor(expression.text, pd.Index(list(classes)), None)
-    return known.codes(labels, evaluator.data).astype(float)
+def _rows(estimate: Estimate, own: Usable) -> tuple[Rows, Weighting]:
+    encoding, weighted = response.Encoding(estimate.family, estimate.event), is_weighted(own)
+    rows, (fractional, once_weighted) = rows_of(
+        estimate.spec, encoding, estimate.state, weighted, own
+    )
+    fractional += estimate.weighting == "exposure"  # this batch may have no fractions
+    return rows, response.weighting(estimate.spec, weighted, fractional, once_weighted)
 
 
 def _remarks(estimate: Estimate) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from itertools import takewhile
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -27,6 +28,8 @@ For example:
   glmkit check visits.csv "visits ~ age + plan" --family poisson
   glmkit predict m.json new.csv --interval prediction --output new.xlsx
 """
+
+_SHELL = 'The data must be one argument. Put a pattern in quotes, as in "claims/*.parquet".'
 
 app = App(
     name="glmkit",
@@ -53,11 +56,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(arguments, console=terminal.console(), exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except (gk.InputError, CycloptsError, gk.ConvergenceError) as error:
-        terminal.tell("error", error)
+        terminal.tell("error", _SHELL if _expanded(error, arguments or sys.argv[1:]) else error)
         return 1 if isinstance(error, gk.ConvergenceError) else 2
+    except KeyboardInterrupt:
+        return 130
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         terminal.tell("warning", message)
     return 0
+
+
+def _expanded(error: Exception, arguments: Sequence[str]) -> bool:
+    """Whether the shell has made several files of a pattern, so that one stands for the formula."""
+    command, *rest = [*takewhile(lambda word: not word.startswith("-"), arguments)] or [""]
+    files = [word for word in rest if os.path.isfile(word)]  # noqa: PTH113 (Path raises if it is long)
+    return isinstance(error, CycloptsError) and len(files) > 1 + (command == "predict")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli import terminal
-from glmkit.cli.options import File, Inputs, Law
-from glmkit.cli.paths import refuse_overwriting
+from glmkit.cli.file import File
+from glmkit.cli.options import Inputs, Law
 
 
 def check(
@@ -32,7 +32,7 @@ def check(
       glmkit check sales.csv "sales ~ price" --time week --report sales.html
 
     Args:
-        data: A file of data, or - for standard input.
+        data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
         formula: The response and the terms, in quotes.
         time: A column along which to look for serial correlation.
         group: A column within whose levels to look for correlation.
@@ -41,11 +41,13 @@ def check(
         save: Also write the model to this file, for glmkit predict.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
-    refuse_overwriting({"the data": data}, {"--save": save, "--report": report})
-    fit = gk.glm(formula, file.open(data), **law.arguments(), **vars(inputs))
-    checks = fit.check(time, group, seed)
-    if save:
-        fit.save(save)
-    if report:
-        fit.report(report, time, group)
+    from glmkit.api import diagnose
+
+    with file.open(data, {"--save": save, "--report": report}) as table:
+        fit = gk.glm(formula, table, **law.arguments(), **vars(inputs))
+        checks = fit.check(time, group, seed)
+        if save:
+            fit.save(save)
+        if report:
+            diagnose.report(fit._summary(), fit._training, report, time, group, seed, checks)
     terminal.show(checks.to_json() if json else str(checks))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 import glmkit as gk
-from glmkit.cli.options import Errors, File, Inputs, Law, Penalty, Shown
-from glmkit.cli.paths import refuse_overwriting
+from glmkit.cli.file import File
+from glmkit.cli.options import Errors, Inputs, Law, Penalty, Shown
 
 
 def fit(
@@ -31,20 +31,20 @@ def fit(
       glmkit fit visits.csv "visits ~ age + plan" --family poisson --save m.json
 
     Args:
-        data: A file of data, or - for standard input.
+        data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
         formula: The response and the terms, in quotes.
         json: Print one JSON object instead of the summary.
         save: Also write the model to this file, for glmkit predict.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
-    refuse_overwriting({"the data": data}, {"--save": save, "--report": report})
-    result = gk.glm(
-        formula, file.open(data), **law.arguments(), **vars(inputs), penalty=penalty.argument()
-    )
-    result = errors.applied(result)
-    text = (result.to_json if json else result.summary)(**vars(shown))
-    if save:
-        result.save(save)
-    if report:
-        result.report(report)
+    shrinking = penalty.argument()
+    validated = getattr(shrinking, "alpha", None) == "cv"
+    with file.open(data, {"--save": save, "--report": report}, validated) as table:
+        result = gk.glm(formula, table, **law.arguments(), **vars(inputs), penalty=shrinking)
+        result = errors.applied(result)
+        text = (result.to_json if json else result.summary)(**vars(shown))
+        if save:
+            result.save(save)
+        if report:
+            result.report(report)
     print(text)

@@ -4,38 +4,11 @@ from __future__ import annotations
 
 import csv
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import glmkit as gk
-
-if TYPE_CHECKING:
-    from glmkit.tables.frames import Table
-
-
-@Parameter(name="*", group="Reading the file")
-@dataclass(frozen=True, kw_only=True)
-class File:
-    sheet: str | None = None
-    """Its name, where a workbook has several tables."""
-    encoding: str | None = None
-    """Of a text file that is not UTF-8, such as gbk or cp1252."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, where numbers such as 1,234 leave it unclear."""
-    na: Literal["missing", "label"] | None = None
-    """What NA means in a column of text."""
-    dates: Literal["dmy", "mdy", "ymd"] | None = None
-    """The order of day, month and year, where dates such as 01/02/2024 leave it unclear."""
-    text: tuple[str, ...] = ()
-    """A column to take as labels just as they are written. Give it once for each."""
-
-    def open(self, path: Path) -> Table:
-        from glmkit.tables.files import open_file
-        from glmkit.tables.options import Options
-
-        return open_file(path, Options(**vars(self)))
 
 
 @Parameter(name="*", group="The model")

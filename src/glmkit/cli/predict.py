@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, BinaryIO, Literal, cast
 
 from cyclopts import Parameter
 
 import glmkit as gk
 from glmkit import files
-from glmkit.cli.options import File
-from glmkit.cli.paths import refuse_overwriting
-from glmkit.errors import printable
+from glmkit.cli import terminal
+from glmkit.cli.file import File
+from glmkit.files import refuse_overwriting
 
 
 def predict(
@@ -36,7 +36,7 @@ def predict(
 
     Args:
         model: A file that --save wrote.
-        data: A file of data, or - for standard input.
+        data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
         what: What to predict; link is the linear predictor.
         interval: For that quantity, or for a new response.
         level: The interval's coverage.
@@ -44,17 +44,20 @@ def predict(
         retransform: How the mean of a transformed response is found.
         output: A .csv, .tsv, .parquet or .xlsx file; CSV on standard output if left out.
     """
-    from glmkit.api.scoring import scored
+    from glmkit.api.predict import Request
+    from glmkit.api.rowwise import scored
+    from glmkit.progress import progress
     from glmkit.tables.output import CSV, format_of
 
-    refuse_overwriting({"the model": model, "the data": data}, {"--output": output})
+    refuse_overwriting([("the model", model)], {"--output": output})
     form, fit = format_of(output) if output else CSV, gk.load(model)
-    request = {"what": what, "interval": interval, "level": level, "threshold": threshold}
-    table = scored(fit, file.open(data), form.typed, **request, retransform=retransform)
-    content = form.encode(table)
-    if output:
-        files.write(output, content)
-    elif sys.stdout.isatty():
-        print(*map(printable, content.decode().splitlines()), sep="\n")
-    else:  # UTF-8 whatever the locale, since this is a file in the making
-        sys.stdout.buffer.write(content)
+    request = Request(fit._estimate, what, interval, level, threshold, retransform)
+    with file.open(data, {"--output": output}) as table, progress(None, "Predicting"):
+        tables = scored(request, table, form.typed)
+        if output:
+            with files.writing(output) as target:
+                form.write(tables, target)
+        elif sys.stdout.isatty():
+            form.write(tables, cast(BinaryIO, terminal.Screen()))
+        else:  # UTF-8 whatever the locale, since this is a file in the making
+            form.write(tables, sys.stdout.buffer)

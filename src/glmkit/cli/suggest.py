@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 import glmkit as gk
-from glmkit.cli.options import File, Inputs
+from glmkit.cli.file import File
+from glmkit.cli.options import Inputs
 
 
 def suggest(
@@ -26,7 +27,7 @@ def suggest(
       glmkit suggest costs.csv "cost ~ age + plan" --folds 5
 
     Args:
-        data: A file of data, or - for standard input.
+        data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
         formula: The response and the terms, in quotes.
         folds: Rank the models on rows that they did not see, in this many parts.
         seed: Fixes that split.
@@ -34,6 +35,7 @@ def suggest(
     """
     from glmkit.report.comparison import to_json
 
-    found = gk.suggest(formula, file.open(data), folds=folds, seed=seed, **vars(inputs))
+    with file.open(data, {}, folds is not None) as table:
+        found = gk.suggest(formula, table, folds=folds, seed=seed, **vars(inputs))
     said = {name: getattr(found, name) for name in ("recommendation", "notes", "failed")}
     print(to_json(found, **said) if json else found)

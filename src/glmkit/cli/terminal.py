@@ -35,6 +35,14 @@ def show(checks: str) -> None:
     print(re.sub(rf"(?m)^(\w+  +)({'|'.join(_VERDICTS)})\b", coloured, checks))
 
 
+class Screen:
+    """Takes whole lines of a file, and prints them with nothing that a terminal would obey."""
+
+    def write(self, lines: bytes) -> None:
+        for line in lines.decode().splitlines():
+            print(printable(line))
+
+
 def _styled(word: str, style: str, screen: Console) -> str:
     """Users' text never goes through rich, which would wrap it and read markup in it."""
     with screen.capture() as captured:

@@ -13,7 +13,8 @@ import pyarrow as pa
 from pandas.api import types
 
 from glmkit.arrays import Floats, Integers, Mask
-from glmkit.errors import InputError, counted, shown
+from glmkit.errors import InputError, shown
+from glmkit.origin import ORIGIN, Origin, located
 from glmkit.threads import in_order
 
 _THREADED_CELLS = 1 << 21
@@ -85,6 +86,7 @@ class Columns:
 
     named: dict[str, Column]
     index: pd.Index
+    origin: Origin | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Sequence[str]) -> Columns:
@@ -92,15 +94,24 @@ class Columns:
         threaded = len(frame) * len(names) > _THREADED_CELLS
         converted = in_order(_convert, series) if threaded else map(_convert, series)
         named = dict(zip(names, list(converted), strict=True))
-        if isinstance(lines := frame.attrs.get("lines"), pd.Index):
-            return _FromFile(named, frame.index, lines)
-        return cls(named, frame.index)
+        return cls(named, frame.index, frame.attrs.get(ORIGIN))
+
+    @classmethod
+    def none(cls) -> Columns:
+        return cls({}, pd.RangeIndex(0))
+
+    @staticmethod
+    def joined(parts: Sequence[Columns]) -> Columns:
+        """Of parts whose labels have the same levels."""
+        first, *others = parts
+        named = {k: _joined([part.named[k] for part in parts]) for k in first.named}
+        return Columns(named, first.index.append([part.index for part in others]))
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def take(self, rows: Mask | slice) -> Columns:
-        if not isinstance(rows, slice) and rows.all():
+    def take(self, rows: Mask | Integers | slice) -> Columns:
+        if not isinstance(rows, slice) and rows.dtype == bool and rows.all():
             return self
         named = {name: column.take(rows) for name, column in self.named.items()}
         return replace(self, named=named, index=self.index[rows])
@@ -116,8 +127,7 @@ class Columns:
 
     def where(self, bad: Mask) -> str:
         """Locate offending rows for a message."""
-        first, count = shown(self.index[int(bad.argmax())]), int(bad.sum())
-        return f"in {counted(count)}, {'the first ' * (count > 1)}labelled {first}"
+        return located(self.origin, self.index[int(bad.argmax())], int(bad.sum()))
 
     def refuse(self, bad: Mask, values: Floats, rule: str, advice: str) -> None:
         if bad.any():
@@ -135,13 +145,13 @@ class Columns:
                 )
 
 
-@dataclass(frozen=True, eq=False)
-class _FromFile(Columns):
-    lines: pd.Index  # the line, or the row of a sheet, that each row label stands for
-
-    def where(self, bad: Mask) -> str:
-        line = f"on {self.lines.name} {self.lines[self.index[int(bad.argmax())]]}"
-        return f"in 1 row, {line}" if bad.sum() == 1 else f"in {counted(bad.sum())}, first {line}"
+def _joined(columns: Sequence[Any]) -> Column:
+    if isinstance(first := columns[0], Labels):
+        return replace(first, codes=np.concatenate([column.codes for column in columns]))
+    whole = all(column.exact is not None for column in columns)
+    exact = np.concatenate([column.exact for column in columns]) if whole else None
+    values = np.concatenate([column.values for column in columns])
+    return replace(Numbers.of(values), exact=exact, unit=first.unit)
 
 
 def _convert(series: pd.Series) -> Column:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,10 +21,16 @@ from glmkit.design.expression import Expression
 from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbers_as_text
 from glmkit.design.formula import Term
 from glmkit.design.layout import Key, Stored, Strand, lay_out
+from glmkit.design.lesson import Lesson
 from glmkit.design.matrix import Encoded
+from glmkit.design.outline import Outline
 from glmkit.design.pieces import pieces
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, counted
+from glmkit.parts.base import Parts
+from glmkit.parts.values import Extent
+
+_Evaluated: TypeAlias = tuple[dict[str, Value], Columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,36 +47,44 @@ class Design:
     scale: Floats
 
     @classmethod
-    def learn(cls, terms: Sequence[Term], evaluator: Evaluator) -> tuple[Design, Encoded]:
-        data = evaluator.data
-        values: dict[str, Value] = {}
-        factors, computed = {}, 0
-        for variable in _variables(terms):
-            values[variable.text] = value = evaluator.value(variable)
+    def learn(cls, terms: Sequence[Term], lesson: Lesson) -> tuple[Design, Parts[Encoded]]:
+        variables = _variables(terms)
+        lesson.learn(variables)
+        evaluated = lesson.map(partial(_evaluated, variables)).cached()
+        outlines = evaluated.sum(lambda own: tuple(starmap(Outline.of, own[0].items())))
+        values = {outline.name: outline.value for outline in outlines}
+        factors = {}
+        for name, value in values.items():
             if isinstance(value, Labels) and not value.declared:
-                refuse_numbers_as_text(variable.text, value, data)
+                refuse_numbers_as_text(name, value.levels, evaluated.map(partial(_labels, name)))
             if isinstance(value, Labels | Categorical):
-                factors[variable.text] = Factor.learn(variable.text, _as_factor(value))
-            elif not variable.is_column:
-                computed += len(value.columns) if isinstance(value, Basis) else 1
-                _check_memory(computed, len(data))
+                factors[name] = Factor.learn(name, _as_factor(value), lesson.count)
         plain = cls._unscaled(terms, values, factors)
-        _check_memory(computed + sum(strand.computed for strand in plain.strands), len(data))
+        filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
+        design = plain._scaled(filled.sum(lambda own: tuple(map(_extent, own[0]))))
+        return design, filled.map(lambda own: design._assemble(*own))
 
-        stored = _fill(plain.strands, factors, values, data)
-        shift, reach = plain.shift.copy(), plain.scale.copy()
-        for positions, slots, x in stored:
-            if x is not None:
+    def _filled(self, computed: int, own: _Evaluated) -> tuple[list[Stored], int]:
+        values, data = own
+        _check_memory(computed + sum(strand.computed for strand in self.strands), len(data))
+        return _fill(self.strands, self.factors, values, data), len(data)
+
+    def _scaled(self, extents: Sequence[Extent]) -> Design:
+        """Given that of each of the values stored."""
+        shift, reach = self.shift.copy(), self.scale.copy()
+        stored = [(strand, at) for strand in self.strands for at in strand.stored_positions]
+        for (strand, positions), x in zip(stored, extents, strict=True):
+            if x != Extent():
                 # Towards zero only: that removes a large offset and never costs a digit.
-                origin = min(max(0.0, x.low), x.high) if plain.intercept and slots is None else 0.0
+                shifted = self.intercept and not strand.slotted
+                origin = min(max(0.0, x.low), x.high) if shifted else 0.0
                 shift[positions], reach[positions] = origin, max(x.high - origin, origin - x.low)
-        design = replace(plain, shift=shift, scale=unit_scale(reach))
-        return design, design._assemble(stored, len(data))
+        return replace(self, shift=shift, scale=unit_scale(reach))
 
     @classmethod
     def recall(cls, terms: Sequence[Term], levels: Mapping[str, pd.Index], state: State) -> Design:
         """From what was once learnt, with no rows, and so with no shift or scale."""
-        evaluator = Evaluator(Columns({}, pd.RangeIndex(0)), state)
+        evaluator = Evaluator(Columns.none(), state)
         values = {v.text: evaluator.outline(v, levels.get(v.text)) for v in _variables(terms)}
         factors = {
             name: Factor(name, levels[name], _as_factor(value).contrasts or TreatmentContrasts())
@@ -147,6 +164,29 @@ class Design:
 
 def _variables(terms: Sequence[Term]) -> tuple[Expression, ...]:
     return tuple(dict.fromkeys(variable for term in terms for variable in term))
+
+
+def _evaluated(variables: Sequence[Expression], evaluator: Evaluator) -> _Evaluated:
+    values: dict[str, Value] = {}
+    computed = 0
+    for variable in variables:
+        values[variable.text] = evaluator.value(variable)
+        computed += _computed([variable], values)
+        _check_memory(computed, len(evaluator.data))
+    return values, evaluator.data
+
+
+def _computed(variables: Sequence[Expression], values: Mapping[str, Value]) -> int:
+    own = (values[variable.text] for variable in variables if not variable.is_column)
+    return sum(len(x.columns) if isinstance(x, Basis) else isinstance(x, Numbers) for x in own)
+
+
+def _labels(name: str, own: _Evaluated) -> tuple[Labels, Columns]:
+    return _as_factor(own[0][name]).labels, own[1]
+
+
+def _extent(stored: Stored) -> Extent:
+    return Extent() if stored.numbers is None else Extent(stored.numbers.low, stored.numbers.high)
 
 
 def _fill(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeAlias
@@ -25,27 +26,35 @@ State: TypeAlias = dict[tuple[str, str], Transform]  # by expression, and the ca
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """Evaluates on rows with no missing values. A transform not yet in `state` is learnt there."""
+    """Evaluates on rows with no missing values."""
 
     data: Columns
     state: State = field(default_factory=dict)
-    frequency: Floats | None = None
 
     def value(self, expression: Expression) -> Value:
         self.data.require_finite(expression.columns)
-        try:
-            with np.errstate(all="ignore"):
-                value = self._visit(expression.tree, expression)
-                if isinstance(value, Basis):
-                    for column in value.columns.values():
-                        self._finite(column, expression)
-                if isinstance(value, Labels | Categorical | Basis):
-                    return value
-                return self._finite(value, expression, expression.tree)
-        except InputError:
-            raise
-        except (TypeError, ValueError, OverflowError, IndexError) as error:
-            raise InputError(f"{shown(expression.text)} cannot be computed: {error}.") from None
+        with computing(expression):
+            value = self._visit(expression.tree, expression)
+            if isinstance(value, Basis):
+                for column in value.columns.values():
+                    self._finite(column, expression)
+            if isinstance(value, Labels | Categorical | Basis):
+                return value
+            return self._finite(value, expression, expression.tree)
+
+    def argument(self, node: ast.expr, within: Expression) -> Floats:
+        """What a transform is to be learnt from."""
+        self.data.require_finite(within.columns)
+        with computing(within):
+            return self._finite(self._visit(node, within), within).values
+
+    def options(self, call: ast.Call, within: Expression) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments after the first."""
+        rest = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+        if any(within.part(node).columns for node in rest):
+            raise ValueError("only its first argument can be made from columns")
+        args = [self._visit(arg, within) for arg in call.args[1:]]
+        return args, {str(k.arg): self._visit(k.value, within) for k in call.keywords}
 
     def numbers(self, expression: Expression, role: str) -> Numbers:
         value = self.value(expression)
@@ -65,8 +74,7 @@ class Evaluator:
         if levels is not None:
             labels = Labels(np.empty(0, int), levels, declared=True)
         if isinstance(node, ast.Call) and _calls(node, FACTORS):
-            args = [self._visit(arg, expression) for arg in node.args[1:]]
-            options = {str(k.arg): self._visit(k.value, expression) for k in node.keywords}
+            args, options = self.options(node, expression)
             return categorical(labels, *args, **options)
         if _calls(node, LEARNT):
             transform = self.state[expression.text, expression.part(node).text]
@@ -142,11 +150,7 @@ class Evaluator:
             return function(*map(_floats, args))
         if name in LEARNT and args:
             x = self._finite(args[0], within).values
-            key = (within.text, within.part(node).text)
-            if key not in self.state:
-                f = np.ones(len(x)) if self.frequency is None else self.frequency
-                self.state[key] = LEARNT[name](x, f, *args[1:], **options)
-            return self.state[key](x)
+            return self.state[within.text, within.part(node).text](x)
         if name in FACTORS and args:
             computed = isinstance(args[0], np.ndarray | Numbers)
             data = self._finite(args[0], within, node.args[0]) if computed else args[0]
@@ -158,6 +162,17 @@ class Evaluator:
         if name == "c" and not options:
             return args
         raise ValueError(f"{name}() cannot stand here, or with these arguments")
+
+
+@contextmanager
+def computing(expression: Expression) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError, IndexError) as error:
+        raise InputError(f"{shown(expression.text)} cannot be computed: {error}.") from None
 
 
 def _calls(node: ast.expr, names: Collection[str]) -> bool:

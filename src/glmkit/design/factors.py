@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from glmkit.arrays import Integers, Sparse
 from glmkit.design import limits
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.errors import InputError, listed, shown
+from glmkit.parts.base import Parts
 
 _NUMERAL = re.compile(r"\s*[-+\u2212(]?[$€£¥]?\s?-?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*")
 
@@ -64,8 +66,9 @@ class Factor:
     contrasts: Any
 
     @classmethod
-    def learn(cls, name: str, value: Categorical) -> Factor:
-        levels, rows = value.labels.occurring(), len(value.labels.codes)
+    def learn(cls, name: str, value: Categorical, rows: int) -> Factor:
+        """The labels have just the levels that occur."""
+        levels = value.labels.levels
         unique = len(levels) == rows > limits.UNIQUE_LEVELS
         if unique or len(levels) > limits.COEFFICIENTS:
             limit = limits.UNIQUE_LEVELS if unique else limits.COEFFICIENTS
@@ -86,7 +89,7 @@ class Factor:
         return cls(name, levels, value.contrasts or TreatmentContrasts())
 
     def codes(self, labels: Labels, data: Columns) -> Integers:
-        if labels.levels is self.levels:
+        if labels.levels is self.levels or _same(labels.levels, self.levels):
             return labels.codes
         position = {level: code for code, level in enumerate(self.levels.tolist())}
         recode = np.array([position.get(level, -1) for level in labels.levels.tolist()], np.int32)
@@ -123,23 +126,37 @@ class Factor:
         )
 
 
-def refuse_numbers_as_text(name: str, labels: Labels, data: Columns) -> None:
+def _same(ours: pd.Index, theirs: pd.Index) -> bool:
+    return ours.dtype == theirs.dtype != object and ours.equals(theirs)
+
+
+def refuse_numbers_as_text(
+    name: str, levels: pd.Index, parts: Parts[tuple[Labels, Columns]]
+) -> None:
     """A stray word makes a numeric column text, which must not pass for a factor."""
-    counts = np.bincount(labels.codes, minlength=len(labels.levels))
-    present = np.flatnonzero(counts)
-    if not any(_NUMERAL.fullmatch(level) for level in labels.levels[present[:20]]):
+    if not any(_NUMERAL.fullmatch(level) for level in levels[:20]):
         return
-    texts = pd.Series(labels.levels[present], index=present, dtype="str")
+
+    def tally(part: tuple[Labels, Columns]) -> tuple[Integers]:
+        return (np.bincount(levels.get_indexer(part[0].levels)[part[0].codes], None, len(levels)),)
+
+    def where(level: str, part: tuple[Labels, Columns]) -> str:
+        rows = np.asarray(part[0].levels == level)[part[0].codes]
+        return part[1].where(rows) if rows.any() else ""
+
+    texts = pd.Series(levels, dtype="str")
     numeral = texts.str.fullmatch(_NUMERAL.pattern.replace(r"\u2212", "\u2212"))
     odd = texts[~numeral] if not numeral.all() else texts[~texts.str.fullmatch(r"-?\d+")]
     if odd.empty or 2 * numeral.sum() <= len(texts):
         return  # codes such as '01', or mostly words
     if not (plain := odd.str.fullmatch(r"-?[\d.]+")).all():
         odd = odd[~plain]  # show what keeps it from being numbers
+    (counts,) = parts.sum(tally)
     rarest = int(odd.index[int(counts[odd.index].argmin())])
-    if numeral.all() or numeral.sum() >= 10 or counts[rarest] <= max(2, len(data) / 100):
+    if numeral.all() or numeral.sum() >= 10 or counts[rarest] <= max(2, counts.sum() / 100):
+        place = parts.reduce(partial(where, odd[rarest]), lambda first, later: first or later)
         raise InputError(
             f"Column {shown(name)} looks numeric but is text, with {shown(odd[rarest])} "
-            f"{data.where(labels.codes == rarest)}. Convert it to plain numbers, leaving missing "
+            f"{place}. Convert it to plain numbers, leaving missing "
             f"values empty, or write C({name}) if it is a factor."
         )

@@ -15,6 +15,7 @@ from glmkit.arrays import Floats, Integers
 Slots: TypeAlias = NDArray[np.uint16]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+BINS = 64
 _TILE = 520  # rows at a time in cache; a power of two would put every column in the same cache set
 
 
@@ -192,3 +193,74 @@ def _add_products(a: Floats, b: Floats, rows: int, out: Floats) -> None:
                 s20, s21, s22 = s20 + a2[i] * b0[i], s21 + a2[i] * b1[i], s22 + a2[i] * b2[i]
             for at, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
                 out[j + at // 3, k + at % 3] += total
+
+
+def bins(x: Floats, edges: Floats | None) -> NDArray[np.uint8]:
+    """How many of at most 63 edges lie below each x."""
+    padded, view = np.full(BINS, np.inf), np.ascontiguousarray(x).view()
+    padded[: 0 if edges is None else len(edges)], view.flags.writeable = edges, False
+    return _bins(view, padded)
+
+
+@_kernel()
+def _bins(x: Floats, edges: Floats) -> NDArray[np.uint8]:
+    out = np.empty(len(x), np.uint8)
+    for i in range(len(x)):
+        k = np.uint64(0)
+        for step in (32, 16, 8, 4, 2, 1):  # with no branch to mispredict
+            k += np.uint64(step) * np.uint64(edges[k + np.uint64(step - 1)] < x[i])
+        out[i] = k
+    return out
+
+
+@_kernel()
+def tally_numeric(
+    columns: Any,
+    shift: Floats,
+    scale: Floats,
+    start: int,
+    bins: NDArray[np.uint8],
+    u: Floats,
+    plain: Floats,
+    out: Floats,
+) -> None:
+    """For each variable and bin, the sums of each u times each leading column, then of `plain`."""
+    leading, (count, rows), width = 1 + len(shift), u.shape, out.shape[2]
+    tile = np.zeros((_TILE, width))
+    for at in range(0, rows, _TILE):
+        size = min(_TILE, rows - at)
+        for k in range(count):
+            weights = u[k, at : at + size]
+            for i in range(size):
+                tile[i, k * leading] = weights[i]
+            for j in range(len(shift)):
+                x, c, s = columns[j][start + at : start + at + size], shift[j], scale[j]
+                for i in range(size):
+                    tile[i, k * leading + 1 + j] = (x[i] - c) * s * weights[i]
+        for k in range(len(plain)):
+            for i in range(size):
+                tile[i, count * leading + k] = plain[k, at + i]
+        for v in range(len(bins)):
+            for i in range(size):
+                b = bins[v, at + i]
+                for j in range(width):
+                    out[v, b, j] += tile[i, j]
+
+
+@_kernel()
+def tally_slots(
+    slots: Slots,
+    multipliers: Floats,
+    which: Integers,
+    start: int,
+    bins: NDArray[np.uint8],
+    u: Floats,
+    out: Floats,
+) -> None:
+    for f in range(len(slots)):
+        slot = slots[f, start:]
+        for k in range(len(u)):
+            weights = _multiplied(u[k], multipliers, which[f], start)
+            for v in range(len(bins)):
+                for i in range(len(weights)):
+                    out[v, bins[v, i], k, slot[i]] += weights[i]

@@ -56,6 +56,11 @@ class Strand:
             return int(bool(self.keys))
         return len(self.positions) if self.codings or len(self.keys) > 1 else 0
 
+    @property
+    def stored_positions(self) -> list[Integers]:
+        """Those of each of the values that `fill` gives."""
+        return [self.positions] if self.slotted else list(self.positions[:, None])
+
     def fill(self, numbers: Mapping[Key, Numbers], codes: Mapping[str, Integers]) -> list[Stored]:
         number = self._product(numbers)
         if not self.codings:

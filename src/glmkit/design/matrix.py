@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import combinations_with_replacement
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,7 +35,7 @@ class Matrix(Protocol):
         """Z'WZ, for weights of either sign."""
         ...
 
-    def sparse(self) -> Sparse: ...
+    def sparse(self, rows: Mask | None = None) -> Sparse: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,8 @@ class Dense:
     def gram(self, w: Floats) -> Floats:
         return (self.columns * w) @ self.columns.T
 
-    def sparse(self) -> Sparse:
-        return sparse.csr_array(self.columns.T)
+    def sparse(self, rows: Mask | None = None) -> Sparse:
+        return sparse.csr_array((self.columns if rows is None else self.columns[:, rows]).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ class Encoded:
     slots: NDArray[np.uint16]  # (factors, rows): the column of Z in which each row is not zero
     multipliers: Floats  # (m, rows): the value there, in a factor's interaction with a number
     multiplier_of: Integers  # for each factor, its row in `multipliers`, or -1 for the value 1
+    compiled: bool = False  # these are some of many rows, and so go to the kernels however few
     _packed: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -114,6 +116,7 @@ class Encoded:
             ),
             np.vstack([z.multipliers for z in zs]),
             np.concatenate(whose),
+            zs[0].compiled,
         )
         return joined, places
 
@@ -124,6 +127,15 @@ class Encoded:
             numeric=list(each(lambda column: column[rows], self.numeric)),
             slots=np.ascontiguousarray(self.slots[:, rows]),
             multipliers=np.ascontiguousarray(self.multipliers[:, rows]),
+        )
+
+    @staticmethod
+    def joined(parts: Sequence[Encoded]) -> Encoded:
+        return replace(
+            parts[0],
+            numeric=[np.concatenate(x) for x in zip(*(z.numeric for z in parts), strict=True)],
+            slots=np.hstack([z.slots for z in parts]),
+            multipliers=np.hstack([z.multipliers for z in parts]),
         )
 
     def dense(self) -> Floats:
@@ -213,8 +225,33 @@ class Compiled:
         kernels.gram(z.packed(), z.shift, z.scale, *factors, self.start, w, out)
         return out
 
-    def sparse(self) -> Sparse:
-        return self.z.take(slice(self.start, self.stop)).sparse()
+    def grams(self, w: Floats) -> Floats:
+        """In blocks, for a symmetric matrix of weights in each row."""
+        pairs = combinations_with_replacement(every := range(len(w)), 2)
+        cells = {(j, k): self.gram(w[j, k]) for j, k in pairs}
+        return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])
+
+    def tallies(self, bins: Sequence[Integers], u: Floats, plain: Floats) -> tuple[Floats, Floats]:
+        """Within each bin of each variable: Z'u for each u, and the sum of each plain row."""
+        from glmkit.design import kernels
+
+        z, u, codes, leading = self.z, _plain(u), np.array(bins, np.uint8), 1 + len(self.z.numeric)
+        shape, dense = (len(codes), kernels.BINS), len(u) * leading
+        sums, out = (
+            np.zeros((*shape, -(dense + len(plain)) // 8 * -8)),
+            np.zeros((*shape, len(u), z.width)),
+        )
+        kernels.tally_numeric(
+            z.packed(), z.shift, z.scale, self.start, codes, u, _plain(plain), sums
+        )
+        out[..., :leading] = sums[..., :dense].reshape(*shape, len(u), leading)
+        if len(z.slots):
+            kernels.tally_slots(z.slots, z.multipliers, z.multiplier_of, self.start, codes, u, out)
+        return out, sums[..., dense : dense + len(plain)]
+
+    def sparse(self, rows: Mask | None = None) -> Sparse:
+        z = self.z.take(slice(self.start, self.stop))
+        return (z if rows is None else z.take(rows)).sparse()
 
 
 def products(rows: Sparse, factors: Sequence[Floats]) -> Floats:

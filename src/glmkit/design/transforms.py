@@ -7,7 +7,8 @@ words with the expression at fault.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,8 @@ from formulaic.transforms import basis_spline, cyclic_cubic_spline, natural_cubi
 
 from glmkit.arrays import Floats, unit_scale
 from glmkit.design import limits
+from glmkit.parts.base import Parts
+from glmkit.parts.values import Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,19 +43,20 @@ class Affine:
 
 
 def scale(
-    x: Floats, f: Floats, /, center: bool | float = True, scale: bool | float = True, ddof: int = 1
+    x: Values, /, center: bool | float = True, scale: bool | float = True, ddof: int = 1
 ) -> Affine:
-    middle = float(np.average(x, weights=f)) if center is True else float(center)
+    middle = float(x.sum(lambda v: v) / x.count) if center is True else float(center)
     if scale is not True:
         return Affine(middle, float(scale) or 1.0)
-    if center is True and x.min() == x.max():
-        raise ValueError(f"its column is constant at {x[0]:g}, so remove it from the model")
-    unit = unit_scale(np.abs(x - middle).max())
-    return Affine(middle, float(np.sqrt(f @ ((x - middle) * unit) ** 2 / (f.sum() - ddof)) / unit))
+    if center is True and x.low == x.high:
+        raise ValueError(f"its column is constant at {x.low:g}, so remove it from the model")
+    unit = unit_scale(max(abs(x.high - middle), abs(x.low - middle)))
+    squares = x.sum(lambda v: ((v - middle) * unit) ** 2)
+    return Affine(middle, float(np.sqrt(squares / (x.count - ddof)) / unit))
 
 
-def center(x: Floats, f: Floats, /) -> Affine:
-    return scale(x, f, scale=False)
+def center(x: Values, /) -> Affine:
+    return scale(x, scale=False)
 
 
 @dataclass(frozen=True)
@@ -72,28 +76,33 @@ class Orthonormal:
     b: tuple[float, ...]
 
     def __call__(self, x: Floats) -> Basis:
+        return Basis(dict(enumerate(self._polynomials(x)[2:], start=1)))
+
+    def _polynomials(self, x: Floats) -> list[Floats]:
         z = self.standardize(x)
         p = [np.zeros_like(z), np.full_like(z, 1 / self.b[0])]
         for k, a in enumerate(self.a):
             p.append(((z - a) * p[-1] - self.b[k] * p[-2]) / self.b[k + 1])
-        return Basis(dict(enumerate(p[2:], start=1)))
+        return p
+
+    def _next(self, a: float | None, x: Floats) -> Floats:
+        """The terms of the next a or, given that, of the square of the next b."""
+        z, (*_, before, p) = self.standardize(x), self._polynomials(x)
+        return z * p**2 if a is None else ((z - a) * p - self.b[-1] * before) ** 2
 
 
-def poly(x: Floats, f: Floats, /, degree: int = 1, raw: bool = False) -> Powers | Orthonormal:
-    _check_size("degree", degree, 1, len(x))
+def poly(x: Values, /, degree: int = 1, raw: bool = False) -> Powers | Orthonormal:
+    _check_size("degree", degree, 1, x.rows)
     if raw:
         return Powers(degree)
-    if degree >= (distinct := len(np.unique(x))):
+    if degree >= (distinct := len(x.distinct(degree + 1))):
         raise ValueError(f"the degree must be below the number of distinct values, {distinct}")
-    standardize = scale(x, f)
-    z, a, b = standardize(x), [], [float(np.sqrt(f.sum()))]
-    before, p = np.zeros_like(z), np.full_like(z, 1 / b[0])
+    known = Orthonormal(scale(x), (), (float(np.sqrt(x.count)),))
     for _ in range(degree):
-        a.append(float(f @ (z * p**2)))
-        after = (z - a[-1]) * p - b[-1] * before
-        b.append(float(np.sqrt(f @ after**2)))
-        before, p = p, after / b[-1]
-    return Orthonormal(standardize, tuple(a), tuple(b))
+        a = float(x.sum(partial(known._next, None)))
+        b = float(np.sqrt(x.sum(partial(known._next, a))))
+        known = replace(known, a=(*known.a, a), b=(*known.b, b))
+    return known
 
 
 @dataclass(frozen=True)
@@ -123,8 +132,7 @@ class BSpline:
 
 
 def bs(
-    x: Floats,
-    f: Floats,
+    x: Values,
     /,
     df: int | None = None,
     knots: Sequence[float] | None = None,
@@ -134,10 +142,10 @@ def bs(
     upper_bound: float | None = None,
     extrapolation: str = "extend",
 ) -> BSpline:
-    _check_size("degree", degree, 0, len(x))
+    _check_size("degree", degree, 0, x.rows)
     if extrapolation not in ("extend", "clip", "zero", "raise"):
         raise ValueError("extrapolation must be 'extend', 'clip', 'zero' or 'raise'")
-    placed = _knots(x, f, df, knots, degree + bool(include_intercept), lower_bound, upper_bound)
+    placed = _knots(x, df, knots, degree + bool(include_intercept), lower_bound, upper_bound)
     return BSpline(placed, degree, bool(include_intercept), extrapolation)
 
 
@@ -160,15 +168,14 @@ class NaturalSpline:
 
 
 def ns(
-    x: Floats,
-    f: Floats,
+    x: Values,
     /,
     df: int | None = None,
     knots: Sequence[float] | None = None,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
 ) -> NaturalSpline:
-    return NaturalSpline(_knots(x, f, df, knots, 1, lower_bound, upper_bound))
+    return NaturalSpline(_knots(x, df, knots, 1, lower_bound, upper_bound))
 
 
 @dataclass(frozen=True)
@@ -199,8 +206,7 @@ class _RegressionSplines:
 
     def __call__(
         self,
-        x: Floats,
-        f: Floats,
+        x: Values,
         /,
         df: int | None = None,
         knots: Sequence[float] | None = None,
@@ -212,22 +218,27 @@ class _RegressionSplines:
             raise ValueError("constraints must be 'center' or left out")
         if df is None and knots is None:
             raise ValueError("give df or knots")
-        distinct, plain = np.unique(x), 2 - self.cyclic - (constraints is not None)
-        ones = np.ones_like(distinct)
-        placed = _knots(distinct, ones, df, knots, plain, lower_bound, upper_bound)
+        most = None if x.parts.in_memory else limits.DISTINCT_VALUES + 1
+        if df is not None and len(distinct := x.distinct(most)) == most:
+            raise ValueError(
+                f"its knots are set by the distinct values, and over {limits.DISTINCT_VALUES:,} "
+                "cannot be gathered from data that are not in memory. Give knots, or use ns or bs"
+            )
+        basis = x if df is None else Values.of(Parts.of(distinct))
+        plain = 2 - self.cyclic - (constraints is not None)
+        placed = _knots(basis, df, knots, plain, lower_bound, upper_bound)
         spline = RegressionSpline(placed, self.cyclic)
         if constraints is None:
             return spline
-        means = [float(np.average(column, weights=f)) for column in spline(x).columns.values()]
-        return RegressionSpline(placed, self.cyclic, tuple(means))
+        means = x.sum(lambda v: np.array([*spline(v).columns.values()])) / x.count
+        return RegressionSpline(placed, self.cyclic, tuple(means.tolist()))
 
 
 cr, cc = _RegressionSplines(cyclic=False), _RegressionSplines(cyclic=True)
 
 
 def _knots(
-    x: Floats,
-    f: Floats,
+    x: Values,
     df: int | None,
     knots: Sequence[float] | None,
     plain: int,
@@ -235,41 +246,29 @@ def _knots(
     high: float | None,
 ) -> tuple[float, ...]:
     """Boundary and inner knots, for a basis that has `plain` columns with no inner knot."""
-    low, high = float(x.min() if low is None else low), float(x.max() if high is None else high)
-    inside = (low <= x) & (x <= high)
-    if not (low < high and inside.any()):
+    least, most = float(x.low if low is None else low), float(x.high if high is None else high)
+    inside = x if low is high is None else x.where(lambda v: (least <= v) & (v <= most))
+    low, high = least, most
+    if not (low < high and inside.count):
         raise ValueError(f"it needs values spread between its bounds, {low:g} and {high:g}")
     if df is not None and knots is not None:
         raise ValueError("give df or knots, not both")
     if df is None:
         inner = np.sort(np.array([] if knots is None else knots, dtype=float).ravel())
-        _check_size("the number of knots", len(inner), 0, len(x))
+        _check_size("the number of knots", len(inner), 0, x.rows)
         if not ((low < inner) & (inner < high)).all():
             raise ValueError(f"its knots must lie strictly between {low:g} and {high:g}")
     else:
-        _check_size("df", df, max(plain, 1), len(x))
+        _check_size("df", df, max(plain, 1), x.rows)
         shares = np.linspace(0, 1, df - plain + 2)[1:-1]
-        inner = _quantiles(x[inside], f[inside], shares)
+        inner = inside.quantiles(shares)
         # Ties can put a quantile on a boundary, where it would leave a spike and not a curve.
-        between = x[(low < x) & (x < high)]
         if ((inner == low) | (inner == high)).any():
-            if not len(between):
+            if not x.sum(lambda v: 1.0 * (least < v) * (v < most)):
                 raise ValueError("its column has two values only, so use the column itself")
             inner[inner == low] += (inner[inner > low].min(initial=high) - low) / 8
             inner[inner == high] -= (high - inner[inner < high].max(initial=low)) / 8
     return (low, *inner.tolist(), high)
-
-
-def _quantiles(x: Floats, f: Floats, shares: Floats) -> Floats:
-    """Interpolated quantiles of the sample that repeats each x f times."""
-    order = np.argsort(x)
-    ends = np.cumsum(f[order])
-    position = shares * (ends[-1] - 1)
-    below, above = (
-        x[order[np.searchsorted(ends, rank, side="right")]]
-        for rank in (np.floor(position), np.ceil(position))
-    )
-    return below + (position % 1) * (above - below)
 
 
 def _check_size(name: str, value: int, least: int, rows: int) -> None:

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.diagnostics import calibration, law, mean, replicates, rivals
+from glmkit.diagnostics import calibration, law, mean, rivals
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.evidence import Evidence, Test
-from glmkit.diagnostics.fitted import Fitted
-from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.inquiry import answered, inquire
 from glmkit.diagnostics.retransformation import retransformation
-from glmkit.diagnostics.signals import Signals
 from glmkit.diagnostics.spread import spread
 from glmkit.diagnostics.study import Study
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
+from glmkit.model.keys import keyed
 from glmkit.model.prediction import require_law
+from glmkit.model.training import Training
 from glmkit.threads import single_blas_thread
 
 LEVEL = 0.05
@@ -37,9 +37,8 @@ SHARES = {
     "retransformation": 2,
 }
 _OF_THE_LAW = ("dispersion", "zeros", "shape", "outliers")
-SIMULATED_ROWS = 600  # up to here the p-values come from replicates
-_SIMULATED_WORK = 2e7  # if one replicate also takes no more multiplications than about this
-_BIAS_REPLICATES = 6
+_SEPARATED = 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
+_EXACT = "the model fits every row, or all but one, exactly"
 _EXPLAINED = 12  # of one check's tests, in search of a fault that matters
 
 
@@ -76,31 +75,30 @@ def check(
     rng: np.random.Generator,
 ) -> Outcome:
     require_law(estimate, "checks")
-    study, nothing = Study.of(estimate, training), training.index[:0]
-    if obstacle := _obstacle(study):
+    nothing = training.parts.first(lambda part: part.index[:0])
+    obstacle = _obstacle(estimate)
+    if obstacle or not (inquiry := inquire(estimate, keyed(training, group=group, time=time), rng)):
         names = [name for name in SHARES if estimate.transform or name != "retransformation"]
-        return Outcome({}, dict.fromkeys(names, obstacle), math.nan, None, nothing, nothing)
-    every_row = study.fitted if len(study) == len(training.z) else Fitted.of(estimate, training)
-    deletion = Deletion(estimate, training, every_row)
-    signals = _simulate(study, rng)
-    planned = {
-        "dispersion": law.dispersion(signals),
-        "zeros": law.zeros(signals),
-        "shape": law.shape(signals),
-        "curvature": mean.curvature(signals),
-        "link": mean.link(signals),
-        "spread": spread(signals),
-        "outliers": law.outliers(signals, deletion.cooks_distance),
-        "dependence": dependence(signals, time, group),
+        reason = obstacle or (_SEPARATED if estimate.separated else _EXACT)
+        return Outcome({}, dict.fromkeys(names, reason), math.nan, None, nothing, nothing)
+    asking = {
+        "dispersion": law.dispersion(inquiry),
+        "zeros": law.zeros(inquiry),
+        "shape": law.shape(inquiry),
+        "curvature": mean.curvature(inquiry),
+        "link": mean.link(inquiry),
+        "spread": spread(inquiry),
+        "outliers": law.outliers(inquiry),
     }
     if estimate.transform:
-        planned["retransformation"] = retransformation(signals)
-    tests = {name: found for name, found in planned.items() if not isinstance(found, str)}
-    samples = len(signals.samples) // len(signals.study)
-    if 1 < samples < replicates.MANY:
+        asking["retransformation"] = retransformation(inquiry)
+    found = {**answered(inquiry, asking), "dependence": dependence(inquiry, time, group)}
+    study, planned = inquiry.study, {name: found[name] for name in SHARES if name in found}
+    tests = {name: own for name, own in planned.items() if not isinstance(own, str)}
+    if inquiry.biased:
         crowding = study.rank / study.nobs
         tests = {
-            k: [replace(t, scores=t.scores.centred(crowding)) for t in ts]
+            k: [replace(t, scores=t.scores.centred(crowding, inquiry.share)) for t in ts]
             for k, ts in tests.items()
         }
     ranked = _ranked(tests)
@@ -109,48 +107,24 @@ def check(
     if "outliers" in ranked and verdicts["outliers"].p_value < LEVEL:
         extremes = tests["outliers"][0].scores
         assert isinstance(extremes, law.Extremes)
-        outliers = signals.study.labels(extremes.rows())
-    influential = np.flatnonzero(deletion.cooks_distance > law.INFLUENTIAL)
+        outliers = extremes.labels
     return Outcome(
         verdicts,
         {name: reason for name, reason in planned.items() if isinstance(reason, str)},
         min((verdict.p_value for verdict in verdicts.values()), default=math.nan),
-        _diagnosis(
-            signals.study, {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}
-        ),
+        _diagnosis(study, {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}),
         outliers,
-        training.index[influential[np.argsort(-deletion.cooks_distance[influential])]],
-        _within_two(study, deletion),
+        inquiry.influential.index,
+        inquiry.within_two,
     )
 
 
-def _obstacle(study: Study) -> str | None:
-    estimate = study.estimate
+def _obstacle(estimate: Estimate) -> str | None:
     if estimate.shrinkage:
         return "shrinking biases the fit on purpose; check the model without its penalty"
     if estimate.solution.rows_at_edge:
         return "the maximum is on a boundary, where no test holds; try the default link"
-    if estimate.separated and study.nobs <= study.rank + 1:
-        return 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
-    if estimate.exact or study.nobs <= study.rank + 1:
-        return "the model fits every row, or all but one, exactly"
-    return None
-
-
-def _simulate(study: Study, rng: np.random.Generator) -> Signals:
-    """The data, with many replicates if they are small, or a few if the coefficients are many."""
-    study = replace(study, fitted=replicates.with_best_phi(study.fitted, study.count))
-    k = len(study.fitted.eta)
-    work = study.nobs * k * study.rank * (study.rank + 10 * k * len(study.variables))
-    small = study.nobs <= SIMULATED_ROWS and work <= _SIMULATED_WORK
-    if study.fitted.family.quasi or not (small or study.rank > 0.4 * math.sqrt(study.nobs)):
-        return Signals(study, study.fitted)
-    study = study.expanded()
-    if small:
-        drawn = [replicates.many(study, 399 if len(study) <= 100 else 199, rng)]
-    else:
-        drawn = replicates.few(study, _BIAS_REPLICATES, rng)
-    return Signals(study, Fitted.joined([study.fitted, *drawn]))
+    return _EXACT if estimate.exact else None
 
 
 def _ranked(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]:
@@ -202,11 +176,3 @@ def _diagnosis(study: Study, problems: dict[str, list[Test]]) -> str | None:
         bend = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, Evidence))
         return "link" if better[1] > bend else lead
     return lead
-
-
-def _within_two(study: Study, deletion: Deletion) -> float | None:
-    if not study.estimate.family.least_squares:
-        return None
-    return study.average(
-        np.where(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2, 0.0, 1.0)
-    )

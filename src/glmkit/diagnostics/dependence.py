@@ -4,100 +4,131 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from glmkit.arrays import Floats, Integers
-from glmkit.design.columns import Labels
+from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.expression import quoted
 from glmkit.diagnostics.evidence import Evidence, Finding, Test
+from glmkit.diagnostics.inquiry import Inquiry
 from glmkit.diagnostics.signals import Signals
-from glmkit.diagnostics.study import Study
-from glmkit.errors import InputError, shown
+from glmkit.parts.base import Parts
+from glmkit.parts.groups import by_group, count_groups
 
 _LAGS = 12  # enough to meet a weekly or a monthly season
 
 
-def dependence(signals: Signals, time: str | None, group: str | None) -> list[Test] | str:
+class _Errors(NamedTuple):
+    e: Floats  # (components, samples, rows)
+    copies: Floats
+    keys: dict[str, Integers]
+
+
+def dependence(inquiry: Inquiry, time: str | None, group: str | None) -> list[Test] | str:
     if time is None and group is None:
         return "give time or group to run it"
-    groups = None if group is None else codes(signals.study, group, "group")
-    tests = [] if groups is None else _within(signals, str(group), groups)
-    if time is not None:
-        times = codes(signals.study, time, "time")
-        tests += _serial(signals, time, times, group, groups)
+    found = inquiry.results(partial(_errors, inquiry.signals.error_sizes))
+    sets = [parts.map(_joined).cached() for parts in found]
+    tests = [] if group is None else _within(sets, group)
+    tests += [] if time is None else _serial(sets, time, group)
     return tests or "there are too few times, or no two rows in a group"
 
 
-def codes(study: Study, name: str, role: str) -> Integers:
-    """Each row's place among a column's values."""
-    data = study.training.columns([name])
-    column = data.named[name]
-    if (missing := column.missing()) is not None:
-        raise InputError(
-            f"The {role} column {shown(name)} is missing {data.where(missing)}. Fill those values "
-            "in, or leave the rows out of the fit."
-        )
-    if not isinstance(column, Labels):
-        values = column.values if column.exact is None else column.exact
-    elif role == "time" and not column.declared:
-        if (
-            not column.levels.str.match(r"\d{4}\D?\d").all()
-            or column.levels.str.len().nunique() > 1
-        ):
-            raise InputError(
-                f"The time column {shown(name)} holds text, such as {shown(column.at(0))}, whose "
-                "order is unclear. Convert it to dates, numbers or an ordered categorical."
-            )
-        values = column.levels.argsort().argsort()[column.codes]
-    else:
-        values = column.codes
-    return np.unique(study.on_rows(values), return_inverse=True)[1]
+def _errors(sizes: Floats, signals: Signals) -> _Errors:
+    study = signals.study
+    keys = {role: study.on_rows(own) for role, own in study.part.keys.items()}
+    return _Errors(signals.errors / sizes[:, None, None], study.count, keys)
 
 
-def _within(signals: Signals, name: str, groups: Integers) -> list[Test]:
+def _joined(runs: list[_Errors]) -> _Errors:
+    e, copies, keys = zip(*runs, strict=True)
+    joined = {role: np.concatenate([own[role] for own in keys]) for role in keys[0]}
+    return _Errors(np.concatenate(e, axis=-1), np.concatenate(copies), joined)
+
+
+def _cells(
+    errors: Parts[_Errors], roles: list[str], powers: tuple[int, ...]
+) -> Iterator[tuple[Integers, Floats, Floats]]:
+    """Some cells at a time, in order: their keys, their sizes, and their sums of each power."""
+    shape = (len(powers), *errors.first(lambda own: own.e.shape[:2]))
+
+    def totals(own: _Errors, rows: Integers, members: Sparse) -> Floats:
+        values = np.array([own.e[..., rows] ** k for k in powers]).reshape(math.prod(shape), -1)
+        return members @ (np.vstack([np.ones(len(rows)), values]) * own.copies[rows]).T
+
+    keys = errors.map(lambda own: np.array([own.keys[role] for role in roles]))
+    for cells in by_group(errors, keys, totals, 1 + math.prod(shape)):
+        yield cells.keys, cells.values[:, 0], cells.values[:, 1:].T.reshape(*shape, -1)
+
+
+def _within(sets: list[Parts[_Errors]], name: str) -> list[Test]:
     """The sum of products over pairs in a group, given the residuals' sizes."""
-    e, study = signals.errors, signals.study
-    sizes = np.bincount(groups, study.count)
-    if len(sizes) < 2 or sizes.max() < 2:
+
+    def sums(errors: Parts[_Errors]) -> Floats:
+        found = []
+        for _, sizes, (first, second, fourth, sixth) in _cells(errors, ["group"], (1, 2, 4, 6)):
+            cubes = second**3 - 3 * second * fourth + 2 * sixth
+            terms = (
+                first**2 - second,
+                2 * (second**2 - fourth),
+                8 * cubes,
+                second,
+                second * (sizes - 1),
+            )
+            counts = np.outer([len(sizes), (sizes >= 2).sum()], np.ones(first.shape[1]))
+            found.append([*np.sum(terms, axis=(1, 3)), *counts])
+        return np.sum(found, axis=0)
+
+    total, variance, third, squares, pairs, groups, plural = np.hstack([*map(sums, sets)])
+    if groups[0] < 2 or not plural[0]:
         return []
-    first, second, fourth, sixth = (_sums(e**k, groups, study.count) for k in (1, 2, 4, 6))
-    total = (first**2 - second).sum(axis=(0, 2))
-    variance = 2 * (second**2 - fourth).sum(axis=(0, 2)) + 1e-300
-    third = 8 * (second**3 - 3 * second * fourth + 2 * sixth).sum(axis=(0, 2))
-    both = variance[:, None, None]
+    both = (variance := variance + 1e-300)[:, None, None]
     evidence = Evidence(total[:, None], both, both, 1, np.nan_to_num(third / variance**1.5))
 
     def explain(fired: bool) -> Finding:
-        correlation = total[0] / (second[:, 0] @ (sizes - 1)).sum()
-        inflation = 1 + max(total[0], 0) / second[:, 0].sum()
-        effect = f"correlation {correlation:.2g} within {name}"
+        inflation = 1 + max(total[0], 0) / squares[0]
+        effect = f"correlation {total[0] / pairs[0]:.2g} within {name}"
         effect += f"; standard errors up to {math.sqrt(inflation):.1f} times too small" * fired
         return Finding(effect, inflation > 1.1, _for_clusters(name))
 
     return [Test(1.0, evidence, explain)]
 
 
-def _serial(
-    signals: Signals, name: str, times: Integers, group: str | None, groups: Integers | None
-) -> list[Test]:
+def _lagged(errors: Parts[_Errors], grouped: bool) -> tuple[Floats, Floats, Floats, Floats]:
+    """For each lag the products' sum and squares and the pairs, and then the mean square."""
+    sums, pairs, squares, count = [], np.zeros(_LAGS), [], 0
+    recent: tuple[Integers, Floats] | None = None
+    for keys, sizes, (e,) in _cells(errors, ["group"] * grouped + ["time"], (1,)):
+        e, series = e / np.sqrt(sizes), keys[0] * grouped
+        squares.append((e**2).sum(axis=2))
+        count, new = count + len(sizes), len(sizes)
+        if recent:
+            series, e = np.append(recent[0], series), np.concatenate([recent[1], e], axis=-1)
+        own = []
+        for lag in range(1, _LAGS + 1):
+            later = np.arange(max(lag, len(series) - new), len(series))
+            later = later[series[later] == series[later - lag]]
+            products = e[..., later] * e[..., later - lag]
+            own.append([products.sum(axis=(0, 2)), (products**2).sum(axis=(0, 2))])
+            pairs[lag - 1] += len(later)
+        sums.append(own)
+        recent = series[-_LAGS:], e[..., -_LAGS:]
+    total, squared = np.transpose(np.sum(sums, axis=0), (1, 2, 0))
+    return total, squared, pairs, np.sum(squares, axis=0) / count
+
+
+def _serial(sets: list[Parts[_Errors]], name: str, group: str | None) -> list[Test]:
     """Rows that share a time in a group are pooled, and a lag is a step to the next such time."""
-    span, count = times.max() + 1, signals.study.count
-    keys, cell = np.unique(times if groups is None else groups * span + times, return_inverse=True)
-    e = _sums(signals.errors, cell, count) / np.sqrt(np.bincount(cell, count))
-    series, sums, pairs = keys // span, [], []
-    for lag in range(1, min(_LAGS, max(span // 4, 1)) + 1):
-        if (same := series[lag:] == series[:-lag]).sum() < 4:
-            break
-        products = (e[..., lag:] * e[..., :-lag])[..., same]
-        sums.append([products.sum(axis=(0, 2)), (products**2).sum(axis=(0, 2))])
-        pairs.append(same.sum())
-    if not sums:
+    totals, squared, (pairs, *_), powers = zip(
+        *(_lagged(e, bool(group)) for e in sets), strict=True
+    )
+    span = count_groups(sets[0].map(lambda own: own.keys["time"]))
+    if not (longest := min(int(np.cumprod(pairs >= 4).sum()), max(span // 4, 1))):
         return []
-    total, squares = np.transpose(sums, (1, 2, 0))
-    power = (e**2).mean(axis=2)
+    total, squares, power = np.vstack(totals), np.vstack(squared), np.hstack(powers)
     modelled = np.outer((power**2).sum(axis=0), pairs)
 
     def evidence(lags: int) -> Evidence:
@@ -114,14 +145,8 @@ def _serial(
             effect, advice = f"{effect}, within {group}", _for_clusters(group)
         return Finding(effect, abs(correlations[lag]) > 0.05, advice)
 
-    shares = {len(sums): 0.3, 1: 0.7}
+    shares = {longest: 0.3, 1: 0.7}
     return [Test(share, evidence(lags), partial(explain, lags)) for lags, share in shares.items()]
-
-
-def _sums(values: Floats, cells: Integers, count: Floats) -> Floats:
-    """Along the last axis."""
-    members = sparse.csr_array((count, (np.arange(len(cells)), cells)))
-    return (values.reshape(-1, len(cells)) @ members).reshape(*values.shape[:-1], -1)
 
 
 def _for_clusters(name: str) -> str:

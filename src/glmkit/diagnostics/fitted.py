@@ -18,8 +18,9 @@ from glmkit.families.joint import PINNED
 from glmkit.families.likelihood import Curvature
 from glmkit.families.links import Logit
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Wanted, on_training
+from glmkit.model.training import Part
 from glmkit.threads import in_order
 
 _RUN = 1 << 14  # rows that a thread takes at a time
@@ -37,11 +38,11 @@ class Fitted:
     phi: Floats
 
     @classmethod
-    def of(cls, estimate: Estimate, training: Training) -> Fitted:
-        family, rows = estimate.family, training.rows
-        ones = np.ones(len(training.z))
+    def of(cls, estimate: Estimate, part: Part) -> Fitted:
+        family, rows = estimate.family, part.rows
+        ones = np.ones(len(part))
         prior, trials = (ones if x is None else x for x in (rows.prior, rows.trials))
-        eta = on_training(estimate, training, Wanted()).eta
+        eta = on_training(estimate, part, Wanted()).eta
         eta = np.where(np.isinf(eta), np.sign(eta) * PINNED, eta)
         if rows.precision is not None and family.weight_effect is not None:
             eta += np.outer(family.weight_effect, np.log(rows.precision))

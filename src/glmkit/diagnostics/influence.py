@@ -10,14 +10,18 @@ from functools import cached_property
 
 import numpy as np
 
-from glmkit.arrays import Floats, runs
+from glmkit.arrays import Floats, Mask, runs
+from glmkit.design.matrix import Encoded
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.study import matrix
 from glmkit.families.variance import VarianceFamily
 from glmkit.inference.wald import refuse_if_shrunk
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
+from glmkit.model.prediction import separated
+from glmkit.model.training import Part
 from glmkit.threads import in_order
 
+INFLUENTIAL = 0.5  # Cook's distance
 _RUN_VALUES = 1 << 20
 
 
@@ -25,15 +29,22 @@ class Deletion:
     """A row with a frequency stands for one of its copies."""
 
     @np.errstate(all="ignore")
-    def __init__(self, estimate: Estimate, training: Training, fitted: Fitted) -> None:
+    def __init__(
+        self, estimate: Estimate, z: Encoded, fitted: Fitted, perfect: Mask | None = None
+    ) -> None:
+        """`perfect` rows are separated, and so have no figures."""
         refuse_if_shrunk(estimate, "leverages, influence or residuals that rest on those")
-        self._estimate, self._z, self._fitted = estimate, training.z, fitted
+        self._estimate, self._z, self._fitted = estimate, z, fitted
         self._roots = estimate.predictors.in_z(estimate.root)
         sums = np.concatenate([*in_order(self._leave_out, self._runs)], axis=-1)
-        if isinstance(estimate.family, VarianceFamily) and estimate.solution.separation:
-            sums[:, estimate.solution.separation.rows] = np.nan
+        if perfect is not None:
+            sums[:, perfect] = np.nan
         self.leverage, self._of_mean, self._distance, self._moved = sums[:4]
         self._step = sums[4:]
+
+    @classmethod
+    def of(cls, estimate: Estimate, part: Part, fitted: Fitted | None = None) -> Deletion:
+        return cls(estimate, part.z, fitted or Fitted.of(estimate, part), separated(estimate, part))
 
     @property
     def cooks_distance(self) -> Floats:

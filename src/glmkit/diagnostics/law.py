@@ -7,54 +7,69 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.evidence import Evidence, Finding, Test, from_log_p
+from glmkit.diagnostics.inquiry import LISTED, Asking, Inquiry
 from glmkit.diagnostics.replicates import MANY, has_phi
-from glmkit.diagnostics.signals import Aspect, LawSignals, Signal, Signals
+from glmkit.diagnostics.runs import Top
+from glmkit.diagnostics.signals import Aspect, Cells, Signal, Signals
 from glmkit.diagnostics.study import Study
 from glmkit.errors import counted, listed
 from glmkit.families.base import Fault
+from glmkit.parts.base import Sums
 
-INFLUENTIAL = 0.5  # Cook's distance
+_SHAPES: tuple[Aspect, ...] = ("skew", "tails")
 _NO_LAW = "a quasi family states no distribution"
 _ONLY_A_MEAN = "the probabilities of such a response fix its whole distribution"
 
 
-def dispersion(signals: Signals) -> list[Test] | str:
-    study, family = signals.study, signals.samples.family
+def dispersion(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    study, family = inquiry.study, inquiry.study.fitted.family
     if family.quasi or has_phi(study.fitted) or family.spreading(study.fitted.eta) is not None:
         return _ONLY_A_MEAN if family.response == "ordered" else "the fit estimates it"
-    if not (signal := signals.parts[0].of("width")):
+    if not (part := inquiry.signals.parts[0]).shows("width"):
         return _ONLY_A_MEAN
+    width = partial(_sums, 0, "width", part.cells)
+    sums = yield lambda rows: (*width(rows), _squares(rows.study).sum())
 
     def explain(side: int, fired: bool) -> Finding:
-        ratio = study.fitted.pearson**2 @ study.count / max(study.nobs - study.rank, 1)
+        ratio = sums[0][1] / max(study.nobs - study.rank, 1)
         effect = f"variance {ratio:,.{2 if ratio < 1.5 else 1}f} times what {family.name} allows"
         advice = study.remedy("wider" if side > 0 else "narrower")
         return Finding(effect, not 1 / 1.1 < ratio < 1.1, advice)
 
     return [
-        Test(share, Evidence.of(signal, study.count, side), partial(explain, side))
+        Test(share, Evidence.of(sums, side), partial(explain, side))
         for side, share in ((1, 0.85), (-1, 0.15))
     ]
 
 
-def zeros(signals: Signals) -> list[Test] | str:
-    study, fitted, family = signals.study, signals.study.fitted, signals.samples.family
+def _sums(k: int, aspect: Aspect, cells: Cells, signals: Signals) -> Sums:
+    return signals.parts[k].of(aspect, cells).sums(signals.study.count)
+
+
+def _squares(study: Study) -> Floats:
+    return np.atleast_2d(study.fitted.pearson**2).sum(axis=0) * study.count
+
+
+def zeros(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    study, family = inquiry.study, inquiry.study.fitted.family
     if family.quasi:
         return _NO_LAW
     if family.classes or not family.support.contains(np.zeros(1))[0] or family.support.low < 0:
         return "zero has no special place in this family"
     if "zeros" in study.estimate.predictors.designs:
         return "the zeros formula fits them"
-    chance = np.exp(fitted.each(lambda run: run.law.log_atom(np.zeros(len(run)))))
-    seen, expected = (fitted.y == 0) @ study.count, chance @ study.count
-    if not (signal := signals.parts[0].of("zeros")):
-        if not seen or chance.max() > 1e-3:
-            return _ONLY_A_MEAN if chance.max() > 1e-3 else "none are expected, and there are none"
-        signal = Signal(1.0 * signals.by_sample(signals.samples.y == 0), chance)
+    cells = part.cells if (part := inquiry.signals.parts[0]).shows("zeros") else None
+    if cells is None and _chance_of_zero(study).max() > 1e-3:
+        return _ONLY_A_MEAN
+    sums = yield partial(_zeros, cells)
+    _, seen, expected = sums[0]
+    if cells is None and not seen:
+        return "none are expected, and there are none"
 
     def explain(side: int, fired: bool) -> Finding:
         about = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
@@ -64,13 +79,24 @@ def zeros(signals: Signals) -> list[Test] | str:
         return Finding(effect, abs(seen - expected) > small, advice)
 
     return [
-        Test(share, Evidence.of(signal, study.count, side), partial(explain, side))
+        Test(share, Evidence.of(sums, side), partial(explain, side))
         for side, share in ((1, 0.85), (-1, 0.15))
     ]
 
 
-def shape(signals: Signals) -> list[Test] | str:
-    family = signals.samples.family
+def _zeros(cells: Cells | None, signals: Signals) -> Sums:
+    study, chance = signals.study, _chance_of_zero(signals.study)
+    plain = Signal(1.0 * signals.by_sample(signals.samples.y == 0), chance)
+    sums = _sums(0, "zeros", cells, signals) if cells else plain.sums(study.count)
+    return *sums, (study.fitted.y == 0) @ study.count, chance @ study.count
+
+
+def _chance_of_zero(study: Study) -> Floats:
+    return np.exp(study.fitted.each(lambda run: run.law.log_atom(np.zeros(len(run)))))
+
+
+def shape(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    family = inquiry.study.fitted.family
     if family.quasi or family.response in ("classes", "ordered"):
         return _NO_LAW if family.quasi else _ONLY_A_MEAN
     faults: dict[Fault, tuple[Aspect, int, float]] = {
@@ -79,35 +105,48 @@ def shape(signals: Signals) -> list[Test] | str:
         "heavy": ("tails", 1, 0.2),
         "light": ("tails", -1, 0.1),
     }
+    shown = [
+        (k, aspect, part.cells)
+        for k, part in enumerate(inquiry.signals.parts)
+        for aspect in _SHAPES
+        if part.shows(aspect)
+    ]
+    if not shown:
+        return _ONLY_A_MEAN
+    sums = yield lambda rows: tuple(
+        (*_sums(*own, rows), rows.parts[own[0]].moments()) for own in shown
+    )
     return [
         Test(
             share,
-            Evidence.of(signal, part.study.count, side),
-            partial(_shaped, signals, part, fault),
+            Evidence.of([each[j] for each in sums], side),
+            partial(_shaped, inquiry.study, sums[0][j][1], fault),
         )
-        for part in signals.parts
-        for fault, (aspect, side, share) in faults.items()
-        if (signal := part.of(aspect))
-    ] or _ONLY_A_MEAN
+        for j, (_, aspect, _) in enumerate(shown)
+        for fault, (own, side, share) in faults.items()
+        if own == aspect
+    ]
 
 
-def _shaped(signals: Signals, part: LawSignals, fault: Fault, fired: bool) -> Finding:
-    skewness, kurtosis = part.skewness_and_kurtosis()
+def _shaped(study: Study, moments: Floats, fault: Fault, fired: bool) -> Finding:
+    variance, third, fourth = moments / study.nobs
+    skewness, kurtosis = third / variance**1.5, (fourth - 3 * (variance - 1) ** 2) / variance**2
     effect = f"quantile residuals have skewness {skewness:.2f} and excess kurtosis {kurtosis:.2f}"
     if fault == "heavy" and abs(skewness) > 0.5 and skewness**2 > kurtosis / 4:
         fault = "right" if skewness > 0 else "left"  # one long tail, not two
     small = abs(skewness) < 0.15 and abs(kurtosis) < 0.4
-    return Finding(effect, not small, signals.study.remedy(fault))
+    return Finding(effect, not small, study.remedy(fault))
 
 
 @dataclass(frozen=True, eq=False)
 class Extremes:
-    """Each row's tail probability, times the number of rows."""
+    """By each row's tail probability, times the number of rows."""
 
-    log_p: Floats  # (samples, rows)
+    least: Floats  # of its log, in each sample
+    worst: Top  # rows of the data
 
     @classmethod
-    def of(cls, signals: Signals) -> Extremes:
+    def of(cls, nobs: float, signals: Signals) -> Extremes:
         study, family = signals.study, signals.samples.family
         if family.response == "classes":
             logs = signals.by_sample(signals.samples.law.logpdf(signals.samples.y))
@@ -116,57 +155,71 @@ class Extremes:
             logs = np.min([part.log_extremity for part in signals.parts], axis=0)
             logs = logs + math.log(len(signals.parts))
         if not family.support.discrete:  # as the scale's maximum-likelihood estimate is too small
-            logs = logs * (1 - study.rank / study.nobs)
-        return cls(logs + math.log(study.nobs))
+            logs = logs * (1 - study.rank / nobs)
+        least = (logs := logs + math.log(nobs)).min(axis=1)
+        # An outlier is a row that one sample in twenty could not match.
+        bar = np.quantile(least[1:], 0.05) if len(least) >= MANY else math.log(0.05)
+
+        def listing(rows: Integers) -> pd.DataFrame:
+            own = study.take(rows)
+            return study.listing(rows).assign(
+                copies=own.count, squares=_squares(own), far=logs[0, rows] <= bar
+            )
+
+        return cls(
+            least, Top.of(np.where(logs[0] <= max(bar, least[0]), logs[0], np.nan), LISTED, listing)
+        )
+
+    def __add__(self, other: Extremes) -> Extremes:
+        return Extremes(np.minimum(self.least, other.least), self.worst + other.worst)
 
     @property
     def z(self) -> Floats:
-        expected = np.exp(self._least)  # rows as far out, whose number is nearly Poisson
-        return from_log_p(self._least + np.log(special.exprel(-expected)))
+        expected = np.exp(self.least)  # rows as far out, whose number is nearly Poisson
+        return from_log_p(self.least + np.log(special.exprel(-expected)))
 
     @property
     def robust(self) -> float:
         return float(self.z[0])
 
-    def centred(self, crowding: float) -> Extremes:
-        return Extremes(self.log_p[:1])
-
-    def rows(self) -> Integers:
-        """The data's outliers, worst first: those that one sample in twenty could not match."""
-        bar = np.quantile(self._least[1:], 0.05) if len(self.log_p) >= MANY else math.log(0.05)
-        found = np.flatnonzero(self.log_p[0] <= max(bar, self._least[0]))
-        return found[np.argsort(self.log_p[0, found], kind="stable")]
+    def centred(self, crowding: float, share: float) -> Extremes:
+        return Extremes(self.least[:1], self.worst)
 
     @property
-    def _least(self) -> Floats:
-        return self.log_p.min(axis=1)
+    def rows(self) -> pd.DataFrame:
+        """The data's outliers, worst first, or else its farthest rows."""
+        table = self.worst.table
+        return table[table["far"] | (table["key"] <= self.least[0])]
+
+    @property
+    def labels(self) -> pd.Index:
+        """Each once, though a row may have been written out as copies."""
+        return self.rows.drop_duplicates("number").index
 
 
-def outliers(signals: Signals, cooks_distance: Floats) -> list[Test] | str:
-    study = signals.study
+def outliers(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    study, nobs = inquiry.study, inquiry.study.nobs
     if study.fitted.family.quasi:
         return _NO_LAW
-    extremes = Extremes.of(signals)
+    (extremes, squares), *_ = yield lambda rows: (
+        Extremes.of(nobs, rows),
+        _squares(rows.study).sum(),
+    )
 
     def explain(fired: bool) -> Finding:
-        rows = extremes.rows()
-        names = listed(study.labels(rows).tolist(), 5)
-        worst = float(from_log_p(extremes.log_p[0, rows[0]] - math.log(2 * study.nobs)))
+        rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
+        worst = float(from_log_p(extremes.least[0] - math.log(2 * nobs)))
         if not fired:
             return Finding(f"the farthest row is like a normal value {worst:.1f} sd out", False, "")
-        number = round(study.count[rows].sum())
-        effect = f"{counted(number)} too extreme (as far as {worst:.1f} sd), labelled {names}"
+        number, full = round(rows["copies"].sum()), len(rows) == LISTED
+        effect = f"{counted(number)}{' or more' * full} too extreme (as far as {worst:.1f} sd)"
         matters = (
-            number > study.nobs / 1000
-            or (study.on_rows(cooks_distance)[rows] > INFLUENTIAL).any()
-            or _share_of_squares(study, rows) > 0.005
+            full
+            or number > nobs / 1000
+            or rows["number"].isin(inquiry.influential["number"]).any()
+            or rows["squares"].sum() / squares > 0.005
         )
-        advice = study.remedy("heavy")
-        return Finding(effect, bool(matters), f"Check those rows for errors. {advice}")
+        advice = f"Check those rows for errors. {study.remedy('heavy')}"
+        return Finding(f"{effect}, labelled {names}", bool(matters), advice)
 
     return [Test(1.0, extremes, explain)]
-
-
-def _share_of_squares(study: Study, rows: Integers) -> float:
-    squares = np.atleast_2d(study.fitted.pearson**2).sum(axis=0) * study.count
-    return float(squares[rows].sum() / squares.sum())

@@ -6,65 +6,60 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
-from glmkit.arrays import Floats, unit_scale
+from glmkit.arrays import Floats
 from glmkit.diagnostics import rivals
-from glmkit.diagnostics.evidence import Evidence, Finding, Probe, Test, against_predictors, waves
+from glmkit.diagnostics.evidence import Evidence, Finding, Test
+from glmkit.diagnostics.inquiry import Asking, Inquiry
+from glmkit.diagnostics.probes import Probe, against_predictors
 from glmkit.diagnostics.signals import MOST_COMPONENTS, Signals
-from glmkit.diagnostics.study import Study, Variable
+from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.variables import Variable
 
 _SQUARE = 0.65  # its share; a richer basis alone has far less power against a gentle bend
 _WAVES = 6
 _SMALL = 0.05  # in standard deviations of the response, and in the log of its mean or odds
 
 
-def curvature(signals: Signals) -> list[Test] | str:
-    study, roles = signals.study, signals.study.estimate.predictors.roles
+def curvature(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    study, roles = inquiry.study, inquiry.study.estimate.predictors.roles
     probes = [
         (share, probe, partial(_bent, study, x, formula), which)
         for x in study.variables
         if x.levels is None and x.distinct > 2
         for formula in x.formulas
         if (which := [k for k, role in enumerate(roles) if role.formula == formula])
-        for share, probe in _bends([x] * len(which), which, len(roles))
+        for share, probe in _bends([x] * len(which), which)
     ]
-    return _tests(signals, probes) or "no numeric predictor could bend any further"
+    return (yield from _tests(inquiry, probes)) or "no numeric predictor could bend any further"
 
 
-def link(signals: Signals) -> list[Test] | str:
-    study, roles = signals.study, signals.study.estimate.predictors.roles
+def link(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    study, roles = inquiry.study, inquiry.study.estimate.predictors.roles
     which = [k for k, role in enumerate(roles) if role.formula == "mean"][:MOST_COMPONENTS]
-    etas = [Variable("", study.fitted.eta[k], study.count) for k in which]
+    etas = [study.variable(f"predictor {k}", partial(_eta, k)) for k in which]
     explain = partial(_linked, study)
-    probes = [(share, probe, explain, which) for share, probe in _bends(etas, which, len(roles))]
-    return _tests(signals, probes) or "the terms leave each fitted mean free, whatever the link"
+    probes = [(share, probe, explain, which) for share, probe in _bends(etas, which)]
+    return (
+        yield from _tests(inquiry, probes)
+    ) or "the terms leave each fitted mean free, whatever the link"
 
 
-def _bends(xs: list[Variable], which: list[int], predictors: int) -> Iterator[tuple[float, Probe]]:
+def _eta(k: int, study: Study) -> Floats:
+    return study.fitted.eta[k]
+
+
+def _bends(xs: list[Variable], which: list[int]) -> Iterator[tuple[float, Probe]]:
     """The square of a variable, and its waves, in each of some predictors."""
-    placed = list(zip(which, xs, strict=False))[:MOST_COMPONENTS]
-    middles = [x.values.mean() for _, x in placed]
-    units = [unit_scale(np.ptp(x.values)) for _, x in placed]
-
-    def probe(basis: Callable[[int, slice], Floats], rows: slice) -> Floats:
-        bases = [basis(j, rows) for j in range(len(placed))]
-        out = np.zeros((predictors, len(bases), *bases[0].shape))
-        for j, (k, _) in enumerate(placed):
-            out[k, j] = bases[j]
-        return out.reshape(predictors, -1, out.shape[-1])
-
-    def square(j: int, rows: slice) -> Floats:
-        return ((xs[j].values[None, rows] - middles[j]) * units[j]) ** 2
-
-    yield _SQUARE, partial(probe, square)
-    yield 1 - _SQUARE, partial(probe, lambda j, rows: waves(xs[j].rank(rows), _WAVES))
+    placed = xs[:MOST_COMPONENTS], which[:MOST_COMPONENTS]
+    yield _SQUARE, Probe(*placed, Variable.square)
+    yield 1 - _SQUARE, Probe(*placed, partial(Variable.waves, count=_WAVES))
 
 
 def _tests(
-    signals: Signals, probes: Sequence[tuple[float, Probe, Callable[..., Finding], list[int]]]
-) -> list[Test]:
-    found = against_predictors(signals, [probe for _, probe, _, _ in probes])
+    inquiry: Inquiry, probes: Sequence[tuple[float, Probe, Callable[..., Finding], list[int]]]
+) -> Asking[list[Test]]:
+    signals = inquiry.signals
+    found = yield from against_predictors(inquiry, [probe for _, probe, _, _ in probes])
     return [
         Test(share, evidence, partial(explain, partial(_shift, signals, evidence, which)))
         for (share, _, explain, which), evidence in zip(probes, found, strict=True)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats, Integers
-from glmkit.diagnostics import residuals
-from glmkit.diagnostics.fitted import Fitted
-from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.excerpt import Far, excerpt, has_law, influences, residual_points
 from glmkit.diagnostics.signals import MOST_COMPONENTS
 from glmkit.diagnostics.study import Study
 from glmkit.errors import InputError, listed, unknown
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import require_law
+from glmkit.model.training import Training
 
 KINDS = ("qq", "fitted", "scale", "leverage", "rootogram", "calibration", "predictors")
 _PREDICTORS, _PREDICTORS_ALONE = 12, 60  # panels, among the other plots and by themselves
@@ -30,14 +29,19 @@ _QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 @dataclass(frozen=True, eq=False)
-class QQ:
+class Panel:
+    caption: str = field(default="", kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class QQ(Panel):
     expected: Floats
     observed: Floats
     envelope: Floats  # (2, points)
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter:
+class Scatter(Panel):
     title: str
     axes: tuple[str, str]
     x: Floats
@@ -49,35 +53,38 @@ class Scatter:
 
 
 @dataclass(frozen=True, eq=False)
-class Leverage:
+class Leverage(Panel):
     leverage: Floats
     cooks_distance: Floats
     labels: pd.Index
 
 
 @dataclass(frozen=True, eq=False)
-class Rootogram:
+class Rootogram(Panel):
     edges: Floats  # each bar holds the counts above one edge and up to the next
     observed: Floats
     expected: Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class Calibration(Panel):
     curves: dict[object, Floats]  # by class: the predicted share, the observed one, and its limits
-
-
-Panel: TypeAlias = QQ | Scatter | Leverage | Rootogram | Calibration
 
 
 @np.errstate(all="ignore")
 def panels(
     estimate: Estimate, training: Training, kind: str | None, rng: np.random.Generator
 ) -> list[Panel]:
-    pictures = _Pictures(Study.of(estimate, training), rng)
-    if not len(pictures.study):
+    study, far = excerpt(estimate, training, rng)
+    pictures = _Pictures(study, rng, far)
+    if not len(study):
         raise InputError("The model fits every row perfectly, so there are no residuals to plot.")
-    suited = pictures.kinds()
+    caption = f"sample of {len(study):,} in {len(training):,} rows" if far else ""
+    return [replace(panel, caption=caption) for panel in _chosen(pictures, kind)]
+
+
+def _chosen(pictures: _Pictures, kind: str | None) -> list[Panel]:
+    suited, estimate = pictures.kinds(), pictures.study.estimate
     if kind is None:
         others = [p for k in suited if k != "predictors" for p in getattr(pictures, k)()]
         return others + list(pictures.predictors(_PREDICTORS))
@@ -92,9 +99,9 @@ def panels(
 
 
 class _Pictures:
-    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+    def __init__(self, study: Study, rng: np.random.Generator, far: Far | None) -> None:
         self.study, self._rng, self._family = study, rng, study.fitted.family
-        self._has_law = not (self._family.quasi or study.estimate.weighting == "lawless")
+        self._has_law, self._far = has_law(study.estimate), far
         self._label = "quantile residual" if self._has_law else "Pearson residual"
         self._guides = special.ndtri(_QUARTILES) if self._has_law else np.zeros(1)
 
@@ -117,28 +124,35 @@ class _Pictures:
         # Every point in the tails, where the eye looks, and enough between to draw the line.
         steps = np.unique(np.geomspace(1, (n + 1) / 2, 400).round().astype(int))
         k = np.arange(1, n + 1) if n <= 1000 else np.union1d(steps, n + 1 - steps)
-        tail = np.array([[_local_level(n) / 2], [1 - _local_level(n) / 2]])
-        envelope = special.ndtri(special.betaincinv(k, n + 1 - k, tail))
-        yield QQ(special.ndtri((k - 0.375) / (n + 0.25)), z[k - 1], envelope)
+        points = _ranked(z[k - 1], k, n)
+        if far := self._far:  # the tails are those of all the rows
+            (low, below), (high, above), total = far.tail(-1), far.tail(1), far.count
+            low, high = _ranked(low, below, total), _ranked(high, total + 1 - above, total)[:, ::-1]
+            between = (low[0, -1] < points[0]) & (points[0] < high[0, 0])
+            points = np.hstack([low, points[:, between], high])
+        yield QQ(points[0], points[1], points[2:])
 
     def fitted(self) -> Iterator[Scatter]:
         _, z, mean = self._residuals
-        yield _scatter(
-            "Residuals against the fit", (self._fit_label, self._label), mean, z, self._guides
+        axes = (self._fit_label, self._label)
+        yield self._with_far(
+            _scatter("Residuals against the fit", axes, mean, z, self._guides), "mean"
         )
 
     def scale(self) -> Iterator[Scatter]:
         _, z, mean = self._residuals
         guides = np.sqrt(special.ndtri((1 + _QUARTILES) / 2))[: 3 * self._has_law]
         axes = (self._fit_label, f"\u221a|{self._label}|")
-        yield _scatter("Scale and location", axes, mean, np.sqrt(np.abs(z)), guides)
+        panel = _scatter("Scale and location", axes, mean, np.sqrt(np.abs(z)), guides)
+        yield self._with_far(panel, "mean", lambda z: np.sqrt(np.abs(z)))
 
     def predictors(self, most: int = _PREDICTORS_ALONE) -> Iterator[Scatter]:
         rows, z, _ = self._residuals
-        for x in self._copies.variables[:most]:
+        for j, x in enumerate(self._copies.variables[:most]):
             values, axes = x.values[rows], (x.name.strip("`"), self._label)
             if x.levels is None:
-                yield _scatter("Residuals against a predictor", axes, values, z, self._guides)
+                panel = _scatter("Residuals against a predictor", axes, values, z, self._guides)
+                yield self._with_far(panel, j)
                 continue
             common = np.sort(x.commonest(_LEVELS))
             if not x.declared:
@@ -148,15 +162,15 @@ class _Pictures:
             panel = _scatter(
                 title, axes, place[place >= 0].astype(float), z[place >= 0], self._guides
             )
+            panel = self._with_far(panel, j, common=common)
             yield replace(panel, levels=x.levels[common].tolist())
 
     def leverage(self) -> Iterator[Leverage]:
-        estimate, training = self.study.estimate, self.study.training
-        deletion = Deletion(estimate, training, Fitted.of(estimate, training))
-        known = np.isfinite(deletion.cooks_distance)
-        yield Leverage(
-            deletion.leverage[known], deletion.cooks_distance[known], training.index[known]
-        )
+        table = influences(self.study)
+        if self._far:
+            table = pd.concat([*(top.table for top in self._far.influential), table])
+            table = table[~table.duplicated(["leverage", "distance"]) | ~table.index.duplicated()]
+        yield Leverage(table["leverage"].to_numpy(), table["distance"].to_numpy(), table.index)
 
     def rootogram(self) -> Iterator[Rootogram]:
         fitted = self._copies.fitted
@@ -190,6 +204,23 @@ class _Pictures:
             curves[names[k]] = np.array([predicted / size, seen / size, *jeffreys])
         yield Calibration(curves)
 
+    def _with_far(
+        self,
+        panel: Scatter,
+        along: int | str,
+        height: Callable[[Floats], Floats] = np.asarray,
+        common: Integers | None = None,
+    ) -> Scatter:
+        """The extreme rows are drawn, but do not move the quartiles."""
+        if not self._far:
+            return panel
+        table = pd.concat([top.table for top in self._far.residuals])
+        x, z = table[along].to_numpy(), table["z"].to_numpy()
+        if common is not None:
+            place = pd.Index(common).get_indexer(pd.Index(x.astype(int)))
+            x, z = place[place >= 0], z[place >= 0]
+        return replace(panel, x=np.append(panel.x, x), y=np.append(panel.y, height(z)))
+
     @cached_property
     def _copies(self) -> Study:
         study = self.study
@@ -208,21 +239,17 @@ class _Pictures:
 
     @cached_property
     def _residuals(self) -> tuple[Integers, Floats, Floats]:
-        """For every component together: the row, the residual and the fitted value."""
-        fitted = self._copies.fitted
-        parts = fitted.components()
-        if self._has_law:
-            z = np.array([residuals.quantile(part, self._rng.spawn(1)[0]) for part in parts])
-        else:
-            z = np.array([np.atleast_2d(p.pearson / np.sqrt(p.phi))[-1] for p in parts])
-        ordered = self._family.response == "ordered"
-        mean = np.array([part.eta[0] if ordered else part.mean for part in parts])
-        shown = np.isfinite(z) & np.isfinite(mean)
-        if self._family.response == "classes":
-            shown &= ~fitted.settled
-        if not shown.any():
+        found = residual_points(self._copies, self._rng, 0)
+        if not len(found[0]):
             raise InputError("The model fits every row exactly, so there are no residuals to plot.")
-        return np.nonzero(shown)[1], z[shown], mean[shown]
+        return found
+
+
+def _ranked(z: Floats, k: Any, n: float) -> Floats:
+    """The expected value of each rank among n, the value itself, and its envelope."""
+    tail = np.array([[_local_level(n) / 2], [1 - _local_level(n) / 2]])
+    envelope = special.ndtri(special.betaincinv(k, n + 1 - k, tail))
+    return np.array([special.ndtri((k - 0.375) / (n + 0.25)), z, *envelope])
 
 
 def _scatter(title: str, axes: tuple[str, str], x: Floats, y: Floats, guides: Floats) -> Scatter:
@@ -250,7 +277,7 @@ def _scatter(title: str, axes: tuple[str, str], x: Floats, y: Floats, guides: Fl
     return Scatter(title, axes, x, y, at, quartiles, guides)
 
 
-def _local_level(n: int) -> float:
+def _local_level(n: float) -> float:
     """For each order statistic, so that about 95% of normal samples lie wholly inside the band."""
     log = math.log(max(n, 20))
     return (

@@ -10,17 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.study import Study, matrix
 from glmkit.errors import ConvergenceError
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.fitting import held, maximise
+from glmkit.sources.memory import Memory
 
 MANY = 100  # replicates enough to set a p-value, and not only to show a bias
 # Twice the log-likelihood left to gain. The tests allow for the scores, so this need not be small.
 _SETTLED = 0.01
 _LONGEST = 4.0  # standard errors in a step
+PHI_STEPS = 40
 _STEP = 1e-3  # of a difference in log phi
 
 
@@ -51,13 +53,14 @@ def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
     """One at a time by the fit's own solver, for data too large to climb together."""
     estimate, fitted, found = study.estimate, study.fitted, []
     family, predictors = held(estimate.family), estimate.predictors
+    part = study.part.take(study.positions)
     for _ in range(count):
         drawn = fitted.drawn(rng)
-        rows = replace(study.training.rows.take(study.positions), y=drawn.y, frequency=None)
+        part = replace(part, rows=replace(part.rows, y=drawn.y, frequency=None))
         with suppress(ConvergenceError):
-            solution = maximise(family, predictors, study.z, rows)[1]
-            training = replace(study.training, z=study.z, rows=rows)
-            eta = Fitted.of(replace(estimate, solution=solution), training).eta
+            source = Memory(part.z, part.rows, len(predictors.roles))
+            solution = maximise(family, predictors, source)[1]
+            eta = Fitted.of(replace(estimate, solution=solution), part).eta
             refit = replace(drawn, eta=np.where(np.isnan(eta).any(axis=0), drawn.eta, eta))
             found.append(with_best_phi(refit, np.ones(len(study))))
     return found
@@ -76,16 +79,22 @@ def with_best_phi(fitted: Fitted, count: Floats) -> Fitted:
         return fitted
     n = len(count)
     phi, active = fitted.phi.reshape(-1, n).copy(), np.arange(len(fitted) // n)
-    for _ in range(40):
+    for _ in range(PHI_STEPS):
         sample = replace(fitted.take(_rows(active, n)), phi=phi[active].ravel())
-        below, here, above = sample.each(_around).reshape(3, -1, n) @ count
-        score, bend = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
-        # Exact for a normal law, where a plain Newton step would crawl down or leap up.
-        ratio = np.clip(score / np.abs(bend), -20, 0.7)
-        phi[active] *= np.nan_to_num(1 / (1 - ratio), nan=1.0)[:, None]
-        if not len(active := active[np.abs(score * ratio) > 100 * _SETTLED]):
+        factor, unsettled = phi_step(sample.each(around).reshape(3, -1, n) @ count)
+        phi[active] *= factor[:, None]
+        if not len(active := active[unsettled]):
             break
     return replace(fitted, phi=phi.ravel())
+
+
+def phi_step(logs: Floats) -> tuple[Floats, Mask]:
+    """From the sums of `around`: what to multiply phi by, and whether that gains much."""
+    below, here, above = logs
+    score, bend = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
+    # Exact for a normal law, where a plain Newton step would crawl down or leap up.
+    ratio = np.clip(score / np.abs(bend), -20, 0.7)
+    return np.nan_to_num(1 / (1 - ratio), nan=1.0), np.abs(score * ratio) > 100 * _SETTLED
 
 
 def phi_score(fitted: Fitted) -> Floats:
@@ -93,7 +102,8 @@ def phi_score(fitted: Fitted) -> Floats:
     return (_stretched(fitted, _STEP) - _stretched(fitted, -_STEP)) / (2 * _STEP)
 
 
-def _around(fitted: Fitted) -> Floats:
+def around(fitted: Fitted) -> Floats:
+    """The log density at phi, and just below and above it."""
     logs = np.array([_stretched(fitted, t) for t in (-_STEP, 0, _STEP)])
     return np.where(np.isfinite(logs).all(axis=0), logs, 0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -14,8 +15,10 @@ from glmkit.diagnostics.normal_scores import Interval
 from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.estimate import Estimate, Training
-from glmkit.model.prediction import Wanted, on_training, require_law
+from glmkit.inference.wald import refuse_if_shrunk
+from glmkit.model.estimate import Estimate
+from glmkit.model.prediction import Wanted, on_training, require_law, separated
+from glmkit.model.training import Part
 
 _FROM_LAW = ("quantile", "simulated")
 _FROM_MEAN = ("deviance", "working", "standardized")
@@ -23,11 +26,7 @@ KINDS = (*_FROM_LAW, "response", "pearson", *_FROM_MEAN, "anscombe", "studentize
 DRAWS = 250  # for each simulated residual
 
 
-@np.errstate(all="ignore")
-def residuals(
-    estimate: Estimate, training: Training, kind: str, rng: np.random.Generator
-) -> Floats:
-    """(rows,), or (components, rows) where the response has several."""
+def require(estimate: Estimate, kind: str) -> None:
     family = estimate.family
     if not isinstance(kind, str) or kind not in KINDS:
         raise unknown("kind of residual", str(kind), KINDS)
@@ -37,16 +36,27 @@ def residuals(
             f"The {family.name} family {cause}has no {kind} residuals. "
             f"Choose from {listed(kinds(family))}."
         )
-    fitted = Fitted.of(estimate, training)
     if kind in _FROM_LAW:
         require_law(estimate, f"{kind} residuals")
-        of = quantile if kind == "quantile" else simulated
-        parts = np.array([of(component, rng.spawn(1)[0]) for component in fitted.components()])
+    if kind in ("standardized", "studentized"):
+        refuse_if_shrunk(estimate, "residuals that rest on leverages")
+
+
+@np.errstate(all="ignore")
+def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generator) -> Floats:
+    """(rows,), or (components, rows) where the response has several."""
+    family, fitted = estimate.family, Fitted.of(estimate, part)
+    if kind in _FROM_LAW:
+        # Quantile residuals take a number for each row, and draws may take many.
+        of, skipped = (
+            (quantile, part.start) if kind == "quantile" else (simulated, part.start << 40)
+        )
+        parts = np.array([of(own, stream(rng, skipped)) for own in fitted.components()])
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
         case "response" if estimate.transform:
-            linear = on_training(estimate, training, Wanted())
-            return training.responses(estimate) - estimate.mean(linear.eta, linear.prior)
+            linear = on_training(estimate, part, Wanted())
+            return estimate.responses(part.rows) - estimate.mean(linear.eta, linear.prior)
         case "response":
             values = fitted.error
         case "pearson":
@@ -58,12 +68,20 @@ def residuals(
         case "anscombe":
             values = fitted.each(anscombe)
         case "standardized":
-            values = deviance(fitted) / Deletion(estimate, training, fitted).residual_scale()
+            values = deviance(fitted) / Deletion.of(estimate, part, fitted).residual_scale()
         case _:
-            values = Deletion(estimate, training, fitted).studentized()
-    if isinstance(family, VarianceFamily) and (separation := estimate.solution.separation):
-        values[separation.rows] = 0  # their limit
+            values = Deletion.of(estimate, part, fitted).studentized()
+    if (perfect := separated(estimate, part)) is not None:
+        values[perfect] = 0  # their limit
     return values
+
+
+def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
+    """The generator's next child, past the numbers that earlier rows take from it."""
+    (child,) = rng.spawn(1)
+    if skipped:
+        cast(np.random.PCG64, child.bit_generator).advance(skipped)
+    return child
 
 
 def kinds(family: Family) -> list[str]:

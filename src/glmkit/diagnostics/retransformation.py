@@ -6,21 +6,36 @@ from functools import partial
 
 import numpy as np
 
-from glmkit.diagnostics.evidence import Finding, Test, against_constant
+from glmkit.diagnostics.evidence import Finding, Test
+from glmkit.diagnostics.inquiry import Asking, Inquiry
+from glmkit.diagnostics.probes import against_constant
 from glmkit.diagnostics.signals import Signal, Signals
 from glmkit.diagnostics.spread import contrasts, groups, terms_for
-from glmkit.diagnostics.study import Study, Variable
+from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.variables import Variable
 from glmkit.distributions.base import LocationScale
 
 _SMALL = 0.05  # of a mean
 
 
-def retransformation(signals: Signals) -> list[Test] | str:
-    """The fit takes up the part of y that is linear in the residual, so this tests the rest."""
-    study, samples, transform = signals.study, signals.samples, signals.study.estimate.transform
-    assert transform is not None
-    if not study.estimate.has_mean:
+def retransformation(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    if not (study := inquiry.study).estimate.has_mean:
         return "this model gives the response no mean"
+    if not _bend(inquiry.signals).varies(study):
+        return "the transform is a straight line"
+    probes = contrasts(study, 0)
+    found = yield from against_constant(inquiry, _bend, [probe for _, _, probe in probes])
+    return [
+        Test(share, evidence, partial(_explain, study, x))
+        for (x, share, _), evidence in zip(probes, found, strict=True)
+        if evidence
+    ] or "the model has no predictors"
+
+
+def _bend(signals: Signals) -> Signal:
+    """The fit takes up the part of y that is linear in the residual, so this is the rest."""
+    samples, transform = signals.samples, signals.study.estimate.transform
+    assert transform is not None
     errors, curve = samples.law, transform.curve
     assert isinstance(errors, LocationScale)
     mean = transform.mean(errors, smeared=True)
@@ -30,15 +45,7 @@ def retransformation(signals: Signals) -> list[Test] | str:
     )
     # Under the model its size is the same in every row, once the curve's bend there is divided out.
     size = np.abs(middle - errors.location) + 1e-9 * errors.scale
-    if not (signal := Signal.pooled(signals.by_sample(bent / size), study)):
-        return "the transform is a straight line"
-    probes = contrasts(study, study.fitted.mean)
-    found = against_constant(signal, study.count, [probe for _, _, probe in probes])
-    return [
-        Test(share, evidence, partial(_explain, study, x))
-        for (x, share, _), evidence in zip(probes, found, strict=True)
-        if evidence
-    ] or "the model has no predictors"
+    return Signal(signals.by_sample(bent / size), None)
 
 
 def _explain(study: Study, x: Variable, fired: bool) -> Finding:

@@ -6,10 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from glmkit.design.columns import Columns
-from glmkit.design.evaluate import Evaluator
+from glmkit.design.matrix import Encoded
 from glmkit.diagnostics.study import Study
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families import links, registry
@@ -33,12 +31,15 @@ def better_link(study: Study) -> tuple[str, float] | None:
     if estimate.spec.offsets or estimate.transform or study.rank > _MOST_COEFFICIENTS:
         return None
     some = _sample(study)
-    family, rows = held(estimate.family), study.training.rows.take(some.positions)
+    family, rows = held(estimate.family), study.part.rows.take(some.positions)
+    # A sample's rows stand for unequal numbers of all.
+    rows = rows if study.total is None else replace(rows, frequency=some.count)
+    source = Memory(some.z, rows, len(estimate.predictors.roles))
     usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
     losses = {}
     for link in dict.fromkeys([family.link, *(links.LINKS[k] for k in usual if k in family.links)]):
         with suppress(ConvergenceError, InputError):
-            solution = maximise(replace(family, link=link), estimate.predictors, some.z, rows)[1]
+            solution = maximise(replace(family, link=link), estimate.predictors, source)[1]
             if link == family.link or not solution.rows_at_edge:
                 losses[link] = solution.loss
     if family.link not in losses:
@@ -64,13 +65,15 @@ def wider_or_zeros(study: Study) -> str | None:
 
 def _loglik(family: Family, rows: Rows) -> float:
     """With the fit's means as the offset, and only intercepts to estimate."""
-    no_columns = Evaluator(Columns({}, pd.RangeIndex(len(rows.y))))
-    predictors, z = Predictors.learn(family, {}, no_columns)
-    family, solution = maximise(family, predictors, z, rows)
+    predictors, source = (
+        Predictors.constants(family),
+        Memory(Encoded.of(np.empty((0, len(rows.y)))), rows),
+    )
+    family, solution = maximise(family, predictors, source)
     if not isinstance(family, VarianceFamily):
         return -solution.loss
     (in_z,) = predictors.in_z(solution.coefficients)
-    return family.loglik(2 * solution.loss, total_over(Memory(z, rows), in_z))
+    return family.loglik(2 * solution.loss, total_over(source, in_z))
 
 
 def _sample(study: Study) -> Study:

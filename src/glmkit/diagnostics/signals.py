@@ -5,46 +5,79 @@ Arrays end in the axes (sample, row). Sample 0 is the data, and any others are r
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.normal_scores import Interval
 from glmkit.diagnostics.replicates import has_phi, phi_score
 from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.variables import Bins
 from glmkit.families.joint import PINNED
 from glmkit.families.variance import VarianceFamily
+from glmkit.parts.base import Sums
 
 _NODES = np.arange(-5, 6.1, 0.5)  # normal scores, far enough up to meet a rare count of 2
 _ABSORBED = 1e-7  # of a function's variance; any less is left only by rounding
 MOST_COMPONENTS = 6
 
 Aspect: TypeAlias = Literal["width", "skew", "tails", "zeros"]
+_ASPECTS = get_args(Aspect)
 _FIRST = 3  # where `_raw` puts the function for the first of them
 
 
 @dataclass(frozen=True, eq=False)
 class Signal:
     values: Floats
-    variance: Floats  # of each row under the model; for each sample, if it is estimated
+    variance: Floats | None  # of each row under the model, if a law gives it
 
-    @classmethod
-    def pooled(cls, values: Floats, study: Study) -> Signal | None:
-        """For values whose level and variance no law gives. None if they do not vary."""
-        excess = values - (values @ study.count / study.nobs)[:, None]
-        pooled = study.average(excess[0] ** 2)
+    def sums(self, count: Floats) -> Sums:
+        """For each sample: the total, its variance, and its sum of squares."""
+        assert self.variance is not None
+        each = self.values @ count, self.variance @ count, self.values**2 @ count
+        return (np.array(np.broadcast_arrays(*each)),)
+
+    def varies(self, study: Study) -> bool:
+        return study.average((self.values[0] - study.average(self.values[0])) ** 2) > 1e-12
+
+    def pooled(self, study: Study) -> tuple[Floats, Floats]:
+        """The values about their level, and a variance for them."""
+        excess = self.values - (self.values @ study.count / study.nobs)[:, None]
         # Each row's own square counts too, lest a long tail's variance be understated.
-        return cls(excess, (pooled + excess**2) / 2) if pooled > 1e-12 else None
+        return excess, (study.average(excess[0] ** 2) + excess**2) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Signals:
     study: Study
     samples: Fitted
+    _bins: dict[str, Integers] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, study: Study) -> Signals:
+        return cls(study, study.fitted)
+
+    @property
+    def count(self) -> int:
+        """Of the samples."""
+        return len(self.samples) // len(self.study)
+
+    def binned(self, bins: Bins) -> Integers:
+        from glmkit.design import kernels  # numba is slow to import
+
+        if bins.name not in self._bins:
+            x = bins.source(self.study)
+            own = (
+                kernels.bins(x, bins.edges)
+                if bins.of_level is None
+                else bins.of_level[x.astype(np.intp)]
+            )
+            self._bins[bins.name] = own
+        return self._bins[bins.name]
 
     @cached_property
     def slopes(self) -> tuple[Floats, Floats]:
@@ -66,9 +99,12 @@ class Signals:
         errors = []
         for part in self.samples.components()[:MOST_COMPONENTS]:
             plain = isinstance(part.family, VarianceFamily)
-            e = self.by_sample(part.pearson if plain else part.slopes()[0][0])
-            errors.append(e / np.sqrt(self.study.average(e[0] ** 2) or 1))
+            errors.append(self.by_sample(part.pearson if plain else part.slopes()[0][0]))
         return np.array(errors)
+
+    @property
+    def error_sizes(self) -> Floats:
+        return np.sqrt([self.study.average(e[0] ** 2) or 1 for e in self.errors])
 
     def by_sample(self, values: Floats) -> Floats:
         return _by_sample(values, len(self.study))
@@ -82,68 +118,131 @@ class LawSignals:
     """
 
     def __init__(self, study: Study, samples: Fitted) -> None:
-        self.study, self.observed = study, samples.take(slice(len(study)))
-        raw = _by_sample(samples.each(_raw), len(study))
-        self.log_extremity = raw[0]
-        self._hermite, self._functions = raw[1:_FIRST, 0], raw[_FIRST : _FIRST + 4]
-        self._scores = _like_observed(raw[_FIRST + 4 :])
+        self.study, self.samples = study, samples
+        self.observed = samples.take(slice(len(study)))
+        self._cell: Integers | None = None
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.observed)
+
+    @property
+    def log_extremity(self) -> Floats:
+        if "_raw" in vars(self):
+            return self._raw[0]
+        return _by_sample(self.samples.each(_extremity), len(self.study))
 
     @property
     def squares(self) -> Floats:
         """Of the data's normal scores."""
-        return 1 + self._functions[0, 0]
+        return 1 + self._raw[_FIRST, 0]
 
-    def skewness_and_kurtosis(self) -> tuple[float, float]:
-        variance, third, fourth = map(self.study.average, (self.squares, *self._hermite))
-        return third / variance**1.5, (fourth - 3 * (variance - 1) ** 2) / variance**2
+    def moments(self) -> Floats:
+        """The sums of those squares, of He(3) and of He(4)."""
+        return np.array([self.squares, *self._raw[1:_FIRST, 0]]) @ self.study.count
 
-    def of(self, aspect: Aspect) -> Signal | None:
-        """What a regression on the scores leaves of that function, if anything."""
-        k, (cell, moments) = get_args(Aspect).index(aspect), self._moments
-        slopes = np.einsum("cjk,ck->cj", self._inverse, moments[:, 4:, k])
-        left = moments[:, k, k] - (slopes * moments[:, 4:, k]).sum(axis=1)
-        able = (left > _ABSORBED * moments[:, k, k])[cell]
-        if self.observed.family.response == "binary":  # one trial has a mean and nothing more
-            able &= self.observed.units > 1
-        if not able.any():
-            return None
-        values = self._functions[k] - np.einsum("nj,jbn->bn", slopes[cell], self._scores)
+    def shows(self, aspect: Aspect) -> bool:
+        """Whether a regression on the scores leaves anything of that function."""
+        if self.observed.family.response == "binary" and self.observed.units.max() <= 1:
+            return False
+        return bool(self._able(aspect, self.cells).any())
+
+    def of(self, aspect: Aspect, cells: Cells) -> Signal:
+        """What it leaves. The cells may be those of a sample of the rows."""
+        k, cell, able = _ASPECTS.index(aspect), self._cell_in(cells), self._able(aspect, cells)
+        slopes, left = cells.regression(k)
+        values = self._raw[_FIRST + k] - np.einsum("nj,jbn->bn", slopes[cell], self._scores)
         return Signal(values * able, left[cell] * able)
 
-    def phi(self) -> Signal:
+    def phi(self, cells: Cells) -> Signal:
         """The score of the one estimated dispersion."""
-        cell, moments = self._moments
-        return Signal(self._scores[-1], moments[cell, -1, -1])
+        variance = cells.moments[self._cell_in(cells), -1, -1]
+        return Signal(self._scores[-1] * (variance > 0), variance)
+
+    def _able(self, aspect: Aspect, cells: Cells) -> Mask:
+        k = _ASPECTS.index(aspect)
+        able = (cells.regression(k)[1] > _ABSORBED * cells.moments[:, k, k])[self._cell_in(cells)]
+        if self.observed.family.response == "binary":  # one trial has a mean and nothing more
+            able &= self.observed.units > 1
+        return able
+
+    def _cell_in(self, cells: Cells) -> Integers:
+        if self._cell is None:
+            self._cell = cells.numbers[_place(cells.edges, self.observed)]
+        return self._cell
 
     @cached_property
-    def _inverse(self) -> Floats:
-        information = self._moments[1][:, 4:, 4:]
+    def _raw(self) -> Floats:
+        return _by_sample(self.samples.each(_raw), len(self.study))
+
+    @cached_property
+    def _scores(self) -> Floats:
+        return _like_observed(self._raw[_FIRST + 4 :])
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Cells of like laws, and in each the covariance of the functions and the scores.
+
+    A coarse value costs a little power, but cannot move a mean from zero. Two rows stand for a
+    cell, so that the differences within it count towards the variance.
+    """
+
+    edges: dict[int, Floats]  # along those of the predictors and the weight that vary
+    numbers: Integers  # of the cell at each place; the last, where no row was, shows nothing
+    moments: Floats
+    inverse: Floats  # of the scores' part of those
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Cells:
+        """More rows can show a smaller fault, and so get finer cells."""
+        axes = {k: x for k, x in enumerate((*fitted.eta, fitted.weight)) if x.min() < x.max()}
+        levels = max(2, int(np.clip(len(fitted) // 50, 16, 1024) ** (1 / max(len(axes), 1))))
+        shares = np.arange(1, levels) / levels
+        edges: dict[int, Any] = {
+            k: np.quantile(x[:: 1 + len(x) // 20_000], shares) for k, x in axes.items()
+        }
+        place = _place(edges, fitted)
+        filled = np.bincount(place, minlength=levels ** len(axes)) > 0
+        numbers = np.where(filled, np.cumsum(filled) - 1, filled.sum())
+        moments = np.pad(_moments(fitted, numbers[place]), [(0, 1), (0, 0), (0, 0)])
+        information = moments[:, 4:, 4:]
         scale = np.sqrt(np.einsum("cjj->cj", information)) + 1e-100
         outer = scale[:, :, None] * scale[:, None]
-        return np.linalg.pinv(information / outer, rtol=1e-9, hermitian=True) / outer
+        inverse = np.linalg.pinv(information / outer, rtol=1e-9, hermitian=True) / outer
+        return cls(edges, numbers, moments, inverse)
 
-    @cached_property
-    def _moments(self) -> tuple[Integers, Floats]:
-        """Each row's cell of like laws, and each cell's covariance of functions and scores.
+    def regression(self, k: int) -> tuple[Floats, Floats]:
+        """Of a function on the scores: the slopes, and the variance left."""
+        moments = self.moments
+        slopes = np.einsum("cjk,ck->cj", self.inverse, moments[:, 4:, k])
+        return slopes, moments[:, k, k] - (slopes * moments[:, 4:, k]).sum(axis=1)
 
-        A coarse value costs a little power, but cannot move a mean from zero. Two rows stand for
-        a cell, so that the differences within it count towards the variance.
-        """
-        cell, rows = _cells(self.observed), np.arange(len(self.observed))
-        members = np.empty((cell.max() + 1, 2), int)
-        members[cell[::-1], 0], members[cell, 1] = rows[::-1], rows
-        nodes = self.observed.take(np.repeat(members, len(_NODES)))
-        y = nodes.each(lambda run, z: run.law.at_score(z), np.tile(_NODES, members.size))
-        values = (
-            replace(nodes, y=y / nodes.units)
-            .each(_raw)[_FIRST:]
-            .reshape(-1, members.size, len(_NODES))
-        )
-        mass = _masses(nodes, y) * np.isfinite(values).all(axis=0)
-        values, mass = np.where(mass > 0, values, 0), mass / (mass.sum(axis=1)[:, None] + 1e-300)
-        values -= (values * mass).sum(axis=-1, keepdims=True)
-        moments = np.einsum("jmn,kmn,mn->mjk", values, values, mass)
-        return cell, (moments[::2] + moments[1::2]) / 2
+
+def _place(edges: dict[int, Floats], fitted: Fitted) -> Integers:
+    place, axes = np.zeros(len(fitted), int), (*fitted.eta, fitted.weight)
+    for k, own in edges.items():
+        # An edge is often a value that many rows share, and rounding must not part them.
+        place = place * (len(own) + 1) + np.searchsorted(own + 1e-12 * np.abs(own), axes[k])
+    return place
+
+
+def _moments(fitted: Fitted, cell: Integers) -> Floats:
+    rows, members = np.arange(len(fitted)), np.empty((cell.max() + 1, 2), int)
+    members[cell[::-1], 0], members[cell, 1] = rows[::-1], rows
+    nodes = fitted.take(np.repeat(members, len(_NODES)))
+    y = nodes.each(lambda run, z: run.law.at_score(z), np.tile(_NODES, members.size))
+    values = replace(nodes, y=y / nodes.units).each(_raw)[_FIRST:]
+    values = values.reshape(-1, members.size, len(_NODES))
+    mass = _masses(nodes, y) * np.isfinite(values).all(axis=0)
+    values, mass = np.where(mass > 0, values, 0), mass / (mass.sum(axis=1)[:, None] + 1e-300)
+    values -= (values * mass).sum(axis=-1, keepdims=True)
+    moments = np.einsum("jmn,kmn,mn->mjk", values, values, mass)
+    return (moments[::2] + moments[1::2]) / 2
+
+
+def _extremity(fitted: Fitted) -> Floats:
+    return Interval(fitted.law, fitted.counted).log_extremity()
 
 
 def _raw(fitted: Fitted) -> Floats:
@@ -169,17 +268,6 @@ def _constant_score(fitted: Fitted, name: str, value: float) -> Floats:
         for x in (value - 1e-5, value + 1e-5)
     )
     return (above - below) / 2e-5
-
-
-def _cells(fitted: Fitted) -> Integers:
-    """More rows can show a smaller fault, and so get finer cells."""
-    axes = [x for x in (*fitted.eta, fitted.weight) if x.min() < x.max()]
-    levels = max(2, int(np.clip(len(fitted) // 50, 16, 1024) ** (1 / max(len(axes), 1))))
-    cell = np.zeros(len(fitted), int)
-    for x in axes:
-        edges = np.quantile(x[:: 1 + len(x) // 20_000], np.arange(1, levels) / levels)
-        cell = cell * levels + np.searchsorted(edges, x)
-    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
 
 
 def _masses(nodes: Fitted, y: Floats) -> Floats:

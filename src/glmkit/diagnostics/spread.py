@@ -2,43 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.diagnostics.evidence import (
-    Finding,
-    Probe,
-    Test,
-    against_constant,
-    against_predictors,
-    waves,
-)
+from glmkit.diagnostics.evidence import Finding, Test
+from glmkit.diagnostics.inquiry import Asking, Inquiry
+from glmkit.diagnostics.probes import Probe, against_constant, against_predictors
 from glmkit.diagnostics.replicates import has_phi
 from glmkit.diagnostics.signals import Signal, Signals
-from glmkit.diagnostics.study import Study, Variable
+from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.variables import LEVELS, Variable
 from glmkit.errors import shown
 from glmkit.families.variance import VarianceFamily
 
-_LEVELS = 10  # the commonest of a factor are tested, and the rest together
 _SMALL = 1.25  # as a ratio of variances
 
 
-def spread(signals: Signals) -> list[Test] | str:
-    study, fitted = signals.study, signals.study.fitted
-    family, count = fitted.family, study.count
-    direction = family.spreading(fitted.eta)
-    if direction is None and (signal := _signal(signals)) is None:
-        return "the mean of such a response fixes its variance"
-    centre = fitted.eta[0] if family.classes else fitted.mean
-    probes = contrasts(study, centre)
-    if direction is None:
-        assert signal is not None
-        found = against_constant(signal, count, [probe for _, _, probe in probes])
+def spread(inquiry: Inquiry) -> Asking[list[Test] | str]:
+    signals, study = inquiry.signals, inquiry.study
+    if study.fitted.family.spreading(study.fitted.eta) is not None:
+        probes = contrasts(study, None)
+        found = yield from against_predictors(inquiry, [probe for _, _, probe in probes])
+    elif signal := _signal(signals):
+        probes = contrasts(study, 0)
+        found = yield from against_constant(inquiry, signal, [probe for _, _, probe in probes])
     else:
-        found = against_predictors(signals, [partial(_along, direction, p) for _, _, p in probes])
+        return "the mean of such a response fixes its variance"
     return [
         Test(share, evidence, partial(_explain, signals, x))
         for (x, share, _), evidence in zip(probes, found, strict=True)
@@ -46,34 +38,47 @@ def spread(signals: Signals) -> list[Test] | str:
     ] or "there is nothing left for the variance to change with"
 
 
-def _signal(signals: Signals) -> Signal | None:
+def _signal(signals: Signals) -> Callable[[Signals], Signal] | None:
     study = signals.study
     if study.fitted.family.quasi:
         y, single = study.fitted.y, (study.fitted.weight == 1).all()
         if study.fitted.family.response == "binary" and single and np.isin(y, (0, 1)).all():
             return None
-        return Signal.pooled(signals.errors[0] ** 2, study)
-    (part, *_) = signals.parts
-    return part.phi() if has_phi(study.fitted) else part.of("width")
+        size = signals.error_sizes[0]
+        squares = partial(_squared_errors, size)
+        return squares if squares(signals).varies(study) else None
+    (part, *_), estimated = signals.parts, has_phi(study.fitted)
+    if not (estimated or part.shows("width")):
+        return None
+    cells = part.cells
+    return lambda rows: rows.parts[0].phi(cells) if estimated else rows.parts[0].of("width", cells)
 
 
-def contrasts(study: Study, centre: Floats) -> list[tuple[Variable, float, Probe]]:
+def _squared_errors(size: float, signals: Signals) -> Signal:
+    return Signal((signals.errors[0] / size) ** 2, None)
+
+
+def contrasts(study: Study, predictor: int | None) -> list[tuple[Variable, float, Probe]]:
     """Along the fitted values, with half the share, and along each predictor."""
-    fitted = Variable("the fitted mean", centre, study.count)
+    fitted = study.variable("the fitted mean", _centre)
     return [
-        (x, share / (1 if x is fitted else len(study.variables)), probe)
+        (x, share / (1 if x is fitted else len(study.variables)), Probe([x], [predictor], basis))
         for x in (fitted, *study.variables)
-        for share, probe in _probes(x)
+        for share, basis in _bases(x)
     ]
+
+
+def _centre(study: Study) -> Floats:
+    return study.fitted.eta[0] if study.fitted.family.classes else study.fitted.mean
 
 
 def groups(x: Variable) -> dict[str, Mask]:
     """The rows at each level or in each third, by the words for that."""
     if x.levels is not None:
-        return {f"at {shown(x.levels[k])}": x.values == k for k in x.commonest(_LEVELS)}
+        return {f"at {shown(x.levels[k])}": x.values == k for k in x.commonest(LEVELS)}
     if x.distinct <= 3:
-        return {f"at {value:.4g}": x.values == value for value in np.unique(x.values)[:_LEVELS]}
-    rank = x.rank()
+        return {f"at {value:.4g}": x.values == value for value in np.unique(x.values)[:LEVELS]}
+    rank = x.rank(x.values)
     thirds = np.minimum((3 * (rank - rank.min()) / np.ptp(rank)).astype(int), 2)
     words = ("low", "middling", "high")
     return {f"where it is {words[k]}": thirds == k for k in np.flatnonzero(np.bincount(thirds))}
@@ -88,18 +93,13 @@ def terms_for(study: Study, x: Variable) -> str:
     return f"{known.text.strip() + ' +' if known else '~'} {terms or 1}".replace('"', "'")
 
 
-def _probes(x: Variable) -> Iterator[tuple[float, Probe]]:
+def _bases(x: Variable) -> Iterator[tuple[float, Callable[[Variable, Floats], Floats]]]:
     if x.levels is not None:
-        common = x.commonest(_LEVELS)[:, None]
-        yield 1.0, lambda rows: 1.0 * (x.values[rows] == common)[None]
+        yield 1.0, Variable.indicators
     elif x.distinct > 1:
-        yield 0.75, lambda rows: waves(x.rank(rows), 1)[None]
+        yield 0.75, partial(Variable.waves, count=1)
         if x.distinct > 2:
-            yield 0.25, lambda rows: waves(x.rank(rows), 3)[None]
-
-
-def _along(direction: Floats, probe: Probe, rows: slice) -> Floats:
-    return direction[:, None, rows] * probe(rows)
+            yield 0.25, partial(Variable.waves, count=3)
 
 
 def _explain(signals: Signals, x: Variable, fired: bool) -> Finding:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,58 +14,16 @@ import pandas as pd
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.expression import Expression, quoted
-from glmkit.design.factors import Categorical
+from glmkit.design.expression import Expression
+from glmkit.design.factors import Categorical, Factor
 from glmkit.design.matrix import Encoded
 from glmkit.design.transforms import Basis
 from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.variables import Variable
 from glmkit.families.base import Fault
-from glmkit.families.variance import VarianceFamily
-from glmkit.model.estimate import Estimate, Training
-
-_KNOTS = 64
-_KNOT_ROWS = 20_000  # quantiles only shape a probe, so a sample's will do
-
-
-@dataclass(frozen=True, eq=False)
-class Variable:
-    """A predictor as a formula has it, or the fitted values."""
-
-    name: str
-    values: Floats  # for a factor, the number of each row's level
-    count: Floats
-    levels: pd.Index | None = None
-    formulas: tuple[str | None, ...] = ()
-    terms: int = 1  # the columns through which it already enters
-    declared: bool = False  # the order of its levels is the user's
-
-    @cached_property
-    def _knots(self) -> tuple[Floats, Floats]:
-        some = np.arange(len(self.values))
-        if len(some) > _KNOT_ROWS:
-            drawn = np.random.default_rng(0).integers(len(some), size=_KNOT_ROWS)
-            some = np.append(drawn, [self.values.argmin(), self.values.argmax()])
-        distinct, which = np.unique(self.values[some], return_inverse=True)
-        mass = np.bincount(which, self.count[some]) / self.count[some].sum()
-        middle = np.cumsum(mass) - mass / 2
-        if len(distinct) <= _KNOTS:
-            return distinct, middle
-        kept = np.unique(np.searchsorted(middle, np.linspace(0, middle[-1], _KNOTS)))
-        return distinct[kept], middle[kept]
-
-    @property
-    def distinct(self) -> int:
-        """Counted only roughly above a few."""
-        return len(self._knots[0])
-
-    def commonest(self, most: int) -> Integers:
-        """The numbers of a factor's largest levels."""
-        sizes = np.bincount(self.values.astype(int), self.count)
-        return np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
-
-    def rank(self, rows: slice = slice(None)) -> Floats:
-        """From 0 to 1. Unlike the values, ranks have no far outliers."""
-        return np.interp(self.values[rows], *self._knots)
+from glmkit.model.estimate import Estimate
+from glmkit.model.prediction import separated
+from glmkit.model.training import Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,21 +31,21 @@ class Study:
     """Rows that a limit of the coefficients fits perfectly are left out: they test nothing."""
 
     estimate: Estimate
-    training: Training
-    positions: Integers  # of these rows among those of the fit
+    part: Part
+    positions: Integers  # of these rows in it
     fitted: Fitted
     z: Encoded
-    count: Floats  # how many times each occurred
+    count: Floats  # how many times each occurred, or how many rows it stands for in a sample
+    total: float | None = None  # of the rows that a sample is from
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, estimate: Estimate, training: Training) -> Study:
-        fitted, frequency = Fitted.of(estimate, training), training.rows.frequency
-        count = np.ones(len(fitted)) if frequency is None else frequency
-        study = cls(estimate, training, np.arange(len(fitted)), fitted, training.z, count)
+    def of(cls, estimate: Estimate, part: Part) -> Study:
+        fitted = Fitted.of(estimate, part)
+        study = cls(estimate, part, np.arange(len(fitted)), fitted, part.z, part.rows.count)
         keep = ~np.isnan(fitted.eta).any(axis=0)
-        if isinstance(estimate.family, VarianceFamily) and estimate.solution.separation:
-            keep &= ~estimate.solution.separation.rows
+        if (perfect := separated(estimate, part)) is not None:
+            keep &= ~perfect
         return study if keep.all() else study.take(np.flatnonzero(keep))
 
     def __len__(self) -> int:
@@ -93,7 +53,7 @@ class Study:
 
     @cached_property
     def nobs(self) -> float:
-        return float(self.count.sum())
+        return self.total or float(self.count.sum())
 
     @property
     def rank(self) -> int:
@@ -102,7 +62,10 @@ class Study:
 
     def take(self, rows: Integers) -> Study:
         parts = (self.positions[rows], self.fitted.take(rows), self.z.take(rows), self.count[rows])
-        return Study(self.estimate, self.training, *parts)
+        return Study(self.estimate, self.part, *parts)
+
+    def at(self, phi: float) -> Study:
+        return replace(self, fitted=replace(self.fitted, phi=np.full(len(self), phi)))
 
     def expanded(self) -> Study:
         """With each row written as many times as it occurred, so that each copy can be redrawn."""
@@ -111,15 +74,18 @@ class Study:
         copies = self.take(np.repeat(np.arange(len(self)), self.count.astype(int)))
         return replace(copies, count=np.ones(len(copies)))
 
+    def root(self) -> Floats:
+        """F, where F F' is the inverse information."""
+        if not self.estimate.family.free_dispersion:
+            return self.estimate.root
+        return self.estimate.root * np.sqrt(self.fitted.phi[0] / self.estimate.dispersion)
+
     def roots(self) -> list[Floats]:
-        """For each predictor, F as coefficients of Z, where F F' is the inverse information."""
-        root = self.estimate.root
-        if self.estimate.family.free_dispersion:
-            root = root * np.sqrt(self.fitted.phi[0] / self.estimate.dispersion)
-        return self.estimate.predictors.in_z(root)
+        """For each predictor, F as coefficients of Z."""
+        return self.estimate.predictors.in_z(self.root())
 
     def average(self, values: Floats) -> float:
-        return float(values @ self.count / self.nobs)
+        return float(values @ self.count / self.count.sum())
 
     def remedy(self, fault: Fault) -> str:
         spec, family = self.estimate.spec, self.fitted.family
@@ -137,42 +103,63 @@ class Study:
             return f"Try {other * (positive and not spec.left.free)}{itself}."
         return family.remedy(fault, None)
 
-    def labels(self, rows: Integers) -> pd.Index:
-        """Each once, though a row may have been written out as copies."""
-        return self.training.index[pd.unique(self.positions[rows])]
+    @property
+    def numbers(self) -> Integers:
+        """Of these rows among those of the fit."""
+        return self.part.start + self.positions
 
-    def on_rows(self, values: Floats) -> Floats:
-        """From the rows of the fit to these."""
-        return values if self.z is self.training.z else values[..., self.positions]
+    def listing(self, rows: Integers) -> pd.DataFrame:
+        """The numbers of some of them, under their labels."""
+        positions = self.positions[rows]
+        return pd.DataFrame({"number": self.part.start + positions}, self.part.index[positions])
+
+    def on_rows(self, values: Any) -> Any:
+        """From the rows of the part to these."""
+        return values if self.z is self.part.z else values[..., self.positions]
+
+    def variable(self, name: str, source: Callable[[Study], Floats], **more: Any) -> Variable:
+        return Variable(name, source, source(self), self.count, **more)
 
     @cached_property
     def variables(self) -> list[Variable]:
         """One for each column or expression. Several functions of a column count as one."""
         uses: dict[tuple[str, ...], dict[Expression, list[str | None]]] = defaultdict(dict)
+        factors: dict[str, Factor] = {}
         for formula, design in self.estimate.predictors.designs.items():
+            factors |= design.factors
             for e in design.variables:
                 uses[tuple(e.columns)].setdefault(e, []).append(formula)
-        data = self.training.columns([*{name: None for names in uses for name in names}])
-        evaluator, found = Evaluator(data, self.estimate.state), []
+        evaluator, found = Evaluator(self.part.data.take(slice(1)), self.estimate.state), []
         for names, expressions in uses.items():
             formulas = tuple({f: None for each in expressions.values() for f in each})
-            values = {e.code: evaluator.value(e) for e in expressions}
+            values = {e: evaluator.value(e) for e in expressions}
             terms = sum(len(v.columns) if isinstance(v, Basis) else 1 for v in values.values())
             if len(names) == 1 and (
                 terms > 1 or any(isinstance(v, Basis) for v in values.values())
             ):
-                values = {quoted(names[0]): data.named[names[0]]}
-            for name, value in values.items():
+                values = {(e := Expression.column(names[0])): evaluator.value(e)}
+            for e, value in values.items():
                 value = value.labels if isinstance(value, Categorical) else value
                 if isinstance(value, Numbers):
-                    x = self.on_rows(value.values)
-                    found.append(Variable(name, x, self.count, None, formulas, terms))
+                    source = partial(_values, e, None)
+                    found.append(self.variable(e.code, source, formulas=formulas, terms=terms))
                 elif isinstance(value, Labels):
-                    x = self.on_rows(value.codes.astype(float))
-                    found.append(
-                        Variable(name, x, self.count, value.levels, formulas, 1, value.declared)
-                    )
+                    factor = factors.get(e.text) or Factor(e.text, value.levels, None)
+                    own = {
+                        "levels": factor.levels,
+                        "formulas": formulas,
+                        "declared": value.declared,
+                    }
+                    found.append(self.variable(e.code, partial(_values, e, factor), **own))
         return found
+
+
+def _values(expression: Expression, factor: Factor | None, study: Study) -> Floats:
+    value: Any = Evaluator(study.part.data, study.estimate.state).value(expression)
+    if factor is None:
+        return study.on_rows(value.values)
+    labels = value.labels if isinstance(value, Categorical) else value
+    return study.on_rows(factor.codes(labels, study.part.data).astype(float))
 
 
 def matrix(z: Encoded, rows: slice) -> Floats | Sparse:

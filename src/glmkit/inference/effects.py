@@ -15,14 +15,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, runs
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError
 from glmkit.inference import grid, wald
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Wanted, on_encoded
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts, Sums
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
@@ -77,14 +79,14 @@ def effects(
     Also the numbers that have no slope, as they enter by steps or stop short where they are.
     """
     known, found, slopeless = grid.inputs(estimate, training), {}, []
-    rows = _Rows.of(estimate, training, known)
+    rows = training.parts.map(partial(_Rows.of, estimate.unaliased(), list(known))).cached()
     for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or known:
         own = known[name]
         if own.is_factor or own.names == [0, 1]:
-            for label, difference in rows.differences(name, own):
+            for label, difference in _differences(rows, name, own):
                 found[label] = _judged(estimate, name, difference, has_limit=True)
         else:
-            found[name] = _judged(estimate, name, slope := rows.slope(name), has_limit=False)
+            found[name] = _judged(estimate, name, slope := _slope(rows, name, own), has_limit=False)
             slopeless += [name] * (slope is None)
     classes = estimate.family.classes
     both = np.reshape(list(found.values()), (-1, 2, len(classes) or 1))
@@ -95,6 +97,39 @@ def effects(
         else pd.Index(list(found))
     )
     return table.set_axis(index), slopeless
+
+
+def _differences(rows: Parts[_Rows], name: str, own: grid.Input) -> Iterator[tuple[str, Average]]:
+    """Each is named as its coefficient would be under treatment coding."""
+    levels, plain = own.levels, not own.factor and own.names == [0, 1]
+    assert levels is not None
+
+    def at(k: int) -> Sums:
+        return rows.sum(lambda part: part.with_level(name, levels, k))
+
+    base = int(own.factor.coding(reduced=True).row_of_level.argmin()) if own.factor else 0
+    reference = at(base)
+    for k, level in enumerate(own.names):
+        if k != base:
+            a, b, c = map(np.subtract, at(k), reference)
+            yield (
+                name if plain else f"{own.factor.name if own.factor else name}[T.{level}]",
+                (a, b, c),
+            )
+
+
+def _slope(rows: Parts[_Rows], name: str, own: grid.Input) -> Average | None:
+    if not own.spread > 0:
+        return None
+    try:
+        value, gradients, change = rows.sum(lambda part: part.slope(name, own))
+    except _NoSlope:
+        return None
+    return (value, gradients, change) if gradients.any() or change.any() else None
+
+
+class _NoSlope(Exception):
+    """As for sqrt(x) at 0."""
 
 
 def _judged(estimate: Estimate, name: str, average: Average | None, has_limit: bool) -> Floats:
@@ -136,29 +171,15 @@ class _Rows:
     prior: Floats  # on which the mean of a transformed response depends
 
     @classmethod
-    def of(cls, estimate: Estimate, training: Training, known: dict[str, grid.Input]) -> _Rows:
-        rows, ones = training.rows, np.ones(len(training.z))
-        data = Columns({name: each.column for name, each in known.items()}, training.index)
-        share = (ones if rows.frequency is None else rows.frequency) / estimate.nobs
+    def of(cls, estimate: Estimate, names: list[str], part: Part) -> _Rows:
+        rows, ones = part.rows, np.ones(len(part))
+        data = Columns({name: part.data.named[name] for name in names}, part.index)
         offsets = 0 * ones if rows.offset is None else rows.offset
         prior = ones if rows.given_weights is None else rows.given_weights
-        return cls(estimate.unaliased(), data, training.z, share, offsets, prior)
+        return cls(estimate, data, part.z, rows.count / estimate.nobs, offsets, prior)
 
-    def differences(self, name: str, own: grid.Input) -> Iterator[tuple[str, Average]]:
-        """Each is named as its coefficient would be under treatment coding."""
-        assert own.levels is not None
-        base = int(own.factor.coding(reduced=True).row_of_level.argmin()) if own.factor else 0
-        reference = self._with_level(name, own.levels, base)
-        for k, level in enumerate(own.names):
-            if k != base:
-                a, b, c = map(np.subtract, self._with_level(name, own.levels, k), reference)
-                plain = not own.factor and own.names == [0, 1]
-                yield (
-                    name if plain else f"{own.factor.name if own.factor else name}[T.{level}]",
-                    (a, b, c),
-                )
-
-    def _with_level(self, name: str, levels: Column, k: int) -> Average:
+    @np.errstate(all="ignore")
+    def with_level(self, name: str, levels: Column, k: int) -> Average:
         """The mean response if every row had this level."""
         z = self._encoded(name, levels.take(np.full(len(self.z), k)))
         eta, parts = self._eta(z), []
@@ -169,19 +190,18 @@ class _Rows:
             parts.append((mean @ w, _dots(own, slopes * w), _dots(own, w)))
         return _total(parts)
 
-    def slope(self, name: str) -> Average | None:
+    @np.errstate(all="ignore")
+    def slope(self, name: str, own: grid.Input) -> Average:
         """By the chain rule through Z and eta, so that no difference is taken of a difference."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
-        x, spread = column.values, column.values.std()
-        if column.low == column.high:
-            return None
-        h = 1e-5 * np.minimum(spread, np.where(x == 0, min(1, np.abs(x[x != 0]).min()), np.abs(x)))
+        x = column.values
+        h = 1e-5 * np.minimum(own.spread, np.where(x == 0, min(1, own.least), np.abs(x)))
         h = np.maximum(h, 1e-12 * np.abs(x))
         try:
             above, below = (self._encoded(name, Numbers.of(x + sign * h)) for sign in (1, -1))
-        except InputError:  # as for sqrt(x) at 0
-            return None
+        except InputError:
+            raise _NoSlope from None
         b, parts, width = (
             np.array(estimate.predictors.in_z(estimate.solution.coefficients)),
             [],
@@ -203,8 +223,7 @@ class _Rows:
                 self.z.take(run), bends * w
             )
             parts.append((np.einsum("kcn,kn->c", slopes, speed * w), gradients, w @ change))
-        total = _total(parts)
-        return total if total[1].any() or total[2].any() else None
+        return _total(parts)
 
     @cached_property
     def _own_eta(self) -> Floats:
@@ -217,12 +236,11 @@ class _Rows:
         data = replace(self.data, named=self.data.named | {name: column})
         return self.estimate.predictors.encode(Evaluator(data, self.estimate.state))[0]
 
-    def _runs(self) -> Iterator[slice]:
+    def _runs(self) -> list[slice]:
         size = (
             len(self.z.numeric) + len(self.z.slots) + 8 * len(self.estimate.predictors.roles) ** 2
         )
-        step = max(1, _CHUNK_VALUES // size)
-        return (slice(at, at + step) for at in range(0, len(self.z), step))
+        return runs(len(self.z), _CHUNK_VALUES // size)
 
 
 def _dots(z: Encoded, u: Floats) -> Floats:

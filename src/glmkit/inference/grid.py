@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,12 @@ from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.factors import Factor
 from glmkit.design.matrix import Encoded
+from glmkit.design.outline import Outline
 from glmkit.errors import InputError, listed, shown, unknown
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.observations import offset
+from glmkit.model.training import Part, Training
+from glmkit.parts.values import Extent
 from glmkit.solver.rank import NullSpace
 
 
@@ -34,10 +37,13 @@ from glmkit.solver.rank import NullSpace
 class Input:
     """A column of the data that the predictors are made from."""
 
-    column: Column
+    column: Column  # with no rows
     levels: Column | None  # its distinct values in order, if it has labels or only two numbers
     names: list[Any]  # of those levels
     factor: Factor | None  # what the formula makes of it, if that is a factor
+    mean: float = math.nan
+    spread: float = math.nan  # a standard deviation, with no regard to frequencies
+    least: float = math.nan  # of the sizes that are not zero
 
     @property
     def is_factor(self) -> bool:
@@ -59,32 +65,50 @@ def inputs(estimate: Estimate, training: Training) -> dict[str, Input]:
         for v in d.variables
         if v.text in d.factors and (v.is_column or _wraps_a_column(v.tree))
     }
-    return {
-        name: _input(column, factors.get(name))
-        for name, column in training.columns(names).named.items()
-    }
+    return _described(training, names, factors)
+
+
+def _described(
+    training: Training, names: list[str], factors: dict[str, Factor]
+) -> dict[str, Input]:
+    outlines = training.parts.sum(lambda p: tuple(Outline.of(k, p.data.named[k]) for k in names))
+    columns: dict[str, Any] = {outline.name: outline.value for outline in outlines}
+    ranges = {k: (x.low, x.high) for k, x in columns.items() if isinstance(x, Numbers)}
+
+    @np.errstate(all="ignore")
+    def moments(part: Part, name: str) -> tuple[Floats, Extent]:
+        x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
+        u, count = (x - low) / (high - low or 1), part.rows.count
+        sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum()]
+        return np.array(sums), Extent.of(np.abs(x[x != 0]))
+
+    found = {k: _labels(x, factors.get(k)) for k, x in columns.items() if k not in ranges}
+    summed = training.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
+    for name, ((count, total, first, second, between), sizes) in zip(ranges, summed, strict=True):
+        own, n = _numbers(columns[name], factors.get(name), not between), len(training)
+        spread = np.ptp(ranges[name]) * math.sqrt(max(second / n - (first / n) ** 2, 0))
+        found[name] = replace(own, mean=total / count, spread=spread, least=sizes.low)
+    return {name: found[name] for name in names}
 
 
 def _wraps_a_column(tree: ast.expr) -> bool:
     return isinstance(tree, ast.Call) and isinstance(tree.args[0], ast.Name)
 
 
-def _input(column: Column, factor: Factor | None) -> Input:
-    if isinstance(column, Labels):
-        levels = column.occurring() if column.declared else column.occurring().sort_values()
-        levels = factor.levels if factor else levels
-        return Input(
-            column,
-            replace(column, codes=column.levels.get_indexer(levels)),
-            levels.tolist(),
-            factor,
-        )
-    values = column.values if column.exact is None else column.exact
-    if not (factor or ((column.values == column.low) | (column.values == column.high)).all()):
+def _labels(column: Labels, factor: Factor | None) -> Input:
+    levels = column.levels if column.declared else column.levels.sort_values()
+    levels = factor.levels if factor else levels
+    each = replace(column, codes=column.levels.get_indexer(levels))
+    return Input(column, each, levels.tolist(), factor)
+
+
+def _numbers(column: Numbers, factor: Factor | None, only_its_ends: bool) -> Input:
+    if not (factor or only_its_ends):
         return Input(column, None, [], None)
-    distinct, first = np.unique(values, return_index=True)
-    rows = first[np.searchsorted(distinct, factor.levels)] if factor else first
-    return Input(column, column.take(rows), values[rows].tolist(), factor)
+    values = factor.levels.to_numpy() if factor else np.unique([column.low, column.high])
+    exact = None if column.exact is None else values.astype(column.exact.dtype)
+    levels = replace(Numbers.of(values.astype(float)), exact=exact, unit=column.unit)
+    return Input(column, levels, (levels.values if exact is None else exact).tolist(), factor)
 
 
 def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
@@ -125,12 +149,9 @@ class Grid:
         at: Mapping[str, object],
     ) -> Grid:
         """`at` fixes some columns. The offset is at its mean, unless it is made from those."""
-        rows, values = training.rows, {}
+        values = {}
         exposures = [name for name in estimate.spec.predictor_columns if name not in known]
-        every = {
-            **known,
-            **{k: _input(c, None) for k, c in training.columns(exposures).named.items()},
-        }
+        every = {**known, **_described(training, exposures, {})}
         for name in at.keys() - every.keys():
             raise unknown("predictor", str(name), every)
         for name, each in every.items():
@@ -139,15 +160,11 @@ class Grid:
             elif each.is_factor and each.levels:
                 values[name] = each.levels
             else:
-                assert isinstance(each.column, Numbers)
-                values[name] = Numbers.of(
-                    np.average(each.column.values, weights=rows.frequency, keepdims=True)
-                )
-        grid = cls(
-            estimate,
-            values,
-            0.0 if rows.offset is None else float(np.average(rows.offset, weights=rows.frequency)),
+                values[name] = Numbers.of(np.array([each.mean]))
+        (total,) = training.parts.sum(
+            lambda part: (0.0 if part.rows.offset is None else part.rows.offset @ part.rows.count,)
         )
+        grid = cls(estimate, values, float(total / estimate.nobs))
         sources = [name for e in estimate.spec.offsets for name in e.columns]
         if at.keys() & sources:
             offsets = offset(estimate.spec, grid._crossed(values, sources))
@@ -158,7 +175,7 @@ class Grid:
     def along(self, name: str, chosen: Column) -> tuple[Encoded, Floats]:
         """For each chosen value of one column, the average row of Z, and the offset."""
         predictors, values = self.estimate.predictors, self.values | {name: chosen}
-        width, count = predictors.codings["mean"].shape[0], _length(chosen)
+        width, count = predictors.width, _length(chosen)
         every = predictors.functionals(
             sparse.eye_array(width, format="csr"), np.ones(len(predictors.roles))
         )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ from glmkit.design.columns import Column, Numbers
 from glmkit.errors import InputError, shown, unknown
 from glmkit.inference import grid, intervals, multiplicity, wald
 from glmkit.inference.effects import jacobian, smearing_error
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Wanted, on_encoded
+from glmkit.model.training import Part, Training
 
 _SCALES = ("response", "link", "ratio")
 _CURVE_POINTS = 100
@@ -146,7 +148,9 @@ def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[
         chosen, labels, observed = each.levels, each.names, None
         if chosen is None:
             assert isinstance(each.column, Numbers)
-            observed = each.column.values[:: 1 + len(training.z) // 500]
+            observed = np.concatenate(
+                training.parts.collect(partial(_some, name, 1 + len(training) // 500))
+            )
             chosen = Numbers.of(np.linspace(each.column.low, each.column.high, _CURVE_POINTS))
             labels = chosen.values.tolist()
         found[name] = Curve(
@@ -156,3 +160,7 @@ def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[
             observed,
         )
     return found
+
+
+def _some(name: str, step: int, part: Part) -> Floats:
+    return cast(Numbers, part.data.named[name]).values[-part.start % step :: step].copy()

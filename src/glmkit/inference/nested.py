@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,22 +11,24 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, sparse, special
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Integers
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError, listed
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.inference import wald
 from glmkit.model import statistics
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import held, maximise
 from glmkit.model.prediction import Wanted, on_training
 from glmkit.model.predictors import placed
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts
 from glmkit.solver.firth import rise_within
 from glmkit.solver.problem import at_solution
 from glmkit.solver.rank import Regressors, identify
 from glmkit.sources.base import Rows
-from glmkit.sources.memory import Memory
+from glmkit.sources.divided import source_of
 
 Fitted = tuple[Estimate, Training]
 _COMPARE = "To rank models that are not nested, use gk.compare."
@@ -65,7 +68,9 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
         chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
     elif large.penalty:
-        objective, theta = at_solution(larger[1].source(large), large.family, large.solution)
+        objective, theta = at_solution(
+            larger[1].source(len(large.predictors.roles)), large.family, large.solution
+        )
         within = map(objective.coordinates, (origin, directions))
         chi_square, name = 2 * rise_within(objective, theta, *within), f"penalized {name}"
     else:
@@ -80,7 +85,7 @@ def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
     if small.family != large.family:
         if not large.family.free_dispersion:
             return _twice_the_gain(smaller, larger)
-        _, solution = maximise(held(large.family), small.predictors, training.z, training.rows)
+        _, solution = maximise(held(large.family), small.predictors, training.source())
     return float(2 * (solution.loss - large.solution.loss) / np.float64(large.scale))
 
 
@@ -88,7 +93,7 @@ def _twice_the_gain(smaller: Fitted, larger: Fitted) -> float:
     """In log-likelihood. A shared transform's Jacobian cancels, and may not exist."""
     if larger[0].spec.free_power:
         return 2 * (statistics.loglik(*larger) - statistics.loglik(*smaller))
-    small, large = (statistics.family_loglik(e, t.z, t.rows) for e, t in (smaller, larger))
+    small, large = (statistics.family_loglik(*fit) for fit in (smaller, larger))
     return 2 * (large - small)
 
 
@@ -101,17 +106,17 @@ def _at_boundary(chi_square: float, df: float) -> float:
 
 def _check_rows(smaller: Fitted, larger: Fitted) -> None:
     (small, small_rows), (large, rows) = smaller, larger
-    if len(small_rows.z) != len(rows.z):
+    if len(small_rows) != len(rows):
         gaps = sorted(small.dropped.missing.keys() ^ large.dropped.missing.keys())
         cause = f", as {listed(gaps)} has missing values" if gaps else ""
         raise InputError(
-            f"The fits use different rows, {len(small_rows.z):,} and {len(rows.z):,}{cause}. Fit "
+            f"The fits use different rows, {len(small_rows):,} and {len(rows):,}{cause}. Fit "
             "both to the same rows, dropping first those that either would drop."
         )
     if large.spec.free_power:
         nested = _is_box_cox(smaller, larger)
     else:
-        alike = not (small.transform or large.transform) or _equal(small_rows.rows.y, rows.rows.y)
+        alike = not (small.transform or large.transform) or _equal(small_rows, rows, lambda r: r.y)
         nested = alike and not small.spec.free_power
     if not nested:
         raise InputError(
@@ -125,25 +130,37 @@ def _check_rows(smaller: Fitted, larger: Fitted) -> None:
         "frequencies": lambda r: r.frequency,
     }
     for name, part in parts.items():
-        ours, theirs = (1.0 if (x := part(t.rows)) is None else x for t in (small_rows, rows))
-        if small.family.classes != large.family.classes or not _equal(ours, theirs):
+        if small.family.classes != large.family.classes or not _equal(small_rows, rows, part):
             raise InputError(
                 f"The fits have different {name}, so their likelihoods do not compare. Fit both to "
                 "the same rows, in the same order."
             )
 
 
-def _equal(ours: Floats | float, theirs: Floats | float) -> bool:
-    return bool(np.allclose(ours, theirs, 1e-12, 0))
+def _equal(ours: Training, theirs: Training, of: Callable[[Rows], Floats | None]) -> bool:
+    def close(*both: Part) -> bool:
+        a, b = (1.0 if (x := of(part.rows)) is None else x for part in both)
+        return np.allclose(a, b, 1e-12, 0)
+
+    return _all(ours.beside(theirs, close))
+
+
+def _all(truths: Parts[bool]) -> bool:
+    return truths.reduce(bool, operator.and_)
 
 
 def _is_box_cox(smaller: Fitted, larger: Fitted) -> bool:
     """Whether the small fit's response is the large one's at some power."""
     (small, small_rows), (large, rows) = smaller, larger
     assert large.transform is not None
-    curve, y = large.transform.curve, rows.responses(large)
-    # An estimated power is sure to keep only about seven digits of y.
-    if not np.allclose(small_rows.responses(small) - curve.low, y - curve.low, 1e-6, 0):
+    curve = large.transform.curve
+
+    def close(ours: Part, theirs: Part) -> bool:
+        """An estimated power is sure to keep only about seven digits of y."""
+        a, b = small.responses(ours.rows), large.responses(theirs.rows)
+        return np.allclose(a - curve.low, b - curve.low, 1e-6, 0)
+
+    if not _all(small_rows.beside(rows, close)):
         return False
     if small.transform:
         own = small.transform.curve
@@ -155,7 +172,7 @@ def _is_box_cox(smaller: Fitted, larger: Fitted) -> bool:
     return (
         large.family.link.name == "identity"
         and large.predictors.designs["mean"].intercept
-        and small_rows.rows.offset is None
+        and not small.spec.offsets
     )
 
 
@@ -183,33 +200,45 @@ def _relation(smaller: Fitted, large: Family) -> str:
 
 def _agree(smaller: Fitted, family: Family) -> bool:
     """Whether this family has the small one's score on these rows."""
-    small, y = smaller[0].family, smaller[1].rows.y
+    (estimate, training), small = smaller, smaller[0].family
     if (len(small.predictors), small.free_dispersion) != (
         len(family.predictors),
         family.free_dispersion,
     ):
         return False
-    eta = on_training(*smaller, Wanted()).eta
-    ours, theirs = (f.derivatives(y, eta, Curvature.NONE)[0] for f in (small, family))
-    return bool(np.allclose(ours, theirs, equal_nan=True))
+
+    @np.errstate(all="ignore")
+    def close(part: Part) -> bool:
+        eta = on_training(estimate, part, Wanted()).eta
+        ours, theirs = (f.derivatives(part.rows.y, eta, Curvature.NONE)[0] for f in (small, family))
+        return np.allclose(ours, theirs, equal_nan=True)
+
+    return _all(training.parts.map(close))
+
+
+def _side_by_side(small: Part, large: Part) -> tuple[Encoded, list[Integers]]:
+    """Both designs, and then the gap between their offsets."""
+    ours, theirs = (
+        np.zeros(len(p)) if p.rows.offset is None else p.rows.offset for p in (small, large)
+    )
+    gap = np.where(np.isclose(ours, theirs, 1e-12, 1e-14), 0, ours - theirs)
+    return Encoded.side_by_side([large.z, small.z, Encoded.of(gap[None])])
 
 
 def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
     """The small model among the large one's coefficients, as origin + directions @ b."""
     (small, small_rows), (large, rows) = smaller, larger
-    ours, theirs = [
-        np.zeros(len(t.z)) if t.rows.offset is None else t.rows.offset for t in (small_rows, rows)
-    ]
-    gap = np.where(np.isclose(ours, theirs, 1e-12, 1e-14), 0, ours - theirs)
-    z, places = Encoded.side_by_side([rows.z, small_rows.z, Encoded.of(gap[None])])
-    source, blocks = Memory(z, rows.rows), []
+    places = small_rows.beside(rows, _side_by_side).first(lambda both: both[1])
+    width, blocks = sum(map(len, places)) - 2, []
+    pieces = small_rows.beside(rows, lambda a, b: (_side_by_side(a, b)[0], b.rows))
+    source = source_of(pieces, rows.lengths, width, 1)
     small_xs, large_xs = (_estimable(estimate) for estimate in (small, large))
     for k, x in enumerate(large_xs):
         constant = Regressors(sparse.eye_array(1, format="csr"), np.arange(1), np.zeros(1), False)
         own = small_xs[k] if k < len(small_xs) else constant
         extra = sparse.csr_array(np.array([[0.0], [k == 0]]))
         codings = [
-            placed(c, at, z.width)
+            placed(c, at, width)
             for c, at in zip((x.coding, own.coding, extra), places, strict=True)
         ]
         added = len(x.origin) + np.append(own.used, len(own.origin))

@@ -12,7 +12,8 @@ from glmkit.errors import InputError
 from glmkit.families.joint import JointFamily
 from glmkit.families.variance import VarianceFamily
 from glmkit.inference.wald import critical_value
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
+from glmkit.model.training import Training
 from glmkit.solver import boundary, firth
 from glmkit.solver.limits import Profile
 from glmkit.solver.objective import Objective, Surface
@@ -35,7 +36,7 @@ def limits(estimate: Estimate, training: Training, level: float, which: Integers
         )
     rise, source = (
         estimate.scale * critical_value(estimate, level) ** 2 / 2,
-        training.source(estimate),
+        training.source(len(predictors.roles)),
     )
     found = np.full((len(which), 2), np.nan)
     if not rise > 0 or estimate.exact:

@@ -7,30 +7,35 @@ Any dispersion cancels.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers
-from glmkit.design.columns import Labels
+from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.matrix import products
 from glmkit.errors import InputError, counted, shown, unknown
 from glmkit.families.likelihood import Curvature
 from glmkit.inference.wald import refuse_if_shrunk
-from glmkit.model.estimate import Estimate, Robust, Training
+from glmkit.model.estimate import Estimate, Robust
+from glmkit.model.keys import keys
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts
+from glmkit.parts.groups import by_group, count_groups
 from glmkit.solver.objective import Objective
 from glmkit.solver.problem import at_solution
-from glmkit.sources.base import Block
+from glmkit.solver.separation import Separation
+from glmkit.sources.base import Block, collect
+from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 - leverage, which divides a score
 _FEW_CLUSTERS = 40
-_CHUNK_VALUES = 1 << 21
 
 
 @np.errstate(all="ignore")
@@ -61,15 +66,15 @@ def robust(
                 f"tests and intervals use t on {counted(df, 'degree')} of freedom."
             )
     elif time is not None:
-        periods = _codes(training, time, in_order=True)
-        count = int(periods.max()) + 1
+        periods = keys(training, time, "time")
+        count = _varied(training, time, "time", count_groups(periods))
         lags = math.floor(4 * (count / 100) ** (2 / 9)) if lags is None else lags
         if lags >= count:
             raise InputError(
                 f"lags must be below the {count:,} times in {shown(time)}, not {lags}."
             )
         meat, name = (
-            scores.in_windows(periods, lags),
+            scores.in_windows(periods, lags)[0],
             f"Newey-West along {time}, {counted(lags, 'lag')}",
         )
     else:
@@ -134,128 +139,110 @@ def _clustered(
 ) -> tuple[Floats, dict[str, int]]:
     """Two ways, it is that of each less that of their cells (Cameron, Gelbach and Miller, 2011)."""
 
-    def meat(codes: Integers) -> Floats:
-        return scores.in_windows(codes, 0) * (codes.max() + 1) / codes.max()
+    own = {name: keys(training, name, "cluster") for name in names}
+    total, sizes = np.zeros(1), {}
+    for name, clusters in own.items():
+        meat, count = scores.in_windows(clusters, 0)
+        sizes[name] = _varied(training, name, "cluster", count)
+        total = total + meat * count / (count - 1)
+    if len(own) == 2:
+        first, second = own.values()
+        meat, count = scores.in_windows(first.zip(second, lambda a, b: np.array([a, b])), 0)
+        total -= meat * count / (count - 1)
+    return total, sizes
 
-    codes = {name: _codes(training, name, in_order=False) for name in names}
-    total = np.sum([meat(own) for own in codes.values()], axis=0)
-    if len(codes) == 2:
-        first, second = codes.values()
-        total -= meat(pd.factorize(first * (second.max() + 1) + second)[0])
-    return total, {name: int(own.max()) + 1 for name, own in codes.items()}
 
-
-def _codes(training: Training, name: str, in_order: bool) -> Integers:
-    """The column's distinct values, numbered from 0."""
-    data, role = training.columns([name]), "time" if in_order else "cluster"
-    column = data.named[name]
-    if (missing := column.missing()) is not None:
+def _varied(training: Training, name: str, role: str, count: int) -> int:
+    if count < 2:
+        value = training.columns([name]).first(lambda data: data.named[name].at(0))
         raise InputError(
-            f"The {role} column {shown(name)} is missing {data.where(missing)}. Fill those in, or "
-            "remove the rows before fitting."
+            f"The {role} column {shown(name)} has the single value {shown(value)} in the rows "
+            "used. Choose a column that varies."
         )
-    values: Any
-    if isinstance(column, Labels):
-        if in_order and not column.ordered:
-            raise InputError(
-                f"The time column {shown(name)} holds labels such as {shown(column.at(0))}, which "
-                "have no order. Convert it to numbers, dates or an ordered categorical."
-            )
-        values = column.codes
-    else:  # long identifiers would merge as floats
-        values = column.values if column.exact is None else column.exact
-    codes, distinct = pd.factorize(values, sort=in_order)
-    if len(distinct) < 2:
-        raise InputError(
-            f"The {role} column {shown(name)} has the single value {shown(column.at(0))} in the "
-            "rows used. Choose a column that varies."
-        )
-    return codes
+    return count
 
 
 @dataclass(frozen=True, eq=False)
 class _Scores:
     estimate: Estimate
-    training: Training
+    parts: Parts[Part]
     objective: Objective
     theta: Floats
     root: Floats  # F
 
     @classmethod
     def of(cls, estimate: Estimate, training: Training) -> _Scores:
-        source, solution = training.source(estimate), estimate.solution
+        source, solution = training.source(len(estimate.predictors.roles)), estimate.solution
         assert solution.root is not None
         return cls(
-            estimate, training, *at_solution(source, estimate.family, solution), solution.root
+            estimate, training.parts, *at_solution(source, estimate.family, solution), solution.root
         )
 
     def by_row(self, power: float) -> tuple[Floats, int]:
         """M for independent rows, and how many of them have leverage 1."""
-        f = self.objective.coordinates(self.root)
-        roots = self.objective.in_z(f)
+        f, family, scale = (
+            self.objective.coordinates(self.root),
+            self.estimate.family,
+            self.estimate.scale,
+        )
+        roots = self.objective.in_z(f) if power else []
 
         def terms(block: Block, eta: Floats) -> tuple[list[float], Floats, Floats]:
-            u, weight = self.estimate.family.derivatives(block.rows.y, eta, Curvature.EXPECTED)
+            u, weight = family.derivatives(block.rows.y, eta, Curvature.EXPECTED)
             w, unseen = block.weight_of_copy(), np.zeros((1, 1, 1))
             if power:
                 assert weight is not None
                 u, unseen = _unlevered(u, w * weight, block.covariances(roots), power)
-            variance = w * u * u[:, None] + self.estimate.scale * unseen / w
+            variance = w * u * u[:, None] + scale * unseen / w
             return [unseen.any(axis=(0, 1)).sum()], u, variance
 
         (exact,), _, meat = self.objective.sums(self.theta, terms)
         assert meat is not None
         return f.T @ meat @ f, int(exact)
 
-    def in_windows(self, codes: Integers, lags: int) -> Floats:
-        """M from the totals of every `lags` + 1 consecutive groups, which is Bartlett's kernel."""
-        width = self.root.shape[1]
+    def in_windows(self, groups: Parts[Integers], lags: int) -> tuple[Floats, int]:
+        """M from the totals of every `lags` + 1 consecutive groups, and the number of groups.
+
+        That is Bartlett's kernel.
+        """
+        root, count = np.vstack(self.estimate.predictors.in_z(self.root)), 0
+        width = root.shape[1]
         meat, recent = np.zeros((width, width)), np.zeros((lags, width))
-        for totals in self._totals(codes, lags):
+        in_z = partial(_totals, self.objective, self.theta, self.estimate.solution.separation)
+        found = (
+            products(t.values, [root])[0] for t in by_group(self.parts, groups, in_z, len(root))
+        )
+        for totals in chain(found, [np.zeros((lags, width))]):
+            count += len(totals)
             if lags:
                 recent = np.vstack([recent[-lags:], totals])
                 running = np.vstack([np.zeros(width), recent.cumsum(axis=0)])
                 totals = running[lags + 1 :] - running[: -lags - 1]
             meat += totals.T @ totals
-        return meat / (lags + 1)
+        return meat / (lags + 1), count - lags
 
-    def _totals(self, codes: Integers, padding: int) -> Iterator[Floats]:
-        """Each group's score in order, some groups at a time, and then some rows of zeros."""
-        u, roots = self._row_scores(), self.estimate.predictors.in_z(self.root)
-        order, width = np.argsort(codes, kind="stable"), self.root.shape[1]
-        step = max(1, _CHUNK_VALUES // max(width, len(self.training.z.numeric) + 8))
-        unfinished, last = np.zeros(width), 0
-        for at in range(0, len(order), step):
-            rows = order[at : at + step]
-            z, where = (
-                self.training.z.take(rows).sparse(),
-                (codes[rows] - last, np.arange(len(rows))),
-            )
-            totals: Any = sum(
-                products(sparse.csr_array((own[rows], where)) @ z, [root])[0]
-                for own, root in zip(u, roots, strict=True)
-            )
-            totals[0] += unfinished
-            yield totals[:-1]
-            unfinished, last = totals[-1], codes[rows[-1]]
-        yield np.vstack([unfinished, np.zeros((padding, width))])
 
-    def _row_scores(self) -> Floats:
-        def scores(block: Block) -> Floats:
-            eta = self.objective.eta(block, self.theta)
-            return block.weighted(
-                self.estimate.family.derivatives(block.rows.y, eta, Curvature.NONE)[0]
-            )
+def _totals(
+    objective: Objective,
+    theta: Floats,
+    separation: Separation | None,
+    part: Part,
+    rows: Integers,
+    members: Sparse,
+) -> Sparse:
+    """Each group's score in Z, for each predictor in turn."""
 
-        found, separation = (
-            np.hstack(self.objective.source.collect(scores)),
-            self.estimate.solution.separation,
-        )
-        if not (separation and separation.pinned is None):
-            return found
-        every = np.zeros((1, len(separation.rows)))  # a row that is fitted perfectly has no score
-        every[:, ~separation.rows] = found
-        return every
+    def scores(block: Block) -> Floats:
+        pins = separation.pins(block) if separation else None
+        block = replace(block, rows=replace(block.rows, pinned=pins))
+        eta = objective.eta(block, theta)
+        u = block.weighted(objective.likelihood.derivatives(block.rows.y, eta, Curvature.NONE)[0])
+        # With one predictor, a row that is fitted perfectly is left out, and not moved there.
+        return u if pins is None or objective.shift else np.where(pins, 0, u)
+
+    own = Memory(part.z.take(rows), part.rows.take(rows), len(objective.bases))
+    z = own.z.sparse()
+    return sparse.hstack([members.multiply(u) @ z for u in np.hstack(collect(own, scores))], "csr")
 
 
 def _unlevered(u: Floats, weight: Floats, cov: Floats, power: float) -> tuple[Floats, Floats]:

@@ -12,9 +12,10 @@ from scipy import linalg
 
 from glmkit.arrays import Floats, Mask
 from glmkit.inference import wald
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import TermColumns
+from glmkit.model.training import Training
 from glmkit.solver.firth import rise_within
 from glmkit.solver.problem import at_solution
 from glmkit.solver.solve import Solution
@@ -37,19 +38,20 @@ def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
 
 def by_likelihood(estimate: Estimate, training: Training) -> Test:
     family, predictors = held(estimate.family), estimate.predictors
+    source = training.source(len(predictors.roles))
 
     @cache
     def without(terms: Terms) -> Solution:
         if not terms:
             return estimate.solution
         kept, firth = predictors.without(terms), estimate.penalty == "firth"
-        return maximise(family, predictors, training.z, training.rows, kept, firth)[1]
+        return maximise(family, predictors, source, kept, firth)[1]
 
     def test(term: TermColumns, higher: Terms) -> tuple[float, int]:
         large, small = without(higher), without(higher | {term})
         rise = small.loss - large.loss
         if estimate.penalty:
-            objective, theta = at_solution(training.source(estimate), family, large)
+            objective, theta = at_solution(source, family, large)
             within = np.eye(len(large.coefficients))[:, small.estimable]
             if large.aliased:
                 aliased = np.setdiff1d(np.flatnonzero(predictors.without(higher)), large.estimable)

@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Floats
 from glmkit.distributions.transformed import Curve
 from glmkit.errors import InputError
 
@@ -18,28 +17,28 @@ WIDEST = 3.0  # of the powers searched
 _LOST = 20.0  # y^power is lost beside the 1 in (y^power - 1) / power as its log falls past this
 
 
-def usable(curve: Curve, y: Floats) -> tuple[float, float]:
+def usable(curve: Curve, median: float) -> tuple[float, float]:
     """The powers at which the transform keeps about seven digits of a typical y."""
-    log = float(np.median(np.log(curve.stretch * y + curve.shift)))
+    log = math.log(curve.stretch * median + curve.shift)
     return (-_LOST / log, math.inf) if log > 0 else (-math.inf, _LOST / max(-log, 1e-300))
 
 
-def check(curve: Curve, y: Floats, name: str) -> None:
-    low, high = usable(curve, y)
+def check(curve: Curve, median: float, name: str) -> None:
+    low, high = usable(curve, median)
     if not low <= curve.power <= high:
         raise InputError(
             f"At the power {curve.power:g}, {name} rounds to nearly one value. Divide the response "
-            f"by a typical value, as in boxcox(y / {np.median(y):.1g}, {curve.power:g})."
+            f"by a typical value, as in boxcox(y / {median:.1g}, {curve.power:g})."
         )
 
 
 def best(
-    curve: Curve, y: Floats, loglik: Callable[[Curve], float]
+    curve: Curve, median: float, loglik: Callable[[Curve], float]
 ) -> tuple[Curve, tuple[float, float]]:
     """With the 95% interval, which is infinite on a side where it passes the powers searched."""
     from scipy.optimize import brentq, minimize_scalar  # slow to import
 
-    low, high = np.clip(usable(curve, y), -WIDEST, WIDEST)
+    low, high = np.clip(usable(curve, median), -WIDEST, WIDEST)
     at = cache(lambda power: loglik(replace(curve, power=power)))
     if not math.isfinite(at(0.0)):
         raise InputError("The model fits exactly, so no power is best. Give one: boxcox(y, 0.5).")

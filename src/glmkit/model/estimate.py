@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, Mask, unit_scale
-from glmkit.design.columns import Column, Columns
 from glmkit.design.evaluate import State
-from glmkit.design.matrix import Encoded
 from glmkit.distributions.base import Distribution, LocationScale, PerUnit
 from glmkit.families.base import Family
 from glmkit.model.observations import Dropped
@@ -26,36 +22,6 @@ from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Rows
-from glmkit.sources.memory import Memory
-from glmkit.tables.frames import Table, select
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """The rows of a fit."""
-
-    snapshot: pd.DataFrame  # while it lives, pandas copies before anyone writes to these values
-    index: pd.Index
-    z: Encoded
-    rows: Rows
-    table: Table  # all the data as given, since clusters and times are named later
-    used: Mask  # which of its rows these are
-
-    def column(self, name: str) -> Column:
-        """Any column of the data, on these rows. It may have missing values."""
-        return self.columns([name]).named[name]
-
-    def columns(self, names: Sequence[str]) -> Columns:
-        if not names:
-            return Columns({}, self.index)
-        return Columns.of(select(self.table, names), names).take(self.used)
-
-    def responses(self, estimate: Estimate) -> Floats:
-        """Before any transform."""
-        return estimate.transform.curve.inverse(self.rows.y) if estimate.transform else self.rows.y
-
-    def source(self, estimate: Estimate) -> Memory:
-        return Memory(self.z, self.rows, len(estimate.predictors.roles))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +79,10 @@ class Estimate:
         if self.transform:
             return self.transform.mean(self.errors(eta, prior), smeared)
         return self.family.mean(eta)
+
+    def responses(self, rows: Rows) -> Floats:
+        """Before any transform."""
+        return self.transform.curve.inverse(rows.y) if self.transform else rows.y
 
     def unaliased(self) -> Estimate:
         """With aliased coefficients taken to be 0, so that they leave no prediction open."""

@@ -6,18 +6,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
 
-from glmkit.design.columns import Columns, Numbers
-from glmkit.design.matrix import Encoded
+from glmkit.arrays import Floats, starts
+from glmkit.design.columns import Numbers
+from glmkit.design.outline import Outline
 from glmkit.distributions.transformed import Curve
 from glmkit.errors import ConvergenceError, InputError, shown
 from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.model import box_cox
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.left_side import LeftSide
 from glmkit.model.observations import observe
@@ -27,51 +29,64 @@ from glmkit.model.predictors import Predictors
 from glmkit.model.shrinking import shrink
 from glmkit.model.specification import Specification
 from glmkit.model.statistics import family_loglik
-from glmkit.model.transform import Smear, Transform
-from glmkit.sources.base import Rows
-from glmkit.tables.frames import Table, select
+from glmkit.model.training import Part, Training, columns_of
+from glmkit.model.transform import Bins, Smear, Transform
+from glmkit.parts.values import Values
+from glmkit.tables.base import Blocks, Table
 
 
-def fit(spec: Specification, table: Table, penalty: Penalty = None) -> tuple[Estimate, Training]:
-    frame = select(table, spec.columns)
-    observed = observe(spec, Columns.of(frame, spec.columns))
-    evaluator, rows, family = observed.evaluator, observed.rows, observed.response.family
+def fit(
+    spec: Specification, table: Table | Blocks, penalty: Penalty = None
+) -> tuple[Estimate, Training]:
+    observed = observe(spec, columns_of(table, spec.columns))
+    lesson, family = observed.lesson, observed.response.family
     if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:
         raise InputError(
             f"This {family.name} model has a linear predictor for each of several columns, so an "
             "offset has no one place to go. Leave it out, or make it a term."
         )
-    predictors, z = Predictors.learn(family, spec.terms, evaluator)
-    columns = evaluator.data.named
+    predictors, z = Predictors.learn(family, spec.terms, lesson)
+    both = z.zip(observed.rows, lambda z, rows: (z, rows))
+    parts = lesson.parts.zip(both, lambda taught, own: Part(taught[0], *own))
+    parts = parts.beside(starts(observed.lengths), lambda part, at: replace(part, start=at))
+    kept = parts.zip(observed.used, lambda part, used: (part, used)).kept()
+    parts, used = kept.map(itemgetter(0)).cached(), kept.map(itemgetter(1)).cached()
+    training = Training(parts, observed.lengths, predictors.width, table, observed.live, used)
+    columns = {outline.name: outline.value for outline in parts.sum(_numbers)}
     numeric = {
         name: column
         for design in predictors.designs.values()
         for variable in design.variables
         for name in variable.columns
-        if variable.text not in design.factors and isinstance(column := columns[name], Numbers)
+        if variable.text not in design.factors and isinstance(column := columns.get(name), Numbers)
     }
     record = partial(
         Estimate,
         spec=spec,
         predictors=predictors,
-        state=evaluator.state,
+        state=lesson.state,
+        nobs=observed.nobs,
         dropped=observed.dropped,
         event=observed.response.event,
         weighting=observed.weighting,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
     )
-    estimate, rows = _Task(record, family, predictors, z, penalty).transformed(spec.left, rows)
-    return estimate, Training(frame, evaluator.data.index, z, rows, table, observed.used)
+    return _Task(record, family, predictors, penalty).transformed(spec.left, training)
 
 
-def refit(estimate: Estimate, z: Encoded, rows: Rows) -> Estimate:
+def _numbers(part: Part) -> tuple[Outline, ...]:
+    return tuple(Outline.of(k, x) for k, x in part.data.named.items() if isinstance(x, Numbers))
+
+
+def refit(estimate: Estimate, part: Part) -> Estimate:
     """The same model and columns on other rows, whose responses are not yet transformed."""
-    net, record = estimate.shrinkage, partial(replace, estimate, robust=None, transform=None)
+    net, nobs = estimate.shrinkage, int(part.rows.count.sum())
+    record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
-    task = _Task(record, estimate.family, estimate.predictors, z, penalty)
-    return task.transformed(estimate.spec.left, rows)[0]
+    task = _Task(record, estimate.family, estimate.predictors, penalty)
+    return task.transformed(estimate.spec.left, Training.of(part))[0]
 
 
 def with_constant(estimate: Estimate) -> Estimate:
@@ -82,21 +97,28 @@ def with_constant(estimate: Estimate) -> Estimate:
     return replace(estimate, family=estimate.family.with_constant(value, se))
 
 
-def transform_of(estimate: Estimate, curve: Curve, z: Encoded, rows: Rows) -> Transform:
+def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transform:
     """From the residuals of these rows, whose responses are not yet transformed."""
-    count = np.ones(len(z)) if rows.frequency is None else rows.frequency
-    prior = rows.given_weights
-    errors = estimate.errors(on_encoded(estimate, z, rows.offset, Wanted()).eta, prior)
-    residuals = curve(rows.y) - errors.location
-    factor = np.average(np.exp(curve.unit * residuals), weights=count)
-    jacobian = float(count @ curve.log_slope(rows.y))
+
+    @np.errstate(all="ignore")
+    def sums(part: Part) -> tuple[Bins, Floats]:
+        rows, count, prior = part.rows, part.rows.count, part.rows.given_weights
+        errors = estimate.errors(on_encoded(estimate, part.z, rows.offset, Wanted()).eta, prior)
+        residuals = curve(rows.y) - errors.location
+        standard = np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0)
+        factor, jacobian = count @ np.exp(curve.unit * residuals), count @ curve.log_slope(rows.y)
+        variance = count.sum() if prior is None else count @ (1 / prior)
+        return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance])
+
+    bins, totals = training.parts.sum(sums)
+    count, factor, jacobian, variance = totals.tolist()
     return Transform(
-        None if curve.power else float(factor),
+        None if curve.power else factor / count,
         None,
         curve,
-        Smear.of(np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0), count),
+        Smear.of(bins),
         jacobian if math.isfinite(jacobian) else math.nan,
-        1.0 if prior is None else float(1 / np.average(1 / prior, weights=count)),
+        count / variance,
     )
 
 
@@ -105,47 +127,53 @@ class _Task:
     record: Callable[..., Estimate]
     family: Family
     predictors: Predictors
-    z: Encoded
     penalty: Penalty
 
     @np.errstate(all="ignore")
-    def transformed(self, left: LeftSide | None, rows: Rows) -> tuple[Estimate, Rows]:
+    def transformed(self, left: LeftSide | None, given: Training) -> tuple[Estimate, Training]:
         """The estimate, and the rows as the family saw them."""
         if left is None:
-            return self.solved(rows), rows
+            return self.solved(given), given
         if left.free and self.penalty:
             raise InputError(
                 "A Box-Cox power cannot be estimated under a penalty. Give it: boxcox(y, 0.5)."
             )
         curve, interval = left.curve, None
-        if left.free:
-            curve, interval = box_cox.best(curve, rows.y, partial(self._loglik, rows))
-        elif curve.kind == "boxcox":
-            box_cox.check(curve, rows.y, left.text)
-        if not np.isfinite((seen := replace(rows, y=curve(rows.y))).y).all():
+        if curve.kind == "boxcox":
+            median = Values.of(given.parts.map(lambda part: part.rows.y)).median
+            if left.free:
+                curve, interval = box_cox.best(curve, median, partial(self._loglik, given))
+            else:
+                box_cox.check(curve, median, left.text)
+        seen = given.changed(partial(_through, curve))
+        if seen.parts.sum(lambda part: (not np.isfinite(part.rows.y).all(),))[0]:
             raise InputError(f"{shown(left.text)} overflows. Divide the response by a constant.")
         estimate = self.solved(seen)
-        transform = replace(transform_of(estimate, curve, self.z, rows), power_interval=interval)
+        transform = replace(transform_of(estimate, curve, given), power_interval=interval)
         return replace(estimate, transform=transform), seen
 
-    def solved(self, rows: Rows) -> Estimate:
-        family, predictors, z, penalty = self.family, self.predictors, self.z, self.penalty
+    def solved(self, training: Training) -> Estimate:
+        family, predictors, penalty = self.family, self.predictors, self.penalty
+        source = training.source(len(predictors.roles))
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
-            family, solution, applied = shrink(family, predictors, z, rows, penalty)
+            family, solution, applied = shrink(family, predictors, source, penalty)
         else:
             applied = penalty
-            family, solution = maximise(family, predictors, z, rows, firth=penalty == "firth")
-        nobs = len(z) if rows.frequency is None else int(rows.frequency.sum())
-        estimate = self.record(family=family, solution=solution, nobs=nobs, penalty=applied)
-        return with_constant(estimate)
+            family, solution = maximise(family, predictors, source, firth=penalty == "firth")
+        return with_constant(self.record(family=family, solution=solution, penalty=applied))
 
-    def _loglik(self, rows: Rows, curve: Curve) -> float:
-        seen = replace(rows, y=curve(rows.y))
-        slopes = curve.log_slope(rows.y)
+    def _loglik(self, given: Training, curve: Curve) -> float:
         try:
-            estimate = self.solved(seen)
+            estimate = self.solved(seen := given.changed(partial(_through, curve)))
         except (ConvergenceError, InputError):  # a power far from the best may allow no fit
             return -1e300
-        jacobian = float(slopes.sum() if rows.frequency is None else slopes @ rows.frequency)
-        return math.inf if estimate.exact else family_loglik(estimate, self.z, seen) + jacobian
+        (jacobian,) = given.parts.sum(
+            lambda part: (curve.log_slope(part.rows.y) @ part.rows.count,)
+        )
+        return math.inf if estimate.exact else family_loglik(estimate, seen) + float(jacobian)
+
+
+@np.errstate(all="ignore")
+def _through(curve: Curve, part: Part) -> Part:
+    return replace(part, rows=replace(part.rows, y=curve(part.rows.y)))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from glmkit.arrays import Mask
-from glmkit.design.matrix import Encoded
 from glmkit.errors import ConvergenceError, shown
 from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
@@ -15,8 +14,7 @@ from glmkit.solver.firth import solve_firth
 from glmkit.solver.joint import solve_joint
 from glmkit.solver.profile import solve_tuned
 from glmkit.solver.solve import NoMaximum, Solution
-from glmkit.sources.base import Rows
-from glmkit.sources.memory import Memory
+from glmkit.sources.base import Source
 
 
 def held(family: Family) -> Family:
@@ -27,13 +25,12 @@ def held(family: Family) -> Family:
 def maximise(
     family: Family,
     predictors: Predictors,
-    z: Encoded,
-    rows: Rows,
+    source: Source,
     kept: Mask | None = None,
     firth: bool = False,
 ) -> tuple[Family, Solution]:
     """Coefficients that are not `kept` are held at zero."""
-    source, xs = Memory(z, rows, predictors=len(predictors.roles)), predictors.regressors(kept)
+    xs = predictors.regressors(kept)
     try:
         if firth:
             return family, solve_firth(source, family, xs)

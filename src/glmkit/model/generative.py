@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glmkit import expfam
-from glmkit.arrays import Floats, Mask, is_whole
+from glmkit.arrays import Floats, Mask, is_whole, runs
 from glmkit.design.columns import Columns
 from glmkit.design.design import Design
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.expfam.triangles import unpack
-from glmkit.model.observations import Observations
+from glmkit.model.training import Part
 from glmkit.solver.cholesky import Cholesky, independent
 
 _LAWS = {"normal": "normal", "gaussian": "normal", "poisson": "poisson", "bernoulli": "bernoulli"}
@@ -65,8 +65,7 @@ class Features:
         """Runs of rows, in the units of the data."""
         design, step = self.design, max(1, _BLOCK_VALUES // z.width)
         coding = design.coding().T
-        for start in range(0, len(z), step):
-            run = slice(start, start + step)
+        for run in runs(len(z), step):
             x = ((coding @ z.take(run).dense()).T / design.scale + design.shift)[:, 1:]
             self._check(x, Columns({}, data.index[run]))
             yield run, x
@@ -131,10 +130,8 @@ def _times(x: Floats, logs: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def fit(
-    features: Features, z: Encoded, observed: Observations, priors: Floats | None, smoothing: float
-) -> Classifier:
-    rows, evaluator = observed.rows, observed.evaluator
+def fit(features: Features, part: Part, priors: Floats | None, smoothing: float) -> Classifier:
+    z, rows = part.z, part.rows
     w = np.ones(len(z)) if (weight := rows.weight()) is None else weight
     counts = np.bincount(rows.y.astype(np.intp), w)
     normal, poisson, bernoulli = map(features.having, ("normal", "poisson", "bernoulli"))
@@ -142,7 +139,7 @@ def fit(
     gaussian = expfam.get("multivariate_normal")
     within = [expfam.Summary.empty(gaussian)] * len(counts)
     present, absent = np.zeros((2, len(counts), len(normal)))
-    for run, x in features.blocks(z, evaluator.data):
+    for run, x in features.blocks(z, part.data):
         for k in range(len(counts)):
             own = rows.y[run] == k
             members, weights = x[own], w[run][own]
@@ -163,8 +160,8 @@ def fit(
         parts.append((normal, _normal(within, np.array(features.names)[normal].tolist())))
     merged = np.zeros((len(Terms._fields), *present.shape))
     for columns, terms in parts:
-        for whole, part in zip(merged, terms, strict=True):
-            whole[:, columns] = part
+        for whole, own in zip(merged, terms, strict=True):
+            whole[:, columns] = own
     return Classifier(features, counts / counts.sum() if priors is None else priors, *merged)
 
 

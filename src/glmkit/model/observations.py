@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +14,12 @@ from glmkit.arrays import Floats, Mask, is_whole
 from glmkit.design.columns import Columns
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
+from glmkit.design.lesson import Lesson
 from glmkit.errors import InputError, shown
-from glmkit.model.response import Encoding, Weighting, check, encode
+from glmkit.model import response
+from glmkit.model.response import Encoding, Weighting
 from glmkit.model.specification import Specification
+from glmkit.parts.base import Parts
 from glmkit.sources.base import Rows
 
 
@@ -41,44 +47,93 @@ class Dropped:
         return "; ".join(causes)
 
 
-@dataclass(frozen=True, eq=False)
-class Observations:
-    evaluator: Evaluator  # on the rows used
-    rows: Rows
+class Usable(NamedTuple):
+    """The complete rows that have some weight."""
+
+    data: Columns
+    weights: dict[str, Floats]  # by role
     dropped: Dropped
-    response: Encoding
-    weighting: Weighting
     used: Mask  # among the rows given
 
 
-def observe(spec: Specification, data: Columns) -> Observations:
+@dataclass(frozen=True, eq=False)
+class Observations:
+    lesson: Lesson  # of the rows used
+    rows: Parts[Rows]
+    lengths: list[int]
+    live: list[bool]  # the parts that have any rows
+    used: Parts[Mask]
+    nobs: int
+    dropped: Dropped
+    response: Encoding
+    weighting: Weighting
+
+
+_ROLES = ("frequency", "weights", "trials")
+
+
+def observe(spec: Specification, given: Parts[Columns]) -> Observations:
     state = State()
-    data, weights, dropped, used = usable(spec, data, state)
-    if not len(data):
+    for k, role in enumerate(_ROLES):  # each is evaluated on the rows that those before it leave
+        if expression := getattr(spec, role):
+            earlier = given.map(partial(usable, spec, state=state, roles=_ROLES[:k]))
+            successes = spec.formula.responses if role == "trials" else ()
+            Lesson(earlier.map(_taught), 0, state).learn([expression, *successes])
+    parts = given.map(partial(usable, spec, state=state)).cached()
+    lengths, dropped, nobs, weighted = parts.sum(_counted)
+    if not nobs:
         cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
         raise InputError(f"There are no rows to fit. {cause}")
+    live = [length > 0 for length in lengths]
+    parts = parts.where(live)
+    lesson = Lesson(parts.map(_taught), sum(lengths), state)
+    lesson.learn([*([spec.left.response] if spec.left else spec.formula.responses), *spec.offsets])
+    encoding = response.encoding(spec, lesson)
+    found = parts.map(partial(rows_of, spec, encoding, state, bool(weighted))).cached()
+    weighting = response.weighting(spec, bool(weighted), *found.sum(lambda own: own[1]))
+    rows, used = found.map(lambda own: own[0]), parts.map(lambda own: own.used)
+    return Observations(
+        lesson, rows, [*filter(None, lengths)], live, used, nobs, dropped, encoding, weighting
+    )
 
-    prior, trials, frequency = map(weights.get, ("weights", "trials", "frequency"))
-    evaluator = Evaluator(data, state, frequency)
-    response = encode(spec, evaluator)
-    y = response.y if trials is None else response.y / trials
-    weighting = check(spec, data, y, prior, trials)
+
+def _taught(own: Usable) -> tuple[Columns, Floats | None]:
+    return own.data, own.weights.get("frequency")
+
+
+def _counted(own: Usable) -> tuple[list[int], Dropped, int, int]:
+    frequency = own.weights.get("frequency")
+    nobs = len(own.data) if frequency is None else int(frequency.sum())
+    return [len(own.data)], own.dropped, nobs, is_weighted(own)
+
+
+def is_weighted(own: Usable) -> bool:
+    return "weights" in own.weights and bool((own.weights["weights"] != 1).any())
+
+
+def rows_of(
+    spec: Specification, encoding: Encoding, state: State, weighted: bool, own: Usable
+) -> tuple[Rows, tuple[int, int]]:
+    """With what `response.weighting` needs to know of them."""
+    evaluator = Evaluator(own.data, state)
+    frequency, prior, trials = map(own.weights.get, _ROLES)
+    y = response.encode(spec, encoding, evaluator)
+    y = y if trials is None else y / trials
+    fractions = response.check(spec, own.data, y, prior if weighted else None, trials)
     prior, precision = (prior, None) if spec.family.weight_effect is None else (None, prior)
-    rows = Rows(y, offset(spec, evaluator), prior, trials, frequency, precision)
-    return Observations(evaluator, rows, dropped, response, weighting, used)
+    return Rows(y, offset(spec, evaluator), prior, trials, frequency, precision), fractions
 
 
 def usable(
-    spec: Specification, data: Columns, state: State
-) -> tuple[Columns, dict[str, Floats], Dropped, Mask]:
-    """The complete rows that have some weight, their weights by role, and which rows they are."""
+    spec: Specification, data: Columns, state: State, roles: Sequence[str] = _ROLES
+) -> Usable:
     complete, missing = data.complete()
     data, used = data.take(complete), complete.copy()
     weights: dict[str, Floats] = {}
     weightless: dict[str, int] = {}
-    for role in ("frequency", "weights", "trials"):
+    for role in roles:
         if (expression := getattr(spec, role)) and len(data):
-            evaluator = Evaluator(data, state, weights.get("frequency"))
+            evaluator = Evaluator(data, state)
             weights[role] = w = weight(role, expression, evaluator)
             if role == "trials":
                 _check_successes(spec, w, evaluator)
@@ -86,7 +141,8 @@ def usable(
                 weightless[role] = int(np.count_nonzero(w == 0))
                 used[used] = w > 0
                 data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
-    return data, weights, Dropped(int(np.count_nonzero(~complete)), missing, weightless), used
+    incomplete = len(complete) - int(np.count_nonzero(complete))
+    return Usable(data, weights, Dropped(incomplete, missing, weightless), used)
 
 
 def offset(spec: Specification, evaluator: Evaluator) -> Floats | None:

@@ -16,9 +16,10 @@ from glmkit.distributions.base import Distribution
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.estimate import Estimate, Training
+from glmkit.model.estimate import Estimate
 from glmkit.model.observations import offset, weight
-from glmkit.sources.base import Rows
+from glmkit.model.training import Part
+from glmkit.sources.base import Rows, collect
 from glmkit.sources.memory import Memory
 
 
@@ -47,14 +48,22 @@ class Wanted:
     robust: bool = False  # the covariance is the fit's robust one, if it has one
 
 
-def on_training(estimate: Estimate, training: Training, wanted: Wanted) -> Linear:
-    family, rows = estimate.family, training.rows
-    eta, cov = _finite_part(estimate, training.z, rows.offset, wanted)
+def on_training(estimate: Estimate, part: Part, wanted: Wanted) -> Linear:
+    family, rows = estimate.family, part.rows
+    eta, cov = _finite_part(estimate, part.z, rows.offset, wanted)
     if not isinstance(family, VarianceFamily):
-        eta, _ = _with_limits(estimate, training.z, eta, wanted)
-    elif separation := estimate.solution.separation:
-        eta[0, separation.rows] = np.inf * family.drift(rows.y[separation.rows])
-    return Linear(training.index, eta, cov, rows.given_weights, rows.trials)
+        eta, _ = _with_limits(estimate, part.z, eta, wanted)
+    elif (perfect := separated(estimate, part)) is not None:
+        eta[0, perfect] = np.inf * family.drift(rows.y[perfect])
+    return Linear(part.index, eta, cov, rows.given_weights, rows.trials)
+
+
+def separated(estimate: Estimate, part: Part) -> Mask | None:
+    """The rows of a one-predictor fit that its limit fits perfectly, if there are any such."""
+    separation = estimate.solution.separation
+    if not (separation and isinstance(estimate.family, VarianceFamily)):
+        return None
+    return np.concatenate(collect(Memory(part.z, part.rows), separation.rows))
 
 
 def law_inputs(estimate: Estimate) -> dict[str, Expression]:
@@ -163,13 +172,13 @@ def _finite_part(
 
     b = in_z(estimate.solution.coefficients)
     source = Memory(z, Rows(np.broadcast_to(np.nan, len(z))))
-    eta = np.hstack(source.collect(lambda block: np.array([block.z.times(each) for each in b])))
+    eta = np.hstack(collect(source, lambda block: np.array([block.z.times(each) for each in b])))
     if offsets is not None:
         eta[0] += offsets
     if not wanted.cov:
         return eta, None
     roots = in_z(estimate.error_root if wanted.robust else estimate.root)
-    return eta, np.concatenate(source.collect(lambda block: block.covariances(roots)), axis=-1)
+    return eta, np.concatenate(collect(source, lambda block: block.covariances(roots)), axis=-1)
 
 
 def _with_limits(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,10 +14,12 @@ from glmkit.design import limits
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import Term
+from glmkit.design.lesson import Lesson
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError, shown
 from glmkit.families.base import Family, Predictor
 from glmkit.families.joint import JointFamily
+from glmkit.parts.base import Parts
 from glmkit.solver.rank import Regressors
 
 
@@ -52,20 +54,27 @@ class Predictors:
 
     @classmethod
     def learn(
-        cls, family: Family, terms: Mapping[str | None, Sequence[Term]], evaluator: Evaluator
-    ) -> tuple[Predictors, Encoded]:
-        return cls.of(family, lambda formula: Design.learn(terms.get(formula, [()]), evaluator))
+        cls, family: Family, terms: Mapping[str | None, Sequence[Term]], lesson: Lesson
+    ) -> tuple[Predictors, Parts[Encoded]]:
+        formulas: dict[str | None, None] = dict.fromkeys(r.formula for r in family.predictors)
+        learnt = {formula: Design.learn(terms.get(formula, [()]), lesson) for formula in formulas}
+        z, *others = (z for _, z in learnt.values())
+        for other in others:
+            z = z.zip(other, lambda a, b: Encoded.side_by_side([a, b])[0])
+        return cls.of(family, lambda formula: learnt[formula][0]), z
 
     @classmethod
-    def of(
-        cls, family: Family, make: Callable[[str | None], tuple[Design, Encoded]]
-    ) -> tuple[Predictors, Encoded]:
-        """`make` gives the design of each formula that the family has, with its own Z."""
+    def constants(cls, family: Family, without: Collection[str | None] = ()) -> Predictors:
+        """With an intercept alone in each formula, but for those `without` even that."""
+        return cls.of(family, lambda name: Design.recall([()] * (name not in without), {}, {}))
+
+    @classmethod
+    def of(cls, family: Family, make: Callable[[str | None], Design]) -> Predictors:
+        """`make` gives the design of each formula that the family has."""
         roles = family.predictors
         formulas: dict[str | None, None] = dict.fromkeys(role.formula for role in roles)
-        learnt = {formula: make(formula) for formula in formulas}
-        designs = {formula: design for formula, (design, _) in learnt.items()}
-        z, places = Encoded.side_by_side([z for _, z in learnt.values()])
+        designs = {formula: make(formula) for formula in formulas}
+        z, places = Encoded.side_by_side([design.no_rows() for design in designs.values()])
         codings = {
             formula: placed(
                 design.coding(), place, z.width if formula == "mean" or len(place) > 1 else 1
@@ -75,7 +84,12 @@ class Predictors:
         cuts = isinstance(family, JointFamily) and family.intercept_in_cuts
         predictors = cls(roles, designs, codings, cuts)
         predictors._check()
-        return predictors, z
+        return predictors
+
+    @property
+    def width(self) -> int:
+        """Of Z."""
+        return self.codings["mean"].shape[0]
 
     def encode(self, evaluator: Evaluator) -> tuple[Encoded, dict[str, int]]:
         """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
@@ -164,7 +178,7 @@ class Predictors:
 
     def in_z(self, working: Floats) -> list[Floats]:
         """For each predictor, its coefficients (along the first axis) as coefficients of Z."""
-        width, spread = self.codings["mean"].shape[0], []
+        width, spread = self.width, []
         for role, _, part in self._each():
             own = self.codings[role.formula] @ working[part]
             spread.append(np.concatenate([own, np.zeros((width - len(own), *own.shape[1:]))]))

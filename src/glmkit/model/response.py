@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from glmkit.arrays import Floats, is_whole
 from glmkit.design import limits
-from glmkit.design.columns import Columns, Labels
-from glmkit.design.evaluate import Evaluator
-from glmkit.design.factors import Categorical, categorical
+from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.evaluate import Evaluator, Value
+from glmkit.design.factors import Categorical, Factor, categorical
+from glmkit.design.lesson import Lesson
+from glmkit.design.outline import Outline
 from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
@@ -25,61 +29,93 @@ Weighting = Literal["none", "dispersion", "exposure", "lawless"]
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    y: Floats
     family: Family  # knowing its classes
     event: tuple[object, object] | None = None  # of a binary response: the other class, then it
 
 
-def encode(spec: Specification, evaluator: Evaluator) -> Encoding:
-    match spec.family.response:
-        case "binary":
-            return _binary(spec, evaluator)
-        case "classes" | "ordered":
-            return _classes(spec, evaluator)
-        case "shares":
-            return _shares(spec, evaluator)
-    if spec.left:  # it is transformed in the fit, which may have to find the power
-        return Encoding(spec.left.values(evaluator), spec.family)
-    (expression,) = spec.formula.responses
-    value = evaluator.value(expression)
-    if isinstance(value, Labels) and len(levels := value.occurring()) == 2:
+def encoding(spec: Specification, lesson: Lesson) -> Encoding:
+    """What all the rows together say of the response."""
+    expressions, family = spec.formula.responses, spec.family
+    if family.response == "shares":
+        names = list(dict.fromkeys(e.text for e in expressions))
+        if not 2 <= len(names) <= limits.CLASSES:
+            raise InputError(
+                f"The {family.name} family needs from 2 to {limits.CLASSES} shares, as in "
+                f"'a + b + c ~ x', but has {listed(names)}. For one share use beta."
+            )
+        return Encoding(family.with_classes(tuple(names)))
+    if spec.left:
+        return Encoding(family)
+    outline, others = lesson.map(partial(_outline, spec)).sum(lambda own: own)
+    if family.response == "binary":
+        return _binary(spec, outline, others)
+    if family.response != "number":
+        return _classes(spec, outline)
+    if isinstance(outline.value, Labels) and len(levels := outline.value.levels) == 2:
         raise InputError(
-            f"The response {shown(expression.text)} has the classes {listed(levels.tolist())}, "
-            f'but the {spec.family.name} family needs numbers. Use family="binomial".'
+            f"The response {shown(outline.name)} has the classes {listed(levels.tolist())}, "
+            f'but the {family.name} family needs numbers. Use family="binomial".'
         )
-    return Encoding(evaluator.numbers(expression, "response").values, spec.family)
+    return Encoding(family)
 
 
-def _binary(spec: Specification, evaluator: Evaluator) -> Encoding:
+def encode(spec: Specification, encoding: Encoding, evaluator: Evaluator) -> Floats:
+    """Classes have the numbers of the encoding, whichever of them these rows have."""
+    if spec.family.response == "shares":
+        return _shares(spec, evaluator)
+    if spec.left:  # it is transformed in the fit, which may have to find the power
+        return spec.left.values(evaluator)
     (expression,) = spec.formula.responses
-    value = evaluator.value(expression)
-    if not isinstance(value, Labels | Categorical):
-        numbers = evaluator.numbers(expression, "response")
-        if spec.trials or not ((numbers.values == 0) | (numbers.values == 1)).all():
-            return Encoding(numbers.values, spec.family)
-        boolean = numbers.exact is not None and numbers.exact.dtype == bool
-        return Encoding(numbers.values, spec.family, (False, True) if boolean else (0, 1))
+    if not (classes := encoding.event or encoding.family.classes):
+        return evaluator.numbers(expression, "response").values
+    if isinstance(value := evaluator.value(expression), Numbers) and encoding.event == (0, 1):
+        return value.values
+    known = Factor(
+        expression.text, pd.Index(list(classes), dtype=object, tupleize_cols=False), None
+    )
+    return known.codes(_as_factor(value).labels, evaluator.data).astype(float)
+
+
+def _as_factor(value: Value) -> Categorical:
+    return value if isinstance(value, Categorical) else categorical(value)
+
+
+def _outline(spec: Specification, evaluator: Evaluator) -> tuple[Outline, int]:
+    """And for a binary family, how many numbers are neither 0 nor 1."""
+    (expression,), kind = spec.formula.responses, spec.family.response
+    value, others = evaluator.value(expression), 0
+    if kind in ("classes", "ordered"):
+        value = _as_factor(value)
+    elif kind == "binary" and isinstance(value, Numbers):
+        others = int(np.count_nonzero((value.values != 0) & (value.values != 1)))
+    return Outline.of(expression.text, value), others
+
+
+def _binary(spec: Specification, outline: Outline, others: int) -> Encoding:
+    if not isinstance(value := outline.value, Labels | Categorical):
+        if spec.trials or others or not isinstance(value, Numbers):
+            return Encoding(spec.family)
+        boolean = value.exact is not None and value.exact.dtype == bool
+        return Encoding(spec.family, (False, True) if boolean else (0, 1))
     labels, given = (value, None) if isinstance(value, Labels) else (value.labels, value.levels)
-    levels = labels.levels if labels.declared and len(labels.levels) == 2 else labels.occurring()
+    declared = outline.declared
+    levels = declared if declared is not None and len(declared) == 2 else labels.levels
     classes = levels.tolist() if labels.declared else sorted(levels.tolist())
     if given is not None and set(classes) <= set(given):
         classes = list(given)
     if len(classes) != 2 or (given is not None and classes != given):
         raise InputError(
-            f"The response {shown(expression.text)} must have exactly two classes, but has "
+            f"The response {shown(outline.name)} must have exactly two classes, but has "
             f"{listed(classes)}. Name the event, as in I(y == {shown(classes[-1])}) ~ x, or for "
             'several classes use family="multinomial".'
         )
-    is_event = np.array([level == classes[1] for level in labels.levels], dtype=float)
-    return Encoding(is_event[labels.codes], spec.family, (classes[0], classes[1]))
+    return Encoding(spec.family, (classes[0], classes[1]))
 
 
-def _classes(spec: Specification, evaluator: Evaluator) -> Encoding:
-    (expression,), family = spec.formula.responses, spec.family
-    value = evaluator.value(expression)
-    factor = value if isinstance(value, Categorical) else categorical(value)
+def _classes(spec: Specification, outline: Outline) -> Encoding:
+    family, factor = spec.family, _as_factor(outline.value)
     labels, stated = factor.labels, family.classes or factor.levels
-    levels, name = labels.occurring(), shown(expression.text)
+    levels, name = labels.levels, shown(outline.name)
     if not 2 <= len(levels) <= limits.CLASSES:
         raise InputError(
             f"The {family.name} family needs from 2 to {limits.CLASSES} classes, but {name} has "
@@ -99,46 +135,50 @@ def _classes(spec: Specification, evaluator: Evaluator) -> Encoding:
             f"The classes of {name} ({listed(classes)}) have no stated order. Give it with "
             'gk.family("ordinal", levels=[...]) or --levels, or use an ordered categorical.'
         )
-    declared = stated or (labels.levels.tolist() if labels.declared else [])
+    declared = stated or ([] if outline.declared is None else outline.declared.tolist())
     assert isinstance(family, OfClasses)
     unused = tuple(
         level for level in declared[: limits.CLASSES] if position(level, classes) is None
     )
-    family = replace(family.with_classes(tuple(classes)), unused=unused)
-    number = {level: k for k, level in enumerate(family.classes)}
-    y = np.array([number.get(level, np.nan) for level in labels.levels.tolist()], float)
-    return Encoding(y[labels.codes], family)
+    return Encoding(replace(family.with_classes(tuple(classes)), unused=unused))
 
 
-def _shares(spec: Specification, evaluator: Evaluator) -> Encoding:
+def _shares(spec: Specification, evaluator: Evaluator) -> Floats:
     parts = {e.text: evaluator.numbers(e, "share").values for e in spec.formula.responses}
-    if not 2 <= len(parts) <= limits.CLASSES:
-        raise InputError(
-            f"The {spec.family.name} family needs from 2 to {limits.CLASSES} shares, as in "
-            f"'a + b + c ~ x', but has {listed(list(parts))}. For one share use beta."
-        )
     for name, values in parts.items():
         _check_range(spec.family, name, values, evaluator.data)
     y = np.array(list(parts.values()))
-    return Encoding(y / y.sum(axis=0), spec.family.with_classes(tuple(parts)))
+    return y / y.sum(axis=0)
 
 
 def check(
     spec: Specification, data: Columns, y: Floats, prior: Floats | None, trials: Floats | None
-) -> Weighting:
-    """Refuse impossible responses, and say what the weights make of their distribution."""
+) -> tuple[int, int]:
+    """Refuse impossible responses. Count those that are not whole, and not once weighted either."""
     family, name, support = spec.family, spec.formula.responses[0].text, spec.family.support
-    weighted = prior is not None and not (prior == 1).all()
-    if family.response in ("number", "binary"):
-        _check_range(family, name, y, data)
+    if family.response not in ("number", "binary"):
+        return 0, 0
+    _check_range(family, name, y, data)
     if not support.discrete:
-        divides = family.free_dispersion or family.weight_effect is not None
-        return "dispersion" if prior is not None and divides else "none"
+        return 0, 0
     counts = y if trials is None else y * trials
     fractional = ~is_whole(counts)
-    if prior is not None and weighted and support.rates and fractional.any():
-        return "exposure" if is_whole(prior * counts, ROUNDED_COUNT).all() else "lawless"
+    if prior is not None and support.rates:
+        return int(fractional.sum()), int((~is_whole(prior * counts, ROUNDED_COUNT)).sum())
     data.refuse(fractional, y, _rule(family, name), support.advice_if_fractional)
+    return 0, 0
+
+
+def weighting(
+    spec: Specification, weighted: bool, fractional: int, once_weighted: int
+) -> Weighting:
+    """What the weights make of the response's distribution."""
+    family = spec.family
+    if not family.support.discrete:
+        divides = family.free_dispersion or family.weight_effect is not None
+        return "dispersion" if spec.weights and divides else "none"
+    if fractional and not once_weighted:
+        return "exposure"
     return "lawless" if weighted else "none"
 
 

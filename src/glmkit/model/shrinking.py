@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Integers
-from glmkit.design.matrix import Encoded
-from glmkit.errors import ConvergenceError, shown
+from glmkit.errors import ConvergenceError, InputError, shown
 from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.families.likelihood import Curvature
@@ -21,14 +20,14 @@ from glmkit.model.fitting import held, maximise
 from glmkit.model.penalty import ElasticNet, Shrinkage
 from glmkit.model.predictors import Predictors
 from glmkit.solver.basis import Basis
-from glmkit.solver.escape import Forms
+from glmkit.solver.escape import Forms, pinned
 from glmkit.solver.net import EXACT, PATH, Net
 from glmkit.solver.objective import Objective
 from glmkit.solver.problem import from_scratch, objective_of
 from glmkit.solver.profile import total_over
 from glmkit.solver.separation import Separation
 from glmkit.solver.solve import Solution
-from glmkit.sources.base import Rows, Source
+from glmkit.sources.base import Source
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
@@ -38,9 +37,14 @@ _STEPS = 100  # of a path
 @np.errstate(all="ignore")
 @single_blas_thread()
 def shrink(
-    family: Family, predictors: Predictors, z: Encoded, rows: Rows, asked: ElasticNet
+    family: Family, predictors: Predictors, source: Source, asked: ElasticNet
 ) -> tuple[Family, Solution, Shrinkage]:
-    problem = _Problem(family, predictors, z, rows, asked)
+    if asked.alpha == "cv" and not source.in_memory:
+        raise InputError(
+            "Cross-validation needs the rows in memory, and these are not. Give alpha, which you "
+            "can choose by cross-validating a sample of them."
+        )
+    problem = _Problem(family, predictors, source, asked)
     if family.estimated and isinstance(family, VarianceFamily):
         # Held-out deviances compare only at one constant, so a first round is spent finding it.
         pilot = replace(problem, family=problem.null[0])
@@ -56,13 +60,12 @@ def shrink(
 def path(
     family: Family,
     predictors: Predictors,
-    z: Encoded,
-    rows: Rows,
+    source: Source,
     fitted: Shrinkage,
     alphas: Floats | None,
 ) -> pd.DataFrame:
     """The coefficients at each alpha, strongest first; NaN once no minimum can be reached."""
-    problem = _Problem(family, predictors, z, rows, fitted)
+    problem = _Problem(family, predictors, source, fitted)
     alphas = problem.alphas if alphas is None else np.sort(alphas)[::-1]
     coefficients = np.full((len(alphas), len(predictors.shown)), np.nan)
     for row, theta in zip(coefficients, problem.descend(alphas), strict=False):
@@ -76,8 +79,7 @@ def path(
 class _Problem:
     family: Family
     predictors: Predictors
-    z: Encoded
-    rows: Rows
+    source: Source
     penalty: ElasticNet | Shrinkage
 
     @cached_property
@@ -87,17 +89,18 @@ class _Problem:
         known = family.constant is None or not np.isnan(family.constant.value)
         kept = predictors.without(predictors.terms)
         family, solution = maximise(
-            held(family) if known else family, predictors, self.z, self.rows, kept
+            held(family) if known else family, predictors, self.source, kept
         )
         if solution.separation or solution.rows_at_edge:  # with slopes they may yet be finite
-            source = Memory(self.z, self.rows, len(predictors.roles))
-            objective, (start, *_), _ = from_scratch(source, family, predictors.regressors(kept))
+            objective, (start, *_), _ = from_scratch(
+                self.source, family, predictors.regressors(kept)
+            )
             solution = replace(solution, coefficients=objective.coefficients(start))
         return family, solution
 
     @cached_property
     def net(self) -> Net:
-        return self._net(Memory(self.z, self.rows, len(self.predictors.roles)))
+        return self._net(self.source)
 
     @cached_property
     def used(self) -> Integers:
@@ -155,16 +158,16 @@ class _Problem:
             )
         intercepts = predictors.regressors(predictors.without(predictors.terms))
         forms = Forms(self.family, tuple(intercepts))
-        if (signs := forms.escaping(objective.source, b, step)) is None:
+        if (pins := forms.escaping(objective.source, b, step)) is None:
             return net, theta, None
-        source = objective.source.amended(pinned=signs)
+        source = pinned(objective.source, pins)
         kept, free = forms.still_identified(source)
         assert free is not None
         dropped = np.setdiff1d(forms.regressors.used, kept)
         theta = free.cleared(b, dropped)[self.used]
         constant = net.constant | np.isin(self.used, dropped)
         net = replace(net, objective=replace(objective, source=source), constant=constant)
-        return net, np.where(constant, 0, theta), forms.separation(source, free)
+        return net, np.where(constant, 0, theta), forms.separation(source, free, (pins,))
 
     def tuned(self, alpha: float) -> Family:
         """The family with its constant estimated at this penalty."""
@@ -183,8 +186,8 @@ class _Problem:
 
     def validated(self) -> tuple[float, pd.DataFrame]:
         """The penalty that cross-validation chooses, and its table."""
-        assert isinstance(self.penalty, ElasticNet)
-        held_out = validation.folds(self.family, self.rows, self.penalty)
+        assert isinstance(self.penalty, ElasticNet) and isinstance(self.source, Memory)
+        held_out = validation.folds(self.family, self.source.rows, self.penalty)
         nonzero = [np.count_nonzero(theta[self.net.s > 0]) for theta in self.descend(self.alphas)]
         cv = validation.deviances(
             self.net.objective, self._net, held_out, self.alphas[: len(nonzero)], self.start

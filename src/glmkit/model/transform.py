@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import linalg
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Integers
 from glmkit.distributions.base import LocationScale
 from glmkit.distributions.transformed import Curve, Transformed, require_mean
 
@@ -23,9 +23,9 @@ class Smear:
     weights: Floats
 
     @classmethod
-    def of(cls, residuals: Floats, count: Floats) -> Smear:
+    def of(cls, residuals: Bins) -> Smear:
         """Gauss's quadrature rule for their distribution, by Lanczos's recurrence."""
-        e, mass = _binned(residuals, count / count.sum())
+        e, mass = residuals.points()
         basis, a, b = [np.sqrt(mass)], [], []
         while True:
             a.append(e @ basis[-1] ** 2)
@@ -40,14 +40,34 @@ class Smear:
         return cls(nodes, vectors[0] ** 2)
 
 
-def _binned(e: Floats, mass: Floats) -> tuple[Floats, Floats]:
-    """Two points for each narrow bin, with its mean and its variance."""
-    bins = np.rint(_BINS * np.arcsinh(e)).astype(int)
-    bins -= bins.min()
-    total = np.bincount(bins, mass)
-    mean = np.bincount(bins, mass * e) / np.where(total > 0, total, 1)
-    spread = np.sqrt(np.bincount(bins, mass * (e - mean[bins]) ** 2)[total > 0] / total[total > 0])
-    return (mean[total > 0] + [[-1], [1]] * spread).ravel(), np.tile(total[total > 0] / 2, 2)
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """The mass, the mean and the variance of some values in each narrow bin. They add up."""
+
+    bins: Integers
+    mass: Floats
+    mean: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, e: Floats, mass: Floats) -> Bins:
+        return cls(np.rint(_BINS * np.arcsinh(e)).astype(int), mass, e, np.zeros(1))._pooled()
+
+    def __add__(self, other: Bins) -> Bins:
+        return Bins(*map(np.append, vars(self).values(), vars(other).values()))._pooled()
+
+    def points(self) -> tuple[Floats, Floats]:
+        """Two for each bin, with its mean and its variance, and their shares."""
+        both = self.mean + [[-1], [1]] * np.sqrt(self.variance)
+        return both.ravel(), np.tile(self.mass / self.mass.sum() / 2, 2)
+
+    def _pooled(self) -> Bins:
+        bins = self.bins - self.bins.min()
+        mass = np.bincount(bins, self.mass).astype(float)
+        mean = np.bincount(bins, self.mass * self.mean) / np.where(mass > 0, mass, 1)
+        squares = np.bincount(bins, self.mass * (self.variance + (self.mean - mean[bins]) ** 2))
+        own = np.flatnonzero(mass)
+        return Bins(own + self.bins.min(), mass[own], mean[own], squares[own] / mass[own])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +101,7 @@ class Transform:
         return replace(
             self,
             smearing_factor=None,
-            smear=Smear.of(nodes, weights),
+            smear=Smear.of(Bins.of(nodes, weights)),
             usual_weight=1 / ((1 - share) / self.usual_weight + share / new.usual_weight),
         )
 

@@ -21,6 +21,7 @@ from glmkit.errors import ConvergenceError, shown
 from glmkit.families.likelihood import Curvature
 from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate
+from glmkit.parts.base import Sums
 from glmkit.solver.basis import Basis
 from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.joint import informing, joined
@@ -30,7 +31,7 @@ from glmkit.solver.problem import objective_of
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.solve import Solution
 from glmkit.solver.start import cold_start, typical_mean
-from glmkit.sources.base import Block, Rows, Source, Sums
+from glmkit.sources.base import Block, Rows, Source
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 

@@ -19,7 +19,7 @@ from glmkit.sources.base import Rows, Source
 
 def folds(family: Family, rows: Rows, asked: ElasticNet) -> Iterator[tuple[Floats, Floats]]:
     """For each fold, how many copies of each row are fitted, and how many are held out."""
-    every = np.ones(rows.y.shape[-1]) if rows.frequency is None else rows.frequency
+    every = rows.count
     count, rng = asked.folds, np.random.default_rng(asked.seed)
     if count > (copies := int(every.sum())):
         raise InputError(f"{counted(copies)} cannot make {count} folds. Ask for fewer folds.")
@@ -49,9 +49,9 @@ def deviances(
     source, losses = objective.source, []
     weights: list[float] = []
     for fitted, out in splits:
-        test = replace(objective, source=source.amended(frequency=out).take(out > 0))
+        test = replace(objective, source=_counted(source, out).take(lambda b: b.rows.count > 0))
         weights += test.source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
-        minima = net_on(source.amended(frequency=fitted)).path(alphas, start, PATH)
+        minima = net_on(_counted(source, fitted)).path(alphas, start, PATH)
         losses.append([2 * test.at(theta).loss / weights[-1] for theta in minima])
     if not (reached := min(map(len, losses), default=0)):
         raise ConvergenceError("Some fold has no fit. Use fewer folds, or give alpha.")
@@ -59,6 +59,10 @@ def deviances(
     mean = np.average(table, axis=0, weights=weights)
     se = np.sqrt(np.average((table - mean) ** 2, axis=0, weights=weights) / (len(table) - 1))
     return pd.DataFrame({"deviance": mean, "se": se}, pd.Index(alphas[:reached], name="alpha"))
+
+
+def _counted(source: Source, copies: Floats) -> Source:
+    return source.amended(lambda b: replace(b.rows, frequency=copies[b.start : b.start + len(b)]))
 
 
 def choice(cv: pd.DataFrame, rule: str) -> float:

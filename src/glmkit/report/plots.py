@@ -11,7 +11,7 @@ from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
 from glmkit.arrays import Floats
-from glmkit.diagnostics.law import INFLUENTIAL
+from glmkit.diagnostics.influence import INFLUENTIAL
 from glmkit.diagnostics.pictures import QQ, Calibration, Leverage, Panel, Rootogram, Scatter
 from glmkit.report import canvas
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure
@@ -24,6 +24,9 @@ def figure(panels: Sequence[Panel]) -> Figure:
     with canvas.panels(len(panels)) as (made, axes):
         for panel, ax in zip(panels, axes, strict=True):
             _draw(panel, ax)
+            if panel.caption:
+                place = {"transform": ax.transAxes, "ha": "right", "va": "bottom"}
+                ax.text(1, 0.01, panel.caption, color=GUIDE, size=7, **place)  # type: ignore[arg-type]
     return made
 
 

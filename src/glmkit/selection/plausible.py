@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats, is_whole
+from glmkit.arrays import is_whole
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Categorical
+from glmkit.parts.values import Values
 
 
 class Option(NamedTuple):
@@ -32,18 +33,18 @@ _POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inver
 _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
 
 
-def plan(values: list[Value], trials: bool) -> Plan:
-    """`values` are those of the left side, on the complete rows."""
+def plan(values: list[Value], numbers: Values, trials: bool) -> Plan:
+    """`values` are the outlines of the left side, and `numbers` its values if it has just those."""
     if len(values) > 1:
         return Plan("shares", [Option("dirichlet")], [])
     (value,) = values
     if trials:
         return Plan("successes out of trials", _BINARY[0], [*_BINARY[1], Option("quasibinomial")])
     if isinstance(value, Numbers):
-        return _numeric(value.values)
+        return _numeric(numbers)
     assert isinstance(value, Labels | Categorical)
     labels, stated = (value, False) if isinstance(value, Labels) else (value.labels, value.levels)
-    if len(labels.occurring()) <= 2:
+    if len(labels.levels) <= 2:
         return Plan("binary", *_BINARY)
     ordered = labels.ordered or stated or labels.levels.dtype.kind in "iuf"
     if not ordered:
@@ -52,21 +53,21 @@ def plan(values: list[Value], trials: bool) -> Plan:
     return Plan("ordered classes", [Option("ordinal"), Option("multinomial")], links)
 
 
-def _numeric(y: Floats) -> Plan:
-    low, high, zeros = y.min(), y.max(), bool((y == 0).any())
-    if np.isin(y, (0, 1)).all():
+def _numeric(y: Values) -> Plan:
+    low, high = y.low, y.high
+    zeros, ones, whole = y.sum(lambda v: np.array([v == 0, v == 1, is_whole(v)]))
+    if zeros + ones == y.count:
         return Plan("binary", *_BINARY)
     if low < 0:
         return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
-    # Prices in whole units are amounts: no count is both so large and so variable.
-    if is_whole(y).all() and not (np.median(y[y > 0]) >= 1000 and y.var() > 100 * y.mean()):
+    if whole == y.count and not _in_whole_units(y):
         laws = ["poisson", "negative_binomial"]
         inflated = [f"zero_inflated_{law}" for law in laws if zeros]
         hurdles = [f"hurdle_{law}" for law in laws if zeros]
         further = [Option(name, submodel="zeros") for name in inflated + hurdles]
         further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
         # They may be rounded measurements, whose densities only the held-out scores can rank.
-        measured = _POSITIVE[:2] if not zeros and np.median(y) >= 20 else []
+        measured = _POSITIVE[:2] if not zeros and y.median >= 20 else []
         first = [*map(Option, laws + inflated), *measured]
         return Plan("counts", first, [*further, Option("quasipoisson")])
     if high <= 1 and (zeros or high == 1):
@@ -87,3 +88,10 @@ def _numeric(y: Floats) -> Plan:
             [Option("beta", submodel="dispersion")],
         )
     return Plan("positive", [*_POSITIVE, *_REAL], further)
+
+
+def _in_whole_units(y: Values) -> bool:
+    """Such prices are amounts: no count is both so large and so variable."""
+    mean = y.sum(lambda v: v) / y.count
+    variance = y.sum(lambda v: (v - mean) ** 2) / y.count
+    return bool(variance > 100 * mean and y.where(lambda v: v > 0).median >= 1000)

@@ -14,7 +14,7 @@ import pandas as pd
 from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import ConvergenceError, InputError, counted
 from glmkit.selection import validation
-from glmkit.selection.scale import Entrant
+from glmkit.selection.scale import Entrant, OnScale
 
 _LIKELIHOOD = ["loglik", "aic", "bic"]
 _BIASED = 0.03  # of the mean
@@ -82,22 +82,28 @@ def rank(
 
 def _row(candidate: Candidate) -> dict[str, object]:
     e = candidate.entrant
-    squares = ((e.y - e.mean(e.estimate, e.linear)) ** 2).sum(axis=0)
+    (squares,) = e.rows.sum(_squared_errors)
     return {
         "family": e.name,
         "formula": " ".join(e.estimate.spec.formula.text.split()),
         **dict(zip(_LIKELIHOOD, candidate.likelihood, strict=True)),
         "mean_bias": mean_bias(e, smeared=True),
-        "rmse": math.sqrt(np.average(squares, weights=e.count)),
+        "rmse": math.sqrt(squares / e.estimate.nobs),
         "verdict": candidate.verdict,
         "diagnosis": candidate.checks.diagnosis if candidate.checks else None,
     }
 
 
 @np.errstate(all="ignore")
+def _squared_errors(own: OnScale) -> tuple[float]:
+    return (((own.y - own.mean(own.estimate, own.linear)) ** 2).sum(axis=0) @ own.count,)
+
+
+@np.errstate(all="ignore")
 def mean_bias(e: Entrant, smeared: bool) -> float:
     """For classes or shares, that of the one furthest off."""
-    bias = (e.mean(e.estimate, e.linear, smeared) @ e.count) / (e.y @ e.count) - 1
+    sums = e.rows.sum(lambda x: (x.mean(x.estimate, x.linear, smeared) @ x.count, x.y @ x.count))
+    bias = sums[0] / sums[1] - 1
     return float(bias[np.abs(bias).argmax()])
 
 
@@ -168,7 +174,7 @@ def _validate(
         parts.append(scores[..., known])
         weights.append(rows[known])
     notes += failed.values()
-    if lost := round(entrants[0].count.sum() - sum(w.sum() for w in weights)):
+    if lost := round(entrants[0].estimate.nobs - sum(w.sum() for w in weights)):
         notes.append(
             f"The held-out scores leave out {counted(lost)} that the other folds could not "
             "predict, as when no other fold has a row's level."
@@ -187,7 +193,8 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
             f"{first} has the best density but no mean. For one, use {rival or 'another'}.",
         )
     # Relative to a mean near zero, every bias would look large.
-    signed = np.abs(best.y).sum() > 2 * abs(best.y.sum())
+    size, total = best.rows.sum(lambda own: (np.abs(own.y).sum(), own.y.sum()))
+    signed = size > 2 * abs(total)
     own = mean_bias(best, smeared=False) if best.estimate.transform else bias
     fair = others[others["mean_bias"].abs() < max(abs(bias), abs(own)) / 2]
     if max(abs(bias), abs(own)) > _BIASED and len(fair) and not signed:

@@ -23,9 +23,11 @@ _DRAWS = 1 << 18  # behind each fold's CRPS, and at least 32 to a row
 
 def split(entrant: Entrant, folds: object, rng: np.random.Generator) -> list[Floats]:
     """For each fold, how many copies of each row it holds out."""
-    count = entrant.count
+    count = entrant.training.whole(
+        "Cross-validation", "Leave out folds, or give a sample."
+    ).rows.count
     if isinstance(folds, str):
-        column = entrant.training.column(folds)
+        column = entrant.training.columns([folds]).only.named[folds]
         codes = pd.factorize(column.codes if isinstance(column, Labels) else column.values)[0]
         if column.missing() is not None or not 2 <= codes.max() + 1 <= MOST_FOLDS:
             raise InputError(
@@ -47,13 +49,14 @@ def split(entrant: Entrant, folds: object, rng: np.random.Generator) -> list[Flo
 @np.errstate(all="ignore")
 def held_out(entrant: Entrant, held: Floats, rng: np.random.Generator) -> tuple[Floats, Mask]:
     """The SCORES of the rows held out, and which of them the other rows could predict at all."""
-    training, left, out = entrant.training, entrant.count - held, held > 0
-    rows = replace(training.rows, y=training.responses(entrant.estimate), frequency=left)
-    estimate = estimation.refit(entrant.estimate, training.z.take(left > 0), rows.take(left > 0))
-    rows, own = rows.take(out), entrant.linear.take(out)
-    linear = prediction.on_encoded(estimate, training.z.take(out), rows.offset, Wanted())
+    scaled, part, out = entrant.rows.only, entrant.training.parts.only, held > 0
+    left = scaled.count - held
+    rows = replace(part.rows, y=entrant.estimate.responses(part.rows), frequency=left)
+    estimate = estimation.refit(entrant.estimate, replace(part, rows=rows).take(left > 0))
+    rows, own = rows.take(out), scaled.linear.take(out)
+    linear = prediction.on_encoded(estimate, part.z.take(out), rows.offset, Wanted())
     linear = replace(linear, prior=own.prior, trials=own.trials)
-    errors = entrant.y[:, out] - entrant.mean(estimate, linear)
+    errors = scaled.y[:, out] - scaled.mean(estimate, linear)
     scores = np.full((len(SCORES), out.sum()), np.nan)
     scores[2], known = (errors**2).sum(axis=0), np.asarray(~np.isnan(linear.eta).any(axis=0))
     if entrant.measure is None or estimate.weighting == "lawless":

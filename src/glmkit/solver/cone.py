@@ -6,6 +6,9 @@ works on a few rows at a time and adds those that the answer offends, so A may b
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import reduce
+
 import numpy as np
 from scipy import linalg, sparse
 
@@ -14,30 +17,48 @@ from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
 ZERO = 1e-10  # for products of vectors of length 1
 
 
-def separable(a: Sparse, guess: Floats) -> Mask:
-    """The rows that some direction in the cone moves."""
-    scale = column_scale(a)
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The space that the cone fills."""
+
+    scale: Floats
+    narrowings: tuple[Sparse, ...]
+
+    def moves(self, a: Sparse) -> Mask:
+        """For rows of A, whether some direction in the cone moves them."""
+        return np.diff(reduce(_within, self.narrowings, unit_rows(a * self.scale)).indptr) > 0
+
+
+def span(a: Sparse, guess: Floats) -> Span:
+    scale, narrowings = column_scale(a), list[Sparse]()
     a, z = unit_rows(a * scale), guess / scale
-    alive = np.diff(a.indptr) > 0
     working: Integers = np.empty(0, np.intp)
     while True:
-        margin = np.where(alive, a @ z, np.inf)
+        margin = np.where(np.diff(a.indptr) > 0, a @ z, np.inf)
         offended = np.setdiff1d(np.flatnonzero(margin <= ZERO * np.linalg.norm(z)), working)
         if not len(offended):
-            return alive
+            return Span(scale, tuple(narrowings))
         working = np.union1d(working, worst(offended, margin, 200 + 4 * len(z)))
         z, moved = _move_most(a[working])
         if not moved.all():
             # No direction moves these rows, so the cone lies in their null space.
-            inside = linalg.null_space(
-                linalg.qr(a[working[~moved]].toarray(), mode="r")[0][: len(z)], 1e-11
-            )
-            inside[np.abs(inside) < 1e-14] = 0
-            a = a @ sparse.csr_array(inside)
-            a.data[np.abs(a.data) < ZERO] = 0
-            a.eliminate_zeros()
-            a, z, working = unit_rows(a), z @ inside, working[:0]
-            alive = np.diff(a.indptr) > 0
+            narrowings.append(inside := _null_space(a[working[~moved]]))
+            a, z, working = _within(a, inside), z @ inside, working[:0]
+
+
+def _null_space(a: Sparse) -> Sparse:
+    touched = np.isin(np.arange(a.shape[1]), a.indices)
+    own = linalg.null_space(linalg.qr(a[:, touched].toarray(), mode="r")[0][: touched.sum()], 1e-11)
+    own[np.abs(own) < 1e-14] = 0
+    unit = sparse.eye_array(len(touched), format="csc")
+    return sparse.hstack([unit[:, touched] @ sparse.csr_array(own), unit[:, ~touched]], "csr")
+
+
+def _within(a: Sparse, inside: Sparse) -> Sparse:
+    a = a @ inside
+    a.data[np.abs(a.data) < ZERO] = 0
+    a.eliminate_zeros()
+    return unit_rows(a)
 
 
 def _move_most(a: Sparse) -> tuple[Floats, Mask]:
@@ -65,7 +86,9 @@ def worst(offended: Integers, margin: Floats, count: int) -> Integers:
 
 
 def column_scale(a: Sparse) -> Floats:
-    return unit_scale(abs(a).max(axis=0).toarray().ravel())
+    largest, entries = np.zeros(a.shape[1]), a.tocoo()
+    np.maximum.at(largest, entries.col, np.abs(entries.data))
+    return unit_scale(largest)
 
 
 def unit_rows(a: Sparse) -> Sparse:

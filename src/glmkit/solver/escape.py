@@ -8,20 +8,22 @@ separated logistic fit, and the same rank and cone routines apply.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from glmkit.arrays import Floats, Integers, Sparse, slices
+from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
 from glmkit.families.joint import JointFamily
+from glmkit.parts.base import Sums
 from glmkit.solver import cone
 from glmkit.solver.basis import Basis, Working
+from glmkit.solver.constraints import gathered
 from glmkit.solver.rank import NullSpace, Regressors, identify
-from glmkit.solver.separation import Separation
-from glmkit.sources.base import Block, Rows, Source, Sums
+from glmkit.solver.separation import Pins, Separation
+from glmkit.sources.base import Block, Rows, Source
 
 _MOVING, _RETURNING, _FAR_OUT = 0.01, 0.5, 15.0
 
@@ -48,35 +50,20 @@ class Forms:
             intercept=False,
         )
 
-    def escaping(self, source: Source, b: Floats, step: Floats) -> Floats | None:
-        """For each form of each row, the infinity that it runs to, or 0; None if none is new."""
-        x = self.regressors
-        in_z, step_in_z = x.coding @ b, x.coding @ step
+    def escaping(self, source: Source, b: Floats, step: Floats) -> Pins | None:
+        """What is already pinned, and whatever else runs to infinity; None if nothing does."""
+        suspects = _Suspects(self, *(self.regressors.coding @ v for v in (b, step)))
 
-        def suspected(block: Block) -> tuple[Floats, Floats]:
-            z, y = _Stacked(self, block), block.rows.y
-            value, motion = (z.times(v).reshape(-1, len(block)) for v in (in_z, step_in_z))
-            value += z.forms[:, 0] * block.plus_offset(np.zeros(len(block)))
-            falling, rising = self.family.escapes(y, value)
-            heading = np.sign(np.where(np.abs(motion) > _MOVING, motion, value))
-            sign = np.where(falling & rising, heading, 1.0 * rising - falling)
-            far = (sign * value > _FAR_OUT) & (sign * motion > -_RETURNING)
-            known = np.zeros_like(sign) if block.rows.pinned is None else block.rows.pinned
-            return known, np.where(known == 0, sign * ((sign * motion > _MOVING) | far), known)
+        def any_new(pins: Pins) -> bool:
+            return bool(source.sum(lambda block: ((pins(block) != _known(block)).sum(),))[0])
 
-        before, signs = zip(*source.collect(suspected), strict=True)
-        known = np.hstack(before)
-        if (np.hstack(signs) == known).all():
+        if not any_new(suspects):
             return None
-        trial = source.amended(pinned=np.hstack(signs))
+        trial = pinned(source, suspects)
         if (free := self.still_identified(trial)[1]) is None:
             return None
-        moved = cone.separable(self._constraints(trial, free), lsqr(free.directions, b)[0])
-        ends = np.cumsum([np.count_nonzero(block) for block in signs])
-        for block, keep in zip(signs, np.split(moved, ends[:-1]), strict=True):
-            block[block != 0] *= keep
-        found = np.where(known == 0, np.hstack(signs), known)
-        return found if (found != known).any() else None
+        span = cone.span(self._constraints(trial, free), lsqr(free.directions, b)[0])
+        return found if any_new(found := _Convicted(suspects, free, span)) else None
 
     def still_identified(self, source: Source) -> tuple[Integers, NullSpace | None]:
         """The columns that the forms not pinned can tell apart, and the directions they cannot."""
@@ -85,19 +72,56 @@ class Forms:
         )
         return basis.columns, free
 
-    def separation(self, source: Source, free: NullSpace) -> Separation:
-        pinned = np.hstack(source.collect(_pinned))
-        return Separation.of(
-            np.asarray(pinned.any(axis=0)), free, self._constraints(source, free), pinned
+    def separation(self, source: Source, free: NullSpace, rounds: tuple[Pins, ...]) -> Separation:
+        count = int(source.sum(lambda block: (_pinned(block).any(axis=0).sum(),))[0])
+        return Separation(
+            rounds, count, count == len(source), free, self._constraints(source, free)
         )
 
-    def _constraints(self, source: Source, free: NullSpace) -> Sparse:
-        def signed(block: Block) -> Sparse:
-            signs = _pinned(block).ravel()
-            rows = _Stacked(self, block).sparse()[signs != 0] @ self.regressors.coding
-            return free.project(rows) * signs[signs != 0, None]
+    def signed(self, free: NullSpace, block: Block, signs: Floats) -> Sparse:
+        signs = signs.ravel()
+        rows = _Stacked(self, block).sparse(signs != 0) @ self.regressors.coding
+        return free.project(rows) * signs[signs != 0, None]
 
-        return sparse.vstack(source.collect(signed), format="csr")
+    def _constraints(self, source: Source, free: NullSpace) -> Sparse:
+        return gathered(source, lambda block: self.signed(free, block, _pinned(block)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Suspects:
+    forms: Forms
+    in_z: Floats
+    step_in_z: Floats
+
+    def __call__(self, block: Block) -> Floats:
+        z, known = _Stacked(self.forms, block), _known(block)
+        value, motion = (z.times(v).reshape(-1, len(block)) for v in (self.in_z, self.step_in_z))
+        value += z.forms[:, 0] * block.plus_offset(np.zeros(len(block)))
+        falling, rising = self.forms.family.escapes(block.rows.y, value)
+        heading = np.sign(np.where(np.abs(motion) > _MOVING, motion, value))
+        sign = np.where(falling & rising, heading, 1.0 * rising - falling)
+        far = (sign * value > _FAR_OUT) & (sign * motion > -_RETURNING)
+        return np.where(known == 0, sign * ((sign * motion > _MOVING) | far), known)
+
+
+@dataclass(frozen=True, eq=False)
+class _Convicted:
+    suspects: _Suspects
+    free: NullSpace
+    span: cone.Span
+
+    def __call__(self, block: Block) -> Floats:
+        signs, known = self.suspects(block), _known(block)
+        signs[signs != 0] *= self.span.moves(self.suspects.forms.signed(self.free, block, signs))
+        return np.where(known == 0, signs, known)
+
+
+def pinned(source: Source, pins: Pins) -> Source:
+    return source.amended(lambda block: replace(block.rows, pinned=pins(block)))
+
+
+def _known(block: Block) -> Floats:
+    return np.zeros(1) if block.rows.pinned is None else block.rows.pinned
 
 
 def _pinned(block: Block) -> Floats:
@@ -129,16 +153,15 @@ class _Stacked:
         zs = list(enumerate(self._zs))
         return np.block([[a.cross(b, weight[j, k]) for k, b in zs] for j, a in zs])
 
-    def sparse(self) -> Sparse:
+    def sparse(self, rows: Mask | None = None) -> Sparse:
         z = self._block.z.sparse()
         own = [z[:, : part.stop - part.start] for part in self._parts]
 
         def scaled(rows: Sparse, by: Floats) -> Sparse:
             return sparse.diags_array(by) @ rows  # a product stores none of the zeros
 
-        return sparse.block_array(
-            [list(map(scaled, own, form)) for form in self.forms], format="csr"
-        )
+        tall = [list(map(scaled, own, form)) for form in self.forms]
+        return sparse.block_array(tall, format="csr")[slice(None) if rows is None else rows]
 
 
 @dataclass(frozen=True, eq=False)

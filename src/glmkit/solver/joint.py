@@ -16,11 +16,12 @@ from glmkit.families.joint import JointFamily
 from glmkit.families.likelihood import Curvature
 from glmkit.solver.approach import approach
 from glmkit.solver.basis import Basis
-from glmkit.solver.escape import Forms
+from glmkit.solver.escape import Forms, pinned
 from glmkit.solver.joint_start import starts
 from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify
+from glmkit.solver.separation import Pins
 from glmkit.solver.solve import NoMaximum, Solution
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
@@ -119,15 +120,17 @@ def _shift(family: JointFamily, block: Block) -> Floats | float:
 
 def _climb(objective: Objective, forms: Forms, point: Point) -> Solution:
     first, free = objective.coefficients(point.theta), None
+    rounds: tuple[Pins, ...] = ()
     for limit in _BOUTS:
         outcome = newton(objective, point, limit)
         point = outcome.point
         b = objective.coefficients(point.theta)
         if at_limit := _to_the_limit(objective, forms, outcome):
-            objective, point, free = at_limit
+            objective, point, free, pins = at_limit
+            rounds += (pins,)
         elif outcome.factor:
             root = objective.coefficients(outcome.factor.inverse_root())
-            separation = forms.separation(objective.source, free) if free else None
+            separation = forms.separation(objective.source, free, rounds) if free else None
             b, used = objective.coefficients(outcome.theta), forms.regressors.used
             found = Solution(b, root, point.loss, np.nan, used, separation=separation)
             return replace(found, unit=objective.unit, bases=objective.bases)
@@ -136,12 +139,12 @@ def _climb(objective: Objective, forms: Forms, point: Point) -> Solution:
 
 def _to_the_limit(
     objective: Objective, forms: Forms, outcome: Outcome
-) -> tuple[Objective, Point, NullSpace] | None:
+) -> tuple[Objective, Point, NullSpace, Pins] | None:
     """Pin whatever is running to infinity, and drop the coefficients that this leaves free."""
     b, step = map(objective.coefficients, (outcome.point.theta, outcome.step))
-    if (signs := forms.escaping(objective.source, b, step)) is None:
+    if (pins := forms.escaping(objective.source, b, step)) is None:
         return None
-    source = objective.source.amended(pinned=signs)
+    source = pinned(objective.source, pins)
     kept, free = forms.still_identified(source)
     if free is None:
         return None
@@ -155,4 +158,4 @@ def _to_the_limit(
     objective = replace(objective, source=source, bases=tuple(bases))
     point = objective.at(np.concatenate(theta), Curvature.OBSERVED)
     no_worse = point.loss <= outcome.point.loss + 1e-11 * outcome.point.magnitude
-    return (objective, point, free) if point.valid and no_worse else None
+    return (objective, point, free, pins) if point.valid and no_worse else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from glmkit.solver.objective import Objective
 from glmkit.solver.rank import Regressors
 from glmkit.solver.solve import NoMaximum, solve
 from glmkit.solver.start import cold_start, constant_fit, typical_mean
-from glmkit.sources.base import Block, Source
+from glmkit.sources.base import Block, Source, collect
 
 _ROBUST_ROWS, _ROBUST_COLUMNS, _SUBSETS, _KEPT = 2000, 40, 300, 3
 
@@ -54,7 +55,8 @@ def starts(
 
 
 def _ones(source: Source, family: JointFamily, basis: Basis) -> Floats:
-    return constant_fit(Objective(source.amended(offset=None), family, (basis,), 1.0), 1.0)
+    plain = source.amended(lambda block: replace(block.rows, offset=None))
+    return constant_fit(Objective(plain, family, (basis,), 1.0), 1.0)
 
 
 def _pilot_fit(alone: Objective, pilot: VarianceFamily, x: Regressors, mean: float) -> Floats:
@@ -87,13 +89,14 @@ def _through_few_rows(source: Source, family: JointFamily, basis: Basis) -> list
     if not 0 < len(basis) <= _ROBUST_COLUMNS:
         return []
     to_basis = basis.coding @ basis.coefficients(np.eye(len(basis)))
-    every = slice(None, None, 1 + len(source) // _ROBUST_ROWS)
+    step = 1 + len(source) // _ROBUST_ROWS
 
     def rows(block: Block) -> Floats:
         target = family.link(block.rows.y) - block.plus_offset(np.zeros(len(block)))
-        return np.column_stack([block.z.sparse()[every] @ to_basis, target[every]])
+        every = (block.start + np.arange(len(block))) % step == 0
+        return np.column_stack([block.z.sparse(every) @ to_basis, target[every]])
 
-    table = np.vstack(source.collect(rows))
+    table = np.vstack(collect(source, rows))
     table = np.unique(table[np.isfinite(table).all(axis=1)], axis=0)  # so that order cannot matter
     x, target = table[:, :-1], table[:, -1]
     if len(x) <= len(basis):

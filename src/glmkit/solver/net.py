@@ -16,7 +16,7 @@ from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.quadratic import Hessian, convex, minimise
-from glmkit.sources.base import Block
+from glmkit.sources.base import Block, collect
 
 PATH, EXACT = 1e-9, 1e-20  # the gain, beside the loss, below which one more step is the last
 _STALE = 1e-2  # a Hessian is renewed when a step gains more than this share of the one before
@@ -116,7 +116,7 @@ class Net:
 
     def _hessian(self, point: Point) -> Hessian:
         if self._wide:
-            rows = self.objective.source.collect(lambda block: self._rows(block, point.theta))
+            rows = collect(self.objective.source, lambda block: self._rows(block, point.theta))
             return Hessian(np.vstack(rows), as_rows=True)
         if point.information is None:
             point = self.objective.at(point.theta, Curvature.EXPECTED, loss=False)

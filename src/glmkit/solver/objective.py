@@ -11,8 +11,9 @@ import numpy as np
 
 from glmkit.arrays import Floats, slices
 from glmkit.families.likelihood import Curvature, Likelihood
+from glmkit.parts.base import Sums
 from glmkit.solver.basis import Basis, Working, gather_cross
-from glmkit.sources.base import Block, Source, Sums
+from glmkit.sources.base import Block, Source
 
 # Of a block and its eta: some totals, a K-vector for each row, and perhaps a K x K matrix for each.
 Terms: TypeAlias = Callable[[Block, Floats], tuple[list[float], Floats, Floats | None]]

@@ -10,6 +10,7 @@ from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.families.variance import VarianceFamily
 from glmkit.solver.basis import Basis
+from glmkit.solver.escape import pinned
 from glmkit.solver.joint import identify_each, joint_objective
 from glmkit.solver.joint_start import starts
 from glmkit.solver.objective import Objective
@@ -32,10 +33,10 @@ def objective_of(
 
 def at_solution(source: Source, family: Family, solution: Solution) -> tuple[Objective, Floats]:
     """The objective that a solution minimises, with what is separated held at its limit."""
-    if (separation := solution.separation) and separation.pinned is not None:
-        source = source.amended(pinned=separation.pinned)
+    if (separation := solution.separation) and isinstance(family, JointFamily):
+        source = pinned(source, separation.pins)
     elif separation:
-        source = source.take(~separation.rows)
+        source = source.take(separation.others)
     objective = objective_of(source, family, solution.bases, solution.unit)
     return objective, objective.coordinates(solution.coefficients)
 

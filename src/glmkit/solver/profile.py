@@ -33,7 +33,7 @@ def solve_tuned(
         rows = sample if rough else source
         solution = fit(family, rows)
         if solution.separation:  # rows fitted perfectly say nothing of the constant
-            rows = rows.take(~solution.separation.rows)
+            rows = rows.take(solution.separation.others)
         return 2 * solution.loss, total_over(rows, x.coding @ solution.coefficients)
 
     with np.errstate(all="ignore"):

@@ -6,72 +6,116 @@ program, never from the size of a coefficient.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.families.variance import VarianceFamily
 from glmkit.solver import cone
+from glmkit.solver.constraints import gathered
 from glmkit.solver.edges import edges
 from glmkit.solver.rank import NullSpace, Regressors, identify
 from glmkit.solver.signs import limits
 from glmkit.sources.base import Block, Source
 
+# For each form of each row, the infinity that it runs to, or 0. One predictor has one form.
+Pins: TypeAlias = Callable[[Block], Floats]
+
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    rows: Mask  # empty in a loaded fit
-    count: int  # of those rows
+    rounds: tuple[Pins, ...]  # each adds to those before it; a loaded fit has none
+    count: int  # of the rows pinned
     complete: bool  # whether that is all of them
     free: NullSpace  # the directions that leave all other rows alone
     constraints: Sparse  # the separated rows in those directions, signed so that up is better
-    pinned: Floats | None = None  # with several predictors, `Rows.pinned` at the limit
 
-    @classmethod
-    def of(
-        cls, rows: Mask, free: NullSpace, constraints: Sparse, pinned: Floats | None = None
-    ) -> Separation:
-        return cls(rows, int(rows.sum()), bool(rows.all()), free, constraints, pinned)
+    def pins(self, block: Block) -> Floats:
+        return pins(self.rounds, block)
+
+    def rows(self, block: Block) -> Mask:
+        return np.asarray(self.pins(block).any(axis=0))
+
+    def others(self, block: Block) -> Mask:
+        return ~self.rows(block)
 
     def fewest_constraints(self) -> Sparse:
         """Those that the others do not imply, which are all that a loaded fit has."""
-        return edges(self.constraints) if len(self.rows) else self.constraints
+        return edges(self.constraints) if self.rounds else self.constraints
 
     def limits(self, functionals: Sparse) -> Floats:
         """What separation adds to each linear function of the coefficients: 0, +-inf or NaN."""
         return limits(self.constraints, self.free.project(functionals))
 
 
+def pins(rounds: Sequence[Pins], block: Block) -> Floats:
+    for found in rounds:
+        block = replace(block, rows=replace(block.rows, pinned=found(block)))
+    assert block.rows.pinned is not None
+    return block.rows.pinned
+
+
+@dataclass(frozen=True, eq=False)
+class _Suspects:
+    """Rows still moving under a step, or all but fitted; with no step, all that could be."""
+
+    family: VarianceFamily
+    in_z: Floats
+    step_in_z: Floats | None
+
+    def __call__(self, block: Block) -> Mask:
+        able = self.family.drift(block.rows.y) != 0
+        if self.step_in_z is None or not able.any():
+            return able
+        loss = self.family.half_deviance(block.rows.y, block.plus_offset(block.z.times(self.in_z)))
+        return able & ((np.abs(block.z.times(self.step_in_z)) > 0.01) | (loss < 1e-7))
+
+
+@dataclass(frozen=True, eq=False)
+class _Convicted:
+    suspects: _Suspects
+    x: Regressors
+    free: NullSpace
+    span: cone.Span
+
+    def __call__(self, block: Block) -> Floats:
+        family, rows, known = self.suspects.family, self.suspects(block), block.rows.pinned
+        rows[rows] = self.span.moves(_signed(family, self.x, self.free, block, rows))
+        found = (family.drift(block.rows.y) * rows)[None]
+        return found if known is None else np.where(known == 0, found, known)
+
+
 def separated_rows(
     source: Source, family: VarianceFamily, x: Regressors, b: Floats, step: Floats | None
-) -> Mask:
-    """Rows still moving under `step`, or all but fitted, are suspects; with no step, all are."""
-    in_z, step_in_z = x.coding @ b, None if step is None else x.coding @ step
-
-    def suspect(block: Block) -> Mask:
-        able = family.drift(block.rows.y) != 0
-        if step_in_z is None or not able.any():
-            return able
-        eta = block.plus_offset(block.z.times(in_z))
-        loss = family.half_deviance(block.rows.y, eta)
-        return able & ((np.abs(block.z.times(step_in_z)) > 0.01) | (loss < 1e-7))
-
-    suspects = np.concatenate(source.collect(suspect))
-    if not suspects.any():
-        return suspects
-    _, free = identify(source, x, lambda block: (~suspect(block)).astype(float))
+) -> Pins | None:
+    suspects = _Suspects(family, x.coding @ b, None if step is None else x.coding @ step)
+    if not source.sum(lambda block: (np.count_nonzero(suspects(block)),))[0]:
+        return None
+    _, free = identify(source, x, lambda block: (~suspects(block)).astype(float))
     if free is None:
-        return np.zeros_like(suspects)
-    guess = lsqr(free.directions, b)[0]
-    suspects[suspects] = cone.separable(constraints(source.take(suspects), family, x, free), guess)
-    return suspects
+        return None
+    a = gathered(source, lambda block: _signed(family, x, free, block, suspects(block)))
+    span = cone.span(a, lsqr(free.directions, b)[0])
+    return _Convicted(suspects, x, free, span) if span.moves(a).any() else None
 
 
-def constraints(source: Source, family: VarianceFamily, x: Regressors, free: NullSpace) -> Sparse:
-    def signed(block: Block) -> Sparse:
-        return free.project(block.z.sparse() @ x.coding) * family.drift(block.rows.y)[:, None]
+def separation(
+    source: Source,
+    family: VarianceFamily,
+    x: Regressors,
+    free: NullSpace,
+    rounds: tuple[Pins, ...],
+    count: int,
+) -> Separation:
+    a = gathered(source, lambda block: _signed(family, x, free, block, pins(rounds, block)[0] != 0))
+    return Separation(rounds, count, count == len(source), free, a)
 
-    return sparse.vstack(source.collect(signed), format="csr")
+
+def _signed(
+    family: VarianceFamily, x: Regressors, free: NullSpace, block: Block, rows: Mask
+) -> Sparse:
+    return free.project(block.z.sparse(rows) @ x.coding) * family.drift(block.rows.y[rows])[:, None]

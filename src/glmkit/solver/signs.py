@@ -15,7 +15,6 @@ from glmkit.solver.cone import ZERO, column_scale, unit_rows, worst
 
 _CLEAR = 1e-8  # a fall along a direction of length 1 that cannot be rounding
 _CHUNK = 2048
-_PROBE = np.exp(2j * np.arange(1, 1 << 14) ** 1.5)  # rows with one product with this are equal
 
 
 def limits(a: Sparse, functionals: Sparse) -> Floats:
@@ -46,7 +45,8 @@ def distinct(matrix: Sparse, columns: Integers) -> tuple[Integers, Sparse, Integ
 
 
 def keys(rows: Sparse) -> Floats:
-    return rows @ _PROBE[: rows.shape[1]]
+    """Rows with one product with this irregular vector are equal."""
+    return rows @ np.exp(2j * np.arange(1, rows.shape[1] + 1) ** 1.5)
 
 
 class _Cone:

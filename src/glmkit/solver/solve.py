@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from glmkit.solver.basis import Basis
 from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
-from glmkit.solver.separation import Separation, constraints, separated_rows
+from glmkit.solver.separation import Pins, Separation, separated_rows, separation
 from glmkit.solver.start import cold_start, data_start, typical_mean
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
@@ -58,15 +59,19 @@ def solve(
     x = replace(x, used=basis.columns)
 
     rest, free = source, None
-    separated = np.zeros(len(source), bool)
+    rounds: tuple[Pins, ...] = ()
     while not isinstance(found := _maximise(rest, sample, family, x, basis, near), Solution):
-        separated[~separated] = found
-        rest, near = source.take(~separated), None
+        rounds += (found,)
+        rest, near = rest.take(partial(_unpinned, found)), None
         sample, (basis, free) = rest.sample(), identify(rest, x)
     if free is not None:
-        signed = constraints(source.take(separated), family, x, free)
-        found = replace(found, separation=Separation.of(separated, free, signed))
+        count = len(source) - len(rest)
+        found = replace(found, separation=separation(source, family, x, free, rounds, count))
     return replace(found, estimable=x.used, aliased=aliased)
+
+
+def _unpinned(pins: Pins, block: Block) -> Mask:
+    return pins(block)[0] == 0
 
 
 def _maximise(
@@ -76,7 +81,7 @@ def _maximise(
     x: Regressors,
     basis: Basis,
     near: Floats | None,
-) -> Solution | Mask:
+) -> Solution | Pins:
     """The maximum, or rows that are separated and must first be set aside."""
     x = replace(x, used=basis.columns)
     if not len(source):
@@ -102,7 +107,7 @@ def _maximise(
                 return solution
             other = _from_data(objective, family, mean)
             return other if other and other.loss < solution.loss * (1 - 1e-9) else solution
-        if (rows := separated_rows(source, family, x, b, None if family.has_edge else step)).any():
+        if rows := separated_rows(source, family, x, b, None if family.has_edge else step):
             return rows
         if at_edge:
             return _through_barrier(objective, family, first)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp
 
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
 from glmkit.families.variance import VarianceFamily
+from glmkit.parts.values import Extent
 from glmkit.solver.cholesky import Cholesky
 from glmkit.solver.newton import newton
 from glmkit.solver.objective import Objective
@@ -40,18 +40,14 @@ def cold_start(
     """The best of a few fits with a constant mean, not mu = y, which is often impossible."""
     eta = float(family.link(np.array(mean)))
     (basis,) = objective.bases
-    offsets = np.array([s for s in objective.source.collect(_offset_summary) if s is not None])
+    offsets: _Offsets = objective.source.sum(lambda block: (_Offsets.of(block),))[0]
     first, levels = np.eye(1, len(basis))[0], [0.0]
-    if len(offsets):
+    if shifted := offsets.extent != Extent():
         # The first is exact for a Poisson rate; the others keep every row on one side of eta.
-        pooled = logsumexp(offsets[:, 2]) - np.log(len(objective.source))
-        levels = [pooled, offsets[:, 0].min(), offsets[:, 1].max()]
+        pooled = offsets.log_total - np.log(len(objective.source))
+        levels = [pooled, offsets.extent.low, offsets.extent.high]
     candidates = [(eta - level) * first for level in levels] if intercept else [0 * first]
-    if (
-        intercept
-        and np.ptp(levels) < 10 * objective.unit
-        and not (family.has_edge and len(offsets))
-    ):
+    if intercept and np.ptp(levels) < 10 * objective.unit and not (family.has_edge and shifted):
         return candidates[0]
     candidates.append(constant_fit(objective, eta))
     if points := [point for point in map(objective.at, candidates) if point.valid]:
@@ -59,11 +55,20 @@ def cold_start(
     return _possible_start(objective, family, candidates[-1])
 
 
-def _offset_summary(block: Block) -> tuple[float, float, float] | None:
-    if (offset := block.rows.offset) is None:
-        return None
-    top = offset.max()
-    return offset.min(), top, top + np.log(np.exp(offset - top).sum())
+@dataclass(frozen=True)
+class _Offsets:
+    extent: Extent
+    log_total: float  # of their exponentials
+
+    @classmethod
+    def of(cls, block: Block) -> _Offsets:
+        if (offset := block.rows.offset) is None:
+            return cls(Extent(), -np.inf)
+        extent = Extent.of(offset)
+        return cls(extent, extent.high + np.log(np.exp(offset - extent.high).sum()))
+
+    def __add__(self, other: _Offsets) -> _Offsets:
+        return _Offsets(self.extent + other.extent, np.logaddexp(self.log_total, other.log_total))
 
 
 def constant_fit(objective: Objective, eta: float) -> Floats:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
 from glmkit.design.matrix import Matrix, products
+from glmkit.parts.base import Sums
 
 _CHUNK_VALUES = 1 << 20  # of X F, formed at a time
-
 Result = TypeVar("Result")
-Sums: TypeAlias = tuple[Any, ...]  # numbers or new arrays, added place by place
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,16 @@ class Rows:
     def take(self, rows: Any) -> Rows:
         return Rows(**{name: x[..., rows] for name, x in vars(self).items() if x is not None})
 
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        columns = {f.name: [getattr(part, f.name) for part in parts] for f in fields(cls)}
+        return cls(**{k: np.concatenate(x, -1) for k, x in columns.items() if x[0] is not None})
+
+    @property
+    def count(self) -> Floats:
+        """How many times each occurred."""
+        return np.ones(self.y.shape[-1]) if self.frequency is None else self.frequency
+
     @property
     def given_weights(self) -> Floats | None:
         """The user's `weights`, whichever way they enter."""
@@ -48,6 +57,7 @@ class Block:
     z: Matrix
     rows: Rows
     weight: Floats | None
+    start: int = 0  # the number of its first row in the source
 
     def __len__(self) -> int:
         return self.rows.y.shape[-1]
@@ -70,25 +80,37 @@ class Block:
         return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
 
+Change: TypeAlias = Callable[[Block], Rows]
+
+
 class Summable(Protocol):
     """The functions passed in are pure, and may run on any thread or machine."""
 
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
-        """Added in the order of the blocks, so that no result depends on the number of workers."""
+        """Added in the order of the blocks, so that no result depends on the number of workers.
+
+        The arrays must be new ones, since they may be added to in place.
+        """
         ...
 
 
 class Source(Summable, Hashable, Protocol):
+    @property
+    def in_memory(self) -> bool: ...
+
     def __len__(self) -> int: ...
 
-    def collect(self, function: Callable[[Block], Result]) -> list[Result]: ...
+    def take(self, rows: Callable[[Block], Mask]) -> Source: ...
 
-    def take(self, rows: Mask) -> Source: ...
-
-    def amended(self, **fields: Floats | None) -> Source:
-        """The same rows, with these fields of `Rows` replaced."""
+    def amended(self, change: Change) -> Source:
+        """The same Z, with other values beside it."""
         ...
 
     def sample(self) -> Source | None:
         """Some rows to find a starting point on, or None if there are too few for that to pay."""
         ...
+
+
+def collect(source: Summable, function: Callable[[Block], Result]) -> list[Result]:
+    """For results that are small, or rows that are in memory."""
+    return source.sum(lambda block: ([function(block)],))[0]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, reduce
 
 import numpy as np
 
-from glmkit.arrays import Floats, Mask
+from glmkit.arrays import Integers, Mask, runs
 from glmkit.design.matrix import Compiled, Dense, Encoded
-from glmkit.sources.base import Block, Result, Rows, Sums
+from glmkit.parts.base import Sums
+from glmkit.progress import counting
+from glmkit.sources.base import Block, Change, Rows, collect
 from glmkit.threads import in_order
 
 DENSE_VALUES = 1 << 21  # up to here Z is written out,
@@ -23,54 +25,74 @@ _RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample
 
 
 class Memory:
-    def __init__(self, z: Encoded, rows: Rows, predictors: int = 1, compiled: bool = False) -> None:
-        self._z, self._rows, self._predictors = z, rows, predictors
-        values = len(z) * z.width
-        work = values * z.width * predictors**2
-        self._compiled = compiled or values > DENSE_VALUES or work > DENSE_WORK
+    in_memory = True
+
+    def __init__(self, z: Encoded, rows: Rows, predictors: int = 1, start: int = 0) -> None:
+        self.z, self.rows, self._predictors = z, rows, predictors
+        self._compiled = z.compiled or is_large(len(z), z.width, predictors)
         # Each block returns a width x width sum, which must stay cheap beside its rows.
-        size = (
-            int(np.clip(z.width**2 // 4, BLOCK_ROWS, 8 * BLOCK_ROWS)) if self._compiled else len(z)
-        )
-        size = max(1, min(size, _WEIGHT_VALUES // predictors**2))
+        size = min(max(z.width**2 // 4, BLOCK_ROWS), 8 * BLOCK_ROWS) if self._compiled else len(z)
         self._blocks = []
-        for start in range(0, max(len(z), 1), size):
-            run = slice(start, min(start + size, len(z)))
+        for run in runs(len(z), min(size, _WEIGHT_VALUES // predictors**2)):
+            whole = run.stop - run.start == len(z)
             matrix = (
-                Compiled(z, run.start, run.stop) if self._compiled else Dense(z.take(run).dense())
+                Compiled(z, run.start, run.stop)
+                if self._compiled
+                else Dense((z if whole else z.take(run)).dense())
             )
-            part = rows.take(run)
-            self._blocks.append(Block(matrix, part, part.weight()))
+            part = rows if whole else rows.take(run)
+            self._blocks.append(Block(matrix, part, part.weight(), start + run.start))
 
     def __len__(self) -> int:
-        return len(self._z)
+        return len(self.z)
 
+    @np.errstate(all="ignore")  # overflow and 0/0 at a trial point are read from the sums
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
-        with np.errstate(all="ignore"):
-            return reduce(_add, self._each(function))
+        if len(self._blocks) == 1:
+            return function(self._blocks[0])
+        results = in_order(np.errstate(all="ignore")(function), self._blocks)
+        return reduce(_add_to, counting(results, len(self._blocks)))
 
-    def collect(self, function: Callable[[Block], Result]) -> list[Result]:
-        return list(self._each(function))
+    def take(self, rows: Callable[[Block], Mask]) -> Memory:
+        kept = np.concatenate(collect(self, rows))
+        return Memory(self.z.take(kept), self.rows.take(kept), self._predictors)
 
-    def take(self, rows: Mask) -> Memory:
-        return Memory(self._z.take(rows), self._rows.take(rows), self._predictors)
-
-    def amended(self, **fields: Floats | None) -> Memory:
-        rows = Rows(**{**vars(self._rows), **fields})
-        return Memory(self._z, rows, self._predictors, self._compiled)
+    def amended(self, change: Change) -> Memory:
+        return Memory(self.z, Rows.joined(collect(self, change)), self._predictors)
 
     def sample(self) -> Memory | None:
-        wanted = max(len(self) // SAMPLE_SHARE, SAMPLE_ROWS, 50 * self._z.width)
-        if not self._compiled or 4 * wanted > len(self):
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> Memory | None:
+        count = sampled_runs(len(self), self.z.width) if self._compiled else 0
+        if not count:
             return None
-        starts = np.linspace(0, len(self) - _RUN, wanted // _RUN).astype(np.intp)
-        rows = np.add.outer(starts, np.arange(_RUN)).ravel()
-        return Memory(self._z.take(rows), self._rows.take(rows), self._predictors, compiled=True)
-
-    def _each(self, function: Callable[[Block], Result]) -> Iterator[Result]:
-        # Overflow and 0/0 at a trial point are expected: the solver reads them from the sums.
-        return in_order(np.errstate(all="ignore")(function), self._blocks)
+        rows = sampled_rows(len(self), count, 0, len(self))
+        z = replace(self.z.take(rows), compiled=True)
+        return Memory(z, self.rows.take(rows), self._predictors)
 
 
-def _add(left: Sums, right: Sums) -> Sums:
-    return tuple(map(operator.iadd, left, right))
+def is_large(rows: int, width: int, predictors: int) -> bool:
+    return rows * width > DENSE_VALUES or rows * width**2 * predictors**2 > DENSE_WORK
+
+
+def sampled_runs(rows: int, width: int) -> int:
+    """How many runs of rows a sample takes, or 0 if it would not pay."""
+    wanted = max(rows // SAMPLE_SHARE, SAMPLE_ROWS, 50 * width)
+    return wanted // _RUN if 4 * wanted <= rows else 0
+
+
+def sampled_rows(rows: int, count: int, start: int, stop: int) -> Integers:
+    """Of `count` runs spread over all the rows, what lies from `start` to `stop`, counted there."""
+    gap = (rows - _RUN) / max(count - 1, 1)
+    near = np.arange(max(int((start - _RUN) / gap), 0), min(int(stop / gap) + 1, count))
+    found = np.add.outer((near * gap).astype(np.intp), np.arange(_RUN)).ravel()
+    return found[(start <= found) & (found < stop)] - start
+
+
+def _add_to(left: Sums, right: Sums) -> Sums:
+    total = list(left)
+    for k, more in enumerate(right):
+        total[k] += more
+    return tuple(total)

@@ -11,7 +11,6 @@ import pandas as pd
 
 from glmkit.design.design import Design
 from glmkit.design.evaluate import State
-from glmkit.design.matrix import Encoded
 from glmkit.families import links, registry
 from glmkit.families.base import Family
 from glmkit.model.estimate import Estimate, Robust
@@ -87,15 +86,14 @@ def _fitted(family: Family, saved: schema.Family) -> Family:
 def _predictors(
     model: schema.Model, spec: Specification, family: Family, state: State
 ) -> Predictors:
-    def recall(role: str | None) -> tuple[Design, Encoded]:
+    def recall(role: str | None) -> Design:
         saved = model.designs[role] if role else schema.Design({}, [0.0], [1.0])
         levels = {k: pd.Index(map(read_level, x), dtype=object) for k, x in saved.levels.items()}
         design = Design.recall(spec.terms.get(role, [()]), levels, state)
         shift, scale = np.reshape([saved.shift, saved.scale], (2, len(design.names)))
-        design = replace(design, shift=shift, scale=scale)
-        return design, design.no_rows()
+        return replace(design, shift=shift, scale=scale)
 
-    return Predictors.of(family, recall)[0]
+    return Predictors.of(family, recall)
 
 
 def _solution(saved: schema.Solution, count: int) -> Solution:
@@ -124,7 +122,7 @@ def _separation(saved: schema.Separation, count: int) -> Separation:
     free, constraints = _directions(saved.free, count), read_sparse(saved.constraints)
     fits = constraints.shape[1] == len(free.slack) and constraints.nnz and constraints.data.all()
     require(fits, "its constraints do not suit the free directions")
-    return Separation(np.empty(0, bool), saved.rows, saved.complete, free, constraints)
+    return Separation((), saved.rows, saved.complete, free, constraints)
 
 
 def _robust(saved: schema.Robust, count: int) -> Robust:

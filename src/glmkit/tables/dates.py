@@ -7,7 +7,7 @@ import pandas as pd
 from glmkit.errors import InputError, shown
 from glmkit.tables.options import first, option
 
-_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*( ?[-+]\d{4})?)?"
+ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*( ?[-+]\d{4})?)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(st|nd|rd|th|\.)?", r"(\d{4}|\d\d)"
 _DATES = [
@@ -19,7 +19,7 @@ _DATES = [
 ]
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(:(?P<second>[0-5]\d(\.\d+)?))? ?(?P<half>[ap]m)?"
 _WRITTEN = rf"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{'|'.join(_DATES)})(,? {_CLOCK})?"
-ANY = f"(?i:{_ISO}( UTC)?|{_WRITTEN})"
+ANY = f"(?i:{ISO}( UTC)?|{_WRITTEN})"
 
 _CLEAR = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y"]
 _ORDERS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
@@ -28,7 +28,7 @@ _OPEN_YEARS = range(2030, 2069)  # spreadsheets and POSIX give 30 to 68 differen
 
 def parse(name: str, cells: pd.Series, order: str | None) -> pd.Series:
     """Cells that all match ANY. A time with no zone is taken as UTC."""
-    iso = cells.str.removesuffix(" UTC").where(cells.str.fullmatch(f"{_ISO}( UTC)?"))
+    iso = cells.str.removesuffix(" UTC").where(cells.str.fullmatch(f"{ISO}( UTC)?"))
     dates = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
     if dates.notna().all():
         return dates

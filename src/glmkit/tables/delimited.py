@@ -5,9 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any
 
@@ -24,22 +24,36 @@ _SEPARATORS = ",;\t| "
 
 
 def decode(label: str, content: bytes, encoding: str | None) -> str:
-    try:
+    with decoding(label, encoding):
         text = io.TextIOWrapper(io.BytesIO(content), encoding or "utf-8").read()
+    return checked(label, text, encoding)
+
+
+@contextmanager
+def decoding(label: str, encoding: str | None) -> Iterator[None]:
+    try:
+        yield
     except (UnicodeError, LookupError):
-        text = "\0"
+        raise _not_text(label, encoding) from None
+
+
+def checked(label: str, text: str, encoding: str | None, empty: bool = False) -> str:
     if "\0" in text:
-        raise InputError(
-            f"{label} is not text in the encoding {shown(encoding or 'UTF-8')}. Name its encoding, "
-            f"such as {option('encoding', 'gbk', 'cp1252', 'utf-16')}, or save it as UTF-8 CSV."
-        )
-    if not (text := normalized(text).rstrip("\x1a")).strip():
+        raise _not_text(label, encoding)
+    if not ((text := normalized(text).rstrip("\x1a")).strip() or empty):
         raise InputError(f"{label} is empty.")
     return text
 
 
+def _not_text(label: str, encoding: str | None) -> InputError:
+    return InputError(
+        f"{label} is not text in the encoding {shown(encoding or 'UTF-8')}. Name its encoding, "
+        f"such as {option('encoding', 'gbk', 'cp1252', 'utf-16')}, or save it as UTF-8 CSV."
+    )
+
+
 @dataclass(frozen=True)
-class _Layout:
+class Layout:
     separator: str
     header: list[str]
     line: int  # on which the header ends
@@ -48,6 +62,13 @@ class _Layout:
 
 
 def split(label: str, text: str, options: Options, wanted: Collection[str]) -> Cells:
+    return split_head(label, text, options, wanted, ends=True)[1]
+
+
+def split_head(
+    label: str, text: str, options: Options, wanted: Collection[str], ends: bool = False
+) -> tuple[Layout, Cells]:
+    """The first lines of a file, or all of them if it `ends` there."""
     head = "\n".join(text.split("\n", HEAD)[:HEAD])
     layouts = []
     for separator in _SEPARATORS:
@@ -57,22 +78,39 @@ def split(label: str, text: str, options: Options, wanted: Collection[str]) -> C
         raise InputError(f"{label} is not a table, since a cell never ends. Check its quotes.")
     layout = max(layouts, key=lambda each: each.merit)
     separator, header = layout.separator, layout.header
-    try:
-        body = "".join(_unpadded(text, separator).split("\n", layout.line)[layout.line :])
-        cells = _cells(label, body, layout)
-    except (csv.Error, pa.ArrowException) as error:
-        raise InputError(f"{label} is not a table: {error}. Check its quotes.") from None
-    beyond = (cells.iloc[:, len(header) :].map(str.strip) != "").any(axis=1)
-    if beyond.any():
+    body = "".join(_unpadded(text, separator).split("\n", layout.line)[layout.line :])
+    cells = _parsed(label, body, layout)
+    if len(beyond := _beyond(cells, len(header))):
         if not _has_row_names(cells, layout, body):
-            row = cells[beyond].iloc[0]
-            raise _ragged(label, cells.index[beyond][0], row.tolist(), layout)
+            raise _ragged(label, beyond.index[0], beyond.iloc[0].tolist(), layout)
         header = ["", *header]
     continental = separator == ";" or (separator != "," and bool(re.search(r"\d,\d", head)))
-    return Cells.of(header, layout.line, cells, options, continental)
+    return replace(layout, header=header), Cells.of(
+        header, layout.line, cells, options, continental, ends
+    )
 
 
-def _layout(head: str, separator: str, wanted: Collection[str]) -> _Layout:
+def split_block(label: str, text: str, layout: Layout, head: Cells, last: bool) -> pd.DataFrame:
+    """Whole lines, which follow the layout's `line`."""
+    cells = _parsed(label, _unpadded(text, layout.separator), layout)
+    if len(beyond := _beyond(cells, len(layout.header))):
+        raise _ragged(label, beyond.index[0], beyond.iloc[0].tolist(), layout)
+    return Cells.of(layout.header, head.line, cells, head.options, head.continental, last).cells
+
+
+def _parsed(label: str, body: str, layout: Layout) -> pd.DataFrame:
+    try:
+        return _cells(label, body, layout)
+    except (csv.Error, pa.ArrowException) as error:
+        raise InputError(f"{label} is not a table: {error}. Check its quotes.") from None
+
+
+def _beyond(cells: pd.DataFrame, width: int) -> pd.DataFrame:
+    """The rows that have text past the header's end."""
+    return cells[(cells.iloc[:, width:].map(str.strip) != "").any(axis=1)]
+
+
+def _layout(head: str, separator: str, wanted: Collection[str]) -> Layout:
     reader = csv.reader(io.StringIO(_unpadded(head, separator) + "\n"), delimiter=separator)
     lines, rows = zip(*((reader.line_num, [c.strip() for c in row]) for row in reader), strict=True)
     k, held = find_header(rows, wanted)
@@ -87,7 +125,7 @@ def _layout(head: str, separator: str, wanted: Collection[str]) -> _Layout:
         padded = re.search(r"\t|[,;|] | [,;|]", re.sub('"[^"]*"', "x", head))
         fits = tabular and bool(regular) and not padded
     merit = (fits, held, alike * tabular, separator != " ", width)
-    return _Layout(separator, header, lines[k], width, merit)
+    return Layout(separator, header, lines[k], width, merit)
 
 
 def _unpadded(text: str, separator: str) -> str:
@@ -99,7 +137,7 @@ def _unpadded(text: str, separator: str) -> str:
     return re.sub(f'(?m)(^|[{separator}]) +("(?:[^"]|"")*+")', r"\1\2", text)
 
 
-def _cells(label: str, body: str, layout: _Layout) -> pd.DataFrame:
+def _cells(label: str, body: str, layout: Layout) -> pd.DataFrame:
     separator, width, ragged = layout.separator, layout.width, {}
 
     def set_aside(row: Any) -> str:
@@ -133,7 +171,7 @@ def _cells(label: str, body: str, layout: _Layout) -> pd.DataFrame:
     return cells.rename_axis("line")
 
 
-def _first_lines(label: str, body: str, layout: _Layout) -> list[int]:
+def _first_lines(label: str, body: str, layout: Layout) -> list[int]:
     """Of each row. Arrow would let a stray quote take the rows after it into one cell."""
     reader = csv.reader(io.StringIO(body + "\n"), delimiter=layout.separator, strict=True)
     lines = [layout.line + 1]
@@ -148,7 +186,7 @@ def _first_lines(label: str, body: str, layout: _Layout) -> list[int]:
     return lines[:-1]
 
 
-def _has_row_names(cells: pd.DataFrame, layout: _Layout, body: str) -> bool:
+def _has_row_names(cells: pd.DataFrame, layout: Layout, body: str) -> bool:
     """R's write.table starts each row with a name of its own, and has no header cell for them."""
     names = cells[0][cells[0] != ""]
     if layout.width != len(layout.header) + 1 or not names.is_unique:
@@ -162,7 +200,7 @@ def _has_row_names(cells: pd.DataFrame, layout: _Layout, body: str) -> bool:
     return bool(body.startswith('"') or counting or numbers.isna().all())
 
 
-def _ragged(label: str, line: int, row: list[str], layout: _Layout) -> InputError:
+def _ragged(label: str, line: int, row: list[str], layout: Layout) -> InputError:
     return InputError(
         f"Line {line} of {label}, {shown(layout.separator.join(row))}, has "
         f"{counted(len(row), 'cell')} where the header has {len(layout.header)}. Complete or "

@@ -16,12 +16,15 @@ import pandas as pd
 import pyarrow as pa
 
 from glmkit.errors import InputError, shown
+from glmkit.origin import ORIGIN, Origin
 from glmkit.tables import delimited, workbook
-from glmkit.tables.cells import Cells, refuse_mixed_case
+from glmkit.tables.cells import Cells
 from glmkit.tables.memory import Arrow
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options
+from glmkit.tables.reading import refuse_mixed_case
 
+GZIP = b"\x1f\x8b"
 # Each format's suffixes, and how it starts, since standard input has no name.
 _FORMATS = {
     "Parquet": ((".parquet", ".pq"), (b"PAR1\x15",)),
@@ -61,7 +64,7 @@ class _Stata:
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         """Of these columns alone, since pandas refuses one whose value labels repeat."""
-        with _reading(self.label):
+        with reading(self.label):
             coded, labelled = (
                 pd.read_stata(
                     io.BytesIO(self.content), columns=[*names] or None, convert_categoricals=labels
@@ -90,7 +93,8 @@ class Typed:
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         frame, as_text = self.source.frame(names), set(map(folded, self.options.text))
-        frame.attrs["lines"] = rows = pd.RangeIndex(1, len(frame) + 1, name="row")
+        rows = pd.RangeIndex(1, len(frame) + 1, name="row")
+        frame.attrs[ORIGIN] = Origin(rows)
         for name in names:
             if frame[name].dtype == "str" and folded(name) not in as_text:
                 refuse_mixed_case(name, frame[name].set_axis(rows))
@@ -101,22 +105,29 @@ def open_file(path: Path, options: Options) -> Document | Typed:
     """The path - stands for standard input."""
     piped = str(path) == "-"
     label, path = "standard input" if piped else shown(str(path)), path.expanduser()
-    with _reading(label):
+    with reading(label):
         if path.is_dir() and path.suffix.lower() in _FORMATS["Parquet"][0]:  # in partitions
             return _typed(label, "Parquet", path, options)
+        if not (piped or path.is_file()) and (path.is_dir() or any(c in str(path) for c in "*?")):
+            raise InputError(f"{label} is not one file. To stream several, give gk.scan({label}).")
         content, name = sys.stdin.buffer.read() if piped else path.read_bytes(), path.name.lower()
-        if name.endswith(".gz") or content.startswith(b"\x1f\x8b"):
+        if name.endswith(".gz") or content.startswith(GZIP):
             content, name = gzip.decompress(content), name.removesuffix(".gz")
-        kinds = [kind for kind, (_, starts) in _FORMATS.items() if content.startswith(starts)]
-        kinds += [kind for kind, (suffixes, _) in _FORMATS.items() if name.endswith(suffixes)]
-        if not kinds:
+        if (kind := kind_of(content, name)) is None:
             options.refuse("a text file", "sheet")
             text = delimited.decode(label, content, options.encoding)
             return Document(partial(delimited.split, label, text, options))
-        if kinds[0] == "a workbook":
-            options.refuse(kinds[0], "encoding")
+        if kind == "a workbook":
+            options.refuse(kind, "encoding")
             return Document(partial(workbook.split, label, content, options))
-        return _typed(label, kinds[0], content, options)
+        return _typed(label, kind, content, options)
+
+
+def kind_of(start: bytes, name: str) -> str | None:
+    """None for text."""
+    kinds = [kind for kind, (_, starts) in _FORMATS.items() if start.startswith(starts)]
+    kinds += [kind for kind, (ends, _) in _FORMATS.items() if name.lower().endswith(ends)]
+    return next(iter(kinds), None)
 
 
 def _typed(label: str, kind: str, source: bytes | Path, options: Options) -> Typed:
@@ -138,7 +149,7 @@ def _typed(label: str, kind: str, source: bytes | Path, options: Options) -> Typ
 
 
 @contextmanager
-def _reading(label: str) -> Iterator[None]:
+def reading(label: str) -> Iterator[None]:
     try:
         yield
     except InputError:

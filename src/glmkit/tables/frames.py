@@ -3,34 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pandas as pd
 
-from glmkit.errors import InputError, shown, unknown
+from glmkit.errors import InputError, needing_dask
+from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.files import Document, Typed, open_file
 from glmkit.tables.memory import Arrow, Pandas, Polars, snapshot
-from glmkit.tables.names import folded, spelled
-from glmkit.tables.options import Options
-
-
-class Table(Protocol):
-    @property
-    def names(self) -> list[str]: ...
-
-    def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        """These columns, safe from any later change to the user's data."""
-        ...
+from glmkit.tables.names import folded
+from glmkit.tables.options import Options, as_names
+from glmkit.tables.scan import Scan
 
 
 def open_table(
     data: Any, wanted: Collection[str] = (), factors: Collection[str] = (), text: Sequence[str] = ()
-) -> Table:
+) -> Table | Blocks:
     """Any data as a table. The other arguments are what a model knows of a file's columns.
 
     Args:
@@ -38,35 +30,27 @@ def open_table(
         factors: They may mix numbers and words.
         text: They are labels just as they are written.
     """
+    if isinstance(data, Scan):
+        return data.open(wanted, factors, text)
+    if hasattr(type(data), "to_delayed") and hasattr(type(data), "columns") and data.ndim == 2:
+        with needing_dask():
+            from glmkit.tables.collection import Partitions
+        return Partitions(data)
     if isinstance(data, str | os.PathLike):
         data = open_file(Path(data), Options())
     if isinstance(data, Document):
         data = replace(data.holding(wanted), factors=frozenset(map(folded, factors)))
     if isinstance(data, Cells | Typed):
-        known, given = set(map(folded, data.names)), data.options.text
-        if absent := [name for name in given if folded(name) not in known]:
-            raise unknown("column", absent[0], data.names)
-        return replace(data, options=replace(data.options, text=(*given, *text)))
-    return data if isinstance(data, Pandas | Arrow | Polars) else snapshot(data)
+        data.options.require_text_columns(data.names)
+        return replace(data, options=replace(data.options, text=(*data.options.text, *text)))
+    return data if isinstance(data, Pandas | Arrow | Polars | Blocks) else snapshot(data)
 
 
 def select(table: Table, names: Sequence[str]) -> pd.DataFrame:
     """A frame with at least these columns, which the table may have in another letter case."""
-    for name in names:
-        if not isinstance(name, str):
-            raise InputError(f"A column is given by its name, not by a {type(name).__name__}.")
-    known = spelled(table.names, names)
-    counts, own = Counter(known), dict(zip(known, table.names, strict=True))
-    for name in names:
-        if name not in counts:
-            raise unknown("column", name, counts)
-        if counts[name] > 1:
-            place = f" on {table.cells.index.name} {table.line}" if isinstance(table, Cells) else ""
-            raise InputError(
-                f"{counts[name]} columns are named {shown(name)}{place}. Rename all but one."
-            )
-    frame = table.frame([own[name] for name in names])
-    renamed = {own[name]: name for name in names if own[name] != name}
+    place = f" on {table.cells.index.name} {table.line}" if isinstance(table, Cells) else ""
+    frame = table.frame(own := own_names(table.names, names, place))
+    renamed = {given: name for given, name in zip(own, names, strict=True) if given != name}
     return frame.rename(columns=renamed) if renamed else frame
 
 
@@ -95,13 +79,10 @@ def read(
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The path must be text or a Path, not {type(path).__name__}.")
-    options = Options(encoding, sheet, decimal, na, dates, _names(text))
-    names = None if columns is None else _names(columns)
+    options = Options(encoding, sheet, decimal, na, dates, as_names(text))
+    names = None if columns is None else as_names(columns)
     table = open_table(open_file(Path(path), options), names or ())
+    assert not isinstance(table, Blocks)
     frame = select(table, table.names if names is None else names)
     frame.attrs.clear()  # the lines would be wrong once the user had sorted or joined it
     return frame
-
-
-def _names(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else [str(name) for name in given]

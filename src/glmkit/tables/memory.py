@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from glmkit.errors import InputError
 
+_INDEXES = ("__index_level_", "__null_dask_index__")
+
 
 @dataclass(frozen=True, eq=False)
 class Pandas:
@@ -31,7 +33,7 @@ class Arrow:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.data.column_names if not name.startswith("__index_level_")]
+        return [name for name in self.data.column_names if not name.startswith(_INDEXES)]
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         from_pandas = b"pandas" in (self.data.schema.metadata or ())
@@ -87,6 +89,6 @@ def snapshot(data: Any) -> Pandas | Arrow | Polars:
         return Polars(data.clone()) if hasattr(data, "get_column") else Arrow(_to_arrow(data))
     advice = "Call .collect() on it." if hasattr(data, "collect_schema") else ""
     raise InputError(
-        "data must be a pandas, polars or Arrow table, a dict of columns or a file's path, "
-        f"not {type(data).__name__}. {advice}".strip()
+        "data must be a pandas, polars or Arrow table, a dict of columns, a file's path, "
+        f"gk.scan(files) or a Dask frame, not {type(data).__name__}. {advice}".strip()
     )

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError, shown, unknown
+from glmkit.tables.names import folded
 
 _CHOICES = {"decimal": (".", ","), "na": ("missing", "label"), "dates": ("dmy", "mdy", "ymd")}
 
@@ -27,9 +28,18 @@ class Options:
                 wanted = " or ".join(map(shown, choices))
                 raise InputError(f"{name} must be {wanted}, not {shown(given)}.")
 
+    def require_text_columns(self, names: Sequence[str]) -> None:
+        known = set(map(folded, names))
+        if absent := [name for name in self.text if folded(name) not in known]:
+            raise unknown("column", absent[0], names)
+
     def refuse(self, kind: str, *names: str) -> None:
         if given := [name for name in names if getattr(self, name) is not None]:
             raise InputError(f"The {given[0]} option does not apply to {kind}. Leave it out.")
+
+
+def as_names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else [str(name) for name in given]
 
 
 def option(name: str, *values: str) -> str:

@@ -1,0 +1,107 @@
+"""Results with a value for each row: as pandas, as a Dask collection, or written to a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+import pyarrow as pa
+
+from glmkit import files
+from glmkit.api.predict import Request, needed, new_table, warn
+from glmkit.errors import InputError
+from glmkit.model.training import Training
+from glmkit.parts.base import Parts
+from glmkit.tables.base import Blocks, Table
+from glmkit.tables.output import alike, as_given, format_of, with_results
+
+Output: TypeAlias = str | os.PathLike[str] | None
+
+
+def delivered(results: Parts[Any], table: Table | Blocks | None, output: Output) -> Any:
+    """None, if they were written."""
+    if output is None:
+        return table.collection(results) if isinstance(table, Blocks) else results.only
+    form = format_of(path := _target(output, table))
+    with files.writing(path) as file:
+        form.write(alike(results.map(_labelled).kept()), file)
+    return None
+
+
+def fitted(request: Request, training: Training, output: Output) -> Any:
+    answers = training.parts.map(request.of_fitted).cached()
+    result = delivered(answers.map(itemgetter(0)), training.table, output)
+    if answers.in_memory:
+        warn(answers.only[1])
+    return result
+
+
+def predicted(request: Request, data: Any, output: Output) -> Any:
+    estimate = request.estimate
+    table = new_table(data, estimate.spec, estimate.predictors)
+    if output is not None:
+        _target(output, table, *([Path(data)] if isinstance(data, str | os.PathLike) else []))
+    if not isinstance(table, Blocks):
+        answers = Parts.of(request.of_new(table))
+    elif output is None:
+        return table.mapped(_names(request, table), partial(_warning, request))
+    else:
+        answers = table.parts(_names(request, table), request.of_new)
+    return delivered(_warned(answers), table, output)
+
+
+def scored(request: Request, data: Any, typed: bool) -> Iterable[Any]:
+    """Arrow tables of a file's columns and then the predictions. See `as_given` for `typed`."""
+    table, task = (
+        new_table(data, request.estimate.spec, request.estimate.predictors),
+        partial(_scored, request, typed),
+    )
+    if isinstance(table, Blocks):
+        return alike(_warned(table.parts(_names(request, table), task, everything=True)))
+    return _warned(Parts.of(task(table)))
+
+
+def _names(request: Request, table: Blocks) -> list[str]:
+    return needed(request.estimate, table.names, request.wanted)[0]
+
+
+def _warning(request: Request, table: Table) -> Any:
+    result, doubts = request.of_new(table)
+    warn(doubts)
+    return result
+
+
+def _warned(answers: Parts[tuple[Any, str]]) -> Parts[Any]:
+    if doubts := [text for text in answers.collect(itemgetter(1)) if text]:
+        several = f"In the first of {len(doubts):,} blocks of rows to have doubts: "
+        warn(several * (len(doubts) > 1) + doubts[0])
+    return answers.map(itemgetter(0))
+
+
+def _scored(request: Request, typed: bool, table: Table) -> tuple[Any, str]:
+    result, doubts = request.of_new(table)
+    if isinstance(result, pd.Series):
+        result = result.rename("estimate")
+    elif not request.interval:
+        result = pd.concat({"estimate": result}, axis=1)
+    return with_results(as_given(table, typed), result), doubts
+
+
+def _labelled(result: pd.Series | pd.DataFrame) -> Any:
+    index = result.index
+    plain = index.dtype.kind in "iufbMm" or index.inferred_type == "string"
+    labels = pa.array(index if plain else index.to_flat_index().map(str))
+    return with_results(pa.table({"row": labels}), result)
+
+
+def _target(output: object, table: Table | Blocks | None, *read: Path) -> Path:
+    if not isinstance(output, str | os.PathLike):
+        raise InputError(f"output must be the path of a file, not a {type(output).__name__}.")
+    inputs = [*read, *(table.paths if isinstance(table, Blocks) else ())]
+    files.refuse_overwriting((("the data", path) for path in inputs), {"output": Path(output)})
+    return Path(output)

@@ -1,0 +1,182 @@
+"""The score tests of `probes` on many rows, in one pass.
+
+Each probe is a step function of its variable, so that its products with the design are sums within
+bins. What a regression on the design leaves of it is then worked out from those sums.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from glmkit.arrays import Floats, runs, slices
+from glmkit.design.matrix import Compiled, Encoded
+from glmkit.diagnostics.evidence import Evidence
+from glmkit.diagnostics.inquiry import Asking
+from glmkit.diagnostics.signals import Signal, Signals
+from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.variables import Bins
+from glmkit.parts.base import Sums
+
+_TALLIED = 1 << 23  # values held at once
+_ROUNDING = 1e-13  # of the terms that cancel in a probe's variance
+
+
+class Step(NamedTuple):
+    bins: Bins
+    predictor: int | None
+    table: Floats  # (functions, bins)
+
+
+Steps: TypeAlias = list[Step]
+
+
+def against_predictors(study: Study, probes: list[Steps]) -> Asking[list[Evidence | None]]:
+    widening, roots = _conditioned(study)
+    sums = yield partial(_of_slopes, widening, probes)
+    return [_evidence(sums, k, roots) for k in range(len(probes))]
+
+
+def against_constant(
+    of: Callable[[Signals], Signal], level: float | None, probes: list[Steps]
+) -> Asking[list[Evidence | None]]:
+    """`level` is near the mean of a signal whose variance no law gives."""
+    sums = yield partial(_of_signal, of, level, probes)
+    total, squares = (gram[0, 0] for gram in sums[0][1])
+    pooled = None if level is None else squares / total
+    return [_evidence(sums, k, [np.full((1, 1), total**-0.5)], pooled) for k in range(len(probes))]
+
+
+def _of_slopes(widening: Floats, probes: list[Steps], signals: Signals) -> Sums:
+    s, w = signals.slopes
+    return _sums(signals, _widened(signals.study.z, widening)[0], s[:, 0], w[:, :, 0], probes)
+
+
+def _of_signal(
+    of: Callable[[Signals], Signal], level: float | None, probes: list[Steps], signals: Signals
+) -> Sums:
+    signal = of(signals)
+    variance = np.ones(len(signals.study)) if signal.variance is None else signal.variance
+    constant = Encoded.of(np.empty((0, len(variance))))
+    return _sums(signals, constant, signal.values - (level or 0), variance[None, None], probes)
+
+
+def _sums(signals: Signals, z: Encoded, s: Floats, w: Floats, probes: list[Steps]) -> Sums:
+    """Z's and both Gram matrices, then for each probe a its a's, a'MZ and a'Ma.
+
+    M is the scores' covariance under the model, and then their outer product.
+    """
+    study, design, k = signals.study, Compiled(z, 0, len(z)), len(s)
+    m = np.array([w, s * s[:, None]]) * study.count
+    s = s * study.count
+    steps: dict[int | None, dict[str, list[Step]]] = defaultdict(lambda: defaultdict(list))
+    for step in (step for probe in probes for step in probe):
+        steps[step.predictor][step.bins.name].append(step)
+    found: dict[int, tuple[Floats, Floats, Floats]] = {}
+    towards = {key: _direction(study, key, k) for key in steps}
+    for key, by_variable in steps.items():
+        d, groups = towards[key], list(by_variable.values())
+        md = (m * d).sum(axis=2)
+        plain = np.array([(d * s).sum(axis=0), *(md * d).sum(axis=1)])
+        for run in runs(len(groups), _TALLIED // (128 * k * z.width)):
+            bins = [signals.binned(group[0].bins) for group in groups[run]]
+            tallies = design.tallies(bins, md.reshape(2 * k, -1), plain)
+            for group, crosses, own in zip(groups[run], *tallies, strict=True):
+                for step in group:
+                    a, size = step.table, step.table.shape[1]
+                    cross = (a @ crosses[:size].reshape(size, -1)).reshape(len(a), 2, -1)
+                    found[id(step)] = (
+                        a @ own[:size, 0],
+                        cross,
+                        (a * own[:size, 1:].T[:, None]) @ a.T,
+                    )
+
+    def joined(probe: Steps) -> Sums:
+        totals, crosses, squares = zip(*(found[id(step)] for step in probe), strict=True)
+        parts = slices(map(len, totals))
+        square = np.zeros((2, parts[-1].stop, parts[-1].stop))
+        for part, own in zip(parts, squares, strict=True):
+            square[:, part, part] = own
+        for (rows, a), (columns, b) in combinations(zip(parts, probe, strict=True), 2):
+            shape = a.table.shape[1], b.table.shape[1]
+            cell = np.ravel_multi_index((signals.binned(a.bins), signals.binned(b.bins)), shape)
+            weights = (m * towards[a.predictor][:, None] * towards[b.predictor]).sum(axis=(1, 2))
+            table = np.array([np.bincount(cell, x, np.prod(shape)).reshape(shape) for x in weights])
+            square[:, rows, columns] = both = a.table @ table @ b.table.T
+            square[:, columns, rows] = both.mT
+        return np.concatenate(totals), np.concatenate(crosses), square
+
+    grams = tuple(design.grams(each) for each in m)
+    return np.concatenate([design.transposed(u) for u in s]), grams, *map(joined, probes)
+
+
+def _direction(study: Study, predictor: int | None, count: int) -> Floats:
+    if predictor is None:
+        spreading = study.fitted.family.spreading(study.fitted.eta)
+        assert spreading is not None
+        return spreading
+    return np.eye(count)[predictor, :, None]
+
+
+def _evidence(
+    sums: list[Sums], k: int, roots: Sequence[Floats], pooled: float | None = None
+) -> Evidence | None:
+    (_, grams, *own), root = sums[0], stacked(roots)
+    _, cross, square = own[k]
+    fit = root @ (cross[:, 0] @ root).T  # of the probe on the design
+    totals = np.array([probes[k][0] - dots @ fit for dots, _, *probes in sums])
+    scale = 1 / np.sqrt(np.abs(square[0].diagonal()) + 1e-300)
+    modelled, observed = (
+        (square[j] - (both := cross[:, j] @ fit) - both.T + fit.T @ (grams[j] @ fit))
+        * np.outer(scale, scale)
+        for j in (0, 1)
+    )
+    cancelled = ((np.abs(fit.T) @ np.sqrt(np.abs(grams[0].diagonal())) * scale) ** 2).sum()
+    evidence = Evidence.unspanned(
+        totals * scale, modelled[None], observed[None], _ROUNDING * cancelled
+    )
+    if evidence is None or pooled is None:
+        return evidence
+    variance = (pooled * evidence.modelled + evidence.observed) / 2
+    return Evidence(evidence.total, variance, evidence.observed)
+
+
+def _conditioned(study: Study) -> tuple[Floats, list[Floats]]:
+    """The solver's own combinations of Z, and each predictor's root in a Z widened by them.
+
+    In Z alone, a regression on nearly dependent columns would cancel to nothing.
+    """
+    estimate, bases = study.estimate, study.estimate.solution.bases
+    widening = np.vstack(
+        [np.pad(b.extra, [(0, 0), (0, study.z.width - b.extra.shape[1])]) for b in bases]
+    )
+    if not len(widening):
+        return widening, study.roots()
+    z, (own, added) = _widened(study.z.take(slice(1)), widening)
+    root, roots = study.root(), []
+    mixed = slices(len(basis.extra) for basis in bases)
+    for basis, part, extra in zip(bases, estimate.predictors.parts, mixed, strict=True):
+        places = np.append(own[: basis.coding.shape[0]], added[1:][extra])
+        roots.append(placed(basis.spread(basis.coordinates(root[part])), places, z.width))
+    return widening, roots
+
+
+def _widened(z: Encoded, widening: Floats) -> tuple[Encoded, list[np.ndarray]]:
+    design = Compiled(z, 0, len(z))
+    extra = np.array([design.times(b) for b in widening]).reshape(len(widening), len(z))
+    return Encoded.side_by_side([z, Encoded.of(extra)])
+
+
+def stacked(roots: Sequence[Floats]) -> Floats:
+    return np.vstack(roots)
+
+
+def placed(root: Floats, places: np.ndarray, height: int) -> Floats:
+    out = np.zeros((height, root.shape[1]))
+    out[places] = root
+    return out

@@ -1,0 +1,92 @@
+"""The rows that plots show: all those in memory, or else a seeded sample and the extreme ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Integers
+from glmkit.diagnostics import residuals
+from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.runs import Top, lots, summed
+from glmkit.diagnostics.study import Study
+from glmkit.model.estimate import Estimate
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Sums
+
+SAMPLE_ROWS = 100_000
+EXTREMES = 200  # of each kind
+
+
+@dataclass(frozen=True, eq=False)
+class Far:
+    count: float  # of all the residuals
+    residuals: tuple[Top, Top]  # the lowest and the highest, with each variable's value by number
+    influential: tuple[Top, ...]
+
+    def tail(self, side: int) -> tuple[Floats, Integers]:
+        """The residuals on one side, farthest first, and their ranks from that end."""
+        table = self.residuals[side > 0].table
+        return table["z"].to_numpy(), table["copies"].cumsum().to_numpy()
+
+
+def excerpt(
+    estimate: Estimate, training: Training, rng: np.random.Generator
+) -> tuple[Study, Far | None]:
+    if training.parts.in_memory or len(training) <= SAMPLE_ROWS:
+        return Study.of(estimate, training.gathered()), None
+    rate, seed = SAMPLE_ROWS / len(training), int(rng.integers(1 << 62))
+    if not (found := summed(estimate, training.parts, partial(_excerpt, rate, seed, rng))):
+        return Study.of(estimate, training.parts.first(lambda part: part.take(slice(1)))), None
+    rows, count, lowest, highest, *influential = found
+    return Study.of(estimate, Part.joined(rows)), Far(count, (lowest, highest), tuple(influential))
+
+
+def _excerpt(rate: float, seed: int, rng: np.random.Generator, study: Study) -> Sums:
+    rows, z, mean = residual_points(study, deepcopy(rng), study.part.start)
+
+    def table(which: Integers) -> pd.DataFrame:
+        values = {j: x.values[rows[which]] for j, x in enumerate(study.variables)}
+        return pd.DataFrame(values).assign(
+            z=z[which], mean=mean[which], copies=study.count[rows[which]]
+        )
+
+    tops = [Top.of(-side * z, EXTREMES, table) for side in (-1, 1)]
+    if study.estimate.solution.root is not None:
+        every = influences(study)
+        some: Callable[[Integers], pd.DataFrame] = every.take
+        tops += [Top.of(-column.to_numpy(), EXTREMES, some) for _, column in every.items()]
+    sample = study.part.take(study.positions[lots(study, seed) < rate])
+    return [sample], study.count[rows].sum(), *tops
+
+
+def has_law(estimate: Estimate) -> bool:
+    return not (estimate.family.quasi or estimate.weighting == "lawless")
+
+
+def residual_points(
+    study: Study, rng: np.random.Generator, start: int
+) -> tuple[Integers, Floats, Floats]:
+    """For every component together: the row, the residual and the fitted value."""
+    fitted, family, parts = study.fitted, study.fitted.family, study.fitted.components()
+    if has_law(study.estimate):
+        z = np.array([residuals.quantile(part, residuals.stream(rng, start)) for part in parts])
+    else:
+        z = np.array([np.atleast_2d(p.pearson / np.sqrt(p.phi))[-1] for p in parts])
+    mean = np.array([p.eta[0] if family.response == "ordered" else p.mean for p in parts])
+    shown = np.isfinite(z) & np.isfinite(mean)
+    if family.response == "classes":
+        shown &= ~fitted.settled
+    return np.nonzero(shown)[1], z[shown], mean[shown]
+
+
+def influences(study: Study) -> pd.DataFrame:
+    deletion = Deletion(study.estimate, study.z, study.fitted)
+    columns = {"leverage": deletion.leverage, "distance": deletion.cooks_distance}
+    table = pd.DataFrame(columns, study.part.index[study.positions])
+    return table[np.isfinite(deletion.cooks_distance)]

@@ -1,0 +1,188 @@
+"""What the checks look at: all the rows together if they are few, and otherwise a run at a time.
+
+On many rows a sample settles only what to ask, such as where a predictor's bins lie. Every sum that
+a test rests on is then taken over all the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from glmkit.diagnostics import replicates
+from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.influence import INFLUENTIAL, Deletion
+from glmkit.diagnostics.runs import Top, each_run, lots, summed
+from glmkit.diagnostics.signals import Signals
+from glmkit.diagnostics.study import Study
+from glmkit.model.estimate import Estimate
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts, Sums
+
+T = TypeVar("T")
+# It yields a function of some rows, and is sent its sum over the data and then any replicates.
+Asking: TypeAlias = Generator[Callable[[Signals], Sums], list[Sums], T]
+
+SAMPLE_ROWS = 1 << 14
+WHOLE_ROWS = 50_000  # up to here all the rows are taken together
+_FOR_EACH = 40  # rows of a sample, for each coefficient
+SIMULATED_ROWS = 600  # up to here the p-values come from replicates
+_SIMULATED_WORK = 2e7  # if one replicate also takes no more multiplications than about this
+_BIAS_REPLICATES = 6
+LISTED = 100_000  # rows, of those that are outliers or influential
+
+
+@dataclass(frozen=True, eq=False)
+class Inquiry:
+    signals: Signals  # of all the rows with any replicates, or else of a sample
+    influential: pd.DataFrame  # by label, with each one's number among the rows of the fit
+    within_two: float | None  # the share of a normal linear fit's standardized residuals
+    parts: Parts[Part] | None = None  # all the rows, if those are a sample
+    replicates: tuple[Signals, ...] = ()  # of that sample
+
+    @property
+    def study(self) -> Study:
+        return self.signals.study
+
+    @property
+    def share(self) -> float:
+        """Of the data's rows, that a replicate has."""
+        return 1.0 if self.parts is None else len(self.study) / self.study.nobs
+
+    @property
+    def biased(self) -> bool:
+        """Whether there are a few replicates, to show a bias."""
+        return bool(self.replicates) or 1 < self.signals.count < replicates.MANY
+
+    def sums(self, function: Callable[[Signals], Sums]) -> list[Sums]:
+        if self.parts is None:
+            return [function(self.signals)]
+        total = summed(self.study.estimate, self.parts, self._of_study(function))
+        return [total, *map(function, self.replicates)]
+
+    def results(self, function: Callable[[Signals], T]) -> list[Parts[list[T]]]:
+        """Like `sums`, but for each part a list of the results of its runs."""
+        held = [
+            Parts.of([function(own)])
+            for own in self.replicates or [self.signals] * (not self.parts)
+        ]
+        if self.parts is None:
+            return held
+        each = partial(each_run, self.study.estimate, self._of_study(function))
+        found = self.parts.map(lambda part: list(each(part))).kept()
+        return [found.where(found.collect(len)), *held]
+
+    def _of_study(self, function: Callable[[Signals], T]) -> Callable[[Study], T]:
+        phi = float(self.study.fitted.phi[0])
+        return lambda study: function(Signals.of(study.at(phi)))
+
+
+def answered(inquiry: Inquiry, asking: dict[str, Asking[T]]) -> dict[str, T]:
+    """What each returns. All that they ask for at once is summed in one pass."""
+    found: dict[str, T] = {}
+    answers: dict[str, list[Sums] | None] = dict.fromkeys(asking)
+    while answers:
+        asked = {}
+        for name, answer in answers.items():
+            try:
+                asked[name] = next(asking[name]) if answer is None else asking[name].send(answer)
+            except StopIteration as stop:
+                found[name] = stop.value
+        sums = inquiry.sums(partial(_all_of, [*asked.values()])) if asked else []
+        answers = {name: [each[k] for each in sums] for k, name in enumerate(asked)}
+    return {name: found[name] for name in asking}
+
+
+def _all_of(functions: list[Callable[[Signals], Sums]], signals: Signals) -> Sums:
+    return tuple(function(signals) for function in functions)
+
+
+def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) -> Inquiry | None:
+    """None if the model fits every row, or all but one, exactly."""
+    rank = estimate.root.shape[1]
+    if len(training) <= max(WHOLE_ROWS, 2 * _FOR_EACH * rank):
+        study = Study.of(estimate, training.gathered())
+        if study.nobs <= rank + 1:
+            return None
+        influential, within = _influence(study, _deletion(study))
+        within_two = within / study.nobs if estimate.family.least_squares else None
+        return Inquiry(_with_replicates(study, rng), influential.table, within_two)
+    rate = max(SAMPLE_ROWS, _FOR_EACH * rank) / len(training)
+    found = summed(estimate, training.parts, partial(_survey, rate, len(training) / max(rank, 1)))
+    if not found or found[0] <= rank + 1:
+        return None
+    nobs, rows, counts, influential, within = found
+    study = replace(Study.of(estimate, Part.joined(rows)), count=np.concatenate(counts), total=nobs)
+    study = study.at(_best_phi(study, training.parts))
+    drawn: list[Signals] = []
+    if _is_crowded(study):
+        # A bias comes from the coefficients and not the rows, so a sample shows it with less noise.
+        single = replace(study, count=np.ones(len(study)))
+        count = math.ceil(_BIAS_REPLICATES * min(1, 2 * len(study) / nobs))
+        drawn = [Signals.of(replace(single, fitted=f)) for f in replicates.few(single, count, rng)]
+    within_two = within / nobs if estimate.family.least_squares else None
+    return Inquiry(Signals.of(study), influential.table, within_two, training.parts, tuple(drawn))
+
+
+def _survey(rate: float, rows_for_each: float, study: Study) -> Sums:
+    """Half the sample is drawn by leverage, so that the rarest level is as well shown as any."""
+    deletion = _deletion(study)
+    leverage = np.nan_to_num(np.abs(deletion.leverage)) * study.count * rows_for_each
+    chance = np.minimum(rate * (1 + leverage) / 2, 1)
+    drawn = np.flatnonzero(lots(study, 0) < chance)
+    rows, counts = study.part.take(study.positions[drawn]), (study.count / chance)[drawn]
+    return study.nobs, [rows], [counts], *_influence(study, deletion)
+
+
+def _deletion(study: Study) -> Deletion:
+    return Deletion(study.estimate, study.z, study.fitted)
+
+
+def _influence(study: Study, deletion: Deletion) -> tuple[Top, float]:
+    """The influential rows, and how many standardized residuals are within 2."""
+    key = np.where(deletion.cooks_distance > INFLUENTIAL, -deletion.cooks_distance, np.nan)
+    top = Top.of(key, LISTED, study.listing)
+    if not study.estimate.family.least_squares:
+        return top, 0.0
+    return top, float(~(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2) @ study.count)
+
+
+def _best_phi(sample: Study, parts: Parts[Part]) -> float:
+    phi = float(replicates.with_best_phi(sample.fitted, sample.count).phi[0])
+    for _ in range(replicates.PHI_STEPS * replicates.has_phi(sample.fitted)):
+        (logs,) = summed(sample.estimate, parts, partial(_around, phi))
+        factor, unsettled = replicates.phi_step(logs)
+        phi *= float(factor)
+        if not unsettled:
+            break
+    return phi
+
+
+def _around(phi: float, study: Study) -> Sums:
+    return (replicates.around(study.at(phi).fitted) @ study.count,)
+
+
+def _is_crowded(study: Study) -> bool:
+    return not study.fitted.family.quasi and study.rank > 0.4 * math.sqrt(study.nobs)
+
+
+def _with_replicates(study: Study, rng: np.random.Generator) -> Signals:
+    """Many if the data are small, or a few if the coefficients are many."""
+    study = replace(study, fitted=replicates.with_best_phi(study.fitted, study.count))
+    k = len(study.fitted.eta)
+    work = study.nobs * k * study.rank * (study.rank + 10 * k * len(study.variables))
+    small = study.nobs <= SIMULATED_ROWS and work <= _SIMULATED_WORK
+    if study.fitted.family.quasi or not (small or _is_crowded(study)):
+        return Signals.of(study)
+    study = study.expanded()
+    if small:
+        drawn = [replicates.many(study, 399 if len(study) <= 100 else 199, rng)]
+    else:
+        drawn = replicates.few(study, _BIAS_REPLICATES, rng)
+    return Signals(study, Fitted.joined([study.fitted, *drawn]))

@@ -1,0 +1,117 @@
+"""What the checks look along: a predictor as a formula has it, or the fitted values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Integers, unit_scale
+
+_KNOTS = 64
+_KNOT_ROWS = 20_000  # quantiles only shape a probe, so a sample's will do
+LEVELS = 10  # the commonest of a factor are tested, and the rest together
+# The shares of the rows at which 64 bins part, closer in the tails, where a curve strays furthest.
+_TAIL = 2.0 ** np.arange(-12, -6)
+_CUTS = np.concatenate([_TAIL, np.arange(1, 52) / 52, 1 - _TAIL[::-1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A variable as a step function, which can be found on any rows."""
+
+    name: str
+    source: Callable[[Any], Floats]
+    edges: Floats | None  # for numbers
+    of_level: Integers | None  # for a factor
+    middles: Floats  # the value that stands for each bin
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    source: Callable[[Any], Floats]  # of a study, its values there
+    values: Floats  # for a factor, the number of each row's level
+    count: Floats
+    levels: pd.Index | None = None
+    formulas: tuple[str | None, ...] = ()
+    terms: int = 1  # the columns through which it already enters
+    declared: bool = False  # the order of its levels is the user's
+
+    @cached_property
+    def _masses(self) -> tuple[Floats, Floats]:
+        some = np.arange(len(self.values))
+        if len(some) > _KNOT_ROWS:
+            drawn = np.random.default_rng(0).integers(len(some), size=_KNOT_ROWS)
+            some = np.append(drawn, [self.values.argmin(), self.values.argmax()])
+        distinct, which = np.unique(self.values[some], return_inverse=True)
+        return distinct, np.bincount(which, self.count[some]) / self.count[some].sum()
+
+    @cached_property
+    def _knots(self) -> tuple[Floats, Floats]:
+        distinct, mass = self._masses
+        middle = np.cumsum(mass) - mass / 2
+        if len(distinct) <= _KNOTS:
+            return distinct, middle
+        kept = np.unique(np.searchsorted(middle, np.linspace(0, middle[-1], _KNOTS)))
+        return distinct[kept], middle[kept]
+
+    @cached_property
+    def bins(self) -> Bins:
+        if self.levels is not None:
+            of_level = np.full(len(self.levels), len(common := self._common), np.uint8)
+            of_level[common] = np.arange(len(common))
+            return Bins(self.name, self.source, None, of_level, np.append(common, -1.0))
+        distinct, mass = self._masses
+        # No edge may pass between values that differ only by rounding.
+        gaps = np.flatnonzero(
+            np.diff(distinct)
+            > 1e-9 * np.abs(distinct[1:] - np.median(distinct)) + 1e-13 * np.abs(distinct[1:])
+        )
+        if len(gaps) > len(_CUTS):
+            gaps = gaps[np.unique(np.searchsorted(np.cumsum(mass)[gaps[:-1]], _CUTS))]
+        firsts = np.append(0, gaps + 1)
+        middles = np.add.reduceat(mass * distinct, firsts) / np.add.reduceat(mass, firsts)
+        return Bins(
+            self.name, self.source, distinct[gaps] / 2 + distinct[gaps + 1] / 2, None, middles
+        )
+
+    @property
+    def distinct(self) -> int:
+        """Counted only roughly above a few."""
+        return len(self._knots[0])
+
+    def commonest(self, most: int) -> Integers:
+        """The numbers of a factor's largest levels."""
+        sizes = np.bincount(self.values.astype(int), self.count)
+        return np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
+
+    def rank(self, values: Floats) -> Floats:
+        """From 0 to 1. Unlike the values, ranks have no far outliers."""
+        return np.interp(values, *self._knots)
+
+    def square(self, values: Floats) -> Floats:
+        middle, unit = self._frame
+        return ((values[None] - middle) * unit) ** 2
+
+    def waves(self, values: Floats, count: int) -> Floats:
+        """cos(k pi rank) for k from 1: a smooth basis, gentlest first, that no far value rules."""
+        out = [np.ones_like(values), np.cos(np.pi * self.rank(values))]
+        while len(out) <= count:
+            out.append(2 * out[1] * out[-1] - out[-2])
+        return np.array(out[1:])
+
+    def indicators(self, values: Floats) -> Floats:
+        return 1.0 * (values == self._common[:, None])
+
+    @cached_property
+    def _common(self) -> Integers:
+        return self.commonest(LEVELS)
+
+    @cached_property
+    def _frame(self) -> tuple[float, Floats]:
+        return self.values.mean(), unit_scale(np.ptp(self.values))

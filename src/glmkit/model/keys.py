@@ -1,0 +1,65 @@
+"""Groups and times as integers that mean the same in every part of the rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Integers, ordered_keys
+from glmkit.design.columns import Columns, Labels
+from glmkit.errors import InputError, shown
+from glmkit.model.training import Training
+from glmkit.parts.base import Parts
+
+
+def keys(training: Training, name: str, role: str) -> Parts[Integers]:
+    """Those of a "time" are in its order."""
+    return training.columns([name], levels=role == "time").map(partial(_keys, name, role)).kept()
+
+
+def keyed(training: Training, **names: str | None) -> Training:
+    """With the keys of these columns in each part, by role."""
+    parts = training.parts
+    for role, name in names.items():
+        if name is not None:
+            parts = parts.zip(keys(training, name, role), partial(_with_keys, role))
+    return replace(training, parts=parts.cached())
+
+
+def _with_keys(role: str, part: Any, own: Integers) -> Any:
+    return replace(part, keys={**part.keys, role: own})
+
+
+def _keys(name: str, role: str, data: Columns) -> Integers:
+    column = data.named[name]
+    if (missing := column.missing()) is not None:
+        raise InputError(
+            f"The {role} column {shown(name)} is missing {data.where(missing)}. Fill those values "
+            "in, or leave the rows out of the fit."
+        )
+    if not isinstance(column, Labels):  # long identifiers would merge as floats
+        return ordered_keys(column.values if column.exact is None else column.exact)
+    if role == "time":
+        return _ranks(name, column).astype(np.uint64)[column.codes]
+    hashes = pd.util.hash_pandas_object(column.levels, categorize=False)
+    return hashes.to_numpy()[column.codes]
+
+
+def _ranks(name: str, column: Labels) -> Integers:
+    levels = column.levels
+    if column.ordered or (column.declared and not levels.is_monotonic_increasing):
+        return np.arange(len(levels))
+    # The alphabet orders 2024-01 or t1 rightly, but not Jan or t10.
+    pattern = r".*\d" if column.declared else r"\d{4}\D?\d"
+    if levels.inferred_type == "string" and not (
+        levels.str.match(pattern).all() and levels.str.len().nunique() == 1
+    ):
+        raise InputError(
+            f"The time column {shown(name)} holds text, such as {shown(column.at(0))}, whose "
+            "order is unclear. Convert it to dates, numbers or an ordered categorical."
+        )
+    return levels.argsort().argsort()

@@ -1,0 +1,140 @@
+"""The rows of a fit, in parts. Rows in memory are one part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Integers, Mask
+from glmkit.design.columns import Columns, Numbers
+from glmkit.design.harmony import harmonised
+from glmkit.design.matrix import Encoded
+from glmkit.errors import InputError
+from glmkit.parts.base import Parts, T
+from glmkit.sources.base import Rows, Source
+from glmkit.sources.divided import source_of
+from glmkit.tables.base import Blocks, Table
+from glmkit.tables.frames import select
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    data: Columns  # those that the model uses
+    z: Encoded
+    rows: Rows
+    start: int = 0  # the number of its first row among those of the fit
+    keys: dict[str, Integers] = field(default_factory=dict)  # of any groups and times, by role
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.data.index
+
+    def take(self, rows: Any) -> Part:
+        keys = {role: own[rows] for role, own in self.keys.items()}
+        return Part(self.data.take(rows), self.z.take(rows), self.rows.take(rows), keys=keys)
+
+    @staticmethod
+    def joined(parts: Sequence[Part]) -> Part:
+        return Part(
+            Columns.joined([part.data for part in parts]),
+            Encoded.joined([part.z for part in parts]),
+            Rows.joined([part.rows for part in parts]),
+            keys={role: np.concatenate([p.keys[role] for p in parts]) for role in parts[0].keys},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    parts: Parts[Part]
+    lengths: list[int]
+    width: int  # of Z
+    # All the data as given, since clusters and times are named later. While it lives, pandas
+    # copies before anyone writes to the values that Z reads in place.
+    table: Table | Blocks | None = None
+    live: Sequence[bool] = (True,)  # which of the table's parts have rows here
+    used: Parts[Mask] | None = None  # and which rows those are
+
+    @classmethod
+    def of(cls, part: Part) -> Training:
+        return cls(Parts.of(part), [len(part)], part.z.width)
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    def source(self, predictors: int = 1) -> Source:
+        pieces = self.parts.map(lambda part: (part.z, part.rows))
+        return source_of(pieces, self.lengths, self.width, predictors)
+
+    def changed(self, change: Callable[[Part], Part]) -> Training:
+        return replace(self, parts=self.parts.map(change).cached())
+
+    def whole(self, wanted: str, advice: str) -> Part:
+        if not self.parts.in_memory:
+            raise InputError(f"{wanted} needs the rows in memory, and these are not. {advice}")
+        return self.parts.only
+
+    def gathered(self) -> Part:
+        """All the rows, where they are known to be few."""
+        return self.parts.only if self.parts.in_memory else Part.joined(list(self.parts))
+
+    def columns(self, names: Sequence[str], levels: bool = True) -> Parts[Columns]:
+        """Any columns of the data, on these rows. They may have missing values."""
+        assert self.table is not None and self.used is not None
+        if self.parts.in_memory:
+            return Parts.of(columns_of(self.table, names).only.take(self.used.only))
+        # One of the model's own is read again with them, to be sure that the rows are the same.
+        own = self.parts.first(lambda part: next(iter(part.data.named)))
+        read = columns_of(self.table, list(dict.fromkeys([*names, own])), levels)
+        if len(read) != len(self.live):
+            raise _changed()
+        given = read.where(self.live).zip(self.used, _used)
+        return self.parts.zip(given, partial(_verified, own))
+
+    def beside(self, other: Training, function: Callable[[Part, Part], T]) -> Parts[T]:
+        """For the same rows in another fit."""
+        if self.lengths != other.lengths or type(self.parts.store) is not type(other.parts.store):
+            raise InputError(
+                "These fits hold their rows in different places or parts, so the rows cannot be "
+                "matched. Fit both to the same table, scan or Dask frame."
+            )
+        return self.parts.zip(other.parts, function)
+
+
+def columns_of(table: Table | Blocks, names: Sequence[str], levels: bool = True) -> Parts[Columns]:
+    def columns(block: Table) -> Columns:
+        return Columns.of(select(block, names), names)
+
+    if isinstance(table, Blocks):
+        return harmonised(table.parts(names, columns), levels)
+    return Parts.of(columns(table))
+
+
+def _used(data: Columns, used: Mask) -> Columns:
+    if len(data) != len(used):
+        raise _changed()
+    return data.take(used)
+
+
+def _verified(name: str, part: Part, data: Columns) -> Columns:
+    now, before = (
+        column.values if isinstance(column, Numbers) else column.levels.to_numpy()[column.codes]
+        for column in (data.named[name], part.data.named[name])
+    )
+    if not (data.index.equals(part.index) and np.array_equal(now, before)):
+        raise _changed()
+    return data
+
+
+def _changed() -> InputError:
+    return InputError(
+        "The data gave other rows, or another order, when they were read again for this column. "
+        "Fit again; if it is a Dask frame that shuffles or samples, call .persist() on it first."
+    )

@@ -1,0 +1,123 @@
+"""Parts on the workers of a Dask cluster. Dask schedules the tasks, and redoes lost ones."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import cloudpickle
+import dask
+from dask.task_spec import DataNode, Task, TaskRef
+from distributed import Client, as_completed
+
+from glmkit.errors import InputError
+from glmkit.parts.base import Item, Parts, T
+from glmkit.progress import counting
+from glmkit.threads import alone
+
+_BRANCHES = 8  # of the tree in which results are combined
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    client: Client
+
+    def each(self, task: Callable[..., T], items: Sequence[Item]) -> Iterator[T]:
+        def results() -> Iterator[T]:
+            step = 2 * max(1, sum(self.client.nthreads().values()))
+            for at in range(0, len(items), step):
+                graph, keys = _graph(_run, task, items[at : at + step])
+                yield from (future.result() for future in self._submit(graph, keys))
+
+        return counting(results(), len(items), at_once=True)
+
+    def reduce(
+        self, task: Callable[..., T], items: Sequence[Item], combine: Callable[[T, T], T]
+    ) -> T:
+        graph, keys = _graph(_run, task, items)
+        while len(keys) > 1:
+            groups = [keys[at : at + _BRANCHES] for at in range(0, len(keys), _BRANCHES)]
+            keys = _keys("sum", len(groups))
+            for key, group in zip(keys, groups, strict=True):
+                graph[key] = Task(key, _combine, combine, *map(TaskRef, group))
+        (total,) = counting((future.result() for future in self._submit(graph, keys)), None, True)
+        return total
+
+    def keep(self, task: Callable[..., object], items: Iterable[Item]) -> list[Item]:
+        return self._finished(self._submit(*_graph(_keep, task, list(items))))
+
+    def keep_delayed(self, task: Callable[..., T], inputs: Sequence[tuple[Any, ...]]) -> Parts[T]:
+        """For inputs that Dask has yet to compute, which are dropped once the task has run."""
+        job, keep = dask.delayed(cloudpickle.dumps(task)), dask.delayed(_keep, name="glmkit-read")
+        futures = self.client.compute([keep(job, *item) for item in inputs], optimize_graph=False)
+        return Parts(self, self._finished(futures))
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("Rows on a cluster cannot be pickled with their fit. Use fit.save(path).")
+
+    def _submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        if self.client.status != "running":
+            raise InputError(
+                "The rows of this fit were on a Dask cluster whose client is closed. Do this while "
+                "it is open, or first save the fit with fit.save(path)."
+            )
+        # A covariance matrix may be large, and there is no smaller way to send it.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            return self.client.get(graph, keys, sync=False)
+
+    def _finished(self, futures: list[Any]) -> list[Item]:
+        for future in counting(as_completed(futures, loop=self.client.loop), len(futures), True):
+            if future.status != "finished" and future.exception():
+                future.result()
+        return [(future,) for future in futures]
+
+
+def delayed(parts: Parts[Any]) -> list[Any]:
+    job, run = (
+        dask.delayed(cloudpickle.dumps(parts.function)),
+        dask.delayed(_run, name="glmkit-rows"),
+    )
+    return [run(job, *item) for item in parts.items]
+
+
+@dataclass(frozen=True, eq=False)
+class _Kept:
+    """Dask leaves a value on its worker, and spills it in time, only if it knows its size."""
+
+    value: Any
+    size: int
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+def _graph(
+    function: Callable[..., object], task: Callable[..., object], items: Sequence[Item]
+) -> tuple[dict[Any, Any], list[Any]]:
+    (job,), keys = _keys("task", 1), _keys(function.__name__.strip("_"), len(items))
+    graph = {k: Task(k, function, TaskRef(job), *item) for k, item in zip(keys, items, strict=True)}
+    return {job: DataNode(job, cloudpickle.dumps(task)), **graph}, keys
+
+
+def _keys(name: str, count: int) -> list[tuple[str, int]]:
+    token = f"glmkit-{name}-{uuid.uuid4().hex}"
+    return [(token, k) for k in range(count)]
+
+
+def _run(job: bytes, *item: Any) -> Any:
+    with alone():  # Dask has given this task one core
+        return pickle.loads(job)(*(x.value if isinstance(x, _Kept) else x for x in item))
+
+
+def _keep(job: bytes, *item: Any) -> _Kept:
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(value := _run(job, *item), 5, buffer_callback=buffers.append)
+    return _Kept(value, len(head) + sum(len(buffer.raw()) for buffer in buffers))
+
+
+def _combine(combine: Callable[[T, T], T], *results: T) -> T:
+    return functools.reduce(combine, results)

@@ -1,0 +1,90 @@
+"""Rows in parts, on disk or on a cluster. Each part is summed as memory is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from glmkit.arrays import Mask, starts
+from glmkit.design.matrix import Encoded
+from glmkit.parts.base import Parts, Sums
+from glmkit.sources.base import Block, Change, Rows, Source
+from glmkit.sources.memory import Memory, is_large, sampled_rows, sampled_runs
+
+Piece: TypeAlias = tuple[Encoded, Rows]
+
+
+def source_of(pieces: Parts[Piece], lengths: list[int], width: int, predictors: int) -> Source:
+    if pieces.in_memory:
+        return Memory(*pieces.only, predictors)
+    compiled = is_large(sum(lengths), width, predictors)
+    return Divided(pieces, lengths, width, predictors, compiled)
+
+
+@dataclass(frozen=True, eq=False)
+class Divided:
+    pieces: Parts[Piece]
+    lengths: list[int]
+    width: int
+    predictors: int
+    compiled: bool
+
+    in_memory = False
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    def sum(self, function: Callable[[Block], Sums]) -> Sums:
+        return self._memories.sum(lambda memory: memory.sum(function))
+
+    def take(self, rows: Callable[[Block], Mask]) -> Divided:
+        return self._of(self._memories.map(lambda memory: _piece(memory.take(rows))))
+
+    def amended(self, change: Change) -> Divided:
+        changed = self._memories.map(lambda memory: memory.amended(change).rows).kept()
+        return replace(self, pieces=self.pieces.zip(changed, lambda piece, rows: (piece[0], rows)))
+
+    def sample(self) -> Divided | None:
+        return self._sample
+
+    @cached_property
+    def _sample(self) -> Divided | None:
+        """The rows that memory would take, left where they are."""
+        total = len(self)
+        if not (self.compiled and (count := sampled_runs(total, self.width))):
+            return None
+
+        def sampled(piece: Piece, start: int) -> Piece:
+            rows = sampled_rows(total, count, start, start + len(piece[0]))
+            return piece[0].take(rows), piece[1].take(rows)
+
+        return self._of(self.pieces.beside(self._starts, sampled))
+
+    @property
+    def _starts(self) -> list[int]:
+        return starts(self.lengths)
+
+    @property
+    def _memories(self) -> Parts[Memory]:
+        predictors, compiled = self.predictors, self.compiled
+        return self.pieces.beside(
+            self._starts,
+            lambda own, start: Memory(
+                replace(own[0], compiled=compiled), own[1], predictors, start
+            ),
+        )
+
+    def _of(self, pieces: Parts[Piece]) -> Divided:
+        lengths = (pieces := pieces.kept()).collect(lambda piece: len(piece[0]))
+        live = [length > 0 or (k == 0 and not any(lengths)) for k, length in enumerate(lengths)]
+        return replace(self, pieces=pieces.where(live), lengths=[*filter(None, lengths)] or [0])
+
+    def __getstate__(self) -> dict[str, object]:
+        """A task that closes over an objective has no use for its source."""
+        return {}
+
+
+def _piece(memory: Memory) -> Piece:
+    return memory.z, memory.rows

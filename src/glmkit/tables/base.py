@@ -1,0 +1,75 @@
+"""What a model asks of its data, and how it finds its columns there."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+
+from glmkit.errors import InputError, shown, unknown
+from glmkit.parts.base import Parts, T
+from glmkit.tables.names import spelled
+
+
+class Table(Protocol):
+    @property
+    def names(self) -> list[str]: ...
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        """These columns, safe from any later change to the user's data."""
+        ...
+
+
+class Blocks(ABC):
+    """A table that is never in memory all at once."""
+
+    names: list[str]
+    paths: Sequence[Path] = ()
+
+    @abstractmethod
+    def parts(
+        self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
+    ) -> Parts[T]:
+        """Read these columns once, or `everything` with them, and keep a function of each block."""
+
+    def mapped(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
+        """A lazy result for each row, from a function of these columns."""
+        raise _no_collection()
+
+    def collection(self, parts: Parts[Any]) -> Any:
+        """A lazy result for each row, from a pandas object for each part."""
+        raise _no_collection()
+
+
+def _no_collection() -> InputError:
+    return InputError(
+        "These rows are streamed, so a result for each of them is not gathered in memory. Name a "
+        'file to write it to, as in predict(output="means.parquet").'
+    )
+
+
+def in_memory(table: Table | Blocks, wanted: str, advice: str) -> Table:
+    if isinstance(table, Blocks):
+        raise InputError(f"{wanted} needs the rows in memory, and these are not. {advice}")
+    return table
+
+
+def own_names(given: Sequence[str], names: Sequence[str], place: str = "") -> list[str]:
+    """Each as the table has it, which may be in another letter case."""
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"A column is given by its name, not by a {type(name).__name__}.")
+    known = spelled(given, names)
+    counts, own = Counter(known), dict(zip(known, given, strict=True))
+    for name in names:
+        if name not in counts:
+            raise unknown("column", name, counts)
+        if counts[name] > 1:
+            raise InputError(
+                f"{counts[name]} columns are named {shown(name)}{place}. Rename all but one."
+            )
+    return [own[name] for name in names]

@@ -1,0 +1,181 @@
+"""Parquet files, a block of rows at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from glmkit.errors import InputError, shown
+from glmkit.origin import ORIGIN, Origin
+from glmkit.parts.base import Parts, Store, T
+from glmkit.parts.disk import Disk
+from glmkit.tables.base import Blocks, Table, own_names
+from glmkit.tables.files import reading
+from glmkit.tables.memory import Arrow
+from glmkit.tables.names import folded
+from glmkit.tables.options import Options
+from glmkit.tables.reading import refuse_mixed_case
+from glmkit.tables.stamps import Stamp
+from glmkit.tables.witnesses import Distinct
+
+BLOCK_ROWS = 1 << 17
+_BLOCK_VALUES = 1 << 23  # in all of a file's columns, so that the blocks do not depend on the model
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetBlock:
+    data: Any
+    origin: Origin
+
+    @property
+    def names(self) -> list[str]:
+        return Arrow(self.data).names
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        frame = Arrow(self.data).frame(names)
+        frame.index += self.origin.first
+        frame.attrs[ORIGIN] = self.origin
+        return frame
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """Some row groups of a file."""
+
+    stamp: Stamp
+    groups: range
+    rows: range  # within the file
+    first: int  # the number of its first row among all
+    keys: dict[str, Any]  # for each, an Arrow dictionary array of one value
+
+    def blocks(self, names: Sequence[str] | None, size: int) -> Iterator[tuple[ParquetBlock]]:
+        """Of exactly `size` rows but for the last, whichever columns are read."""
+        with self.stamp.unchanged(), self.stamp.blamed(), reading(self.stamp.label):
+            file = _opened(self.stamp)
+            stored = file.schema_arrow.names
+            every = stored + [key for key in self.keys if key not in stored]
+            own = every if names is None else own_names(every, names)
+            read = [name for name in own if name in stored]
+            batches = file.iter_batches(size, list(self.groups), read)
+            held = file.schema_arrow.empty_table().select(read)
+            for at in range(0, len(self.rows) or 1, size):
+                rows = self.rows[at : at + size]
+                while read and len(held) < len(rows):
+                    more = pa.Table.from_batches([next(batches)]).select(read)
+                    held = pa.concat_tables([held, more]) if len(held) else more
+                table, held = held.slice(0, len(rows)), held.slice(min(len(rows), len(held)))
+                table.validate(full=True)  # the reader trusts the file's offsets
+                table = table if read else pa.table({"__index_level_0__": pa.nulls(len(rows))})
+                for key in (name for name in own if name not in stored):
+                    table = table.append_column(key, self.keys[key].take(np.zeros(len(rows), "i1")))
+                lines = pd.RangeIndex(rows.start + 1, rows.stop + 1, name="row")
+                yield (ParquetBlock(table, Origin(lines, self.stamp.label, self.first + at)),)
+
+
+class ParquetBlocks(Blocks):
+    def __init__(self, stamps: list[Stamp], store: Store, options: Options) -> None:
+        options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
+        self._store, self._text = store, set(map(folded, options.text))
+        self.paths, keys = [stamp.path for stamp in stamps], _keys(stamps)
+        with reading(stamps[0].label):
+            stored = Arrow(_opened(stamps[0]).schema_arrow.empty_table()).names
+        self.names = stored + [key for key in keys[0] if key not in stored]
+        self._size = min(BLOCK_ROWS, max(_BLOCK_VALUES // max(len(self.names), 1), 1 << 12))
+        # Here a file is read straight through. On a cluster each task takes some row groups.
+        least = np.inf if isinstance(store, Disk) else self._size
+        self._pieces, first = list[_Piece](), 0
+        for stamp, own in zip(stamps, keys, strict=True):
+            for groups, rows in _row_groups(stamp, least):
+                self._pieces.append(_Piece(stamp, groups, rows, first, own))
+                first += len(rows)
+
+    def parts(
+        self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
+    ) -> Parts[T]:
+        own_names(self.names, names)
+        read, checked = (
+            None if everything else names,
+            [n for n in names if folded(n) not in self._text],
+        )
+        task = partial(_with_labels, function, checked)
+        if isinstance(self._store, Disk):
+            blocks = (block for piece in self._pieces for block in piece.blocks(read, self._size))
+            both = Parts.made(self._store, task, blocks)
+        else:
+            whole = partial(_on_piece, task, read)
+            both = Parts.made(self._store, whole, [(piece,) for piece in self._pieces])
+        for name, labels in zip(checked, both.sum(itemgetter(1)), strict=True):
+            refuse_mixed_case(name, labels.cells("row"))
+        return both.map(itemgetter(0))
+
+
+def _on_piece(task: Callable[[ParquetBlock], T], names: Sequence[str] | None, piece: _Piece) -> T:
+    ((block,),) = piece.blocks(names, max(len(piece.rows), 1))
+    return task(block)
+
+
+def _with_labels(
+    function: Callable[[Table], T], names: Sequence[str], block: ParquetBlock
+) -> tuple[T, tuple[Distinct, ...]]:
+    """With the different values of each column of text."""
+
+    def labels(name: str) -> Distinct:
+        kind = block.data.schema.field(name).type
+        if not (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+            return Distinct.none()
+        cells = block.frame([name])[name].set_axis(block.origin.lines)
+        return Distinct.of(cells.dropna(), block.origin.part)
+
+    try:
+        return function(block), tuple(map(labels, own_names(block.names, names)))
+    except InputError as error:
+        if block.origin.part in str(error):
+            raise
+        raise InputError(f"In {block.origin.part}: {error}") from None
+
+
+def _opened(stamp: Stamp) -> Any:
+    # By default the reader would buffer a whole row group, however large.
+    return parquet.ParquetFile(
+        stamp.path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+    )
+
+
+def _row_groups(stamp: Stamp, least: float) -> Iterator[tuple[range, range]]:
+    with stamp.unchanged(), reading(stamp.label):
+        metadata = _opened(stamp).metadata
+    first = start = stop = 0
+    for k in range(count := metadata.num_row_groups):
+        stop += metadata.row_group(k).num_rows
+        if stop - start >= least and k + 1 < count:
+            yield range(first, k + 1), range(start, stop)
+            first, start = k + 1, stop
+    yield range(first, count), range(start, stop)
+
+
+def _keys(stamps: list[Stamp]) -> list[dict[str, Any]]:
+    """Each file's folders as factors, whose levels are whole numbers if they all can be."""
+    for stamp in stamps:
+        if odd := stamp.keys.keys() ^ stamps[0].keys.keys():
+            raise InputError(
+                f"Only one of {stamps[0].label} and {stamp.label} is in a folder named for "
+                f"{shown(min(odd))}. Give a pattern that matches files of one layout."
+            )
+    found: list[dict[str, Any]] = [{} for _ in stamps]
+    for key in stamps[0].keys:
+        values: list[Any] = [stamp.keys[key] for stamp in stamps]
+        if all(value is None or re.fullmatch(r"-?\d{1,18}", value) for value in values):
+            values = [value and int(value) for value in values]
+        column = pa.array(pd.Categorical(values))
+        for k, own in enumerate(found):
+            own[key] = column[k : k + 1]
+    return found

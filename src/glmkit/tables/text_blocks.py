@@ -1,0 +1,252 @@
+"""CSV files and their relatives, a block of lines at a time. Each line is parsed once."""
+
+from __future__ import annotations
+
+import gzip
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import IO, Any
+
+import pandas as pd
+
+from glmkit.arrays import starts
+from glmkit.errors import InputError, shown
+from glmkit.origin import ORIGIN, Origin
+from glmkit.parts.base import Parts, Store, T
+from glmkit.parts.disk import Disk
+from glmkit.tables import delimited
+from glmkit.tables.base import Blocks, Table, own_names
+from glmkit.tables.cells import Cells
+from glmkit.tables.files import GZIP, reading
+from glmkit.tables.header import HEAD
+from glmkit.tables.names import folded
+from glmkit.tables.options import Options
+from glmkit.tables.reading import Reading
+from glmkit.tables.stamps import Stamp
+from glmkit.tables.witnesses import Witnesses
+
+BLOCK_CHARACTERS = 1 << 23
+_LONGEST = 1 << 24  # characters of a line, or of a cell in quotes
+_ZIPPED_BLOCKS = 16  # on a cluster, where each task must unzip all that comes before its own
+
+
+@dataclass(frozen=True, eq=False)
+class TextBlock:
+    cells: pd.DataFrame  # by line, under their names
+    file: str
+    first: int  # the number of its first row among all
+    reading: Reading
+    witnesses: Sequence[pd.Series | None]  # for each column; None where it holds labels
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.cells.columns if name]
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        typed = {name: self._typed(name) for name in names}
+        frame = pd.DataFrame(typed, index=self.cells.index)
+        frame.index = pd.RangeIndex(self.first, self.first + len(frame))
+        frame.attrs[ORIGIN] = Origin(self.cells.index, self.file, self.first)
+        return frame
+
+    def witnessed(self, k: int) -> pd.Series | None:
+        """A column after its witnesses, which are on lines below 0; None if it holds labels."""
+        if (before := self.witnesses[k]) is None:
+            return None
+        before = before.set_axis(pd.RangeIndex(-len(before), 0, name="line"))
+        return pd.concat([before, self.cells.iloc[:, k]])
+
+    def _typed(self, name: str) -> pd.Series:
+        k = list(self.cells.columns).index(name)
+        cells = self.witnessed(k)
+        return (
+            self.reading.labels(self.cells[name])
+            if cells is None
+            else self.reading.typed(name, cells)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _File:
+    stamp: Stamp
+    encoding: str | None
+    layout: delimited.Layout
+    head: Cells
+
+    @classmethod
+    def of(cls, stamp: Stamp, options: Options, wanted: Collection[str]) -> _File:
+        with _opened(stamp, options.encoding) as file:
+            text = "".join(file.readline(_LONGEST) for _ in range(HEAD))
+            text = delimited.checked(
+                stamp.label, _completed(text, file, ",;\t| "), options.encoding
+            )
+        layout, head = delimited.split_head(stamp.label, text, options, wanted)
+        return cls(stamp, options.encoding, layout, head)
+
+    def texts(self) -> Iterator[tuple[int, int, str, bool]]:
+        """Each block's place in the file, the line before it, its text, and whether it is last."""
+        with _opened(self.stamp, self.encoding) as file:
+            for _ in range(line := self.layout.line):
+                file.readline()
+            place, text = file.tell(), self._block(file)
+            while True:
+                after, more = file.tell(), self._block(file)
+                if len(more) < BLOCK_CHARACTERS // 2:  # so that a row of totals is never alone
+                    yield place, line, text + more, True
+                    return
+                yield place, line, text, False
+                place, line, text = after, line + text.count("\n"), more
+
+    def read(self, place: int, length: int) -> str:
+        with _opened(self.stamp, self.encoding) as file:
+            file.seek(place)
+            return file.read(length)
+
+    def cells(self, names: Sequence[str], line: int, text: str, last: bool) -> pd.DataFrame:
+        label, layout = self.stamp.label, replace(self.layout, line=line)
+        with self.stamp.blamed():
+            text = delimited.checked(label, text, self.encoding, empty=True)
+            cells = delimited.split_block(label, text, layout, self.head, last)
+            return cells[self.positions(names)].set_axis(list(names), axis=1)
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        if list(names) == list((every := self.every).values()):
+            return list(every)
+        place = {name: k for k, name in self.head.header.items()}
+        return [place[name] for name in own_names(self.head.names, names)]
+
+    @property
+    def every(self) -> dict[int, str]:
+        """By position, the columns that have a name or, in the first lines, any text."""
+        header, cells = self.head.header, self.head.cells
+        return {
+            k: header.get(k, "")
+            for k, filled in enumerate((cells != "").any())
+            if filled or k in header
+        }
+
+    def _block(self, file: IO[str]) -> str:
+        text = file.read(BLOCK_CHARACTERS) + (rest := file.readline(_LONGEST))
+        if len(rest) == _LONGEST:
+            raise InputError(f"{self.stamp.label} has a line of over {_LONGEST:,} characters.")
+        return _completed(text, file, self.layout.separator)
+
+
+class TextBlocks(Blocks):
+    def __init__(
+        self,
+        stamps: list[Stamp],
+        store: Store,
+        options: Options,
+        wanted: Collection[str],
+        factors: frozenset[str],
+    ) -> None:
+        options.refuse("a text file", "sheet")
+        self._store, self._files = store, [_File.of(stamp, options, wanted) for stamp in stamps]
+        marks = {file.head.reading.presumed for file in self._files if len(file.head.cells)}
+        self._reading = Reading(options, marks.pop() if len(marks) == 1 else "", factors)
+        self.paths, names = [stamp.path for stamp in stamps], self._files[0].head.names
+        self._keys = [key for key in stamps[0].keys if key not in names]
+        self.names = names + self._keys
+
+    def parts(
+        self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
+    ) -> Parts[T]:
+        needed = own_names(self.names, names)
+        read = [*self._files[0].every.values(), *self._keys] if everything else needed
+        parsed = Parts.made(
+            self._store, partial(_parsed, read, self._keys), self._items(everything)
+        )
+        lengths, *columns = parsed.sum(lambda own: ([len(own[0])], *own[2]))
+        witnesses = [
+            self._judged(k, own, k in needed) for k, own in zip(read, columns, strict=True)
+        ]
+        task = partial(_on_block, function, self._reading, witnesses)
+        return parsed.map(itemgetter(0, 1)).beside(starts(lengths), task).kept()
+
+    def _items(self, everything: bool) -> Iterator[tuple[Any, ...]]:
+        for file in self._files:
+            if everything and (odd := {*file.every.values()} ^ {*self._files[0].every.values()}):
+                raise InputError(
+                    f"Only one of {self._files[0].stamp.label} and {file.stamp.label} has the "
+                    f"column {shown(min(odd))}. Give them one at a time."
+                )
+            for count, (place, line, text, last) in enumerate(file.texts()):
+                if isinstance(self._store, Disk):
+                    yield file, line, text, last
+                elif count < _ZIPPED_BLOCKS or not _is_zipped(file.stamp):
+                    yield file, line, slice(place, place + len(text)), last
+                else:
+                    raise InputError(
+                        f"{file.stamp.label} is gzipped, so workers cannot share it out. Unzip it, "
+                        "or leave out the scheduler."
+                    )
+
+    def _judged(self, name: str, witnesses: Witnesses, needed: bool) -> pd.Series | None:
+        """The cells that fix how a column is read, or None if it holds labels."""
+        cells, counts = witnesses.cells()
+        try:
+            if folded(name) not in self._reading.factors | self._reading.text:
+                witnesses.refuse_two_types(name)
+            return None if self._reading.typed(name, cells, counts).dtype == "str" else cells
+        except InputError:
+            if needed:
+                raise
+            return None
+
+
+def _parsed(
+    names: Sequence[str], keys: Sequence[str], file: _File, line: int, text: str | slice, last: bool
+) -> tuple[pd.DataFrame, Stamp, tuple[Witnesses, ...]]:
+    text = text if isinstance(text, str) else file.read(text.start, text.stop - text.start)
+    cells = file.cells([name for name in names if name not in keys], line, text, last)
+    for k, name in enumerate(names):
+        if name in keys:
+            if name not in file.stamp.keys:
+                raise InputError(f"{file.stamp.label} is in no folder named for {shown(name)}.")
+            cells.insert(k, name, pd.Series(file.stamp.keys[name] or "", cells.index, "str"))
+    witnesses = (Witnesses.of(column, file.stamp.label) for _, column in cells.items())
+    return cells, file.stamp, tuple(witnesses)
+
+
+def _on_block(
+    function: Callable[[Table], T],
+    reading: Reading,
+    witnesses: Sequence[pd.Series | None],
+    parsed: tuple[pd.DataFrame, Stamp],
+    first: int,
+) -> T:
+    cells, stamp = parsed
+    with stamp.blamed():
+        return function(TextBlock(cells, stamp.label, first, reading, witnesses))
+
+
+@contextmanager
+def _opened(stamp: Stamp, encoding: str | None) -> Iterator[IO[str]]:
+    with stamp.unchanged(), reading(stamp.label), delimited.decoding(stamp.label, encoding):
+        opener: Any = gzip.open if _is_zipped(stamp) else open
+        with opener(stamp.path, "rt", encoding=encoding or "utf-8") as file:
+            yield file
+
+
+def _is_zipped(stamp: Stamp) -> bool:
+    with stamp.path.open("rb") as file:
+        return file.read(2) == GZIP
+
+
+def _completed(text: str, file: IO[str], separators: str) -> str:
+    """With more lines, while a cell that begins with a quote is still open."""
+    if '"' not in text:
+        return text
+    inside = f"[^{re.escape(separators)} \n\ufeff]"  # a quote after this is not a cell's first mark
+    closed = re.compile(f'(?:[^"]++|(?<={inside})"|"(?:[^"]++|"")*+")*+')
+    at = 0
+    while (at := closed.match(text, at).end()) < len(text) < at + _LONGEST:  # type: ignore[union-attr]
+        if not (more := file.read(len(text) - at) + file.readline(_LONGEST)):
+            break
+        text += more
+    return text

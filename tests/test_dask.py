@@ -137,7 +137,7 @@ def test_a_fit_outlives_its_client_but_its_rows_do_not(cluster):
 
 
 def test_with_no_cluster_the_partitions_go_to_disk():
-    data = hostile("multinomial")
+    data = hostile("multinomial", 900)
     fit, want = (model("multinomial", d) for d in (divided(data), data))
     assert not fit._training.parts.in_memory
     same_fit(fit, want)

@@ -39,7 +39,6 @@ def residuals(estimate: Estimate, training: Training, kind: str, seed: Any, outp
 
 
 def influence(estimate: Estimate, training: Training, output: Output) -> Any:
-    @np.errstate(all="ignore")
     def of(part: Part) -> pd.DataFrame:
         deletion = Deletion.of(estimate, part)
         names = ("leverage", "cooks_distance", "dffits")
@@ -49,7 +48,6 @@ def influence(estimate: Estimate, training: Training, output: Output) -> Any:
 
 
 def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
-    @np.errstate(all="ignore")
     def of(part: Part) -> pd.DataFrame:
         values = Deletion.of(estimate, part).dfbetas()
         return pd.DataFrame(values, part.index, estimate.names, copy=False)

@@ -45,7 +45,7 @@ class Fit:
 
     _estimate: Estimate
     _rows: Training | None  # None once it has been updated or loaded
-    _totals: Totals | None = None  # what a loaded fit remembers of them
+    _totals: Totals | None = None  # what it knows of them, if they are not in memory
 
     @property
     def formula(self) -> str:

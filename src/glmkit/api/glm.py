@@ -11,11 +11,15 @@ from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
+from glmkit.model import statistics
+from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
 from glmkit.model.penalty import Penalty, checked
 from glmkit.model.specification import Specification
+from glmkit.model.training import Training
 from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
+from glmkit.storage.schema import Totals
 from glmkit.tables.base import Blocks, Table
 from glmkit.tables.frames import open_table
 from glmkit.tables.names import spelled
@@ -74,11 +78,19 @@ def glm(
     )
     with shown_progress(progress, "Fitting"):
         result, training = fit(spec, table, checked(penalty, spec.family))
+        # These are otherwise left until they are asked for, but files and clusters may be gone.
+        totals = None if training.parts.in_memory else _totals(result, training)
     if message := notes.separation(result):
         caution(message, SeparationWarning)
     if message := notes.boundary(result):
         caution(message, BoundaryWarning)
-    return Fit(result, training)
+    return Fit(result, training, totals)
+
+
+def _totals(estimate: Estimate, training: Training) -> Totals:
+    return Totals(
+        statistics.null_deviance(estimate, training), statistics.loglik(estimate, training)
+    )
 
 
 def opened(data: Any, *sources: object) -> tuple[Table | Blocks, list[str]]:

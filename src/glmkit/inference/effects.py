@@ -178,7 +178,6 @@ class _Rows:
         prior = ones if rows.given_weights is None else rows.given_weights
         return cls(estimate, data, part.z, rows.count / estimate.nobs, offsets, prior)
 
-    @np.errstate(all="ignore")
     def with_level(self, name: str, levels: Column, k: int) -> Average:
         """The mean response if every row had this level."""
         z = self._encoded(name, levels.take(np.full(len(self.z), k)))
@@ -190,7 +189,6 @@ class _Rows:
             parts.append((mean @ w, _dots(own, slopes * w), _dots(own, w)))
         return _total(parts)
 
-    @np.errstate(all="ignore")
     def slope(self, name: str, own: grid.Input) -> Average:
         """By the chain rule through Z and eta, so that no difference is taken of a difference."""
         column, estimate = self.data.named[name], self.estimate

@@ -75,7 +75,6 @@ def _described(
     columns: dict[str, Any] = {outline.name: outline.value for outline in outlines}
     ranges = {k: (x.low, x.high) for k, x in columns.items() if isinstance(x, Numbers)}
 
-    @np.errstate(all="ignore")
     def moments(part: Part, name: str) -> tuple[Floats, Extent]:
         x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
         u, count = (x - low) / (high - low or 1), part.rows.count

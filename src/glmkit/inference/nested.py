@@ -207,7 +207,6 @@ def _agree(smaller: Fitted, family: Family) -> bool:
     ):
         return False
 
-    @np.errstate(all="ignore")
     def close(part: Part) -> bool:
         eta = on_training(estimate, part, Wanted()).eta
         ours, theirs = (f.derivatives(part.rows.y, eta, Curvature.NONE)[0] for f in (small, family))

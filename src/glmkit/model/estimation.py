@@ -100,7 +100,6 @@ def with_constant(estimate: Estimate) -> Estimate:
 def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transform:
     """From the residuals of these rows, whose responses are not yet transformed."""
 
-    @np.errstate(all="ignore")
     def sums(part: Part) -> tuple[Bins, Floats]:
         rows, count, prior = part.rows, part.rows.count, part.rows.given_weights
         errors = estimate.errors(on_encoded(estimate, part.z, rows.offset, Wanted()).eta, prior)
@@ -174,6 +173,5 @@ class _Task:
         return math.inf if estimate.exact else family_loglik(estimate, seen) + float(jacobian)
 
 
-@np.errstate(all="ignore")
 def _through(curve: Curve, part: Part) -> Part:
     return replace(part, rows=replace(part.rows, y=curve(part.rows.y)))

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 U = TypeVar("U")
 Part = TypeVar("Part", covariant=True)
@@ -48,6 +50,11 @@ def _itself(value: T) -> T:
     return value
 
 
+@np.errstate(all="ignore")  # the caller's own setting would not reach another thread or machine
+def _quietly(function: Callable[..., T], *values: Any) -> T:
+    return function(*values)
+
+
 @dataclass(frozen=True, eq=False)
 class Parts(Generic[Part]):
     """Part k is function(*items[k]), which is worked out anew on each pass until it is kept."""
@@ -83,12 +90,12 @@ class Parts(Generic[Part]):
 
     def map(self, function: Callable[[Part], U]) -> Parts[U]:
         first = self.function
-        return Parts(self.store, self.items, lambda *item: function(first(*item)))
+        return Parts(self.store, self.items, lambda *item: _quietly(function, first(*item)))
 
     def zip(self, other: Parts[T], function: Callable[[Part, T], U]) -> Parts[U]:
         ours, theirs, k = self.function, other.function, len(self.items[0])
         items = [a + b for a, b in zip(self.items, other.items, strict=True)]
-        return Parts(self.store, items, lambda *x: function(ours(*x[:k]), theirs(*x[k:])))
+        return Parts(self.store, items, lambda *x: _quietly(function, ours(*x[:k]), theirs(*x[k:])))
 
     def beside(self, values: Iterable[T], function: Callable[[Part, T], U]) -> Parts[U]:
         """With one small value for each part."""

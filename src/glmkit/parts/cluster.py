@@ -63,7 +63,7 @@ class Cluster:
         if self.client.status != "running":
             raise InputError(
                 "The rows of this fit were on a Dask cluster whose client is closed. Do this while "
-                "it is open, or first save the fit with fit.save(path)."
+                "it is open, or fit again."
             )
         # A covariance matrix may be large, and there is no smaller way to send it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):

@@ -32,7 +32,9 @@ class Disk:
     def reduce(
         self, task: Callable[..., T], items: Sequence[Item], combine: Callable[[T, T], T]
     ) -> T:
-        return functools.reduce(combine, self.each(task, items))
+        # A copy, since a result that shared any array with its part would keep that mapped.
+        copied = self.each(lambda *item: pickle.loads(pickle.dumps(task(*item), 5)), items)
+        return functools.reduce(combine, copied)
 
     def keep(self, task: Callable[..., object], items: Iterable[Item]) -> list[Item]:
         spool = Spool()

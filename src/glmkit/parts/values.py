@@ -61,8 +61,7 @@ class Values:
 
     def sum(self, function: Callable[[Floats], Floats]) -> Floats:
         """Along the last axis, by the counts."""
-        quiet = np.errstate(all="ignore")(function)
-        return self.parts.sum(lambda part: (quiet(part[0]) @ part[1],))[0]
+        return self.parts.sum(lambda part: (function(part[0]) @ part[1],))[0]
 
     def where(self, test: Callable[[Floats], np.ndarray]) -> Values:
         return Values(self.parts.map(lambda x: (x[0][kept := test(x[0])], x[1][kept])).cached())

@@ -94,7 +94,6 @@ def _row(candidate: Candidate) -> dict[str, object]:
     }
 
 
-@np.errstate(all="ignore")
 def _squared_errors(own: OnScale) -> tuple[float]:
     return (((own.y - own.mean(own.estimate, own.linear)) ** 2).sum(axis=0) @ own.count,)
 

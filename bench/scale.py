@@ -1,0 +1,210 @@
+"""Time streamed and distributed fits: scale.py [stream] [cluster] [traffic]."""
+
+from __future__ import annotations
+
+import multiprocessing
+import pickle
+import re
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+from workloads import WORKLOADS, Workload
+
+import glmkit as gk
+
+MILLION = 1_000_000
+PARTITIONS = 8
+AGREEMENT = 1e-4
+
+
+def fit(work: Workload, data: object) -> gk.Fit:
+    found = gk.glm(work.formula, data, work.family, work.link, offset=work.offset)
+    assert np.isfinite(found.se).all()
+    return found
+
+
+def timed(run, rounds: int) -> tuple[float, object]:
+    """The median after a warm-up, and the last result."""
+    seconds = []
+    for _ in range(1 + rounds):
+        start, result = time.perf_counter(), None
+        result = run()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[1:]), result
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def write(rows: int, path: Path) -> None:
+    data = WORKLOADS["insurance"](np.random.default_rng(0), rows).data
+    parquet.write_table(pa.Table.from_pandas(data), path)
+
+
+def peak_megabytes() -> float:
+    """Of this process alone; getrusage would count its parent's too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def measure(path: Path, streamed: bool) -> tuple:
+    work = WORKLOADS["insurance"](np.random.default_rng(0), 10)
+    seconds, found = timed(lambda: fit(work, (gk.scan if streamed else pd.read_parquet)(path)), 3)
+    peak, start = peak_megabytes(), time.perf_counter()
+    found.check()
+    return seconds, peak, found.coef.to_numpy(), time.perf_counter() - start, peak_megabytes()
+
+
+def judged(claims: dict[str, bool]) -> bool:
+    for text, holds in claims.items():
+        print(f"  {text}: {'ok' if holds else 'MISSED'}")
+    return all(claims.values())
+
+
+def stream() -> bool:
+    print("\ninsurance, from one Parquet file")
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for millions, ways in {2: (False, True), 20: (True,)}.items():
+            in_new_process(write, millions * MILLION, path := Path(folder, f"{millions}.parquet"))
+            for streamed in ways:
+                found[millions, streamed] = own = in_new_process(measure, path, streamed)
+                way = "streamed" if streamed else "read into memory"
+                print(
+                    f"  {millions:2} million rows, {way:17}{own[0]:7.2f} s{own[1]:6.0f} MB", end=""
+                )
+                print(f"; check() {own[3]:.1f} s, {own[4]:.0f} MB")
+    held, small, large = found.values()
+    growth, slowing, cost = large[1] / small[1], large[0] / small[0], small[0] / held[0]
+    gap = np.abs(small[2] - held[2]).max()
+    return judged(
+        {
+            "peak memory under 1 GB": max(small[1], large[1]) < 1000,
+            f"memory grows {growth:.2f}x, target 1.3x": growth <= 1.3,
+            f"time grows {slowing:.1f}x, target 12x": slowing <= 12,
+            f"streaming takes {cost:.1f}x the time of memory, target 3x": cost <= 3,
+            f"coefficients differ by {gap:.0e}": gap < 1e-8,
+        }
+    )
+
+
+def local_cluster():
+    from distributed import Client
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    return Client(n_workers=2, threads_per_worker=1, **options)
+
+
+def persisted(data: pd.DataFrame):
+    import dask.dataframe as dd
+    from distributed import wait
+
+    wait(frame := dd.from_pandas(data, PARTITIONS).persist())
+    return frame
+
+
+def cluster() -> bool:
+    """dask-glm gets a ready matrix, and the loosest tolerance at which it reaches the answer."""
+    from dask_glm import algorithms, families
+    from distributed import wait
+
+    print(f"\ndense, on two worker processes in {PARTITIONS} partitions")
+    work, reached = WORKLOADS["dense"](np.random.default_rng(0)), {}
+    with local_cluster():
+        frame = persisted(work.data)
+        ours, found = timed(lambda: fit(work, frame), 5)
+        print(f"  {'glmkit':34}{ours:7.2f} s")
+        x = frame.assign(one=1.0)[["one", *work.numeric]].to_dask_array(lengths=True).persist()
+        y = frame["y"].to_dask_array(lengths=True).persist()
+        wait([x, y])
+        solvers = {
+            "newton": lambda tol: algorithms.newton(x, y, 50, tol, families.Logistic),
+            "lbfgs": lambda tol: algorithms.lbfgs(x, y, None, 0, 500, tol, families.Logistic),
+            "gradient_descent": lambda tol: algorithms.gradient_descent(
+                x, y, 100, tol, families.Logistic
+            ),
+            "admm": lambda tol: algorithms.admm(x, y, "l2", 0, max_iter=20, abstol=tol, reltol=tol),
+        }
+        for name, solve in solvers.items():
+            for tol in 10.0 ** -np.arange(-3 if name == "lbfgs" else 1, 13):
+                start = time.perf_counter()
+                gap = np.abs(np.asarray(solve(tol)) - found.coef.to_numpy()).max()
+                if gap <= AGREEMENT or time.perf_counter() - start > 20:
+                    break
+            seconds = time.perf_counter() - start
+            if gap <= AGREEMENT:
+                rounds = 3 if seconds < 20 else 1
+                reached[name] = seconds = timed(partial(solve, tol), rounds)[0]
+            print(f"  {f'dask-glm {name}, tol {tol:g}':34}{seconds:7.2f} s; differs by {gap:.0e}")
+    lead = min(reached.values(), default=np.inf) / ours
+    return judged({f"{lead:.1f}x the fastest that reaches {AGREEMENT:g}, target 5x": lead >= 5})
+
+
+def traffic() -> bool:
+    """Passes, and the bytes that one partition's tasks take and give, as Dask would send them."""
+    import cloudpickle
+
+    from glmkit.parts.base import Parts
+    from glmkit.parts.cluster import Cluster
+
+    print(f"\nOne fit of {8 * MILLION:,} rows on the cluster, for each partition of a million")
+    reduce, keep = Cluster.reduce, Cluster.keep
+
+    def reducing(self, task, items, combine):
+        start, total = time.perf_counter(), reduce(self, task, items, combine)
+        seconds = time.perf_counter() - start
+        passes.append((len(cloudpickle.dumps(task)), len(pickle.dumps(total)), seconds))
+        return total
+
+    def keeping(self, task, items):
+        passes.append((len(cloudpickle.dumps(task)), 0, np.inf))
+        return keep(self, task, items)
+
+    with local_cluster() as client:
+        for name in ("dense", "insurance", "tall"):
+            work = WORKLOADS[name](np.random.default_rng(0), MILLION)
+            frame = repeated(work.data)
+            fit(work, frame)
+            Cluster.reduce, Cluster.keep, passes = reducing, keeping, []
+            start, found = time.perf_counter(), fit(work, frame)
+            seconds = time.perf_counter() - start
+            Cluster.reduce, Cluster.keep = reduce, keep
+            sent, received, _ = np.sum(passes, axis=0) / 1e6
+            parts = found._training.parts
+            kept = sum(client.nbytes([parts.items[0][0].key], summary=False).values()) / 1e6
+            idle = timed(partial(Parts(parts.store, parts.items).collect, bool), 9)[0]
+            print(
+                f"  {name:10}{len(passes):3} passes; {sent:.2f} MB out, {received:.2f} MB back, "
+                f"{kept:.0f} MB kept; {seconds:.2f} s in all; an empty pass {idle * 1e3:.0f} ms"
+            )
+            del found, parts, frame
+    return True
+
+
+def repeated(data: pd.DataFrame):
+    import dask.dataframe as dd
+    from distributed import wait
+
+    def copy(k: int) -> pd.DataFrame:
+        return data.sample(frac=1, replace=True, random_state=k, ignore_index=True)
+
+    wait(frame := dd.from_map(copy, range(PARTITIONS), meta=data[:0]).persist())
+    return frame
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    parts = {"stream": stream, "cluster": cluster, "traffic": traffic}
+    results = [parts[name]() for name in sys.argv[1:] or parts]
+    sys.exit(0 if all(results) else 1)

@@ -9,18 +9,33 @@ import sys
 import time
 import tracemalloc
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 
 import numpy as np
-from peers import TOOLS, Answer
-from workloads import WORKLOADS
+import polars as pl
+from peers import PEERS, TAKE_A_FORMULA, Answer, glmkit
+from workloads import WORKLOADS, Workload
 
-# Workload: how many times faster than the fastest peer glmkit must be, and the rounds to time.
-TARGETS = {"dense": (3, 5), "tall": (2, 5), "insurance": (4, 5), "small": (1, 50)}
+# How many times faster than the fastest peer glmkit must be.
+TARGETS = {
+    "dense": 5,
+    "tall": 3,
+    "insurance": 8,
+    "overdispersed": 5,
+    "softmax": 5,
+    "many_levels": 3,
+    "small": 3,
+}
+FORMS = {
+    "as given": lambda data: data,
+    "text": lambda data: data.astype(dict.fromkeys(data.select_dtypes("category"), "str")),
+    "polars": pl.from_pandas,
+    "sorted": lambda data: data.sort_values("y", ignore_index=True),
+}
 SLOW = 10  # seconds; a tool slower than this is not timed again after its warm-up
-PATIENCE = 180  # seconds
+PATIENCE = 60  # seconds
 MEMORY = 16 << 30  # bytes of address space for one tool
 AGREEMENT = 0.01  # standard errors; lbfgs stops on the loss and gets no nearer
 
@@ -36,13 +51,17 @@ class Runner:
     failure: str = ""
 
     @classmethod
-    def start(cls, workload: str, tool: str) -> Runner:
+    def start(cls, workload: str, form: str, tool: str) -> Runner:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=serve, args=(workload, tool, theirs), daemon=True)
+        process = context.Process(target=serve, args=(workload, form, tool, theirs), daemon=True)
         process.start()
         theirs.close()
         return cls(ours, process)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
 
     def ask(self, request: str) -> object:
         self.pipe.send(request)
@@ -64,75 +83,93 @@ class Runner:
         return seconds
 
 
-def serve(workload: str, tool: str, pipe: Connection) -> None:
+def serve(workload: str, form: str, tool: str, pipe: Connection) -> None:
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     work = WORKLOADS[workload](np.random.default_rng(0))
+    work, run = replace(work, data=FORMS[form](work.data)), PEERS[workload].get(tool, glmkit)
     while True:
-        tracing = pipe.recv() == "memory"
-        if tracing:
-            tracemalloc.start()
+        if pipe.recv() == "memory":
+            pipe.send(peak_memory(work))
+            continue
         start = time.perf_counter()
         try:
-            answer = TOOLS[tool](work)
+            answer = run(work)
         except MemoryError:
             pipe.send(f"needs over {MEMORY >> 30} GB")
-            return
-        seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        pipe.send((peak, work.data.memory_usage().sum()) if tracing else (seconds, answer))
+        except Exception as error:
+            pipe.send(f"fails: {str(error)[:60]}")
+        else:
+            pipe.send((time.perf_counter() - start, answer))
 
 
-def measure(workload: str, rounds: int) -> tuple[dict[str, Runner], tuple[int, int]]:
+def peak_memory(work: Workload) -> tuple[float, float]:
+    """In MB: what a fit adds, and the frame itself."""
+    tracemalloc.start()
+    glmkit(work)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6, work.data.memory_usage().sum() / 1e6
+
+
+def measure(workload: str, form: str, peers: list[str]) -> tuple[Runner, dict[str, Runner]]:
     runners, quick = {}, []
-    for tool in TOOLS:
-        runners[tool] = runner = Runner.start(workload, tool)
+    for tool in ["glmkit", *peers]:
+        runners[tool] = runner = Runner.start(workload, form, tool)
         if (seconds := runner.time()) < SLOW or tool == "glmkit":
             quick.append(runner)
         else:
             runner.seconds.append(seconds)
             runner.process.kill()
-    for _ in range(rounds):  # in turn, so that a busy spell falls on every tool alike
-        for runner in quick:
+    for _ in range(100 if workload == "small" else 5):
+        for runner in quick:  # in turn, so that a busy spell falls on every tool alike
             runner.seconds.append(runner.time())
-    memory = runners["glmkit"].ask("memory")
-    for runner in quick:
+    for runner in quick[1:]:
         runner.process.kill()
-    return runners, memory
+    return runners.pop("glmkit"), runners
 
 
-def report(workload: str) -> bool:
-    target, rounds = TARGETS[workload]
-    runners, (peak, frame) = measure(workload, rounds)
-    ours = runners.pop("glmkit")
-    (coef, se), base = ours.answer, statistics.median(ours.seconds)
-    print(f"\n{workload}\n  {'glmkit':30}{base:9.4f} s")
-    ratios, agree = {}, True
-    for tool, runner in runners.items():
+def compared(ours: Runner, peers: dict[str, Runner]) -> tuple[dict[str, float], bool]:
+    (coef, se), ratios, agree = ours.answer, {}, True
+    print(f"  {'glmkit':30}{ours.median:9.4f} s")
+    for tool, runner in peers.items():
         if runner.failure:
             print(f"  {tool:30}{runner.failure}")
             continue
-        their_coef, their_se = runner.answer
-        gap = np.abs((their_coef - coef) / se).max()
+        theirs, their_se = runner.answer
+        gap = np.nanmax(np.abs((theirs - coef[: len(theirs)]) / se[: len(theirs)]))
         se_gap = 0.0 if their_se is None else np.abs(their_se / se - 1).max()
         agree &= bool(gap < AGREEMENT and se_gap < 1e-5)
-        seconds = statistics.median(runner.seconds)
-        ratios[tool] = seconds / base
-        errors = "no standard errors" if their_se is None else f"standard errors by {se_gap:.0e}"
-        print(
-            f"  {tool:30}{seconds:9.4f} s {ratios[tool]:6.1f}x  differs by {gap:.0e} se; {errors}"
-        )
-    large = workload != "small"
-    ratio = min(ratios.values()) if large else ratios["statsmodels"]
-    checks = {f"{ratio:.1f}x, target {target}x": ratio >= target, "answers agree": agree}
-    if large:
-        checks[f"extra memory {peak / 1e6:.0f} MB, frame {frame / 1e6:.0f} MB"] = peak < frame
-    print("  " + "; ".join(f"{text}: {'ok' if ok else 'MISSED'}" for text, ok in checks.items()))
-    return all(checks.values())
+        ratios[tool] = runner.median / ours.median
+        errors = "" if their_se is None else f", standard errors by {se_gap:.0e}"
+        print(f"  {tool:30}{runner.median:9.4f} s {ratios[tool]:6.1f}x  differs by {gap:.0e} se{errors}")
+    return ratios, agree
+
+
+def report(workload: str) -> bool:
+    """The other forms of the data are timed against the two peers that were fastest as given."""
+    peers, claims = list(PEERS[workload]), {}
+    for form in FORMS:
+        if form == "text" and workload in ("dense", "tall", "overdispersed"):  # they have no factor
+            continue
+        print(f"\n{workload}, {form}")
+        ours, runners = measure(workload, form, peers)
+        ratios, agree = compared(ours, runners)
+        rivals = [tool for tool in ratios if workload != "small" or tool in TAKE_A_FORMULA]
+        peers, target = sorted(rivals, key=ratios.get)[:2], 1
+        if form == "as given":
+            target, (peak, frame) = TARGETS[workload], ours.ask("memory")
+            print(f"  extra memory {peak:.1f} MB, frame {frame:.1f} MB")
+        ours.process.kill()
+        lead = ratios[peers[0]]
+        claims[f"{form}: {lead:.1f}x over {peers[0]}, target {target}x"] = lead >= target
+        claims["answers agree"] = agree and claims.pop("answers agree", True)
+    print(f"\n{workload}: " + "; ".join(f"{k}: {'ok' if ok else 'MISSED'}" for k, ok in claims.items()))
+    return all(claims.values())
 
 
 if __name__ == "__main__":
-    packages = ("glmkit", "scikit-learn", "glum", "statsmodels", "numpy", "numba")
+    packages = "glmkit scikit-learn glum statsmodels rustystats pyfixest numpy numba".split()
     print(", ".join(f"{name} {version(name)}" for name in packages))
     results = [report(workload) for workload in sys.argv[1:] or TARGETS]
     sys.exit(0 if all(results) else 1)

@@ -48,6 +48,8 @@ def influence(estimate: Estimate, training: Training, output: Output) -> Any:
 
 
 def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
+    estimate.predictors.refuse_if_vast("dfbetas", "Use influence().")
+
     def of(part: Part) -> pd.DataFrame:
         values = Deletion.of(estimate, part).dfbetas()
         return pd.DataFrame(values, part.index, estimate.names, copy=False)

@@ -397,8 +397,12 @@ class Fit:
         return bool(self._rows or self._totals)
 
     @property
-    def _names(self) -> list[str]:
-        return self._estimate.names
+    def _names(self) -> pd.Index:
+        return self._index.view()  # whose name can be set without harm
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._estimate.names, dtype="str")
 
     @property
     def _training(self) -> Training:

@@ -70,6 +70,7 @@ def update(estimate: Estimate, data: Any) -> Estimate:
 
 def _check_summary(estimate: Estimate) -> None:
     """Coefficients and information stand for the rows only at a finite, smooth maximum."""
+    estimate.predictors.refuse_if_vast("An update", "Fit all the rows together with gk.glm.")
     if estimate.penalty:
         cause = "it is penalized"
     elif estimate.solution.separation:

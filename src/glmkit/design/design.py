@@ -15,6 +15,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, unit_scale
 from glmkit.design import limits
+from glmkit.design.bordered import Apart
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression
@@ -30,6 +31,7 @@ from glmkit.errors import InputError, counted
 from glmkit.parts.base import Parts
 from glmkit.parts.values import Extent
 
+APART_LEVELS = 250
 _Evaluated: TypeAlias = tuple[dict[str, Value], Columns]
 
 
@@ -138,17 +140,36 @@ class Design:
         """Coefficients, along the first axis, from working units to those of the data."""
         original = (working.T * self.scale).T
         if self.intercept:
-            original[0] -= self.shift @ original
+            shifted = np.flatnonzero(self.shift)
+            original[0] -= self.shift[shifted] @ original[shifted]
         return original
+
+    def original(self) -> Sparse:
+        """The same, as a matrix."""
+        first = sparse.eye_array(len(self.names), 1) @ sparse.csr_array([self.shift * self.scale])
+        return sparse.diags_array(self.scale) - first
+
+    def apart(self) -> Apart | None:
+        """The term with the most levels, if it has many and can be kept apart."""
+        slotted = [strand for strand in self.strands if strand.slotted]
+        sizes = [len(strand.positions) * strand.diagonal for strand in slotted]
+        if max(sizes, default=0) < APART_LEVELS:
+            return None
+        ends = np.cumsum([strand.matrix.shape[0] for strand in slotted], dtype=int)
+        k, first = (
+            int(np.argmax(sizes)),
+            1 + sum(len(s.positions) for s in self.strands if not s.slotted),
+        )
+        return Apart(k, slice(first + ends[k] - slotted[k].matrix.shape[0], first + ends[k]))
 
     def _assemble(self, stored: list[Stored], rows: int) -> Encoded:
         numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}
         slotted = [(at[0], slots, x) for at, slots, x in stored if slots is not None]
         sizes = [strand.matrix.shape[0] for strand in self.strands if strand.slotted]
         starts = np.cumsum([1 + len(numeric), *sizes]).tolist()
-        slots = np.empty((len(slotted), rows), np.uint16)
+        slots = np.empty((len(slotted), rows), np.uint32)
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
-            np.add(local, start, out=row, dtype=np.uint16, casting="unsafe")
+            np.add(local, start, out=row, dtype=np.uint32, casting="unsafe")
         multipliers = [x.values * self.scale[j] for j, _, x in slotted if x is not None]
         multiplied = np.array([x is not None for _, _, x in slotted], dtype=bool)
         return Encoded(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.transforms.contrasts import UNSET, Contrasts, CustomContrasts, TreatmentContrasts
 from scipy import sparse
 
 from glmkit.arrays import Integers, Sparse
@@ -58,6 +58,11 @@ class Coding:
     matrix: Sparse  # one row for each level that is not all zeros
     row_of_level: Integers  # -1 for the others
 
+    @property
+    def diagonal(self) -> bool:
+        """Whether each column is that of one level, and each level has one at most."""
+        return bool(self.matrix.nnz == self.matrix.shape[0] == len(np.unique(self.matrix.indices)))
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -70,8 +75,8 @@ class Factor:
         """The labels have just the levels that occur."""
         levels = value.labels.levels
         unique = len(levels) == rows > limits.UNIQUE_LEVELS
-        if unique or len(levels) > limits.COEFFICIENTS:
-            limit = limits.UNIQUE_LEVELS if unique else limits.COEFFICIENTS
+        if unique or len(levels) > limits.LEVELS:
+            limit = limits.UNIQUE_LEVELS if unique else limits.LEVELS
             raise InputError(
                 f"{shown(name)} has {len(levels):,} levels in {rows:,} rows, such as "
                 f"{listed(levels[:3].tolist())}; the limit is {limit:,}. If it is an identifier, "
@@ -104,7 +109,14 @@ class Factor:
 
     def coding(self, reduced: bool) -> Coding:
         levels, contrasts = self.levels.tolist(), self.contrasts
+        if len(levels) > limits.COEFFICIENTS and not isinstance(contrasts, TreatmentContrasts):
+            raise InputError(
+                f"{shown(self.name)} has {len(levels):,} levels, and past {limits.COEFFICIENTS:,} "
+                "only treatment contrasts can be used. Leave its contrasts out."
+            )
         try:
+            if type(contrasts) is TreatmentContrasts and contrasts.base is UNSET:
+                return self._treatment(levels, reduced)
             with np.errstate(all="ignore"):
                 matrix = contrasts.get_coding_matrix(levels, reduced, sparse=True)
             matrix = sparse.csr_array(matrix, dtype=float)
@@ -124,6 +136,15 @@ class Factor:
             sparse.csr_array(parts, shape=(int(live.sum()), len(fields))),
             np.where(live, np.cumsum(live) - 1, -1),
         )
+
+    def _treatment(self, levels: list[Any], reduced: bool) -> Coding:
+        """The usual coding, which costs a small fit a tenth of its time if formulaic makes it."""
+        start, count = f"{self.name}[{'T.' * reduced}", len(levels) - reduced
+        matrix = sparse.csr_array(
+            (np.ones(count), np.arange(count), np.arange(count + 1)), (count, count)
+        )
+        names = [f"{start}{level}]" for level in levels[reduced:]]
+        return Coding(names, matrix, np.arange(len(levels)) - reduced)
 
 
 def _same(ours: pd.Index, theirs: pd.Index) -> bool:

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numba.typed import List
 from numpy.typing import NDArray
 
 from glmkit.arrays import Floats, Integers
 
-Slots: TypeAlias = NDArray[np.uint16]
+Slots: TypeAlias = NDArray[np.uint32]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 BINS = 64
+_LANES = 8
+_CACHED = 1 << 16  # values of Z that stay in cache between its two products
+_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 _TILE = 520  # rows at a time in cache; a power of two would put every column in the same cache set
 
 
 def _kernel(*freedoms: str) -> Callable[[Function], Function]:
     def compile_(function: Function) -> Function:
-        options = {"nogil": True, "fastmath": set(freedoms)}
+        options = {"nogil": True, "error_model": "numpy", "fastmath": set(freedoms)}
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # nowhere to write the cache
@@ -30,11 +37,16 @@ def _kernel(*freedoms: str) -> Callable[[Function], Function]:
     return compile_
 
 
+def frozen(x: Floats) -> Floats:
+    """Contiguous and read-only, since each other kind of array would compile a kernel again."""
+    view = np.ascontiguousarray(x, float).view()
+    view.flags.writeable = False
+    return view
+
+
 def pack(columns: Sequence[Floats]) -> Any:
     """A typed list, built by cached kernels because its own methods compile in every process."""
-    views = [column.view() for column in (*columns, np.empty(0))]  # the last fixes the type
-    for view in views:
-        view.flags.writeable = False
+    views = [frozen(column) for column in (*columns, np.empty(0))]  # the last fixes the type
     packed = _list_of(views[0])
     for view in views[1:]:
         _append(packed, view)
@@ -124,6 +136,72 @@ def dot_slots(
             out[slot[i]] += v[i]
 
 
+@_kernel("contract")
+def score(
+    columns: Any,
+    shift: Floats,
+    scale: Floats,
+    slots: Slots,
+    multipliers: Floats,
+    which: Integers,
+    start: int,
+    b: Floats,
+    form: tuple[float, float, float],
+    y: Floats,
+    offset: Floats,
+    weight: Floats,
+    out: Floats,
+) -> None:
+    """Z'u for a `ScoreForm`, with Z read from memory once. An empty offset or weight is none."""
+    leading, (p, q, r) = 1 + len(shift), form
+    step = max(256, min(4096, _CACHED // leading))
+    slopes, buffer = b[1:leading] * scale, np.empty(step)
+    for at in range(0, len(y), step):
+        own = y[at : at + step]
+        u = buffer[: len(own)]
+        u[:] = b[0]
+        add_numeric(columns, shift, start + at, slopes, u)
+        add_slots(slots, multipliers, which, start + at, b, u)
+        shifts, weights = offset[at : at + step], weight[at : at + step]
+        for i in range(len(shifts)):
+            u[i] += shifts[i]
+        for i in range(len(u)):
+            m = _exp(u[i])
+            u[i] = (own[i] + m * (p * own[i] - 1)) / (q + r * m)
+        for i in range(len(weights)):
+            u[i] *= weights[i]
+        out[0] += _total(u)
+        out[1:leading] += dot_numeric(columns, shift, start + at, u) * scale
+        dot_slots(slots, multipliers, which, start + at, u, out)
+
+
+@_kernel("reassoc")
+def _total(u: Floats) -> float:
+    total = 0.0
+    for i in range(len(u)):
+        total += u[i]
+    return total
+
+
+@_kernel("contract")
+def _exp(x: float) -> float:
+    """By its series about a multiple of log 2, since a call to the C library is not vectorized."""
+    x = min(max(x, -700.0), 700.0)
+    k = np.floor(x * 1.4426950408889634 + 0.5)
+    rest, series = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10, 0.0
+    for term in _SERIES:
+        series = series * rest + term
+    return series * np.int64((np.int64(k) + 1023) << 52).view(np.float64)
+
+
+@_kernel()
+def _aligned(rows: int, columns: int) -> Floats:
+    """Zeros that start on a line of the cache, as a vector load needs if it is to take one cycle."""
+    room = np.zeros(rows * columns + _LANES)
+    first = -np.intp(room.ctypes.data // 8) % _LANES
+    return room[first : first + rows * columns].reshape((rows, columns))
+
+
 @_kernel()
 def gram(
     columns: Any,
@@ -134,35 +212,127 @@ def gram(
     which: Integers,
     start: int,
     w: Floats,
+    apart: int,
+    places: Slots,
     out: Floats,
+    border: Floats,
 ) -> None:
+    """Each column of Z has its place in `out`, but those of the factor `apart` have it in `border`.
+
+    The last column of that is for their diagonal.
+    """
     leading = 1 + len(shift)
-    padded = (leading + 2) // 3 * 3
-    x, wx = np.zeros((padded, _TILE)), np.zeros((padded, _TILE))
-    corner = np.zeros((padded, padded))
+    padded, lanes = (leading + 2) // 3 * 3, (leading + _LANES - 1) // _LANES * _LANES
+    x, wx = _aligned(padded, _TILE), _aligned(padded, _TILE)
+    corner, by_row = np.zeros((padded, padded)), _aligned(_TILE, lanes)
+    by_slot = _aligned(len(places) if len(slots) else 0, lanes)
     for at in range(0, len(w), _TILE):
         weights = w[at : at + _TILE]
         _fill_tile(columns, shift, scale, start + at, weights, x, wx)
         _add_products(x, wx, len(weights), corner)
+        for j in range(leading if len(slots) else 0):
+            for i in range(len(weights)):
+                by_row[i, j] = wx[j, i]
         for f in range(len(slots)):
             slot = slots[f, start + at :]
             m = x[0] if which[f] < 0 else multipliers[which[f], start + at :]
-            for i in range(len(weights)):
-                row, value = slot[i], m[i]
-                for j in range(leading):
-                    out[row, j] += wx[j, i] * value
+            for j in range(0, lanes, _LANES):
+                for i in range(len(weights)):
+                    _add_lanes(by_slot, slot[i], by_row, i, j, m[i])
     for f in range(len(slots)):
-        first, u = slots[f, start:], _multiplied(w, multipliers, which[f], start)
-        if which[f] < 0:  # an indicator's square is its product with the constant
-            for row in range(first[: len(w)].min(), first[: len(w)].max() + 1):
-                out[row, row] = out[row, 0]
+        first, u = slots[f, start : start + len(w)], _multiplied(w, multipliers, which[f], start)
+        own = border if f == apart else out
+        for level in range(first.min(), first.max() + 1) if len(w) else range(0):
+            row = places[level]
+            for j in range(leading):
+                own[row, j] = by_slot[level, j]
+            if which[f] < 0:  # an indicator's square is its product with the constant
+                own[row, np.intp(row) if f != apart else -1] = by_slot[level, 0]
         for g in range(f + (which[f] >= 0)):
             second, v = slots[g, start:], _multiplied(u, multipliers, which[g], start)
-            for i in range(len(w)):
-                out[first[i], second[i]] += v[i]
+            if apart < 0:
+                for i in range(len(w)):
+                    out[first[i], second[i]] += v[i]
+            elif f == g == apart:
+                for i in range(len(w)):
+                    border[places[first[i]], -1] += v[i]
+            else:
+                a, b = (second, slots[f, start:]) if g == apart else (slots[f, start:], second)
+                target = border if g == apart else own
+                for i in range(len(w)):
+                    target[places[a[i]], places[b[i]]] += v[i]
     for j in range(len(out)):
         for k in range(j + 1):
             out[k, j] = out[j, k] = corner[j, k] if j < leading else out[j, k]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_lanes(context: Any, out: Any, a: Any, rows: Any, i: Any, j: Any, m: Any) -> Any:
+    """out[a, j : j + 8] += m * rows[i, j : j + 8] as one instruction, which numba does not find."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        out, a, rows, i, j, m = values
+        vector = ir.VectorType(ir.DoubleType(), _LANES)
+
+        def pointer(k: int, array: Any, row: Any) -> Any:
+            kind, at = (
+                signature.args[k],
+                context.cast(builder, row, signature.args[k + 1], numba.intp),
+            )
+            view = context.make_array(kind)(context, builder, array)
+            item = cgutils.get_item_pointer(context, builder, kind, view, [at, j])
+            return builder.bitcast(item, vector.as_pointer())
+
+        target, empty = pointer(0, out, a), vector(ir.Undefined)
+        first = builder.insert_element(empty, m, ir.IntType(32)(0))
+        every = builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), _LANES)(None))
+        product = builder.fmul(every, builder.load(pointer(2, rows, i), align=8))
+        builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)
+
+    return numba.void(out, a, rows, i, j, m), emit
+
+
+@_kernel("contract")
+def quadratics(
+    columns: Any,
+    shift: Floats,
+    scale: Floats,
+    slots: Slots,
+    multipliers: Floats,
+    which: Integers,
+    start: int,
+    a: Floats,
+    out: Floats,
+    size: Floats,
+) -> None:
+    """z'Az for each row, and the sum of its diagonal terms' sizes."""
+    leading, count = 1 + len(shift), 1 + len(shift) + len(slots)
+    z, where = np.ones((count, _TILE)), np.zeros((count, _TILE), np.uint32)
+    for j in range(leading):
+        where[j] = j
+    for at in range(0, len(out), _TILE):
+        rows, first = min(_TILE, len(out) - at), start + at
+        total, diagonal = out[at:], size[at:]
+        for j in range(len(shift)):
+            x = columns[j][first:]
+            for i in range(rows):
+                z[1 + j, i] = (x[i] - shift[j]) * scale[j]
+        for f in range(len(slots)):
+            for i in range(rows):
+                where[leading + f, i] = slots[f, first + i]
+                z[leading + f, i] = 1.0 if which[f] < 0 else multipliers[which[f], first + i]
+        for j in range(count):
+            for i in range(rows):
+                term = a[where[j, i], where[j, i]] * z[j, i] ** 2
+                total[i], diagonal[i] = total[i] + term, diagonal[i] + abs(term)
+            for k in range(j):
+                if j < leading:
+                    entry = 2 * a[k, j]
+                    for i in range(rows):
+                        total[i] += entry * z[j, i] * z[k, i]
+                else:
+                    for i in range(rows):
+                        total[i] += 2 * a[where[k, i], where[j, i]] * z[j, i] * z[k, i]
 
 
 @_kernel()
@@ -195,11 +365,11 @@ def _add_products(a: Floats, b: Floats, rows: int, out: Floats) -> None:
                 out[j + at // 3, k + at % 3] += total
 
 
-def bins(x: Floats, edges: Floats | None) -> NDArray[np.uint8]:
+def bins(x: Floats, edges: Floats) -> NDArray[np.uint8]:
     """How many of at most 63 edges lie below each x."""
-    padded, view = np.full(BINS, np.inf), np.ascontiguousarray(x).view()
-    padded[: 0 if edges is None else len(edges)], view.flags.writeable = edges, False
-    return _bins(view, padded)
+    padded = np.full(BINS, np.inf)
+    padded[: len(edges)] = edges
+    return _bins(frozen(x), padded)
 
 
 @_kernel()
@@ -226,7 +396,7 @@ def tally_numeric(
 ) -> None:
     """For each variable and bin, the sums of each u times each leading column, then of `plain`."""
     leading, (count, rows), width = 1 + len(shift), u.shape, out.shape[2]
-    tile = np.zeros((_TILE, width))
+    tile = _aligned(_TILE, width)
     for at in range(0, rows, _TILE):
         size = min(_TILE, rows - at)
         for k in range(count):
@@ -241,10 +411,10 @@ def tally_numeric(
             for i in range(size):
                 tile[i, count * leading + k] = plain[k, at + i]
         for v in range(len(bins)):
+            own, codes = out[v], bins[v, at:]
             for i in range(size):
-                b = bins[v, at + i]
-                for j in range(width):
-                    out[v, b, j] += tile[i, j]
+                for j in range(0, width, _LANES):
+                    _add_lanes(own, codes[i], tile, i, j, 1.0)
 
 
 @_kernel()

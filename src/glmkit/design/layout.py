@@ -50,6 +50,10 @@ class Strand:
         return len(self.positions) > _NARROW
 
     @property
+    def diagonal(self) -> bool:
+        return all(coding.diagonal for coding in self.codings.values())
+
+    @property
     def computed(self) -> int:
         """How many new columns of floats it stores."""
         if self.slotted:
@@ -103,7 +107,7 @@ def lay_out(
     names: list[str] = []
     owners: list[Term] = []
     strands: list[Strand] = []
-    slots = 0
+    slots, apart = 0, (0, 0)  # the largest piece that can be kept apart: its columns and cells
     for term, piece in pieces:
         codings = {v.text: coding(v.text, reduced) for v, reduced in piece if v.text in factors}
         keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in piece}
@@ -115,7 +119,15 @@ def lay_out(
         numeric = {name: keys[name] for name in keys if name not in codings}
         cells = math.prod(c.matrix.shape[0] for c in codings.values())
         slots += cells * math.prod(map(len, numeric.values()))
-        _check_width(":".join(keys), len(names) + math.prod(widths.values()), slots)
+        count, single = math.prod(widths.values()), all(len(own) == 1 for own in numeric.values())
+        if (
+            codings
+            and single
+            and cells <= limits.LEVELS
+            and all(c.diagonal for c in codings.values())
+        ):
+            apart = max(apart, (count, cells))
+        _check_width(":".join(keys), len(names) + count, slots, *apart)
         if piece:
             strands += _strands(widths, numeric, codings, len(names))
         combinations = product(*reversed(labels.values()))
@@ -151,10 +163,17 @@ def _label(key: Key) -> str:
     return name if column is None else f"{name}[{column}]"
 
 
-def _check_width(term: str, coefficients: int, slots: int) -> None:
-    if coefficients > limits.COEFFICIENTS or slots > 2 * limits.COEFFICIENTS:
+def _check_width(term: str, coefficients: int, slots: int, apart: int, its_slots: int) -> None:
+    others = coefficients - apart
+    if others > limits.COEFFICIENTS or slots - its_slots > 2 * limits.COEFFICIENTS:
         raise InputError(
-            f"With {shown(term)} the model has {coefficients:,} coefficients over {slots:,} "
-            f"cells; the limits are {limits.COEFFICIENTS:,} and {2 * limits.COEFFICIENTS:,}. "
-            "Remove that term, or merge levels of its factors."
+            f"With {shown(term)} the model has {coefficients:,} coefficients over {slots:,} cells; "
+            f"the limits are {limits.COEFFICIENTS:,} and {2 * limits.COEFFICIENTS:,}, beside one "
+            f"term of up to {limits.LEVELS:,} levels. Remove that term, or merge levels."
+        )
+    if apart * others > limits.BORDER_VALUES:
+        raise InputError(
+            f"With {shown(term)} the model has a term of {apart:,} coefficients and {others:,} "
+            f"others, whose product is past the limit of {limits.BORDER_VALUES:,}. Remove terms, "
+            "or merge levels."
         )

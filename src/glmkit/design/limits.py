@@ -3,8 +3,9 @@
 FORMULA_LENGTH = 100_000  # characters
 NESTING = 100  # brackets, or operations inside one expression
 INTERACTION_ORDER = 12  # variables in one term
-COEFFICIENTS = 5_000  # also bounds the terms of a formula and the levels of a factor
-LEVELS = 1_000_000  # of a factor
+COEFFICIENTS = 5_000  # but for one large factor; also bounds the terms of a formula
+LEVELS = 1_000_000  # of that factor
+BORDER_VALUES = 100_000_000  # its levels times the other coefficients
 CLASSES = 100  # or shares, of a response
 UNIQUE_LEVELS = 500  # levels of a factor that has a different one in every row
 BASIS_COLUMNS = 200  # of one polynomial or spline

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.design.bordered import Apart, Bordered
 from glmkit.threads import in_order
 
 _THREADED_ROWS = 1 << 18
@@ -37,6 +38,16 @@ class Matrix(Protocol):
 
     def sparse(self, rows: Mask | None = None) -> Sparse: ...
 
+    def __len__(self) -> int: ...
+
+    def bordered(self, w: Floats, apart: Apart) -> Bordered:
+        """Z'WZ, in memory that grows only as the levels of that factor do."""
+        ...
+
+    def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
+        """Some rows times each factor, which may cover only the leading columns."""
+        ...
+
 
 @dataclass(frozen=True, eq=False)
 class Dense:
@@ -53,6 +64,17 @@ class Dense:
     def gram(self, w: Floats) -> Floats:
         return (self.columns * w) @ self.columns.T
 
+    def __len__(self) -> int:
+        return self.columns.shape[1]
+
+    def bordered(self, w: Floats, apart: Apart) -> Bordered:
+        ours = _flagged(apart, len(self.columns))
+        both = self.columns @ (self.columns[~ours] * w).T
+        return Bordered(ours, self.columns[ours] ** 2 @ w, both[ours], both[~ours])
+
+    def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
+        return np.array([self.columns[: len(f), rows].T @ f for f in factors])
+
     def sparse(self, rows: Mask | None = None) -> Sparse:
         return sparse.csr_array((self.columns if rows is None else self.columns[:, rows]).T)
 
@@ -65,7 +87,7 @@ class Encoded:
     numeric: list[Floats]
     shift: Floats
     scale: Floats
-    slots: NDArray[np.uint16]  # (factors, rows): the column of Z in which each row is not zero
+    slots: NDArray[np.uint32]  # (factors, rows): the column of Z in which each row is not zero
     multipliers: Floats  # (m, rows): the value there, in a factor's interaction with a number
     multiplier_of: Integers  # for each factor, its row in `multipliers`, or -1 for the value 1
     compiled: bool = False  # these are some of many rows, and so go to the kernels however few
@@ -81,7 +103,7 @@ class Encoded:
     def of(cls, columns: Floats) -> Encoded:
         """The constant, and then these columns as they are."""
         count, rows = columns.shape
-        factors = np.empty((0, rows), np.uint16), np.empty((0, rows)), np.empty(0, np.int64)
+        factors = np.empty((0, rows), np.uint32), np.empty((0, rows)), np.empty(0, np.int64)
         return cls(
             1 + count,
             list(np.ascontiguousarray(columns)),
@@ -112,7 +134,7 @@ class Encoded:
             np.concatenate([z.shift for z in zs]),
             np.concatenate([z.scale for z in zs]),
             np.vstack(
-                [place.astype(np.uint16)[z.slots] for z, place in zip(zs, places, strict=True)]
+                [place.astype(np.uint32)[z.slots] for z, place in zip(zs, places, strict=True)]
             ),
             np.vstack([z.multipliers for z in zs]),
             np.concatenate(whose),
@@ -142,7 +164,8 @@ class Encoded:
         z = np.zeros((self.width, len(self)))
         z[0] = 1
         for j, column in enumerate(self.numeric):
-            z[1 + j] = (column - self.shift[j]) * self.scale[j]
+            np.subtract(column, self.shift[j], out=z[1 + j])
+        z[1 : 1 + len(self.numeric)] *= self.scale[:, None]
         for slots, m in zip(self.slots, self.multiplier_of, strict=True):
             z[slots, np.arange(len(self))] = 1 if m < 0 else self.multipliers[m]
         return z
@@ -217,19 +240,59 @@ class Compiled:
             kernels.dot_slots(z.slots, z.multipliers, z.multiplier_of, self.start, u, out)
         return out
 
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def take(self, rows: Mask) -> Compiled:
+        return Compiled(z := self.z.take(self.start + np.flatnonzero(rows)), 0, len(z))
+
     def gram(self, w: Floats) -> Floats:
+        return self._gram(w, -1, np.zeros(self.z.width, bool))[0]
+
+    def score(
+        self, b: Floats, form: tuple[float, float, float], y: Floats, *beside: Floats | None
+    ) -> Floats:
+        """Z'u at eta = Z b, for a `ScoreForm`. Beside y are any offset and any weight."""
         from glmkit.design import kernels
 
-        z, w, out = self.z, _plain(w), np.zeros((self.z.width, self.z.width))
-        factors = (z.slots, z.multipliers, z.multiplier_of)
-        kernels.gram(z.packed(), z.shift, z.scale, *factors, self.start, w, out)
+        y, offset, weight = (kernels.frozen(np.empty(0) if x is None else x) for x in (y, *beside))
+        out = np.zeros(self.z.width)
+        kernels.score(*self._arguments, _plain(b), form, y, offset, weight, out)
         return out
 
-    def grams(self, w: Floats) -> Floats:
-        """In blocks, for a symmetric matrix of weights in each row."""
-        pairs = combinations_with_replacement(every := range(len(w)), 2)
-        cells = {(j, k): self.gram(w[j, k]) for j, k in pairs}
-        return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])
+    def bordered(self, w: Floats, apart: Apart) -> Bordered:
+        corner, border = self._gram(w, apart.number, ours := _flagged(apart, self.z.width))
+        return Bordered(ours, border[:, -1], border[:, :-1], corner)
+
+    def _gram(self, w: Floats, factor: int, ours: Mask) -> tuple[Floats, Floats]:
+        from glmkit.design import kernels
+
+        places, count = np.where(ours, ours.cumsum(), (~ours).cumsum()) - 1, int(ours.sum())
+        rest = len(ours) - count
+        out = np.zeros((rest, rest)), np.zeros((count, rest + 1))
+        kernels.gram(*self._arguments, _plain(w), factor, places.astype(np.uint32), *out)
+        return out
+
+    def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
+        z = self.z.take(slice(self.start + rows.start, self.start + rows.stop))
+        x = z.dense().T if z.width < 4 * (1 + len(z.numeric) + len(z.slots)) else z.sparse()
+        return np.array([(x if len(f) == z.width else x[:, : len(f)]) @ f for f in factors])
+
+    def quadratics(self, a: Floats) -> tuple[Floats, Floats]:
+        """z'A[j, k]z for each row, and for each A[k, k] the sum of its diagonal terms."""
+        from glmkit.design import kernels
+
+        out, size = np.zeros((2, len(a), len(a), len(self)))
+        for j, k in combinations_with_replacement(range(len(a)), 2):
+            own = a[j, k] if j == k else (a[j, k] + a[k, j]) / 2
+            kernels.quadratics(*self._arguments, own, out[j, k], size[j, k])
+            out[k, j] = out[j, k]
+        return out, np.einsum("kkn->kn", size)
+
+    @property
+    def _arguments(self) -> tuple[Any, Floats, Floats, Any, Floats, Integers, int]:
+        z = self.z
+        return z.packed(), z.shift, z.scale, z.slots, z.multipliers, z.multiplier_of, self.start
 
     def tallies(self, bins: Sequence[Integers], u: Floats, plain: Floats) -> tuple[Floats, Floats]:
         """Within each bin of each variable: Z'u for each u, and the sum of each plain row."""
@@ -254,10 +317,15 @@ class Compiled:
         return (z if rows is None else z.take(rows)).sparse()
 
 
-def products(rows: Sparse, factors: Sequence[Floats]) -> Floats:
-    """Some rows of Z times each factor, which may cover only its leading columns."""
-    z = rows.toarray() if 4 * rows.nnz > np.prod(rows.shape) else rows  # BLAS is then the faster
-    return np.array([(z if len(f) == z.shape[1] else z[:, : len(f)]) @ f for f in factors])
+def products(rows: Sparse, factor: Floats) -> Floats:
+    dense = 4 * rows.nnz > np.prod(rows.shape)  # BLAS is then the faster
+    return (rows.toarray() if dense else rows) @ factor
+
+
+def _flagged(apart: Apart, width: int) -> Mask:
+    flags = np.zeros(width, bool)
+    flags[apart.slots] = True
+    return flags
 
 
 def _plain(x: Floats) -> Floats:

@@ -7,14 +7,14 @@ bins. What a regression on the design leaves of it is then worked out from those
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from glmkit.arrays import Floats, runs, slices
+from glmkit.arrays import Floats, Sparse, runs, slices
 from glmkit.design.matrix import Compiled, Encoded
 from glmkit.diagnostics.evidence import Evidence
 from glmkit.diagnostics.inquiry import Asking
@@ -24,6 +24,7 @@ from glmkit.diagnostics.variables import Bins
 from glmkit.parts.base import Sums
 
 _TALLIED = 1 << 23  # values held at once
+_WIDE = 2000  # columns, past which a Gram matrix is mostly zeros
 _ROUNDING = 1e-13  # of the terms that cancel in a probe's variance
 
 
@@ -37,9 +38,9 @@ Steps: TypeAlias = list[Step]
 
 
 def against_predictors(study: Study, probes: list[Steps]) -> Asking[list[Evidence | None]]:
-    widening, roots = _conditioned(study)
+    widening, root, own = _conditioned(study)
     sums = yield partial(_of_slopes, widening, probes)
-    return [_evidence(sums, k, roots) for k in range(len(probes))]
+    return [_evidence(sums, k, root, own) for k in range(len(probes))]
 
 
 def against_constant(
@@ -49,7 +50,10 @@ def against_constant(
     sums = yield partial(_of_signal, of, level, probes)
     total, squares = (gram[0, 0] for gram in sums[0][1])
     pooled = None if level is None else squares / total
-    return [_evidence(sums, k, [np.full((1, 1), total**-0.5)], pooled) for k in range(len(probes))]
+    return [
+        _evidence(sums, k, np.full((1, 1), total**-0.5), np.zeros(1), pooled)
+        for k in range(len(probes))
+    ]
 
 
 def _of_slopes(widening: Floats, probes: list[Steps], signals: Signals) -> Sums:
@@ -111,8 +115,17 @@ def _sums(signals: Signals, z: Encoded, s: Floats, w: Floats, probes: list[Steps
             square[:, columns, rows] = both.mT
         return np.concatenate(totals), np.concatenate(crosses), square
 
-    grams = tuple(design.grams(each) for each in m)
+    grams = tuple(_gram(design, each) for each in m)
     return np.concatenate([design.transposed(u) for u in s]), grams, *map(joined, probes)
+
+
+def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
+    if len(w) == 1 and design.z.width > _WIDE:
+        z = design.sparse()
+        return z.T @ (z * w[0, 0, :, None])
+    pairs = combinations_with_replacement(every := range(len(w)), 2)
+    cells = {(j, k): design.gram(w[j, k]) for j, k in pairs}
+    return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])
 
 
 def _direction(study: Study, predictor: int | None, count: int) -> Floats:
@@ -124,11 +137,11 @@ def _direction(study: Study, predictor: int | None, count: int) -> Floats:
 
 
 def _evidence(
-    sums: list[Sums], k: int, roots: Sequence[Floats], pooled: float | None = None
+    sums: list[Sums], k: int, root: Floats, own: Floats, pooled: float | None = None
 ) -> Evidence | None:
-    (_, grams, *own), root = sums[0], stacked(roots)
-    _, cross, square = own[k]
-    fit = root @ (cross[:, 0] @ root).T  # of the probe on the design
+    """The inverse information is root root' and `own` on its diagonal."""
+    grams, (_, cross, square) = sums[0][1], sums[0][2 + k]
+    fit = root @ (cross[:, 0] @ root).T + (cross[:, 0] * own).T  # of the probe on the design
     totals = np.array([probes[k][0] - dots @ fit for dots, _, *probes in sums])
     scale = 1 / np.sqrt(np.abs(square[0].diagonal()) + 1e-300)
     modelled, observed = (
@@ -146,37 +159,24 @@ def _evidence(
     return Evidence(evidence.total, variance, evidence.observed)
 
 
-def _conditioned(study: Study) -> tuple[Floats, list[Floats]]:
-    """The solver's own combinations of Z, and each predictor's root in a Z widened by them.
+def _conditioned(study: Study) -> tuple[Floats, Floats, Floats]:
+    """The solver's own combinations of Z, and the inverse information in a Z widened by them.
 
     In Z alone, a regression on nearly dependent columns would cancel to nothing.
     """
-    estimate, bases = study.estimate, study.estimate.solution.bases
-    widening = np.vstack(
-        [np.pad(b.extra, [(0, 0), (0, study.z.width - b.extra.shape[1])]) for b in bases]
-    )
-    if not len(widening):
-        return widening, study.roots()
-    z, (own, added) = _widened(study.z.take(slice(1)), widening)
-    root, roots = study.root(), []
-    mixed = slices(len(basis.extra) for basis in bases)
-    for basis, part, extra in zip(bases, estimate.predictors.parts, mixed, strict=True):
-        places = np.append(own[: basis.coding.shape[0]], added[1:][extra])
-        roots.append(placed(basis.spread(basis.coordinates(root[part])), places, z.width))
-    return widening, roots
+    estimate, bases, width = study.estimate, study.estimate.solution.bases, study.z.width
+    widening = np.vstack([np.pad(b.extra, [(0, 0), (0, width - b.extra.shape[1])]) for b in bases])
+    z, (plain, added) = _widened(study.z.take(slice(1)), widening)
+    root, mixed = study.root(), slices(len(basis.extra) for basis in bases)
+    roots, own = np.zeros((len(bases), z.width, root.shape[1])), np.zeros((len(bases), z.width))
+    for k, (basis, part) in enumerate(zip(bases, estimate.predictors.parts, strict=True)):
+        places = np.append(plain[: basis.coding.shape[0]], added[1:][mixed[k]])
+        roots[k, places] = basis.spread(basis.coordinates(root[part]))
+    own[0, plain] = estimate.predictors.in_z(estimate.own)[0] ** 2 * study.stretch
+    return widening, roots.reshape(own.size, -1), own.ravel()
 
 
 def _widened(z: Encoded, widening: Floats) -> tuple[Encoded, list[np.ndarray]]:
     design = Compiled(z, 0, len(z))
     extra = np.array([design.times(b) for b in widening]).reshape(len(widening), len(z))
     return Encoded.side_by_side([z, Encoded.of(extra)])
-
-
-def stacked(roots: Sequence[Floats]) -> Floats:
-    return np.vstack(roots)
-
-
-def placed(root: Floats, places: np.ndarray, height: int) -> Floats:
-    out = np.zeros((height, root.shape[1]))
-    out[places] = root
-    return out

@@ -11,14 +11,15 @@ from functools import cached_property
 import numpy as np
 
 from glmkit.arrays import Floats, Mask, runs
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import Compiled, Dense, Encoded, Matrix
 from glmkit.diagnostics.fitted import Fitted
-from glmkit.diagnostics.study import matrix
 from glmkit.families.variance import VarianceFamily
 from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import separated
 from glmkit.model.training import Part
+from glmkit.solver.spread import Spread
+from glmkit.sources.memory import is_large
 from glmkit.threads import in_order
 
 INFLUENTIAL = 0.5  # Cook's distance
@@ -30,13 +31,19 @@ class Deletion:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, estimate: Estimate, z: Encoded, fitted: Fitted, perfect: Mask | None = None
+        self,
+        estimate: Estimate,
+        z: Encoded,
+        fitted: Fitted,
+        perfect: Mask | None = None,
+        spread: Spread | None = None,
     ) -> None:
         """`perfect` rows are separated, and so have no figures."""
         refuse_if_shrunk(estimate, "leverages, influence or residuals that rest on those")
         self._estimate, self._z, self._fitted = estimate, z, fitted
-        self._roots = estimate.predictors.in_z(estimate.root)
-        sums = np.concatenate([*in_order(self._leave_out, self._runs)], axis=-1)
+        self._spread = spread or estimate.spread()
+        own = runs(len(fitted), _RUN_VALUES // (32 * len(fitted.eta) ** 2))
+        sums = np.concatenate([*in_order(self._leave_out, own)], axis=-1)
         if perfect is not None:
             sums[:, perfect] = np.nan
         self.leverage, self._of_mean, self._distance, self._moved = sums[:4]
@@ -62,8 +69,9 @@ class Deletion:
         root = root / np.linalg.norm(root, axis=1)[:, None]
         root[estimate.limits != 0] = np.nan
         out = np.empty((len(self._fitted), len(root)))
-        for run in self._runs:
-            out[run] = np.einsum("kn,knr->nr", self._step[:, run], self._whitened(run)) @ root.T
+        for run in runs(len(out), _RUN_VALUES // max(self._step.shape[0] * len(root), 1)):
+            whitened = self._matrix(run).products(slice(0, len(out[run])), self._spread.roots)
+            out[run] = np.einsum("kn,knr->nr", self._step[:, run], whitened) @ root.T
         return np.divide(out, self._shrinkage[:, None], out=out)
 
     def residual_scale(self) -> Floats:
@@ -95,20 +103,14 @@ class Deletion:
         left = np.maximum(estimate.deviance - self._deviances / self._rest, 0)
         return np.sqrt(left / ((estimate.df_resid - 1) or np.nan) / estimate.dispersion)
 
-    @cached_property
-    def _runs(self) -> list[slice]:
-        k, (width, rank) = len(self._roots), self._roots[0].shape
-        return runs(len(self._fitted), _RUN_VALUES // max(k * max(k, rank), width))
-
-    def _whitened(self, run: slice) -> Floats:
-        """X F for each predictor, whose rows' products are V."""
-        z = matrix(self._z, run)
-        return np.array([z @ root for root in self._roots])
+    def _matrix(self, run: slice) -> Matrix:
+        if self._z.compiled or is_large(len(self._z), self._z.width, 1):
+            return Compiled(self._z, run.start, run.stop)
+        return Dense(self._z.take(run).dense())
 
     @np.errstate(all="ignore")
     def _leave_out(self, run: slice) -> Floats:
-        (s, w), f = self._fitted.take(run).slopes(), self._whitened(run)
-        v = np.einsum("jnr,knr->jkn", f, f)
+        (s, w), v = self._fitted.take(run).slopes(), self._spread(self._matrix(run))
         wv = np.einsum("jln,lkn->njk", w, v)
         rest = np.eye(len(s)) - wv
         if len(s) == 1:

@@ -24,6 +24,7 @@ from glmkit.diagnostics.study import Study
 from glmkit.model.estimate import Estimate
 from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts, Sums
+from glmkit.solver.spread import Spread
 
 T = TypeVar("T")
 # It yields a function of some rows, and is sent its sum over the data and then any replicates.
@@ -105,16 +106,20 @@ def _all_of(functions: list[Callable[[Signals], Sums]], signals: Signals) -> Sum
 
 def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) -> Inquiry | None:
     """None if the model fits every row, or all but one, exactly."""
-    rank = estimate.root.shape[1]
-    if len(training) <= max(WHOLE_ROWS, 2 * _FOR_EACH * rank):
+    rank = estimate.freedom
+    if len(training) <= max(WHOLE_ROWS, 2 * _FOR_EACH * rank) and not estimate.predictors.vast:
         study = Study.of(estimate, training.gathered())
         if study.nobs <= rank + 1:
             return None
-        influential, within = _influence(study, _deletion(study))
+        influential, within = _influence(study, Deletion(estimate, study.z, study.fitted))
         within_two = within / study.nobs if estimate.family.least_squares else None
         return Inquiry(_with_replicates(study, rng), influential.table, within_two)
     rate = max(SAMPLE_ROWS, _FOR_EACH * rank) / len(training)
-    found = summed(estimate, training.parts, partial(_survey, rate, len(training) / max(rank, 1)))
+    found = summed(
+        estimate,
+        training.parts,
+        partial(_survey, estimate.spread(), rate, len(training) / max(rank, 1)),
+    )
     if not found or found[0] <= rank + 1:
         return None
     nobs, rows, counts, influential, within = found
@@ -130,18 +135,14 @@ def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) ->
     return Inquiry(Signals.of(study), influential.table, within_two, training.parts, tuple(drawn))
 
 
-def _survey(rate: float, rows_for_each: float, study: Study) -> Sums:
+def _survey(spread: Spread, rate: float, rows_for_each: float, study: Study) -> Sums:
     """Half the sample is drawn by leverage, so that the rarest level is as well shown as any."""
-    deletion = _deletion(study)
+    deletion = Deletion(study.estimate, study.z, study.fitted, spread=spread)
     leverage = np.nan_to_num(np.abs(deletion.leverage)) * study.count * rows_for_each
     chance = np.minimum(rate * (1 + leverage) / 2, 1)
     drawn = np.flatnonzero(lots(study, 0) < chance)
     rows, counts = study.part.take(study.positions[drawn]), (study.count / chance)[drawn]
     return study.nobs, [rows], [counts], *_influence(study, deletion)
-
-
-def _deletion(study: Study) -> Deletion:
-    return Deletion(study.estimate, study.z, study.fitted)
 
 
 def _influence(study: Study, deletion: Deletion) -> tuple[Top, float]:

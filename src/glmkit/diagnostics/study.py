@@ -58,7 +58,7 @@ class Study:
     @property
     def rank(self) -> int:
         """The coefficients that were free to move."""
-        return self.estimate.root.shape[1]
+        return self.estimate.freedom
 
     def take(self, rows: Integers) -> Study:
         parts = (self.positions[rows], self.fitted.take(rows), self.z.take(rows), self.count[rows])
@@ -76,9 +76,12 @@ class Study:
 
     def root(self) -> Floats:
         """F, where F F' is the inverse information."""
-        if not self.estimate.family.free_dispersion:
-            return self.estimate.root
-        return self.estimate.root * np.sqrt(self.fitted.phi[0] / self.estimate.dispersion)
+        return self.estimate.root * np.sqrt(self.stretch)
+
+    @property
+    def stretch(self) -> float:
+        """The dispersion here over the fit's."""
+        return float(self.fitted.phi[0] / self.estimate.scale)
 
     def roots(self) -> list[Floats]:
         """For each predictor, F as coefficients of Z."""

@@ -26,7 +26,7 @@ class Bins:
 
     name: str
     source: Callable[[Any], Floats]
-    edges: Floats | None  # for numbers
+    edges: Floats  # for numbers
     of_level: Integers | None  # for a factor
     middles: Floats  # the value that stands for each bin
 
@@ -65,7 +65,7 @@ class Variable:
         if self.levels is not None:
             of_level = np.full(len(self.levels), len(common := self._common), np.uint8)
             of_level[common] = np.arange(len(common))
-            return Bins(self.name, self.source, None, of_level, np.append(common, -1.0))
+            return Bins(self.name, self.source, np.empty(0), of_level, np.append(common, -1.0))
         distinct, mass = self._masses
         # No edge may pass between values that differ only by rounding.
         gaps = np.flatnonzero(

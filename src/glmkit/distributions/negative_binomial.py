@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from glmkit.distributions.base import Univariate
 from glmkit.distributions.incomplete import log_beta_tails, log_gamma_tails
 from glmkit.distributions.special import (
     binomial_peak,
+    by_count,
     log_minus_digamma,
     poisson_divergence,
     trigamma_excess,
@@ -39,14 +41,18 @@ class NegativeBinomial(Univariate):
     def log_peak(self, y: Floats) -> Floats:
         """The log-probability of y at mean y."""
         theta = np.minimum(self.theta, _INFINITE)
-        return binomial_peak(y, theta) - np.log1p(y / theta)
+        return self._by_count(lambda k: binomial_peak(k, theta) - np.log1p(k / theta), y)
 
     def theta_slopes(self, y: Floats) -> tuple[Floats, Floats]:
         """The score and the observed information in log theta, still accurate as theta grows."""
         theta, u, log_ratio = self._ratio(y)
-        first = (log_minus_digamma(theta) - log_minus_digamma(y + theta)) + (log_ratio - u)
-        second = (trigamma_excess(y + theta) - trigamma_excess(theta)) + u**2 / (y + theta)
+        first = self._by_count(lambda k: log_minus_digamma(theta) - log_minus_digamma(k + theta), y)
+        second = self._by_count(lambda k: trigamma_excess(k + theta) - trigamma_excess(theta), y)
+        first, second = first + (log_ratio - u), second + u**2 / (y + theta)
         return theta * first, -theta * (theta * second + first)
+
+    def _by_count(self, function: Callable[[Floats], Floats], y: Floats) -> Floats:
+        return function(y) if np.ndim(self.theta) else by_count(function, y)
 
     def _ratio(self, y: Floats) -> tuple[Floats, Floats, Floats]:
         """theta, and (y + theta) / (mu + theta) as 1 + u and as a log."""

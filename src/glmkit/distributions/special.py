@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -10,8 +12,21 @@ from glmkit.arrays import Floats
 _ASYMPTOTIC = 100.0  # three terms of Stirling's series are exact to rounding from here on
 
 
+def by_count(function: Callable[[Floats], Floats], k: Floats) -> Floats:
+    """Rows mostly share a few small counts, so a table saves the gamma functions."""
+    if k.size > 256 and 0 <= k.min() <= (most := k.max()) < k.size / 4:
+        whole = k.astype(np.intp)
+        if (whole == k).all():
+            return function(np.arange(most + 1))[whole]
+    return function(k)
+
+
 def poisson_peak(k: Floats) -> Floats:
     """k log k - k - log k!, the log-probability of k at mean k."""
+    return by_count(_poisson_peak, np.asarray(k))
+
+
+def _poisson_peak(k: Floats) -> Floats:
     large = np.maximum(k, _ASYMPTOTIC)
     r = 1 / large
     series = -0.5 * np.log(2 * np.pi * large) - r * (1 / 12 - r**2 * (1 / 360 - r**2 / 1260))

@@ -14,7 +14,7 @@ import numpy as np
 from glmkit.arrays import Floats, Integers
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.incomplete import log_gamma_tails
-from glmkit.distributions.special import log_complement, poisson_peak
+from glmkit.distributions.special import by_count, log_complement, poisson_peak
 
 _NEGLIGIBLE = 38.0  # in logs, beside the sum
 
@@ -55,7 +55,7 @@ class Tweedie(Univariate):
 
         def term(j: Floats, at: Integers) -> Floats:
             a = j * self.shape
-            peaks = _by_count(lambda k: poisson_peak(k) + poisson_peak(k * self.shape), j)
+            peaks = by_count(lambda k: poisson_peak(k) + poisson_peak(k * self.shape), j)
             return peaks + np.log(a) - _divergence(j, rate[at]) - _divergence(a, x[at])
 
         log[inside] = self._sum(term, rate, x) - np.log(y)
@@ -107,10 +107,3 @@ class Tweedie(Univariate):
 def _divergence(k: Floats, mu: Floats) -> Floats:
     ratio = mu / k
     return k * ((ratio - 1) - np.log(ratio))
-
-
-def _by_count(function: Callable[[Floats], Floats], j: Floats) -> Floats:
-    """Rows mostly share a few small counts, so a table saves the gamma functions."""
-    if 0 < (most := j.max(initial=0)) < len(j):
-        return function(np.arange(1, most + 1))[j.astype(np.intp) - 1]
-    return function(j)

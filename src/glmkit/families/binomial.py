@@ -10,7 +10,8 @@ from glmkit.arrays import Floats, is_whole
 from glmkit.distributions import binomial as laws
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import binomial_peak, poisson_divergence
-from glmkit.families.likelihood import Curvature
+from glmkit.families.likelihood import Curvature, ScoreForm
+from glmkit.families.links import Logit
 from glmkit.families.support import Support
 from glmkit.families.variance import Slopes, Total, VarianceFamily
 
@@ -65,6 +66,10 @@ class Binomial(VarianceFamily):
             bend = self.link.bend(eta)
             return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
         return rise - fall, p_rate * q_rate if curvature is Curvature.EXPECTED else None
+
+    @property
+    def score_form(self) -> ScoreForm | None:
+        return ScoreForm(1.0, 1.0, 1.0) if type(self.link) is Logit else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         p, q = np.exp(self.link.log_tails(eta))

@@ -7,7 +7,7 @@ a shape or a cut point, is a predictor whose design is the intercept alone.
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from glmkit.arrays import Floats
 
@@ -20,6 +20,17 @@ class Curvature(Enum):
     NONE = auto()
     OBSERVED = auto()
     EXPECTED = auto()  # for the covariance; a family may give the observed ones here too
+
+
+class ScoreForm(NamedTuple):
+    """A score that is (y + m (p y - 1)) / (q + r m), where m = exp(eta).
+
+    It lets a compiled loop find the starting point of a large fit. It is never used for the result.
+    """
+
+    p: float
+    q: float
+    r: float
 
 
 class Likelihood(Protocol):

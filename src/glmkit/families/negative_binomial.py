@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -15,8 +15,8 @@ from glmkit.distributions import negative_binomial as laws
 from glmkit.errors import InputError
 from glmkit.families.base import SPREAD, Constant, Family, Predictor
 from glmkit.families.joint import FAR, PINNED, Average, JointFamily
-from glmkit.families.likelihood import Curvature
-from glmkit.families.links import POSITIVE_LINKS, Link
+from glmkit.families.likelihood import Curvature, ScoreForm
+from glmkit.families.links import POSITIVE_LINKS, Link, Log
 from glmkit.families.options import number
 from glmkit.families.poisson import Poisson
 from glmkit.families.support import COUNTS
@@ -79,6 +79,10 @@ class NegativeBinomial(HasTheta, VarianceFamily):
     def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
         return _mean_slopes(self.link, y, eta, np.array(self.theta), curvature)
 
+    @property
+    def score_form(self) -> ScoreForm | None:
+        return ScoreForm(0.0, 1.0, 1 / self.theta) if type(self.link) is Log else None
+
     def loglik(self, deviance: float, total: Total) -> float:
         return total(lambda row: row.weight * self._law(row.eta).log_peak(row.y)) - deviance / 2
 
@@ -93,43 +97,53 @@ class NegativeBinomial(HasTheta, VarianceFamily):
             return self
         poisson = replace(self, theta=math.inf)
         _, total = refit(poisson)
-        if not (counts := total(lambda row: row.y)):
+        counts, squares = total(lambda row: np.array([row.y, row.y**2]))
+        if not counts:
             return poisson
-        top = math.log(total(lambda row: row.y**2) / counts)  # the size of the larger counts
+        top = math.log(squares / counts)  # the size of the larger counts
 
         def at(log_theta: float) -> NegativeBinomial:
             return replace(self, theta=math.exp(log_theta))
 
-        def slope(log_theta: float, rough: bool = False) -> float:
-            return at(log_theta)._theta_slope(refit(at(log_theta), rough)[1], 0)
+        @cache
+        def slopes(log_theta: float, rough: bool = False) -> tuple[float, float]:
+            """The score and the information in log theta, at the means fitted there."""
+            law, total = at(log_theta)._law, refit(at(log_theta), rough)[1]
+            return total(lambda row: row.weight * np.array(law(row.eta).theta_slopes(row.y)))
+
+        def peak(turn: float) -> float:
+            start = _climb(partial(slopes, rough=True), turn, top + _BEYOND_MEANS, 1e-2)
+            return _climb(slopes, start if start < top + 4 else turn, top + _BEYOND_MEANS, 2e-10)
 
         grid = np.arange(top + 4, -7, -1.5)
-        rising = np.array([slope(log_theta, rough=True) > 0 for log_theta in grid])
+        rising = np.array([slopes(log_theta, rough=True)[0] > 0 for log_theta in grid])
         turns = grid[rising & ~np.append(False, rising[:-1])] if rising.any() else grid[-1:]
-        peaks = [at(_climb(cache(slope), turn, top + _BEYOND_MEANS)) for turn in turns]
-        best = max([poisson, *peaks], key=lambda family: family.loglik(*refit(family)))
-        if best.theta == math.inf:
-            return best
-        return replace(best, theta_se=best.theta / math.sqrt(best._theta_slope(refit(best)[1], 1)))
+        best = max([math.inf, *map(peak, turns)], key=lambda t: at(t).loglik(*refit(at(t))))
+        if best == math.inf:
+            return poisson
+        return replace(at(best), theta_se=math.exp(best) / math.sqrt(slopes(best)[1]))
 
     def _law(self, eta: Floats) -> laws.NegativeBinomial:
         return laws.NegativeBinomial(self.link.log_mean(eta), np.array(self.theta))
 
-    def _theta_slope(self, total: Total, order: int) -> float:
-        """The score (0) or the information (1) in log theta, at the fitted means."""
-        return total(lambda row: row.weight * self._law(row.eta).theta_slopes(row.y)[order])
 
-
-def _climb(slope: Callable[[float], float], start: float, highest: float) -> float:
-    """Walk uphill until the slope turns, and find the turn."""
-    from scipy.optimize import brentq  # slow to import
-
-    here, step = start, math.copysign(1.5, slope(start))
-    while slope(here + step) * step > 0:
-        here += step
+def _climb(
+    slopes: Callable[[float], tuple[float, float]], here: float, highest: float, accuracy: float
+) -> float:
+    """Newton's method in steps of 1.5 at most, kept between the points seen to rise and to fall."""
+    low, high, before = -math.inf, math.inf, None
+    for _ in range(200):
+        slope, bend = slopes(here)
+        if before and abs(here - before[0]) < 1e-3:  # this allows for the means moving too
+            bend = (before[1] - slope) / (here - before[0])
+        low, high = (here, high) if slope > 0 else (low, here)
+        step = min(max(slope / bend, -1.5), 1.5) if bend > 0 else math.copysign(1.5, slope)
+        if min(abs(step), high - low) < accuracy:
+            break
+        before, here = (here, slope), here + step if low < here + step < high else (low + high) / 2
         if not _LOWEST < here < highest:
-            return math.inf if step > 0 else here
-    return brentq(slope, here, here + step, xtol=1e-11)
+            return math.inf if here > 0 else here
+    return here
 
 
 def _mean_slopes(link: Link, y: Floats, eta: Floats, theta: Floats, curvature: Curvature) -> Slopes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from glmkit.families.variance import PowerVariance, Refit, Response, Total
 
 _LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
 _IN_TWO_PARTS = 'Model whether it is zero with family="binomial", and the rest with family="gamma".'
+_STEP, _STENCIL = 2e-4, np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1], [1, 1]])
 _SCANNED = (1.1, 1.3, 1.5, 1.7, 1.9)
 
 
@@ -91,6 +93,8 @@ class Tweedie(PowerVariance):
 
         start = min(_SCANNED, key=lambda power: loss(power, rough=True))
         low, high = max(start - 0.2, _LOWEST), min(start + 0.2, _HIGHEST)
+        if start > 1.2 and (found := self._by_newton(refit, start)):
+            return found
         best = peak(low, high)
         if best in (low, high) and best not in (_LOWEST, _HIGHEST):  # the sample misled
             best = peak(_LOWEST, _HIGHEST)
@@ -102,6 +106,37 @@ class Tweedie(PowerVariance):
                     'bound as the power nears 1. Use family="negative_binomial", or give the power.'
                 )
         return replace(self, power=best)
+
+    def _by_newton(self, refit: Refit, power: float) -> Self | None:
+        """In the power and log phi, with the means refitted at each step. None if it strays."""
+        deviance, total = refit(replace(self, power=power), rough=True)
+        if not (deviance > 0 and (positive := total(lambda row: np.sign(row.y)))):
+            return None
+        point = np.array([power, math.log(deviance / positive)])
+        for rough, accuracy in ((True, 1e-2), (False, 1e-7)):
+            for _ in range(12):
+                total = refit(replace(self, power=float(point[0])), rough)[1]
+                here, *others = total(partial(self._around, point))
+                (up, down), both = np.reshape(others[:4], (2, 2)) - here, others[4] - here
+                cross = both - up.sum()
+                information = -np.diag(up + down) - cross * (1 - np.eye(2))
+                if not (information[0, 0] > 0 and np.linalg.det(information) > 0):
+                    return None
+                step = _STEP * np.linalg.solve(information, (up - down) / 2)
+                point += step / max(1, abs(step[0]) / 0.1, abs(step[1]))
+                if not 1.2 < point[0] < _HIGHEST:  # nearer the Poisson there are many peaks
+                    return None
+                if np.abs(step).max() < accuracy:
+                    break
+            else:
+                return None
+        return replace(self, power=float(point[0]))
+
+    def _around(self, point: Floats, row: Response) -> Floats:
+        mu, near = self.link.inverse(row.eta), point + _STEP * _STENCIL
+        return np.array(
+            [laws.Tweedie(mu, np.exp(t) / row.weight, p).logpdf(row.y) for p, t in near]
+        )
 
     def remarks(self) -> list[str]:
         if not (self.estimated and self.power in (_LOWEST, _HIGHEST)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from glmkit.arrays import Floats
 from glmkit.distributions.base import Distribution
 from glmkit.errors import InputError
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, Derivatives
-from glmkit.families.links import POSITIVE_LINKS
+from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
+from glmkit.families.links import POSITIVE_LINKS, Log
 
 
 class Response(NamedTuple):
@@ -25,8 +25,8 @@ class Response(NamedTuple):
     trials: Floats | float
 
 
-# Sums a function of each row over the data, counting frequencies.
-Total: TypeAlias = Callable[[Callable[[Response], Floats | float]], float]
+# Sums a function of each row over the data, counting frequencies. It may give several values.
+Total: TypeAlias = Callable[[Callable[[Response], Floats | float]], Any]
 Slopes: TypeAlias = tuple[Floats, Floats | float | None]
 
 
@@ -66,6 +66,10 @@ class VarianceFamily(Family):
             trend = (self.variance(mu + h) - self.variance(mu - h)) / (2 * h * variance)
             weight = weight - score * (self.link.bend(eta) - trend * slope)
         return score, None if curvature is Curvature.NONE else weight
+
+    @property
+    def score_form(self) -> ScoreForm | None:
+        return None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         """(y - mu)^2 / V(mu)."""
@@ -127,6 +131,11 @@ class PowerVariance(VarianceFamily):
         if curvature is Curvature.OBSERVED:
             weight = weight - score * (link.bend(eta) - k * rate)
         return score, weight
+
+    @property
+    def score_form(self) -> ScoreForm | None:
+        k = float(self.variance_power)
+        return ScoreForm(0.0, 2 - k, k - 1) if type(self.link) is Log and k in (1, 2) else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         mu, k = self.link.inverse(eta), self.variance_power

@@ -148,6 +148,7 @@ class Grid:
         at: Mapping[str, object],
     ) -> Grid:
         """`at` fixes some columns. The offset is at its mean, unless it is made from those."""
+        estimate.predictors.refuse_if_vast("A marginal mean", "Use effects(), or predict().")
         values = {}
         exposures = [name for name in estimate.spec.predictor_columns if name not in known]
         every = {**known, **_described(training, exposures, {})}

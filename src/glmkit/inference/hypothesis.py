@@ -29,7 +29,10 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
     text = ", ".join(map(str, texts))
     rows = _independent(_equations(text, estimate.names), text)
     involved = (rows[:, :-1] != 0).any(axis=0)
-    restrictions, values = rows[:, :-1] @ estimate.predictors.functionals_of_shown(), -rows[:, -1]
+    restrictions, values = (
+        rows[:, :-1] @ estimate.predictors.original()[estimate.predictors.shown],
+        -rows[:, -1],
+    )
     if (involved & estimate.aliased).any() or wald.is_infinite(estimate, restrictions):
         names = [estimate.names[j] for j in np.flatnonzero(involved & (estimate.limits != 0))]
         raise InputError(
@@ -52,7 +55,8 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
 
 def _equations(text: str, names: list[str]) -> Floats:
     """One row for each: the multiples of the coefficients, and a constant, that sum to zero."""
-    known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    written = [name for name in names if name in text] or names[:1]
+    known = "|".join(map(re.escape, sorted(written, key=len, reverse=True)))
     token = re.compile(
         rf"`({known})`|({known}){_END}|({_NUMBER}){_END}|([-+*/(),]|==?)|(`.*?`|[^-+*/=,\s]+)"
     )

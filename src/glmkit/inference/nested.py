@@ -38,6 +38,8 @@ _COMPARE = "To rank models that are not nested, use gk.compare."
 def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], str]:
     """The `TEST_COLUMNS`, and the name of the test."""
     (small, _), (large, _) = smaller, larger
+    for estimate in (small, large):
+        estimate.predictors.refuse_if_vast("gk.anova", "Use the larger fit's own anova().")
     _check_rows(smaller, larger)
     if small.penalty != large.penalty:
         raise InputError("Only one of the fits has Firth's penalty. Give it to both or to neither.")

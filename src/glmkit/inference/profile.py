@@ -29,6 +29,7 @@ _FEW_ROWS = 500
 def limits(estimate: Estimate, training: Training, level: float, which: Integers) -> Floats:
     """The lower and the upper limit of each of these coefficients, one to a row."""
     family, solution, predictors = estimate.family, estimate.solution, estimate.predictors
+    predictors.refuse_if_vast("A profile interval", 'Use method="wald".')
     if solution.rows_at_edge:
         raise InputError(
             "The maximum is on the boundary, where the likelihood ratio is not chi-square and so "

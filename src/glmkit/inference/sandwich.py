@@ -30,6 +30,7 @@ from glmkit.parts.groups import by_group, count_groups
 from glmkit.solver.objective import Objective
 from glmkit.solver.problem import at_solution
 from glmkit.solver.separation import Separation
+from glmkit.solver.spread import Spread
 from glmkit.sources.base import Block, collect
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
@@ -97,9 +98,11 @@ def robust(
             "The clustered covariance is singular. Do not trust the standard error of a "
             "coefficient that rests on a single cluster, such as its own effect."
         )
-    return Robust(
-        name, scores.root @ (vectors * np.sqrt(np.maximum(values, 0))), df, tuple(remarks)
-    )
+    root = scores.root @ (vectors * np.sqrt(np.maximum(values, 0)))
+    if (levels := estimate.own > 0).any():  # the other coefficients need only the root's columns
+        root[levels] = np.nan
+        remarks.append(f"The {levels.sum():,} levels of the largest factor get no robust errors.")
+    return Robust(name, root, df, tuple(remarks))
 
 
 def _check(
@@ -185,20 +188,22 @@ class _Scores:
             self.estimate.family,
             self.estimate.scale,
         )
-        roots = self.objective.in_z(f) if power else []
+        spread = Spread(self.objective.in_z(f))
+        if (own := self.estimate.solution.own) is not None:
+            spread = replace(spread, own=self.estimate.predictors.in_z(own)[0] ** 2)
 
         def terms(block: Block, eta: Floats) -> tuple[list[float], Floats, Floats]:
             u, weight = family.derivatives(block.rows.y, eta, Curvature.EXPECTED)
             w, unseen = block.weight_of_copy(), np.zeros((1, 1, 1))
             if power:
                 assert weight is not None
-                u, unseen = _unlevered(u, w * weight, block.covariances(roots), power)
+                u, unseen = _unlevered(u, w * weight, spread(block.z), power)
             variance = w * u * u[:, None] + scale * unseen / w
             return [unseen.any(axis=(0, 1)).sum()], u, variance
 
         (exact,), _, meat = self.objective.sums(self.theta, terms)
         assert meat is not None
-        return f.T @ meat @ f, int(exact)
+        return f.T @ (meat @ f), int(exact)
 
     def in_windows(self, groups: Parts[Integers], lags: int) -> tuple[Floats, int]:
         """M from the totals of every `lags` + 1 consecutive groups, and the number of groups.
@@ -209,9 +214,9 @@ class _Scores:
         width = root.shape[1]
         meat, recent = np.zeros((width, width)), np.zeros((lags, width))
         in_z = partial(_totals, self.objective, self.theta, self.estimate.solution.separation)
-        found = (
-            products(t.values, [root])[0] for t in by_group(self.parts, groups, in_z, len(root))
-        )
+        # A group has few of a vast model's columns.
+        size = len(root) if self.estimate.solution.own is None else 8 * width
+        found = (products(t.values, root) for t in by_group(self.parts, groups, in_z, size))
         for totals in chain(found, [np.zeros((lags, width))]):
             count += len(totals)
             if lags:

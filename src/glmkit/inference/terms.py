@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import linalg
 
 from glmkit.arrays import Floats, Mask
+from glmkit.design import limits
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import held, maximise
@@ -67,6 +68,10 @@ def by_likelihood(estimate: Estimate, training: Training) -> Test:
 
 def by_wald(estimate: Estimate) -> Test:
     def statistic(terms: Terms) -> tuple[float, int]:
+        if (count := sum(len(term.columns) for term in terms)) * len(
+            estimate.own
+        ) > limits.COEFFICIENTS**2:
+            return math.nan, count
         restrictions = _restrictions(estimate.solution, ~estimate.predictors.without(terms))
         return wald.chi_square(estimate, restrictions), len(restrictions)
 
@@ -91,6 +96,7 @@ def _restrictions(solution: Solution, dropped: Mask) -> Floats:
 def inflation(estimate: Estimate) -> pd.Series:
     """Fox and Monette's GVIF: det(V_tt) det((V^-1)_tt), over the slopes of the term's formula."""
     predictors, found = estimate.predictors, {}
+    predictors.refuse_if_vast("vif")
     finite = np.zeros(len(predictors.names), bool)
     finite[predictors.shown] = estimate.limits == 0
     for formula in predictors.designs:

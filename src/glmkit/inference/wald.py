@@ -104,9 +104,16 @@ def symmetric(value: Floats, se: Floats, critical: float) -> tuple[Floats, Float
 
 def standard_errors(estimate: Estimate, gradients: Floats) -> Floats:
     """Of functions with these gradients in the working coefficients, along the last axis."""
-    spread = gradients @ estimate.error_root
+    spread = _spread(estimate, gradients, estimate.error_root)
     scale = unit_scale(np.abs(spread).max(axis=-1, initial=0))  # squares could overflow
     return np.linalg.norm(spread * scale[..., None], axis=-1) / scale
+
+
+def _spread(estimate: Estimate, gradients: Floats, root: Floats) -> Floats:
+    """A factor of their covariance. Coefficients that they do not involve may have none."""
+    involved = np.atleast_2d(gradients != 0).any(axis=0)
+    own = gradients[..., levels := involved & (estimate.own > 0)] * estimate.own[levels]
+    return np.concatenate([gradients[..., involved] @ root[involved], own], axis=-1)
 
 
 def is_infinite(estimate: Estimate, functionals: Floats) -> bool:
@@ -120,14 +127,17 @@ def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float 
     """For independent restrictions L b = values. NaN where the covariance cannot support it."""
     if not len(restrictions):
         return 0.0
-    if is_infinite(estimate, restrictions) or not np.isfinite(estimate.error_root).all():
+    modelled, spread = (
+        _spread(estimate, restrictions, f) for f in (estimate.root, estimate.error_root)
+    )
+    if is_infinite(estimate, restrictions) or not np.isfinite(spread).all():
         return math.nan
-    if estimate.exact or len(restrictions) > estimate.error_root.shape[1]:
+    if estimate.exact or len(restrictions) > spread.shape[1]:
         return math.nan
     # In units of the model's own covariance, a small singular value means too few clusters.
-    (whitening,) = linalg.qr((restrictions @ estimate.root).T, mode="r")
+    (whitening,) = linalg.qr(modelled.T, mode="r")
     gap = restrictions @ estimate.solution.coefficients - values
-    both = np.column_stack([gap, restrictions @ estimate.error_root])
+    both = np.column_stack([gap, spread])
     both = linalg.solve_triangular(whitening[: len(gap)], both, trans="T")
     axes, spreads, _ = np.linalg.svd(both[:, 1:], full_matrices=False)
     return float(np.sum((both[:, 0] @ axes / spreads) ** 2)) if spreads[-1] > 1e-6 else math.nan

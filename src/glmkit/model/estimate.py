@@ -21,6 +21,7 @@ from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
 from glmkit.solver.solve import Solution
+from glmkit.solver.spread import Spread
 from glmkit.sources.base import Rows
 
 
@@ -93,9 +94,9 @@ class Estimate:
         df = self.family.constant.value if self.family.constant else math.inf
         return not self.transform or self.transform.curve.has_moment(1, df)
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
-        return [self.predictors.names[k] for k in self.predictors.shown]
+        return self.predictors.shown_names
 
     @property
     def rank(self) -> int:
@@ -148,9 +149,9 @@ class Estimate:
     @cached_property
     def exact(self) -> bool:
         """Whether the residuals are only rounding error, which no test can be based on."""
-        if not (self.family.free_dispersion and self.df_resid and self.root.shape[1]):
+        if not (self.family.free_dispersion and self.df_resid and self.freedom):
             return False
-        se = np.linalg.norm(self.root, axis=1)[self.limits == 0]
+        se = np.hypot(np.linalg.norm(self.root, axis=1), self.own)[self.limits == 0]
         size = np.abs(self.solution.coefficients).max(initial=self.solution.unit)
         return bool(se.min(initial=np.inf) * math.sqrt(self.nobs) <= 1e-14 * size)
 
@@ -167,6 +168,7 @@ class Estimate:
         return self.all_se[self.predictors.shown]
 
     def cov(self) -> Floats:
+        self.predictors.refuse_if_vast("cov", "Use se, or test() for a sum or a difference.")
         root, finite = (
             self.predictors.to_original(self.error_root)[self.predictors.shown],
             self.limits == 0,
@@ -178,10 +180,32 @@ class Estimate:
 
     @cached_property
     def root(self) -> Floats:
-        """F, in working units and for every coefficient, where F F' is the model's covariance."""
+        """F, in working units and for every coefficient, where F F' + own^2 is the covariance."""
         if (root := self.solution.root) is None:
             return np.full((len(self.predictors.names), 1), np.nan)
         return root * math.sqrt(self.dispersion) if self.family.free_dispersion else root
+
+    @cached_property
+    def own(self) -> Floats:
+        """On the diagonal. It is zero but for the levels of a vast model's largest factor."""
+        if self.solution.own is None:
+            return np.zeros(len(self.solution.coefficients))
+        return self.solution.own * math.sqrt(self.scale)
+
+    @property
+    def freedom(self) -> int:
+        """How many coefficients were free to move."""
+        return self.root.shape[1] + np.count_nonzero(self.own)
+
+    def spread(self, robust: bool = False, link: bool = False) -> Spread:
+        """With `link`, that of the predictors as they are reported."""
+        predictors, root = self.predictors, self.error_root if robust else self.root
+        roots = predictors.in_z(predictors.reported(root) if link else root)
+        if self.solution.own is None:
+            return Spread(roots)
+        if robust and self.robust:
+            predictors.refuse_if_vast("A robust interval", "Use the fit as it was before robust().")
+        return Spread(roots, predictors.in_z(self.own)[0] ** 2)
 
     @property
     def error_root(self) -> Floats:
@@ -199,6 +223,8 @@ class Estimate:
             np.abs(root).max(axis=1, initial=0)
         )  # squares could leave the float range
         finite = np.linalg.norm(root * scale[:, None], axis=1) / scale
+        if self.solution.own is not None:
+            finite = np.hypot(finite, self.own * self.predictors.designs["mean"].scale)
         return np.where(self._all_limits == 0, finite, np.abs(self._all_limits))
 
     @cached_property
@@ -213,7 +239,7 @@ class Estimate:
     def _all_limits(self) -> Floats:
         limits = np.where(self._all_aliased, np.nan, 0.0)
         if separation := self.solution.separation:
-            functionals = self.predictors.to_original(np.eye(len(limits)))
-            functionals /= np.where(functionals.diagonal(), functionals.diagonal(), 1)[:, None]
-            limits += separation.limits(sparse.csr_array(functionals))
+            functionals = self.predictors.original()
+            units = 1 / np.where(functionals.diagonal(), functionals.diagonal(), 1)
+            limits += separation.limits(sparse.csr_array(sparse.diags_array(units) @ functionals))
         return limits

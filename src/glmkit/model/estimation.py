@@ -153,6 +153,8 @@ class _Task:
 
     def solved(self, training: Training) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
+        if penalty:
+            predictors.refuse_if_vast("A penalty")
         source = training.source(len(predictors.roles))
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):

@@ -35,7 +35,11 @@ def maximise(
         if firth:
             return family, solve_firth(source, family, xs)
         if isinstance(family, VarianceFamily):
-            return solve_tuned(source, family, xs[0])
+            family, solution = solve_tuned(source, family, replace(xs[0], apart=predictors.apart))
+            return (
+                family,
+                solution if predictors.vast or not predictors.apart else solution.written_out(),
+            )
         assert isinstance(family, JointFamily)
         return family, solve_joint(source, family, xs)
     except NoMaximum as failure:

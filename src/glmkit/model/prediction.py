@@ -177,8 +177,8 @@ def _finite_part(
         eta[0] += offsets
     if not wanted.cov:
         return eta, None
-    roots = in_z(estimate.error_root if wanted.robust else estimate.root)
-    return eta, np.concatenate(collect(source, lambda block: block.covariances(roots)), axis=-1)
+    spread = estimate.spread(wanted.robust, wanted.link)
+    return eta, np.concatenate(collect(source, lambda block: spread(block.z)), axis=-1)
 
 
 def _with_limits(

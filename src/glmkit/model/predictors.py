@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
 from glmkit.design import limits
+from glmkit.design.bordered import Apart
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import Term
 from glmkit.design.lesson import Lesson
 from glmkit.design.matrix import Encoded
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError, counted, shown
 from glmkit.families.base import Family, Predictor
 from glmkit.families.joint import JointFamily
+from glmkit.families.variance import VarianceFamily
 from glmkit.parts.base import Parts
 from glmkit.solver.rank import Regressors
 
@@ -83,7 +87,7 @@ class Predictors:
         }
         cuts = isinstance(family, JointFamily) and family.intercept_in_cuts
         predictors = cls(roles, designs, codings, cuts)
-        predictors._check()
+        predictors._check(family)
         return predictors
 
     @property
@@ -118,12 +122,35 @@ class Predictors:
         return np.concatenate(kept)[int(self.cuts) :]
 
     @cached_property
+    def shown_names(self) -> list[str]:
+        names = self.names
+        return names if len(self.shown) == len(names) else [names[k] for k in self.shown]
+
+    @cached_property
+    def apart(self) -> Apart | None:
+        """A factor with many levels, which the solver of one predictor can eliminate."""
+        return self.designs["mean"].apart() if len(self.roles) == 1 else None
+
+    @property
+    def vast(self) -> bool:
+        """Whether a matrix over all pairs of coefficients is too large to form."""
+        return self.parts[-1].stop > limits.COEFFICIENTS
+
+    def refuse_if_vast(self, wanted: str, advice: str = "") -> None:
+        if self.vast:
+            raise InputError(
+                f"{wanted} needs a matrix over all pairs of coefficients, which is limited to "
+                f"{limits.COEFFICIENTS:,} of them, and this model has {self.parts[-1].stop:,}. "
+                + (advice or "Merge rare levels, or leave the largest factor out.")
+            )
+
+    @cached_property
     def terms(self) -> list[TermColumns]:
         """Every term but the intercepts. That of a class's predictor covers all the classes."""
         found: dict[tuple[str | None, Term], list[int]] = {}
         for role, design, part in self._each():
-            for column, term in enumerate(design.owners, part.start):
-                found.setdefault((role.formula, term), []).append(column)
+            for term, run in groupby(range(len(design.names)), design.owners.__getitem__):
+                found.setdefault((role.formula, term), []).extend(part.start + k for k in run)
         return [TermColumns(*key, np.array(columns)) for key, columns in found.items() if key[1]]
 
     def without(self, terms: Iterable[TermColumns]) -> Mask:
@@ -133,9 +160,10 @@ class Predictors:
             kept[term.columns] = False
         return kept
 
-    def functionals_of_shown(self) -> Floats:
-        """Each coefficient that users see, as a linear function of the working ones."""
-        return self.to_original(np.eye(len(self.names)))[self.shown]
+    def original(self) -> Sparse:
+        """Each coefficient in the data's units, as a linear function of the working ones."""
+        each = sparse.block_diag([design.original() for _, design, _ in self._each()], "csr")
+        return each @ self.gauge if self.cuts else each
 
     def regressors(self, kept: Mask | None = None) -> list[Regressors]:
         kept = self.without([]) if kept is None else kept
@@ -198,19 +226,20 @@ class Predictors:
             self.roles, (self.designs[r.formula] for r in self.roles), self.parts, strict=True
         )
 
-    def _check(self) -> None:
+    def _check(self, family: Family) -> None:
         if self.cuts and not self.designs["mean"].intercept:
             raise InputError(
                 "The cut points of this model are its intercepts. Remove the 0 or - 1."
             )
-        if (count := self.parts[-1].stop) > limits.COEFFICIENTS:
+        if self.vast and not (isinstance(family, VarianceFamily) and self.apart):
             raise InputError(
-                f"The model's {len(self.roles)} linear predictors have {count:,} coefficients; the "
-                f"limit is {limits.COEFFICIENTS:,}. Remove terms, or merge levels or classes."
+                f"The model's {counted(len(self.roles), 'linear predictor')} would have "
+                f"{self.parts[-1].stop:,} coefficients; the limit for this {family.name} model is "
+                f"{limits.COEFFICIENTS:,}. Remove terms, or merge levels or classes."
             )
-        names = [self.names[k] for k in self.shown]
+        names = self.shown_names
         if len(set(names)) < len(names):
-            twice = next(name for k, name in enumerate(names) if name in names[:k])
+            twice = Counter(names).most_common(1)[0][0]
             raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
 
 

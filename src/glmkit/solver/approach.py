@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
-
 from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.solver.cholesky import Cholesky
@@ -21,7 +19,7 @@ def approach(objective: Objective, sample: Source, theta: Floats) -> Point:
     """Fit the sample, then follow the score of all the rows with the sample's Hessian."""
     theta, guide = _fit_sample(replace(objective, source=sample), theta)
     if guide:
-        guide = replace(guide, norms=guide.norms * np.sqrt(len(objective.source) / len(sample)))
+        guide = guide.times(len(objective.source) / len(sample))
     theta, arrived = _glide(objective, theta, guide)
     return objective.at(theta, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
 
@@ -47,7 +45,11 @@ def _glide(objective: Objective, theta: Floats, factor: Cholesky | None) -> tupl
     safe, previous, refresh = theta, 0.0, factor is None
     trail: list[Point] = []  # since the last Hessian
     for _ in range(12):
-        point = objective.at(theta, Curvature.OBSERVED if refresh else Curvature.NONE, loss=False)
+        point = (
+            objective.at(theta, Curvature.OBSERVED, loss=False)
+            if refresh
+            else objective.score(theta)
+        )
         if factor and trail and not _norm(factor, point) < _norm(factor, trail[-1]) / 2:
             break
         safe, trail = theta, [point] if refresh else [*trail, point]

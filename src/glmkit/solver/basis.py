@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.design.bordered import Apart, Bordered, Symmetric
 from glmkit.design.matrix import Dense
 from glmkit.sources.base import Block
 
@@ -22,16 +24,18 @@ _SMALL = 1 << 14  # entries; below this a dense product beats the overhead of a 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """X T, for an upper triangular T: coordinates theta give the coefficients T theta."""
+    """X T: coordinates theta give the coefficients T theta."""
 
     coding: Sparse  # C in X = Z C
     columns: Integers  # the column of X that each basis vector stands for
     mixed: Mask  # the vectors that are combinations
     combinations: Floats  # their columns of T
+    apart: Apart | None = None  # a factor whose block of the information is never written out
 
     @classmethod
-    def plain(cls, coding: Sparse, columns: Integers) -> Basis:
-        return cls(coding, columns, np.zeros(len(columns), bool), np.empty((coding.shape[1], 0)))
+    def plain(cls, coding: Sparse, columns: Integers, apart: Apart | None = None) -> Basis:
+        none = np.zeros(len(columns), bool), np.empty((coding.shape[1], 0))
+        return cls(coding, columns, *none, apart)
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -43,9 +47,12 @@ class Basis:
         return b
 
     def coordinates(self, b: Floats) -> Floats:
-        if not self.mixed.any():
-            return b[self.columns]
-        return solve_triangular(self.coefficients(np.eye(len(self)))[self.columns], b[self.columns])
+        theta, t = b[self.columns], self.combinations[self.columns]
+        if self.mixed.any():
+            own = solve_triangular(t[self.mixed], theta[self.mixed])
+            theta = theta - t @ own
+            theta[self.mixed] = own
+        return theta
 
     def replacing(self, which: Mask, combinations: Floats) -> Basis:
         mixed = self.mixed | which
@@ -56,7 +63,7 @@ class Basis:
 
     def keeping(self, which: Mask) -> Basis:
         combinations = self.combinations[:, which[self.mixed]]
-        return Basis(self.coding, self.columns[which], self.mixed[which], combinations)
+        return Basis(self.coding, self.columns[which], self.mixed[which], combinations, self.apart)
 
     @cached_property
     def extra(self) -> Floats:
@@ -85,12 +92,29 @@ class Basis:
         out[~self.mixed], out[self.mixed] = plain, sums[width:]
         return out
 
+    def gather_bordered(self, sums: Bordered) -> Bordered:
+        ours, slots, values, rest = self._around
+        border = (rest @ sums.border[slots].T).T * values[:, None]
+        return Bordered(ours, sums.own[slots] * values**2, border, rest @ (rest @ sums.corner).T)
+
+    @cached_property
+    def _around(self) -> tuple[Mask, Integers, Floats, Sparse | Floats]:
+        """The factor's vectors, with the slot and value of each, and `gather` for the others."""
+        assert self.apart is not None
+        own = self.coding[self.apart.slots][:, self.columns].tocsc()
+        ours, width = np.diff(own.indptr) > 0, self.coding.shape[0]
+        others = np.r_[: self.apart.slots.start, self.apart.slots.stop : width]
+        plain = self.coding[others][:, self.columns[~ours & ~self.mixed]].T
+        both = sparse.block_diag([plain, sparse.eye_array(self.mixed.sum())], "csr")
+        rest = both[np.argsort(np.argsort(self.mixed[~ours], kind="stable"))]
+        return ours, own.indices, own.data, rest.toarray() if len(others) <= 256 else rest
+
 
 class Working:
     """A block's Z, followed by the columns that a basis combines from it."""
 
     def __init__(self, block: Block, basis: Basis) -> None:
-        self._width = basis.coding.shape[0]
+        self._width, self._apart = basis.coding.shape[0], basis.apart
         # A parameter shared by all rows needs only Z's constant.
         self._z = z = block.z if self._width > 1 else Dense(np.ones((1, len(block))))
         self._extra = np.array([z.times(b) for b in basis.extra]) if len(basis.extra) else None
@@ -103,8 +127,10 @@ class Working:
         dots = self._z.transposed(u)
         return dots if self._extra is None else np.concatenate([dots, self._extra @ u])
 
-    def cross(self, other: Working, w: Floats) -> Floats:
+    def cross(self, other: Working, w: Floats) -> Symmetric:
         """self' W other."""
+        if self._apart:
+            return self._bordered(w, self._apart)
         if self._width == 1:
             return other.transposed(w)[None]
         if other._width == 1:
@@ -116,6 +142,19 @@ class Working:
             out = np.column_stack([out, *(self.transposed(w * x) for x in other._extra)])
         return out
 
+    def _bordered(self, w: Floats, apart: Apart) -> Bordered:
+        gram = self._z.bordered(w, apart)
+        if self._extra is None:
+            return gram
+        more = np.array([self.transposed(w * x) for x in self._extra]).T
+        ours = np.append(gram.apart, np.zeros(len(self._extra), bool))
+        corner = np.hstack(
+            [np.vstack([gram.corner, more[~ours][: len(gram.corner)].T]), more[~ours]]
+        )
+        return Bordered(ours, gram.own, np.hstack([gram.border, more[ours]]), corner)
 
-def gather_cross(left: Basis, right: Basis, sums: Floats) -> Floats:
+
+def gather_cross(left: Basis, right: Basis, sums: Symmetric) -> Symmetric:
+    if isinstance(sums, Bordered):
+        return left.gather_bordered(sums)
     return right.gather(left.gather(sums).T).T

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from glmkit.arrays import Floats, Mask
+from glmkit.design.bordered import Bordered, Symmetric
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +20,10 @@ class Cholesky:
     norms: Floats
 
     @classmethod
-    def of(cls, matrix: Floats) -> Cholesky | None:
+    def of(cls, matrix: Symmetric) -> Cholesky | None:
         """None unless the matrix is positive definite."""
+        if isinstance(matrix, Bordered):
+            return Eliminated.around(matrix, cls.of) if (matrix.own > 0).all() else None
         diagonal = matrix.diagonal()
         if not ((diagonal > 0) & (diagonal < np.inf)).all():
             return None
@@ -28,8 +32,11 @@ class Cholesky:
         return None if failed or np.isnan(lower.diagonal()).any() else cls(lower, norms)
 
     @classmethod
-    def modified(cls, matrix: Floats) -> Cholesky | None:
+    def modified(cls, matrix: Symmetric) -> Cholesky | None:
         """With every eigenvalue made positive: good for a direction, not for a covariance."""
+        if isinstance(matrix, Bordered):
+            own = np.abs(matrix.own) + 1e-30 * np.abs(matrix.diagonal()).max() + 1e-300
+            return Eliminated.around(replace(matrix, own=own), cls.modified)
         if not np.isfinite(matrix).all():
             return None
         diagonal = np.abs(matrix.diagonal())
@@ -42,6 +49,10 @@ class Cholesky:
     @property
     def least_pivot(self) -> float:
         return float(self.lower.diagonal().min(initial=1) ** 2)
+
+    def times(self, factor: float) -> Cholesky:
+        """That of the matrix multiplied by this."""
+        return replace(self, norms=self.norms * np.sqrt(factor))
 
     def solve(self, b: Floats) -> Floats:
         """A^-1 b, for a vector or for each column."""
@@ -58,10 +69,57 @@ class Cholesky:
         return inverse.T / self.norms[:, None]
 
 
-def independent(gram: Floats, tolerance: float) -> Mask:
-    """Going left to right, the columns whose pivot on those chosen so far is above `tolerance`."""
-    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf))
-    return _eliminate(gram / norms / norms[:, None], tolerance)[0]
+@dataclass(frozen=True, eq=False)
+class Eliminated(Cholesky):
+    """Of a `Bordered` matrix. `lower` and `norms` are of what its large factor leaves."""
+
+    apart: Mask
+    own: Floats
+    slopes: Floats
+
+    @staticmethod
+    def around(matrix: Bordered, of: Callable[[Floats], Cholesky | None]) -> Eliminated | None:
+        slopes, left = matrix.eliminated()
+        if not (
+            np.isfinite(matrix.own).all()
+            and (rest := of(left) if len(left) else Cholesky(left, np.empty(0)))
+        ):
+            return None
+        norms = np.sqrt(np.maximum(matrix.corner.diagonal(), rest.norms**2))
+        lower = np.asfortranarray(rest.lower * (rest.norms / norms)[:, None])
+        return Eliminated(lower, norms, matrix.apart, matrix.own, slopes)
+
+    def times(self, factor: float) -> Eliminated:
+        return replace(self, norms=self.norms * np.sqrt(factor), own=self.own * factor)
+
+    def solve(self, b: Floats) -> Floats:
+        x, ours = np.empty(b.shape), b[self.apart]
+        x[~self.apart] = rest = super().solve(b[~self.apart] - self.slopes.T @ ours)
+        x[self.apart] = (ours.T / self.own).T - self.slopes @ rest
+        return x
+
+    def inverse_root(self) -> Floats:
+        """F such that A^-1 = F F' + diag(1 / own), the last in the factor's places."""
+        root = np.empty((len(self.apart), len(self.norms)))
+        root[~self.apart] = rest = super().inverse_root()
+        root[self.apart] = -self.slopes @ rest
+        return root
+
+
+def independent(gram: Symmetric, tolerance: float) -> Mask:
+    """Going left to right, the columns whose pivot on those chosen so far is above `tolerance`.
+
+    A factor that is kept apart comes first.
+    """
+    chosen = gram.diagonal() > 0
+    norms = np.sqrt(np.where(chosen, gram.diagonal(), np.inf))
+    if not isinstance(gram, Bordered):
+        return _eliminate(gram / norms / norms[:, None], tolerance)[0]
+    if len(norms := norms[~gram.apart]):
+        chosen[~gram.apart] = _eliminate(gram.eliminated()[1] / norms / norms[:, None], tolerance)[
+            0
+        ]
+    return chosen
 
 
 def _eliminate(a: Floats, tolerance: float) -> tuple[Mask, Floats]:

@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
+from glmkit.design.matrix import Matrix
 from glmkit.families.joint import JointFamily
 from glmkit.parts.base import Sums
 from glmkit.solver import cone
@@ -174,6 +176,6 @@ class _Tall:
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
         def on_forms(block: Block) -> Sums:
             signs = Rows(_pinned(block).ravel())
-            return function(Block(_Stacked(self.forms, block), signs, None))
+            return function(Block(cast(Matrix, _Stacked(self.forms, block)), signs, None))
 
         return self.source.sum(on_forms)

@@ -20,6 +20,7 @@ from glmkit.solver.objective import Objective, Point
 from glmkit.solver.problem import from_scratch
 from glmkit.solver.rank import Regressors
 from glmkit.solver.solve import NoMaximum, Solution
+from glmkit.solver.spread import Spread
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
@@ -38,11 +39,11 @@ class Penalized:
         assert point.information is not None
         if not (point.valid and (factor := Cholesky.of(point.information))):
             return replace(point, loss=np.inf)
-        roots = self.objective.in_z(factor.inverse_root())
+        spread = Spread(self.objective.in_z(factor.inverse_root()))
 
         def push(block: Block, eta: Floats) -> tuple[list[float], Floats, None]:
             """The slope of the penalty in each row's eta: tr(Cov(eta) dW) / 2."""
-            cov = block.covariances(roots)
+            cov = spread(block.z)
 
             def trace(moved: Floats) -> Floats:
                 _, w = self.objective.likelihood.derivatives(block.rows.y, moved, point.curvature)

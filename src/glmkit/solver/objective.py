@@ -10,7 +10,10 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from glmkit.arrays import Floats, slices
+from glmkit.design.bordered import Symmetric
+from glmkit.design.matrix import Compiled
 from glmkit.families.likelihood import Curvature, Likelihood
+from glmkit.families.variance import VarianceFamily
 from glmkit.parts.base import Sums
 from glmkit.solver.basis import Basis, Working, gather_cross
 from glmkit.sources.base import Block, Source
@@ -26,7 +29,7 @@ class Point:
     loss: float  # NaN if it was not asked for
     magnitude: float  # the sum of the sizes of its terms, which sets its rounding error
     score: Floats
-    information: Floats | None
+    information: Symmetric | None
     statistic: float
 
     @property
@@ -73,7 +76,26 @@ class Objective:
         total, magnitude, summed = totals.tolist()
         return Point(theta, curvature, total, magnitude, score, information, summed)
 
-    def sums(self, theta: Floats, terms: Terms) -> tuple[Floats, Floats, Floats | None]:
+    def score(self, theta: Floats) -> Point:
+        """With no loss, and by one compiled loop where the family allows."""
+        basis, family = self.bases[0], self.likelihood
+        form = family.score_form if isinstance(family, VarianceFamily) else None
+        if form is None or basis.mixed.any():
+            return self.at(theta, loss=False)
+        b = basis.spread(theta)
+
+        def sums(block: Block) -> Sums:
+            assert isinstance(block.z, Compiled)  # as wherever there is a sample
+            return (
+                block.z.score(
+                    b, (form.p, form.q, form.r), block.rows.y, block.rows.offset, block.weight
+                ),
+            )
+
+        score = basis.gather(self.source.sum(sums)[0])
+        return Point(theta, Curvature.NONE, np.nan, np.nan, score, None, np.nan)
+
+    def sums(self, theta: Floats, terms: Terms) -> tuple[Floats, Floats, Symmetric | None]:
         """The totals, X'u and X'WX. The rows' own weights are applied to u and W."""
         bases, every, spread = self.bases, range(len(self.bases)), self._spread(theta)
         pairs = [*combinations_with_replacement(every, 2)]
@@ -90,6 +112,8 @@ class Objective:
 
         totals, *rest = self.source.sum(sums)
         dots = np.concatenate([bases[k].gather(rest[k]) for k in every])
+        if len(bases) == 1:
+            return totals, dots, gather_cross(bases[0], bases[0], rest[1]) if rest[1:] else None
         cells = {}
         for (j, k), cross in zip(pairs, rest[len(bases) :], strict=False):
             cells[j, k] = gather_cross(bases[j], bases[k], cross)
@@ -104,11 +128,11 @@ class Objective:
     def size(self, step: Floats, theta: Floats) -> float:
         """A step's length with no units. The basis keeps every column near 1 in size."""
         first = len(self.bases[0])  # only the first predictor can have the units of the response
-        sizes = (
-            np.abs(step[part]).max(initial=0) / np.abs(theta[part]).max(initial=unit)
-            for part, unit in ((slice(first), self.unit), (slice(first, None), 1.0))
-        )
-        return float(np.max([*sizes]))
+        step, theta = np.abs(step), np.abs(theta)
+        size = step[:first].max(initial=0) / theta[:first].max(initial=self.unit)
+        if first < len(step):
+            size = np.maximum(size, step[first:].max() / theta[first:].max(initial=1.0))
+        return float(size)
 
     def coefficients(self, theta: Floats) -> Floats:
         """Those of each predictor in turn, for a vector or for each column."""
@@ -136,4 +160,6 @@ class Objective:
         return stacked + self.shift(block) if self.shift else stacked
 
     def _split(self, theta: Floats) -> list[Floats]:
+        if len(self.bases) == 1:
+            return [theta]
         return [theta[part] for part in slices(map(len, self.bases))]

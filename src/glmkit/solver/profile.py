@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -42,13 +43,14 @@ def solve_tuned(
 
 
 def total_over(source: Source, in_z: Floats) -> Total:
-    def total(function: Callable[[Response], Floats | float]) -> float:
-        def sums(block: Block) -> tuple[float]:
+    def total(function: Callable[[Response], Floats | float]) -> Any:
+        def sums(block: Block) -> tuple[Floats]:
             rows, eta = block.rows, block.plus_offset(block.z.times(in_z))
             prior, trials = (1.0 if x is None else x for x in (rows.prior, rows.trials))
-            values = np.broadcast_to(function(Response(rows.y, eta, prior, trials)), len(block))
-            return (values.sum() if rows.frequency is None else values @ rows.frequency,)
+            values = function(Response(rows.y, eta, prior, trials))
+            values = np.broadcast_to(values, (*np.shape(values)[:-1], len(block)))
+            return (values.sum(axis=-1) if rows.frequency is None else values @ rows.frequency,)
 
-        return float(source.sum(sums)[0])
+        return source.sum(sums)[0].tolist()
 
     return total

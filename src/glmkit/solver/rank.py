@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.linalg import lstsq, solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
+from glmkit.design.bordered import Apart, Bordered, Symmetric, restricted
 from glmkit.solver.basis import Basis, Working, gather_cross
 from glmkit.solver.cholesky import Cholesky, independent
 from glmkit.sources.base import Block, Source, Summable
@@ -30,6 +31,7 @@ class Regressors:
     used: Integers  # the columns that are in play
     origin: Floats  # what was subtracted from each, in working units
     intercept: bool  # if so, it is column 0
+    apart: Apart | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +63,18 @@ def identify(
     source: Summable, x: Regressors, counted: Weights = lambda block: np.ones(len(block))
 ) -> tuple[Basis, NullSpace | None]:
     """A well-conditioned basis for the rows that `counted` gives weight 1, and what it omits."""
-    basis = Basis.plain(x.coding, x.used)
+    basis = Basis.plain(x.coding, x.used, x.apart)
     gram, count = _gram(source, basis, counted)
     size, spread = np.zeros(len(x.origin)), np.zeros(len(x.origin))
     size[x.used] = np.sqrt(gram.diagonal())
-    means = gram[0] / max(count, 1) if x.intercept and len(gram) else 0.0
+    means = gram @ np.eye(1, len(gram))[0] / max(count, 1) if x.intercept and len(gram) else 0.0
     spread[x.used] = np.sqrt(np.maximum(gram.diagonal() - count * means**2, 0))
     raw = size + np.abs(x.origin) * np.sqrt(count)
 
     constant = size[x.used] <= _OF_SIZE * raw[x.used]
-    omitted = [basis.coefficients(_unit_vectors(constant))]
+    omitted = [np.empty((len(size), 0))]
     if constant.any():
-        basis, gram = basis.keeping(~constant), gram[np.ix_(~constant, ~constant)]
+        basis, gram = basis.keeping(~constant), restricted(gram, ~constant)
     while (weak := ~independent(gram, WEAK_PIVOT)).any():
         residuals = _residuals(basis, gram, weak)
         norms = _norms(source, x.coding @ residuals, counted)
@@ -84,8 +86,27 @@ def identify(
         keep = ~weak
         keep[weak] = ~aliased
         basis = basis.replacing(weak, residuals * unit_scale(norms / np.sqrt(count))).keeping(keep)
-        gram = gram[np.ix_(keep, keep)] if aliased.all() else _gram(source, basis, counted)[0]
-    return basis, _null_space(np.hstack(omitted), size, raw, count)
+        gram = restricted(gram, keep) if aliased.all() else _gram(source, basis, counted)[0]
+    directions, empty = np.hstack(omitted), x.used[constant]
+    if x.apart and directions.shape[1]:  # that factor came first, and not in its turn
+        directions, last = _by_last_column(directions, size)
+        basis, _ = identify(source, replace(x, used=np.setdiff1d(x.used, [*last, *empty])), counted)
+    return basis, _null_space(empty, directions, size, raw, count)
+
+
+def _by_last_column(directions: Floats, size: Floats) -> tuple[Floats, list[int]]:
+    """The same span, in directions that each end in a 1 where the others have 0; and those ends."""
+    directions, last = directions.copy(), []
+    for k in range(directions.shape[1]):
+        share = np.abs(directions[:, k:]) * size[:, None]
+        share /= share.max(axis=0)
+        last.append(end := int(np.flatnonzero(share.max(axis=1) > 1e-9)[-1]))
+        best = k + int(share[end].argmax())
+        directions[:, [k, best]] = directions[:, [best, k]]
+        directions[:, k] /= directions[end, k]
+        others = np.arange(directions.shape[1]) != k
+        directions[:, others] -= np.outer(directions[:, k], directions[end, others])
+    return directions, last
 
 
 def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:
@@ -93,7 +114,7 @@ def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:
     for _ in range(8):
         gram, _ = _gram(source, basis, weights)
         weak = ~independent(gram, WEAK_PIVOT) & (gram.diagonal() > 0)
-        if not (weak.any() and np.isfinite(gram).all()):
+        if not (weak.any() and np.isfinite(gram.diagonal()).all()):
             break
         residuals = _residuals(basis, gram, weak)
         norms = _norms(source, basis.coding @ residuals, lambda block: np.ones(len(block)))
@@ -101,8 +122,8 @@ def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:
     return basis
 
 
-def _gram(source: Summable, basis: Basis, weights: Weights) -> tuple[Floats, float]:
-    def sums(block: Block) -> tuple[Floats, float]:
+def _gram(source: Summable, basis: Basis, weights: Weights) -> tuple[Symmetric, float]:
+    def sums(block: Block) -> tuple[Symmetric, float]:
         working, w = Working(block, basis), weights(block)
         return working.cross(working, w), w.sum()
 
@@ -118,16 +139,25 @@ def _norms(source: Summable, combinations: Floats, weights: Weights) -> Floats:
     return np.sqrt(source.sum(sums)[0])
 
 
-def _residuals(basis: Basis, gram: Floats, weak: Mask) -> Floats:
+def _residuals(basis: Basis, gram: Symmetric, weak: Mask) -> Floats:
     """The coefficients of each weak column less its regression on the earlier sound ones."""
+    if not isinstance(gram, Bordered):
+        return basis.coefficients(_regressed(gram, weak))
+    (slopes, left), theta = gram.eliminated(), np.empty((len(weak), weak.sum()))
+    theta[~gram.apart] = rest = _regressed(left, weak[~gram.apart])
+    theta[gram.apart] = -slopes @ rest
+    return basis.coefficients(theta)
+
+
+def _regressed(gram: Floats, weak: Mask) -> Floats:
     sound = ~weak & (gram.diagonal() > 0)
     theta = _unit_vectors(weak)
-    if factor := Cholesky.of(gram[np.ix_(sound, sound)]):
+    if sound.any() and (factor := Cholesky.of(gram[np.ix_(sound, sound)])):
         scaled = gram[np.ix_(sound, weak)] / factor.norms[:, None]
         partial = solve_triangular(factor.lower, scaled, lower=True)
         partial[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
         theta[sound] = -solve_triangular(factor.lower.T, partial) / factor.norms[:, None]
-    return basis.coefficients(theta)
+    return theta
 
 
 def _unit_vectors(which: Mask) -> Floats:
@@ -136,10 +166,15 @@ def _unit_vectors(which: Mask) -> Floats:
     return vectors
 
 
-def _null_space(directions: Floats, size: Floats, raw: Floats, count: float) -> NullSpace | None:
-    if not directions.shape[1]:
+def _null_space(
+    empty: Integers, directions: Floats, size: Floats, raw: Floats, count: float
+) -> NullSpace | None:
+    """`empty` columns are a direction each, and may be many."""
+    if not (len(empty) or directions.shape[1]):
         return None
     share = np.abs(directions) * size[:, None]
     noise = (share < 1e-10 * share.max(axis=0)) & (size[:, None] > 0)
-    slack = (1e-9 * size + 1e-13 * raw) @ np.abs(directions) / np.sqrt(max(count, 1))
-    return NullSpace(sparse.csr_array(np.where(noise, 0, directions)), slack)
+    rounding = (1e-9 * size + 1e-13 * raw) / np.sqrt(max(count, 1))
+    units = sparse.eye_array(len(size), format="csc")[:, empty]
+    both = sparse.hstack([units, sparse.csc_array(np.where(noise, 0, directions))], "csr")
+    return NullSpace(both, np.append(rounding[empty], rounding @ np.abs(directions)))

@@ -22,7 +22,14 @@ def limits(a: Sparse, functionals: Sparse) -> Floats:
     scale = column_scale(a)
     a, c = (a * scale).tocsc(), (functionals * scale).tocsc()
     group, total = groups(a), np.zeros(c.shape[0])
-    for label in np.unique(group[np.diff(c.indptr) > 0]):
+    # A column alone is a half-line, and there may be thousands, one for each level.
+    alone = np.bincount(group)[group] == 1
+    up, down = ((side * a > 0).sum(axis=0) > 0 for side in (1, -1))
+    limit = np.where(up == down, np.nan, np.where(up, np.inf, -np.inf))
+    single = c[:, alone].tocoo()
+    with np.errstate(invalid="ignore"):
+        np.add.at(total, single.row, np.sign(single.data) * limit[alone][single.col])
+    for label in np.unique(group[~alone & (np.diff(c.indptr) > 0)]):
         columns = np.flatnonzero(group == label)
         (_, generators, _), (rows, unit, original) = distinct(a, columns), distinct(c, columns)
         with np.errstate(invalid="ignore"):  # inf - inf is rightly open

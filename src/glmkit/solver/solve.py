@@ -13,6 +13,7 @@ from glmkit.families.variance import VarianceFamily
 from glmkit.solver import boundary
 from glmkit.solver.approach import approach
 from glmkit.solver.basis import Basis
+from glmkit.solver.cholesky import Eliminated
 from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
@@ -38,6 +39,16 @@ class Solution:
     rows_at_edge: int = 0
     unit: float = 1.0  # what counts as a change of 1 in eta
     bases: tuple[Basis, ...] = ()  # in which it was found
+    # With a factor kept apart, the inverse information is F F' and these squares on its diagonal.
+    own: Floats | None = None
+
+    def written_out(self) -> Solution:
+        """With all of the covariance in the root, and no factor kept apart."""
+        bases = tuple(replace(basis, apart=None) for basis in self.bases)
+        if self.own is None or self.root is None:
+            return replace(self, bases=bases)
+        root = np.hstack([np.diag(self.own)[:, self.own > 0], self.root])
+        return replace(self, root=root, own=None, bases=bases)
 
 
 class NoMaximum(Exception):
@@ -154,9 +165,12 @@ def _solution(objective: Objective, outcome: Outcome) -> Solution:
     assert outcome.factor is not None
     root = basis.coefficients(outcome.factor.inverse_root())
     b = basis.coefficients(outcome.theta)
-    return Solution(
-        b, root, point.loss, point.statistic, basis.columns, unit=objective.unit, bases=(basis,)
-    )
+    found = Solution(b, root, point.loss, point.statistic, basis.columns, bases=(basis,))
+    own = None
+    if isinstance(factor := outcome.factor, Eliminated):
+        own = np.zeros(len(b))
+        own[basis.columns[factor.apart]] = factor.own**-0.5
+    return replace(found, unit=objective.unit, own=own)
 
 
 def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:

@@ -41,7 +41,7 @@ def cold_start(
     eta = float(family.link(np.array(mean)))
     (basis,) = objective.bases
     offsets: _Offsets = objective.source.sum(lambda block: (_Offsets.of(block),))[0]
-    first, levels = np.eye(1, len(basis))[0], [0.0]
+    first, levels = basis.coordinates(np.eye(1, basis.coding.shape[1])[0]), [0.0]
     if shifted := offsets.extent != Extent():
         # The first is exact for a Poisson rate; the others keep every row on one side of eta.
         pooled = offsets.log_total - np.log(len(objective.source))

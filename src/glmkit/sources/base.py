@@ -9,10 +9,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.design.matrix import Matrix, products
+from glmkit.design.matrix import Matrix
 from glmkit.parts.base import Sums
 
-_CHUNK_VALUES = 1 << 20  # of X F, formed at a time
 Result = TypeVar("Result")
 
 
@@ -72,12 +71,6 @@ class Block:
         """The weight of one of the copies that a frequency stands for."""
         weight = self.weighted(np.ones(len(self)))
         return weight if self.rows.frequency is None else weight / self.rows.frequency
-
-    def covariances(self, roots: Sequence[Floats]) -> Floats:
-        """(K, K, rows): that of eta, from each predictor's covariance factor in Z."""
-        z, step = self.z.sparse(), max(1, _CHUNK_VALUES // max(1, len(roots) * roots[0].shape[1]))
-        chunks = (products(z[at : at + step], roots) for at in range(0, len(self) or 1, step))
-        return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
 
 Change: TypeAlias = Callable[[Block], Rows]

@@ -77,6 +77,7 @@ def _solution(estimate: Estimate) -> schema.Solution:
         names=estimate.predictors.names,
         coefficients=solution.coefficients.tolist(),
         covariance_factor=None if solution.root is None else write_dense(solution.root),
+        own_errors=None if solution.own is None else solution.own.tolist(),
         estimable=solution.estimable.tolist(),
         aliased=_directions(solution.aliased) if solution.aliased else None,
         separation=_separation(solution.separation) if solution.separation else None,

@@ -109,6 +109,7 @@ def _solution(saved: schema.Solution, count: int) -> Solution:
         separation=_separation(saved.separation, count) if saved.separation else None,
         rows_at_edge=saved.rows_at_edge,
         unit=saved.unit,
+        own=None if saved.own_errors is None else np.reshape(saved.own_errors, count),
     )
 
 

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from glmkit.design import limits
 
-VERSION = 1
+VERSION = 2
 VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of a cross-validation
 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
@@ -136,6 +136,7 @@ class Solution(Part):
     names: list[str]
     coefficients: list[Finite]
     covariance_factor: Dense | None
+    own_errors: list[Finite] | None
     estimable: list[Position]
     aliased: Directions | None
     separation: Separation | None

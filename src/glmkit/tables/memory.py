@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -18,13 +19,14 @@ _INDEXES = ("__index_level_", "__null_dask_index__")
 class Pandas:
     data: pd.DataFrame
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return [str(name) for name in self.data.columns]
+        return [str(name) for name in self.data.columns.tolist()]
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         # All the columns stay: picking some would copy them, while this shares them until written.
-        return self.data.set_axis(self.names, axis=1)
+        plain = self.data.columns.dtype == "str" and not self.data.columns.hasnans
+        return self.data if plain else self.data.set_axis(self.names, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

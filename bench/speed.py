@@ -34,6 +34,7 @@ FORMS = {
     "polars": pl.from_pandas,
     "sorted": lambda data: data.sort_values("y", ignore_index=True),
 }
+BURST = 20  # small fits in a turn, since the first mostly times the refilling of the caches
 SLOW = 10  # seconds; a tool slower than this is not timed again after its warm-up
 PATIENCE = 60  # seconds
 MEMORY = 16 << 30  # bytes of address space for one tool
@@ -47,6 +48,7 @@ class Runner:
     pipe: Connection
     process: multiprocessing.process.BaseProcess
     seconds: list[float] = field(default_factory=list)
+    cold: list[float] = field(default_factory=list)  # of the first small fit in each turn
     answer: Answer | None = None
     failure: str = ""
 
@@ -74,8 +76,8 @@ class Runner:
             self.process.kill()
         return reply
 
-    def time(self) -> float:
-        reply = self.ask("time")
+    def time(self, request: str = "once") -> float:
+        reply = self.ask(request)
         if self.failure:
             return np.inf
         seconds, self.answer = reply
@@ -89,18 +91,19 @@ def serve(workload: str, form: str, tool: str, pipe: Connection) -> None:
     work = WORKLOADS[workload](np.random.default_rng(0))
     work, run = replace(work, data=FORMS[form](work.data)), PEERS[workload].get(tool, glmkit)
     while True:
-        if pipe.recv() == "memory":
+        if (request := pipe.recv()) == "memory":
             pipe.send(peak_memory(work))
             continue
-        start = time.perf_counter()
+        start, count = time.perf_counter(), BURST if request == "burst" else 1
         try:
-            answer = run(work)
+            for _ in range(count):
+                answer = run(work)
         except MemoryError:
             pipe.send(f"needs over {MEMORY >> 30} GB")
         except Exception as error:
             pipe.send(f"fails: {str(error)[:60]}")
         else:
-            pipe.send((time.perf_counter() - start, answer))
+            pipe.send(((time.perf_counter() - start) / count, answer))
 
 
 def peak_memory(work: Workload) -> tuple[float, float]:
@@ -121,9 +124,12 @@ def measure(workload: str, form: str, peers: list[str]) -> tuple[Runner, dict[st
         else:
             runner.seconds.append(seconds)
             runner.process.kill()
-    for _ in range(100 if workload == "small" else 5):
+    for _ in range(25 if workload == "small" else 5):
         for runner in quick:  # in turn, so that a busy spell falls on every tool alike
             runner.seconds.append(runner.time())
+            if workload == "small":
+                runner.cold.append(runner.seconds.pop())
+                runner.seconds.append(runner.time("burst"))
     for runner in quick[1:]:
         runner.process.kill()
     return runners.pop("glmkit"), runners
@@ -142,7 +148,8 @@ def compared(ours: Runner, peers: dict[str, Runner]) -> tuple[dict[str, float], 
         agree &= bool(gap < AGREEMENT and se_gap < 1e-5)
         ratios[tool] = runner.median / ours.median
         errors = "" if their_se is None else f", standard errors by {se_gap:.0e}"
-        print(f"  {tool:30}{runner.median:9.4f} s {ratios[tool]:6.1f}x  differs by {gap:.0e} se{errors}")
+        timing = f"  {tool:30}{runner.median:9.4f} s {ratios[tool]:6.1f}x"
+        print(f"{timing}  differs by {gap:.0e} se{errors}")
     return ratios, agree
 
 
@@ -162,14 +169,27 @@ def report(workload: str) -> bool:
             print(f"  extra memory {peak:.1f} MB, frame {frame:.1f} MB")
         ours.process.kill()
         lead = ratios[peers[0]]
+        if ours.cold:
+            cold = statistics.median(runners[peers[0]].cold) / statistics.median(ours.cold)
+            print(f"  the first fit of a turn leads {peers[0]} by {cold:.1f}x")
         claims[f"{form}: {lead:.1f}x over {peers[0]}, target {target}x"] = lead >= target
         claims["answers agree"] = agree and claims.pop("answers agree", True)
-    print(f"\n{workload}: " + "; ".join(f"{k}: {'ok' if ok else 'MISSED'}" for k, ok in claims.items()))
+    for claim, holds in claims.items():
+        print(f"{workload}, {claim}: {'ok' if holds else 'MISSED'}")
     return all(claims.values())
 
 
 if __name__ == "__main__":
-    packages = "glmkit scikit-learn glum statsmodels rustystats pyfixest numpy numba".split()
+    packages = [
+        "glmkit",
+        "scikit-learn",
+        "glum",
+        "statsmodels",
+        "rustystats",
+        "pyfixest",
+        "numpy",
+        "numba",
+    ]
     print(", ".join(f"{name} {version(name)}" for name in packages))
     results = [report(workload) for workload in sys.argv[1:] or TARGETS]
     sys.exit(0 if all(results) else 1)

@@ -38,6 +38,8 @@ from glmkit.tables.base import in_memory
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_TEXT = pd.StringDtype(na_value=math.nan)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -402,7 +404,7 @@ class Fit:
 
     @cached_property
     def _index(self) -> pd.Index:
-        return pd.Index(self._estimate.names, dtype="str")
+        return pd.Index(self._estimate.names, dtype=_TEXT)
 
     @property
     def _training(self) -> Training:

@@ -17,6 +17,7 @@ from glmkit.errors import InputError, shown
 from glmkit.origin import ORIGIN, Origin, located
 from glmkit.threads import in_order
 
+_RUN = 1 << 16
 _THREADED_CELLS = 1 << 21
 
 
@@ -31,9 +32,10 @@ class Numbers:
     @classmethod
     def of(cls, values: Floats) -> Numbers:
         values = np.ascontiguousarray(values, dtype=float)
-        low, high = math.inf, -math.inf
-        for start in range(0, len(values), 1 << 17):  # the second look finds the run in cache
-            run = values[start : start + (1 << 17)]
+        run = values[:_RUN]
+        low, high = run.min(initial=math.inf), run.max(initial=-math.inf)
+        for start in range(_RUN, len(values), _RUN):  # the second look finds the run in cache
+            run = values[start : start + _RUN]
             low, high = np.minimum(low, run.min()), np.maximum(high, run.max())
         return cls(values, float(low), float(high))
 

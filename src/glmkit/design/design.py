@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
+from itertools import accumulate, count, starmap
 from typing import TypeAlias
 
 import numpy as np
@@ -152,8 +152,12 @@ class Design:
     def apart(self) -> Apart | None:
         """The term with the most levels, if it has many and can be kept apart."""
         slotted = [strand for strand in self.strands if strand.slotted]
-        sizes = [len(strand.positions) * strand.diagonal for strand in slotted]
-        if max(sizes, default=0) < APART_LEVELS:
+        sizes = [len(own.positions) for own in slotted]
+        sizes = [
+            size * (size >= APART_LEVELS and own.diagonal)
+            for size, own in zip(sizes, slotted, strict=True)
+        ]
+        if not any(sizes):
             return None
         ends = np.cumsum([strand.matrix.shape[0] for strand in slotted], dtype=int)
         k, first = (
@@ -166,12 +170,12 @@ class Design:
         numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}
         slotted = [(at[0], slots, x) for at, slots, x in stored if slots is not None]
         sizes = [strand.matrix.shape[0] for strand in self.strands if strand.slotted]
-        starts = np.cumsum([1 + len(numeric), *sizes]).tolist()
+        starts = [*accumulate(sizes, initial=1 + len(numeric))]
         slots = np.empty((len(slotted), rows), np.uint32)
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
             np.add(local, start, out=row, dtype=np.uint32, casting="unsafe")
         multipliers = [x.values * self.scale[j] for j, _, x in slotted if x is not None]
-        multiplied = np.array([x is not None for _, _, x in slotted], dtype=bool)
+        numbers = count()
         return Encoded(
             starts[-1],
             list(numeric.values()),
@@ -179,7 +183,7 @@ class Design:
             self.scale[list(numeric)],
             slots,
             np.array(multipliers).reshape(len(multipliers), rows),
-            np.where(multiplied, np.cumsum(multiplied) - 1, -1),
+            np.array([-1 if x is None else next(numbers) for _, _, x in slotted], np.int64),
         )
 
 

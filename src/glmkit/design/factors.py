@@ -61,7 +61,8 @@ class Coding:
     @property
     def diagonal(self) -> bool:
         """Whether each column is that of one level, and each level has one at most."""
-        return bool(self.matrix.nnz == self.matrix.shape[0] == len(np.unique(self.matrix.indices)))
+        columns = self.matrix.indices
+        return len(columns) == self.matrix.shape[0] and bool((columns[1:] > columns[:-1]).all())
 
 
 @dataclass(frozen=True, eq=False)

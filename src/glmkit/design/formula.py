@@ -76,8 +76,11 @@ def parse_formula(
         ) from None
     taken = {*(name for response in responses for name in response.columns), *reserved}
     taken.update(name for e in names if _arguments(e, "offset") for name in e.columns)
-    dot = [Expression.column(name) for name in columns if name not in taken]
-    terms = _Expansion(names, dot).terms(tree)
+    if tree is None:
+        terms: list[Term] = [(), *((variable,) for variable in names)]
+    else:
+        dot = [Expression.column(name) for name in columns if name not in taken]
+        terms = _Expansion(names, dot).terms(tree)
     offsets = [term[0] for term in terms if len(term) == 1 and _arguments(term[0], "offset")]
     terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
     for response in responses:
@@ -171,6 +174,9 @@ def _placeholders(tokens: list[Any], columns: Collection[str]) -> tuple[dict[Exp
             )
         if token.kind is Token.Kind.VALUE and not re.fullmatch(r"\d{1,9}|\.", token.token):
             raise _constant(token.token)
+    plain = len(words) % 2 and len(names) < limits.COEFFICIENTS
+    if plain and {*words[1::2]} <= {"+"} and {*words[::2]} <= {*names.values()}:
+        return names, None  # a plain sum, which is common, and quick to read without a tree
     return names, _PARSER.get_ast(" ".join(words))
 
 

@@ -112,10 +112,24 @@ def _multiplied(u: Floats, multipliers: Floats, which: int, start: int) -> Float
 
 
 @_kernel()
+def _threes(which: Integers) -> int:
+    """The leading factors that have no multiplier go three at a time, whose waits then overlap."""
+    count = 0
+    while count < len(which) and which[count] < 0:
+        count += 1
+    return count // 3 * 3
+
+
+@_kernel()
 def add_slots(
     slots: Slots, multipliers: Floats, which: Integers, start: int, b: Floats, eta: Floats
 ) -> None:
-    for f in range(len(slots)):
+    threes = _threes(which)
+    for f in range(0, threes, 3):
+        first, second, third = slots[f, start:], slots[f + 1, start:], slots[f + 2, start:]
+        for i in range(len(eta)):
+            eta[i] += b[first[i]] + b[second[i]] + b[third[i]]
+    for f in range(threes, len(slots)):
         slot = slots[f, start:]
         if which[f] < 0:
             for i in range(len(eta)):
@@ -130,7 +144,15 @@ def add_slots(
 def dot_slots(
     slots: Slots, multipliers: Floats, which: Integers, start: int, u: Floats, out: Floats
 ) -> None:
-    for f in range(len(slots)):
+    threes = _threes(which)
+    for f in range(0, threes, 3):
+        first, second, third = slots[f, start:], slots[f + 1, start:], slots[f + 2, start:]
+        for i in range(len(u)):
+            value = u[i]
+            out[first[i]] += value
+            out[second[i]] += value
+            out[third[i]] += value
+    for f in range(threes, len(slots)):
         slot, v = slots[f, start:], _multiplied(u, multipliers, which[f], start)
         for i in range(len(u)):
             out[slot[i]] += v[i]
@@ -196,7 +218,7 @@ def _exp(x: float) -> float:
 
 @_kernel()
 def _aligned(rows: int, columns: int) -> Floats:
-    """Zeros that start on a line of the cache, as a vector load needs if it is to take one cycle."""
+    """Zeros that start on a line of the cache, so that no vector load spans two."""
     room = np.zeros(rows * columns + _LANES)
     first = -np.intp(room.ctypes.data // 8) % _LANES
     return room[first : first + rows * columns].reshape((rows, columns))
@@ -217,7 +239,7 @@ def gram(
     out: Floats,
     border: Floats,
 ) -> None:
-    """Each column of Z has its place in `out`, but those of the factor `apart` have it in `border`.
+    """Z's columns have their places in `out`, but those of the factor `apart` in `border`.
 
     The last column of that is for their diagonal.
     """
@@ -226,6 +248,7 @@ def gram(
     x, wx = _aligned(padded, _TILE), _aligned(padded, _TILE)
     corner, by_row = np.zeros((padded, padded)), _aligned(_TILE, lanes)
     by_slot = _aligned(len(places) if len(slots) else 0, lanes)
+    threes = _threes(which)
     for at in range(0, len(w), _TILE):
         weights = w[at : at + _TILE]
         _fill_tile(columns, shift, scale, start + at, weights, x, wx)
@@ -233,7 +256,18 @@ def gram(
         for j in range(leading if len(slots) else 0):
             for i in range(len(weights)):
                 by_row[i, j] = wx[j, i]
-        for f in range(len(slots)):
+        for f in range(0, threes, 3):
+            one, two, three = (
+                slots[f, start + at :],
+                slots[f + 1, start + at :],
+                slots[f + 2, start + at :],
+            )
+            for j in range(0, lanes, _LANES):
+                for i in range(len(weights)):
+                    _add_lanes(by_slot, one[i], by_row, i, j, 1.0)
+                    _add_lanes(by_slot, two[i], by_row, i, j, 1.0)
+                    _add_lanes(by_slot, three[i], by_row, i, j, 1.0)
+        for f in range(threes, len(slots)):
             slot = slots[f, start + at :]
             m = x[0] if which[f] < 0 else multipliers[which[f], start + at :]
             for j in range(0, lanes, _LANES):
@@ -242,28 +276,41 @@ def gram(
     for f in range(len(slots)):
         first, u = slots[f, start : start + len(w)], _multiplied(w, multipliers, which[f], start)
         own = border if f == apart else out
-        for level in range(first.min(), first.max() + 1) if len(w) else range(0):
+        low, high = np.uint32(len(places)), np.uint32(0)
+        for i in range(len(w)):
+            low, high = min(low, first[i]), max(high, first[i])
+        for level in range(low, high + 1):
             row = places[level]
             for j in range(leading):
                 own[row, j] = by_slot[level, j]
             if which[f] < 0:  # an indicator's square is its product with the constant
                 own[row, np.intp(row) if f != apart else -1] = by_slot[level, 0]
         for g in range(f + (which[f] >= 0)):
-            second, v = slots[g, start:], _multiplied(u, multipliers, which[g], start)
-            if apart < 0:
-                for i in range(len(w)):
-                    out[first[i], second[i]] += v[i]
-            elif f == g == apart:
+            second, v = (
+                slots[g, start : start + len(w)],
+                _multiplied(u, multipliers, which[g], start),
+            )
+            if f == g == apart:
                 for i in range(len(w)):
                     border[places[first[i]], -1] += v[i]
+            elif g == apart:
+                _add_pairs(border, second, first, places, v)
             else:
-                a, b = (second, slots[f, start:]) if g == apart else (slots[f, start:], second)
-                target = border if g == apart else own
-                for i in range(len(w)):
-                    target[places[a[i]], places[b[i]]] += v[i]
+                _add_pairs(own, first, second, places, v)
     for j in range(len(out)):
         for k in range(j + 1):
             out[k, j] = out[j, k] = corner[j, k] if j < leading else out[j, k]
+
+
+@_kernel()
+def _add_pairs(out: Floats, rows: Slots, columns: Slots, places: Slots, v: Floats) -> None:
+    """A factor's places run on as its slots do, so the first row's gives them all."""
+    if len(v):
+        width, flat = np.uint64(out.shape[1]), out.reshape(-1)
+        a, b = np.uint64(rows[0]), np.uint64(columns[0])
+        origin = (np.uint64(places[a]) - a) * width + np.uint64(places[b]) - b
+        for i in range(len(v)):
+            flat[origin + np.uint64(rows[i]) * width + np.uint64(columns[i])] += v[i]
 
 
 @intrinsic  # type: ignore[untyped-decorator]

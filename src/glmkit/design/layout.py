@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import product
+from itertools import accumulate, product
+from operator import mul
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -121,8 +122,8 @@ def lay_out(
         slots += cells * math.prod(map(len, numeric.values()))
         count, single = math.prod(widths.values()), all(len(own) == 1 for own in numeric.values())
         if (
-            codings
-            and single
+            single
+            and max(1, apart[0]) < count
             and cells <= limits.LEVELS
             and all(c.diagonal for c in codings.values())
         ):
@@ -139,7 +140,7 @@ def lay_out(
 def _strands(
     widths: dict[str, int], numeric: dict[str, list[Key]], codings: dict[str, Coding], first: int
 ) -> Iterator[Strand]:
-    stride = dict(zip(widths, np.cumprod([1, *widths.values()]), strict=False))
+    stride = dict(zip(widths, accumulate(widths.values(), mul, initial=1), strict=False))
     offsets, matrix = np.array([first]), None
     for name, coding in codings.items():
         offsets = np.add.outer(stride[name] * np.arange(widths[name]), offsets).ravel()

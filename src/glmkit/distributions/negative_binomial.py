@@ -58,7 +58,10 @@ class NegativeBinomial(Univariate):
         """theta, and (y + theta) / (mu + theta) as 1 + u and as a log."""
         theta, mu = np.minimum(self.theta, _INFINITE), self.mean()
         u = (y - mu) / (mu + theta)
-        return theta, u, np.where(u > -0.5, np.log1p(u), np.log((y + theta) / (mu + theta)))
+        # u cancels near -1, and the ratio near 1. Times u / (ratio - 1), its log is exact in both.
+        ratio = (y + theta) / (mu + theta)
+        gap = ratio - 1
+        return theta, u, np.where(gap == 0, u, np.log(ratio) * (u / gap))
 
     def _logpdf(self, y: Floats) -> Floats:
         return self.log_peak(y) - self.half_deviance(y)

@@ -62,14 +62,18 @@ class Binomial(VarianceFamily):
     def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
         p_rate, q_rate = self.link.tail_rates(eta)
         rise, fall = y * p_rate, (1 - y) * q_rate
-        if curvature is Curvature.OBSERVED:
+        if curvature is Curvature.OBSERVED and not self.canonical:
             bend = self.link.bend(eta)
             return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
-        return rise - fall, p_rate * q_rate if curvature is Curvature.EXPECTED else None
+        return rise - fall, None if curvature is Curvature.NONE else p_rate * q_rate
+
+    @property
+    def canonical(self) -> bool:
+        return type(self.link) is Logit
 
     @property
     def score_form(self) -> ScoreForm | None:
-        return ScoreForm(1.0, 1.0, 1.0) if type(self.link) is Logit else None
+        return ScoreForm(1.0, 1.0, 1.0) if self.canonical else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         p, q = np.exp(self.link.log_tails(eta))

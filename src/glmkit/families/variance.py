@@ -68,6 +68,11 @@ class VarianceFamily(Family):
         return score, None if curvature is Curvature.NONE else weight
 
     @property
+    def canonical(self) -> bool:
+        """Whether the information is known not to depend on y, which saves work."""
+        return False
+
+    @property
     def score_form(self) -> ScoreForm | None:
         return None
 
@@ -96,7 +101,9 @@ class VarianceFamily(Family):
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         score, weight = self.slopes(y, eta[0], curvature)
-        return score[None], None if weight is None else np.broadcast_to(weight, (1, 1, len(y)))
+        if weight is None:
+            return score[None], None
+        return score[None], (weight if np.ndim(weight) else np.full(len(y), weight))[None, None]  # type: ignore[index]
 
     def drift(self, y: Floats) -> Floats:
         """+1 or -1 for a row fitted perfectly only as eta runs to that infinity, otherwise 0."""
@@ -128,9 +135,13 @@ class PowerVariance(VarianceFamily):
         if curvature is Curvature.NONE:
             return score, None
         weight = gain * link.slope(eta, mu)
-        if curvature is Curvature.OBSERVED:
+        if curvature is Curvature.OBSERVED and not self.canonical:
             weight = weight - score * (link.bend(eta) - k * rate)
         return score, weight
+
+    @property
+    def canonical(self) -> bool:
+        return self.variance_power == 1 and type(self.link) is Log
 
     @property
     def score_form(self) -> ScoreForm | None:

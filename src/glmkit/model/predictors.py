@@ -78,13 +78,13 @@ class Predictors:
         roles = family.predictors
         formulas: dict[str | None, None] = dict.fromkeys(role.formula for role in roles)
         designs = {formula: make(formula) for formula in formulas}
-        z, places = Encoded.side_by_side([design.no_rows() for design in designs.values()])
-        codings = {
-            formula: placed(
-                design.coding(), place, z.width if formula == "mean" or len(place) > 1 else 1
-            )
-            for (formula, design), place in zip(designs.items(), places, strict=True)
-        }
+        codings = {formula: design.coding() for formula, design in designs.items()}
+        if len(designs) > 1:
+            z, places = Encoded.side_by_side([design.no_rows() for design in designs.values()])
+            codings = {
+                formula: placed(coding, at, z.width if formula == "mean" or len(at) > 1 else 1)
+                for (formula, coding), at in zip(codings.items(), places, strict=True)
+            }
         cuts = isinstance(family, JointFamily) and family.intercept_in_cuts
         predictors = cls(roles, designs, codings, cuts)
         predictors._check(family)

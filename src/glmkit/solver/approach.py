@@ -20,6 +20,11 @@ def approach(objective: Objective, sample: Source, theta: Floats) -> Point:
     theta, guide = _fit_sample(replace(objective, source=sample), theta)
     if guide:
         guide = guide.times(len(objective.source) / len(sample))
+    return resume(objective, theta, guide)
+
+
+def resume(objective: Objective, theta: Floats, guide: Cholesky | None) -> Point:
+    """From near the maximum, with a Hessian that is near the true one."""
     theta, arrived = _glide(objective, theta, guide)
     return objective.at(theta, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
 

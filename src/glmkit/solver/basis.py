@@ -80,6 +80,8 @@ class Basis:
 
     def spread(self, theta: Floats) -> Floats:
         """Coordinates as coefficients of a `Working` matrix."""
+        if not self.combinations.shape[1]:
+            return self._selection[0] @ theta
         return np.concatenate([self._selection[0] @ theta[~self.mixed], theta[self.mixed]])
 
     def gather(self, sums: Floats) -> Floats:
@@ -107,7 +109,7 @@ class Basis:
         plain = self.coding[others][:, self.columns[~ours & ~self.mixed]].T
         both = sparse.block_diag([plain, sparse.eye_array(self.mixed.sum())], "csr")
         rest = both[np.argsort(np.argsort(self.mixed[~ours], kind="stable"))]
-        return ours, own.indices, own.data, rest.toarray() if len(others) <= 256 else rest
+        return ours, own.indices, own.data, rest.toarray() if len(others) <= 64 else rest
 
 
 class Working:

@@ -103,17 +103,16 @@ class Objective:
         def sums(block: Block) -> Sums:
             x = [Working(block, basis) for basis in bases]
             totals, u, weight = terms(block, self._eta(block, x, spread))
-            crosses = [] if weight is None else [(j, k, weight[j, k]) for j, k in pairs]
-            return (
-                np.array(totals),
-                *(x[k].transposed(block.weighted(u[k])) for k in every),
-                *(x[j].cross(x[k], block.weighted(w)) for j, k, w in crosses),
-            )
+            found = [np.array(totals)] + [x[k].transposed(block.weighted(u[k])) for k in every]
+            if weight is not None:
+                found += [x[j].cross(x[k], block.weighted(weight[j, k])) for j, k in pairs]
+            return tuple(found)
 
         totals, *rest = self.source.sum(sums)
-        dots = np.concatenate([bases[k].gather(rest[k]) for k in every])
         if len(bases) == 1:
-            return totals, dots, gather_cross(bases[0], bases[0], rest[1]) if rest[1:] else None
+            gram = gather_cross(bases[0], bases[0], rest[1]) if rest[1:] else None
+            return totals, bases[0].gather(rest[0]), gram
+        dots = np.concatenate([bases[k].gather(rest[k]) for k in every])
         cells = {}
         for (j, k), cross in zip(pairs, rest[len(bases) :], strict=False):
             cells[j, k] = gather_cross(bases[j], bases[k], cross)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,19 @@ def solve_tuned(
     source: Source, family: VarianceFamily, x: Regressors
 ) -> tuple[VarianceFamily, Solution]:
     if not family.estimated:
-        return family, solve(source, family, x)
+        return family, replace(solve(source, family, x), factor=None)
     sample = source.sample() or source
-    latest: dict[Source, Floats] = {}
+    latest: dict[Source, Solution] = {}
 
-    @cache
+    found: dict[tuple[float, Source], Solution] = {}
+
     def fit(candidate: VarianceFamily, rows: Source) -> Solution:
-        solution = solve(rows, candidate, x, latest.get(rows))
+        assert candidate.constant is not None
+        if (key := (candidate.constant.value, rows)) in found:
+            return found[key]
+        found[key] = solution = solve(rows, candidate, x, latest.get(rows))
         if not (solution.separation or solution.rows_at_edge):
-            latest[rows] = solution.coefficients
+            latest[rows] = solution
         return solution
 
     def refit(family: VarianceFamily, rough: bool = False) -> tuple[float, Total]:
@@ -39,7 +43,7 @@ def solve_tuned(
 
     with np.errstate(all="ignore"):
         family = family.tuned(refit)
-    return family, fit(family, source)
+    return family, replace(fit(family, source), factor=None)
 
 
 def total_over(source: Source, in_z: Floats) -> Total:

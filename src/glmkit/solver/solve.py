@@ -11,9 +11,9 @@ from glmkit.arrays import Floats, Integers, Mask
 from glmkit.families.likelihood import Curvature
 from glmkit.families.variance import VarianceFamily
 from glmkit.solver import boundary
-from glmkit.solver.approach import approach
+from glmkit.solver.approach import approach, resume
 from glmkit.solver.basis import Basis
-from glmkit.solver.cholesky import Eliminated
+from glmkit.solver.cholesky import Cholesky, Eliminated
 from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
@@ -41,6 +41,7 @@ class Solution:
     bases: tuple[Basis, ...] = ()  # in which it was found
     # With a factor kept apart, the inverse information is F F' and these squares on its diagonal.
     own: Floats | None = None
+    factor: Cholesky | None = None  # of the information in those bases, to start a like fit with
 
     def written_out(self) -> Solution:
         """With all of the covariance in the root, and no factor kept apart."""
@@ -59,14 +60,17 @@ class NoMaximum(Exception):
 @np.errstate(all="ignore")
 @single_blas_thread()  # idle BLAS threads spin, and would take a core from the passes
 def solve(
-    source: Source, family: VarianceFamily, x: Regressors, near: Floats | None = None
+    source: Source, family: VarianceFamily, x: Regressors, near: Solution | None = None
 ) -> Solution:
-    """`near` are the coefficients of a fit that differs only a little."""
+    """`near` is a fit to the same rows and columns that differs only a little."""
     sample = source.sample()
-    # Columns that are independent in some of the rows are independent in all of them.
-    basis, aliased = identify(sample or source, x)
-    if sample and aliased:
-        basis, aliased = identify(source, x)
+    if near and near.bases:
+        (basis,), aliased = near.bases, near.aliased
+    else:
+        # Columns that are independent in some of the rows are independent in all of them.
+        basis, aliased = identify(sample or source, x)
+        if sample and aliased:
+            basis, aliased = identify(source, x)
     x = replace(x, used=basis.columns)
 
     rest, free = source, None
@@ -91,7 +95,7 @@ def _maximise(
     family: VarianceFamily,
     x: Regressors,
     basis: Basis,
-    near: Floats | None,
+    near: Solution | None,
 ) -> Solution | Pins:
     """The maximum, or rows that are separated and must first be set aside."""
     x = replace(x, used=basis.columns)
@@ -101,7 +105,11 @@ def _maximise(
     mean, unit = typical_mean(sample or source, family)
     pearson = family.pearson if family.free_dispersion else None
     objective = Objective(source, family, (basis,), unit, pearson)
-    point = None if near is None else objective.at(basis.coordinates(near), Curvature.OBSERVED)
+    point = None
+    if near and sample:
+        point = resume(objective, basis.coordinates(near.coefficients), near.factor)
+    elif near:
+        point = objective.at(basis.coordinates(near.coefficients), Curvature.OBSERVED)
     if point is None or not point.valid:
         point = _start(objective, sample, family, mean, x.intercept)
     first = basis.coefficients(point.theta)
@@ -114,7 +122,7 @@ def _maximise(
         )
         if outcome.sound and not at_edge:
             solution = _solution(objective, outcome)
-            if sample or _concave(source, family, x.coding @ b):
+            if sample or family.canonical or _concave(source, family, x.coding @ b):
                 return solution
             other = _from_data(objective, family, mean)
             return other if other and other.loss < solution.loss * (1 - 1e-9) else solution
@@ -170,7 +178,7 @@ def _solution(objective: Objective, outcome: Outcome) -> Solution:
     if isinstance(factor := outcome.factor, Eliminated):
         own = np.zeros(len(b))
         own[basis.columns[factor.apart]] = factor.own**-0.5
-    return replace(found, unit=objective.unit, own=own)
+    return replace(found, unit=objective.unit, own=own, factor=factor)
 
 
 def _reconditioned(objective: Objective, b: Floats) -> tuple[Objective, Point]:

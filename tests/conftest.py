@@ -1,5 +1,6 @@
 import pytest
 
+from glmkit.design import design
 from glmkit.diagnostics import excerpt, inquiry, runs
 from glmkit.parts import groups
 from glmkit.sources import memory
@@ -8,12 +9,13 @@ from glmkit.tables import parquet_blocks, text_blocks
 
 @pytest.fixture
 def fast_path(monkeypatch):
-    """Call it to send small data through kernels, several blocks, threads and a sampled start."""
+    """Call it to give small data kernels, blocks, threads, a sample and an eliminated factor."""
 
     def switch_on():
         monkeypatch.setattr(memory, "DENSE_VALUES", 0)
         monkeypatch.setattr(memory, "BLOCK_ROWS", 300)
         monkeypatch.setattr(memory, "SAMPLE_ROWS", 128)
+        monkeypatch.setattr(design, "APART_LEVELS", 3)
 
     return switch_on
 

@@ -233,7 +233,7 @@ def test_random_formulas_give_a_fit_or_an_input_error(data):
     [
         ("id", ["'id'", "identifier"]),
         ("C(v0)", ["C(v0)", "identifier"]),
-        ("f * g", ["'f:g'", "5,000"]),
+        ("f * g * v0", ["'f:g:v0'", "5,000"]),
         (" * ".join(f"v{j}" for j in range(30)), ["5,000"]),
         ("(. - id)^20", ["5,000"]),
         (":".join(f"v{j}" for j in range(30)), ["12"]),

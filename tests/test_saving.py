@@ -258,7 +258,7 @@ def test_reformatting_is_harmless(path):
         (lambda text: "", "not a glmkit model"),
         (lambda text: "x,y\n1,2\n", "not a glmkit model"),
         (lambda text: text.replace('"gamma"', '"gaussian"'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade"),
         (lambda text: text.replace('"notes": [', '"notes": ' + "[" * 10**5), "nested"),
         (lambda text: text.replace('"notes": [', '"notes": [' + "0," * 14 * 10**6, 1), "too large"),
     ],

@@ -56,7 +56,8 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     if len(lost) and not estimate.exact:
         caution(
             f"There is no Wald test of {listed(lost.tolist())}: a coefficient that it needs has no "
-            "standard error, or they are too many for the clusters or for memory."
+            "standard error, or there are too few clusters for so many coefficients, or they are "
+            "past the limit on size."
         )
     return tested(table, estimate, "Wald")
 

@@ -61,7 +61,7 @@ class NegativeBinomial(Univariate):
         # u cancels near -1, and the ratio near 1. Times u / (ratio - 1), its log is exact in both.
         ratio = (y + theta) / (mu + theta)
         gap = ratio - 1
-        return theta, u, np.where(gap == 0, u, np.log(ratio) * (u / gap))
+        return theta, u, u * np.divide(np.log(ratio), gap, out=np.ones_like(gap), where=gap != 0)
 
     def _logpdf(self, y: Floats) -> Floats:
         return self.log_peak(y) - self.half_deviance(y)

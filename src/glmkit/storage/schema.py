@@ -16,7 +16,7 @@ VERSION = 2
 VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of a cross-validation
 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
-Position: TypeAlias = Annotated[int, Meta(ge=0, le=limits.COEFFICIENTS)]
+Position: TypeAlias = Annotated[int, Meta(ge=0, le=limits.LEVELS + limits.COEFFICIENTS)]
 Finite: TypeAlias = Annotated[float, Meta(ge=-1.7976931348623157e308, le=1.7976931348623157e308)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1.7976931348623157e308)]
 Degree: TypeAlias = Annotated[int, Meta(ge=0, le=limits.BASIS_COLUMNS)]
@@ -115,7 +115,7 @@ Basis: TypeAlias = Affine | Powers | Orthonormal | BSpline | NaturalSpline | Reg
 
 
 class Design(Part):
-    levels: dict[str, Annotated[list[Level], Meta(min_length=1, max_length=limits.COEFFICIENTS)]]
+    levels: dict[str, Annotated[list[Level], Meta(min_length=1, max_length=limits.LEVELS)]]
     shift: list[Finite]
     scale: list[Positive]
 

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse
-from glmkit.design import transforms
+from glmkit.design import limits, transforms
 from glmkit.errors import InputError, shown
 from glmkit.storage import schema
 from glmkit.storage.schema import Level, Typed
@@ -69,6 +69,7 @@ def write_dense(matrix: Floats) -> schema.Dense:
 
 def read_dense(saved: schema.Dense, height: int) -> Floats:
     require(len(saved.rows) == height, "a covariance factor needs a row for each coefficient")
+    require(height * saved.width <= 2 * limits.BORDER_VALUES, "a covariance factor is too large")
     matrix = np.zeros((height, saved.width))
     for row, values in zip(matrix, saved.rows, strict=True):
         row[saved.width - len(values) :] = values

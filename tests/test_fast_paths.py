@@ -1,0 +1,236 @@
+"""Each path that only large data take gives what the plain path gives, on hard data too."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import close, draw, every_variance_pair, model, quietly, refused, same_fit
+
+import glmkit as gk
+from glmkit import threads
+from glmkit.design import design, limits
+from glmkit.diagnostics import inquiry, mean
+from glmkit.families.tweedie import Tweedie
+from glmkit.solver.problem import at_solution
+from glmkit.solver.spread import Spread
+
+TERMS = {
+    "plain": "x + z + f + g",
+    "no intercept": "0 + f + x + g",
+    "a slope for each level": "g + f:x",
+    "cells": "x + f:g",
+    "ill-conditioned": "far + I(far**2) + near + x + f",
+    "aliased before": "by_level + x + f + I(2 * x)",
+    "aliased after": "f + x + by_level + coarse",
+    "nested": "coarse + f + x",
+}
+
+
+def levelled(family, count=40, rows=3000, seed=0):
+    """Sorted by the response, with a rare reference level and columns that follow the levels."""
+    data, rng = draw(family, rows, seed), np.random.default_rng(seed)
+    number = np.append([0] * 12, 1 + rng.integers(count - 1, size=rows - 12))
+    return data.assign(
+        f=[f"level {k:06}" for k in number],
+        by_level=np.sin(number),
+        coarse=[f"set {k % 4}" for k in number],
+        far=1e4 + data["z"],
+        near=data["x"] + 1e-5 * rng.normal(size=rows),
+    ).sort_values("y", ignore_index=True)
+
+
+@pytest.fixture
+def vast(monkeypatch):
+    """Call it to have a model of 40 levels treated as one of over 5,000 is."""
+
+    def switch_on():
+        monkeypatch.setattr(design, "APART_LEVELS", 3)
+        monkeypatch.setattr(limits, "COEFFICIENTS", 30)
+
+    return switch_on
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("separated", [False, True])
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial", "gamma"])
+@pytest.mark.parametrize("terms", TERMS)
+def test_an_eliminated_factor_changes_nothing(terms, family, separated, compiled, fast_path, vast):
+    data = levelled(family)
+    if separated and family != "gamma":
+        data.loc[data["f"].isin(["level 000000", "level 000007", "level 000039"]), "y"] = 0
+    want = quietly(f"y ~ {TERMS[terms]}", data, family, frequency="w", offset="o")
+    new, tolerance = data[::9], 1e-5 if terms == "ill-conditioned" else 1e-7
+    band = want.predict(new, interval="confidence")
+    vast()
+    if compiled:
+        fast_path()
+    fit = quietly(f"y ~ {TERMS[terms]}", data, family, frequency="w", offset="o")
+    assert fit._estimate.solution.own is not None
+    same_fit(fit, want, tolerance)
+    close(fit.predict(new, interval="confidence"), band, tolerance)
+    close(fit.influence(), want.influence(), 10 * tolerance, 1e-10)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_inference_beside_a_vast_factor(family, vast, many_rows, tmp_path):
+    many_rows()
+    data, others = levelled(family), ["Intercept", "x", "z", "g[T.b]", "g[T.c]", "g[T.d]"]
+    asks = [
+        lambda fit: fit.anova(),
+        lambda fit: fit.effects("x", "g"),
+        lambda fit: fit.test("f[T.level 000003] = f[T.level 000004] + x, z = 0"),
+        lambda fit: fit.robust().se[others],
+        lambda fit: fit.robust(cluster="coarse").se[others],
+        lambda fit: fit.robust(cluster="f").test("x = z"),
+        lambda fit: fit.check().table["p_value"],
+    ]
+    want = model(family, data, TERMS["plain"])
+    wanted = [ask(want) for ask in asks]
+    vast()
+    fit = model(family, data, TERMS["plain"])
+    for ask, same in zip(asks, wanted, strict=True):
+        close(ask(fit), same, 1e-6)
+    robust = fit.robust()
+    assert robust.se.drop(others).isna().all() and "no robust errors" in " ".join(
+        str(robust).split()
+    )
+    for own in (fit, robust):
+        own.save(tmp_path / "m.json")
+        assert str(gk.load(tmp_path / "m.json")) == str(own)
+    for ask in (
+        *(fit.confint, fit.vif, fit.dfbetas, lambda: fit.cov, lambda: fit.means("g")),
+        *(lambda: fit.update(data), lambda: gk.anova(model(family, data, "x"), fit)),
+        lambda: robust.predict(data, interval="confidence"),
+        lambda: model(family, data, TERMS["plain"], penalty=gk.ElasticNet(0.1)),
+    ):
+        with refused("all pairs of coefficients"):
+            ask()
+    with refused("limit for this zero_inflated_poisson model"):
+        model("zero_inflated_poisson", levelled("poisson"), "f")
+    with refused("only treatment contrasts"):
+        model(family, data, "C(f, contr.sum)")
+
+
+def test_seventy_thousand_levels_equal_the_closed_form_in_little_memory():
+    rng, count = np.random.default_rng(0), 70_000
+    codes = np.arange(4 * count) % count
+    data = pd.DataFrame({"f": pd.Categorical(codes), "y": rng.poisson(1, len(codes))})
+    totals = np.bincount(codes, data["y"])
+    tracemalloc.start()
+    fit = quietly("y ~ f", data, "poisson")
+    coef, se, peak = fit.coef, fit.se, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    with np.errstate(divide="ignore"):
+        close(coef[1:], np.log(totals[1:] / totals[0]), 1e-9, 1e-9)
+        close(se[1:], np.sqrt(1 / totals[1:] + 1 / totals[0]), 1e-8)
+    assert (totals == 0).sum() > 1000 and peak < 150e6
+
+
+@every_variance_pair
+def test_the_compiled_score_is_the_family_s(family, link, fast_path):
+    fast_path()
+    name = gk.family(family, power=1.5) if family == "tweedie" else family
+    data = draw(family, 700).assign(h=lambda d: np.roll(d["g"], 1), k=lambda d: np.roll(d["g"], 2))
+    link = gk.link("power", exponent=0.3) if link == "power" else link
+    fit = quietly("y ~ z + g + h + k + g:x", data, name, link, frequency="w", offset="o")
+    if not fit.on_boundary:
+        objective, theta = at_solution(fit._training.source(), fit.family, fit._estimate.solution)
+        far = theta * 30 if fit.family.score_form else theta * 1.01
+        for point in (theta * 1.01, far):
+            close(objective.score(point).score, objective.at(point).score, 1e-10, 1e-10)
+
+
+@pytest.mark.parametrize("terms", ["x + f + g:z", TERMS["ill-conditioned"]])
+@pytest.mark.parametrize("family", ["gamma", "multinomial"])
+def test_row_variances_from_entries_equal_those_from_roots(family, terms, fast_path):
+    fit = model(family, levelled(family), terms)
+    z, spread = fit._training.source()._blocks[0].z, fit._estimate.spread()
+    want = np.einsum("jnr,knr->jkn", *[z.products(slice(None), spread.roots)] * 2)
+    fast_path()
+    block = fit._training.source()._blocks[0].z
+    assert Spread._sparse(spread, block)
+    close(spread(block), want[..., : len(block)], 1e-6)
+
+
+@pytest.mark.parametrize("terms", ["u + v + g", "I(u + 1e4) + I(u + v / 1e5) + g"])
+@pytest.mark.parametrize("family", ["poisson", "gaussian", "multinomial", "beta+dispersion"])
+def test_binned_tests_equal_exact_ones_where_the_bins_lose_nothing(family, terms, many_rows):
+    data = draw(family, 3000).assign(
+        u=lambda d: (4 * d["x"]).round() / 4, v=lambda d: d["z"].round(0) ** 2
+    )
+    fit = model(family, data.assign(x=data["u"]), terms)
+
+    def statistics():
+        asked = inquiry.inquire(fit._estimate, fit._training, np.random.default_rng(0))
+        tests = inquiry.answered(asked, {"": mean.curvature(asked)})[""]
+        squares = [t.scores for t in tests if t.share > 0.5]
+        return [[s.z[0], s.robust] for s in squares], asked.parts is None
+
+    want, whole = statistics()
+    many_rows()
+    found, still_whole = statistics()
+    assert whole and not still_whole
+    close(found, want, 1e-3, 1e-3)
+
+
+def test_checks_of_many_rows_find_faults_and_keep_their_level(many_rows):
+    many_rows()
+    p_values = [model("poisson", draw("poisson", 2500, seed)).check().p_value for seed in range(40)]
+    assert stats.binomtest(sum(p < 0.05 for p in p_values), 40, 0.05, "greater").pvalue > 0.01
+    assert min(p_values) < 0.3
+    rng, data = np.random.default_rng(0), draw("poisson", 4000)
+    mu = np.exp(1 + data["x"] / 3)
+    faults = {
+        "curvature": rng.poisson(mu * np.exp((data["z"] - 3.5) ** 2 / 5)),
+        "dispersion": rng.poisson(mu * rng.gamma(5, 1 / 5, len(mu))),
+        "zeros": rng.poisson(mu) * (rng.random(len(mu)) > 0.1),
+        "outliers": np.where(data.index == 3210, 25, rng.poisson(mu)),
+    }
+    for fault, y in faults.items():
+        checks = model("poisson", data.assign(y=y)).check()
+        assert checks.diagnosis == fault
+    assert list(checks.outliers) == [3210]
+
+
+def test_newton_finds_the_power_that_a_search_finds(monkeypatch):
+    data = draw("tweedie", 1500)
+    fit = model("tweedie", data, weights="w")
+    monkeypatch.setattr(Tweedie, "_by_newton", lambda *_: None)
+    want = model("tweedie", data, weights="w")
+    assert fit.family.power != want.family.power
+    close(fit.family.power, want.family.power, 1e-6)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinity")
+def test_threads_follow_the_affinity_unless_they_are_set(monkeypatch):
+    monkeypatch.delenv("GLMKIT_THREADS", raising=False)
+    os.sched_setaffinity(0, [min(cores := os.sched_getaffinity(0))])
+    try:
+        assert threads.thread_count() == 1
+        monkeypatch.setenv("GLMKIT_THREADS", "3")
+        assert threads.thread_count() == 3
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import glmkit", "numpy pandas rich"),
+        ("from glmkit.cli import main; main(['--help'])", "numpy pandas"),
+        (
+            "from glmkit.cli import main; main(['fit', 'd.csv', 'y ~ x + g', '--family=poisson'])",
+            "numba matplotlib dask scipy.stats scipy.optimize",
+        ),
+    ],
+)
+def test_short_commands_import_nothing_slow(code, absent, tmp_path):
+    draw("poisson").to_csv(tmp_path / "d.csv")
+    script = f"{code}; import sys; print(set(sys.modules) & set({absent.split()}))"
+    out = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert out.stdout.splitlines()[-1] == b"set()"

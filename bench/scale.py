@@ -181,7 +181,7 @@ def traffic() -> bool:
             seconds = time.perf_counter() - start
             Cluster.reduce, Cluster.keep = reduce, keep
             sent, received, _ = np.sum(passes, axis=0) / 1e6
-            parts = found._training.parts
+            parts = found._training.pieces
             kept = sum(client.nbytes([parts.items[0][0].key], summary=False).values()) / 1e6
             idle = timed(partial(Parts(parts.store, parts.items).collect, bool), 9)[0]
             print(

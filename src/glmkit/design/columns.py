@@ -24,7 +24,7 @@ _THREADED_CELLS = 1 << 21
 @dataclass(frozen=True, eq=False)
 class Numbers:
     values: Floats
-    low: float  # NaN if any value is
+    low: float  # NaN if any value is. A run of rows keeps the bounds of them all
     high: float
     exact: np.ndarray[Any, Any] | None = None  # integers or booleans, to name levels by
     unit: str | None = None  # for dates and durations
@@ -48,6 +48,8 @@ class Numbers:
 
     def take(self, rows: Mask | Integers | slice) -> Numbers:
         exact = None if self.exact is None else self.exact[rows]
+        if isinstance(rows, slice) and self.finite:
+            return Numbers(self.values[rows], self.low, self.high, exact, self.unit)
         return replace(Numbers.of(self.values[rows]), exact=exact, unit=self.unit)
 
     def at(self, row: int) -> object:

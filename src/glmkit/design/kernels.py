@@ -327,7 +327,13 @@ def _add_lanes(context: Any, out: Any, a: Any, rows: Any, i: Any, j: Any, m: Any
                 context.cast(builder, row, signature.args[k + 1], numba.intp),
             )
             view = context.make_array(kind)(context, builder, array)
-            item = cgutils.get_item_pointer(context, builder, kind, view, [at, j])
+            item = cgutils.get_item_pointer(
+                context,
+                builder,
+                kind,
+                view,
+                [at, context.cast(builder, j, signature.args[4], numba.intp)],
+            )
             return builder.bitcast(item, vector.as_pointer())
 
         target, empty = pointer(0, out, a), vector(ir.Undefined)
@@ -439,29 +445,33 @@ def tally_numeric(
     bins: NDArray[np.uint8],
     u: Floats,
     plain: Floats,
-    out: Floats,
-) -> None:
+) -> Floats:
     """For each variable and bin, the sums of each u times each leading column, then of `plain`."""
-    leading, (count, rows), width = 1 + len(shift), u.shape, out.shape[2]
-    tile = _aligned(_TILE, width)
-    for at in range(0, rows, _TILE):
-        size = min(_TILE, rows - at)
-        for k in range(count):
-            weights = u[k, at : at + size]
-            for i in range(size):
+    leading, rows, size = 1 + len(shift), u.shape[1], 256
+    dense = len(u) * leading
+    width = (dense + len(plain) + _LANES - 1) // _LANES * _LANES
+    sums, tile = _aligned(len(bins) * BINS, width), _aligned(size, width)
+    for at in range(0, rows, size):
+        count = min(size, rows - at)
+        for k in range(len(u)):
+            weights = u[k, at:]
+            for i in range(count):
                 tile[i, k * leading] = weights[i]
             for j in range(len(shift)):
-                x, c, s = columns[j][start + at : start + at + size], shift[j], scale[j]
-                for i in range(size):
+                x, c, s = columns[j][start + at :], shift[j], scale[j]
+                for i in range(count):
                     tile[i, k * leading + 1 + j] = (x[i] - c) * s * weights[i]
         for k in range(len(plain)):
-            for i in range(size):
-                tile[i, count * leading + k] = plain[k, at + i]
+            values = plain[k, at:]
+            for i in range(count):
+                tile[i, dense + k] = values[i]
         for v in range(len(bins)):
-            own, codes = out[v], bins[v, at:]
-            for i in range(size):
-                for j in range(0, width, _LANES):
-                    _add_lanes(own, codes[i], tile, i, j, 1.0)
+            totals, codes = sums[v * BINS :], bins[v, at:]
+            for i in range(count):
+                code = codes[i]
+                for j in range(width // _LANES):
+                    _add_lanes(totals, code, tile, i, j * _LANES, 1.0)
+    return sums
 
 
 @_kernel()

@@ -300,13 +300,10 @@ class Compiled:
 
         z, u, codes, leading = self.z, _plain(u), np.array(bins, np.uint8), 1 + len(self.z.numeric)
         shape, dense = (len(codes), kernels.BINS), len(u) * leading
-        sums, out = (
-            np.zeros((*shape, -(dense + len(plain)) // 8 * -8)),
-            np.zeros((*shape, len(u), z.width)),
+        sums = kernels.tally_numeric(
+            z.packed(), z.shift, z.scale, self.start, codes, u, _plain(plain)
         )
-        kernels.tally_numeric(
-            z.packed(), z.shift, z.scale, self.start, codes, u, _plain(plain), sums
-        )
+        sums, out = sums.reshape(*shape, -1), np.zeros((*shape, len(u), z.width))
         out[..., :leading] = sums[..., :dense].reshape(*shape, len(u), leading)
         if len(z.slots):
             kernels.tally_slots(z.slots, z.multipliers, z.multiplier_of, self.start, codes, u, out)

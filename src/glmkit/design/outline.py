@@ -47,6 +47,8 @@ class Outline:
         return self
 
     def _both(self, a: Labels, b: Labels) -> Labels:
+        if a.levels.equals(b.levels):
+            return a
         levels, declared = union(self.name, a.levels, b.levels), self.declared
         return replace(a, levels=levels if declared is None else declared[declared.isin(levels)])
 

@@ -123,6 +123,8 @@ def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
     if len(w) == 1 and design.z.width > _WIDE:
         z = design.sparse()
         return z.T @ (z * w[0, 0, :, None])
+    if len(w) == 1:
+        return design.gram(w[0, 0])
     pairs = combinations_with_replacement(every := range(len(w)), 2)
     cells = {(j, k): design.gram(w[j, k]) for j, k in pairs}
     return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])

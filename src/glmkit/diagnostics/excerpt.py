@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics import residuals
@@ -50,17 +49,17 @@ def excerpt(
 def _excerpt(rate: float, seed: int, rng: np.random.Generator, study: Study) -> Sums:
     rows, z, mean = residual_points(study, deepcopy(rng), study.part.start)
 
-    def table(which: Integers) -> pd.DataFrame:
-        values = {j: x.values[rows[which]] for j, x in enumerate(study.variables)}
-        return pd.DataFrame(values).assign(
-            z=z[which], mean=mean[which], copies=study.count[rows[which]]
-        )
+    def more(kept: Integers) -> dict[Any, Any]:
+        values = {j: x.values[rows[kept]] for j, x in enumerate(study.variables)}
+        return {**values, "z": z[kept], "mean": mean[kept], "copies": study.count[rows[kept]]}
 
-    tops = [Top.of(-side * z, EXTREMES, table) for side in (-1, 1)]
+    tops = [Top.of(study, -side * z, EXTREMES, more, rows) for side in (-1, 1)]
     if study.estimate.solution.root is not None:
-        every = influences(study)
-        some: Callable[[Integers], pd.DataFrame] = every.take
-        tops += [Top.of(-column.to_numpy(), EXTREMES, some) for _, column in every.items()]
+        both = influences(study)
+        for key in both.values():
+            tops.append(
+                Top.of(study, -key, EXTREMES, lambda kept: {k: x[kept] for k, x in both.items()})
+            )
     sample = study.part.take(study.positions[lots(study, seed) < rate])
     return [sample], study.count[rows].sum(), *tops
 
@@ -85,8 +84,8 @@ def residual_points(
     return np.nonzero(shown)[1], z[shown], mean[shown]
 
 
-def influences(study: Study) -> pd.DataFrame:
+def influences(study: Study) -> dict[str, Floats]:
+    """NaN for a row that has no Cook's distance."""
     deletion = Deletion(study.estimate, study.z, study.fitted)
-    columns = {"leverage": deletion.leverage, "distance": deletion.cooks_distance}
-    table = pd.DataFrame(columns, study.part.index[study.positions])
-    return table[np.isfinite(deletion.cooks_distance)]
+    both = {"leverage": deletion.leverage, "distance": deletion.cooks_distance}
+    return {k: np.where(np.isfinite(both["distance"]), x, np.nan) for k, x in both.items()}

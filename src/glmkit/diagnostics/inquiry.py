@@ -148,7 +148,7 @@ def _survey(spread: Spread, rate: float, rows_for_each: float, study: Study) -> 
 def _influence(study: Study, deletion: Deletion) -> tuple[Top, float]:
     """The influential rows, and how many standardized residuals are within 2."""
     key = np.where(deletion.cooks_distance > INFLUENTIAL, -deletion.cooks_distance, np.nan)
-    top = Top.of(key, LISTED, study.listing)
+    top = Top.of(study, key, LISTED)
     if not study.estimate.family.least_squares:
         return top, 0.0
     return top, float(~(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2) @ study.count)

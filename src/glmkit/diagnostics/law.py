@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scipy import special
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.evidence import Evidence, Finding, Test, from_log_p
+from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.inquiry import LISTED, Asking, Inquiry
 from glmkit.diagnostics.replicates import MANY, has_phi
 from glmkit.diagnostics.runs import Top
@@ -33,7 +35,7 @@ def dispersion(inquiry: Inquiry) -> Asking[list[Test] | str]:
     if not (part := inquiry.signals.parts[0]).shows("width"):
         return _ONLY_A_MEAN
     width = partial(_sums, 0, "width", part.cells)
-    sums = yield lambda rows: (*width(rows), _squares(rows.study).sum())
+    sums = yield lambda rows: (*width(rows), _squares(rows.study.fitted) @ rows.study.count)
 
     def explain(side: int, fired: bool) -> Finding:
         ratio = sums[0][1] / max(study.nobs - study.rank, 1)
@@ -51,8 +53,8 @@ def _sums(k: int, aspect: Aspect, cells: Cells, signals: Signals) -> Sums:
     return signals.parts[k].of(aspect, cells).sums(signals.study.count)
 
 
-def _squares(study: Study) -> Floats:
-    return np.atleast_2d(study.fitted.pearson**2).sum(axis=0) * study.count
+def _squares(fitted: Fitted) -> Floats:
+    return np.atleast_2d(fitted.pearson**2).sum(axis=0)
 
 
 def zeros(inquiry: Inquiry) -> Asking[list[Test] | str]:
@@ -160,15 +162,12 @@ class Extremes:
         # An outlier is a row that one sample in twenty could not match.
         bar = np.quantile(least[1:], 0.05) if len(least) >= MANY else math.log(0.05)
 
-        def listing(rows: Integers) -> pd.DataFrame:
-            own = study.take(rows)
-            return study.listing(rows).assign(
-                copies=own.count, squares=_squares(own), far=logs[0, rows] <= bar
-            )
+        def more(rows: Integers) -> dict[str, Any]:
+            squares, copies = _squares(study.fitted.take(rows)), study.count[rows]
+            return {"copies": copies, "squares": squares * copies, "far": logs[0, rows] <= bar}
 
-        return cls(
-            least, Top.of(np.where(logs[0] <= max(bar, least[0]), logs[0], np.nan), LISTED, listing)
-        )
+        key = np.where(logs[0] <= max(bar, least[0]), logs[0], np.nan)
+        return cls(least, Top.of(study, key, LISTED, more))
 
     def __add__(self, other: Extremes) -> Extremes:
         return Extremes(np.minimum(self.least, other.least), self.worst + other.worst)
@@ -203,7 +202,7 @@ def outliers(inquiry: Inquiry) -> Asking[list[Test] | str]:
         return _NO_LAW
     (extremes, squares), *_ = yield lambda rows: (
         Extremes.of(nobs, rows),
-        _squares(rows.study).sum(),
+        _squares(rows.study.fitted) @ rows.study.count,
     )
 
     def explain(fired: bool) -> Finding:

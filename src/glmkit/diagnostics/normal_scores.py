@@ -6,6 +6,8 @@ tail, in logs, so that it holds however far out the value lies.
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from scipy import special
 
@@ -27,11 +29,15 @@ class Interval:
         """The normal score at that share of the way across."""
         lower = np.logaddexp(self.below, self.at + np.log(share))
         upper = np.logaddexp(self.above, self.at + np.log1p(-share))
-        return np.sign(upper - lower) * special.ndtri_exp(np.minimum(lower, upper))
+        return _score(lower, upper)
+
+    @cached_property
+    def _from(self) -> Floats:
+        return np.logaddexp(self.above, self.at)
 
     def log_extremity(self) -> Floats:
         """Of twice the probability of a value as far out in its own tail."""
-        return np.log(2) + np.minimum(self.up_to, np.logaddexp(self.above, self.at))
+        return np.log(2) + np.minimum(self.up_to, self._from)
 
     def moments(self) -> Floats:
         """z, z^2 - 1, a skew and a tail function, then He(3) and He(4), averaged over the interval.
@@ -39,10 +45,10 @@ class Interval:
         Each has mean zero under the law, and needs no random tie-breaking. The skew and tail
         functions are He(3) and He(4) tamed, so that a few far values cannot drown out the rest.
         """
-        high = np.clip(self.score(1.0), -1e6, 1e6)
+        high = np.clip(_score(self.up_to, self.above), -1e6, 1e6)
         if (self.at == -np.inf).all():
             return _functions(high)
-        low = np.clip(self.score(0.0), -1e6, 1e6)
+        low = np.clip(_score(self.below, self._from), -1e6, 1e6)
         flip = low + high > 0  # to the left, where the integrals keep their digits
         low, high = np.where(flip, (-high, -low), (low, high))
         averaged = _integrals(high, self.at) - _integrals(low, self.at)
@@ -51,6 +57,10 @@ class Interval:
             averaged[:, narrow] = _functions((low + high)[narrow] / 2)
         averaged[::2] *= np.where(flip, -1, 1)
         return averaged
+
+
+def _score(lower: Floats, upper: Floats) -> Floats:
+    return np.sign(upper - lower) * special.ndtri_exp(np.minimum(lower, upper))
 
 
 def _functions(z: Floats) -> Floats:

@@ -166,7 +166,8 @@ class _Pictures:
             yield replace(panel, levels=x.levels[common].tolist())
 
     def leverage(self) -> Iterator[Leverage]:
-        table = influences(self.study)
+        study = self.study
+        table = pd.DataFrame(influences(study), study.part.index[study.positions]).dropna()
         if self._far:
             table = pd.concat([*(top.table for top in self._far.influential), table])
             table = table[~table.duplicated(["leverage", "distance"]) | ~table.index.duplicated()]

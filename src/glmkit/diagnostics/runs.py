@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats, runs
+from glmkit.arrays import Floats, Integers, runs
 from glmkit.diagnostics.study import Study
 from glmkit.model.estimate import Estimate
 from glmkit.model.training import Part
@@ -29,7 +30,9 @@ def each_run(estimate: Estimate, function: Callable[[Study], T], part: Part) -> 
         own = replace(own, z=replace(own.z, compiled=True), start=part.start + run.start)
         return [function(study)] if len(study := Study.of(estimate, own)) else []
 
-    own = runs(len(part), RUN_ROWS * (1 + part.z.width // 2048))  # wide sums are costly to add
+    own = runs(
+        len(part), RUN_ROWS * min(1 + part.z.width // 256, 16)
+    )  # wide sums are costly to add
     for found in counting(in_order(on, own), len(own)):
         yield from found
 
@@ -50,22 +53,42 @@ def lots(study: Study, seed: int) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Top:
-    """The rows of a table that are least in its first column, in order. They add up."""
+    """The rows that are least in a key, in order, with other values of theirs. They add up."""
 
-    table: pd.DataFrame
+    columns: dict[Any, Any]
+    labels: pd.Index
     most: int
 
     @classmethod
-    def of(cls, key: Floats, most: int, columns: Callable[[np.ndarray], pd.DataFrame]) -> Top:
-        """`columns` gives the table for some of the rows."""
-        bar = np.partition(key, most - 1)[most - 1] if len(key) > most else np.inf
-        rows = np.flatnonzero(key <= np.nan_to_num(bar, nan=np.inf))
-        rows = rows[np.argsort(key[rows], kind="stable")][:most]
-        (table := columns(rows)).insert(0, "key", key[rows])
-        return cls(table, most)
+    def of(
+        cls,
+        study: Study,
+        key: Floats,
+        most: int,
+        more: Callable[[Integers], dict[Any, Any]] | None = None,
+        rows: Integers | None = None,
+    ) -> Top:
+        """NaN leaves a key out. Given which keys are kept, `more` has the other values for them.
+
+        Each key is of one of the study's `rows`, and by default there is one for each.
+        """
+        kept = np.flatnonzero(~np.isnan(key))
+        if len(kept) > most:
+            kept = kept[key[kept] <= np.partition(key[kept], most - 1)[most - 1]]
+        kept = kept[np.argsort(key[kept], kind="stable")][:most]
+        positions = study.positions[kept if rows is None else rows[kept]]
+        columns = {"key": key[kept], "number": study.part.start + positions}
+        return cls(columns | (more(kept) if more else {}), study.part.index[positions], most)
 
     def __add__(self, other: Top) -> Top:
-        if self.table.empty or other.table.empty:
-            return other if self.table.empty else self
-        both = pd.concat([self.table, other.table]).sort_values("key", kind="stable")
-        return Top(both.iloc[: self.most], self.most)
+        if not (len(self.labels) and len(other.labels)):
+            return self if len(self.labels) else other
+        both = {name: np.append(x, other.columns[name]) for name, x in self.columns.items()}
+        kept = np.argsort(both["key"], kind="stable")[: self.most]
+        labels = self.labels.append(other.labels)[kept]
+        return Top({name: x[kept] for name, x in both.items()}, labels, self.most)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Under their labels, with each one's number among the rows of the fit."""
+        return pd.DataFrame(self.columns, self.labels)

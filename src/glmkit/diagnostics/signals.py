@@ -17,6 +17,7 @@ from glmkit.diagnostics.normal_scores import Interval
 from glmkit.diagnostics.replicates import has_phi, phi_score
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import Bins
+from glmkit.families.binomial import Binomial
 from glmkit.families.joint import PINNED
 from glmkit.families.variance import VarianceFamily
 from glmkit.parts.base import Sums
@@ -242,6 +243,8 @@ def _moments(fitted: Fitted, cell: Integers) -> Floats:
 
 
 def _extremity(fitted: Fitted) -> Floats:
+    if isinstance(fitted.family, Binomial) and (fitted.units == 1).all():  # each is its own tail
+        return np.log(2) - fitted.family.half_deviance(fitted.counted, fitted.eta[0])
     return Interval(fitted.law, fitted.counted).log_extremity()
 
 
@@ -288,4 +291,4 @@ def _like_observed(scores: Floats) -> Floats:
 
 def _by_sample(values: Floats, rows: int) -> Floats:
     """A row whose law is a single point gives 0 / 0, and says nothing."""
-    return np.nan_to_num(values, posinf=0, neginf=0).reshape(*values.shape[:-1], -1, rows)
+    return np.where(np.isfinite(values), values, 0).reshape(*values.shape[:-1], -1, rows)

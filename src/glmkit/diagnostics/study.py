@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.columns import Labels, Numbers
@@ -110,11 +109,6 @@ class Study:
     def numbers(self) -> Integers:
         """Of these rows among those of the fit."""
         return self.part.start + self.positions
-
-    def listing(self, rows: Integers) -> pd.DataFrame:
-        """The numbers of some of them, under their labels."""
-        positions = self.positions[rows]
-        return pd.DataFrame({"number": self.part.start + positions}, self.part.index[positions])
 
     def on_rows(self, values: Any) -> Any:
         """From the rows of the part to these."""

@@ -20,7 +20,13 @@ _DEPTH = 40
 
 def log_gamma_tails(a: Floats, x: Floats) -> tuple[Floats, Floats]:
     a, x = np.broadcast_arrays(a, x)
-    lower, upper = np.log(special.gammainc(a, x)), np.log(special.gammaincc(a, x))
+    # On either side of the mean, the tail on that side gives the other, which is then over 1/3.
+    left, lower, upper = x < a, np.empty(a.shape), np.empty(a.shape)
+    own = special.gammainc(a[left], x[left]), special.gammaincc(a[~left], x[~left])
+    lower[left], upper[left] = np.log(own[0]), np.log1p(-own[0])
+    upper[~left], lower[~left] = np.log(own[1]), np.log1p(-own[1])
+    if (skewed := left & (a < 1)).any():
+        upper[skewed] = np.log(special.gammaincc(a[skewed], x[skewed]))
     # SciPy's series also stops short for a large shape, from about 4.5 standard deviations.
     if (far := (x > 0) & (lower < np.where(a > 1e4, -11, _UNDERFLOW))).any():
         s, z = a[far], x[far]

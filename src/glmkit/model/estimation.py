@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import itemgetter
 from typing import Literal
 
 import numpy as np
 
 from glmkit.arrays import Floats, starts
-from glmkit.design.columns import Numbers
+from glmkit.design.columns import Columns, Numbers
+from glmkit.design.matrix import Encoded
 from glmkit.design.outline import Outline
 from glmkit.distributions.transformed import Curve
 from glmkit.errors import ConvergenceError, InputError, shown
@@ -32,6 +32,8 @@ from glmkit.model.statistics import family_loglik
 from glmkit.model.training import Part, Training, columns_of
 from glmkit.model.transform import Bins, Smear, Transform
 from glmkit.parts.values import Values
+from glmkit.sources.base import Rows
+from glmkit.sources.divided import Piece
 from glmkit.tables.base import Blocks, Table
 
 
@@ -46,13 +48,12 @@ def fit(
             "offset has no one place to go. Leave it out, or make it a term."
         )
     predictors, z = Predictors.learn(family, spec.terms, lesson)
-    both = z.zip(observed.rows, lambda z, rows: (z, rows))
-    parts = lesson.parts.zip(both, lambda taught, own: Part(taught[0], *own))
-    parts = parts.beside(starts(observed.lengths), lambda part, at: replace(part, start=at))
-    kept = parts.zip(observed.used, lambda part, used: (part, used)).kept()
-    parts, used = kept.map(itemgetter(0)).cached(), kept.map(itemgetter(1)).cached()
-    training = Training(parts, observed.lengths, predictors.width, table, observed.live, used)
-    columns = {outline.name: outline.value for outline in parts.sum(_numbers)}
+    pieces = z.zip(observed.rows, lambda z, rows: (z, rows)).kept()
+    placed = pieces.beside(starts(observed.lengths), lambda piece, start: (*piece, start))
+    parts = lesson.parts.zip(placed, lambda taught, own: Part(taught[0], *own)).cached()
+    given = table, observed.live, observed.used.cached()
+    training = Training(parts, pieces, observed.lengths, predictors.width, *given)
+    columns = {outline.name: outline.value for outline in lesson.parts.sum(_numbers)}
     numeric = {
         name: column
         for design in predictors.designs.values()
@@ -75,8 +76,8 @@ def fit(
     return _Task(record, family, predictors, penalty).transformed(spec.left, training)
 
 
-def _numbers(part: Part) -> tuple[Outline, ...]:
-    return tuple(Outline.of(k, x) for k, x in part.data.named.items() if isinstance(x, Numbers))
+def _numbers(taught: tuple[Columns, object]) -> tuple[Outline, ...]:
+    return tuple(Outline.of(k, x) for k, x in taught[0].named.items() if isinstance(x, Numbers))
 
 
 def refit(estimate: Estimate, part: Part) -> Estimate:
@@ -100,16 +101,17 @@ def with_constant(estimate: Estimate) -> Estimate:
 def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transform:
     """From the residuals of these rows, whose responses are not yet transformed."""
 
-    def sums(part: Part) -> tuple[Bins, Floats]:
-        rows, count, prior = part.rows, part.rows.count, part.rows.given_weights
-        errors = estimate.errors(on_encoded(estimate, part.z, rows.offset, Wanted()).eta, prior)
+    def sums(piece: Piece) -> tuple[Bins, Floats]:
+        z, rows = piece
+        count, prior = rows.count, rows.given_weights
+        errors = estimate.errors(on_encoded(estimate, z, rows.offset, Wanted()).eta, prior)
         residuals = curve(rows.y) - errors.location
         standard = np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0)
         factor, jacobian = count @ np.exp(curve.unit * residuals), count @ curve.log_slope(rows.y)
         variance = count.sum() if prior is None else count @ (1 / prior)
         return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance])
 
-    bins, totals = training.parts.sum(sums)
+    bins, totals = training.pieces.sum(sums)
     count, factor, jacobian, variance = totals.tolist()
     return Transform(
         None if curve.power else factor / count,
@@ -139,13 +141,13 @@ class _Task:
             )
         curve, interval = left.curve, None
         if curve.kind == "boxcox":
-            median = Values.of(given.parts.map(lambda part: part.rows.y)).median
+            median = Values.of(given.pieces.map(lambda piece: piece[1].y)).median
             if left.free:
                 curve, interval = box_cox.best(curve, median, partial(self._loglik, given))
             else:
                 box_cox.check(curve, median, left.text)
         seen = given.changed(partial(_through, curve))
-        if seen.parts.sum(lambda part: (not np.isfinite(part.rows.y).all(),))[0]:
+        if seen.pieces.sum(lambda piece: (not np.isfinite(piece[1].y).all(),))[0]:
             raise InputError(f"{shown(left.text)} overflows. Divide the response by a constant.")
         estimate = self.solved(seen)
         transform = replace(transform_of(estimate, curve, given), power_interval=interval)
@@ -169,11 +171,9 @@ class _Task:
             estimate = self.solved(seen := given.changed(partial(_through, curve)))
         except (ConvergenceError, InputError):  # a power far from the best may allow no fit
             return -1e300
-        (jacobian,) = given.parts.sum(
-            lambda part: (curve.log_slope(part.rows.y) @ part.rows.count,)
-        )
+        (jacobian,) = given.pieces.sum(lambda own: (curve.log_slope(own[1].y) @ own[1].count,))
         return math.inf if estimate.exact else family_loglik(estimate, seen) + float(jacobian)
 
 
-def _through(curve: Curve, part: Part) -> Part:
-    return replace(part, rows=replace(part.rows, y=curve(part.rows.y)))
+def _through(curve: Curve, z: Encoded, rows: Rows) -> Piece:
+    return z, replace(rows, y=curve(rows.y))

@@ -13,8 +13,9 @@ from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import Predictors
-from glmkit.model.training import Part, Training
+from glmkit.model.training import Training
 from glmkit.solver.profile import total_over
+from glmkit.sources.base import Rows
 
 
 def null_deviance(estimate: Estimate, training: Training) -> float:
@@ -29,8 +30,8 @@ def null_deviance(estimate: Estimate, training: Training) -> float:
         return math.nan
 
 
-def _without_columns(part: Part) -> Part:
-    return replace(part, z=Encoded.of(np.empty((0, len(part)))))
+def _without_columns(z: Encoded, rows: Rows) -> tuple[Encoded, Rows]:
+    return Encoded.of(np.empty((0, len(z)))), rows
 
 
 def loglik(estimate: Estimate, training: Training) -> float:

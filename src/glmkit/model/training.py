@@ -17,7 +17,7 @@ from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError
 from glmkit.parts.base import Parts, T
 from glmkit.sources.base import Rows, Source
-from glmkit.sources.divided import source_of
+from glmkit.sources.divided import Piece, source_of
 from glmkit.tables.base import Blocks, Table
 from glmkit.tables.frames import select
 
@@ -54,6 +54,7 @@ class Part:
 @dataclass(frozen=True, eq=False)
 class Training:
     parts: Parts[Part]
+    pieces: Parts[Piece]  # of those, just what a fit needs, which is quicker to load
     lengths: list[int]
     width: int  # of Z
     # All the data as given, since clusters and times are named later. While it lives, pandas
@@ -64,17 +65,18 @@ class Training:
 
     @classmethod
     def of(cls, part: Part) -> Training:
-        return cls(Parts.of(part), [len(part)], part.z.width)
+        return cls(Parts.of(part), Parts.of((part.z, part.rows)), [len(part)], part.z.width)
 
     def __len__(self) -> int:
         return sum(self.lengths)
 
     def source(self, predictors: int = 1) -> Source:
-        pieces = self.parts.map(lambda part: (part.z, part.rows))
-        return source_of(pieces, self.lengths, self.width, predictors)
+        return source_of(self.pieces, self.lengths, self.width, predictors)
 
-    def changed(self, change: Callable[[Part], Part]) -> Training:
-        return replace(self, parts=self.parts.map(change).cached())
+    def changed(self, change: Callable[[Encoded, Rows], Piece]) -> Training:
+        pieces = self.pieces.map(lambda piece: change(*piece)).cached()
+        parts = self.parts.zip(pieces, lambda part, own: replace(part, z=own[0], rows=own[1]))
+        return replace(self, parts=parts.cached(), pieces=pieces)
 
     def whole(self, wanted: str, advice: str) -> Part:
         if not self.parts.in_memory:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from glmkit.errors import counted, shown
@@ -14,6 +15,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.report.notes import notes
 from glmkit.report.text import aligned, number, p_value, paragraph, total
 
+_LEVELS = 10  # shown of a vast model's largest factor
 _LISTED = 50  # coefficients; with more, those shrunk to zero are only counted
 
 
@@ -108,7 +110,12 @@ class Summary:
             return
         tails = (f"{50 + side * 50 * self.level:.6g}%" for side in (-1, 1))
         yield "", heading, "se", "z" if estimate.df_tests == math.inf else "t", "p", *tails
-        rows = zip(self.table.itertuples(name=None), estimate.aliased, estimate.limits, strict=True)
+        listed = np.ones(len(self.table), bool)
+        if estimate.predictors.vast:
+            largest = max(estimate.predictors.terms, key=lambda term: len(term.columns))
+            listed[largest.columns[_LEVELS:]] = False
+        table, states = self.table[listed], (estimate.aliased[listed], estimate.limits[listed])
+        rows = zip(table.itertuples(name=None), *states, strict=True)
         for (name, b, se, statistic, p, lower, upper), aliased, limit in rows:
             if aliased:
                 yield name, "aliased"
@@ -120,6 +127,8 @@ class Summary:
             else:
                 ratio = f"{statistic:.2f}" if abs(statistic) < 1e6 else f"{statistic:.2e}"
                 yield name, number(b), number(se), ratio, p_value(p), number(lower), number(upper)
+        if not listed.all():
+            yield f"({(~listed).sum():,} more levels, in table() and --json)", ""
 
     def statistics(self) -> Iterator[Sequence[str]]:
         estimate, family = self.estimate, self.estimate.family

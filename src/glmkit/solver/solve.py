@@ -23,6 +23,7 @@ from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
 _BOUTS = (12, 24, 48, 96, 192, 384)  # Newton iterations between looks at why it has not converged
+_EARLY = 7  # before the first, where a factor has so many levels that some are likely separated
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +77,12 @@ def solve(
     rest, free = source, None
     rounds: tuple[Pins, ...] = ()
     while not isinstance(found := _maximise(rest, sample, family, x, basis, near), Solution):
-        rounds += (found,)
-        rest, near = rest.take(partial(_unpinned, found)), None
+        pins, b = found
+        rest, rounds = rest.take(partial(_unpinned, pins)), (*rounds, pins)
         sample, (basis, free) = rest.sample(), identify(rest, x)
+        # Among many levels some are always separated, and losing those leaves the rest in place.
+        alone = x.apart and free and free.directions.nnz == len(free.slack)
+        near = Solution(b, None, np.nan, np.nan, x.used) if alone else None
     if free is not None:
         count = len(source) - len(rest)
         found = replace(found, separation=separation(source, family, x, free, rounds, count))
@@ -96,8 +100,8 @@ def _maximise(
     x: Regressors,
     basis: Basis,
     near: Solution | None,
-) -> Solution | Pins:
-    """The maximum, or rows that are separated and must first be set aside."""
+) -> Solution | tuple[Pins, Floats]:
+    """The maximum, or rows that are separated and must be set aside, and where it had got to."""
     x = replace(x, used=basis.columns)
     if not len(source):
         b, root = np.zeros(len(x.origin)), np.zeros((len(x.origin), 0))
@@ -113,7 +117,7 @@ def _maximise(
     if point is None or not point.valid:
         point = _start(objective, sample, family, mean, x.intercept)
     first = basis.coefficients(point.theta)
-    for limit in _BOUTS:
+    for limit in (_EARLY, *_BOUTS) if x.apart and not family.has_edge else _BOUTS:
         outcome = newton(objective, point, limit)
         (basis,) = objective.bases
         b, step = basis.coefficients(outcome.theta), basis.coefficients(outcome.step)
@@ -127,7 +131,7 @@ def _maximise(
             other = _from_data(objective, family, mean)
             return other if other and other.loss < solution.loss * (1 - 1e-9) else solution
         if rows := separated_rows(source, family, x, b, None if family.has_edge else step):
-            return rows
+            return rows, b
         if at_edge:
             return _through_barrier(objective, family, first)
         objective, point = _reconditioned(objective, basis.coefficients(outcome.point.theta))

@@ -30,8 +30,9 @@ class Memory:
     def __init__(self, z: Encoded, rows: Rows, predictors: int = 1, start: int = 0) -> None:
         self.z, self.rows, self._predictors = z, rows, predictors
         self._compiled = z.compiled or is_large(len(z), z.width, predictors)
-        # Each block returns a width x width sum, which must stay cheap beside its rows.
-        size = min(max(z.width**2 // 4, BLOCK_ROWS), 8 * BLOCK_ROWS) if self._compiled else len(z)
+        # A block returns a sum that grows with the width, and must stay cheap beside its rows.
+        most = max(8 * BLOCK_ROWS, min(16 * z.width, len(z) // 4))
+        size = min(max(z.width**2 // 4, BLOCK_ROWS), most) if self._compiled else len(z)
         self._blocks = []
         for run in runs(len(z), min(size, _WEIGHT_VALUES // predictors**2)):
             whole = run.stop - run.start == len(z)

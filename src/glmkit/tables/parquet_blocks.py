@@ -27,7 +27,7 @@ from glmkit.tables.reading import refuse_mixed_case
 from glmkit.tables.stamps import Stamp
 from glmkit.tables.witnesses import Distinct
 
-BLOCK_ROWS = 1 << 17
+BLOCK_ROWS = 1 << 18
 _BLOCK_VALUES = 1 << 23  # in all of a file's columns, so that the blocks do not depend on the model
 
 

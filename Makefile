@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS := .venv/peers
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 
-.PHONY: demo test lint bench lasso scale intervals confidence checks suggest docs samples
+.PHONY: demo test lint bench lasso costs scale intervals confidence checks suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -24,6 +24,9 @@ bench: $(PEERS)/ready
 
 lasso: $(PEERS)/ready
 	$(TIMED) bench/lasso.py
+
+costs: $(PEERS)/ready
+	$(TIMED) bench/costs.py
 
 scale: $(PEERS)/ready
 	$(TIMED) bench/scale.py

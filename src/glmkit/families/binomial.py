@@ -13,7 +13,7 @@ from glmkit.distributions.special import binomial_peak, poisson_divergence
 from glmkit.families.likelihood import Curvature, ScoreForm
 from glmkit.families.links import Logit
 from glmkit.families.support import Support
-from glmkit.families.variance import Slopes, Total, VarianceFamily
+from glmkit.families.variance import Response, Slopes, Total, VarianceFamily
 
 _BEYOND = (
     "Name the event, as in I(y == 2) ~ x; for counts of successes give trials; "
@@ -81,10 +81,12 @@ class Binomial(VarianceFamily):
         return np.where(residual == 0, 0.0, residual**2 / (p * q))
 
     def loglik(self, deviance: float, total: Total) -> float:
-        if total(lambda row: np.where(is_whole(row.y * row.trials), 0.0, 1.0)):
-            # Proportions whose weights are the trials.
-            return total(lambda row: _peak(row.y, row.weight * row.trials)) - deviance / 2
-        return total(lambda row: row.weight * _peak(row.y, row.trials)) - deviance / 2
+        def peaks(row: Response) -> Floats:
+            y, m, w = row.y, row.trials, row.weight
+            return np.array([~is_whole(y * m), w * _peak(y, m), _peak(y, w * m)])
+
+        fractional, of_counts, of_proportions = total(peaks)  # whose weights are the trials
+        return (of_proportions if fractional else of_counts) - deviance / 2
 
 
 class QuasiBinomial(Binomial):

@@ -12,7 +12,7 @@ from glmkit.distributions import poisson as laws
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import poisson_divergence, poisson_peak
 from glmkit.families.support import COUNTS, NON_NEGATIVE
-from glmkit.families.variance import PowerVariance, Total
+from glmkit.families.variance import PowerVariance, Response, Total
 
 _WIDER = 'Try family="negative_binomial", or family="quasipoisson" if only the mean matters.'
 
@@ -44,9 +44,12 @@ class Poisson(PowerVariance):
         return laws.Poisson(self.link.log_mean(eta[0]) + np.log(units))
 
     def loglik(self, deviance: float, total: Total) -> float:
-        if total(lambda row: np.where(is_whole(row.y), 0.0, 1.0)):  # a rate: w y is the count
-            return total(lambda row: poisson_peak(row.weight * row.y)) - deviance / 2
-        return total(lambda row: row.weight * poisson_peak(row.y)) - deviance / 2
+        def peaks(row: Response) -> Floats:
+            plain = row.weight * poisson_peak(row.y)
+            return np.array([~is_whole(row.y), plain, poisson_peak(row.weight * row.y)])
+
+        fractional, of_counts, of_rates = total(peaks)  # of a rate, w y is the count
+        return (of_rates if fractional else of_counts) - deviance / 2
 
 
 class QuasiPoisson(Poisson):

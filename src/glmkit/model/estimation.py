@@ -11,9 +11,8 @@ from typing import Literal
 import numpy as np
 
 from glmkit.arrays import Floats, starts
-from glmkit.design.columns import Columns, Numbers
+from glmkit.design.columns import Numbers
 from glmkit.design.matrix import Encoded
-from glmkit.design.outline import Outline
 from glmkit.distributions.transformed import Curve
 from glmkit.errors import ConvergenceError, InputError, shown
 from glmkit.families.base import Family
@@ -53,7 +52,7 @@ def fit(
     parts = lesson.parts.zip(placed, lambda taught, own: Part(taught[0], *own)).cached()
     given = table, observed.live, observed.used.cached()
     training = Training(parts, pieces, observed.lengths, predictors.width, *given)
-    columns = {outline.name: outline.value for outline in lesson.parts.sum(_numbers)}
+    columns = observed.numbers
     numeric = {
         name: column
         for design in predictors.designs.values()
@@ -74,10 +73,6 @@ def fit(
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
     )
     return _Task(record, family, predictors, penalty).transformed(spec.left, training)
-
-
-def _numbers(taught: tuple[Columns, object]) -> tuple[Outline, ...]:
-    return tuple(Outline.of(k, x) for k, x in taught[0].named.items() if isinstance(x, Numbers))
 
 
 def refit(estimate: Estimate, part: Part) -> Estimate:

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats, Mask, is_whole
-from glmkit.design.columns import Columns
+from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
 from glmkit.design.lesson import Lesson
+from glmkit.design.outline import Outline
 from glmkit.errors import InputError, shown
 from glmkit.model import response
 from glmkit.model.response import Encoding, Weighting
@@ -67,6 +68,7 @@ class Observations:
     dropped: Dropped
     response: Encoding
     weighting: Weighting
+    numbers: dict[str, Any]  # the columns that hold them, with their ranges but no rows
 
 
 _ROLES = ("frequency", "weights", "trials")
@@ -80,7 +82,7 @@ def observe(spec: Specification, given: Parts[Columns]) -> Observations:
             successes = spec.formula.responses if role == "trials" else ()
             Lesson(earlier.map(_taught), 0, state).learn([expression, *successes])
     parts = given.map(partial(usable, spec, state=state)).cached()
-    lengths, dropped, nobs, weighted = parts.sum(_counted)
+    lengths, dropped, nobs, weighted, numbers = parts.sum(_counted)
     if not nobs:
         cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
         raise InputError(f"There are no rows to fit. {cause}")
@@ -93,7 +95,16 @@ def observe(spec: Specification, given: Parts[Columns]) -> Observations:
     weighting = response.weighting(spec, bool(weighted), *found.sum(lambda own: own[1]))
     rows, used = found.map(lambda own: own[0]), parts.map(lambda own: own.used)
     return Observations(
-        lesson, rows, [*filter(None, lengths)], live, used, nobs, dropped, encoding, weighting
+        lesson,
+        rows,
+        [*filter(None, lengths)],
+        live,
+        used,
+        nobs,
+        dropped,
+        encoding,
+        weighting,
+        {x.name: x.value for x in numbers},
     )
 
 
@@ -101,10 +112,11 @@ def _taught(own: Usable) -> tuple[Columns, Floats | None]:
     return own.data, own.weights.get("frequency")
 
 
-def _counted(own: Usable) -> tuple[list[int], Dropped, int, int]:
+def _counted(own: Usable) -> tuple[list[int], Dropped, int, int, tuple[Outline, ...]]:
     frequency = own.weights.get("frequency")
     nobs = len(own.data) if frequency is None else int(frequency.sum())
-    return [len(own.data)], own.dropped, nobs, is_weighted(own)
+    numbers = (Outline.of(k, x) for k, x in own.data.named.items() if isinstance(x, Numbers))
+    return [len(own.data)], own.dropped, nobs, is_weighted(own), tuple(numbers)
 
 
 def is_weighted(own: Usable) -> bool:

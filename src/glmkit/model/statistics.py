@@ -15,7 +15,7 @@ from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import Predictors
 from glmkit.model.training import Training
 from glmkit.solver.profile import total_over
-from glmkit.sources.base import Rows
+from glmkit.sources.base import Rows, Source
 
 
 def null_deviance(estimate: Estimate, training: Training) -> float:
@@ -23,11 +23,28 @@ def null_deviance(estimate: Estimate, training: Training) -> float:
     family, designs = held(estimate.family), estimate.predictors.designs
     bare = [formula for formula, design in designs.items() if not design.intercept]
     constant = replace(training.changed(_without_columns), width=1)
+    if isinstance(family, VarianceFamily) and not (bare or estimate.spec.offsets):
+        found = _about_the_mean(constant.source(), family)
+        if math.isfinite(found):
+            return found
     try:
         predictors = Predictors.constants(family, bare)
         return 2 * maximise(family, predictors, constant.source(len(predictors.roles)))[1].loss
     except (InputError, ConvergenceError):
         return math.nan
+
+
+@np.errstate(all="ignore")
+def _about_the_mean(source: Source, family: VarianceFamily) -> float:
+    """With no offset the intercept's fit is the mean response, if that is a possible mean."""
+    total, weight = source.sum(
+        lambda b: (b.weighted(b.rows.y).sum(), b.weighted(np.ones(len(b))).sum())
+    )
+    if not family.means[0] < total / weight < family.means[1]:
+        return math.nan
+    eta = family.link(np.full((1, 1), total / weight))
+    losses = source.sum(lambda b: (b.weighted(family.loss(b.rows.y, eta.repeat(len(b), 1))).sum(),))
+    return 2 * float(losses[0])
 
 
 def _without_columns(z: Encoded, rows: Rows) -> tuple[Encoded, Rows]:

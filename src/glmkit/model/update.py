@@ -30,7 +30,7 @@ from glmkit.solver.objective import Objective, Point
 from glmkit.solver.problem import objective_of
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.solve import Solution
-from glmkit.solver.start import cold_start, typical_mean
+from glmkit.solver.start import cold_start, typical
 from glmkit.sources.base import Block, Rows, Source
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
@@ -179,7 +179,7 @@ def _coordinates(estimate: Estimate, bases: tuple[Basis, ...], b: Floats) -> Flo
 def _possible_start(new: Objective, x: Regressors) -> Floats:
     """For new rows to which the earlier coefficients give means that the family does not allow."""
     if isinstance(family := new.likelihood, VarianceFamily):
-        theta = cold_start(new, family, typical_mean(new.source, family)[0], x.intercept)
+        theta = cold_start(new, family, typical(new.source, family), x.intercept)
         if new.at(theta).valid:
             return new.coefficients(theta)
     raise ConvergenceError(

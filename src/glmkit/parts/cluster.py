@@ -39,16 +39,17 @@ class Cluster:
         self, task: Callable[..., T], items: Sequence[Item], combine: Callable[[T, T], T]
     ) -> T:
         graph, keys = _graph(_run, task, items)
-        while len(keys) > 1:
+        while len(keys) > _BRANCHES:  # the last of the tree is added here, which saves a round trip
             groups = [keys[at : at + _BRANCHES] for at in range(0, len(keys), _BRANCHES)]
             keys = _keys("sum", len(groups))
             for key, group in zip(keys, groups, strict=True):
                 graph[key] = Task(key, _combine, combine, *map(TaskRef, group))
-        (total,) = counting((future.result() for future in self._submit(graph, keys)), None, True)
-        return total
+        (results,) = counting(map(self.client.gather, [self._submit(graph, keys)]), None, True)
+        return functools.reduce(combine, results)
 
     def keep(self, task: Callable[..., object], items: Iterable[Item]) -> list[Item]:
-        return self._finished(self._submit(*_graph(_keep, task, list(items))))
+        """It does not wait, since the next pass must, and will raise any error."""
+        return [(future,) for future in self._submit(*_graph(_keep, task, list(items)))]
 
     def keep_delayed(self, task: Callable[..., T], inputs: Sequence[tuple[Any, ...]]) -> Parts[T]:
         """For inputs that Dask has yet to compute, which are dropped once the task has run."""
@@ -98,9 +99,14 @@ class _Kept:
 def _graph(
     function: Callable[..., object], task: Callable[..., object], items: Sequence[Item]
 ) -> tuple[dict[Any, Any], list[Any]]:
-    (job,), keys = _keys("task", 1), _keys(function.__name__.strip("_"), len(items))
-    graph = {k: Task(k, function, TaskRef(job), *item) for k, item in zip(keys, items, strict=True)}
-    return {job: DataNode(job, cloudpickle.dumps(task)), **graph}, keys
+    job, graph = cloudpickle.dumps(task), {}
+    if len(items) > _BRANCHES**2:  # sent once to each worker, for the price of a round trip
+        (key,) = _keys("task", 1)
+        job, graph = TaskRef(key), {key: DataNode(key, job)}
+    keys = _keys(function.__name__.strip("_"), len(items))
+    return graph | {
+        k: Task(k, function, job, *item) for k, item in zip(keys, items, strict=True)
+    }, keys
 
 
 def _keys(name: str, count: int) -> list[tuple[str, int]]:

@@ -15,7 +15,7 @@ from glmkit.solver.basis import Basis
 from glmkit.solver.objective import Objective
 from glmkit.solver.rank import Regressors
 from glmkit.solver.solve import NoMaximum, solve
-from glmkit.solver.start import cold_start, constant_fit, typical_mean
+from glmkit.solver.start import Typical, cold_start, constant_fit, typical
 from glmkit.sources.base import Block, Source, collect
 
 _ROBUST_ROWS, _ROBUST_COLUMNS, _SUBSETS, _KEPT = 2000, 40, 300, 3
@@ -28,9 +28,9 @@ def starts(
     unit = 1.0
     pilots: list[Floats | None] = [None]
     if pilot := family.pilot:
-        mean, unit = typical_mean(source, pilot)
+        unit = (rows := typical(source, pilot)).unit
         alone = Objective(source, pilot, (bases[0],), unit)
-        pilots = [_pilot_fit(alone, pilot, xs[0], mean)]
+        pilots = [_pilot_fit(alone, pilot, xs[0], rows)]
         pilots += _through_few_rows(source, family, bases[0]) if family.multimodal else []
 
     def offsets(block: Block) -> tuple[float, float, float]:
@@ -59,14 +59,14 @@ def _ones(source: Source, family: JointFamily, basis: Basis) -> Floats:
     return constant_fit(Objective(plain, family, (basis,), 1.0), 1.0)
 
 
-def _pilot_fit(alone: Objective, pilot: VarianceFamily, x: Regressors, mean: float) -> Floats:
+def _pilot_fit(alone: Objective, pilot: VarianceFamily, x: Regressors, rows: Typical) -> Floats:
     try:
         solution = solve(alone.source, pilot, x)
         if not solution.rows_at_edge:
             return alone.bases[0].coordinates(solution.coefficients)
     except (NoMaximum, InputError):
         pass
-    return cold_start(alone, pilot, mean, x.intercept)
+    return cold_start(alone, pilot, rows, x.intercept)
 
 
 def _average(source: Source, family: JointFamily, basis: Basis, theta: Floats | None) -> Average:

@@ -16,7 +16,7 @@ from glmkit.solver.joint_start import starts
 from glmkit.solver.objective import Objective
 from glmkit.solver.rank import NullSpace, Regressors, identify
 from glmkit.solver.solve import Solution
-from glmkit.solver.start import cold_start, typical_mean
+from glmkit.solver.start import cold_start, typical
 from glmkit.sources.base import Source
 
 
@@ -51,6 +51,6 @@ def from_scratch(
         unit, thetas = starts(source, family, xs, bases)
         return objective_of(source, family, bases, unit), thetas, aliased
     assert isinstance(family, VarianceFamily)
-    (basis, aliased), (mean, unit) = identify(source, xs[0]), typical_mean(source, family)
-    objective = objective_of(source, family, (basis,), unit)
-    return objective, [cold_start(objective, family, mean, xs[0].intercept)], aliased
+    (basis, aliased), rows = identify(source, xs[0]), typical(source, family)
+    objective = objective_of(source, family, (basis,), rows.unit)
+    return objective, [cold_start(objective, family, rows, xs[0].intercept)], aliased

@@ -18,7 +18,7 @@ from glmkit.solver.newton import Outcome, newton
 from glmkit.solver.objective import Objective, Point
 from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
 from glmkit.solver.separation import Pins, Separation, separated_rows, separation
-from glmkit.solver.start import cold_start, data_start, typical_mean
+from glmkit.solver.start import Typical, cold_start, data_start, typical
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
@@ -106,7 +106,8 @@ def _maximise(
     if not len(source):
         b, root = np.zeros(len(x.origin)), np.zeros((len(x.origin), 0))
         return Solution(b, root, 0.0, 0.0, x.used, bases=(basis,))
-    mean, unit = typical_mean(sample or source, family)
+    rows = typical(sample or source, family)
+    mean, unit = rows.mean, rows.unit
     pearson = family.pearson if family.free_dispersion else None
     objective = Objective(source, family, (basis,), unit, pearson)
     point = None
@@ -115,7 +116,7 @@ def _maximise(
     elif near:
         point = objective.at(basis.coordinates(near.coefficients), Curvature.OBSERVED)
     if point is None or not point.valid:
-        point = _start(objective, sample, family, mean, x.intercept)
+        point = _start(objective, sample, family, rows, x.intercept)
     first = basis.coefficients(point.theta)
     for limit in (_EARLY, *_BOUTS) if x.apart and not family.has_edge else _BOUTS:
         outcome = newton(objective, point, limit)
@@ -130,8 +131,8 @@ def _maximise(
                 return solution
             other = _from_data(objective, family, mean)
             return other if other and other.loss < solution.loss * (1 - 1e-9) else solution
-        if rows := separated_rows(source, family, x, b, None if family.has_edge else step):
-            return rows, b
+        if pins := separated_rows(source, family, x, b, None if family.has_edge else step):
+            return pins, b
         if at_edge:
             return _through_barrier(objective, family, first)
         objective, point = _reconditioned(objective, basis.coefficients(outcome.point.theta))
@@ -162,14 +163,15 @@ def _start(
     objective: Objective,
     sample: Source | None,
     family: VarianceFamily,
-    mean: float,
+    rows: Typical,
     intercept: bool,
 ) -> Point:
     if sample:
-        theta = cold_start(replace(objective, source=sample), family, mean, intercept)
+        theta = cold_start(replace(objective, source=sample), family, rows, intercept)
         if (point := approach(objective, sample, theta)).valid:
             return point
-    return objective.at(cold_start(objective, family, mean, intercept), Curvature.OBSERVED)
+        rows = replace(typical(objective.source, family), mean=rows.mean)
+    return objective.at(cold_start(objective, family, rows, intercept), Curvature.OBSERVED)
 
 
 def _solution(objective: Objective, outcome: Outcome) -> Solution:

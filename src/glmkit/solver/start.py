@@ -17,37 +17,44 @@ from glmkit.solver.objective import Objective
 from glmkit.sources.base import Block, Source
 
 
-def typical_mean(source: Source, family: VarianceFamily) -> tuple[float, float]:
-    """The mean response, moved inside the possible means if need be, and the unit of eta."""
+@dataclass(frozen=True)
+class Typical:
+    """What one pass shows of the rows."""
 
-    def sums(block: Block) -> tuple[float, ...]:
+    mean: float  # of the response, moved inside the possible means if need be
+    unit: float  # of eta
+    offsets: tuple[float, ...]  # if any: the log of their mean exponential, their least and most
+
+
+def typical(source: Source, family: VarianceFamily) -> Typical:
+    def sums(block: Block) -> tuple[float, float, float, _Offsets]:
         y = block.rows.y
         total = len(y) if block.weight is None else block.weight.sum()
-        return total, block.weighted(y).sum(), block.weighted(np.abs(y)).sum()
+        return total, block.weighted(y).sum(), block.weighted(np.abs(y)).sum(), _Offsets.of(block)
 
-    total, signed, absolute = source.sum(sums)
+    total, signed, absolute, offsets = source.sum(sums)
     mean, size = signed / total, absolute / total or 1.0
     low, high = family.means
     with np.errstate(all="ignore"):
         if not (low < mean < high and np.isfinite(family.link(np.array(mean)))):
             mean = size if size < high else high / 2
-    return mean, family.link.unit(size)
+    levels = offsets.log_total - np.log(len(source)), offsets.extent.low, offsets.extent.high
+    return Typical(mean, family.link.unit(size), levels if offsets.extent != Extent() else ())
 
 
 def cold_start(
-    objective: Objective, family: VarianceFamily, mean: float, intercept: bool
+    objective: Objective, family: VarianceFamily, rows: Typical, intercept: bool
 ) -> Floats:
     """The best of a few fits with a constant mean, not mu = y, which is often impossible."""
-    eta = float(family.link(np.array(mean)))
-    (basis,) = objective.bases
-    offsets: _Offsets = objective.source.sum(lambda block: (_Offsets.of(block),))[0]
-    first, levels = basis.coordinates(np.eye(1, basis.coding.shape[1])[0]), [0.0]
-    if shifted := offsets.extent != Extent():
-        # The first is exact for a Poisson rate; the others keep every row on one side of eta.
-        pooled = offsets.log_total - np.log(len(objective.source))
-        levels = [pooled, offsets.extent.low, offsets.extent.high]
+    eta, (basis,) = float(family.link(np.array(rows.mean))), objective.bases
+    # The first level is exact for a Poisson rate; the others keep every row on one side of eta.
+    first, levels = basis.coordinates(np.eye(1, basis.coding.shape[1])[0]), rows.offsets or (0.0,)
     candidates = [(eta - level) * first for level in levels] if intercept else [0 * first]
-    if intercept and np.ptp(levels) < 10 * objective.unit and not (family.has_edge and shifted):
+    if (
+        intercept
+        and max(levels) - min(levels) < 10 * objective.unit
+        and not (family.has_edge and rows.offsets)
+    ):
         return candidates[0]
     candidates.append(constant_fit(objective, eta))
     if points := [point for point in map(objective.at, candidates) if point.valid]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from glmkit.arrays import Mask, starts
+from glmkit.arrays import Mask, slices, starts
 from glmkit.design.matrix import Encoded
 from glmkit.parts.base import Parts, Sums
 from glmkit.sources.base import Block, Change, Rows, Source
@@ -40,7 +40,8 @@ class Divided:
         return self._memories.sum(lambda memory: memory.sum(function))
 
     def take(self, rows: Callable[[Block], Mask]) -> Divided:
-        return self._of(self._memories.map(lambda memory: _piece(memory.take(rows))))
+        pieces = self._memories.map(lambda memory: _piece(memory.take(rows))).kept()
+        return self._of(pieces, pieces.collect(lambda piece: len(piece[0])))
 
     def amended(self, change: Change) -> Divided:
         changed = self._memories.map(lambda memory: memory.amended(change).rows).kept()
@@ -60,7 +61,10 @@ class Divided:
             rows = sampled_rows(total, count, start, start + len(piece[0]))
             return piece[0].take(rows), piece[1].take(rows)
 
-        return self._of(self.pieces.beside(self._starts, sampled))
+        lengths = [
+            len(sampled_rows(total, count, own.start, own.stop)) for own in slices(self.lengths)
+        ]
+        return self._of(self.pieces.beside(self._starts, sampled).kept(), lengths)
 
     @property
     def _starts(self) -> list[int]:
@@ -76,8 +80,7 @@ class Divided:
             ),
         )
 
-    def _of(self, pieces: Parts[Piece]) -> Divided:
-        lengths = (pieces := pieces.kept()).collect(lambda piece: len(piece[0]))
+    def _of(self, pieces: Parts[Piece], lengths: list[int]) -> Divided:
         live = [length > 0 or (k == 0 and not any(lengths)) for k, length in enumerate(lengths)]
         return replace(self, pieces=pieces.where(live), lengths=[*filter(None, lengths)] or [0])
 

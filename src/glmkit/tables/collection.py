@@ -58,7 +58,8 @@ class Partitions(Blocks):
 
     def _picked(self, names: Sequence[str]) -> Any:
         labels = dict(zip(self.names, self._frame.columns, strict=True))
-        return self._frame[[labels[name] for name in own_names(self.names, names)]]
+        own = [labels[name] for name in own_names(self.names, names)]
+        return self._frame if len(own) == len(self.names) else self._frame[own]  # which copies
 
 
 def _on_partition(function: Callable[[Table], T], number: int | None, frame: pd.DataFrame) -> T:

@@ -55,6 +55,7 @@ nav:
       - Prediction: prediction.md
   - Files and tools:
       - Files: files.md
+      - Larger than memory: scale.md
       - Command line: command-line.md
       - Saving: saving.md
       - scikit-learn: scikit-learn.md

@@ -21,7 +21,12 @@ Tool = Callable[[Workload], Answer]
 
 
 def as_pandas(work: Workload) -> pd.DataFrame:
-    return work.data.to_pandas() if isinstance(work.data, pl.DataFrame) else work.data
+    if not isinstance(work.data, pl.DataFrame):
+        return work.data
+    data = work.data.to_pandas()
+    for name in work.factors:  # its levels come in order of appearance, which moves the reference
+        data[name] = data[name].cat.reorder_categories(sorted(data[name].cat.categories))
+    return data
 
 
 def in_order(work: Workload, values: pd.Series) -> np.ndarray:

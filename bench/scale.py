@@ -116,14 +116,20 @@ def persisted(data: pd.DataFrame):
 
 
 def cluster() -> bool:
+    """The fixed cost of Dask's passes counts for less on the larger data."""
+    work = WORKLOADS["dense"](np.random.default_rng(0))
+    return all([_against(work, persisted, EXPONENTS), _against(work, repeated, ["newton"])])
+
+
+def _against(work: Workload, distributed, names) -> bool:
     """Each solver of dask-glm gets the loosest tolerance at which it reaches the answer."""
     from dask_glm import algorithms, families
     from distributed import wait
 
-    print(f"\ndense, on two worker processes in {PARTITIONS} partitions")
-    work, reached = WORKLOADS["dense"](np.random.default_rng(0)), {}
+    reached = {}
     with local_cluster():
-        frame = persisted(work.data)
+        frame = distributed(work.data)
+        print(f"\ndense, {len(frame):,} rows in {PARTITIONS} partitions on two worker processes")
         ours, found = timed(lambda: fit(work, frame), 5)
         print(f"  {'glmkit':34}{ours:7.2f} s")
 
@@ -142,7 +148,8 @@ def cluster() -> bool:
             ),
             "admm": lambda tol: algorithms.admm(x, y, "l2", 0, abstol=tol, reltol=tol),
         }
-        for name, solve in solvers.items():
+        for name in names:
+            solve = solvers[name]
             for tol in 10.0 ** -np.arange(*EXPONENTS[name]):
                 start = time.perf_counter()
                 gap = np.abs(np.asarray(solve(tol)) - found.coef.to_numpy()).max()

@@ -12,11 +12,11 @@ from support import close, refused, same_fit
 
 import glmkit as gk
 from glmkit.design.columns import Columns
+from glmkit.design.compiled import Compiled
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import parse_formula
 from glmkit.design.lesson import Lesson
-from glmkit.design.matrix import Compiled
 
 BASES = json.loads((Path(__file__).parent / "cases/bases.json").read_text("utf-8"))
 

@@ -229,9 +229,10 @@ def test_what_a_file_cannot_hold_is_refused_and_the_old_file_stays(path, monkeyp
 @pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
 def test_files_of_every_version_give_what_they_gave(version):
     expected = json.loads((SAVED / f"v{version}" / "expected.json").read_text())
-    new = pd.DataFrame(expected.pop("new"))
+    usual = expected.pop("new")
     assert expected
     for name, numbers in expected.items():
+        new = pd.DataFrame(numbers.pop("new", usual))
         fit = gk.load(SAVED / f"v{version}" / f"{name}.json")
         interval = "confidence" if fit.se.notna().any() else None
         predicted, _ = outcome(lambda: fit.predict(new, interval=interval))  # noqa: B023
@@ -258,7 +259,7 @@ def test_reformatting_is_harmless(path):
         (lambda text: "", "not a glmkit model"),
         (lambda text: "x,y\n1,2\n", "not a glmkit model"),
         (lambda text: text.replace('"gamma"', '"gaussian"'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
         (lambda text: text.replace('"notes": [', '"notes": ' + "[" * 10**5), "nested"),
         (lambda text: text.replace('"notes": [', '"notes": [' + "0," * 14 * 10**6, 1), "too large"),
     ],

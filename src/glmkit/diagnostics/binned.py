@@ -15,7 +15,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from glmkit.arrays import Floats, Sparse, runs, slices
-from glmkit.design.matrix import Compiled, Encoded
+from glmkit.design.compiled import Compiled
+from glmkit.design.matrix import Encoded
 from glmkit.diagnostics.evidence import Evidence
 from glmkit.diagnostics.inquiry import Asking
 from glmkit.diagnostics.signals import Signal, Signals

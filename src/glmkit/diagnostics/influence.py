@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from glmkit.arrays import Floats, Mask, runs
-from glmkit.design.matrix import Compiled, Dense, Encoded, Matrix
+from glmkit.design.compiled import Compiled
+from glmkit.design.matrix import Dense, Encoded, Matrix
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.families.variance import VarianceFamily
 from glmkit.inference.wald import refuse_if_shrunk

@@ -68,12 +68,12 @@ class Signals:
         return len(self.samples) // len(self.study)
 
     def binned(self, bins: Bins) -> Integers:
-        from glmkit.design import kernels  # numba is slow to import
+        from glmkit.design.kernels import tally  # numba is slow to import
 
         if bins.name not in self._bins:
             x = bins.source(self.study)
             own = (
-                kernels.bins(x, bins.edges)
+                tally.bins(x, bins.edges)
                 if bins.of_level is None
                 else bins.of_level[x.astype(np.intp)]
             )

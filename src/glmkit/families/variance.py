@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,13 +17,19 @@ from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
 from glmkit.families.links import POSITIVE_LINKS, Log
 
 
-class Response(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Response:
     """Some rows of a fit."""
 
     y: Floats
-    eta: Floats
     weight: Floats | float  # the prior weight
     trials: Floats | float
+    predictor: Callable[[], Floats]
+
+    @property
+    def eta(self) -> Floats:
+        """Worked out only if asked for, since it reads all the columns."""
+        return self.predictor()
 
 
 # Sums a function of each row over the data, counting frequencies. It may give several values.

@@ -11,7 +11,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, slices
 from glmkit.design.bordered import Symmetric
-from glmkit.design.matrix import Compiled
+from glmkit.design.compiled import Compiled
 from glmkit.families.likelihood import Curvature, Likelihood
 from glmkit.families.variance import VarianceFamily
 from glmkit.parts.base import Sums

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,9 @@ def solve_tuned(
 def total_over(source: Source, in_z: Floats) -> Total:
     def total(function: Callable[[Response], Floats | float]) -> Any:
         def sums(block: Block) -> tuple[Floats]:
-            rows, eta = block.rows, block.plus_offset(block.z.times(in_z))
+            rows, eta = block.rows, cache(lambda: block.plus_offset(block.z.times(in_z)))
             prior, trials = (1.0 if x is None else x for x in (rows.prior, rows.trials))
-            values = function(Response(rows.y, eta, prior, trials))
+            values = function(Response(rows.y, prior, trials, eta))
             values = np.broadcast_to(values, (*np.shape(values)[:-1], len(block)))
             return (values.sum(axis=-1) if rows.frequency is None else values @ rows.frequency,)
 

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from glmkit.arrays import Floats, runs
-from glmkit.design.matrix import Compiled, Matrix
+from glmkit.design.compiled import Compiled
+from glmkit.design.matrix import Matrix
 
 _CHUNK_VALUES = 1 << 17  # of X F, formed at a time
 _CANCELLED = 1e-4  # a sum this small beside its terms has lost more than four digits

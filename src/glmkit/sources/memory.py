@@ -9,7 +9,8 @@ from functools import cached_property, reduce
 import numpy as np
 
 from glmkit.arrays import Integers, Mask, runs
-from glmkit.design.matrix import Compiled, Dense, Encoded
+from glmkit.design.compiled import Compiled
+from glmkit.design.matrix import Dense, Encoded
 from glmkit.parts.base import Sums
 from glmkit.progress import counting
 from glmkit.sources.base import Block, Change, Rows, collect

@@ -48,8 +48,6 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Model]:
         if form == _FORMAT and version in range(1, VERSION + 1) and version is not True:
             if body.pop("checksum") != checksum(body):
                 raise ValueError("its checksum does not match")
-            if version == 1:  # no factor was kept apart
-                body["solution"]["own_errors"] = None
             # Being lax lets "inf" and "nan" be numbers, and 2.0 a count.
             yield msgspec.convert(body, Model, strict=False)
             return

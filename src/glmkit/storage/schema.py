@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from glmkit.design import limits
 
-VERSION = 2
+VERSION = 1
 VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of a cross-validation
 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
@@ -136,7 +136,6 @@ class Solution(Part):
     names: list[str]
     coefficients: list[Finite]
     covariance_factor: Dense | None
-    own_errors: list[Finite] | None
     estimable: list[Position]
     aliased: Directions | None
     separation: Separation | None
@@ -144,6 +143,7 @@ class Solution(Part):
     pearson: Annotated[float, Meta(ge=0)] | None
     rows_at_edge: Count
     unit: float
+    own_errors: list[Finite] | None = None
 
 
 class Robust(Part):

@@ -1,0 +1,122 @@
+"""What the kernels share.
+
+numba's cache of a kernel does not notice a change here, so after one, touch the other files.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.typed import List
+from numpy.typing import NDArray
+
+from glmkit.arrays import Floats, Integers
+
+Slots: TypeAlias = NDArray[np.uint32]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+LANES = 8
+
+
+def kernel(*freedoms: str) -> Callable[[Function], Function]:
+    def compile_(function: Function) -> Function:
+        options = {"nogil": True, "error_model": "numpy", "fastmath": set(freedoms)}
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # nowhere to write the cache
+            return numba.njit(**options)(function)
+
+    return compile_
+
+
+def frozen(x: Floats) -> Floats:
+    """Contiguous and read-only, since each other kind of array would compile a kernel again."""
+    view = np.ascontiguousarray(x, float).view()
+    view.flags.writeable = False
+    return view
+
+
+def pack(columns: Sequence[Floats]) -> Any:
+    """A typed list, built by cached kernels because its own methods compile in every process."""
+    views = [frozen(column) for column in (*columns, np.empty(0))]  # the last fixes the type
+    packed = _list_of(views[0])
+    for view in views[1:]:
+        _append(packed, view)
+    return packed
+
+
+@kernel()
+def _list_of(column: Floats) -> Any:
+    packed = List()
+    packed.append(column)
+    return packed
+
+
+@kernel()
+def _append(packed: Any, column: Floats) -> None:
+    packed.append(column)
+
+
+@kernel()
+def multiplied(u: Floats, multipliers: Floats, which: int, start: int) -> Floats:
+    if which < 0:
+        return u
+    out, m = np.empty(len(u)), multipliers[which, start:]
+    for i in range(len(u)):
+        out[i] = u[i] * m[i]
+    return out
+
+
+@kernel()
+def in_threes(which: Integers) -> int:
+    """The leading factors that have no multiplier go three at a time, whose waits then overlap."""
+    count = 0
+    while count < len(which) and which[count] < 0:
+        count += 1
+    return count // 3 * 3
+
+
+@kernel()
+def aligned(rows: int, columns: int) -> Floats:
+    """Zeros that start on a line of the cache, so that no vector load spans two."""
+    room = np.zeros(rows * columns + LANES)
+    first = -np.intp(room.ctypes.data // 8) % LANES
+    return room[first : first + rows * columns].reshape((rows, columns))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_lanes(context: Any, out: Any, a: Any, rows: Any, i: Any, j: Any, m: Any) -> Any:
+    """out[a, j : j + 8] += m * rows[i, j : j + 8] as one instruction, which numba does not find."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        out, a, rows, i, j, m = values
+        vector = ir.VectorType(ir.DoubleType(), LANES)
+
+        def pointer(k: int, array: Any, row: Any) -> Any:
+            kind, at = (
+                signature.args[k],
+                context.cast(builder, row, signature.args[k + 1], numba.intp),
+            )
+            view = context.make_array(kind)(context, builder, array)
+            item = cgutils.get_item_pointer(
+                context,
+                builder,
+                kind,
+                view,
+                [at, context.cast(builder, j, signature.args[4], numba.intp)],
+            )
+            return builder.bitcast(item, vector.as_pointer())
+
+        target, empty = pointer(0, out, a), vector(ir.Undefined)
+        first = builder.insert_element(empty, m, ir.IntType(32)(0))
+        every = builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), LANES)(None))
+        product = builder.fmul(every, builder.load(pointer(2, rows, i), align=8))
+        builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)
+
+    return numba.void(out, a, rows, i, j, m), emit

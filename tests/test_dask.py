@@ -127,6 +127,19 @@ def test_bad_partitions_are_named(client):
         gk.glm("y ~ z", unsteady).robust(cluster="firm")
 
 
+def test_a_frame_from_files_may_be_categorized_and_its_files_are_guarded(client, tmp_path):
+    data = hostile("poisson")
+    for k in range(3):
+        data[k::3].to_parquet(tmp_path / f"{k}.parquet")
+    fit = gk.glm("y ~ x + g", dd.read_parquet(tmp_path).categorize(["g"]), "poisson")
+    close(fit.deviance, gk.glm("y ~ x + g", data, "poisson").deviance)
+    with refused("would overwrite the data"):
+        fit.predict(output=(path := tmp_path / "1.parquet"))
+    path.write_bytes(path.read_bytes()[:500])
+    with refused("Cannot read", "1.parquet"):
+        gk.glm("y ~ x", dd.read_parquet(tmp_path))
+
+
 def test_a_fit_outlives_its_client_but_its_rows_do_not(cluster):
     with Client(cluster):
         fit = gk.glm("y ~ x", divided(data := hostile("poisson")), "poisson")

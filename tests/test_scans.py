@@ -50,6 +50,74 @@ def test_folders_give_columns(tmp_path):
     same_fit(*(gk.glm("y ~ C(w) + x", d) for d in (gk.scan(tmp_path / "text"), data)))
 
 
+@pytest.mark.parametrize("formula", ["y ~ month + x", "y ~ I(month - 2) + x"])
+def test_a_folder_gives_one_factor_however_it_is_read(formula, tmp_path):
+    data = draw("poisson").assign(month=lambda d: pd.array(np.resize([10, 2, 9, None], len(d))))
+    data.to_parquet(folder := tmp_path / "run=1" / "all.parquet", partition_cols=["month"])
+    for each in folder.iterdir():
+        (text := tmp_path / "text" / each.name).mkdir(parents=True)
+        pd.read_parquet(each).to_csv(text / "rows.txt", index=False)
+    want = gk.glm(formula, data.astype({"month": "Int64"}).astype({"month": "category"}))
+    lists = sorted(folder.iterdir()), sorted(folder.glob("*/*"))
+    for source in (folder, *map(gk.scan, (folder, tmp_path / "text", *lists))):
+        same_fit(gk.glm(formula, source), want)
+    assert len(want.coef) == (3 if "I(" in formula else 4)
+    with refused("no column 'run'"):
+        gk.glm("y ~ run", gk.scan(lists[1]))
+
+
+def test_no_file_with_rows_is_passed_over(tmp_path):
+    data = draw("poisson")
+    for k, name in enumerate(["a.csv", "b.txt", "c.gz"]):
+        data[k::3].to_csv(tmp_path / name, index=False)
+    for name in ("blank.csv", "blank.csv.gz"):
+        pd.DataFrame().to_csv(tmp_path / name, index=False)
+    (tmp_path / "README").write_text("Claims, by year.")
+    same_fit(gk.glm("y ~ x", gk.scan(tmp_path)), gk.glm("y ~ x", data))
+    (folder := tmp_path / "_typed").mkdir()
+    pd.DataFrame().to_parquet(folder / "a.parquet")
+    data.to_parquet(folder / "b.parquet")
+    same_fit(gk.glm("y ~ x", gk.scan(folder)), gk.glm("y ~ x", data))
+    feather.write_feather(data, tmp_path / "d.feather")
+    with refused("d.feather"):
+        gk.glm("y ~ x", gk.scan(tmp_path))
+
+
+@pytest.mark.parametrize("padding", [0, 100, 700, 1500, 9000])
+def test_a_row_of_totals_is_found_above_any_padding(padding, tmp_path):
+    data = draw("poisson", 400)[["g", "x", "y"]]
+    for rows in range(190, 400, 7):
+        text = data[:rows].to_csv(index=False) + "Total,1,999\n" + ",,\n" * padding
+        (path := tmp_path / "rows.csv").write_text(text)
+        with refused("row of totals"):
+            gk.glm("y ~ x", gk.scan(path))
+
+
+def test_whole_numbers_with_gaps_keep_their_names(tmp_path):
+    data = draw("poisson").assign(v=lambda d: pd.array(np.resize([1, 2, None], len(d))))
+    data.to_parquet(path := tmp_path / "rows.parquet")
+    for source in (path, gk.scan(path)):
+        assert gk.glm("y ~ C(v)", source).coef.index[1] == "C(v)[T.2]"
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_results_never_replace_the_file_of_a_fit_in_memory(suffix, tmp_path):
+    getattr(draw("poisson"), f"to_{suffix}")(path := tmp_path / f"rows.{suffix}")
+    fit = gk.glm("y ~ x", path)
+    for write in (fit.predict, fit.residuals, fit.influence):
+        with refused("would overwrite the data"):
+            write(output=path)
+
+
+def test_predict_repeats_unnamed_columns_of_files_in_any_order(tmp_path, capsys):
+    data = draw("poisson")[["x", "y"]]
+    gk.glm("y ~ x", data).save(tmp_path / "model.json")
+    data[:9].to_csv(tmp_path / "a.csv")
+    data[9:][["y", "x"]].to_csv(tmp_path / "b.csv")
+    assert main(["predict", str(tmp_path / "model.json"), str(tmp_path)]) == 0
+    close(pd.read_csv(io.StringIO(capsys.readouterr().out)).iloc[:, :3], data.reset_index())
+
+
 @pytest.mark.parametrize(
     ("dictionaries", "levels"),
     [
@@ -223,7 +291,7 @@ def test_paths_that_cannot_be_streamed(tmp_path):
     for path, advice in {
         tmp_path / "*.pq": "no Parquet or CSV file",
         tmp_path / "d.arrow": "only Parquet and CSV",
-        tmp_path: "one kind of file",
+        tmp_path / "*.[cp]*": "one kind of file",
         3: "a path, a pattern or a list",
     }.items():
         with refused(advice):
@@ -314,7 +382,7 @@ def test_long_work_in_memory_shows_in_a_notebook(monkeypatch, fast_path):
 
 INTERRUPTED = """
 import sys, time
-from glmkit.cli import main
+from glmkit.cli import run
 from glmkit.tables import output, parquet_blocks
 parquet_blocks.BLOCK_ROWS, write = 2, output.CSV.write
 def slowly(tables):
@@ -322,11 +390,12 @@ def slowly(tables):
         print(k, flush=True), time.sleep(1)
         yield table
 output._FORMATS[".csv"] = output.Format(lambda tables, file: write(slowly(tables), file))
-sys.exit(main(sys.argv[1:]))
+sys.exit(run())
 """
 
 
-def test_ctrl_c_stops_promptly_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_stops_promptly_and_leaves_nothing(sign, tmp_path):
     (data := draw("gaussian")).to_parquet(tmp_path / "d.parquet")
     gk.glm(FORMULA, data).save(tmp_path / "m.json")
     words = ["predict", "m.json", "d.parquet", "--stream", "-o", "out.csv"]
@@ -339,7 +408,7 @@ def test_ctrl_c_stops_promptly_and_leaves_nothing(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         assert process.stdout.readline() == b"0\n"
-        process.send_signal(signal.SIGINT)
+        process.send_signal(sign)
         assert process.communicate(timeout=20)[1] == b""
-    assert process.returncode == 130
+    assert process.returncode == 128 + sign
     assert sorted(path.name for path in tmp_path.iterdir()) == ["d.parquet", "m.json"]

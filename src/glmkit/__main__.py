@@ -1,5 +1,5 @@
 """`python -m glmkit`."""
 
-from glmkit.cli import main
+from glmkit.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

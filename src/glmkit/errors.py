@@ -73,6 +73,5 @@ def unknown(kind: str, name: str, known: Iterable[str], most: int = 12) -> Input
     folded = {choice.casefold(): choice for choice in choices}
     near = [folded[match] for match in difflib.get_close_matches(name[:200].casefold(), folded)]
     advice = f"Did you mean {' or '.join(map(shown, near))}? " if near else ""
-    return InputError(
-        f"There is no {kind} {shown(name)}. {advice}The choices are {listed(choices, most)}."
-    )
+    advice += f"The choices are {listed(choices, most)}." if choices else "There are none at all."
+    return InputError(f"There is no {kind} {shown(name)}. {advice}")

@@ -45,7 +45,7 @@ def predicted(request: Request, data: Any, output: Output) -> Any:
     estimate = request.estimate
     table = new_table(data, estimate.spec, estimate.predictors)
     if output is not None:
-        _target(output, table, *([Path(data)] if isinstance(data, str | os.PathLike) else []))
+        _target(output, table)
     if not isinstance(table, Blocks):
         answers = Parts.of(request.of_new(table))
     elif output is None:
@@ -99,9 +99,9 @@ def _labelled(result: pd.Series | pd.DataFrame) -> Any:
     return with_results(pa.table({"row": labels}), result)
 
 
-def _target(output: object, table: Table | Blocks | None, *read: Path) -> Path:
+def _target(output: object, table: Table | Blocks | None) -> Path:
     if not isinstance(output, str | os.PathLike):
         raise InputError(f"output must be the path of a file, not a {type(output).__name__}.")
-    inputs = [*read, *(table.paths if isinstance(table, Blocks) else ())]
+    inputs = getattr(table, "paths", ())  # a table that was never in a file has none
     files.refuse_overwriting((("the data", path) for path in inputs), {"output": Path(output)})
     return Path(output)

@@ -1,5 +1,5 @@
 """The `glmkit` command."""
 
-from glmkit.cli.app import main
+from glmkit.cli.app import main, run
 
-__all__ = ["main"]
+__all__ = ["main", "run"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -44,6 +45,12 @@ app.command(check)
 app.command(suggest)
 app.command(predict)
 app.command(demo)
+
+
+def run() -> int:
+    """As a process, which on being told to end first removes any half-written file."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

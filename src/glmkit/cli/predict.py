@@ -52,10 +52,11 @@ def predict(
     refuse_overwriting([("the model", model)], {"--output": output})
     form, fit = format_of(output) if output else CSV, gk.load(model)
     request = Request(fit._estimate, what, interval, level, threshold, retransform)
-    with file.open(data, {"--output": output}) as table, progress(None, "Predicting"):
-        tables = scored(request, table, form.typed)
+    with file.open(data, {"--output": output}) as table:
+        with progress(None, "Predicting"):
+            tables = scored(request, table, form.typed)
         if output:
-            with files.writing(output) as target:
+            with progress(None, "Writing"), files.writing(output) as target:
                 form.write(tables, target)
         elif sys.stdout.isatty():
             form.write(tables, cast(BinaryIO, terminal.Screen()))

@@ -196,6 +196,8 @@ def _floats(value: object) -> Floats:
     if isinstance(value, np.ndarray | int | float):
         return np.asarray(value, dtype=float)
     if isinstance(value, Labels):
+        if value.levels.dtype.kind in "iuf":  # as are the years that name folders
+            return value.levels.to_numpy(float)[value.codes]
         raise ValueError(f"it needs numbers, but a column holds text ({_example(value)})")
     raise ValueError("it needs a number or one numeric column at each place")
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
@@ -27,6 +28,7 @@ class Cells:
     options: Options
     continental: bool  # the file looks like one in which 1.234 is a thousand and more
     factors: frozenset[str] = frozenset()  # folded names, whose words among numbers are not strays
+    paths: Sequence[Path] = ()
 
     @classmethod
     def of(

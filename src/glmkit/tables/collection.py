@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow as pa
 from distributed import get_client
+from pyarrow import parquet
 
+from glmkit.errors import InputError
 from glmkit.origin import ORIGIN, Origin
 from glmkit.parts import cluster, disk
 from glmkit.parts.base import Parts, T
 from glmkit.tables.base import Blocks, Table, own_names
+from glmkit.tables.files import reading
 from glmkit.tables.memory import Pandas
+from glmkit.tables.scan import scan
+from glmkit.tables.stamps import Stamp
 from glmkit.threads import alone
 
 
@@ -23,16 +31,27 @@ class Partitions(Blocks):
     def __init__(self, frame: Any) -> None:
         self._frame = frame.copy()  # columns can be assigned in place
         self.names = [str(name) for name in frame.columns]
+        self._steps = {type(step).__name__: step for step in frame.expr.walk()}
+
+    @cached_property
+    def paths(self) -> list[Path]:  # type: ignore[override]
+        return [stamp.path for stamp in self._files()]
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Parts[T]:
+        try:
+            return self._read(self.names if everything else names, function)
+        except (pa.ArrowException, OSError, UnicodeError, pd.errors.ParserError) as error:
+            for stamp in self._files():  # Arrow's error does not say which
+                with reading(stamp.label):
+                    parquet.read_metadata(stamp.path)
+            with reading("the Dask frame's files, of which gk.scan would name the one at fault"):
+                raise error
+
+    def _read(self, names: Sequence[str], function: Callable[[Table], T]) -> Parts[T]:
         # Dask's full optimizer would merge partitions according to the columns that are picked.
-        frames = (
-            self._picked(self.names if everything else names)
-            .simplify()
-            .to_delayed(optimize_graph=False)
-        )
+        frames = self._picked(names).simplify().to_delayed(optimize_graph=False)
         inputs, task = [*enumerate(frames)], partial(_on_partition, function)
         try:
             client = get_client()
@@ -59,7 +78,16 @@ class Partitions(Blocks):
     def _picked(self, names: Sequence[str]) -> Any:
         labels = dict(zip(self.names, self._frame.columns, strict=True))
         own = [labels[name] for name in own_names(self.names, names)]
-        return self._frame if len(own) == len(self.names) else self._frame[own]  # which copies
+        # Picking copies the columns, and Dask's optimizer fails to pick from a categorized frame.
+        whole = len(own) == len(self.names) or "Categorize" in self._steps
+        return self._frame if whole else self._frame[own]
+
+    def _files(self) -> list[Stamp]:
+        """The Parquet files that the frame reads, where this machine has them."""
+        steps = (step for name, step in self._steps.items() if name.startswith("ReadParquet"))
+        with suppress(InputError):
+            return [stamp for step in steps for stamp in scan(step.path).files()]
+        return []
 
 
 def _on_partition(function: Callable[[Table], T], number: int | None, frame: pd.DataFrame) -> T:

@@ -86,6 +86,7 @@ class Typed:
 
     source: Arrow | _Stata
     options: Options
+    paths: Sequence[Path] = ()
 
     @property
     def names(self) -> list[str]:
@@ -109,7 +110,10 @@ def open_file(path: Path, options: Options) -> Document | Typed:
         if path.is_dir() and path.suffix.lower() in _FORMATS["Parquet"][0]:  # in partitions
             return _typed(label, "Parquet", path, options)
         if not (piped or path.is_file()) and (path.is_dir() or any(c in str(path) for c in "*?")):
-            raise InputError(f"{label} is not one file. To stream several, give gk.scan({label}).")
+            raise InputError(
+                f"{label} is not one file, and several can only be streamed. Give "
+                f"gk.scan({label}), or on the command line --stream."
+            )
         content, name = sys.stdin.buffer.read() if piped else path.read_bytes(), path.name.lower()
         if name.endswith(".gz") or content.startswith(GZIP):
             content, name = gzip.decompress(content), name.removesuffix(".gz")
@@ -135,7 +139,7 @@ def _typed(label: str, kind: str, source: bytes | Path, options: Options) -> Typ
 
     options.refuse(kind, "encoding", "sheet", "decimal", "na", "dates")
     if isinstance(source, Path):
-        table = parquet.read_table(source)
+        table = _partitioned(source)
     elif kind == "Stata":
         with pd.read_stata(io.BytesIO(source), iterator=True) as reader:
             return Typed(_Stata(label, source, list(reader.variable_labels())), options)
@@ -146,6 +150,20 @@ def _typed(label: str, kind: str, source: bytes | Path, options: Options) -> Typ
         table = opener(source).read_all()
     table.validate(full=True)  # these readers trust the file's offsets
     return Typed(Arrow(table), options)
+
+
+def _partitioned(folder: Path) -> Any:
+    """Its folders give factors with sorted levels, where Arrow would take them as it met them."""
+    from pyarrow import compute, dataset, parquet
+
+    found = parquet.ParquetDataset(folder, partitioning=dataset.HivePartitioning.discover())
+    table, stored = found.read(), found.fragments[0].physical_schema.names
+    for k, name in enumerate(table.column_names):
+        if name not in stored:
+            levels = (keys := table[name].combine_chunks()).drop_null().unique().sort()
+            factor = pa.DictionaryArray.from_arrays(compute.index_in(keys, levels), levels)
+            table = table.set_column(k, name, factor)
+    return table
 
 
 @contextmanager

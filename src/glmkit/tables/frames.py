@@ -36,13 +36,16 @@ def open_table(
         with needing_dask():
             from glmkit.tables.collection import Partitions
         return Partitions(data)
+    paths = []
     if isinstance(data, str | os.PathLike):
-        data = open_file(Path(data), Options())
+        data = open_file(path := Path(data), Options())
+        paths.append(path.expanduser().absolute())
     if isinstance(data, Document):
         data = replace(data.holding(wanted), factors=frozenset(map(folded, factors)))
     if isinstance(data, Cells | Typed):
         data.options.require_text_columns(data.names)
-        return replace(data, options=replace(data.options, text=(*data.options.text, *text)))
+        options = replace(data.options, text=(*data.options.text, *text))
+        return replace(data, options=options, paths=paths or data.paths)
     return data if isinstance(data, Pandas | Arrow | Polars | Blocks) else snapshot(data)
 
 

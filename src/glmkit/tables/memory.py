@@ -74,7 +74,8 @@ def _series(column: Any, from_pandas: bool) -> pd.Series:
         # Any other dictionary is in order of appearance, which would let row order pick the base.
         declared = ordered or from_pandas
         return series if declared else series.cat.reorder_categories(sorted(series.cat.categories))
-    return column.to_pandas()
+    gapped = pa.types.is_integer(column.type) and column.null_count  # would become floats
+    return column.to_pandas(types_mapper=pd.ArrowDtype if gapped else None)
 
 
 def snapshot(data: Any) -> Pandas | Arrow | Polars:

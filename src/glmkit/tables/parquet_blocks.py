@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError
 from glmkit.origin import ORIGIN, Origin
 from glmkit.parts.base import Parts, Store, T
 from glmkit.parts.disk import Disk
@@ -24,7 +23,7 @@ from glmkit.tables.memory import Arrow
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options
 from glmkit.tables.reading import refuse_mixed_case
-from glmkit.tables.stamps import Stamp
+from glmkit.tables.stamps import Keys, Stamp, folder_factors
 from glmkit.tables.witnesses import Distinct
 
 BLOCK_ROWS = 1 << 18
@@ -55,7 +54,7 @@ class _Piece:
     groups: range
     rows: range  # within the file
     first: int  # the number of its first row among all
-    keys: dict[str, Any]  # for each, an Arrow dictionary array of one value
+    keys: Keys
 
     def blocks(self, names: Sequence[str] | None, size: int) -> Iterator[tuple[ParquetBlock]]:
         """Of exactly `size` rows but for the last, whichever columns are read."""
@@ -76,7 +75,7 @@ class _Piece:
                 table.validate(full=True)  # the reader trusts the file's offsets
                 table = table if read else pa.table({"__index_level_0__": pa.nulls(len(rows))})
                 for key in (name for name in own if name not in stored):
-                    table = table.append_column(key, self.keys[key].take(np.zeros(len(rows), "i1")))
+                    table = table.append_column(key, pa.array(self.keys[key].repeat(len(rows))))
                 lines = pd.RangeIndex(rows.start + 1, rows.stop + 1, name="row")
                 yield (ParquetBlock(table, Origin(lines, self.stamp.label, self.first + at)),)
 
@@ -85,7 +84,9 @@ class ParquetBlocks(Blocks):
     def __init__(self, stamps: list[Stamp], store: Store, options: Options) -> None:
         options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
         self._store, self._text = store, set(map(folded, options.text))
-        self.paths, keys = [stamp.path for stamp in stamps], _keys(stamps)
+        self.paths = [stamp.path for stamp in stamps]
+        stamps = [*filter(_has_columns, stamps)] or stamps
+        keys = folder_factors(stamps)
         with reading(stamps[0].label):
             stored = Arrow(_opened(stamps[0]).schema_arrow.empty_table()).names
         self.names = stored + [key for key in keys[0] if key not in stored]
@@ -150,6 +151,11 @@ def _opened(stamp: Stamp) -> Any:
     )
 
 
+def _has_columns(stamp: Stamp) -> bool:
+    with reading(stamp.label):
+        return bool(Arrow(_opened(stamp).schema_arrow.empty_table()).names)
+
+
 def _row_groups(stamp: Stamp, least: float) -> Iterator[tuple[range, range]]:
     with stamp.unchanged(), reading(stamp.label):
         metadata = _opened(stamp).metadata
@@ -160,22 +166,3 @@ def _row_groups(stamp: Stamp, least: float) -> Iterator[tuple[range, range]]:
             yield range(first, k + 1), range(start, stop)
             first, start = k + 1, stop
     yield range(first, count), range(start, stop)
-
-
-def _keys(stamps: list[Stamp]) -> list[dict[str, Any]]:
-    """Each file's folders as factors, whose levels are whole numbers if they all can be."""
-    for stamp in stamps:
-        if odd := stamp.keys.keys() ^ stamps[0].keys.keys():
-            raise InputError(
-                f"Only one of {stamps[0].label} and {stamp.label} is in a folder named for "
-                f"{shown(min(odd))}. Give a pattern that matches files of one layout."
-            )
-    found: list[dict[str, Any]] = [{} for _ in stamps]
-    for key in stamps[0].keys:
-        values: list[Any] = [stamp.keys[key] for stamp in stamps]
-        if all(value is None or re.fullmatch(r"-?\d{1,18}", value) for value in values):
-            values = [value and int(value) for value in values]
-        column = pa.array(pd.Categorical(values))
-        for k, own in enumerate(found):
-            own[key] = column[k : k + 1]
-    return found

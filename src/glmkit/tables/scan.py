@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import glob
+import gzip
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +16,12 @@ from glmkit.errors import InputError, shown
 from glmkit.parts.base import Store
 from glmkit.parts.disk import Disk
 from glmkit.tables.base import Blocks
-from glmkit.tables.files import kind_of, reading
+from glmkit.tables.files import GZIP, kind_of, reading
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, as_names
 from glmkit.tables.stamps import Stamp
 
-_SUFFIXES = (".parquet", ".pq", ".parq", ".csv", ".tsv", ".csv.gz", ".tsv.gz")  # in a folder
+_REMARKS = r"(?i)(readme|licen[cs]e)\b.*|.*\.(md|json|ya?ml)"  # names passed over in a folder
 
 
 def scan(
@@ -33,8 +36,8 @@ def scan(
     """Parquet or CSV files as data, to be streamed and never held in memory.
 
     Args:
-        path: A file, a folder, a pattern such as "claims/*.parquet", or a list of those. Files are
-            taken in the order of their names, and a folder such as year=2024 gives a column.
+        path: A file, a folder, a pattern such as "claims/*.parquet", or a list of those. A folder
+            such as year=2024 gives a factor.
         encoding: As for `read`, and so are `decimal`, `na`, `dates` and `text`.
     """
     given = path if isinstance(path, list | tuple) else [path]
@@ -59,16 +62,23 @@ class Scan:
         return made
 
     def files(self) -> list[Stamp]:
-        found: dict[Path, Stamp] = {}
+        found: dict[Path, tuple[Path, int]] = {}
         for pattern in self.patterns:
             with reading(shown(pattern)):
                 if not (own := [*self._matches(Path(pattern).expanduser())]):
                     raise InputError(
                         f"There is no Parquet or CSV file at {shown(pattern)}. Check the path."
                     )
-            for stamp in own:
-                found.setdefault(stamp.path.resolve(), stamp)
-        return list(found.values())
+                for path, fixed in own:
+                    found.setdefault((self.folder / path).resolve(), (path, fixed))
+        # A folder that every pattern spells out is only where the data are kept, and is no column.
+        depths = zip(*(path.parts[:fixed] for path, fixed in found.values()), strict=False)
+        shared = len([*takewhile(lambda names: len(set(names)) == 1, depths)])
+        return [self._stamp(path, shared) for path, _ in found.values()]
+
+    def _stamp(self, path: Path, shared: int) -> Stamp:
+        with reading(label := shown(str(path))):
+            return Stamp.of(self.folder / path, label, path.parts[shared:-1])
 
     def open(
         self, wanted: Collection[str], factors: Collection[str], text: Sequence[str]
@@ -77,7 +87,7 @@ class Scan:
         from glmkit.tables.text_blocks import TextBlocks
 
         stamps = self.files()
-        stamps = [stamp for stamp in stamps if stamp.size or _kind(stamp)] or stamps
+        stamps = [stamp for stamp in stamps if not _is_blank(stamp)] or stamps
         kinds = {_kind(stamp): stamp for stamp in reversed(stamps)}
         for kind, stamp in kinds.items():
             if kind not in (None, "Parquet"):
@@ -100,7 +110,8 @@ class Scan:
         self.options.require_text_columns(blocks.names)
         return blocks
 
-    def _matches(self, pattern: Path) -> Iterator[Stamp]:
+    def _matches(self, pattern: Path) -> Iterator[tuple[Path, int]]:
+        """Each with how many of its parts the pattern spells out."""
         literal = (self.folder / pattern).exists()  # a name may have [ or * in it
         names = [str(pattern)]
         if not literal:  # Path.glob takes no absolute pattern
@@ -112,21 +123,27 @@ class Scan:
             if (self.folder / name).is_dir():
                 inner = (self.folder / name).rglob("*")
                 own = [name / each.relative_to(self.folder / name) for each in sorted(inner)]
-                own = [path for path in own if _is_data(path)]
+                own = [path for path in own if not re.fullmatch(_REMARKS, path.name)]
             else:
                 own = [name]
             for path in own:
                 hidden = any(_is_hidden(part) for part in path.parts[fixed:])
                 if not (hidden or (self.folder / path).is_dir()):
-                    yield Stamp.of(self.folder / path, shown(str(path)), path.parts[fixed:-1])
+                    yield path, fixed
 
 
 def is_pattern(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
-def _is_data(path: Path) -> bool:
-    return not path.suffix or path.name.lower().endswith(_SUFFIXES)
+def _is_blank(stamp: Stamp) -> bool:
+    if stamp.size > 1000 or _kind(stamp):
+        return False
+    with reading(stamp.label):
+        content = stamp.path.read_bytes()
+        return not (gzip.decompress(content) if content.startswith(GZIP) else content).strip(
+            b'\xef\xbb\xbf" \r\n'
+        )
 
 
 def _is_hidden(name: str) -> bool:

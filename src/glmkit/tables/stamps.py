@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from glmkit.errors import InputError
+import pandas as pd
+
+from glmkit.errors import InputError, shown
+
+Keys: TypeAlias = dict[str, pd.Categorical]  # the columns that a file's folders give, in one row
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -63,3 +69,20 @@ class Stamp:
             if self.label in str(error):
                 raise
             raise InputError(f"In {self.label}: {error}") from None
+
+
+def folder_factors(stamps: Sequence[Stamp]) -> list[Keys]:
+    """The levels are whole numbers if they all can be."""
+    for stamp in stamps:
+        if odd := stamp.keys.keys() ^ stamps[0].keys.keys():
+            raise InputError(
+                f"Only one of {stamps[0].label} and {stamp.label} is in a folder named for "
+                f"{shown(min(odd))}. Give a pattern that matches files of one layout."
+            )
+    columns = {}
+    for key in stamps[0].keys:
+        values: list[Any] = [stamp.keys[key] for stamp in stamps]
+        if all(value is None or re.fullmatch(r"-?\d{1,18}", value) for value in values):
+            values = [value and int(value) for value in values]
+        columns[key] = pd.Categorical(values)
+    return [{key: x[k : k + 1] for key, x in columns.items()} for k in range(len(stamps))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,11 +27,12 @@ from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options
 from glmkit.tables.reading import Reading
-from glmkit.tables.stamps import Stamp
+from glmkit.tables.stamps import Keys, Stamp, folder_factors
 from glmkit.tables.witnesses import Witnesses
 
 BLOCK_CHARACTERS = 1 << 23
 _LONGEST = 1 << 24  # characters of a line, or of a cell in quotes
+_BLANK = ',;\t| "\n'
 _ZIPPED_BLOCKS = 16  # on a cluster, where each task must unzip all that comes before its own
 
 
@@ -41,6 +43,7 @@ class TextBlock:
     first: int  # the number of its first row among all
     reading: Reading
     witnesses: Sequence[pd.Series | None]  # for each column; None where it holds labels
+    keys: Keys
 
     @property
     def names(self) -> list[str]:
@@ -61,6 +64,8 @@ class TextBlock:
         return pd.concat([before, self.cells.iloc[:, k]])
 
     def _typed(self, name: str) -> pd.Series:
+        if name in self.keys:
+            return pd.Series(self.keys[name].repeat(len(self.cells)), self.cells.index)
         k = list(self.cells.columns).index(name)
         cells = self.witnessed(k)
         return (
@@ -76,16 +81,18 @@ class _File:
     encoding: str | None
     layout: delimited.Layout
     head: Cells
+    keys: Keys
 
     @classmethod
-    def of(cls, stamp: Stamp, options: Options, wanted: Collection[str]) -> _File:
+    def of(cls, options: Options, wanted: Collection[str], stamp: Stamp, keys: Keys) -> _File:
         with _opened(stamp, options.encoding) as file:
             text = "".join(file.readline(_LONGEST) for _ in range(HEAD))
             text = delimited.checked(
                 stamp.label, _completed(text, file, ",;\t| "), options.encoding
             )
         layout, head = delimited.split_head(stamp.label, text, options, wanted)
-        return cls(stamp, options.encoding, layout, head)
+        keys = {key: value for key, value in keys.items() if key not in head.names}
+        return cls(stamp, options.encoding, layout, head, keys)
 
     def texts(self) -> Iterator[tuple[int, int, str, bool]]:
         """Each block's place in the file, the line before it, its text, and whether it is last."""
@@ -95,7 +102,8 @@ class _File:
             place, text = file.tell(), self._block(file)
             while True:
                 after, more = file.tell(), self._block(file)
-                if len(more) < BLOCK_CHARACTERS // 2:  # so that a row of totals is never alone
+                filled = more.strip(_BLANK) if _is_padded(more) else more
+                if len(filled) < BLOCK_CHARACTERS // 2:  # so that a row of totals is never alone
                     yield place, line, text + more, True
                     return
                 yield place, line, text, False
@@ -117,7 +125,9 @@ class _File:
         if list(names) == list((every := self.every).values()):
             return list(every)
         place = {name: k for k, name in self.head.header.items()}
-        return [place[name] for name in own_names(self.head.names, names)]
+        named = iter(own_names(self.head.names, [*filter(None, names)]))
+        unnamed = (k for k, name in every.items() if not name)
+        return [place[next(named)] if name else next(unnamed) for name in names]
 
     @property
     def every(self) -> dict[int, str]:
@@ -130,10 +140,14 @@ class _File:
         }
 
     def _block(self, file: IO[str]) -> str:
-        text = file.read(BLOCK_CHARACTERS) + (rest := file.readline(_LONGEST))
-        if len(rest) == _LONGEST:
-            raise InputError(f"{self.stamp.label} has a line of over {_LONGEST:,} characters.")
-        return _completed(text, file, self.layout.separator)
+        """It ends in empty rows only at the file's end, so the last row is in the last block."""
+        texts: list[str] = []
+        while not texts or _is_padded(texts[-1]):
+            text = file.read(BLOCK_CHARACTERS) + (rest := file.readline(_LONGEST))
+            if len(rest) == _LONGEST:
+                raise InputError(f"{self.stamp.label} has a line of over {_LONGEST:,} characters.")
+            texts.append(_completed(text, file, self.layout.separator))
+        return "".join(texts)
 
 
 class TextBlocks(Blocks):
@@ -146,11 +160,12 @@ class TextBlocks(Blocks):
         factors: frozenset[str],
     ) -> None:
         options.refuse("a text file", "sheet")
-        self._store, self._files = store, [_File.of(stamp, options, wanted) for stamp in stamps]
+        self._store, opened = store, partial(_File.of, options, wanted)
+        self._files = [*map(opened, stamps, folder_factors(stamps))]
         marks = {file.head.reading.presumed for file in self._files if len(file.head.cells)}
         self._reading = Reading(options, marks.pop() if len(marks) == 1 else "", factors)
         self.paths, names = [stamp.path for stamp in stamps], self._files[0].head.names
-        self._keys = [key for key in stamps[0].keys if key not in names]
+        self._keys = list(self._files[0].keys)
         self.names = names + self._keys
 
     def parts(
@@ -158,19 +173,19 @@ class TextBlocks(Blocks):
     ) -> Parts[T]:
         needed = own_names(self.names, names)
         read = [*self._files[0].every.values(), *self._keys] if everything else needed
-        parsed = Parts.made(
-            self._store, partial(_parsed, read, self._keys), self._items(everything)
-        )
-        lengths, *columns = parsed.sum(lambda own: ([len(own[0])], *own[2]))
+        parsed = Parts.made(self._store, partial(_parsed, read), self._items(everything))
+        lengths, *columns = parsed.sum(lambda own: ([len(own[0])], *own[3]))
         witnesses = [
-            self._judged(k, own, k in needed) for k, own in zip(read, columns, strict=True)
+            self._judged(k, own, k in needed and k not in self._keys)
+            for k, own in zip(read, columns, strict=True)
         ]
         task = partial(_on_block, function, self._reading, witnesses)
-        return parsed.map(itemgetter(0, 1)).beside(starts(lengths), task).kept()
+        return parsed.map(itemgetter(0, 1, 2)).beside(starts(lengths), task).kept()
 
     def _items(self, everything: bool) -> Iterator[tuple[Any, ...]]:
         for file in self._files:
-            if everything and (odd := {*file.every.values()} ^ {*self._files[0].every.values()}):
+            ours, first = (Counter(each.every.values()) for each in (file, self._files[0]))
+            if everything and (odd := (ours - first) + (first - ours)):
                 raise InputError(
                     f"Only one of {self._files[0].stamp.label} and {file.stamp.label} has the "
                     f"column {shown(min(odd))}. Give them one at a time."
@@ -200,29 +215,27 @@ class TextBlocks(Blocks):
 
 
 def _parsed(
-    names: Sequence[str], keys: Sequence[str], file: _File, line: int, text: str | slice, last: bool
-) -> tuple[pd.DataFrame, Stamp, tuple[Witnesses, ...]]:
+    names: Sequence[str], file: _File, line: int, text: str | slice, last: bool
+) -> tuple[pd.DataFrame, Stamp, Keys, tuple[Witnesses, ...]]:
     text = text if isinstance(text, str) else file.read(text.start, text.stop - text.start)
-    cells = file.cells([name for name in names if name not in keys], line, text, last)
+    cells = file.cells([name for name in names if name not in file.keys], line, text, last)
     for k, name in enumerate(names):
-        if name in keys:
-            if name not in file.stamp.keys:
-                raise InputError(f"{file.stamp.label} is in no folder named for {shown(name)}.")
+        if name in file.keys:
             cells.insert(k, name, pd.Series(file.stamp.keys[name] or "", cells.index, "str"))
     witnesses = (Witnesses.of(column, file.stamp.label) for _, column in cells.items())
-    return cells, file.stamp, tuple(witnesses)
+    return cells, file.stamp, file.keys, tuple(witnesses)
 
 
 def _on_block(
     function: Callable[[Table], T],
     reading: Reading,
     witnesses: Sequence[pd.Series | None],
-    parsed: tuple[pd.DataFrame, Stamp],
+    parsed: tuple[pd.DataFrame, Stamp, Keys],
     first: int,
 ) -> T:
-    cells, stamp = parsed
+    cells, stamp, keys = parsed
     with stamp.blamed():
-        return function(TextBlock(cells, stamp.label, first, reading, witnesses))
+        return function(TextBlock(cells, stamp.label, first, reading, witnesses, keys))
 
 
 @contextmanager
@@ -231,6 +244,10 @@ def _opened(stamp: Stamp, encoding: str | None) -> Iterator[IO[str]]:
         opener: Any = gzip.open if _is_zipped(stamp) else open
         with opener(stamp.path, "rt", encoding=encoding or "utf-8") as file:
             yield file
+
+
+def _is_padded(text: str) -> bool:
+    return bool(text) and not text[-1000:].strip(_BLANK)
 
 
 def _is_zipped(stamp: Stamp) -> bool:

@@ -16,6 +16,7 @@ from glmkit import threads
 from glmkit.design import design, limits
 from glmkit.diagnostics import inquiry, mean
 from glmkit.families.tweedie import Tweedie
+from glmkit.solver import cone
 from glmkit.solver.problem import at_solution
 from glmkit.solver.spread import Spread
 
@@ -99,6 +100,9 @@ def test_inference_beside_a_vast_factor(family, vast, many_rows, tmp_path):
     assert robust.se.drop(others).isna().all() and "no robust errors" in " ".join(
         str(robust).split()
     )
+    with refused("robust effect"):
+        robust.effects("x")
+    assert "x" in fit.effects().index and not fit.effects().index.str.startswith("f[").any()
     for own in (fit, robust):
         own.save(tmp_path / "m.json")
         assert str(gk.load(tmp_path / "m.json")) == str(own)
@@ -114,6 +118,60 @@ def test_inference_beside_a_vast_factor(family, vast, many_rows, tmp_path):
         model("zero_inflated_poisson", levelled("poisson"), "f")
     with refused("only treatment contrasts"):
         model(family, data, "C(f, contr.sum)")
+
+
+def sparse_panel(count, seed=0):
+    """Four rows to a level, but half the levels have one."""
+    rng = np.random.default_rng(seed)
+    level = np.append(np.arange(count), 2 * rng.integers(count // 2, size=3 * count))
+    x, z = rng.normal(size=(2, len(level)))
+    eta, trait = 0.3 * x + rng.normal(0, 0.4, count)[level], rng.normal(size=count)[level]
+    columns = {"x": x, "z": z, "trait": trait, "count": rng.poisson(np.exp(eta))}
+    chance = (eta > rng.logistic(size=len(level))) | (level == 0)
+    return pd.DataFrame({"f": pd.Categorical(level), "y": chance, "odd": level % 3 == 1, **columns})
+
+
+SEPARATED_PANELS = [
+    "y ~ x + f",
+    "y ~ x + trait + f",
+    "y ~ f:x",
+    "y ~ f * x",
+    "odd ~ x + f",
+    "I(x > 0) ~ x + z + f",
+    "I(y & (z < 1)) ~ x + I(z > 1) + f",
+]
+
+
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("formula", SEPARATED_PANELS)
+def test_many_separated_levels_get_the_signs_that_few_do(formula, seed, monkeypatch):
+    data = sparse_panel(40, seed)
+    new = data.assign(x=data["x"].to_numpy()[::-1])
+    want = quietly(formula, data, "binomial")
+    predicted = want.predict(new, "link")
+    monkeypatch.setattr(cone, "MANY_COLUMNS", 1)
+    fit = quietly(formula, data, "binomial")
+    assert fit.separated
+    same_fit(fit, want, 1e-6)
+    close(fit.predict(new, "link"), predicted, 1e-6)
+
+
+@pytest.mark.parametrize("formula", SEPARATED_PANELS[:3])
+def test_many_separated_levels_take_little_memory(formula):
+    data = sparse_panel(20_000)
+    quietly(formula, sparse_panel(3000), "binomial")  # which loads the kernels
+    tracemalloc.start()
+    fit = quietly(formula, data, "binomial")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.separated and peak < 150e6
+
+
+def test_checks_keep_their_level_with_few_rows_to_a_level():
+    data = sparse_panel(20_000)
+    assert quietly("count ~ x + f", data, "poisson").check().p_value > 0.05
+    assert not quietly("I(2 * count) ~ x + f", data, "poisson").check().ok
 
 
 def test_seventy_thousand_levels_equal_the_closed_form_in_little_memory():

@@ -96,10 +96,9 @@ def check(
     study, planned = inquiry.study, {name: found[name] for name in SHARES if name in found}
     tests = {name: own for name, own in planned.items() if not isinstance(own, str)}
     if inquiry.biased:
-        crowding = study.rank / study.nobs
+        sizes = study.rank, study.nobs, inquiry.share
         tests = {
-            k: [replace(t, scores=t.scores.centred(crowding, inquiry.share)) for t in ts]
-            for k, ts in tests.items()
+            k: [replace(t, scores=t.scores.centred(*sizes)) for t in ts] for k, ts in tests.items()
         }
     ranked = _ranked(tests)
     verdicts = {name: _verdict(ordered) for name, ordered in ranked.items()}

@@ -15,6 +15,7 @@ from glmkit.distributions.incomplete import log_gamma_tails
 from glmkit.parts.base import Sums
 
 _SPANNED = 1e-8  # of a probe's variance; the model already holds one that has less of it left
+_LASTING = 0.15  # standard deviations of a row, if each had a coefficient of its own
 
 
 class Finding(NamedTuple):
@@ -34,11 +35,10 @@ class Scores(Protocol):
         """The data's, if the model's variances are not to be trusted."""
         ...
 
-    def centred(self, crowding: float, share: float) -> Scores:
+    def centred(self, rank: int, rows: float, share: float) -> Scores:
         """For the data alone, less the bias that a few replicates show.
 
-        `crowding` is the number of coefficients for each row, and a replicate has this `share` of
-        the rows.
+        A replicate has this `share` of the rows.
         """
         ...
 
@@ -95,12 +95,13 @@ class Evidence:
         chance = np.trace(np.linalg.pinv(self.modelled[0], hermitian=True) @ self.observed[0])
         return max(float(self._chi_square(self.modelled)[0] - abs(chance)), 0.0)
 
-    def centred(self, crowding: float, share: float) -> Evidence:
+    def centred(self, rank: int, rows: float, share: float) -> Evidence:
         """Bias and variance are found at noisy estimates, so both get a margin for doubt."""
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
         scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates
-        doubt = (share * self.modelled[0] + scatter) / replicates + 3 * crowding * self.modelled[0]
-        doubt += np.outer(bias, bias) / 4
+        doubt = (share * self.modelled[0] + scatter) / replicates + np.outer(bias, bias) / 4
+        # With a few rows to each coefficient, some bias stays in every row however many they are.
+        doubt += (3 * rank + (_LASTING * rank) ** 2) / rows * self.modelled[0]
         variances = {k: getattr(self, k)[:1] + doubt for k in ("modelled", "observed")}
         skewness = None if self.skewness is None else self.skewness[:1]
         return replace(self, total=self.total[:1] - bias, skewness=skewness, **variances)

@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, runs
+from glmkit.design import limits
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import Encoded
@@ -78,9 +79,13 @@ def effects(
 
     Also the numbers that have no slope, as they enter by steps or stop short where they are.
     """
+    if estimate.robust:
+        estimate.predictors.refuse_if_vast("A robust effect", "Use table(), or leave out robust().")
     known, found, slopeless = grid.inputs(estimate, training), {}, []
+    # Each level takes a pass over the rows.
+    usual = [name for name, own in known.items() if len(own.names) <= limits.COEFFICIENTS]
     rows = training.parts.map(partial(_Rows.of, estimate.unaliased(), list(known))).cached()
-    for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or known:
+    for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
         own = known[name]
         if own.is_factor or own.names == [0, 1]:
             for label, difference in _differences(rows, name, own):

@@ -68,11 +68,10 @@ def by_likelihood(estimate: Estimate, training: Training) -> Test:
 
 def by_wald(estimate: Estimate) -> Test:
     def statistic(terms: Terms) -> tuple[float, int]:
-        if (count := sum(len(term.columns) for term in terms)) * len(
-            estimate.own
-        ) > limits.COEFFICIENTS**2:
-            return math.nan, count
-        restrictions = _restrictions(estimate.solution, ~estimate.predictors.without(terms))
+        dropped = ~estimate.predictors.without(terms)
+        if dropped.sum() * len(dropped) > limits.COEFFICIENTS**2:
+            return math.nan, int(dropped[estimate.solution.estimable].sum())
+        restrictions = _restrictions(estimate.solution, dropped)
         return wald.chi_square(estimate, restrictions), len(restrictions)
 
     def test(term: TermColumns, higher: Terms) -> tuple[float, int]:

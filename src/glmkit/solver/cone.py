@@ -15,6 +15,7 @@ from scipy import linalg, sparse
 from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
 
 ZERO = 1e-10  # for products of vectors of length 1
+MANY_COLUMNS = 200  # past which most are the levels of a factor, and nothing may be dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +47,27 @@ def span(a: Sparse, guess: Floats) -> Span:
             a, z, working = _within(a, inside), z @ inside, working[:0]
 
 
+def leaves(a: Sparse) -> Mask:
+    """Columns of which no row touches two, chosen as the rarest in their rows."""
+    width, starts = a.shape[1], a.indptr[:-1][np.diff(a.indptr) > 0]
+    rank = (np.bincount(a.indices, minlength=width) * width - np.arange(width))[a.indices]
+    rarest = np.repeat(np.minimum.reduceat(rank, starts), np.diff(starts, append=len(rank)))
+    return np.bincount(a.indices[rank != rarest], minlength=width) == 0
+
+
 def _null_space(a: Sparse) -> Sparse:
     touched = np.isin(np.arange(a.shape[1]), a.indices)
+    unit = sparse.eye_array(len(touched), format="csc")
+    if MANY_COLUMNS < touched.sum() < 2 * (leaf := leaves(a) & touched).sum():
+        # Each leaf follows from the other columns, by its least-squares fit to them.
+        own = a[:, leaf]
+        slopes = (own.T @ a[:, ~leaf]) / (own * own).sum(axis=0)[:, None]
+        solved = unit_rows((unit[:, ~leaf] - unit[:, leaf] @ slopes).T).T
+        return sparse.csr_array(solved @ _null_space(_within(a, solved)))
+    if not touched.any():
+        return unit.tocsr()
     own = linalg.null_space(linalg.qr(a[:, touched].toarray(), mode="r")[0][: touched.sum()], 1e-11)
     own[np.abs(own) < 1e-14] = 0
-    unit = sparse.eye_array(len(touched), format="csc")
     return sparse.hstack([unit[:, touched] @ sparse.csr_array(own), unit[:, ~touched]], "csr")
 
 

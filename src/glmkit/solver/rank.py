@@ -96,17 +96,25 @@ def identify(
 
 def _by_last_column(directions: Floats, size: Floats) -> tuple[Floats, list[int]]:
     """The same span, in directions that each end in a 1 where the others have 0; and those ends."""
-    directions, last = directions.copy(), []
-    for k in range(directions.shape[1]):
-        share = np.abs(directions[:, k:]) * size[:, None]
-        share /= share.max(axis=0)
-        last.append(end := int(np.flatnonzero(share.max(axis=1) > 1e-9)[-1]))
-        best = k + int(share[end].argmax())
-        directions[:, [k, best]] = directions[:, [best, k]]
-        directions[:, k] /= directions[end, k]
-        others = np.arange(directions.shape[1]) != k
-        directions[:, others] -= np.outer(directions[:, k], directions[end, others])
-    return directions, last
+    share = np.abs(directions) * size[:, None]
+    # Without its rounding errors, a direction is changed by few of the others.
+    rows = np.where(share > 1e-13 * share.max(axis=0), directions, 0).T.copy()
+
+    def ending(row: Floats) -> tuple[int, float]:
+        share = np.abs(row) * size
+        end = int(np.flatnonzero(share > 1e-9 * share.max())[-1])
+        return end, share[end] / share.max()
+
+    pending, last = dict(enumerate(map(ending, rows))), {}
+    while pending:
+        k = max(pending, key=pending.__getitem__)
+        last[k] = end = pending.pop(k)[0]
+        rows[k] /= rows[k, end]
+        for other in np.setdiff1d(np.flatnonzero(rows[:, end]), k).tolist():
+            rows[other] -= rows[other, end] * rows[k]
+            if other in pending:
+                pending[other] = ending(rows[other])
+    return rows[list(last)].T, list(last.values())
 
 
 def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:

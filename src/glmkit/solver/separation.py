@@ -19,7 +19,7 @@ from glmkit.solver import cone
 from glmkit.solver.constraints import gathered
 from glmkit.solver.edges import edges
 from glmkit.solver.rank import NullSpace, Regressors, identify
-from glmkit.solver.signs import limits
+from glmkit.solver.star import limits
 from glmkit.sources.base import Block, Source
 
 # For each form of each row, the infinity that it runs to, or 0. One predictor has one form.

@@ -103,7 +103,7 @@ def stream() -> bool:
 def local_cluster():
     from distributed import Client
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     return Client(n_workers=2, threads_per_worker=1, **options)
 
 

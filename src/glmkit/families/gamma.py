@@ -79,11 +79,15 @@ def _best_shape(deviance: float, total: Total) -> float:
     from scipy.optimize import brentq  # slow to import, and most fits never need it
 
     # As 1/(2a) < log a - digamma(a) < 1/a, the root is between 1 and 2 times this guess.
-    guess = total(lambda row: 1.0) / deviance
+    count, weighted = total(lambda row: 1.0), total(lambda row: abs(row.weight - 1))
+    guess = count / deviance
 
     def score(multiple: float) -> float:
-        shape = multiple * guess
-        slope = total(lambda row: row.weight * log_minus_digamma(np.asarray(shape * row.weight)))
-        return slope - deviance / 2
+        def slope(w: Floats | float) -> Floats:
+            return w * log_minus_digamma(np.asarray(multiple * guess * w))
+
+        # With no weights the rows are alike, which saves a pass for each step of the search.
+        found = total(lambda row: slope(row.weight)) if weighted else count * float(slope(1.0))
+        return found - deviance / 2
 
     return guess * brentq(score, 0.5, 4, xtol=1e-10)

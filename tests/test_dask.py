@@ -45,6 +45,8 @@ def test_every_family_equals_memory(family, client):
     same_fit(fit, want)
     close(fit.robust(cluster="firm").se, want.robust(cluster="firm").se, 1e-8)
     close(fit.fitted.compute(), want.fitted, 1e-8)
+    kind = "pearson" if family.startswith("quasi") else "quantile"
+    close(fit.residuals(kind).compute(), want.residuals(kind), 1e-6, 1e-8)
 
 
 @pytest.mark.parametrize("formula", ["log(y) ~ bs(x, df=5) + g", "y ~ poly(x, 2) + C(w)"])
@@ -138,6 +140,53 @@ def test_a_frame_from_files_may_be_categorized_and_its_files_are_guarded(client,
     path.write_bytes(path.read_bytes()[:500])
     with refused("Cannot read", "1.parquet"):
         gk.glm("y ~ x", dd.read_parquet(tmp_path))
+
+
+@pytest.mark.parametrize("source", ["files", "divisions"])
+def test_results_line_up_with_their_frame(source, tmp_path):
+    """Each file's labels start at 0, and Dask merges files of which it needs few columns."""
+    data = hostile("poisson").assign(**{f"other {k}": 0.5 for k in range(20)})
+    data = data.dropna().reset_index(drop=True) if source == "files" else data
+    for k, rows in enumerate(np.split(np.arange(len(data)), [47, 47, *range(94, 470, 47)])):
+        data.iloc[rows].reset_index(drop=True).to_parquet(tmp_path / f"{k:02}.parquet")
+    frame = dd.read_parquet(tmp_path) if source == "files" else dd.from_pandas(data, 25)
+    fit, want = (gk.glm("y ~ x + g", d, "poisson") for d in (frame, data))
+    residuals = want.residuals()
+    close(fit.residuals().compute(), residuals, 1e-7)
+    close(fit.residuals().head(3), residuals.head(3), 1e-7)
+    close(fit.fitted.partitions[frame.npartitions - 1].compute()[-3:], want.fitted[-3:])
+    close(fit.residuals().tail(3), residuals.tail(3), 1e-7)
+    close(frame.assign(r=fit.residuals()).compute()["r"], residuals.reindex(data.index), 1e-7)
+    close(frame.assign(p=fit.fitted)[["y", "p"]].compute()["p"].dropna(), want.fitted)
+    close((frame["y"] - fit.fitted).compute().dropna(), want.residuals("response"), 1e-7)
+
+
+def test_files_that_change_or_lack_a_column_are_named(tmp_path):
+    data = hostile("poisson")
+    written(data, tmp_path, (200,))
+    (tmp_path / "log.txt").write_text("not data")
+    data[:200].to_parquet(tmp_path / "part-0.parquet")
+    fit = gk.glm("y ~ x", dd.read_parquet(tmp_path))
+    (tmp_path / "log.txt").write_text("nor is this")
+    close(fit.robust(cluster="day").se, gk.glm("y ~ x", data).robust(cluster="day").se)
+    data[200:].drop(columns="x").to_parquet(tmp_path / "part-1.parquet")
+    for ask in (fit.residuals, lambda: fit.robust(cluster="day")):
+        with refused("part-1.parquet", "has changed"):
+            ask()
+    with refused("part-1.parquet", "'x'"):
+        gk.glm("y ~ x", dd.read_parquet(tmp_path))
+
+
+def test_a_client_may_start_after_a_fit_or_give_up_its_rows(cluster):
+    data = hostile("poisson")
+    fit, want = gk.glm("y ~ x", divided(data)), gk.glm("y ~ x", data)
+    with Client(cluster) as client:
+        close(fit.robust(cluster="firm").se, want.robust(cluster="firm").se)
+        close(fit.fitted.compute(), want.fitted)
+        later = gk.glm("y ~ x", divided(data))
+        client.restart()
+        with refused("restarted", "Fit again"):
+            later.robust()
 
 
 def test_a_fit_outlives_its_client_but_its_rows_do_not(cluster):

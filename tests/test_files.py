@@ -272,6 +272,18 @@ def test_one_column_with_row_numbers_and_long_codes_stay_whole(tmp_path):
     assert gk.read(tmp_path / "d.csv").to_dict("list") == {"y": codes}
 
 
+def test_digits_of_other_scripts_are_numbers_but_labels_keep_them(tmp_path):
+    wide = str.maketrans(
+        "0123456789-./", "".join(map(chr, [*range(65296, 65306), *range(65293, 65296)]))
+    )
+    cells = [cell.translate(wide) for cell in ("-12.5", "2024/01/31", "1組")]
+    rows = ["x,day,g", ",".join(cells), "\u0663,2024/02/01,b", "4,2024/02/02,b"]
+    (path := tmp_path / "d.csv").write_text("\n".join(rows), "utf-8")
+    table = gk.read(path)
+    assert table["x"].tolist() == [-12.5, 3, 4] and table["g"][0] == cells[2]
+    assert table["day"][0] == pd.Timestamp("2024-01-31", tz="UTC")
+
+
 def test_cells_that_look_the_same_are_one_level(tmp_path):
     (path := tmp_path / "d.csv").write_text("g,y\nS\xe3o P,1\nSa\u0303o\xa0P,2\n", "utf-8")
     assert gk.read(path)["g"].nunique() == 1

@@ -7,12 +7,14 @@ import os
 import signal
 import subprocess
 import sys
+from decimal import Decimal
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from pyarrow import feather, parquet
-from support import close, draw, hostile, refused, same_fit, written
+from support import close, draw, hostile, refused, same_checks, same_fit, written
 
 import glmkit as gk
 from glmkit import progress
@@ -144,6 +146,73 @@ def test_whole_numbers_floats_and_empty_columns_go_together(tmp_path):
     assert fit.dropped == 9
 
 
+IDS = {
+    "uint32": lambda x: x.astype("uint32"),
+    "uint64": lambda x: x.astype("uint64"),
+    "int8": lambda x: x.astype("int8"),
+    "float": lambda x: x.astype(float),
+    "decimal": lambda x: x.map(Decimal),
+}
+
+
+@pytest.mark.parametrize("coded", [False, True])
+@pytest.mark.parametrize("kind", IDS)
+def test_an_identifier_is_the_same_in_every_numeric_type(kind, coded, tmp_path):
+    data = hostile("poisson")
+    data["day"] -= 0 if kind.startswith("u") else 40
+    parts = [data[::2].assign(day=IDS[kind](data["day"][::2])), data[1::2]]
+    for k, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"{k}.parquet")
+    source, want = gk.scan(tmp_path), gk.glm(FORMULA, pd.concat([data[::2], data[1::2]]))
+    if coded:  # Parquet keeps only the categories of text
+        parts[0] = parts[0].astype({"day": int} if kind == "decimal" else {})
+        source = dd.from_map(lambda part: part.astype({"day": "category"}), parts)
+    fit = gk.glm(FORMULA, source)
+    for role in ("cluster", "time"):
+        close(fit.robust(**{role: "day"}).se, want.robust(**{role: "day"}).se)
+
+
+def test_long_identifiers_stay_apart_or_are_refused(tmp_path):
+    data = hostile("poisson")
+    want, ids = gk.glm("y ~ x", data).robust(cluster="day").se, data["day"] + 10**18
+    for kind in (Decimal, int):
+        long = data.assign(day=pd.Series([*map(kind, ids)], dtype=object))
+        for source in (long, written(long, tmp_path)):
+            close(gk.glm("y ~ x", source).robust(cluster="day").se, want)
+    data.assign(day="9999" + ids.astype(str)).to_csv(path := tmp_path / "d.csv")
+    with refused("'day' has too many digits", "text"):
+        gk.glm("y ~ x", path).robust(cluster="day")
+    close(gk.glm("y ~ x", gk.scan(path, text="day")).robust(cluster="day").se, want)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ ."])
+def test_a_column_that_the_first_file_lacks_is_not_overlooked(formula, suffix, tmp_path):
+    data = draw("poisson")[["y", "x", "z"]]
+    for name, part in {"a": data[["y", "x"]], "b": data}.items():
+        getattr(part, f"to_{suffix}")(tmp_path / f"{name}.{suffix}", index=False)
+    with refused(f"a.{suffix}", "'z'"):
+        gk.glm(formula, gk.scan(tmp_path))
+    close(gk.glm("y ~ x", gk.scan(tmp_path)).coef, gk.glm("y ~ x", data).coef)
+
+
+def test_there_may_be_more_files_than_a_process_can_open(tmp_path):
+    resource = pytest.importorskip("resource")
+    data = draw("poisson", 900)
+    for k in range(150):
+        data[6 * k : 6 * k + 6].to_parquet(tmp_path / f"{k:03}.parquet")
+    scan, want = gk.scan(tmp_path), gk.glm("y ~ x", data, "poisson").check()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with (tmp_path / "000.parquet").open() as file:
+        first_free = file.fileno()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (first_free + 90, limits[1]))
+    try:
+        found = gk.glm("y ~ x", scan, "poisson").check()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    same_checks(found, want)
+
+
 def test_only_the_columns_needed_are_read(tmp_path):
     path = tmp_path / "d.parquet"
     (data := draw("gaussian")).to_parquet(path)
@@ -171,6 +240,7 @@ def lines(rows=900):
 
 
 LATE = {
+    "full-width digits": ("7", "\uff11\uff12\uff0e5", ","),
     "a fraction among whole numbers": ("7", "1.5", ","),
     "a comma that settles the thousands": ("1.234", "2,5", ";"),
     "a day that settles the order": ("01/02/2024", "25/02/2024", ","),

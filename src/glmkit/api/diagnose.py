@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.api.checks import Checks
-from glmkit.api.rowwise import Output, delivered
+from glmkit.api.rowwise import Output, of_rows
 from glmkit.diagnostics import checks, pictures
 from glmkit.diagnostics import residuals as kinds
 from glmkit.diagnostics.influence import Deletion
@@ -35,7 +35,7 @@ def residuals(estimate: Estimate, training: Training, kind: str, seed: Any, outp
             return pd.Series(values, part.index, name=kind)
         return pd.DataFrame(values.T, part.index, list(estimate.family.classes[: len(values)]))
 
-    return delivered(training.parts.map(of), training.table, output)
+    return of_rows(estimate, training, of, output, numbered=kind in kinds.FROM_LAW)
 
 
 def influence(estimate: Estimate, training: Training, output: Output) -> Any:
@@ -44,7 +44,7 @@ def influence(estimate: Estimate, training: Training, output: Output) -> Any:
         names = ("leverage", "cooks_distance", "dffits")
         return pd.DataFrame({name: getattr(deletion, name) for name in names}, part.index)
 
-    return delivered(training.parts.map(of), training.table, output)
+    return of_rows(estimate, training, of, output)
 
 
 def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
@@ -54,7 +54,7 @@ def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
         values = Deletion.of(estimate, part).dfbetas()
         return pd.DataFrame(values, part.index, estimate.names, copy=False)
 
-    return delivered(training.parts.map(of), training.table, output)
+    return of_rows(estimate, training, of, output)
 
 
 def check(

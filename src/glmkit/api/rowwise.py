@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -14,8 +14,12 @@ import pyarrow as pa
 
 from glmkit import files
 from glmkit.api.predict import Request, needed, new_table, warn
+from glmkit.arrays import Mask
 from glmkit.errors import InputError
-from glmkit.model.training import Training
+from glmkit.model.estimate import Estimate
+from glmkit.model.estimation import part_of
+from glmkit.model.observations import usable_in
+from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts
 from glmkit.tables.base import Blocks, Table
 from glmkit.tables.output import alike, as_given, format_of, with_results
@@ -23,21 +27,33 @@ from glmkit.tables.output import alike, as_given, format_of, with_results
 Output: TypeAlias = str | os.PathLike[str] | None
 
 
-def delivered(results: Parts[Any], table: Table | Blocks | None, output: Output) -> Any:
-    """None, if they were written."""
-    if output is None:
-        return table.collection(results) if isinstance(table, Blocks) else results.only
-    form = format_of(path := _target(output, table))
-    with files.writing(path) as file:
-        form.write(alike(results.map(_labelled).kept()), file)
-    return None
+def of_rows(
+    estimate: Estimate,
+    training: Training,
+    function: Callable[[Part], Any],
+    output: Output,
+    numbered: bool = False,
+) -> Any:
+    """A function of the rows that were fitted, which if `numbered` reads their `start`."""
+    results, table = training.parts.map(function), training.table
+    if output is not None or not isinstance(table, Blocks):
+        return _delivered(results, table, output)
+
+    def used(block: Table) -> Mask:
+        return usable_in(estimate.spec, estimate.state, block).used
+
+    def result(block: Table, start: int) -> Any:
+        return function(part) if (part := part_of(estimate, block, start)) else None
+
+    return table.collection(estimate.spec.columns, result, results, used if numbered else None)
 
 
 def fitted(request: Request, training: Training, output: Output) -> Any:
-    answers = training.parts.map(request.of_fitted).cached()
-    result = delivered(answers.map(itemgetter(0)), training.table, output)
-    if answers.in_memory:
-        warn(answers.only[1])
+    if not training.parts.in_memory:
+        return of_rows(request.estimate, training, lambda part: request.of_fitted(part)[0], output)
+    answer, doubts = training.parts.map(request.of_fitted).only
+    result = _delivered(Parts.of(answer), training.table, output)
+    warn(doubts)
     return result
 
 
@@ -52,7 +68,7 @@ def predicted(request: Request, data: Any, output: Output) -> Any:
         return table.mapped(_names(request, table), partial(_warning, request))
     else:
         answers = table.parts(_names(request, table), request.of_new)
-    return delivered(_warned(answers), table, output)
+    return _delivered(_warned(answers), table, output)
 
 
 def scored(request: Request, data: Any, typed: bool) -> Iterable[Any]:
@@ -64,6 +80,16 @@ def scored(request: Request, data: Any, typed: bool) -> Iterable[Any]:
     if isinstance(table, Blocks):
         return alike(_warned(table.parts(_names(request, table), task, everything=True)))
     return _warned(Parts.of(task(table)))
+
+
+def _delivered(results: Parts[Any], table: Table | Blocks | None, output: Output) -> Any:
+    """None, if they were written."""
+    if output is None:
+        return results.only
+    form = format_of(path := _target(output, table))
+    with files.writing(path) as file:
+        form.write(alike(results.map(_labelled).kept()), file)
+    return None
 
 
 def _names(request: Request, table: Blocks) -> list[str]:

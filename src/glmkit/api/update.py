@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from glmkit.api.predict import new_table
-from glmkit.design.columns import Columns, Numbers
+from glmkit.design.columns import Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import InputError, listed
 from glmkit.model import response
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import transform_of, with_constant
-from glmkit.model.observations import Usable, is_weighted, rows_of, usable
+from glmkit.model.observations import Usable, is_weighted, rows_of, usable_in
 from glmkit.model.prediction import check_units
 from glmkit.model.response import Weighting
 from glmkit.model.training import Part, Training
 from glmkit.model.update import solve_update
 from glmkit.sources.base import Rows
 from glmkit.tables.base import in_memory
-from glmkit.tables.frames import select
 
 _UPDATED = "Updated with new rows"
 _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
@@ -34,7 +33,7 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     table = in_memory(
         table, "update", "Update with a batch at a time, or fit them all with gk.glm."
     )
-    own = usable(spec, Columns.of(select(table, spec.columns), spec.columns), estimate.state)
+    own = usable_in(spec, estimate.state, table)
     evaluator, dropped = Evaluator(own.data, estimate.state), estimate.dropped + own.dropped
     estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate), robust=None)
     if not len(evaluator.data):

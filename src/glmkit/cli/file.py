@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -83,6 +84,8 @@ class File:
             from distributed import Client
 
             from glmkit.parts.cluster import Cluster
+        # After Ctrl-C it would report, with a traceback, each wait that the client abandons.
+        logging.getLogger("asyncio").setLevel(logging.CRITICAL)
         try:
             return Cluster(closing.enter_context(Client(self.scheduler, timeout=10)))
         except (OSError, ValueError, TypeError) as error:

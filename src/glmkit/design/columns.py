@@ -174,10 +174,15 @@ def _convert(series: pd.Series) -> Column:
     if kind == "string":
         codes, levels = series.factorize()
         return Labels(codes, pd.Index(levels), declared=False)
+    if kind == "decimal" and all(x.as_tuple().exponent == 0 for x in series.dropna()):
+        # As databases store identifiers, of which long ones would merge as floats.
+        ints = [None if pd.isna(x) else int(x) for x in series]
+        series, kind = pd.Series(ints, dtype=object), "integer"
     if kind in ("integer", "boolean"):
         numbers = Numbers.of(series.to_numpy(dtype=float, na_value=np.nan))
         whole = series.fillna(False if kind == "boolean" else 0) if series.hasnans else series
-        return replace(numbers, exact=whole.to_numpy(dtype=bool if kind == "boolean" else None))
+        exact = whole.infer_objects().to_numpy(dtype=bool if kind == "boolean" else None)
+        return replace(numbers, exact=exact)
     if kind in ("floating", "mixed-integer-float", "integer-na", "decimal", "empty"):
         return Numbers.of(series.to_numpy(dtype=float, na_value=np.nan))
     if kind in ("datetime64", "datetime", "date"):

@@ -30,7 +30,7 @@ class _Kind:
     name: str
     holds: str | None  # None where every value is missing
     part: str
-    exact: bool = False
+    exact: type | None = None  # that of whole numbers, which all the parts can share
     orders: tuple[pd.Index, ...] = ()  # each different list of declared levels, or one of all
     declared: bool = False
     ordered: bool = False
@@ -43,12 +43,14 @@ class _Kind:
         if isinstance(column, Numbers):
             truths = column.exact is not None and column.exact.dtype == bool
             holds = {None: "numbers", "days": "durations"}.get(column.unit, "dates")
-            return cls(name, "booleans" if truths else holds, part, column.exact is not None)
+            whole = bool if truths else np.uint64 if column.high >= 2**63 else np.int64
+            fits = column.exact is not None and column.exact.dtype != object
+            return cls(name, "booleans" if truths else holds, part, whole if fits else None)
         holds = (
             "text" if column.levels.inferred_type == "string" else "categories that are not text"
         )
         orders = (column.levels,) if levels else ()
-        return cls(name, holds, part, False, orders, column.declared, column.ordered)
+        return cls(name, holds, part, None, orders, column.declared, column.ordered)
 
     def __add__(self, other: _Kind) -> _Kind:
         if not (self.holds and other.holds):
@@ -62,7 +64,7 @@ class _Kind:
         new = [order for order in other.orders if not any(map(order.equals, self.orders))]
         both = replace(
             self,
-            exact=self.exact and other.exact,
+            exact=other.exact and (other.exact if self.exact is np.int64 else self.exact),
             orders=(*self.orders, *new),
             declared=declared,
             ordered=self.ordered and other.ordered,
@@ -102,7 +104,7 @@ def _conformed(kinds: list[_Kind], data: Columns) -> Columns:
 
 def _as(kind: _Kind, column: Column, rows: int) -> Column:
     if not kind.orders:
-        return column if kind.exact or isinstance(column, Labels) else replace(column, exact=None)
+        return column if isinstance(column, Labels) else _with_exact(column, kind.exact)
     (levels,) = kind.orders
     if isinstance(column, Numbers):  # all missing
         codes: Integers = np.full(rows, -1, np.int8)
@@ -112,3 +114,11 @@ def _as(kind: _Kind, column: Column, rows: int) -> Column:
         small = np.min_scalar_type(-len(levels) - 1)
         codes = np.append(levels.get_indexer(column.levels), -1).astype(small)[column.codes]
     return Labels(codes, levels, kind.declared, kind.ordered)
+
+
+def _with_exact(column: Numbers, kind: type | None) -> Numbers:
+    """Signed and unsigned integers would make different keys of one identifier."""
+    if kind is None or column.exact is None:
+        return replace(column, exact=None)
+    alike = column.exact.dtype.kind == np.dtype(kind).kind
+    return column if alike else replace(column, exact=column.exact.astype(kind))

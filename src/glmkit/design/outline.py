@@ -60,7 +60,7 @@ def union(name: str, a: pd.Index, b: pd.Index) -> pd.Index:
     if len(levels := a.append(b).unique()) > limits.LEVELS:
         raise InputError(
             f"{shown(name)} has over {limits.LEVELS:,} levels, such as "
-            f"{listed(levels[:3].tolist())}, which is the limit. If it is an identifier, remove it "
-            "from the formula; otherwise merge its rare levels."
+            f"{listed(levels[:3].tolist())}, which is the limit. If they are times, convert them "
+            "to dates. Otherwise merge the rare ones, or leave the column out."
         )
     return levels

@@ -20,9 +20,9 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Wanted, on_training, require_law, separated
 from glmkit.model.training import Part
 
-_FROM_LAW = ("quantile", "simulated")
+FROM_LAW = ("quantile", "simulated")
 _FROM_MEAN = ("deviance", "working", "standardized")
-KINDS = (*_FROM_LAW, "response", "pearson", *_FROM_MEAN, "anscombe", "studentized")
+KINDS = (*FROM_LAW, "response", "pearson", *_FROM_MEAN, "anscombe", "studentized")
 DRAWS = 250  # for each simulated residual
 
 
@@ -36,7 +36,7 @@ def require(estimate: Estimate, kind: str) -> None:
             f"The {family.name} family {cause}has no {kind} residuals. "
             f"Choose from {listed(kinds(family))}."
         )
-    if kind in _FROM_LAW:
+    if kind in FROM_LAW:
         require_law(estimate, f"{kind} residuals")
     if kind in ("standardized", "studentized"):
         refuse_if_shrunk(estimate, "residuals that rest on leverages")
@@ -46,7 +46,7 @@ def require(estimate: Estimate, kind: str) -> None:
 def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generator) -> Floats:
     """(rows,), or (components, rows) where the response has several."""
     family, fitted = estimate.family, Fitted.of(estimate, part)
-    if kind in _FROM_LAW:
+    if kind in FROM_LAW:
         # Quantile residuals take a number for each row, and draws may take many.
         of, skipped = (
             (quantile, part.start) if kind == "quantile" else (simulated, part.start << 40)
@@ -85,7 +85,7 @@ def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
 
 
 def kinds(family: Family) -> list[str]:
-    lacking = set(_FROM_LAW if family.quasi else ())
+    lacking = set(FROM_LAW if family.quasi else ())
     if not isinstance(family, VarianceFamily):
         lacking |= {"anscombe", "studentized", *(_FROM_MEAN if family.mean_link else ())}
     return [kind for kind in KINDS if kind not in lacking]

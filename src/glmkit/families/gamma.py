@@ -79,7 +79,7 @@ def _best_shape(deviance: float, total: Total) -> float:
     from scipy.optimize import brentq  # slow to import, and most fits never need it
 
     # As 1/(2a) < log a - digamma(a) < 1/a, the root is between 1 and 2 times this guess.
-    count, weighted = total(lambda row: 1.0), total(lambda row: abs(row.weight - 1))
+    count, weighted = total(lambda row: 1.0), total(lambda row: np.abs(row.weight - 1))
     guess = count / deviance
 
     def score(multiple: float) -> float:

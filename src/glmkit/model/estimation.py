@@ -12,6 +12,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, starts
 from glmkit.design.columns import Numbers
+from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import Encoded
 from glmkit.distributions.transformed import Curve
 from glmkit.errors import ConvergenceError, InputError, shown
@@ -21,10 +22,11 @@ from glmkit.model import box_cox
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.left_side import LeftSide
-from glmkit.model.observations import observe
+from glmkit.model.observations import observe, rows_of, usable_in
 from glmkit.model.penalty import ElasticNet, Penalty, Shrinkage
 from glmkit.model.prediction import Wanted, on_encoded
 from glmkit.model.predictors import Predictors
+from glmkit.model.response import Encoding
 from glmkit.model.shrinking import shrink
 from glmkit.model.specification import Specification
 from glmkit.model.statistics import family_loglik
@@ -83,6 +85,18 @@ def refit(estimate: Estimate, part: Part) -> Estimate:
     assert not isinstance(penalty, Shrinkage)
     task = _Task(record, estimate.family, estimate.predictors, penalty)
     return task.transformed(estimate.spec.left, Training.of(part))[0]
+
+
+def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
+    """Those of these rows that were fitted, if any, encoded again."""
+    spec, state = estimate.spec, estimate.state
+    own, encoding = usable_in(spec, state, table), Encoding(estimate.family, estimate.event)
+    if not len(own.data):
+        return None
+    z, _ = estimate.predictors.encode(Evaluator(own.data, state))
+    rows, _ = rows_of(spec, encoding, state, bool(spec.weights), own)
+    piece = _through(estimate.transform.curve, z, rows) if estimate.transform else (z, rows)
+    return Part(own.data, *piece, start)
 
 
 def with_constant(estimate: Estimate) -> Estimate:

@@ -41,12 +41,26 @@ def _keys(name: str, role: str, data: Columns) -> Integers:
             f"The {role} column {shown(name)} is missing {data.where(missing)}. Fill those values "
             "in, or leave the rows out of the fit."
         )
-    if not isinstance(column, Labels):  # long identifiers would merge as floats
-        return ordered_keys(column.values if column.exact is None else column.exact)
+    if not isinstance(column, Labels):
+        if column.exact is not None and column.exact.dtype != object:
+            return ordered_keys(column.exact)
+        if role != "time":
+            rule = f"The {role} column {shown(name)} has too many digits to be exact as numbers"
+            data.refuse(np.abs(column.values) > 2**53, column.values, rule, "Read it as text.")
+        return ordered_keys(column.values)
     if role == "time":
         return _ranks(name, column).astype(np.uint64)[column.codes]
-    hashes = pd.util.hash_pandas_object(column.levels, categorize=False)
-    return hashes.to_numpy()[column.codes]
+    return _hashes(column.levels.infer_objects())[column.codes]
+
+
+def _hashes(levels: pd.Index) -> Integers:
+    """Equal for equal values, whichever type each part keeps them in."""
+    if levels.dtype.kind in "iuf":
+        x = levels.to_numpy()
+        whole, bits = x.astype(np.int64), x.astype(float).view(np.int64)
+        return pd.util.hash_array(np.where((whole == x) | (x.dtype.kind == "u"), whole, bits))
+    texts = levels if levels.inferred_type == "string" else levels.map(str)
+    return pd.util.hash_pandas_object(texts, categorize=False).to_numpy()
 
 
 def _ranks(name: str, column: Labels) -> Integers:

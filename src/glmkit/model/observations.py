@@ -22,6 +22,8 @@ from glmkit.model.response import Encoding, Weighting
 from glmkit.model.specification import Specification
 from glmkit.parts.base import Parts
 from glmkit.sources.base import Rows
+from glmkit.tables.base import Table
+from glmkit.tables.frames import select
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,10 @@ def usable(
                 data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
     incomplete = len(complete) - int(np.count_nonzero(complete))
     return Usable(data, weights, Dropped(incomplete, missing, weightless), used)
+
+
+def usable_in(spec: Specification, state: State, table: Table) -> Usable:
+    return usable(spec, Columns.of(select(table, spec.columns), spec.columns), state)
 
 
 def offset(spec: Specification, evaluator: Evaluator) -> Floats | None:

@@ -85,7 +85,9 @@ class Training:
 
     def gathered(self) -> Part:
         """All the rows, where they are known to be few."""
-        return self.parts.only if self.parts.in_memory else Part.joined(list(self.parts))
+        if self.parts.in_memory:
+            return self.parts.only
+        return Part.joined(self.parts.collect(lambda part: part))  # copies, which hold no file open
 
     def columns(self, names: Sequence[str], levels: bool = True) -> Parts[Columns]:
         """Any columns of the data, on these rows. They may have missing values."""

@@ -6,6 +6,7 @@ import functools
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -31,7 +32,7 @@ class Cluster:
             step = 2 * max(1, sum(self.client.nthreads().values()))
             for at in range(0, len(items), step):
                 graph, keys = _graph(_run, task, items[at : at + step])
-                yield from (future.result() for future in self._submit(graph, keys))
+                yield from self._results(graph, keys)
 
         return counting(results(), len(items), at_once=True)
 
@@ -44,7 +45,7 @@ class Cluster:
             keys = _keys("sum", len(groups))
             for key, group in zip(keys, groups, strict=True):
                 graph[key] = Task(key, _combine, combine, *map(TaskRef, group))
-        (results,) = counting(map(self.client.gather, [self._submit(graph, keys)]), None, True)
+        (results,) = counting(map(self._results, [graph], [keys]), None, True)
         return functools.reduce(combine, results)
 
     def keep(self, task: Callable[..., object], items: Iterable[Item]) -> list[Item]:
@@ -59,6 +60,15 @@ class Cluster:
 
     def __reduce__(self) -> NoReturn:
         raise InputError("Rows on a cluster cannot be pickled with their fit. Use fit.save(path).")
+
+    def _results(self, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        try:
+            return self.client.gather(self._submit(graph, keys))
+        except CancelledError:
+            raise InputError(
+                "The Dask cluster has given up the rows of this fit, as it does when it is "
+                "restarted. Fit again."
+            ) from None
 
     def _submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
         if self.client.status != "running":
@@ -75,14 +85,6 @@ class Cluster:
             if future.status != "finished" and future.exception():
                 future.result()
         return [(future,) for future in futures]
-
-
-def delayed(parts: Parts[Any]) -> list[Any]:
-    job, run = (
-        dask.delayed(cloudpickle.dumps(parts.function)),
-        dask.delayed(_run, name="glmkit-rows"),
-    )
-    return [run(job, *item) for item in parts.items]
 
 
 @dataclass(frozen=True, eq=False)

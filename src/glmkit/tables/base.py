@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
+from glmkit.arrays import Mask
 from glmkit.errors import InputError, shown, unknown
 from glmkit.parts.base import Parts, T
 from glmkit.tables.names import spelled
@@ -40,8 +41,17 @@ class Blocks(ABC):
         """A lazy result for each row, from a function of these columns."""
         raise _no_collection()
 
-    def collection(self, parts: Parts[Any]) -> Any:
-        """A lazy result for each row, from a pandas object for each part."""
+    def collection(
+        self,
+        names: Sequence[str],
+        function: Callable[[Table, int], Any],
+        like: Parts[Any],
+        counted: Callable[[Table], Mask] | None,
+    ) -> Any:
+        """The same, from a function that gives a result `like` those, or None for no rows.
+
+        It is told how many rows before its block are `counted`.
+        """
         raise _no_collection()
 
 

@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 from distributed import get_client
 from pyarrow import parquet
 
+from glmkit.arrays import Mask
 from glmkit.errors import InputError
 from glmkit.origin import ORIGIN, Origin
-from glmkit.parts import cluster, disk
+from glmkit.parts import disk
 from glmkit.parts.base import Parts, T
+from glmkit.parts.cluster import Cluster
 from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.files import reading
 from glmkit.tables.memory import Pandas
 from glmkit.tables.scan import scan
 from glmkit.tables.stamps import Stamp
 from glmkit.threads import alone
+
+_SUFFIXES = (".parquet", ".parq", ".pq")  # of the files that Dask takes from a folder
 
 
 class Partitions(Blocks):
@@ -33,47 +36,80 @@ class Partitions(Blocks):
         self.names = [str(name) for name in frame.columns]
         self._steps = {type(step).__name__: step for step in frame.expr.walk()}
 
-    @cached_property
+    @property
     def paths(self) -> list[Path]:  # type: ignore[override]
-        return [stamp.path for stamp in self._files()]
+        return [stamp.path for stamp in self._files]
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Parts[T]:
+        Stamp.verify_all(self._files)
         try:
             return self._read(self.names if everything else names, function)
+        except KeyError as error:
+            self._blame([name for name in self.names if repr(name) in str(error)])
+            raise
         except (pa.ArrowException, OSError, UnicodeError, pd.errors.ParserError) as error:
-            for stamp in self._files():  # Arrow's error does not say which
-                with reading(stamp.label):
-                    parquet.read_metadata(stamp.path)
+            self._blame([])
             with reading("the Dask frame's files, of which gk.scan would name the one at fault"):
                 raise error
+        finally:
+            Stamp.verify_all(self._files)
+
+    def _blame(self, lacking: Sequence[str]) -> None:
+        """Dask's own errors do not say which file is at fault."""
+        for stamp in self._files:
+            with stamp.blamed(), reading(stamp.label):
+                own_names([*parquet.read_schema(stamp.path).names, *stamp.keys], lacking)
 
     def _read(self, names: Sequence[str], function: Callable[[Table], T]) -> Parts[T]:
         # Dask's full optimizer would merge partitions according to the columns that are picked.
         frames = self._picked(names).simplify().to_delayed(optimize_graph=False)
         inputs, task = [*enumerate(frames)], partial(_on_partition, function)
-        try:
-            client = get_client()
-        except ValueError:  # with no cluster, they go to disk as a scan's blocks do
-            spool = disk.Spool()
-            put = dask.delayed(alone()(lambda *item: spool.put(task(*item))))
-            kept = dask.compute(*(put(*item) for item in inputs), scheduler="threads")
-            return Parts(disk.Disk(), [(each,) for each in kept])
-        return cluster.Cluster(client).keep_delayed(task, inputs)
+        if self._cluster:
+            return self._cluster.keep_delayed(task, inputs)
+        spool = disk.Spool()  # with no cluster, they go to disk as a scan's blocks do
+        put = dask.delayed(alone()(lambda *item: spool.put(task(*item))))
+        kept = dask.compute(*(put(*item) for item in inputs), scheduler="threads")
+        return Parts(disk.Disk(), [(each,) for each in kept])
+
+    @cached_property
+    def _cluster(self) -> Cluster | None:
+        """That of the first read, since later columns must lie beside those."""
+        with suppress(ValueError):
+            return Cluster(get_client())
+        return None
 
     def mapped(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
         """A lazy collection with the frame's own partitions."""
         frame, task = self._picked(names), partial(_on_partition, function, None)
         return frame.map_partitions(task, meta=task(frame._meta), enforce_metadata=False)
 
-    def collection(self, parts: Parts[Any]) -> Any:
-        meta = parts.first(lambda result: result.iloc[:0])
-        if isinstance(parts.store, cluster.Cluster):
-            blocks = cluster.delayed(parts)
-        else:
-            blocks = [dask.delayed(partial(disk.run, parts.function, *x))() for x in parts.items]
-        return dd.from_delayed(blocks, meta, verify_meta=False)
+    def collection(
+        self,
+        names: Sequence[str],
+        function: Callable[[Table, int], Any],
+        like: Parts[Any],
+        counted: Callable[[Table], Mask] | None,
+    ) -> Any:
+        """Made from the frame, since Dask would match any other to it by labels that may repeat."""
+        Stamp.verify_all(self._files)
+        frame, none = self._picked(names), like.first(lambda result: result.iloc[:0])
+
+        def result(rows: pd.DataFrame, *counts: pd.Series) -> Any:
+            start = int(counts[0].iloc[0] - counts[1].iloc[0]) if counts and len(rows) else 0
+            found = _on_partition(lambda table: function(table, start), None, rows)
+            return none if found is None else found
+
+        if counted is None:
+            return frame.map_partitions(result, meta=none, enforce_metadata=False)
+        # The count is a column, since the optimizer may merge partitions and so renumber them.
+        own = frame.map_partitions(
+            lambda rows: pd.Series(_on_partition(counted, None, rows), rows.index, "int64"),
+            meta=(None, "int64"),
+            enforce_metadata=False,
+        )
+        return frame.map_partitions(result, own.cumsum(), own, meta=none, enforce_metadata=False)
 
     def _picked(self, names: Sequence[str]) -> Any:
         labels = dict(zip(self.names, self._frame.columns, strict=True))
@@ -82,11 +118,13 @@ class Partitions(Blocks):
         whole = len(own) == len(self.names) or "Categorize" in self._steps
         return self._frame if whole else self._frame[own]
 
+    @cached_property
     def _files(self) -> list[Stamp]:
         """The Parquet files that the frame reads, where this machine has them."""
         steps = (step for name, step in self._steps.items() if name.startswith("ReadParquet"))
         with suppress(InputError):
-            return [stamp for step in steps for stamp in scan(step.path).files()]
+            found = [stamp for step in steps for stamp in scan(step.path).files()]
+            return [stamp for stamp in found if stamp.path.suffix in _SUFFIXES] or found
         return []
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 
 def folded(name: str) -> str:
@@ -16,3 +16,11 @@ def spelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
     asked, found = Counter(map(folded, set(wanted))), Counter(map(folded, set(names)))
     keys = {key: name for name in wanted if asked[key := folded(name)] == 1 == found[key]}
     return [keys.get(folded(name), name) for name in names]
+
+
+def in_any(tables: Iterable[Sequence[str]]) -> list[str]:
+    """The names of the first, and then any that only later ones have."""
+    first, *others = tables
+    known = set(map(folded, first))
+    later = {folded(name): name for names in others for name in names}
+    return [*first, *(name for key, name in later.items() if key not in known)]

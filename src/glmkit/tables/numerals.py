@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
+
 import pandas as pd
 
 from glmkit.errors import InputError, shown
@@ -9,6 +12,7 @@ from glmkit.tables.options import first, option
 
 _CURRENCY = "[$€£¥]"
 _PLAIN = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"  # most files have no more, and skip the other passes
+_FOREIGN = re.compile(r"[^\D0-9]|[\uff0b-\uff0f\uff1a]")
 _GAP = "[ '\u2019\u2009\u202f]"  # between thousands, whatever the decimal mark
 
 
@@ -21,6 +25,19 @@ def pattern(mark: str) -> str:
 
 
 ANY = f"({pattern('.')}|{pattern(',')})"
+
+
+def in_ascii(cells: pd.Series) -> pd.Series:
+    """With the digits of other scripts, and full-width digits and marks, as plain ones."""
+    if (plain := cells.str.isascii()).all():
+        return cells
+    odd = cells[~plain].drop_duplicates()
+    return cells.where(plain, cells[~plain].map({x: _FOREIGN.sub(_ascii, x) for x in odd}))
+
+
+def _ascii(found: re.Match[str]) -> str:
+    mark = found[0]
+    return str(int(mark)) if mark.isdecimal() else unicodedata.normalize("NFKC", mark)
 
 
 def evident_marks(cells: pd.Series) -> str:

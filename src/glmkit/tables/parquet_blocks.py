@@ -20,7 +20,7 @@ from glmkit.parts.disk import Disk
 from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.files import reading
 from glmkit.tables.memory import Arrow
-from glmkit.tables.names import folded
+from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Options
 from glmkit.tables.reading import refuse_mixed_case
 from glmkit.tables.stamps import Keys, Stamp, folder_factors
@@ -85,10 +85,10 @@ class ParquetBlocks(Blocks):
         options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
         self._store, self._text = store, set(map(folded, options.text))
         self.paths = [stamp.path for stamp in stamps]
-        stamps = [*filter(_has_columns, stamps)] or stamps
+        names = {stamp: _names(stamp) for stamp in stamps}
+        stamps = [*filter(names.get, stamps)] or stamps
         keys = folder_factors(stamps)
-        with reading(stamps[0].label):
-            stored = Arrow(_opened(stamps[0]).schema_arrow.empty_table()).names
+        stored = in_any(names[stamp] for stamp in stamps)
         self.names = stored + [key for key in keys[0] if key not in stored]
         self._size = min(BLOCK_ROWS, max(_BLOCK_VALUES // max(len(self.names), 1), 1 << 12))
         # Here a file is read straight through. On a cluster each task takes some row groups.
@@ -151,9 +151,9 @@ def _opened(stamp: Stamp) -> Any:
     )
 
 
-def _has_columns(stamp: Stamp) -> bool:
+def _names(stamp: Stamp) -> list[str]:
     with reading(stamp.label):
-        return bool(Arrow(_opened(stamp).schema_arrow.empty_table()).names)
+        return Arrow(_opened(stamp).schema_arrow.empty_table()).names
 
 
 def _row_groups(stamp: Stamp, least: float) -> Iterator[tuple[range, range]]:

@@ -33,7 +33,7 @@ class Reading:
             present = cells[~cells.str.lower().isin(NA_AMONG_NUMBERS)]
             if present.empty and self.options.na == "label":
                 present = cells[cells != ""]
-            if (values := self._values(name, present, counts)) is not None:
+            if (values := self._values(name, numerals.in_ascii(present), counts)) is not None:
                 return values
         labels, unclear = self.labels(cells), cells.isin(_NA)
         if checked:

@@ -24,7 +24,7 @@ from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.files import GZIP, reading
 from glmkit.tables.header import HEAD
-from glmkit.tables.names import folded
+from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Options
 from glmkit.tables.reading import Reading
 from glmkit.tables.stamps import Keys, Stamp, folder_factors
@@ -164,9 +164,8 @@ class TextBlocks(Blocks):
         self._files = [*map(opened, stamps, folder_factors(stamps))]
         marks = {file.head.reading.presumed for file in self._files if len(file.head.cells)}
         self._reading = Reading(options, marks.pop() if len(marks) == 1 else "", factors)
-        self.paths, names = [stamp.path for stamp in stamps], self._files[0].head.names
-        self._keys = list(self._files[0].keys)
-        self.names = names + self._keys
+        self.paths, self._keys = [stamp.path for stamp in stamps], list(self._files[0].keys)
+        self.names = in_any([*file.head.names, *file.keys] for file in self._files)
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False

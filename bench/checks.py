@@ -112,7 +112,7 @@ DESIGNS = {
     "2,000, 100 levels": Design(2000, levels=100, share=0.25),
     "5,000, sparse": Design(5000, intercept=-4),
     "100,000": Design(100_000, share=0.1),
-    "60,000, 300 levels": Design(60_000, levels=300, share=0.1),
+    "60,000, 300 levels": Design(60_000, levels=300, share=0.25),
 }
 
 

@@ -1,8 +1,9 @@
-"""Time streamed and distributed fits: scale.py [stream] [cluster] [traffic]."""
+"""Time streamed and distributed fits: scale.py [stream] [cluster] [traffic] [heap]."""
 
 from __future__ import annotations
 
 import multiprocessing
+import os
 import pickle
 import re
 import statistics
@@ -25,6 +26,7 @@ import glmkit as gk
 MILLION = 1_000_000
 PARTITIONS = 8
 AGREEMENT = 1e-4
+TRIM = "MALLOC_TRIM_THRESHOLD_"
 EXPONENTS = {"newton": (1, 9), "lbfgs": (-3, 9), "gradient_descent": (4, 13, 4), "admm": (4, 13, 4)}
 
 
@@ -188,7 +190,7 @@ def traffic() -> bool:
         return keep(self, task, items)
 
     with local_cluster() as client:
-        for name in ("dense", "insurance", "tall"):
+        for name in ("dense", "insurance", "tall", "softmax", "overdispersed"):
             work = WORKLOADS[name](np.random.default_rng(0), MILLION)
             frame = repeated(work.data)
             fit(work, frame)
@@ -201,10 +203,26 @@ def traffic() -> bool:
             kept = sum(client.nbytes([parts.items[0][0].key], summary=False).values()) / 1e6
             idle = timed(partial(Parts(parts.store, parts.items).collect, bool), 9)[0]
             print(
-                f"  {name:10}{len(passes):3} passes; {sent:.2f} MB out, {received:.2f} MB back, "
+                f"  {name:14}{len(passes):3} passes; {sent:.2f} MB out, {received:.2f} MB back, "
                 f"{kept:.0f} MB kept; {seconds:.2f} s in all; an empty pass {idle * 1e3:.0f} ms"
             )
             del found, parts, frame
+    return True
+
+
+def heap() -> bool:
+    """What it costs that Dask's workers give freed memory back to the system at once."""
+    import dask
+    import distributed  # noqa: F401 (its defaults must be in place before one is changed)
+
+    print(f"\nSeconds for {8 * MILLION:,} rows on the cluster, with and without {TRIM}")
+    for name in ("dense", "insurance"):
+        work, seconds = WORKLOADS[name](np.random.default_rng(0), MILLION), []
+        for setting in ({}, {f"distributed.nanny.pre-spawn-environ.{TRIM}": None}):
+            os.environ.pop(TRIM, None)  # an earlier cluster leaves it here
+            with dask.config.set(setting), local_cluster():
+                seconds.append(timed(partial(fit, work, repeated(work.data)), 5)[0])
+        print(f"  {name:14}{seconds[0]:6.2f}{seconds[1]:6.2f}")
     return True
 
 
@@ -221,6 +239,6 @@ def repeated(data: pd.DataFrame):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {"stream": stream, "cluster": cluster, "traffic": traffic}
+    parts = {"stream": stream, "cluster": cluster, "traffic": traffic, "heap": heap}
     results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(results) else 1)

@@ -26,7 +26,7 @@ class Disk:
 
     def each(self, task: Callable[..., T], items: Iterable[Item]) -> Iterator[T]:
         self.verify()
-        results = in_order(lambda item: run(task, *item), items)
+        results = in_order(lambda item: _run(task, *item), items)
         return counting(results, len(items) if isinstance(items, Sequence) else None, at_once=True)
 
     def reduce(
@@ -44,7 +44,7 @@ class Disk:
         raise InputError("Streamed rows cannot be pickled with their fit. Use fit.save(path).")
 
 
-def run(task: Callable[..., T], *item: Any) -> T:
+def _run(task: Callable[..., T], *item: Any) -> T:
     return task(*(x.load() if isinstance(x, Spooled) else x for x in item))
 
 

@@ -85,17 +85,17 @@ class ParquetBlocks(Blocks):
         options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
         self._store, self._text = store, set(map(folded, options.text))
         self.paths = [stamp.path for stamp in stamps]
-        names = {stamp: _names(stamp) for stamp in stamps}
-        stamps = [*filter(names.get, stamps)] or stamps
+        footers = {stamp: _Footer.of(stamp) for stamp in stamps}
+        stamps = [stamp for stamp in stamps if footers[stamp].names] or stamps
         keys = folder_factors(stamps)
-        stored = in_any(names[stamp] for stamp in stamps)
+        stored = in_any(footers[stamp].names for stamp in stamps)
         self.names = stored + [key for key in keys[0] if key not in stored]
         self._size = min(BLOCK_ROWS, max(_BLOCK_VALUES // max(len(self.names), 1), 1 << 12))
         # Here a file is read straight through. On a cluster each task takes some row groups.
         least = np.inf if isinstance(store, Disk) else self._size
         self._pieces, first = list[_Piece](), 0
         for stamp, own in zip(stamps, keys, strict=True):
-            for groups, rows in _row_groups(stamp, least):
+            for groups, rows in footers[stamp].runs(least):
                 self._pieces.append(_Piece(stamp, groups, rows, first, own))
                 first += len(rows)
 
@@ -151,18 +151,24 @@ def _opened(stamp: Stamp) -> Any:
     )
 
 
-def _names(stamp: Stamp) -> list[str]:
-    with reading(stamp.label):
-        return Arrow(_opened(stamp).schema_arrow.empty_table()).names
+@dataclass(frozen=True, eq=False)
+class _Footer:
+    names: list[str]
+    lengths: list[int]  # of the row groups
 
+    @classmethod
+    def of(cls, stamp: Stamp) -> _Footer:
+        with stamp.unchanged(), reading(stamp.label):
+            file = _opened(stamp)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            return cls(Arrow(file.schema_arrow.empty_table()).names, [g.num_rows for g in groups])
 
-def _row_groups(stamp: Stamp, least: float) -> Iterator[tuple[range, range]]:
-    with stamp.unchanged(), reading(stamp.label):
-        metadata = _opened(stamp).metadata
-    first = start = stop = 0
-    for k in range(count := metadata.num_row_groups):
-        stop += metadata.row_group(k).num_rows
-        if stop - start >= least and k + 1 < count:
-            yield range(first, k + 1), range(start, stop)
-            first, start = k + 1, stop
-    yield range(first, count), range(start, stop)
+    def runs(self, least: float) -> Iterator[tuple[range, range]]:
+        """Of row groups, with their rows."""
+        first = start = stop = 0
+        for k, length in enumerate(self.lengths, 1):
+            stop += length
+            if stop - start >= least and k < len(self.lengths):
+                yield range(first, k), range(start, stop)
+                first, start = k, stop
+        yield range(first, len(self.lengths)), range(start, stop)

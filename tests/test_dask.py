@@ -177,6 +177,16 @@ def test_files_that_change_or_lack_a_column_are_named(tmp_path):
         gk.glm("y ~ x", dd.read_parquet(tmp_path))
 
 
+def test_the_files_of_every_part_of_a_frame_are_guarded(tmp_path):
+    data, paths = hostile("poisson"), [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    for k, path in enumerate(paths):
+        data[k::2].to_parquet(path)
+    fit = gk.glm("y ~ x", dd.concat([*map(dd.read_parquet, paths)]))
+    for path in paths:
+        with refused("would overwrite the data"):
+            fit.predict(output=path)
+
+
 def test_a_client_may_start_after_a_fit_or_give_up_its_rows(cluster):
     data = hostile("poisson")
     fit, want = gk.glm("y ~ x", divided(data)), gk.glm("y ~ x", data)

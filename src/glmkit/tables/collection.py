@@ -34,7 +34,6 @@ class Partitions(Blocks):
     def __init__(self, frame: Any) -> None:
         self._frame = frame.copy()  # columns can be assigned in place
         self.names = [str(name) for name in frame.columns]
-        self._steps = {type(step).__name__: step for step in frame.expr.walk()}
 
     @property
     def paths(self) -> list[Path]:  # type: ignore[override]
@@ -115,13 +114,16 @@ class Partitions(Blocks):
         labels = dict(zip(self.names, self._frame.columns, strict=True))
         own = [labels[name] for name in own_names(self.names, names)]
         # Picking copies the columns, and Dask's optimizer fails to pick from a categorized frame.
-        whole = len(own) == len(self.names) or "Categorize" in self._steps
+        whole = len(own) == len(self.names) or self._steps("Categorize")
         return self._frame if whole else self._frame[own]
+
+    def _steps(self, kind: str) -> list[Any]:
+        return [step for step in self._frame.expr.walk() if type(step).__name__.startswith(kind)]
 
     @cached_property
     def _files(self) -> list[Stamp]:
         """The Parquet files that the frame reads, where this machine has them."""
-        steps = (step for name, step in self._steps.items() if name.startswith("ReadParquet"))
+        steps = self._steps("ReadParquet")
         with suppress(InputError):
             found = [stamp for step in steps for stamp in scan(step.path).files()]
             return [stamp for stamp in found if stamp.path.suffix in _SUFFIXES] or found

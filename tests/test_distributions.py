@@ -84,10 +84,7 @@ def test_the_density_of_the_data_is_the_likelihood(family):
     continuous = family.split("+")[0] in ("beta", "student_t") or family.startswith("gaussian+")
     fit = model(family, data, weights="w" if continuous else None)
     total = fit.distribution().logpdf(response(family, data)).sum()
-    if fit.family.free_dispersion:  # the law has Pearson's dispersion, a little short of the best
-        assert fit.loglik - 1.5 < total <= fit.loglik
-    else:
-        close(total, fit.loglik)
+    close(total, fit.loglik)
     close(fit.distribution(data).mean(), fit.fitted)
 
 
@@ -234,7 +231,7 @@ def test_trials_rates_and_weights_reach_the_distribution():
         rate.distribution().sf(data["rate"]), stats.poisson.sf(data["y"], rate.fitted * data["z"])
     )
     normal = gk.glm("y ~ x", data, weights="w")
-    close(normal.distribution().var(), normal.dispersion / data["w"])
+    close(normal.distribution().var(), normal.deviance / normal.nobs / data["w"])
     with refused("weights", "'w'"):
         normal.distribution(data[["x"]])
 

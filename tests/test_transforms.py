@@ -34,7 +34,7 @@ def test_every_figure_is_on_the_scale_of_y(left):
     eta, e, s = (
         plain.fitted.to_numpy(),
         plain.residuals("response").to_numpy(),
-        plain.dispersion**0.5,
+        (plain.deviance / plain.nobs) ** 0.5,
     )
     close(fit.coef, plain.coef)
     close(fit.predict(what="link"), eta)
@@ -122,7 +122,7 @@ def test_frequencies_are_copies_and_weights_set_each_rows_correction():
     fit = gk.glm("log(y) ~ x", data, weights="w")
     close(
         fit.predict(data, retransform="normal"),
-        np.exp(fit.predict(what="link") + fit.dispersion / data["w"] / 2),
+        np.exp(fit.predict(what="link") + fit.deviance / fit.nobs / data["w"] / 2),
     )
     close(fit.predict(data), fit.fitted)
     with pytest.warns(gk.PredictionWarning, match="usual weight"):

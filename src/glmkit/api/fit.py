@@ -285,7 +285,7 @@ class Fit:
         return rowwise.predicted(request, data, output)
 
     def distribution(self, data: Any = None) -> FittedDistribution:
-        """The law of y given each row of `data`, or of the fit."""
+        """The law of y given each row of `data`, or of the fit, at the dispersion of `loglik`."""
         estimate, wanted = self._estimate, Wanted(law=True)
         refusal = "distribution", "Pass some of them as a pandas frame, or use predict."
         if data is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -196,9 +197,11 @@ def _predict(
             value = _from_law(estimate, rows, _median)
         if interval == "confidence" and what == "mean":
             extra = intervals.of_mean(estimate, rows, level, smeared)
+        elif interval == "prediction":
+            corrected = estimate.for_prediction_intervals()
+            extra = _from_law(corrected, rows, partial(intervals.of_response, level=level))
         elif interval:
-            of = intervals.of_response if interval == "prediction" else intervals.of_median
-            extra = _from_law(estimate, rows, lambda e, r: of(e, r, level))
+            extra = _from_law(estimate, rows, partial(intervals.of_median, level=level))
     parts = {"estimate": value}
     if interval:
         parts.update(zip(("se", "lower", "upper"), extra, strict=True))

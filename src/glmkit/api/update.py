@@ -11,7 +11,9 @@ from glmkit.api.predict import new_table
 from glmkit.design.columns import Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import InputError, listed
-from glmkit.model import response
+from glmkit.families.variance import VarianceFamily
+from glmkit.model import dispersion, response, statistics
+from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import transform_of, with_constant
 from glmkit.model.observations import Usable, is_weighted, rows_of, usable_in
@@ -43,6 +45,7 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     rows, weighting = _rows(estimate, own)
     z, _ = estimate.predictors.encode(evaluator)
     before, old = estimate, estimate.transform
+    seen = replace(rows, y=old.curve(rows.y)) if old else rows
     ranges = {
         name: (min(low, column.low), max(high, column.high))
         for name, (low, high) in estimate.ranges.items()
@@ -51,20 +54,34 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     estimate = replace(
         estimate,
         ranges=ranges,
-        solution=solve_update(estimate, z, replace(rows, y=old.curve(rows.y)) if old else rows),
+        solution=solve_update(estimate, z, seen),
         nobs=estimate.nobs + int(rows.count.sum()),
         weighting=max(estimate.weighting, weighting, key=_WEIGHTINGS.index),
         event=estimate.event if np.isin(rows.y, (0, 1)).all() else None,
     )
-    estimate = with_constant(estimate)
+    estimate = _with_dispersion(with_constant(estimate), before, Part(own.data, z, seen))
     if old:
         with np.errstate(all="ignore"):
             new = transform_of(estimate, old.curve, Training.of(Part(own.data, z, rows)))
-        shrunk = np.sqrt(before.scale / estimate.scale)  # residuals are kept in standard deviations
+        # Residuals are kept in standard deviations.
+        shrunk = np.sqrt(np.divide(before.law_dispersion, estimate.law_dispersion))
         estimate = replace(
             estimate, transform=old.plus(new, 1 - before.nobs / estimate.nobs, shrunk)
         )
     return estimate
+
+
+def _with_dispersion(estimate: Estimate, before: Estimate, new: Part) -> Estimate:
+    family, training = estimate.family, Training.of(new)
+    if not (before.ml_dispersion and estimate.df_resid):
+        return estimate
+    assert isinstance(family, VarianceFamily)
+    earlier, total = (
+        (before.law_dispersion, before.deviance),
+        statistics.total_of(estimate, training),
+    )
+    phi = dispersion.updated(family, *earlier, estimate.deviance, estimate.nobs, total)
+    return replace(estimate, ml_dispersion=Lazy.of(phi))
 
 
 def _check_summary(estimate: Estimate) -> None:

@@ -14,6 +14,7 @@ from glmkit.arrays import Floats, Mask, unit_scale
 from glmkit.design.evaluate import State
 from glmkit.distributions.base import Distribution, LocationScale, PerUnit
 from glmkit.families.base import Family
+from glmkit.model.dispersion import Lazy
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import Predictors
@@ -54,6 +55,7 @@ class Estimate:
     penalty: Literal["firth"] | Shrinkage | None = None
     robust: Robust | None = None
     transform: Transform | None = None
+    ml_dispersion: Lazy | None = None  # where it is free, but not from a model file of version 1
 
     def law(self, eta: Floats, prior: Floats | None, trials: Floats | None = None) -> Distribution:
         """Of the response as the family sees it, and so after any transform."""
@@ -66,7 +68,7 @@ class Estimate:
             return PerUnit(family.distribution(eta, ones, units), prior)
         if family.weight_effect is not None:
             eta = eta + np.outer(family.weight_effect, np.log(prior))
-        phi = self.dispersion / prior if family.free_dispersion else ones
+        phi = self.law_dispersion / prior if family.free_dispersion else ones
         return family.distribution(eta, phi, trials)
 
     def errors(self, eta: Floats, prior: Floats | None) -> LocationScale:
@@ -131,6 +133,20 @@ class Estimate:
         if self.family.free_dispersion:
             return self.solution.pearson / self.df_resid if self.df_resid > 0 else math.nan
         return math.nan if "dispersion" in self.predictors.designs else 1.0
+
+    @property
+    def law_dispersion(self) -> float:
+        """The dispersion of each row's distribution, which is the maximum-likelihood one."""
+        return self.ml_dispersion.value if self.ml_dispersion else self.scale
+
+    def for_prediction_intervals(self) -> Estimate:
+        """Return the estimate with its law's dispersion corrected for the coefficients estimated.
+
+        The factor is n / (n - p), which gives a normal model its exact t interval.
+        """
+        if not (self.ml_dispersion and self.df_resid):
+            return self
+        return replace(self, ml_dispersion=Lazy.of(self.law_dispersion * self.nobs / self.df_resid))
 
     @property
     def scale(self) -> float:

@@ -29,7 +29,7 @@ from glmkit.model.predictors import Predictors
 from glmkit.model.response import Encoding
 from glmkit.model.shrinking import shrink
 from glmkit.model.specification import Specification
-from glmkit.model.statistics import family_loglik
+from glmkit.model.statistics import family_loglik, with_ml_dispersion
 from glmkit.model.training import Part, Training, columns_of
 from glmkit.model.transform import Bins, Smear, Transform
 from glmkit.parts.values import Values
@@ -173,7 +173,8 @@ class _Task:
         else:
             applied = penalty
             family, solution = maximise(family, predictors, source, firth=penalty == "firth")
-        return with_constant(self.record(family=family, solution=solution, penalty=applied))
+        estimate = with_constant(self.record(family=family, solution=solution, penalty=applied))
+        return with_ml_dispersion(estimate, training)
 
     def _loglik(self, given: Training, curve: Curve) -> float:
         try:

@@ -9,7 +9,9 @@ import numpy as np
 
 from glmkit.design.matrix import Encoded
 from glmkit.errors import ConvergenceError, InputError
-from glmkit.families.variance import VarianceFamily
+from glmkit.families.variance import Total, VarianceFamily
+from glmkit.model import dispersion
+from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import held, maximise
 from glmkit.model.predictors import Predictors
@@ -65,9 +67,28 @@ def family_loglik(estimate: Estimate, training: Training) -> float:
         return -estimate.solution.loss
     if family.free_dispersion and estimate.df_resid == 0:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
-    (in_z,) = estimate.predictors.in_z(estimate.solution.coefficients)
     with np.errstate(all="ignore"):
-        return family.loglik(estimate.deviance, total_over(training.source(), in_z))
+        return family.loglik(estimate.deviance, total_of(estimate, training))
+
+
+def with_ml_dispersion(estimate: Estimate, training: Training) -> Estimate:
+    """Return the estimate with its maximum-likelihood dispersion, which is found when it is read."""
+    family, deviance = estimate.family, estimate.deviance
+    if family.quasi or not family.free_dispersion:
+        return estimate
+    if estimate.df_resid <= 0:
+        return replace(estimate, ml_dispersion=Lazy.of(math.nan))
+    assert isinstance(family, VarianceFamily)
+    phi = Lazy(
+        lambda: dispersion.maximising(family, deviance, estimate.nobs, total_of(estimate, training))
+    )
+    # Rows on a cluster may be gone by the time it is read.
+    return replace(estimate, ml_dispersion=phi if training.parts.in_memory else Lazy.of(phi.value))
+
+
+def total_of(estimate: Estimate, training: Training) -> Total:
+    (in_z,) = estimate.predictors.in_z(estimate.solution.coefficients)
+    return total_over(training.source(), in_z)
 
 
 def parameter_count(estimate: Estimate) -> float:

@@ -34,6 +34,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
         rows=_rows(estimate),
         totals=totals,
         notes=estimate.remarks,
+        ml_dispersion=estimate.ml_dispersion.value if estimate.ml_dispersion else None,
     )
 
 

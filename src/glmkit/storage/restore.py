@@ -13,6 +13,7 @@ from glmkit.design.design import Design
 from glmkit.design.evaluate import State
 from glmkit.families import links, registry
 from glmkit.families.base import Family
+from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
@@ -52,6 +53,7 @@ def restore(model: schema.Model) -> Estimate:
         penalty=_penalty(model.penalty),
         robust=_robust(model.robust, count) if model.robust else None,
         transform=_transform(model.retransformation, spec),
+        ml_dispersion=None if model.ml_dispersion is None else Lazy.of(model.ml_dispersion),
     )
 
 

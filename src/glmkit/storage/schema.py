@@ -1,4 +1,4 @@
-"""Version 1 of the model file, as docs/saving.md describes it.
+"""The model file, as docs/saving.md describes it.
 
 Files of every released version must keep loading. So no key here, and no `type`, may be renamed or
 given another meaning, and a new key needs a default and a new version number.
@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from glmkit.design import limits
 
-VERSION = 1
+VERSION = 2
 VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of a cross-validation
 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
@@ -207,3 +207,4 @@ class Model(Part):
     rows: Rows
     totals: Totals | None
     notes: tuple[str, ...]
+    ml_dispersion: float | None = None  # since version 2

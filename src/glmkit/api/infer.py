@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,6 +72,20 @@ def effects(
             "has no slope at some of its values. Compare predictions at chosen values instead."
         )
     return table
+
+
+def marginal_means(
+    estimate: Estimate,
+    training: Training,
+    factor: str,
+    pairwise: bool,
+    adjust: str,
+    scale: str,
+    at: Mapping[str, object] | None,
+    level: float,
+) -> pd.DataFrame:
+    found = means.Means.of(estimate, training, factor, at)
+    return found.pairs(scale, adjust, level) if pairwise else found.table(scale, level)
 
 
 def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:

@@ -50,8 +50,9 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     relation = _relation(smaller, large.family)
     if large.robust and (relation != "same" or small.spec.free_power != large.spec.free_power):
         raise InputError(
-            "A robust covariance cannot test one family or transform against another. Leave out "
-            "robust(), or give both fits the same one."
+            f"A robust covariance ({large.robust.name}) cannot test one family or transform "
+            "against another. Give both fits the same one, or leave out robust() and any sampling "
+            "weights."
         )
     origin, directions = _embedding(smaller, larger)
     if (df := statistics.parameter_count(large) - statistics.parameter_count(small)) <= 0:

@@ -21,8 +21,11 @@ from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.matrix import products
 from glmkit.errors import InputError, counted, shown, unknown
 from glmkit.families.likelihood import Curvature
+from glmkit.families.negative_binomial import HasTheta
 from glmkit.inference.wald import refuse_if_shrunk
+from glmkit.inference.weights import weight_kind
 from glmkit.model.estimate import Estimate, Robust
+from glmkit.model.estimation import with_constant
 from glmkit.model.keys import keys
 from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts
@@ -87,18 +90,51 @@ def robust(
             )
     if kind == "HC1":
         meat, name = meat * (n - bool(clusters)) / estimate.df_resid, name + ", HC1" * dependent
+    return _from_meat(estimate, meat, name, df, remarks)
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def if_sampled(estimate: Estimate, training: Training) -> Estimate:
+    """Return the estimate, with sandwich errors if its weights can only be sampling weights.
+
+    The model's own errors would take a row of weight 200 for 200 independent observations.
+    """
+    has_errors = estimate.family.support.discrete and estimate.solution.root is not None
+    if not has_errors or weight_kind(estimate, training) != "sampling":
+        return estimate
+    meat, _ = _Scores.of(estimate, training).by_row(0, by_trial=True)
+    remark = (
+        "These weights are not whole and the response is not a rate, so they are taken for "
+        "sampling weights. The standard errors are sandwich errors, which do not depend on the "
+        "scale of the weights, as the deviance, log-likelihood, AIC and BIC do."
+    )
+    family = estimate.family
+    if isinstance(family, HasTheta):  # its error is the model's, unless theta is a coefficient
+        family = replace(family, theta_se=None)
+    sandwich = _from_meat(estimate, meat, "HC0 for sampling weights", None, [remark])
+    return with_constant(replace(estimate, family=family, robust=sandwich))
+
+
+def _from_meat(
+    estimate: Estimate, meat: Floats, name: str, df: int | None, remarks: list[str]
+) -> Robust:
+    """Return B M B as a factor, adding to `remarks`. Only clusters give `df`."""
+    assert estimate.solution.root is not None
     values, vectors = np.linalg.eigh(meat)
-    if values.min(initial=0) < -1e-8 * values.max(initial=0):
+    largest = values.max(initial=0)
+    if values.min(initial=0) < -1e-8 * largest:
         remarks.append(
             "The two-way covariance was not positive semidefinite, so its negative eigenvalues "
             "were set to zero. That can only raise a standard error."
         )
-    elif clusters and values.min(initial=1) < 1e-10 * values.max(initial=0):
+    elif df and values.min(initial=1) < 1e-10 * largest:
         remarks.append(
             "The clustered covariance is singular. Do not trust the standard error of a "
             "coefficient that rests on a single cluster, such as its own effect."
         )
-    root = scores.root @ (vectors * np.sqrt(np.maximum(values, 0)))
+    values[values < 1e-14 * largest] = 0  # a square root would magnify their rounding errors
+    root = estimate.solution.root @ (vectors * np.sqrt(values))
     if (levels := estimate.own > 0).any():  # the other coefficients need only the root's columns
         root[levels] = np.nan
         remarks.append(f"The {levels.sum():,} levels of the largest factor get no robust errors.")
@@ -181,8 +217,8 @@ class _Scores:
             estimate, training.parts, *at_solution(source, estimate.family, solution), solution.root
         )
 
-    def by_row(self, power: float) -> tuple[Floats, int]:
-        """M for independent rows, and how many of them have leverage 1."""
+    def by_row(self, power: float, by_trial: bool = False) -> tuple[Floats, int]:
+        """Return M for independent rows or trials, and how many rows have leverage 1."""
         f, family, scale = (
             self.objective.coordinates(self.root),
             self.estimate.family,
@@ -199,6 +235,12 @@ class _Scores:
                 assert weight is not None
                 u, unseen = _unlevered(u, w * weight, spread(block.z), power)
             variance = w * u * u[:, None] + scale * unseen / w
+            if by_trial and (trials := block.rows.trials) is not None:
+                y = block.rows.y
+                failure, success = (
+                    family.derivatives(0 * y + k, eta, Curvature.NONE)[0] for k in (0, 1)
+                )
+                variance = (w / trials * (y * success**2 + (1 - y) * failure**2))[None]
             return [unseen.any(axis=(0, 1)).sum()], u, variance
 
         (exact,), _, meat = self.objective.sums(self.theta, terms)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import gzip
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -22,7 +22,8 @@ from glmkit.parts.disk import Disk
 from glmkit.tables import delimited
 from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.cells import Cells
-from glmkit.tables.files import GZIP, reading
+from glmkit.tables.compression import decompressed, is_compressed
+from glmkit.tables.files import reading
 from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Options
@@ -192,12 +193,12 @@ class TextBlocks(Blocks):
             for count, (place, line, text, last) in enumerate(file.texts()):
                 if isinstance(self._store, Disk):
                     yield file, line, text, last
-                elif count < _ZIPPED_BLOCKS or not _is_zipped(file.stamp):
+                elif count < _ZIPPED_BLOCKS or not is_compressed(file.stamp.path):
                     yield file, line, slice(place, place + len(text)), last
                 else:
                     raise InputError(
-                        f"{file.stamp.label} is gzipped, so workers cannot share it out. Unzip it, "
-                        "or leave out the scheduler."
+                        f"{file.stamp.label} is compressed, so workers cannot share it out. Unzip "
+                        "it, or leave out the scheduler."
                     )
 
     def _judged(self, name: str, witnesses: Witnesses, needed: bool) -> pd.Series | None:
@@ -239,19 +240,18 @@ def _on_block(
 
 @contextmanager
 def _opened(stamp: Stamp, encoding: str | None) -> Iterator[IO[str]]:
-    with stamp.unchanged(), reading(stamp.label), delimited.decoding(stamp.label, encoding):
-        opener: Any = gzip.open if _is_zipped(stamp) else open
-        with opener(stamp.path, "rt", encoding=encoding or "utf-8") as file:
-            yield file
+    with (
+        stamp.unchanged(),
+        reading(stamp.label),
+        delimited.decoding(stamp.label, encoding),
+        stamp.path.open("rb") as stored,
+        io.TextIOWrapper(decompressed(stored), encoding or "utf-8") as file,
+    ):
+        yield file
 
 
 def _is_padded(text: str) -> bool:
     return bool(text) and not text[-1000:].strip(_BLANK)
-
-
-def _is_zipped(stamp: Stamp) -> bool:
-    with stamp.path.open("rb") as file:
-        return file.read(2) == GZIP
 
 
 def _completed(text: str, file: IO[str], separators: str) -> str:

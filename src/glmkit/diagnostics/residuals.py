@@ -47,6 +47,7 @@ def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generato
     """(rows,), or (components, rows) where the response has several."""
     family, fitted = estimate.family, Fitted.of(estimate, part)
     if kind in FROM_LAW:
+        fitted = replace(fitted, phi=np.full(len(fitted), estimate.law_dispersion))
         # Quantile residuals take a number for each row, and draws may take many.
         of, skipped = (
             (quantile, part.start) if kind == "quantile" else (simulated, part.start << 40)

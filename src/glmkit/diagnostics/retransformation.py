@@ -51,7 +51,7 @@ def _bend(signals: Signals) -> Signal:
 def _explain(study: Study, x: Variable, fired: bool) -> Finding:
     estimate, errors = study.estimate, study.fitted.law
     assert estimate.transform and estimate.spec.left and isinstance(errors, LocationScale)
-    errors = errors.stretched(np.sqrt(estimate.scale / study.fitted.phi))
+    errors = errors.stretched(np.sqrt(estimate.law_dispersion / study.fitted.phi))
     mean = estimate.transform.mean(errors, smeared=True)
     y = estimate.transform.curve.inverse(study.fitted.y)
     bias = {

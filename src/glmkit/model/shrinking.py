@@ -19,6 +19,7 @@ from glmkit.model import validation
 from glmkit.model.fitting import held, maximise
 from glmkit.model.penalty import ElasticNet, Shrinkage
 from glmkit.model.predictors import Predictors
+from glmkit.model.training import Training
 from glmkit.solver.basis import Basis
 from glmkit.solver.escape import Forms, pinned
 from glmkit.solver.net import EXACT, PATH, Net
@@ -37,8 +38,9 @@ _STEPS = 100  # of a path
 @np.errstate(all="ignore")
 @single_blas_thread()
 def shrink(
-    family: Family, predictors: Predictors, source: Source, asked: ElasticNet
+    family: Family, predictors: Predictors, rows: Source | Training, asked: ElasticNet
 ) -> tuple[Family, Solution, Shrinkage]:
+    source = rows.source(len(predictors.roles)) if isinstance(rows, Training) else rows
     if asked.alpha == "cv" and not source.in_memory:
         raise InputError(
             "Cross-validation needs the rows in memory, and these are not. Give alpha, which you "

@@ -16,7 +16,7 @@ from support import SCALARS, close, draw, every_family, model, quietly, refused
 
 import glmkit as gk
 from glmkit.families.poisson import Poisson
-from glmkit.storage import envelope, schema
+from glmkit.storage import envelope
 
 SAVED = Path(__file__).parent / "models"
 

@@ -19,7 +19,6 @@ from glmkit.api.update import update
 from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.inference import hypothesis, sandwich, terms, wald
-from glmkit.inference.means import Means
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import Shrinkage
@@ -232,8 +231,9 @@ class Fit:
             at: Values at which to hold other columns, such as {"age": 40, "years": 1}.
             level: The intervals' coverage.
         """
-        means = Means.of(self._estimate, self._training, factor, at)
-        return means.pairs(scale, adjust, level) if pairwise else means.table(scale, level)
+        return infer.marginal_means(
+            self._estimate, self._training, factor, pairwise, adjust, scale, at, level
+        )
 
     @progress(None, "Effects")
     def effects(self, *names: str, level: float = 0.95) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
+from glmkit.inference import sandwich
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
@@ -55,7 +56,8 @@ def glm(
             hurdle_negative_binomial; or `family(name, ...)` with its constants.
         link: identity, log, logit, probit, cloglog, loglog, cauchit, inverse, inverse_squared,
             sqrt, or `link("power", exponent=k)`. Each family has a default.
-        weights: Prior weights, which divide a row's variance.
+        weights: Prior weights, which divide a row's variance. If they are not whole and the
+            response is discrete and no rate, they are sampling weights, and give robust errors.
         frequency: How many times each row occurred.
         trials: For the binomial families, the trials in which the response counts successes.
         offset: Added to the linear predictor, here and in every prediction.
@@ -78,6 +80,7 @@ def glm(
     )
     with shown_progress(progress, "Fitting"):
         result, training = fit(spec, table, checked(penalty, spec.family))
+        result = sandwich.if_sampled(result, training)
         # These are otherwise left until they are asked for, but files and clusters may be gone.
         totals = None if training.parts.in_memory else _totals(result, training)
     if message := notes.separation(result):

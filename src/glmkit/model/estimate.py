@@ -35,6 +35,11 @@ class Robust:
     df: int | None = None  # for t and F, where clusters set it
     remarks: tuple[str, ...] = ()
 
+    @staticmethod
+    def is_rounding(se: Floats, model_se: Floats) -> Mask:
+        """Tell where a robust standard error is zero but for rounding, and so is no result."""
+        return se < 1e-6 * model_se
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -187,7 +192,7 @@ class Estimate:
         self.predictors.refuse_if_vast("cov", "Use se, or test() for a sum or a difference.")
         root, finite = (
             self.predictors.to_original(self.error_root)[self.predictors.shown],
-            self.limits == 0,
+            (self.limits == 0) & ~np.isnan(self.se),
         )
         with np.errstate(over="ignore"):
             cov = np.where(np.outer(finite, finite), root @ root.T, np.nan)
@@ -234,7 +239,13 @@ class Estimate:
 
     @cached_property
     def all_se(self) -> Floats:
-        root = self.predictors.to_original(self.error_root)
+        se = self._standard_errors(self.error_root)
+        if self.robust:
+            se[Robust.is_rounding(se, self._standard_errors(self.root))] = np.nan
+        return se
+
+    def _standard_errors(self, working_root: Floats) -> Floats:
+        root = self.predictors.to_original(working_root)
         scale = unit_scale(
             np.abs(root).max(axis=1, initial=0)
         )  # squares could leave the float range

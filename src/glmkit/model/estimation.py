@@ -77,14 +77,16 @@ def fit(
     return _Task(record, family, predictors, penalty).transformed(spec.left, training)
 
 
-def refit(estimate: Estimate, part: Part) -> Estimate:
+def refit(estimate: Estimate, rows: Part | Training) -> Estimate:
     """The same model and columns on other rows, whose responses are not yet transformed."""
-    net, nobs = estimate.shrinkage, int(part.rows.count.sum())
+    training = rows if isinstance(rows, Training) else Training.of(rows)
+    (copies,) = training.pieces.sum(lambda piece: (piece[1].count.sum(),))
+    net, nobs = estimate.shrinkage, int(copies)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
     task = _Task(record, estimate.family, estimate.predictors, penalty)
-    return task.transformed(estimate.spec.left, Training.of(part))[0]
+    return task.transformed(estimate.spec.left, training)[0]
 
 
 def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
@@ -166,12 +168,11 @@ class _Task:
         family, predictors, penalty = self.family, self.predictors, self.penalty
         if penalty:
             predictors.refuse_if_vast("A penalty")
-        source = training.source(len(predictors.roles))
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
-            family, solution, applied = shrink(family, predictors, source, penalty)
+            family, solution, applied = shrink(family, predictors, training, penalty)
         else:
-            applied = penalty
+            applied, source = penalty, training.source(len(predictors.roles))
             family, solution = maximise(family, predictors, source, firth=penalty == "firth")
         estimate = with_constant(self.record(family=family, solution=solution, penalty=applied))
         return with_ml_dispersion(estimate, training)

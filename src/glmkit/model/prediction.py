@@ -16,7 +16,7 @@ from glmkit.distributions.base import Distribution
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
 from glmkit.families.variance import VarianceFamily
-from glmkit.model.estimate import Estimate
+from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import offset, weight
 from glmkit.model.training import Part
 from glmkit.sources.base import Rows, collect
@@ -177,8 +177,17 @@ def _finite_part(
         eta[0] += offsets
     if not wanted.cov:
         return eta, None
-    spread = estimate.spread(wanted.robust, wanted.link)
-    return eta, np.concatenate(collect(source, lambda block: spread(block.z)), axis=-1)
+
+    def covariance(robust: bool) -> Floats:
+        spread = estimate.spread(robust, wanted.link)
+        return np.concatenate(collect(source, lambda block: spread(block.z)), axis=-1)
+
+    cov = covariance(wanted.robust)
+    if wanted.robust and estimate.robust:
+        se, model_se = (np.sqrt(np.einsum("kkn->kn", x)) for x in (cov, covariance(False)))
+        k, row = np.nonzero(Robust.is_rounding(se, model_se))
+        cov[k, k, row] = np.nan
+    return eta, cov
 
 
 def _with_limits(

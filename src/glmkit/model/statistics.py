@@ -72,7 +72,7 @@ def family_loglik(estimate: Estimate, training: Training) -> float:
 
 
 def with_ml_dispersion(estimate: Estimate, training: Training) -> Estimate:
-    """Return the estimate with its maximum-likelihood dispersion, which is found when it is read."""
+    """Return the estimate with its maximum-likelihood dispersion, to be found when read."""
     family, deviance = estimate.family, estimate.deviance
     if family.quasi or not family.free_dispersion:
         return estimate

@@ -109,7 +109,7 @@ def test_cr_beside_an_intercept_spans_the_same_curves_with_nothing_aliased(data)
 )
 def test_expressions_mean_what_they_say(term, values, data):
     data["big"] = data["k"] * 3_000_000_000
-    close(model_matrix(f"y ~ 0 + {term}", data)[0].iloc[:, 0], values(data), atol=1e-15)
+    close(model_matrix(f"y ~ 0 + {term}", data)[0].iloc[:, -1], values(data), atol=1e-15)
 
 
 @pytest.mark.parametrize(
@@ -162,10 +162,10 @@ def test_a_model_may_have_no_coefficients(data):
         ("y ~ poly(sqrt(x - 2), 2)", ["undefined"]),
         ("y ~ I(1 / (k - 1))", ["k = 1"]),
         ("y ~ log(b)", ["text"]),
-        ("y ~ log(x, z)", ["exactly 1"]),
+        ("y ~ sqrt(x, z)", ["exactly 1"]),
         ("y ~ lag(x)", ["'lag'"]),
         ("y ~ I(x - x.mean())", ["'x.mean'"]),
-        ("y ~ I(k == 1 & x > 2)", ["brackets"]),
+        ("y ~ I(k == 1 & )", ["not a valid"]),
         ("y ~ x + (1 | b)", ["random effects"]),
         ("y + z ~ x", ["one response", "cbind"]),
         ("y * z ~ x", ["one response"]),

@@ -18,20 +18,22 @@ from glmkit.design import limits
 from glmkit.design.bordered import Apart
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
-from glmkit.design.expression import Expression
+from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbers_as_text
 from glmkit.design.formula import Term
 from glmkit.design.layout import Key, Stored, Strand, lay_out
-from glmkit.design.lesson import Lesson
+from glmkit.design.lesson import Lesson, planned_basis
 from glmkit.design.matrix import Encoded
 from glmkit.design.outline import Outline
-from glmkit.design.pieces import pieces
+from glmkit.design.pieces import pieces, without_margins
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, counted
 from glmkit.parts.base import Parts
 from glmkit.parts.values import Extent
 
 APART_LEVELS = 250
+_FEW = 40  # computed columns, which cost too little to be counted beforehand
+_NO_NUMBERS = Numbers.of(np.empty(0))
 _Evaluated: TypeAlias = tuple[dict[str, Value], Columns]
 
 
@@ -51,17 +53,15 @@ class Design:
     @classmethod
     def learn(cls, terms: Sequence[Term], lesson: Lesson) -> tuple[Design, Parts[Encoded]]:
         variables = _variables(terms)
+        _check_size(terms, lesson)
         lesson.learn(variables)
         evaluated = lesson.map(partial(_evaluated, variables)).cached()
         outlines = evaluated.sum(lambda own: tuple(starmap(Outline.of, own[0].items())))
         values = {outline.name: outline.value for outline in outlines}
-        factors = {}
         for name, value in values.items():
             if isinstance(value, Labels) and not value.declared:
                 refuse_numbers_as_text(name, value.levels, evaluated.map(partial(_labels, name)))
-            if isinstance(value, Labels | Categorical):
-                factors[name] = Factor.learn(name, _as_factor(value), lesson.count)
-        plain = cls._unscaled(terms, values, factors)
+        plain = cls._unscaled(terms, values, _factors(terms, values, lesson.count))
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
         design = plain._scaled(filled.sum(lambda own: tuple(map(_extent, own[0]))))
         return design, filled.map(lambda own: design._assemble(*own))
@@ -99,8 +99,8 @@ class Design:
     def _unscaled(
         cls, terms: Sequence[Term], values: Mapping[str, Value], factors: dict[str, Factor]
     ) -> Design:
-        bases = [k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None]
-        names, owners, strands = lay_out(pieces(terms, {*factors, *bases}), values, factors)
+        spanning = _spanning(values, factors)
+        names, owners, strands = lay_out(pieces(terms, spanning), values, factors)
         columns = tuple(strands), tuple(names), tuple(owners)
         shift, scale = np.zeros(len(names)), np.ones(len(names))
         return cls(_variables(terms), factors, *columns, () in terms, shift, scale)
@@ -189,6 +189,50 @@ class Design:
 
 def _variables(terms: Sequence[Term]) -> tuple[Expression, ...]:
     return tuple(dict.fromkeys(variable for term in terms for variable in term))
+
+
+def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> dict[str, Factor]:
+    """Learn the factors. As in R, a condition is one where no other term stands for its False."""
+    factors = {
+        name: Factor.learn(name, _as_factor(value), rows)
+        for name, value in values.items()
+        if isinstance(value, Labels | Categorical)
+    }
+    spanning = _spanning(values, factors)
+    conditions = [v.text for v in _variables(terms) if is_condition(v.tree)]
+    whole = without_margins(terms, spanning, conditions) if conditions else []
+    if () not in terms:
+        singles = [term for term in terms if len(term) == 1]
+        booleans = [v.text for (v,) in singles if _is_boolean(values[v.text])]
+        if len(booleans) == 1:  # several columns of them are dummies made by hand
+            whole += without_margins(singles, spanning, booleans)
+    truths = pd.Index([False, True])
+    return factors | {name: Factor(name, truths, TreatmentContrasts()) for name in whole}
+
+
+def _is_boolean(value: Value) -> bool:
+    return isinstance(value, Numbers) and value.exact is not None and value.exact.dtype == bool
+
+
+def _spanning(values: Mapping[str, Value], factors: Mapping[str, Factor]) -> set[str]:
+    """Name the variables whose columns add up to the intercept."""
+    bases = (k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None)
+    return {*factors, *bases}
+
+
+def _check_size(terms: Sequence[Term], lesson: Lesson) -> None:
+    """Lay a large design out with no rows, to refuse it before its bases are learnt or stored."""
+    variables = _variables(terms)
+    values: dict[str, Value] = {v.text: b for v in variables if (b := planned_basis(v))}
+    others = [v for v in variables if v.text not in values]
+    if _computed(variables, dict.fromkeys((v.text for v in others), _NO_NUMBERS) | values) <= _FEW:
+        return
+    lesson.learn(others)
+    outlines = lesson.map(lambda rows: tuple(Outline.of(v.text, rows.value(v)) for v in others))
+    values |= {outline.name: outline.value for outline in outlines.sum(tuple)}
+    strands = Design._unscaled(terms, values, _factors(terms, values, lesson.count)).strands
+    rows = lesson.parts.reduce(lambda part: len(part[0]), max)
+    _check_memory(_computed(variables, values) + sum(s.computed for s in strands), rows)
 
 
 def _evaluated(variables: Sequence[Expression], evaluator: Evaluator) -> _Evaluated:

@@ -13,15 +13,22 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
+from glmkit.design import functions, limits, recoding
 from glmkit.design.columns import Columns, Labels, Numbers
-from glmkit.design.expression import Expression
-from glmkit.design.factors import Categorical, categorical
+from glmkit.design.expression import Expression, is_condition, unwrapped
+from glmkit.design.factors import Categorical
 from glmkit.design.functions import CONSTANTS, CONTRASTS, FACTORS, LEARNT, OPERATORS, ROW_FUNCTIONS
-from glmkit.design.transforms import Basis, Transform
+from glmkit.design.transforms import Affine, Basis, Transform
 from glmkit.errors import InputError, shown
 
 Value: TypeAlias = Numbers | Labels | Categorical | Basis
 State: TypeAlias = dict[tuple[str, str], Transform]  # by expression, and the call within it
+Orders: TypeAlias = dict[tuple[str, str], list[Any]]  # by expression, and a factor within it
+
+_CAUSES = {
+    "cut": "The breaks must cover every value, and the lowest needs include.lowest=TRUE: correct",
+    "log": "A log needs positive values: correct",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +37,7 @@ class Evaluator:
 
     data: Columns
     state: State = field(default_factory=dict)
+    orders: Orders = field(default_factory=dict)  # known only while a model is being learnt
 
     def value(self, expression: Expression) -> Value:
         self.data.require_finite(expression.columns)
@@ -38,9 +46,8 @@ class Evaluator:
             if isinstance(value, Basis):
                 for column in value.columns.values():
                     self._finite(column, expression)
-            if isinstance(value, Labels | Categorical | Basis):
                 return value
-            return self._finite(value, expression, expression.tree)
+            return self._defined(value, expression, expression.tree)
 
     def argument(self, node: ast.expr, within: Expression) -> Floats:
         """What a transform is to be learnt from."""
@@ -48,10 +55,19 @@ class Evaluator:
         with computing(within):
             return self._finite(self._visit(node, within), within).values
 
+    def labels(self, node: ast.expr, within: Expression) -> Labels:
+        """Evaluate part of an expression as a factor."""
+        self.data.require_finite(within.columns)
+        with computing(within):
+            labels = recoding.labels_of(self._defined(self._visit(node, within), within, node))
+        order = self.orders.get((within.text, within.part(node).text))
+        return recoding.reordered(labels, order) if order else labels
+
     def options(self, call: ast.Call, within: Expression) -> tuple[list[Any], dict[str, Any]]:
         """The arguments after the first."""
         rest = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
-        if any(within.part(node).columns for node in rest):
+        learnt = any(_calls(part, LEARNT) for node in rest for part in ast.walk(node))
+        if learnt or any(within.part(node).columns for node in rest):
             raise ValueError("only its first argument can be made from columns")
         args = [self._visit(arg, within) for arg in call.args[1:]]
         return args, {str(k.arg): self._visit(k.value, within) for k in call.keywords}
@@ -68,14 +84,12 @@ class Evaluator:
 
     def outline(self, expression: Expression, levels: pd.Index | None) -> Value:
         """A variable's kind and columns, from `state` and any `levels`, with no rows to look at."""
-        node, labels = expression.tree, None
-        while isinstance(node, ast.Call) and _calls(node, ["I"]):
-            (node,) = node.args
+        node, labels = unwrapped(expression.tree), None
         if levels is not None:
             labels = Labels(np.empty(0, int), levels, declared=True)
         if isinstance(node, ast.Call) and _calls(node, FACTORS):
             args, options = self.options(node, expression)
-            return categorical(labels, *args, **options)
+            return FACTORS[node.func.id](labels, *args, **options)  # type: ignore[attr-defined]
         if _calls(node, LEARNT):
             transform = self.state[expression.text, expression.part(node).text]
             # Any value shows the columns, but a spline may refuse one beyond its knots.
@@ -83,10 +97,20 @@ class Evaluator:
                 return value
         return labels or Numbers.of(np.empty(0))
 
+    def _defined(
+        self, value: object, within: Expression, node: ast.expr
+    ) -> Numbers | Labels | Categorical:
+        if not isinstance(value, Labels | Categorical):
+            return self._finite(value, within, node)
+        labels = value if isinstance(value, Labels) else value.labels
+        if not isinstance(node, ast.Name) and (undefined := labels.missing()) is not None:
+            raise self._undefined(undefined, within)
+        return value
+
     def _finite(self, value: object, within: Expression, node: ast.expr | None = None) -> Numbers:
         if not isinstance(value, Numbers):
             value = Numbers.of(np.broadcast_to(_floats(value), len(self.data)))
-            value = replace(value, exact=value.values == 1) if _is_test(node) else value
+            value = replace(value, exact=value.values == 1) if is_condition(node) else value
         if not value.finite:
             raise self._undefined(~np.isfinite(value.values), within)
         return value
@@ -94,11 +118,8 @@ class Evaluator:
     def _undefined(self, bad: Mask, within: Expression) -> InputError:
         row = int(bad.argmax())
         inputs = [f"{name} = {shown(self.data.named[name].at(row))}" for name in within.columns]
-        cause = (
-            "A log needs positive values: correct"
-            if any(isinstance(n, ast.Name) and n.id[:3] == "log" for n in ast.walk(within.tree))
-            else "Correct"
-        )
+        names = {n.id[:3] for n in ast.walk(within.tree) if isinstance(n, ast.Name)}
+        cause = next((text for name, text in _CAUSES.items() if name in names), "Correct")
         return InputError(
             f"{shown(within.text)} is undefined or infinite {self.data.where(bad)} "
             f"({', '.join(inputs)}). {cause} or remove those rows, or change the expression."
@@ -130,6 +151,13 @@ class Evaluator:
             case ast.Compare(left=left, ops=ops, comparators=rest):
                 sides = [visit(side) for side in (left, *rest)]
                 return reduce(np.multiply, map(_compare, sides, ops, sides[1:]))
+            case ast.Call(func=ast.Name(id="relevel"), args=[factor, *_]):
+                labels, (rest, options) = self.labels(factor, within), self.options(node, within)
+                # Once the model is learnt, rows are matched to its levels by name.
+                return recoding.relevel(labels, *rest, **options) if self.orders else labels
+            case ast.Call(func=ast.Name(id="interaction"), args=[_, *_] as args, keywords=keywords):
+                options = {str(keyword.arg): visit(keyword.value) for keyword in keywords}
+                return recoding.interaction(*(self.labels(arg, within) for arg in args), **options)
             case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
                 options = {str(keyword.arg): visit(keyword.value) for keyword in keywords}
                 return self._call(name, [visit(arg) for arg in args], options, node, within)
@@ -148,20 +176,37 @@ class Evaluator:
             if len(args) != count or options:
                 raise ValueError(f"{name} takes exactly {count} unnamed argument(s)")
             return function(*map(_floats, args))
+        if name in functions.WITH_OPTIONS:
+            named = {key: _floats(value) for key, value in options.items()}
+            return functions.WITH_OPTIONS[name](*map(_floats, args), **named)
         if name in LEARNT and args:
-            x = self._finite(args[0], within).values
-            return self.state[within.text, within.part(node).text](x)
+            transform = self.state[within.text, within.part(node).text]
+            if name in functions.STATISTICS and isinstance(transform, Affine):
+                return transform.center
+            return transform(self._finite(args[0], within).values)
         if name in FACTORS and args:
-            computed = isinstance(args[0], np.ndarray | Numbers)
-            data = self._finite(args[0], within, node.args[0]) if computed else args[0]
-            return FACTORS[name](data, *args[1:], **options)
+            return FACTORS[name](self._defined(args[0], within, node.args[0]), *args[1:], **options)
+        if name in ("ifelse", "if_else"):
+            return self.ifelse(*args, **options)
+        if name == "cut" and args:
+            return recoding.cut(self._on_rows(args[0]), *args[1:], **options)
+        if name == "seq" and not within.part(node).columns:
+            return functions.seq(*args, **options)
         if name in CONTRASTS:
             return CONTRASTS[name](*args, **options)
         if name == "I" and len(args) == 1 and not options:
             return args[0]
         if name == "c" and not options:
-            return args
+            return _combined(args, node)
         raise ValueError(f"{name}() cannot stand here, or with these arguments")
+
+    def ifelse(self, test: object, yes: object, no: object) -> Floats | Categorical:
+        if recoding.is_text(yes) or recoding.is_text(no):
+            return recoding.either(self._on_rows(test), yes, no)
+        return functions.where(*map(_floats, (test, yes, no)))
+
+    def _on_rows(self, value: object) -> Floats:
+        return np.broadcast_to(_floats(value), len(self.data))
 
 
 @contextmanager
@@ -175,18 +220,18 @@ def computing(expression: Expression) -> Iterator[None]:
         raise InputError(f"{shown(expression.text)} cannot be computed: {error}.") from None
 
 
-def _calls(node: ast.expr, names: Collection[str]) -> bool:
+def _calls(node: ast.AST, names: Collection[str]) -> bool:
     return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names
 
 
-def _is_test(node: ast.expr | None) -> bool:
-    """Whether it is true or false, which is how a level or a class made from it is named."""
-    match node:
-        case ast.Call(func=ast.Name(id="I"), args=[inner]):
-            return _is_test(inner)
-        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
-            return isinstance(op, ast.Not | ast.Invert | ast.BitAnd | ast.BitOr)
-    return isinstance(node, ast.Compare | ast.BoolOp)
+def _combined(values: list[Any], call: ast.Call) -> list[Any]:
+    """Return the values of c(...), with those of any range among them."""
+    combined = []
+    for value, node in zip(values, call.args, strict=True):
+        combined += value if _calls(node, ["seq"]) else [value]
+        if len(combined) > limits.SEQUENCE:
+            raise ValueError(f"c() takes {limits.SEQUENCE:,} values at most")
+    return combined
 
 
 def _floats(value: object) -> Floats:
@@ -197,16 +242,20 @@ def _floats(value: object) -> Floats:
         return np.asarray(value, dtype=float)
     if isinstance(value, Labels):
         if value.levels.dtype.kind in "iuf":  # as are the years that name folders
-            return value.levels.to_numpy(float)[value.codes]
+            return np.append(value.levels.to_numpy(float), np.nan)[value.codes]
         raise ValueError(f"it needs numbers, but a column holds text ({_example(value)})")
+    if isinstance(value, Categorical):
+        raise ValueError("it needs numbers, but is given a factor")
     raise ValueError("it needs a number or one numeric column at each place")
 
 
 def _compare(left: Any, op: ast.cmpop, right: Any) -> Floats:
+    left, right = (x.labels if isinstance(x, Categorical) else x for x in (left, right))
     if isinstance(op, ast.In | ast.NotIn):
-        if not isinstance(right, list) or not right:
-            raise ValueError("'in' needs a list of values")
-        found = reduce(np.maximum, (_compare(left, ast.Eq(), value) for value in right))
+        values = [right] if isinstance(right, str | int | float) else right
+        if not isinstance(values, list) or not values:
+            raise ValueError("'in' needs a list of values, such as c(1, 2), c('a', 'b') or 1:5")
+        found = reduce(np.maximum, (_compare(left, ast.Eq(), value) for value in values))
         return found if isinstance(op, ast.In) else 1 - found
     if isinstance(right, Labels) and not isinstance(left, Labels):
         left, right = right, left
@@ -220,7 +269,8 @@ def _compare(left: Any, op: ast.cmpop, right: Any) -> Floats:
             ]
         else:
             raise ValueError(f"it compares {shown(right)} with levels such as {shown(levels[0])}")
-        return np.asarray(same == isinstance(op, ast.Eq), dtype=float)
+        undefined = sum(x.codes < 0 for x in (left, right) if isinstance(x, Labels))
+        return np.where(undefined, np.nan, same == isinstance(op, ast.Eq))
     return OPERATORS[type(op)](_floats(left), _floats(right))
 
 

@@ -14,16 +14,17 @@ from dataclasses import dataclass, field
 
 from glmkit.design import limits
 from glmkit.design.functions import CONSTANTS, FACTORS, FUNCTION_NAMES, OPERATORS, canonical
+from glmkit.design.syntax import STRING, to_python
 from glmkit.errors import InputError, shown, unknown
 
-_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 _WORD = r"[\w.\u0300-\U0010ffff]"
 _NUMBER = rf"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?!{_WORD})"
+_PACKAGE = r"[A-Za-z][\w.]{0,60}:::?"
 _PIECE = re.compile(
-    rf"(?P<literal>{_STRING}|{_NUMBER})|`(?P<quoted>[^`]*)`"
-    rf"|(?P<word>{_WORD}+)(?=\s*(?P<next>\(|=(?!=))?)|\^"
+    rf"(?P<literal>{STRING}|{_NUMBER})|`(?P<quoted>[^`]*)`"
+    rf"|(?:{_PACKAGE})?(?P<word>{_WORD}+)(?=\s*(?P<next>\(|=(?!=))?)"
 )
-_ALIAS = re.compile(rf"{_STRING}|(_\d+)")
+_ALIAS = re.compile(rf"{STRING}|(_\d+)")
 _KEYWORDS = {"and", "or", "not", "in", "True", "False", "None"}
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.keyword, ast.Name, ast.Load),
@@ -68,6 +69,26 @@ class Expression:
         return Expression(text if isinstance(node, ast.Call) else f"I({text})", node, aliases)
 
 
+def unwrapped(node: ast.expr) -> ast.expr:
+    """Return what stands inside any I(...)."""
+    match node:
+        case ast.Call(func=ast.Name(id="I"), args=[inner], keywords=[]):
+            return unwrapped(inner)
+    return node
+
+
+def is_condition(node: ast.expr | None) -> bool:
+    """Tell whether an expression is true or false, whatever its columns hold."""
+    match node := node and unwrapped(node):
+        case ast.Call(func=ast.Name(id="ifelse" | "if_else"), args=[_, yes, no]):
+            return is_condition(yes) and is_condition(no)
+        case ast.Name(id=name) | ast.Call(func=ast.Name(id=name)):
+            return name in ("TRUE", "FALSE", "T", "F", "xor", "as.logical")
+        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
+            return isinstance(op, ast.Not | ast.Invert | ast.BitAnd | ast.BitOr)
+    return isinstance(node, ast.Compare | ast.BoolOp)
+
+
 def quoted(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
 
@@ -85,6 +106,8 @@ def mentioned(*sources: object) -> tuple[list[str], list[str]]:
         for match in _PIECE.finditer(source):
             word = match["word"] or ""
             reserved = match["next"] or word in _KEYWORDS or canonical(word) in CONSTANTS
+            if word in ("T", "F") and not source[: match.start()].rstrip().endswith((",", "=")):
+                reserved = match["next"]  # only as a value is it likelier a truth than a column
             if name := match["quoted"] or (not reserved and word):
                 names.append(name)
                 factors += [name] * (before in FACTORS)
@@ -101,10 +124,10 @@ def parse(source: str, columns: Collection[str]) -> Expression:
     def rename(match: re.Match[str]) -> str:
         """Python sees only aliases, so dots, keywords and any script are fine in a name."""
         word, quoted = match["word"], match["quoted"]
-        if match["literal"] or match["next"] == "=":
+        if match["literal"] or (word == "in" and source[match.end() :].startswith("%")):
             return match[0]
-        if match[0] == "^":
-            return "**"  # a power, as in R; Python would take it for exclusive or
+        if match["next"] == "=":
+            return word.replace(".", "_")
         alias = f"_{len(spellings)}"
         if quoted is not None or (word in columns and not match["next"]):
             name = word if quoted is None else quoted
@@ -116,13 +139,15 @@ def parse(source: str, columns: Collection[str]) -> Expression:
             return word
         elif canonical(word) in (FUNCTION_NAMES if match["next"] else CONSTANTS):
             spellings[alias] = word
+        elif re.fullmatch(r"[0-9]+L", word):  # R's integers
+            return word[:-1]
         elif match["next"]:
-            raise unknown("formula function", word, FUNCTION_NAMES, most=60)
+            raise unknown("formula function", word, FUNCTION_NAMES, most=100)
         else:
             raise unknown("column", word, columns)
         return alias
 
-    tree = _checked(_PIECE.sub(rename, source).strip(), source)
+    tree = _checked(_PIECE.sub(rename, source), source)
     text = _ALIAS.sub(lambda match: spellings.get(match[1], match[0]), ast.unparse(tree))
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id not in aliases:
@@ -138,7 +163,7 @@ def _checked(code: str, source: str) -> ast.expr:
     )
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(code, mode="eval").body
+            tree = ast.parse(to_python(code), mode="eval").body
     except (RecursionError, MemoryError):
         raise too_deep from None
     except (SyntaxError, ValueError):
@@ -158,11 +183,6 @@ def _checked(code: str, source: str) -> ast.expr:
 
 def _check(node: ast.AST, source: str) -> None:
     match node:
-        case ast.Compare() if any(map(_is_bitwise, [node.left, *node.comparators])):
-            raise InputError(
-                f"In {shown(source)}, & and | bind more tightly than a comparison. "
-                "Put each comparison in brackets: (a > 0) & (b > 0)."
-            )
         case ast.Call(func=function) if not isinstance(function, ast.Name):
             allowed = False
         case ast.Constant(value=value):
@@ -178,7 +198,3 @@ def _check(node: ast.AST, source: str) -> None:
             f"{shown(source)} uses Python syntax that a formula does not allow "
             f"({type(node).__name__}). Compute it as a column first."
         )
-
-
-def _is_bitwise(node: ast.expr) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)

@@ -10,6 +10,7 @@ import ast
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, TypeAlias
 
 from formulaic.errors import FormulaicError
@@ -20,12 +21,19 @@ from formulaic.parser.types import Term as ParsedTerm
 
 from glmkit.design import limits
 from glmkit.design.expression import Expression, parse
+from glmkit.design.syntax import STRING
 from glmkit.errors import InputError, shown, unknown
 
 Term: TypeAlias = tuple[Expression, ...]  # the intercept is the empty product
 
 _PARSER = DefaultFormulaParser()
 _WORD_CHARACTER = re.compile(r"[\w.\u0300-\u1fff]")  # with the vowel marks of Indic and Thai
+# formulaic counts the brackets inside a call's strings, so they are hidden as private characters.
+_QUOTED = re.compile(rf"`[^`]*`|({STRING})")
+_HIDE, _SHOW = (
+    str.maketrans(*pair) for pair in permutations(("()[]`", "\ue000\ue001\ue002\ue003\ue004"))
+)
+_CONDITION = re.compile("[<>=!&]")
 _ONE = ParsedTerm([Factor("1", eval_method="literal")])
 _MOST_PRODUCTS = 20 * limits.COEFFICIENTS  # formed in one step, before duplicates are merged
 
@@ -45,7 +53,7 @@ class Formula:
     @property
     def right(self) -> str:
         """The text after the ~."""
-        tokens = tokenize(self.text, word_chars=_WORD_CHARACTER)
+        tokens = _tokens(self.text)
         tilde = next(t for t in tokens if t.kind is Token.Kind.OPERATOR and "~" in t.token)
         return self.text[tilde.source_start + 1 :].strip()
 
@@ -65,7 +73,7 @@ def parse_formula(
             "Write . for all the other columns."
         )
     try:
-        left, right = _sides(list(tokenize(text, word_chars=_WORD_CHARACTER)), text, one_sided)
+        left, right = _sides(_tokens(text), text, one_sided)
         responses, trials = _responses(left, columns)
         names, tree = _placeholders(right, columns)
     except FormulaicError as error:
@@ -92,8 +100,41 @@ def parse_formula(
     return Formula(text, responses, trials, tuple(sorted(terms, key=len)), tuple(inner))
 
 
+def _tokens(text: str) -> list[Any]:
+    """Split a formula as formulaic does, but for R's package prefixes and bracketed conditions."""
+    hidden = _QUOTED.sub(lambda m: m[1].translate(_HIDE) if m[1] else m[0], text)
+    tokens: list[Any] = []
+    opened = []  # where each open bracket is among the tokens
+    for token in tokenize(hidden, word_chars=_WORD_CHARACTER):
+        if token.kind is Token.Kind.PYTHON:
+            token.token = token.token.translate(_SHOW)
+            if len(tokens) > 1 and _symbol(tokens[-1]) in ("::", ":::"):
+                del tokens[-2:]
+        tokens.append(token)
+        if token.kind is Token.Kind.CONTEXT and token.token == "(":
+            opened.append(len(tokens) - 1)
+        elif token.kind is Token.Kind.CONTEXT and token.token == ")" and opened:
+            first = opened.pop()
+            if len(opened) < limits.NESTING and _has_condition(tokens[first:]):
+                inside = text[tokens[first].source_start : token.source_start + 1]
+                tokens[first:] = [Token(f"I{inside}", kind="python")]
+    return tokens
+
+
+def _symbol(token: Any) -> str:
+    return str(token.token) if token.kind is Token.Kind.OPERATOR else ""
+
+
+def _is_percent(token: Any) -> bool:
+    return bool(token.source and token.source[token.source_start] == "%")
+
+
+def _has_condition(tokens: list[Any]) -> bool:
+    return any(_CONDITION.search(_symbol(token)) for token in tokens)
+
+
 def _sides(tokens: list[Any], text: str, one_sided: bool) -> tuple[list[Any], list[Any]]:
-    operators = [t.token if t.kind is Token.Kind.OPERATOR else "" for t in tokens]
+    operators = [_symbol(token) for token in tokens]
     if any("|" in symbol for symbol in operators):
         raise InputError(
             f"The formula {shown(text)} has a |, but glmkit fits no random effects or formulas "
@@ -104,7 +145,15 @@ def _sides(tokens: list[Any], text: str, one_sided: bool) -> tuple[list[Any], li
     if split is not None and (split == 0) == one_sided and "".join(operators).count("~") == 1:
         rest = operators[split][1:]
         if right := [Token(rest, kind="operator")] * bool(rest) + tokens[split + 1 :]:
-            return tokens[:split], right
+            left = tokens[:split]
+            if "/" in operators[:split] or _has_condition(left):  # as in cured / n ~ dose
+                left = [Token(f"I({text[: tokens[split].source_start]})", kind="python")]
+            if _has_condition(right):
+                raise InputError(
+                    f"The formula {shown(text)} has a condition among its terms. Put the whole "
+                    "condition inside I(...), as in I(x > 3) or I(!smoker)."
+                )
+            return left, right
     shape = (
         "one ~ and terms, as in '~ x + z'"
         if one_sided
@@ -162,6 +211,11 @@ def _placeholders(tokens: list[Any], columns: Collection[str]) -> tuple[dict[Exp
             words.append(names.setdefault(_variable(token, columns), f"_{len(names)}"))
         elif token.token == ".":
             words.append("_dot")
+        elif _symbol(token) not in ("", "in") and _is_percent(token):
+            raise InputError(
+                "Among terms, only %in% can stand between percent signs. Put arithmetic inside "
+                "I(...), as in I(x %/% 10)."
+            )
         elif token.token in ("[", "]"):
             raise InputError("Square brackets cannot group terms. Use round ones.")
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from formulaic.transforms import contrasts
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.design import factors, transforms
+from glmkit.design import limits, recoding, transforms
+from glmkit.design.factors import Categorical
 
 
 def _logical(test: Callable[..., Any]) -> Callable[..., Floats]:
@@ -24,8 +26,39 @@ def _logical(test: Callable[..., Any]) -> Callable[..., Floats]:
     return apply
 
 
-def _where(condition: Floats, yes: Floats, no: Floats) -> Floats:
+def where(condition: Floats, yes: Floats, no: Floats) -> Floats:
     return np.where(np.isnan(condition), np.nan, np.where(condition, yes, no))
+
+
+def log(x: Floats, /, base: Floats | None = None) -> Floats:
+    if base is None:
+        return np.log(x)
+    exact = {2.0: np.log2, 10.0: np.log10}.get(float(base)) if base.ndim == 0 else None
+    return exact(x) if exact else np.log(x) / np.log(base)
+
+
+def round_(x: Floats, /, digits: Floats | int = 0) -> Floats:
+    """Take the nearer of two decimals, or else the even one. So 0.15, stored low, gives 0.1."""
+    unit = 10.0 ** np.rint(digits)
+    steps = np.floor(x * unit)
+    below, above = steps / unit, np.ceil(x * unit) / unit
+    tie = x - below == above - x
+    return np.where(np.where(tie, steps % 2 == 0, x - below < above - x), below, above)
+
+
+def pmin(first: Floats, /, *others: Floats) -> Floats:
+    return reduce(np.minimum, others, first)
+
+
+def pmax(first: Floats, /, *others: Floats) -> Floats:
+    return reduce(np.maximum, others, first)
+
+
+def seq(start: float, /, to: float, by: float | None = None) -> list[float]:
+    by = (1 if start <= to else -1) if by is None else by
+    if not by or not 0 <= (steps := (to - start) / by) < limits.SEQUENCE:
+        raise ValueError(f"a range must reach its end within {limits.SEQUENCE:,} numbers")
+    return [start + k * by for k in range(int(steps + 1e-10) + 1)]
 
 
 def _treatment(reference: object = contrasts.UNSET) -> object:
@@ -53,7 +86,7 @@ OPERATORS: dict[type[ast.AST], Callable[..., Floats]] = {
     **dict.fromkeys((ast.Not, ast.Invert), _logical(np.logical_not)),
 }
 
-_UNARY = "log log2 log10 log1p exp exp2 expm1 sqrt cbrt square abs sign floor ceil"
+_UNARY = "log2 log10 log1p exp exp2 expm1 sqrt cbrt square abs sign floor ceil trunc"
 _TRIGONOMETRIC = "sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh"
 
 # Each with its number of arguments: a ufunc would write into one more.
@@ -61,16 +94,46 @@ ROW_FUNCTIONS: dict[str, tuple[Callable[..., Floats], int]] = {
     **{name: (getattr(np, name), 1) for name in f"{_UNARY} {_TRIGONOMETRIC}".split()},
     "exp10": (special.exp10, 1),
     "logit": (special.logit, 1),
-    "round": (np.rint, 1),
+    "ceiling": (np.ceil, 1),
+    "asin": (np.arcsin, 1),
+    "acos": (np.arccos, 1),
+    "atan": (np.arctan, 1),
+    "asinh": (np.arcsinh, 1),
+    "qlogis": (special.logit, 1),
+    "plogis": (special.expit, 1),
+    "qnorm": (special.ndtri, 1),
+    "pnorm": (special.ndtr, 1),
+    "as.numeric": (np.positive, 1),
+    "as.integer": (np.trunc, 1),
+    "as.logical": (_logical(lambda x: x != 0), 1),
+    "xor": (_logical(np.logical_xor), 2),
     "power": (np.power, 2),
     "boxcox": (special.boxcox, 2),
     "minimum": (np.minimum, 2),
     "maximum": (np.maximum, 2),
     "clip": (np.clip, 3),
-    "where": (_where, 3),
+    "where": (where, 3),
+}
+
+# These check their own arguments, which may be named.
+WITH_OPTIONS: dict[str, Callable[..., Floats]] = {
+    "log": log,
+    "round": round_,
+    "pmin": pmin,
+    "pmax": pmax,
+}
+
+# One number from all the rows.
+STATISTICS: dict[str, Callable[..., transforms.Transform]] = {
+    "mean": transforms.Statistic(lambda x: transforms.center(x).center),
+    "sd": transforms.Statistic(lambda x: transforms.scale(x).spread),
+    "median": transforms.Statistic(lambda x: x.median),
+    "min": transforms.Statistic(lambda x: x.low),
+    "max": transforms.Statistic(lambda x: x.high),
 }
 
 LEARNT: dict[str, Callable[..., transforms.Transform]] = {
+    **STATISTICS,
     "scale": transforms.scale,
     "center": transforms.center,
     "poly": transforms.poly,
@@ -94,13 +157,25 @@ CONTRASTS: dict[str, Callable[..., object]] = {
     "Poly": contrasts.PolyContrasts,
 }
 
-FACTORS = dict.fromkeys(("C", "factor", "as.factor"), factors.categorical)
+FACTORS: dict[str, Callable[..., Categorical]] = {
+    **dict.fromkeys(("C", "factor", "as.factor"), recoding.factor),
+    **dict.fromkeys(("ordered", "as.ordered"), recoding.ordered),
+}
 
-CONSTANTS: dict[str, object] = {"pi": np.pi, "TRUE": True, "FALSE": False, **CONTRASTS}
-FUNCTION_NAMES = ("I", "offset", "cbind", "c", *FACTORS, *LEARNT, *ROW_FUNCTIONS, *CONTRASTS)
+CONSTANTS: dict[str, object] = {
+    "pi": np.pi,
+    "Inf": np.inf,
+    **dict.fromkeys(("TRUE", "T"), True),
+    **dict.fromkeys(("FALSE", "F"), False),
+    **CONTRASTS,
+}
+FUNCTION_NAMES = (
+    *("I", "offset", "cbind", "c", "seq", "ifelse", "if_else", "cut", "relevel", "interaction"),
+    *(*FACTORS, *LEARNT, *WITH_OPTIONS, *ROW_FUNCTIONS, *CONTRASTS),
+)
 
 
 def canonical(word: str) -> str:
     """np.log is log."""
     short = word.removeprefix("np.")
-    return short if short in ROW_FUNCTIONS or short == "pi" else word
+    return short if short in ROW_FUNCTIONS or short in ("log", "round", "pi") else word

@@ -35,6 +35,19 @@ def pieces(terms: Iterable[Term], spanning: Collection[str]) -> Iterator[tuple[T
             yield term, tuple((v, reduced[v.text]) for v in term if v.text in reduced)
 
 
+def without_margins(
+    terms: Iterable[Term], spanning: Collection[str], optional: Collection[str]
+) -> list[str]:
+    """Return those of the `optional` variables that, as factors, would need all their levels."""
+    whole = {
+        variable.text
+        for term, piece in pieces(terms, {*spanning, *optional})
+        for variable in term
+        if (variable, True) not in piece
+    }
+    return [name for name in optional if name in whole]
+
+
 def _merge(key: _Key, merged: dict[_Key, None]) -> None:
     for smaller in merged:
         if len(smaller) == len(key) - 1 and smaller < key:

@@ -6,7 +6,7 @@ words with the expression at fault.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -57,6 +57,16 @@ def scale(
 
 def center(x: Values, /) -> Affine:
     return scale(x, scale=False)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function such as mean(x), whose one number is kept as the centre of an `Affine`."""
+
+    of: Callable[[Values], float]
+
+    def __call__(self, x: Values, /, *, na_rm: bool = True) -> Affine:
+        return Affine(self.of(x), 1.0)
 
 
 @dataclass(frozen=True)
@@ -141,7 +151,12 @@ def bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     extrapolation: str = "extend",
+    *,
+    intercept: bool = False,
+    Boundary_knots: Sequence[float] | None = None,
 ) -> BSpline:
+    include_intercept = include_intercept or intercept
+    lower_bound, upper_bound = Boundary_knots or (lower_bound, upper_bound)
     _check_size("degree", degree, 0, x.rows)
     if extrapolation not in ("extend", "clip", "zero", "raise"):
         raise ValueError("extrapolation must be 'extend', 'clip', 'zero' or 'raise'")
@@ -174,7 +189,10 @@ def ns(
     knots: Sequence[float] | None = None,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
+    *,
+    Boundary_knots: Sequence[float] | None = None,
 ) -> NaturalSpline:
+    lower_bound, upper_bound = Boundary_knots or (lower_bound, upper_bound)
     return NaturalSpline(_knots(x, df, knots, 1, lower_bound, upper_bound))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.expression import Expression
+from glmkit.design.expression import Expression, unwrapped
 from glmkit.distributions.transformed import Curve
 from glmkit.errors import InputError, shown
 from glmkit.families.base import Family
@@ -48,7 +48,7 @@ class LeftSide:
 
 
 def recognise(expression: Expression, family: Family) -> LeftSide | None:
-    match _unwrapped(expression.tree):
+    match unwrapped(expression.tree):
         case ast.Call(func=ast.Name(id=name), args=[inner, *rest], keywords=keywords) if (
             name in _CURVES
         ):
@@ -62,24 +62,27 @@ def recognise(expression: Expression, family: Family) -> LeftSide | None:
             )
         return None
     curve, (node, stretch, shift) = _CURVES[name], _affine(inner)
-    if _unwrapped(inner) is not inner and not shift:  # I(y / 1000) names the response itself
-        node, stretch = _unwrapped(inner), 1.0
+    if unwrapped(inner) is not inner and not shift:  # I(y / 1000) names the response itself
+        node, stretch = unwrapped(inner), 1.0
     if given:
-        power = _constant(given[0])
-        named = all(keyword.arg in ("power", "lmbda") for keyword in keywords)
-        if name != "boxcox" or len(given) > 1 or power is None or not named:
+        value = _constant(given[0]) if len(given) == 1 else None
+        names = {keyword.arg for keyword in keywords}
+        if name == "boxcox" and value is not None and names <= {"power", "lmbda"}:
+            curve = replace(curve, power=value)
+        elif name == "log" and value is not None and value > 1 and names <= {"base"}:
+            curve = replace(curve, unit=math.log(value))
+        else:
             raise InputError(
-                f"{shown(expression.text)} has an argument too many. Write log(y), log10(y), "
-                "boxcox(y) or boxcox(y, 0.5), for example."
+                f"{shown(expression.text)} has an argument too many, or one that is not a suitable "
+                "number. Write log(y), log(y, 2), boxcox(y) or boxcox(y, 0.5), for example."
             )
-        curve = replace(curve, power=power)
     curve = replace(curve, stretch=stretch, shift=curve.shift + shift)
     return LeftSide(expression.text, expression.part(node), curve, name == "boxcox" and not given)
 
 
 def _affine(node: ast.expr) -> tuple[ast.expr, float, float]:
     """y, a and b, where the node is a y + b and a is positive."""
-    node = _unwrapped(node)
+    node = unwrapped(node)
     if isinstance(node, ast.BinOp):
         left, c = node.left, _constant(node.right)
         if c is None and isinstance(node.op, ast.Add | ast.Mult):
@@ -110,10 +113,3 @@ def _constant(node: ast.expr) -> float | None:
                 else None
             )
     return None
-
-
-def _unwrapped(node: ast.expr) -> ast.expr:
-    match node:
-        case ast.Call(func=ast.Name(id="I"), args=[inner], keywords=[]):
-            return _unwrapped(inner)
-    return node

@@ -19,6 +19,7 @@ from glmkit.diagnostics.replicates import MANY, has_phi
 from glmkit.diagnostics.runs import Top
 from glmkit.diagnostics.signals import Aspect, Cells, Signal, Signals
 from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.wording import size
 from glmkit.errors import counted, listed
 from glmkit.families.base import Fault
 from glmkit.parts.base import Sums
@@ -39,7 +40,8 @@ def dispersion(inquiry: Inquiry) -> Asking[list[Test] | str]:
 
     def explain(side: int, fired: bool) -> Finding:
         ratio = sums[0][1] / max(study.nobs - study.rank, 1)
-        effect = f"variance {ratio:,.{2 if ratio < 1.5 else 1}f} times what {family.name} allows"
+        times = size(ratio, ".2f" if ratio < 1.5 else ".1f")
+        effect = f"variance {times} times what {family.name} allows"
         advice = study.remedy("wider" if side > 0 else "narrower")
         return Finding(effect, not 1 / 1.1 < ratio < 1.1, advice)
 
@@ -75,6 +77,7 @@ def zeros(inquiry: Inquiry) -> Asking[list[Test] | str]:
 
     def explain(side: int, fired: bool) -> Finding:
         about = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
+        about = "almost none" if expected < 0.001 else about
         small = max(0.05 * min(expected, study.nobs - expected), 0.001 * study.nobs)
         effect = f"{counted(round(seen), 'zero')} where {about} are expected"
         advice = study.remedy("more zeros" if side > 0 else "fewer zeros")
@@ -133,7 +136,10 @@ def shape(inquiry: Inquiry) -> Asking[list[Test] | str]:
 def _shaped(study: Study, moments: Floats, fault: Fault, fired: bool) -> Finding:
     variance, third, fourth = moments / study.nobs
     skewness, kurtosis = third / variance**1.5, (fourth - 3 * (variance - 1) ** 2) / variance**2
-    effect = f"quantile residuals have skewness {skewness:.2f} and excess kurtosis {kurtosis:.2f}"
+    effect = (
+        f"quantile residuals have skewness {size(skewness, '.2f')} "
+        f"and excess kurtosis {size(kurtosis, '.2f')}"
+    )
     if fault == "heavy" and abs(skewness) > 0.5 and skewness**2 > kurtosis / 4:
         fault = "right" if skewness > 0 else "left"  # one long tail, not two
     small = abs(skewness) < 0.15 and abs(kurtosis) < 0.4
@@ -207,11 +213,11 @@ def outliers(inquiry: Inquiry) -> Asking[list[Test] | str]:
 
     def explain(fired: bool) -> Finding:
         rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
-        worst = float(from_log_p(extremes.least[0] - math.log(2 * nobs)))
+        worst = size(float(from_log_p(extremes.least[0] - math.log(2 * nobs))), ".1f")
         if not fired:
-            return Finding(f"the farthest row is like a normal value {worst:.1f} sd out", False, "")
+            return Finding(f"the farthest row is like a normal value {worst} sd out", False, "")
         number, full = round(rows["copies"].sum()), len(rows) == LISTED
-        effect = f"{counted(number)}{' or more' * full} too extreme (as far as {worst:.1f} sd)"
+        effect = f"{counted(number)}{' or more' * full} too extreme (as far as {worst} sd)"
         matters = (
             full
             or number > nobs / 1000

@@ -24,6 +24,7 @@ from glmkit.model.training import Training
 KINDS = ("qq", "fitted", "scale", "leverage", "rootogram", "calibration", "predictors")
 _PREDICTORS, _PREDICTORS_ALONE = 12, 60  # panels, among the other plots and by themselves
 _LEVELS = 15
+_BARS = 40  # of a rootogram, beside those of its tails
 _COPIES = 2_000_000  # rows written out from frequencies; more than this are sampled
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
@@ -176,17 +177,16 @@ class _Pictures:
     def rootogram(self) -> Iterator[Rootogram]:
         fitted = self._copies.fitted
         y = fitted.counted
-        low, high = np.quantile(y, [0.002, 0.995], method="nearest")
-        low = 0 if low < (high - low) / 2 else low
-        width = math.ceil((high - low + 1) / 40)
-        edges = np.arange(low - 1, high + width, width)
+        edges = _count_edges(y)
         # Rows spread evenly over the fitted means stand for all of them.
         step = 1 + len(y) // 4000
         some = fitted.take(np.argsort(fitted.mean * fitted.units)[step // 2 :: step])
         below = np.exp(some.law.log_tails(edges[:, None] + np.zeros(len(some)))[0]).mean(axis=1)
-        yield Rootogram(
-            edges, np.histogram(y, edges + 0.5)[0].astype(float), len(y) * np.diff(below)
-        )
+        observed, expected = np.histogram(y, edges + 0.5)[0].astype(float), len(y) * np.diff(below)
+        # The ends that hold no row, and where under half of one is expected, are left out.
+        rows = observed + expected
+        kept = np.flatnonzero((rows.cumsum() >= 0.5) & (rows[::-1].cumsum()[::-1] >= 0.5))
+        yield Rootogram(edges[kept[0] : kept[-1] + 2], observed[kept], expected[kept])
 
     def calibration(self) -> Iterator[Calibration]:
         fitted, event = self.study.fitted, self.study.estimate.event
@@ -244,6 +244,26 @@ class _Pictures:
         if not len(found[0]):
             raise InputError("The model fits every row exactly, so there are no residuals to plot.")
         return found
+
+
+def _count_edges(y: Floats) -> Floats:
+    """Return edges that cover every count. Bars widen with the count, and double in the tails.
+
+    Zero and one always have bars of their own.
+    """
+    low, high = 2, _BARS
+    if y.max() > _BARS:
+        low, high = np.quantile(y[y > 1], [0.002, 0.995], method="nearest")
+        low = low if np.mean(y > 1) > 0.005 else 2
+    growth = math.log(high / low) / (0.75 * _BARS) if high - low > _BARS else 0.0
+    edges = [low - 1.0]
+    for _ in range(2 * _BARS):
+        if edges[-1] < max(high, low + _BARS / 4):
+            edges.append(edges[-1] + max(1, math.floor(growth * edges[-1])))
+    first, last, reach = edges[1] - edges[0], edges[-1] - edges[-2], 4 * max(y.max(), edges[-1])
+    steps = 2.0 ** np.arange(1, math.ceil(math.log2(reach / first)) + 1) - 1
+    lower, upper = edges[0] - first * steps, edges[-1] + last * steps
+    return np.unique([-1, 0, 1, *lower[lower > 1], *edges, *upper[upper < reach]]).astype(float)
 
 
 def _ranked(z: Floats, k: Any, n: float) -> Floats:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib import figure, font_manager
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
+from matplotlib.textpath import text_to_path
 
+from glmkit.arrays import Floats
 from glmkit.errors import printable
 
 POINTS, LINE, BAND, GUIDE = "#5b7c99", "#c8442b", "#d9e2ea", "#666666"
+_ROOM, _LINE_HEIGHT = 215, 12  # in points: along the narrowest x axis, and for an upright label
 
 # Matplotlib's own font has no Chinese, Japanese or Korean.
 _FALLBACKS = (
@@ -64,7 +68,44 @@ def panels(count: int) -> Iterator[tuple[Figure, list[Axes]]]:
     rows = math.ceil(count / columns)
     with mpl.rc_context(_style()):
         made = Figure(figsize=(4.2 * columns, 3.4 * rows), layout="constrained")
-        yield made, [made.add_subplot(rows, columns, k + 1) for k in range(count)]
+        axes = [made.add_subplot(rows, columns, k + 1) for k in range(count)]
+        yield made, axes
+        for ax in axes:
+            _ignore_rounding(ax)
+        for legend in made.legends:  # it stands beside the panels, which keep their width
+            points = 40 + max(_width(text.get_text()) for text in legend.get_texts())
+            made.set_figwidth(made.get_figwidth() + points / 72)
+
+
+def _ignore_rounding(ax: Axes) -> None:
+    """Show values that differ only by rounding as the one value that they are."""
+    for (low, high), widen in ((ax.get_xlim(), ax.set_xlim), (ax.get_ylim(), ax.set_ylim)):
+        if high - low < 1e-10 * abs(high):
+            widen(low - abs(low) / 20, high + abs(high) / 20)
+
+
+def level_ticks(ax: Axes, levels: Sequence[object]) -> None:
+    """Name the levels at 0, 1, 2 and so on. Crowded names stand upright, or are thinned."""
+    every = math.ceil(len(levels) * _LINE_HEIGHT / _ROOM)
+    at = np.arange(len(levels))[::every]
+    at[-1] = len(levels) - 1 if len(at) > 1 else 0  # the last shows how far they go
+    names = [name(levels[k], 20) for k in at]
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+    ax.set_xticks(at, names, rotation=0 if fit_side_by_side(ax, at, names) else 90)
+
+
+def fit_side_by_side(ax: Axes, at: Floats, labels: Sequence[str]) -> bool:
+    """Tell whether labels at these places on the x axis would keep clear of each other."""
+    widths = np.array([_width(text) + 4 for text in labels])
+    gaps = np.diff(at) * _ROOM / np.ptp(ax.get_xlim())
+    return bool((gaps > (widths[1:] + widths[:-1]) / 2).all())
+
+
+def _width(text: str) -> float:
+    """Measure text in points."""
+    with warnings.catch_warnings(action="ignore"):  # drawing it will report any missing glyph
+        font = font_manager.FontProperties()
+        return text_to_path.get_text_width_height_descent(text, font, False)[0]
 
 
 def name(text: object, longest: int = 44) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 from matplotlib import colors, ticker
@@ -62,14 +61,11 @@ def _scatter(panel: Scatter, ax: Axes) -> None:
         else:
             ax.plot(panel.at, quartile, color=LINE, linewidth=width)
     if panel.levels:
-        names = [canvas.name(level, 20) for level in panel.levels]
-        crowded = max(map(len, names)) * len(names) > 44
-        slant: dict[str, Any] = (
-            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        )
-        ax.set_xticks(range(len(names)), names, **slant)
-    elif few and len(panel.at) <= 7:
-        ax.set_xticks(panel.at, [f"{x:.4g}" for x in panel.at])
+        canvas.level_ticks(ax, panel.levels)
+    elif few:
+        values = [f"{x:.0f}" if 1e3 <= abs(x) < 1e9 else f"{x:.4g}" for x in panel.at]
+        if len(set(values)) == len(values) and canvas.fit_side_by_side(ax, panel.at, values):
+            ax.set_xticks(panel.at, values)
     _label(ax, panel.title, *panel.axes)
 
 
@@ -77,6 +73,11 @@ def _scatter(panel: Scatter, ax: Axes) -> None:
 def _leverage(panel: Leverage, ax: Axes) -> None:
     x, y = panel.leverage, panel.cooks_distance
     _points(ax, x, y, logarithmic=True)
+    if ax.get_xscale() == "linear":  # from zero, since a balanced design has one leverage
+        ax.set_xlim(0, 1.08 * x.max(initial=0) or 1)
+        ax.locator_params("x", nbins=4)
+    ax.update_datalim([(0, 0)], updatex=False)
+    ax.autoscale_view()
     if y.max(initial=0) > INFLUENTIAL / 2:
         ax.axhline(INFLUENTIAL, color=GUIDE, linewidth=0.8, linestyle="--")
     named: list[float] = []
@@ -99,22 +100,28 @@ def _leverage(panel: Leverage, ax: Axes) -> None:
 @_draw.register
 def _rootogram(panel: Rootogram, ax: Axes) -> None:
     ax.use_sticky_edges = False
-    middle, width = (panel.edges[:-1] + 1 + panel.edges[1:]) / 2, np.diff(panel.edges)
+    first, last = panel.edges[:-1] + 1, panel.edges[1:]
+    pooled = bool((first < last).any())
+    middle = np.arange(len(last)) if pooled else last
     observed, expected = np.sqrt(panel.observed), np.sqrt(panel.expected)
-    ax.bar(
-        middle,
-        observed,
-        0.85 * width,
-        expected - observed,
-        color=POINTS,
-        alpha=0.6,
-        label="observed",
-    )
+    ax.bar(middle, observed, 0.85, expected - observed, color=POINTS, alpha=0.6, label="observed")
     ax.plot(middle, expected, "o-", color=LINE, markersize=3, linewidth=1.1, label="expected")
     ax.axhline(0, color=GUIDE, linewidth=0.8)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    if pooled:
+        spans = [
+            f"{a:.0f}" if a == b else f"{a:.0f}\u2013{b:.0f}"
+            for a, b in zip(first, last, strict=True)
+        ]
+        canvas.level_ticks(ax, spans)
+    else:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     ax.legend()
-    _label(ax, "Rootogram: bars should end at zero", "count", "\u221arows")
+    _label(
+        ax,
+        "Rootogram: bars should end at zero",
+        "counts in each bar" if pooled else "count",
+        "\u221arows",
+    )
 
 
 @_draw.register
@@ -143,7 +150,7 @@ def _points(ax: Axes, x: Floats, y: Floats, logarithmic: bool) -> None:
             ticker.LogLocator(subs=(1, 3) if x.max() < 300 * x.min() else (1,))
         )
     else:
-        ax.locator_params("x", nbins=6)
+        ax.locator_params("x", nbins=5)
     if len(x) > _MOST_POINTS and np.ptp(x) > 1e-9 * abs(x[0]) and np.ptp(y) > 1e-9 * abs(y[0]):
         across = (np.geomspace if logarithmic else np.linspace)(x.min(), x.max(), 91)
         up = np.linspace(y.min(), y.max(), 71)

@@ -52,7 +52,7 @@ def questions(fit, new):
 
 
 def round_trip(fit, new, path):
-    fit.save(path)
+    fit.save(path, keep_rows=bool(fit.transform or fit.separated))
     first, loaded = path.read_bytes(), gk.load(path)
     json.loads(first, parse_constant=pytest.fail)
     assert (loaded.family, loaded.coef.to_numpy().tobytes()) == (
@@ -68,7 +68,7 @@ def round_trip(fit, new, path):
             pd.testing.assert_frame_equal(
                 pd.DataFrame(got), pd.DataFrame(want), rtol=1e-13, atol=1e-300
             )
-    loaded.save(path)
+    loaded.save(path, keep_rows=True)
     assert path.read_bytes() == first
     return loaded
 

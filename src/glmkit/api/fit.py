@@ -31,6 +31,7 @@ from glmkit.report.record import to_json
 from glmkit.report.summary import Figures, Summary
 from glmkit.storage import envelope
 from glmkit.storage.describe import describe
+from glmkit.storage.privacy import without_rows
 from glmkit.storage.schema import Totals
 from glmkit.tables.base import in_memory
 
@@ -361,10 +362,17 @@ class Fit:
         """
         return Fit(update(self._estimate, data), None)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without its rows, as a JSON file that `load` reads."""
+    def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
+        """Write the model, without its rows, as a JSON file that `load` reads.
+
+        Args:
+            path: The file, which may not be one that was fitted.
+            keep_rows: Keep the residuals of a transformed response and the rows on the edge of a
+                separated fit. Every prediction is then as here, but the file reveals some rows.
+        """
+        estimate = self._estimate if keep_rows else without_rows(self._estimate)
         totals = Totals(self.null_deviance, self.loglik) if self._has_totals else None
-        envelope.write(path, describe(self._estimate, totals))
+        envelope.write(path, describe(estimate, totals))
 
     def summary(
         self,

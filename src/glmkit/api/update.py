@@ -37,7 +37,7 @@ def update(estimate: Estimate, data: Any) -> Estimate:
     )
     own = usable_in(spec, estimate.state, table)
     evaluator, dropped = Evaluator(own.data, estimate.state), estimate.dropped + own.dropped
-    estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate), robust=None)
+    estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate))
     if not len(evaluator.data):
         return estimate
 
@@ -87,6 +87,12 @@ def _with_dispersion(estimate: Estimate, before: Estimate, new: Part) -> Estimat
 def _check_summary(estimate: Estimate) -> None:
     """Coefficients and information stand for the rows only at a finite, smooth maximum."""
     estimate.predictors.refuse_if_vast("An update", "Fit all the rows together with gk.glm.")
+    if estimate.robust:
+        raise InputError(
+            f"This fit cannot be updated: its robust errors ({estimate.robust.name}) need all the "
+            "rows. Fit them together with gk.glm or, for the model's own errors, update a fit "
+            "that has no robust ones."
+        )
     if estimate.penalty:
         cause = "it is penalized"
     elif estimate.solution.separation:
@@ -128,8 +134,6 @@ def _remarks(estimate: Estimate) -> tuple[str, ...]:
         remark += f" The estimate of {family.constant.name} is that of the first fit."
     if estimate.transform:
         remark += " Smearing keeps the earlier rows' residuals, and any power, as they were."
-    if estimate.robust:
-        remark += " Robust errors need all the rows, so these are the model's own."
     if estimate.state:
         terms = list(dict.fromkeys(text for text, _ in estimate.state))
         remark += f" The centres, scales and knots in {listed(terms)} are those of the first fit."

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Mask, unit_scale
+from glmkit.arrays import Floats, Mask, Sparse, unit_scale
 from glmkit.design.evaluate import State
 from glmkit.distributions.base import Distribution, LocationScale, PerUnit
 from glmkit.families.base import Family
@@ -61,6 +61,7 @@ class Estimate:
     robust: Robust | None = None
     transform: Transform | None = None
     ml_dispersion: Lazy | None = None  # where it is free, but not from a model file of version 1
+    edge_rows_withheld: bool = False  # by its model file, so that fewer limits are decided
 
     def law(self, eta: Floats, prior: Floats | None, trials: Floats | None = None) -> Distribution:
         """Of the response as the family sees it, and so after any transform."""
@@ -266,7 +267,11 @@ class Estimate:
     def _all_limits(self) -> Floats:
         limits = np.where(self._all_aliased, np.nan, 0.0)
         if separation := self.solution.separation:
-            functionals = self.predictors.original()
-            units = 1 / np.where(functionals.diagonal(), functionals.diagonal(), 1)
-            limits += separation.limits(sparse.csr_array(sparse.diags_array(units) @ functionals))
+            limits += separation.limits(self.coefficient_functionals())
         return limits
+
+    def coefficient_functionals(self) -> Sparse:
+        """Return a positive multiple of each coefficient, as a function of the working ones."""
+        functionals = self.predictors.original()
+        units = 1 / np.where(functionals.diagonal(), functionals.diagonal(), 1)
+        return sparse.csr_array(sparse.diags_array(units) @ functionals)

@@ -120,10 +120,11 @@ def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transf
         standard = np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0)
         factor, jacobian = count @ np.exp(curve.unit * residuals), count @ curve.log_slope(rows.y)
         variance = count.sum() if prior is None else count @ (1 / prior)
-        return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance])
+        usual = count @ errors.location, count @ errors.scale**2
+        return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance, *usual])
 
     bins, totals = training.pieces.sum(sums)
-    count, factor, jacobian, variance = totals.tolist()
+    count, factor, jacobian, variance, locations, squares = totals.tolist()
     return Transform(
         None if curve.power else factor / count,
         None,
@@ -131,6 +132,8 @@ def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transf
         Smear.of(bins),
         jacobian if math.isfinite(jacobian) else math.nan,
         count / variance,
+        locations / count,
+        math.sqrt(squares / count),
     )
 
 

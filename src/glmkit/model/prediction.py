@@ -225,7 +225,11 @@ def _with_limits(
         )
     if count := int((unknown & ~unseen.any(axis=0)).sum()):
         cautions.append(
-            f"The prediction is NaN in {counted(count)} between the separated outcomes, "
+            f"The prediction is NaN in {counted(count)} near the edge of the separated outcomes, "
+            "where only the rows that the model file leaves out could say which limit holds. To "
+            "keep those rows, save the fit with keep_rows=True or --keep-rows."
+            if estimate.edge_rows_withheld
+            else f"The prediction is NaN in {counted(count)} between the separated outcomes, "
             "where the data do not say which limit holds."
         )
     return eta, cautions

@@ -21,6 +21,7 @@ class Smear:
 
     nodes: Floats
     weights: Floats
+    summarized: bool = False  # as in a model file, where they share only a few means
 
     @classmethod
     def of(cls, residuals: Bins) -> Smear:
@@ -85,6 +86,8 @@ class Transform:
     smear: Smear = field(repr=False)
     log_jacobian: float = field(repr=False)
     usual_weight: float = field(repr=False)  # whose variance is the rows' mean variance
+    usual_location: float = field(repr=False)  # the mean over the rows, or NaN if it is not known
+    usual_scale: float = field(repr=False)  # the root of their errors' mean variance
 
     @property
     def power(self) -> float:
@@ -102,6 +105,7 @@ class Transform:
             self,
             smearing_factor=None,
             smear=Smear.of(Bins.of(nodes, weights)),
+            usual_scale=self.usual_scale / rescale,
             usual_weight=1 / ((1 - share) / self.usual_weight + share / new.usual_weight),
         )
 

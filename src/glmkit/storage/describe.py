@@ -35,6 +35,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
         totals=totals,
         notes=estimate.remarks,
         ml_dispersion=estimate.ml_dispersion.value if estimate.ml_dispersion else None,
+        edge_rows_withheld=estimate.edge_rows_withheld,
     )
 
 
@@ -118,6 +119,9 @@ def _retransformation(transform: Transform) -> schema.Retransformation:
         weights=tuple(transform.smear.weights),
         log_jacobian=transform.log_jacobian,
         usual_weight=transform.usual_weight,
+        usual_location=transform.usual_location,
+        usual_scale=transform.usual_scale,
+        summarized=transform.smear.summarized,
     )
 
 

@@ -54,6 +54,7 @@ def restore(model: schema.Model) -> Estimate:
         robust=_robust(model.robust, count) if model.robust else None,
         transform=_transform(model.retransformation, spec),
         ml_dispersion=None if model.ml_dispersion is None else Lazy.of(model.ml_dispersion),
+        edge_rows_withheld=model.edge_rows_withheld,
     )
 
 
@@ -123,7 +124,7 @@ def _directions(saved: schema.Directions, count: int) -> NullSpace:
 
 def _separation(saved: schema.Separation, count: int) -> Separation:
     free, constraints = _directions(saved.free, count), read_sparse(saved.constraints)
-    fits = constraints.shape[1] == len(free.slack) and constraints.nnz and constraints.data.all()
+    fits = constraints.shape[1] == len(free.slack) and constraints.data.all()
     require(fits, "its constraints do not suit the free directions")
     return Separation((), saved.rows, saved.complete, free, constraints)
 
@@ -144,11 +145,14 @@ def _transform(saved: schema.Retransformation | None, spec: Specification) -> Tr
     if not (saved and spec.left):
         require(not (saved or spec.left), "its retransformation is not that of its formula")
         return None
+    nodes, weights = np.array([saved.nodes, saved.weights])
     return Transform(
         smearing_factor=saved.smearing_factor,
         power_interval=saved.power_interval,
         curve=replace(spec.left.curve, power=saved.power),
-        smear=Smear(*np.array([saved.nodes, saved.weights])),
+        smear=Smear(nodes, weights, saved.summarized),
         log_jacobian=saved.log_jacobian,
         usual_weight=saved.usual_weight,
+        usual_location=saved.usual_location,
+        usual_scale=saved.usual_scale,
     )

@@ -6,6 +6,7 @@ given another meaning, and a new key needs a default and a new version number.
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
@@ -173,6 +174,9 @@ class Retransformation(Part):
     weights: Short
     log_jacobian: float
     usual_weight: Positive
+    usual_location: float = math.nan  # these three since version 2
+    usual_scale: float = math.nan
+    summarized: bool = False
 
 
 class Rows(Part):
@@ -207,4 +211,5 @@ class Model(Part):
     rows: Rows
     totals: Totals | None
     notes: tuple[str, ...]
-    ml_dispersion: float | None = None  # since version 2
+    ml_dispersion: float | None = None  # these since version 2
+    edge_rows_withheld: bool = False

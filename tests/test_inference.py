@@ -200,9 +200,12 @@ def test_a_slope_is_exact_across_magnitudes_and_absent_at_steps():
 def test_what_an_empty_cell_leaves_open_is_nan():
     data = DATA[(DATA["g"] != "a") | (DATA["h"] != "u")]
     fit = gk.glm("amount ~ g * h + x", data)
-    assert list(fit.means("g")["estimate"].isna()) == [True, False, False]
-    assert list(fit.effects()["estimate"].isna()) == [True, True, True, False]
-    assert list(fit.means("g", pairwise=True)["p_value"].isna()) == [True, True, False]
+    with pytest.warns(gk.GlmkitWarning, match="mean of 'a' is NaN.*empty cell"):
+        assert list(fit.means("g")["estimate"].isna()) == [True, False, False]
+    with pytest.warns(gk.GlmkitWarning, match="empty cell"):
+        assert list(fit.effects()["estimate"].isna()) == [True, True, True, False]
+    with pytest.warns(gk.GlmkitWarning, match="'a - b', 'a - c' is NaN"):
+        assert list(fit.means("g", pairwise=True)["p_value"].isna()) == [True, True, False]
     close(fit.anova(), fit.anova("wald"))
     assert list(fit.anova()["df"]) == [2, 1, 1, 1]
 

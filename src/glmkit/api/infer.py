@@ -48,8 +48,14 @@ def confint(
 
 def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     wald.refuse_if_shrunk(estimate, "tests")
+    has_tests = not estimate.exact and estimate.df_tests > 0
     if not by_wald(estimate, method, "likelihood"):
         table = terms.type_two(estimate, terms.by_likelihood(estimate, rows()))
+        if failed := _labels(table, table["statistic"].isna() & (table["df"] > 0)) * has_tests:
+            caution(
+                f"There is no test of {listed(failed)}: a smaller model that it needs has no "
+                'maximum within reach. Use method="wald".'
+            )
         return tested(table, estimate, "penalized " * bool(estimate.penalty) + "likelihood ratio")
     table = terms.type_two(estimate, terms.by_wald(estimate))
     lost = table.index[table["statistic"].isna() & (table["df"] > 0)]
@@ -65,13 +71,17 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
 def effects(
     estimate: Estimate, training: Training, names: Sequence[str], level: float
 ) -> pd.DataFrame:
-    table, slopeless = marginal.effects(estimate, training, names, level)
-    if slopeless:
+    found = marginal.effects(estimate, training, names, level)
+    if found.inestimable:
+        caution(f"The effect of {listed(found.inestimable)} is NaN: {_why_open(estimate)}")
+    _caution_untested(estimate, found.table)
+    if found.slopeless:
         caution(
-            f"The effect of {listed(slopeless)} is NaN: it is constant, enters only by steps, or "
-            "has no slope at some of its values. Compare predictions at chosen values instead."
+            f"The effect of {listed(found.slopeless)} is NaN: it is constant, enters only by "
+            "steps, or has no slope at some of its values. Compare predictions at chosen values "
+            "instead."
         )
-    return table
+    return found.table
 
 
 def marginal_means(
@@ -85,7 +95,47 @@ def marginal_means(
     level: float,
 ) -> pd.DataFrame:
     found = means.Means.of(estimate, training, factor, at)
-    return found.pairs(scale, adjust, level) if pairwise else found.table(scale, level)
+    table = found.pairs(scale, adjust, level) if pairwise else found.table(scale, level)
+    if left_out := found.averaged.left_out:
+        caution(
+            "The means are averaged over the levels with finite estimates, which leaves out "
+            f"{listed(left_out)}."
+        )
+    if open_ := _labels(table, table["estimate"].isna()):
+        caution(
+            f"The {'comparison' if pairwise else 'mean of'} {listed(open_)} is NaN: "
+            f"{_why_open(estimate)} Use at to hold other columns at values that the data cover."
+        )
+    _caution_untested(estimate, table)
+    return table
+
+
+def _labels(table: pd.DataFrame, rows: pd.Series) -> list[Any]:
+    return table.index[rows].get_level_values(0).unique().tolist()
+
+
+def _why_open(estimate: Estimate) -> str:
+    """Say why a mean or an effect of this fit can be NaN."""
+    causes = []
+    if estimate.solution.separation:
+        causes.append("coefficients with no finite estimate")
+    if estimate.family.has_edge or not estimate.has_mean:
+        causes.append("values at which the model has no mean")
+    if estimate.solution.aliased or not causes:
+        causes.insert(
+            0, "combinations of values that no row has (an empty cell or an aliased term)"
+        )
+    return f"the data do not determine it, since it rests on {', or on '.join(causes)}."
+
+
+def _caution_untested(estimate: Estimate, table: pd.DataFrame) -> None:
+    untested = _labels(table, np.isfinite(table["estimate"]) & table["se"].isna())
+    if untested and estimate.robust:
+        limit = ", or it rests on an infinite coefficient" * estimate.separated
+        caution(
+            f"There is no standard error for {listed(untested)}: its robust variance is zero but "
+            f"for rounding{limit}."
+        )
 
 
 def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:

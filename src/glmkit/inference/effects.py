@@ -1,7 +1,8 @@
 """Average marginal effects: what each column of the data does to the mean, over the rows.
 
 The formula is evaluated afresh on changed data, so an effect passes through every interaction,
-spline and transform. The offset and the weights stay as they were.
+spline and transform. The weights stay as they were, and so does an offset unless it is made from
+that column.
 """
 
 from __future__ import annotations
@@ -15,14 +16,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats, runs
+from glmkit.arrays import Floats, Mask, runs
 from glmkit.design import limits
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError
 from glmkit.inference import grid, wald
+from glmkit.inference.weights import WeightKind, in_effects, weight_kind
 from glmkit.model.estimate import Estimate
+from glmkit.model.observations import offset
 from glmkit.model.prediction import Wanted, on_encoded
 from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts, Sums
@@ -30,7 +33,8 @@ from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
-# An average over rows: its C values, their gradients (K, C, width of Z), and that of Z itself.
+# An average over rows: its C values, their gradients (K, C, width of Z), and that of Z itself,
+# which is taken over the rows where each predictor is finite.
 Average: TypeAlias = tuple[Floats, Floats, Floats]
 
 _CHUNK_VALUES = 1 << 24
@@ -70,28 +74,32 @@ def _reach(estimate: Estimate, eta: Floats) -> Floats:
     return reach
 
 
+@dataclass(frozen=True, eq=False)
+class Effects:
+    table: pd.DataFrame
+    slopeless: list[str]  # numbers that enter by steps, or stop short where they are
+    inestimable: list[str]  # the effects that the data do not determine
+
+
 @np.errstate(all="ignore")
 @single_blas_thread()
-def effects(
-    estimate: Estimate, training: Training, names: Sequence[str], level: float
-) -> tuple[pd.DataFrame, list[str]]:
-    """A slope for each number, and each level's difference from the reference.
-
-    Also the numbers that have no slope, as they enter by steps or stop short where they are.
-    """
+def effects(estimate: Estimate, training: Training, names: Sequence[str], level: float) -> Effects:
+    """Find a slope for each number, and each level's difference from the reference."""
     if estimate.robust:
         estimate.predictors.refuse_if_vast("A robust effect", "Use table(), or leave out robust().")
     known, found, slopeless = grid.inputs(estimate, training), {}, []
     # Each level takes a pass over the rows.
-    usual = [name for name, own in known.items() if len(own.names) <= limits.COEFFICIENTS]
-    rows = training.parts.map(partial(_Rows.of, estimate.unaliased(), list(known))).cached()
+    usual = [name for name, each in known.items() if len(each.names) <= limits.COEFFICIENTS]
+    kind = weight_kind(estimate, training)
+    (total,) = training.pieces.sum(lambda piece: (in_effects(kind, piece[1]).sum(),))
+    rows = training.parts.map(partial(_Rows.of, estimate, list(known), kind, total)).cached()
     for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
-        own = known[name]
-        if own.is_factor or own.names == [0, 1]:
-            for label, difference in _differences(rows, name, own):
-                found[label] = _judged(estimate, name, difference, has_limit=True)
+        column = known[name]
+        if column.is_factor or column.names == [0, 1]:
+            for label, difference in _differences(rows, name, column):
+                found[label] = _judged(estimate, difference, has_limit=True)
         else:
-            found[name] = _judged(estimate, name, slope := _slope(rows, name, own), has_limit=False)
+            found[name] = _judged(estimate, slope := _slope(rows, name, column), has_limit=False)
             slopeless += [name] * (slope is None)
     classes = estimate.family.classes
     both = np.reshape(list(found.values()), (-1, 2, len(classes) or 1))
@@ -101,68 +109,80 @@ def effects(
         if classes
         else pd.Index(list(found))
     )
-    return table.set_axis(index), slopeless
+    unknown = [k for k, (value, _) in found.items() if np.isnan(value).any() and k not in slopeless]
+    return Effects(table.set_axis(index), slopeless, unknown)
 
 
-def _differences(rows: Parts[_Rows], name: str, own: grid.Input) -> Iterator[tuple[str, Average]]:
+def _differences(
+    rows: Parts[_Rows], name: str, column: grid.Input
+) -> Iterator[tuple[str, Average | None]]:
     """Each is named as its coefficient would be under treatment coding."""
-    levels, plain = own.levels, not own.factor and own.names == [0, 1]
+    levels, factor = column.levels, column.factor
     assert levels is not None
 
-    def at(k: int) -> Sums:
-        return rows.sum(lambda part: part.with_level(name, levels, k))
+    def at(k: int) -> Sums | None:
+        try:
+            return rows.sum(lambda part: part.with_level(name, levels, k))
+        except _Undefined:
+            return None
 
-    base = int(own.factor.coding(reduced=True).row_of_level.argmin()) if own.factor else 0
-    reference = at(base)
-    for k, level in enumerate(own.names):
+    base = int(factor.coding(reduced=True).row_of_level.argmin()) if factor else 0
+    reference, plain = at(base), not factor and column.names == [0, 1]
+    for k, level in enumerate(factor.levels.tolist() if factor else column.names):
         if k != base:
-            a, b, c = map(np.subtract, at(k), reference)
-            yield (
-                name if plain else f"{own.factor.name if own.factor else name}[T.{level}]",
-                (a, b, c),
-            )
+            label = name if plain else f"{factor.name if factor else name}[T.{level}]"
+            if reference is None or (moved := at(k)) is None:
+                yield label, None
+            else:
+                value, gradients, change = map(np.subtract, moved, reference)
+                yield label, (value, gradients, change)
 
 
-def _slope(rows: Parts[_Rows], name: str, own: grid.Input) -> Average | None:
-    if not own.spread > 0:
+def _slope(rows: Parts[_Rows], name: str, column: grid.Input) -> Average | None:
+    if not column.spread > 0:
         return None
     try:
-        value, gradients, change = rows.sum(lambda part: part.slope(name, own))
-    except _NoSlope:
+        value, gradients, change = rows.sum(lambda part: part.slope(name, column))
+    except _Undefined:
         return None
     return (value, gradients, change) if gradients.any() or change.any() else None
 
 
-class _NoSlope(Exception):
-    """As for sqrt(x) at 0."""
+class _Undefined(Exception):
+    """The formula has no value on the changed rows, as for sqrt(x) just below 0."""
 
 
-def _judged(estimate: Estimate, name: str, average: Average | None, has_limit: bool) -> Floats:
-    """The effect and its standard error, each NaN where the data do not determine it."""
+def _judged(estimate: Estimate, average: Average | None, has_limit: bool) -> Floats:
+    """Return the effect and its standard error, each NaN where the data do not determine it."""
     predictors = estimate.predictors
     unknown = np.full(len(estimate.family.classes) or 1, np.nan)
     if average is None:
         return np.array([unknown, unknown])
     value, gradients, change = average
     roles = np.eye(len(predictors.roles))
-    # The mean may not depend on a dispersion, whose limits are then of no account.
-    used = [
-        k
-        for k, g, role in zip(roles, gradients, predictors.roles, strict=True)
-        if role.formula != "dispersion" or g.any()
-    ]
-    moved = sparse.vstack(
-        [predictors.functionals(sparse.csr_array(change[None]), k) for k in used], "csr"
-    )
-    if (aliased := grid.concerning(estimate, name).solution.aliased) and aliased.moves(moved).any():
+    if not (smooth := np.isfinite(gradients).all()):  # as on the boundary; Z still shows aliasing
+        gradients = np.broadcast_to(change[:, None], gradients.shape)
+    gradient = sparse.csr_array(
+        sum(
+            predictors.functionals(sparse.csr_array(g), k)
+            for g, k in zip(gradients, roles, strict=True)
+        )
+    ).toarray()
+    # What is left of rows at their limits is not an exact zero.
+    gradient[np.abs(gradient) < 1e-14 * np.abs(gradient).max(initial=0)] = 0
+    if wald.is_aliased(estimate, gradient):
         return np.array([unknown, unknown])
-    if wald.is_infinite(estimate, moved.toarray()):  # a difference has its limit, but no error
-        return np.array([value if has_limit else unknown, unknown])
-    gradient = sum(
-        predictors.functionals(sparse.csr_array(g), k)
-        for g, k in zip(gradients, roles, strict=True)
-    )
-    se = wald.standard_errors(estimate, sparse.csr_array(gradient).toarray())
+    if estimate.solution.separation:
+        # The mean may not depend on a dispersion, whose limits are then of no account.
+        moved = [
+            predictors.functionals(sparse.csr_array(each[None]), k).toarray()
+            for each, k, g, role in zip(change, roles, gradients, predictors.roles, strict=True)
+            if has_limit and (role.formula != "dispersion" or g.any())
+        ]
+        if not gradient.any() or wald.is_infinite(estimate, np.vstack([gradient, *moved])):
+            # A difference has its limit, but no error.
+            return np.array([value if has_limit else unknown, unknown])
+    se = wald.standard_errors(estimate, gradient) if smooth else unknown
     return np.array([value, np.hypot(se, value * smearing_error(estimate))])
 
 
@@ -176,68 +196,83 @@ class _Rows:
     prior: Floats  # on which the mean of a transformed response depends
 
     @classmethod
-    def of(cls, estimate: Estimate, names: list[str], part: Part) -> _Rows:
+    def of(
+        cls, estimate: Estimate, names: list[str], kind: WeightKind, total: float, part: Part
+    ) -> _Rows:
         rows, ones = part.rows, np.ones(len(part))
+        names = [*names, *(name for e in estimate.spec.offsets for name in e.columns)]
         data = Columns({name: part.data.named[name] for name in names}, part.index)
         offsets = 0 * ones if rows.offset is None else rows.offset
         prior = ones if rows.given_weights is None else rows.given_weights
-        return cls(estimate, data, part.z, rows.count / estimate.nobs, offsets, prior)
+        family = estimate.family
+        if family.link.name == "identity" and not estimate.transform:
+            estimate = estimate.unaliased()  # what is open in two such means may cancel
+        return cls(estimate, data, part.z, in_effects(kind, rows) / total, offsets, prior)
 
     def with_level(self, name: str, levels: Column, k: int) -> Average:
         """The mean response if every row had this level."""
-        z = self._encoded(name, levels.take(np.full(len(self.z), k)))
-        eta, parts = self._eta(z), []
+        z, offsets = self._encoded(name, levels.take(np.full(len(self.z), k)))
+        eta, parts = on_encoded(self.estimate, z, offsets, Wanted()).eta, []
         for run in self._runs():
-            own, w, prior = z.take(run), self.share[run], self.prior[run]
+            some, w, prior = z.take(run), self.share[run], self.prior[run]
             mean = np.atleast_2d(self.estimate.mean(eta[:, run], prior))
             slopes = jacobian(self.estimate, eta[:, run], prior)
-            parts.append((mean @ w, _dots(own, slopes * w), _dots(own, w)))
+            parts.append((mean @ w, _dots(some, slopes * w), _dots(some, self._finite[:, run] * w)))
         return _total(parts)
 
-    def slope(self, name: str, own: grid.Input) -> Average:
+    def slope(self, name: str, given: grid.Input) -> Average:
         """By the chain rule through Z and eta, so that no difference is taken of a difference."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
         x = column.values
-        h = 1e-5 * np.minimum(own.spread, np.where(x == 0, min(1, own.least), np.abs(x)))
+        h = 1e-5 * np.minimum(given.spread, np.where(x == 0, min(1, given.least), np.abs(x)))
         h = np.maximum(h, 1e-12 * np.abs(x))
-        try:
-            above, below = (self._encoded(name, Numbers.of(x + sign * h)) for sign in (1, -1))
-        except InputError:
-            raise _NoSlope from None
-        b, parts, width = (
-            np.array(estimate.predictors.in_z(estimate.solution.coefficients)),
-            [],
-            (x + h) - (x - h),
+        (above, upper), (below, lower) = (
+            self._encoded(name, Numbers.of(x + s * h)) for s in (1, -1)
         )
+        b, parts = np.array(estimate.predictors.in_z(estimate.solution.coefficients)), []
+        width = (x + h) - (x - h)
+        offset_slope = np.where(np.abs(upper - lower) > _JUMP, 0, upper - lower) / width
         for run in self._runs():
-            change, w, eta = (
-                above.take(run).minus(below.take(run)),
-                self.share[run],
-                self._own_eta[:, run],
-            )
+            change = above.take(run).minus(below.take(run))
+            w, eta = self.share[run], self._fitted_eta[:, run]
             change.data[np.abs(change.data) > _JUMP] = 0
             change = sparse.diags_array(1 / width[run]) @ change
             slopes_at = partial(jacobian, estimate, prior=self.prior[run])
             speed, slopes = (change @ b.T).T, slopes_at(eta)
+            speed[0] += offset_slope[run]
             t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
             bends = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
                 self.z.take(run), bends * w
             )
-            parts.append((np.einsum("kcn,kn->c", slopes, speed * w), gradients, w @ change))
+            value = np.einsum("kcn,kn->c", slopes, speed * w)
+            parts.append((value, gradients, (self._finite[:, run] * w) @ change))
         return _total(parts)
 
     @cached_property
-    def _own_eta(self) -> Floats:
-        return self._eta(self.z)
+    def _fitted_eta(self) -> Floats:
+        return on_encoded(self.estimate, self.z, self.offsets, Wanted()).eta
 
-    def _eta(self, z: Encoded) -> Floats:
-        return on_encoded(self.estimate, z, self.offsets, Wanted()).eta
+    @cached_property
+    def _finite(self) -> Mask:
+        """Which predictors of which rows have not run to a limit, as (K, rows)."""
+        if self.estimate.solution.separation:
+            return np.isfinite(self._fitted_eta)
+        return np.ones((len(self.estimate.predictors.roles), len(self.z)), bool)
 
-    def _encoded(self, name: str, column: Column) -> Encoded:
+    def _encoded(self, name: str, column: Column) -> tuple[Encoded, Floats]:
+        """Return Z and the offset, with this column in place of the one of that name."""
+        estimate, spec = self.estimate, self.estimate.spec
         data = replace(self.data, named=self.data.named | {name: column})
-        return self.estimate.predictors.encode(Evaluator(data, self.estimate.state))[0]
+        evaluator = Evaluator(data, estimate.state)
+        try:
+            moved = any(name in expression.columns for expression in spec.offsets)
+            offsets = offset(spec, evaluator) if moved else None
+            z, _ = estimate.predictors.encode(evaluator)
+        except InputError:
+            raise _Undefined from None
+        return z, self.offsets if offsets is None else offsets
 
     def _runs(self) -> list[slice]:
         size = (

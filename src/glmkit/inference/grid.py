@@ -10,8 +10,9 @@ import ast
 import datetime as dt
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any, cast
 
@@ -19,18 +20,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.design.columns import Column, Columns, Labels, Numbers
-from glmkit.design.evaluate import Evaluator
-from glmkit.design.factors import Factor
+from glmkit.design.evaluate import Evaluator, State, Value
+from glmkit.design.expression import Expression
+from glmkit.design.factors import Categorical, Factor, categorical
 from glmkit.design.matrix import Encoded
 from glmkit.design.outline import Outline
 from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.inference.cells import WEIGHT, Averaging, Cells
+from glmkit.inference.weights import WeightKind, in_means, weight_kind
 from glmkit.model.estimate import Estimate
-from glmkit.model.observations import offset
 from glmkit.model.training import Part, Training
 from glmkit.parts.values import Extent
-from glmkit.solver.rank import NullSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Input:
     column: Column  # with no rows
     levels: Column | None  # its distinct values in order, if it has labels or only two numbers
     names: list[Any]  # of those levels
-    factor: Factor | None  # what the formula makes of it, if that is a factor
+    factor: Factor | None  # what the formula makes of it, if that has a level for each value
     mean: float = math.nan
     spread: float = math.nan  # a standard deviation, with no regard to frequencies
     least: float = math.nan  # of the sizes that are not zero
@@ -55,21 +57,60 @@ class Input:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Recoded:
+    """A factor that has one level for each value of a column, such as C(year - 2000)."""
+
+    factor: Factor
+    values: pd.Index  # of the column, in the order of the levels
+
+
 def inputs(estimate: Estimate, training: Training) -> dict[str, Input]:
-    """Those of the terms, in their order."""
+    """Describe the columns that the terms are made from, in their order."""
     designs = estimate.predictors.designs.values()
     names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
-    factors = {
-        v.columns[0]: d.factors[v.text]
-        for d in designs
-        for v in d.variables
-        if v.text in d.factors and (v.is_column or _wraps_a_column(v.tree))
-    }
-    return _described(training, names, factors)
+    factors = {}
+    for variable, factor in _factors(estimate).items():
+        if len(variable.columns) == 1 and (found := _recoded(estimate, training, variable, factor)):
+            factors[variable.columns[0]] = found
+    return _described(training, names, factors, weight_kind(estimate, training))
+
+
+def _factors(estimate: Estimate) -> dict[Expression, Factor]:
+    designs = estimate.predictors.designs.values()
+    return {v: d.factors[v.text] for d in designs for v in d.variables if v.text in d.factors}
+
+
+def _recoded(
+    estimate: Estimate, training: Training, variable: Expression, factor: Factor
+) -> _Recoded | None:
+    match variable.tree:
+        case ast.Name() | ast.Call(func=ast.Name("C" | "factor"), args=[ast.Name(), *_]):
+            return _Recoded(factor, factor.levels)
+    state, (name,), count = estimate.state, variable.columns, len(factor.levels)
+
+    def pairs(part: Part) -> pd.DataFrame:
+        level = _codes(factor.levels.tolist(), Evaluator(part.data, state).value(variable))
+        column = _as_labels(part.data.named[name])
+        both = pd.DataFrame({"level": level, "value": column.levels[column.codes]})
+        return both.drop_duplicates().head(count + 1)
+
+    found = pd.concat(training.parts.collect(pairs)).drop_duplicates().sort_values("level")
+    return _Recoded(factor, pd.Index(found["value"])) if len(found) == count else None
+
+
+def _as_labels(value: Value) -> Labels:
+    return (value if isinstance(value, Categorical) else categorical(value)).labels
+
+
+def _codes(levels: Sequence[object], value: Value) -> Integers:
+    """Number each row's level, with -1 for any that is not among these."""
+    labels, position = _as_labels(value), {level: k for k, level in enumerate(levels)}
+    return np.array([position.get(x, -1) for x in labels.levels.tolist()], int)[labels.codes]
 
 
 def _described(
-    training: Training, names: list[str], factors: dict[str, Factor]
+    training: Training, names: list[str], factors: Mapping[str, _Recoded], kind: WeightKind
 ) -> dict[str, Input]:
     outlines = training.parts.sum(lambda p: tuple(Outline.of(k, p.data.named[k]) for k in names))
     columns: dict[str, Any] = {outline.name: outline.value for outline in outlines}
@@ -77,37 +118,34 @@ def _described(
 
     def moments(part: Part, name: str) -> tuple[Floats, Extent]:
         x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
-        u, count = (x - low) / (high - low or 1), part.rows.count
+        u, count = (x - low) / (high - low or 1), in_means(kind, part.rows)
         sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum()]
         return np.array(sums), Extent.of(np.abs(x[x != 0]))
 
     found = {k: _labels(x, factors.get(k)) for k, x in columns.items() if k not in ranges}
     summed = training.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
     for name, ((count, total, first, second, between), sizes) in zip(ranges, summed, strict=True):
-        own, n = _numbers(columns[name], factors.get(name), not between), len(training)
+        each, n = _numbers(columns[name], factors.get(name), not between), len(training)
         spread = np.ptp(ranges[name]) * math.sqrt(max(second / n - (first / n) ** 2, 0))
-        found[name] = replace(own, mean=total / count, spread=spread, least=sizes.low)
+        found[name] = replace(each, mean=total / count, spread=spread, least=sizes.low)
     return {name: found[name] for name in names}
 
 
-def _wraps_a_column(tree: ast.expr) -> bool:
-    return isinstance(tree, ast.Call) and isinstance(tree.args[0], ast.Name)
-
-
-def _labels(column: Labels, factor: Factor | None) -> Input:
+def _labels(column: Labels, recoded: _Recoded | None) -> Input:
     levels = column.levels if column.declared else column.levels.sort_values()
-    levels = factor.levels if factor else levels
+    levels = recoded.values if recoded else levels
     each = replace(column, codes=column.levels.get_indexer(levels))
-    return Input(column, each, levels.tolist(), factor)
+    return Input(column, each, levels.tolist(), recoded.factor if recoded else None)
 
 
-def _numbers(column: Numbers, factor: Factor | None, only_its_ends: bool) -> Input:
-    if not (factor or only_its_ends):
+def _numbers(column: Numbers, recoded: _Recoded | None, only_its_ends: bool) -> Input:
+    if not (recoded or only_its_ends):
         return Input(column, None, [], None)
-    values = factor.levels.to_numpy() if factor else np.unique([column.low, column.high])
+    values = recoded.values.to_numpy() if recoded else np.unique([column.low, column.high])
     exact = None if column.exact is None else values.astype(column.exact.dtype)
     levels = replace(Numbers.of(values.astype(float)), exact=exact, unit=column.unit)
-    return Input(column, levels, (levels.values if exact is None else exact).tolist(), factor)
+    names = (levels.values if exact is None else exact).tolist()
+    return Input(column, levels, names, recoded.factor if recoded else None)
 
 
 def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
@@ -121,23 +159,26 @@ def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
     return spellings[name]
 
 
-def concerning(estimate: Estimate, name: str) -> Estimate:
-    """With only the aliasing of this column's own terms. Any other is dropped, as in the table."""
-    solution, predictors = estimate.solution, estimate.predictors
-    if not (null := solution.aliased):
-        return estimate
-    own = ~predictors.without(term for term in predictors.terms if name in term.inputs)
-    own[solution.estimable] = False
-    kept = np.unique(null.directions[own].indices)
-    aliased = NullSpace(null.directions[:, kept], null.slack[kept]) if len(kept) else None
-    return replace(estimate, solution=replace(solution, aliased=aliased))
+@dataclass(frozen=True, eq=False)
+class Averaged:
+    """For each chosen value of one input, the averages over the rest of the grid."""
+
+    z: Encoded
+    offsets: Floats
+    exists: Mask  # false where the model has no level for some combination
+    left_out: list[str]  # the cells with no finite estimate
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     estimate: Estimate
-    values: dict[str, Column]  # what each column is averaged over
-    offset: float
+    inputs: dict[str, Input]  # the columns, and by their text the factors that have their own axis
+    values: dict[str, Column]  # all the levels of a factor, and the one value of a number
+    factors: list[str]  # the inputs that have levels, numbered as `cells` knows them
+    at: dict[str, Column]
+    cells: Cells
+    offsets: list[Expression]  # those that are made from the grid's values
+    offset: float  # the mean of the others
 
     @classmethod
     def of(
@@ -147,65 +188,219 @@ class Grid:
         known: Mapping[str, Input],
         at: Mapping[str, object],
     ) -> Grid:
-        """`at` fixes some columns. The offset is at its mean, unless it is made from those."""
+        """Make the grid for the columns that are `known`, with some held `at` given values."""
         estimate.predictors.refuse_if_vast("A marginal mean", "Use effects(), or predict().")
-        values = {}
-        exposures = [name for name in estimate.spec.predictor_columns if name not in known]
-        every = {**known, **_described(training, exposures, {})}
+        spec, kind = estimate.spec, weight_kind(estimate, training)
+        exposures = [name for name in spec.predictor_columns if name not in known]
+        computed = _computed(estimate, training, known)
+        every = {**known, **_described(training, exposures, {}, kind)}
+        for variable, factor in computed.items():
+            labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
+            every[variable.text] = Input(labels, labels, factor.levels.tolist(), factor)
         for name in at.keys() - every.keys():
             raise unknown("predictor", str(name), every)
-        for name, each in every.items():
-            if name in at:
-                values[name] = _fixed(name, each, at[name])
-            elif each.is_factor and each.levels:
-                values[name] = each.levels
-            else:
-                values[name] = Numbers.of(np.array([each.mean]))
-        (total,) = training.parts.sum(
-            lambda part: (0.0 if part.rows.offset is None else part.rows.offset @ part.rows.count,)
+        values = {
+            name: each.levels
+            if each.is_factor and each.levels
+            else Numbers.of(np.array([each.mean]))
+            for name, each in every.items()
+        }
+        factors = [name for name, each in every.items() if each.is_factor]
+        variables = {variable.text: variable for variable in computed}
+        levels = {variables.get(k) or Expression.column(k): every[k].names for k in factors}
+        terms = [
+            frozenset(factors.index(k) for k in _axes(term.variables, variables) if k in factors)
+            for term in estimate.predictors.terms
+        ]
+        sizes, codes = [*map(len, levels.values())], partial(_all_codes, estimate.state, levels)
+        moving = [e for e in spec.offsets if not {*known, *at}.isdisjoint(e.columns)]
+        still = [e for e in spec.offsets if e not in moving]
+        total, count = training.parts.sum(partial(_offset_total, estimate.state, still, kind))
+        return cls(
+            estimate,
+            every,
+            values,
+            factors,
+            {name: _fixed(name, every[name], value) for name, value in at.items()},
+            Cells(estimate, training, sizes, terms, codes),
+            moving,
+            float(total / count),
         )
-        grid = cls(estimate, values, float(total / estimate.nobs))
-        sources = [name for e in estimate.spec.offsets for name in e.columns]
-        if at.keys() & sources:
-            offsets = offset(estimate.spec, grid._crossed(values, sources))
-            assert offsets is not None
-            return replace(grid, offset=offsets.mean())
-        return grid
 
-    def along(self, name: str, chosen: Column) -> tuple[Encoded, Floats]:
-        """For each chosen value of one column, the average row of Z, and the offset."""
-        predictors, values = self.estimate.predictors, self.values | {name: chosen}
-        width, count = predictors.width, _length(chosen)
-        every = predictors.functionals(
-            sparse.eye_array(width, format="csr"), np.ones(len(predictors.roles))
+    def named(self, name: object) -> str:
+        """Find an input by its name, or by that of a column that enters only through it."""
+        if isinstance(name, str) and name in self.factors:
+            return name
+        variables = [v for d in self.estimate.predictors.designs.values() for v in d.variables]
+        used = {
+            k: self.inputs[k] for v in variables for k in (*v.columns, v.text) if k in self.inputs
+        }
+        column = named(self.estimate, used, name)
+        first, *others = {v.text for v in variables if column in v.columns or column == v.text}
+        return (
+            first if column not in self.factors and first in self.factors and not others else column
         )
-        in_z = every.tocsc()  # which columns of Z each coefficient multiplies
+
+    def along(self, name: str, chosen: Column, skip_empty: bool = False) -> Averaged:
+        """Average over the grid at each chosen value, which for a factor are all its levels."""
+        predictors, count = self.estimate.predictors, _length(chosen)
+        held = {k: x for k, x in self.at.items() if k != name}
+        fixed = {
+            j: int(_codes(self.inputs[k].names, held[k])[0])
+            for j, k in enumerate(self.factors)
+            if k in held
+        }
+        target = self.factors.index(name) if name in self.factors else None
+        averaging = self.cells.averaging(target, fixed, skip_empty)
+        numbers = {k: x for k, x in held.items() if k not in self.factors}
+        # A computed factor follows any of its columns that is given a value.
+        given = {name, *held}
+        axes = [
+            v.text
+            for v in _factors(self.estimate)
+            if v.text in self.inputs and (v.text in given or given.isdisjoint(v.columns))
+        ]
+        crossing = _Crossing(self, self.values | numbers | {name: chosen}, name, axes, averaging)
+
+        identity = sparse.eye_array(predictors.width, format="csr")
+        in_z = predictors.functionals(identity, np.ones(len(predictors.roles))).tocsc()
         sharing = defaultdict(list)
         for term in predictors.terms:
-            varying = frozenset(k for k in term.inputs if k == name or _length(values[k]) > 1)
-            sharing[varying].extend(in_z[:, term.columns].indices)
-        average = np.zeros((width, count))
-        for varying, own in sharing.items():
-            order = sorted(varying, key=lambda k: (k != name, k))
-            z = predictors.encode(self._crossed(values, order))[0].sparse()[:, np.unique(own)]
-            groups = count if name in varying else 1
-            size = z.shape[0] // groups
-            average[np.unique(own)] = (
-                sparse.kron(sparse.eye_array(groups), np.ones((1, size)), "csr") @ z
-            ).toarray().T / size
-        return Encoded.of(average[1:]), np.full(count, self.offset)
+            sharing[crossing.varying(term.variables)].append(term)
+        average, exists = np.zeros((predictors.width, count)), np.ones(count, bool)
+        for varying, terms in sharing.items():
+            columns = np.unique(in_z[:, np.concatenate([t.columns for t in terms])].indices)
+            evaluator, weights = crossing.rows(varying)
+            z = predictors.encode(evaluator)[0].sparse()[:, columns]
+            average[columns] = (weights @ z).toarray().T
+            lacking = evaluator.lacking([v for term in terms for v in term.variables])
+            exists &= (weights.sum(axis=1) > 0) & (weights @ lacking == 0)
+        offsets = np.full(count, self.offset)
+        for expression in self.offsets:
+            evaluator, weights = crossing.rows(crossing.varying([expression]))
+            offsets += (
+                weights
+                @ Evaluator(evaluator.data, evaluator.state).numbers(expression, "offset").values
+            )
+        left_out = [self._cell_name(cell) for cell in averaging.left_out]
+        return Averaged(Encoded.of(average[1:]), offsets, exists, left_out)
 
-    def _crossed(self, values: Mapping[str, Column], names: list[str]) -> Evaluator:
-        """Every combination of these columns, the first varying slowest; the rest are constant."""
-        shape = [_length(values[name]) for name in dict.fromkeys(names)]
-        rows = math.prod(shape)
-        picks: dict[str, Integers] = dict(
-            zip(dict.fromkeys(names), np.indices(shape).reshape(len(shape), rows), strict=True)
+    def _cell_name(self, cell: Mapping[int, int]) -> str:
+        names = (self.factors[k] for k in cell)
+        return ":".join(
+            f"{name}[{self.inputs[name].names[level]}]"
+            for name, level in zip(names, cell.values(), strict=True)
         )
-        columns = {
-            k: column.take(picks.get(k, np.zeros(rows, int))) for k, column in values.items()
-        }
-        return Evaluator(Columns(columns, pd.RangeIndex(rows)), self.estimate.state)
+
+
+def _computed(
+    estimate: Estimate, training: Training, known: Mapping[str, Input]
+) -> dict[Expression, Factor]:
+    """Find the factors whose levels are not those of one column, such as C(age > 50).
+
+    A bare condition, I(age > 50), follows its column as it does in R's emmeans.
+    """
+    state = estimate.state
+
+    def is_condition(variable: Expression, part: Part) -> bool:
+        return isinstance(Evaluator(part.data.take(slice(1)), state).value(variable), Numbers)
+
+    return {
+        variable: factor
+        for variable, factor in _factors(estimate).items()
+        if len(variable.columns) > 1 or not known[variable.columns[0]].is_factor
+        if not training.parts.first(partial(is_condition, variable))
+    }
+
+
+def _axes(variables: Sequence[Expression], computed: Collection[str]) -> set[str]:
+    return {k for v in variables for k in ([v.text] if v.text in computed else v.columns)}
+
+
+def _all_codes(state: State, levels: Mapping[Expression, list[Any]], part: Part) -> list[Integers]:
+    evaluator = Evaluator(part.data, state)
+    return [_codes(names, evaluator.value(variable)) for variable, names in levels.items()]
+
+
+def _offset_total(
+    state: State, offsets: Sequence[Expression], kind: WeightKind, part: Part
+) -> tuple[float, float]:
+    w, evaluator = in_means(kind, part.rows), Evaluator(part.data, state)
+    return sum(float(w @ evaluator.numbers(e, "offset").values) for e in offsets), float(w.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class _WithLevels(Evaluator):
+    """Rows of the grid, whose factors have their levels set beforehand."""
+
+    levels: dict[str, Labels] = field(default_factory=dict)  # -1 for a level that the model lacks
+
+    def value(self, expression: Expression) -> Value:
+        if (labels := self.levels.get(expression.text)) is None:
+            return super().value(expression)
+        return replace(labels, codes=np.maximum(labels.codes, 0))
+
+    def lacking(self, variables: Sequence[Expression]) -> Floats:
+        """Count, in each row, those of these variables that have a level the model lacks."""
+        codes = [self.levels[v.text].codes for v in variables if v.text in self.levels]
+        return sum((each < 0 for each in codes), np.zeros(len(self.data)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Crossing:
+    """Makes the rows of the grid over the few inputs that a term depends on."""
+
+    grid: Grid
+    values: dict[str, Column]
+    name: str  # the input whose means are wanted
+    axes: list[str]  # the factors that take their levels from the grid, and not from their columns
+    averaging: Averaging
+
+    def varying(self, variables: Sequence[Expression]) -> frozenset[str]:
+        names = _axes(variables, self.axes)
+        return frozenset(k for k in names if k == self.name or k in self.grid.factors)
+
+    def rows(self, varying: Collection[str]) -> tuple[_WithLevels, sparse.csr_array]:
+        """Return the rows, and their weights for each chosen value or for all values at once."""
+        factors, name = self.grid.factors, self.name
+        tables = []
+        for table in self.averaging.tables:
+            names = {k: factors[k] for k in table if isinstance(k, int)}
+            if any(each in varying for each in names.values()):
+                kept = [k for k, each in names.items() if each in varying or each == name]
+                if len(kept) < len(names):
+                    table = table.groupby(kept)[WEIGHT].sum().reset_index()
+                tables.append(
+                    ({names[k]: table[k].to_numpy() for k in kept}, table[WEIGHT].to_numpy())
+                )
+        count = _length(self.values[name])
+        if name in varying and name not in factors:
+            tables.append(({name: np.arange(count)}, np.ones(count)))
+
+        shape = [len(weights) for _, weights in tables]
+        n = math.prod(shape)
+        picks, weight = {}, np.ones(n)
+        for (levels, weights), at in zip(
+            tables, np.indices(shape).reshape(len(shape), n), strict=True
+        ):
+            picks |= {k: each[at] for k, each in levels.items()}
+            weight *= weights[at]
+        first = np.zeros(n, int)
+        columns = {k: column.take(picks.get(k, first)) for k, column in self.values.items()}
+        groups = count if name in picks else 1
+        matrix = sparse.csr_array((weight, (picks.get(name, first), np.arange(n))), (groups, n))
+        return self._evaluator(Columns(columns, pd.RangeIndex(n))), matrix
+
+    def _evaluator(self, data: Columns) -> _WithLevels:
+        estimate, levels = self.grid.estimate, {}
+        for variable, factor in _factors(estimate).items():
+            if variable.text in self.axes:
+                value: Value = data.named[variable.text]
+            else:
+                value = Evaluator(data, estimate.state).value(variable)
+            codes = _codes(factor.levels.tolist(), value)
+            levels[variable.text] = Labels(codes, factor.levels, declared=True)
+        return _WithLevels(data, estimate.state, levels)
 
 
 def _length(column: Column) -> int:

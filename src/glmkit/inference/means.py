@@ -2,60 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from glmkit.arrays import Floats
-from glmkit.design.columns import Column, Numbers
+from glmkit.arrays import Floats, Sparse, unit_scale
+from glmkit.design.columns import Numbers
 from glmkit.errors import InputError, shown, unknown
 from glmkit.inference import grid, intervals, multiplicity, wald
 from glmkit.inference.effects import jacobian, smearing_error
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Wanted, on_encoded
+from glmkit.model.prediction import Linear, Wanted, on_encoded
 from glmkit.model.training import Part, Training
 
 _SCALES = ("response", "link", "ratio")
 _CURVE_POINTS = 100
+_AT_LIMIT = 1e-30  # a mean's slope, beside the largest
 
 
 @dataclass(frozen=True, eq=False)
 class Means:
     estimate: Estimate
-    reference: grid.Grid
+    averaged: grid.Averaged
     name: str
-    chosen: Column  # the values of that column,
-    labels: list[Any]  # and their names
+    labels: list[Any]  # of the values of that input
 
     @classmethod
     def of(
         cls, estimate: Estimate, training: Training, factor: str, at: Mapping[str, object] | None
     ) -> Means:
-        known = grid.inputs(estimate, training)
         if not isinstance(at, Mapping | None):
             raise InputError(f'at must be a dict such as {{"age": 40}}, not {shown(at)}.')
-        own = known[name := grid.named(estimate, known, factor)]
-        if own.levels is None:
+        reference = grid.Grid.of(estimate, training, grid.inputs(estimate, training), at or {})
+        target = reference.inputs[name := reference.named(factor)]
+        if target.levels is None:
             raise InputError(
                 f"{shown(name)} is a number in this model, and has no levels. For its slope use "
                 f"effects(); to make it a factor, write C({name}) in the formula."
             )
-        return cls(
-            estimate, grid.Grid.of(estimate, training, known, at or {}), name, own.levels, own.names
-        )
+        return cls(estimate, reference.along(name, target.levels), name, target.names)
 
     @np.errstate(all="ignore")
     def table(self, scale: str, level: float) -> pd.DataFrame:
         estimate, on_link = self.estimate, _is_link(scale, allowed=_SCALES[:2])
-        wanted = Wanted(cov=True, link=on_link, robust=True)
-        rows = on_encoded(estimate, *self.reference.along(self.name, self.chosen), wanted)
+        rows = self._linear(estimate, Wanted(cov=True, link=on_link, robust=True))
         value = rows.eta if on_link else estimate.mean(rows.eta)
         rest = (intervals.of_predictors if on_link else intervals.of_mean)(estimate, rows, level)
         parts = np.reshape([value, *rest], (4, -1, len(self.labels)))
+        parts[:, np.isnan(parts[0])] = np.nan
         columns = ["estimate", "se", "lower", "upper"]
         return self._labelled(
             [pd.DataFrame(part.T, columns=columns) for part in parts.swapaxes(0, 1)],
@@ -66,7 +65,10 @@ class Means:
     @np.errstate(all="ignore")
     def pairs(self, scale: str, adjust: str, level: float) -> pd.DataFrame:
         """Each level less each later one. For classes or shares, each is adjusted on its own."""
-        estimate, on_link, ratio = self.estimate, _is_link(scale), wald.ratio_name(self.estimate)
+        estimate, ratio = self.estimate, wald.main_ratio_name(self.estimate)
+        # No one predictor of a two-part model is its mean.
+        of_means = scale == "ratio" and "zeros" in estimate.predictors.designs
+        on_link = _is_link(scale) and not of_means
         if adjust not in multiplicity.METHODS:
             raise unknown("adjustment", str(adjust), multiplicity.METHODS)
         if scale == "ratio" and not ratio.endswith("ratio"):
@@ -74,27 +76,12 @@ class Means:
                 f"The {estimate.family.link.name} link of this {estimate.family.name} fit gives no "
                 'ratios. Use scale="response" or scale="link".'
             )
-        z, offsets = self.reference.along(self.name, self.chosen)
-        eta = on_encoded(estimate, z, offsets, Wanted(link=on_link)).eta
-        spreads = np.array(
-            [z.sparse() @ root for root in estimate.predictors.in_z(estimate.error_root)]
-        )
-        values, finite = eta, np.isfinite(eta)
-        if not on_link:
-            values = np.atleast_2d(estimate.mean(eta))
-            spreads = np.einsum("kcl,klr->clr", jacobian(estimate, eta), spreads)
-            finite = np.isfinite(
-                self.table(scale, level)["se"].to_numpy().reshape(len(self.labels), -1).T
-            )
         (i, j), tables = np.triu_indices(len(self.labels), 1), []
-        for value, spread, known in zip(values, spreads, finite, strict=True):
-            spread = spread - spread[known.argmax()]  # what all levels share would only cost digits
-            cov = np.where(np.outer(known, known), spread @ spread.T, np.nan)
-            gap, se = value[i] - value[j], np.sqrt(cov[i, i] + cov[j, j] - 2 * cov[i, j])
-            se = se if on_link else np.hypot(se, gap * smearing_error(estimate))
-            table = wald.z_table(estimate, gap, se, level)
+        for gap, se in self._link_gaps() if on_link else self._mean_gaps(logged=of_means):
+            table, tested = wald.z_table(estimate, gap, se, level), np.isfinite(se)
+            count = len(np.union1d(i[tested], j[tested]))
             p, critical = multiplicity.adjusted(
-                adjust, table["statistic"].to_numpy(), int(known.sum()), estimate.df_tests, level
+                adjust, table["statistic"].to_numpy(), count, estimate.df_tests, level
             )
             tables.append(
                 table.assign(p_value=p, lower=gap - critical * se, upper=gap + critical * se)
@@ -106,7 +93,68 @@ class Means:
             on_link,
         )
         table.attrs["adjust"] = adjust
-        return wald.exponentiated(table, ratio) if scale == "ratio" else table
+        if scale != "ratio":
+            return table
+        return wald.exponentiated(table, "mean ratio" if of_means else ratio)
+
+    def _link_gaps(self) -> Iterator[tuple[Floats, Floats]]:
+        """Yield each predictor's differences, which may be estimable where its values are not."""
+        solution = self.estimate.solution
+        for eta, x in zip(self._finite_eta(), self._functionals(), strict=True):
+            gap = _differences(eta)
+            if solution.separation or solution.aliased:
+                change = _gradient_differences(x)
+                if solution.separation:
+                    gap += solution.separation.limits(change)
+                if solution.aliased:
+                    gap[solution.aliased.moves(change)] = np.nan
+            se = wald.errors_of_differences(self.estimate, x)
+            yield gap, np.where(np.isfinite(gap), se, np.nan)
+
+    def _mean_gaps(self, logged: bool) -> Iterator[tuple[Floats, Floats]]:
+        """Yield the differences of each component of the mean, or of its log, with their errors.
+
+        Where the data leave a mean open, any solution stands in for it. A difference is then kept
+        if no other solution would change it.
+        """
+        estimate, solution = self.estimate, self.estimate.solution
+        eta = self._linear(estimate, Wanted()).eta
+        open_ = np.isnan(eta).any(axis=0)
+        eta = np.where(open_, self._finite_eta(), eta)
+        slopes, x = jacobian(estimate, eta), self._functionals()
+        spaces = [solution.aliased, solution.separation and solution.separation.free]
+        for c, mean in enumerate(np.atleast_2d(estimate.mean(eta))):
+            slope = slopes[:, c] / mean if logged else slopes[:, c]
+            gradients = np.einsum("kl,klp->lp", np.nan_to_num(slope), x)
+            gap = _differences(np.log(mean) if logged else mean)
+            se = wald.errors_of_differences(estimate, gradients)
+            if open_.any():
+                change = _gradient_differences(gradients)
+                for space in filter(None, spaces):
+                    gap[space.moves(change)] = np.nan
+            if solution.separation:  # a mean at its limit has no error
+                moving = np.abs(slopes[:, c]).max(axis=0) > _AT_LIMIT * np.nanmax(np.abs(slopes))
+                se += _differences(np.where(moving, 0, np.nan))
+            yield (
+                gap,
+                np.hypot(np.where(np.isfinite(gap), se, np.nan), gap * smearing_error(estimate)),
+            )
+
+    def _linear(self, estimate: Estimate, wanted: Wanted) -> Linear:
+        rows = on_encoded(estimate, self.averaged.z, self.averaged.offsets, wanted)
+        return replace(rows, eta=np.where(self.averaged.exists, rows.eta, np.nan))
+
+    def _finite_eta(self) -> Floats:
+        """Return eta at the solution as it was found, with no regard to aliasing or limits."""
+        solution = replace(self.estimate.solution, aliased=None, separation=None)
+        return self._linear(replace(self.estimate, solution=solution), Wanted()).eta
+
+    def _functionals(self) -> Floats:
+        """Return the gradient of eta in the coefficients, as (K, levels, coefficients)."""
+        predictors, z = self.estimate.predictors, self.averaged.z.sparse()
+        return np.array(
+            [predictors.functionals(z, k).toarray() for k in np.eye(len(predictors.roles))]
+        )
 
     def _labelled(
         self, tables: list[pd.DataFrame], labels: list[Any], on_link: bool
@@ -125,6 +173,20 @@ class Means:
         return pd.DataFrame(by_level, both, tables[0].columns)
 
 
+def _differences(x: Floats) -> Floats:
+    i, j = np.triu_indices(len(x), 1)
+    return x[i] - x[j]
+
+
+def _gradient_differences(gradients: Floats) -> Sparse:
+    """Return each row less each later one, with exact zeros where they agree to rounding."""
+    unit, blocks = gradients * unit_scale(np.abs(gradients).max(initial=0)), []
+    for i, row in enumerate(unit):
+        change = row - unit[i + 1 :]
+        blocks.append(sparse.csr_array(change * (np.abs(change) > 1e-8 * np.abs(row) + 1e-13)))
+    return sparse.vstack(blocks, "csr")
+
+
 def _is_link(scale: str, allowed: tuple[str, ...] = _SCALES) -> bool:
     if scale not in allowed:
         raise unknown("scale", str(scale), allowed)
@@ -137,6 +199,7 @@ class Curve:
 
     table: pd.DataFrame
     observed: Floats | None  # some of its values, or None if the table is by level
+    left_out: list[str]  # the cells with no finite estimate
 
 
 def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[str, Curve]:
@@ -153,12 +216,8 @@ def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[
             )
             chosen = Numbers.of(np.linspace(each.column.low, each.column.high, _CURVE_POINTS))
             labels = chosen.values.tolist()
-        found[name] = Curve(
-            Means(grid.concerning(estimate, name), reference, name, chosen, labels).table(
-                "response", level
-            ),
-            observed,
-        )
+        means = Means(estimate, reference.along(name, chosen, skip_empty=True), name, labels)
+        found[name] = Curve(means.table("response", level), observed, means.averaged.left_out)
     return found
 
 

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from glmkit.arrays import Floats, Mask
 from glmkit.design import limits
+from glmkit.errors import ConvergenceError, InputError
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import held, maximise
@@ -42,14 +43,19 @@ def by_likelihood(estimate: Estimate, training: Training) -> Test:
     source = training.source(len(predictors.roles))
 
     @cache
-    def without(terms: Terms) -> Solution:
+    def without(terms: Terms) -> Solution | None:
         if not terms:
             return estimate.solution
         kept, firth = predictors.without(terms), estimate.penalty == "firth"
-        return maximise(family, predictors, source, kept, firth)[1]
+        try:
+            return maximise(family, predictors, source, kept, firth)[1]
+        except (ConvergenceError, InputError):  # the other terms can still be tested
+            return None
 
     def test(term: TermColumns, higher: Terms) -> tuple[float, int]:
         large, small = without(higher), without(higher | {term})
+        if large is None or small is None:
+            return math.nan, by_wald(estimate)(term, higher)[1]
         rise = small.loss - large.loss
         if estimate.penalty:
             objective, theta = at_solution(source, family, large)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -11,9 +12,11 @@ from scipy import linalg, sparse, special
 
 from glmkit.arrays import Floats, unit_scale
 from glmkit.errors import InputError, shown
-from glmkit.model.estimate import Estimate
+from glmkit.model.estimate import Estimate, Robust
+from glmkit.solver.rank import NullSpace
 
 TEST_COLUMNS = ["statistic", "df", "p_value"]
+SUBMODEL_RATIOS = {"zeros": "odds ratio", "dispersion": "ratio"}
 
 
 def refuse_if_shrunk(estimate: Estimate, wanted: str) -> None:
@@ -80,7 +83,15 @@ def exponentiated(table: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def ratio_name(estimate: Estimate) -> str:
-    """What exp makes of a slope in the main predictor."""
+    """Name what exp makes of the slopes, as in "rate ratio; zeros: odds ratio"."""
+    others = [
+        f"{k}: {name}" for k, name in SUBMODEL_RATIOS.items() if k in estimate.predictors.designs
+    ]
+    return "; ".join([main_ratio_name(estimate), *others])
+
+
+def main_ratio_name(estimate: Estimate) -> str:
+    """Name what exp makes of a slope in the main predictor."""
     family, binary = estimate.family, estimate.family.response == "binary"
     if estimate.transform:
         curve = estimate.transform.curve
@@ -104,9 +115,27 @@ def symmetric(value: Floats, se: Floats, critical: float) -> tuple[Floats, Float
 
 def standard_errors(estimate: Estimate, gradients: Floats) -> Floats:
     """Of functions with these gradients in the working coefficients, along the last axis."""
-    spread = _spread(estimate, gradients, estimate.error_root)
-    scale = unit_scale(np.abs(spread).max(axis=-1, initial=0))  # squares could overflow
-    return np.linalg.norm(spread * scale[..., None], axis=-1) / scale
+
+    def norms(spread: Floats) -> Floats:
+        scale = unit_scale(np.abs(spread).max(axis=-1, initial=0))  # squares could overflow
+        return np.linalg.norm(spread * scale[..., None], axis=-1) / scale
+
+    return _errors(estimate, gradients, norms)
+
+
+def errors_of_differences(estimate: Estimate, gradients: Floats) -> Floats:
+    """Return the standard error of each function less each later one, given their gradients."""
+    from scipy.spatial.distance import pdist  # slow to import
+
+    return _errors(estimate, gradients, pdist)
+
+
+def _errors(estimate: Estimate, gradients: Floats, norms: Callable[[Floats], Floats]) -> Floats:
+    se = norms(_spread(estimate, gradients, estimate.error_root))
+    if not estimate.robust:
+        return se
+    model_se = norms(_spread(estimate, gradients, estimate.root))
+    return np.where(Robust.is_rounding(se, model_se), np.nan, se)
 
 
 def _spread(estimate: Estimate, gradients: Floats, root: Floats) -> Floats:
@@ -119,8 +148,18 @@ def _spread(estimate: Estimate, gradients: Floats, root: Floats) -> Floats:
 def is_infinite(estimate: Estimate, functionals: Floats) -> bool:
     """Whether separation leaves any of these functions of the working coefficients unbounded."""
     separation = estimate.solution.separation
+    return bool(separation and _moves(separation.free, functionals))
+
+
+def is_aliased(estimate: Estimate, functionals: Floats) -> bool:
+    """Tell whether any of these functions of the working coefficients is not estimable."""
+    aliased = estimate.solution.aliased
+    return bool(aliased and _moves(aliased, functionals))
+
+
+def _moves(space: NullSpace, functionals: Floats) -> bool:
     unit = functionals * unit_scale(np.abs(functionals).max(axis=1, initial=0))[:, None]
-    return bool(separation and separation.free.moves(sparse.csr_array(unit)).any())
+    return bool(space.moves(sparse.csr_array(unit)).any())
 
 
 def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float = 0.0) -> float:
@@ -140,4 +179,6 @@ def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float 
     both = np.column_stack([gap, spread])
     both = linalg.solve_triangular(whitening[: len(gap)], both, trans="T")
     axes, spreads, _ = np.linalg.svd(both[:, 1:], full_matrices=False)
-    return float(np.sum((both[:, 0] @ axes / spreads) ** 2)) if spreads[-1] > 1e-6 else math.nan
+    if Robust.is_rounding(spreads, np.ones(1)).any():
+        return math.nan
+    return float(np.sum((both[:, 0] @ axes / spreads) ** 2))

@@ -54,8 +54,7 @@ def effects(estimate: Estimate, curves: Mapping[str, Curve]) -> Figure:
                     alpha=0.4,
                     transform=ax.get_xaxis_transform(),
                 )
-            aliased = curve.table["estimate"].isna().any()
-            ax.set(xlabel=name(column), ylabel=label, title="Gaps are not estimable" * int(aliased))
+            ax.set(xlabel=name(column), ylabel=label, title=_caveats(curve))
         if classes:
             figure.legend(
                 axes[0].lines[: len(classes)], map(name, classes), loc="outside right upper"
@@ -68,6 +67,16 @@ def effects(estimate: Estimate, curves: Mapping[str, Curve]) -> Figure:
         )
         figure.suptitle(f"Marginal means along {first}{bands}", fontsize=9)
     return figure
+
+
+def _caveats(curve: Curve) -> str:
+    lines, unknown = [], curve.table["estimate"].isna()
+    if unknown.any():
+        lines.append("Not estimable" if unknown.all() else "Gaps are not estimable")
+    if curve.left_out:
+        more = f" and {len(curve.left_out) - 1:,} more" * (len(curve.left_out) > 1)
+        lines += ["Over levels with finite estimates:", f"not {name(curve.left_out[0])}{more}"]
+    return "\n".join(lines)
 
 
 def _levels(ax: Axes, table: pd.DataFrame, colour: str, shift: float) -> None:

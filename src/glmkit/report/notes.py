@@ -33,8 +33,20 @@ def notes(estimate: Estimate) -> list[str]:
     found += curve.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
     found += _penalty(estimate)
-    found += estimate.robust.remarks if estimate.robust else []
+    found += [_untested(estimate), *estimate.robust.remarks] if estimate.robust else []
     return [note for note in found if note] + family.remarks() + list(estimate.remarks)
+
+
+def _untested(estimate: Estimate) -> str | None:
+    levels = estimate.own[estimate.predictors.shown] > 0  # which have a remark of their own
+    rows = np.flatnonzero(np.isnan(estimate.se) & (estimate.limits == 0) & ~levels)
+    if not len(rows):
+        return None
+    return (
+        f"There is no standard error or test for {listed([estimate.names[k] for k in rows])}: the "
+        "robust variance is zero but for rounding. The fit leaves no residual in the clusters or "
+        "rows behind it, as when each cluster has its own coefficient."
+    )
 
 
 def _penalty(estimate: Estimate) -> list[str]:

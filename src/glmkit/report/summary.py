@@ -11,6 +11,7 @@ import pandas as pd
 
 from glmkit.errors import counted, shown
 from glmkit.families.variance import VarianceFamily
+from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
 from glmkit.report.notes import notes
 from glmkit.report.text import aligned, number, p_value, paragraph, total
@@ -99,11 +100,19 @@ class Summary:
             yield "Dropped", f"{counted(estimate.dropped.total)}: {estimate.dropped}"
 
     def coefficients(self) -> Iterator[Sequence[str]]:
-        estimate, heading = self.estimate, self.ratio or "estimate"
+        estimate, heading = self.estimate, "estimate"
+        headings: dict[str, str] = {}  # of the sub-models, by the name of their first coefficient
+        if self.ratio:
+            heading, predictors = wald.main_ratio_name(estimate), estimate.predictors
+            for role, part in zip(predictors.roles, predictors.parts, strict=True):
+                if role.formula in wald.SUBMODEL_RATIOS and part.stop > part.start:
+                    headings[predictors.names[part.start]] = wald.SUBMODEL_RATIOS[role.formula]
         if estimate.shrinkage:
             yield "", heading
             listed = (estimate.coef != 0) | (len(self.table) <= _LISTED)
             for key, value in self.table["estimate"][listed].items():
+                if key in headings:
+                    yield "", headings[str(key)]
                 yield str(key), number(value) if value else "0"
             if not listed.all():
                 yield f"({(~listed).sum():,} others)", "1" if self.ratio else "0"
@@ -117,6 +126,8 @@ class Summary:
         table, states = self.table[listed], (estimate.aliased[listed], estimate.limits[listed])
         rows = zip(table.itertuples(name=None), *states, strict=True)
         for (name, b, se, statistic, p, lower, upper), aliased, limit in rows:
+            if name in headings:
+                yield "", headings[name]
             if aliased:
                 yield name, "aliased"
             elif limit != 0:

@@ -25,6 +25,10 @@ def warns(words):
     ("factor", "column"),
     [
         ("C(year - 2000)", DATA["year"]),
+        ("cut(z, c(0, 2.5, 4, 9))", np.digitize(DATA["z"], [2.5, 4])),
+        ("ifelse(z > 4, 'b', 'a')", DATA["z"] > 4),
+        ("factor(w, levels=c(1, 2, 3), labels=c('z', 'y', 'x'))", DATA["w"]),
+        ("interaction(h, w)", DATA["w"].astype(str) + DATA["h"]),
         ("C(floor(z))", np.floor(DATA["z"])),
         ("C(z > 4.5)", DATA["z"] > 4.5),
         ("C(z > 4 * o + 3)", DATA["z"] > 4 * DATA["o"] + 3),
@@ -46,6 +50,14 @@ def test_a_computed_factor_follows_a_column_that_is_held():
         np.unique(figure.axes[0].lines[0].get_ydata()),
         np.sort(DATA.groupby(DATA["z"] // 1)["y"].mean()),
     )
+
+
+def test_an_interaction_made_one_factor_leaves_its_empty_cell_open():
+    data = DATA.query("g != 'a' or h != 'u'")
+    joined, crossed = poisson("x + interaction(g, h)", data), poisson("x + g * h", data)
+    with warns("NaN"):
+        close(joined.means("g"), crossed.means("g"), 1e-7)
+        close(joined.effects(), crossed.effects(), 1e-6)
 
 
 def test_a_recoded_number_has_differences_for_effects():

@@ -23,7 +23,7 @@ from scipy import sparse
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
-from glmkit.design.expression import Expression
+from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Categorical, Factor, categorical
 from glmkit.design.matrix import Encoded
 from glmkit.design.outline import Outline
@@ -85,8 +85,10 @@ def _recoded(
     estimate: Estimate, training: Training, variable: Expression, factor: Factor
 ) -> _Recoded | None:
     match variable.tree:
-        case ast.Name() | ast.Call(func=ast.Name("C" | "factor"), args=[ast.Name(), *_]):
+        case ast.Name() | ast.Call(func=ast.Name("C" | "factor"), args=[ast.Name()], keywords=[]):
             return _Recoded(factor, factor.levels)
+        case tree if is_condition(tree):
+            return None
     state, (name,), count = estimate.state, variable.columns, len(factor.levels)
 
     def pairs(part: Part) -> pd.DataFrame:
@@ -192,7 +194,7 @@ class Grid:
         estimate.predictors.refuse_if_vast("A marginal mean", "Use effects(), or predict().")
         spec, kind = estimate.spec, weight_kind(estimate, training)
         exposures = [name for name in spec.predictor_columns if name not in known]
-        computed = _computed(estimate, training, known)
+        computed = _computed(estimate, known)
         every = {**known, **_described(training, exposures, {}, kind)}
         for variable, factor in computed.items():
             labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
@@ -293,23 +295,16 @@ class Grid:
         )
 
 
-def _computed(
-    estimate: Estimate, training: Training, known: Mapping[str, Input]
-) -> dict[Expression, Factor]:
+def _computed(estimate: Estimate, known: Mapping[str, Input]) -> dict[Expression, Factor]:
     """Find the factors whose levels are not those of one column, such as C(age > 50).
 
     A bare condition, I(age > 50), follows its column as it does in R's emmeans.
     """
-    state = estimate.state
-
-    def is_condition(variable: Expression, part: Part) -> bool:
-        return isinstance(Evaluator(part.data.take(slice(1)), state).value(variable), Numbers)
-
     return {
         variable: factor
         for variable, factor in _factors(estimate).items()
         if len(variable.columns) > 1 or not known[variable.columns[0]].is_factor
-        if not training.parts.first(partial(is_condition, variable))
+        if not is_condition(variable.tree)
     }
 
 
@@ -400,7 +395,7 @@ class _Crossing:
                 value = Evaluator(data, estimate.state).value(variable)
             codes = _codes(factor.levels.tolist(), value)
             levels[variable.text] = Labels(codes, factor.levels, declared=True)
-        return _WithLevels(data, estimate.state, levels)
+        return _WithLevels(data, estimate.state, levels=levels)
 
 
 def _length(column: Column) -> int:

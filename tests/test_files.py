@@ -327,7 +327,7 @@ def test_labels_that_look_like_other_things_stay_labels(tmp_path):
         ("d.dta", b"y,x\n1,2\n", ["d.dta"]),
         ("d.arrow", b"y,x\n1,2\n", ["d.arrow"]),
         ("d.parquet", b"y,x\n1,2\n", ["d.parquet"]),
-        ("d.csv.gz", b"y,x\n1,2\n", ["d.csv.gz"]),
+        ("d.csv.gz", b"\x1f\x8by,x\n1,2\n", ["d.csv.gz"]),
     ],
 )
 def test_bad_files_are_refused(name, content, mentions, tmp_path):

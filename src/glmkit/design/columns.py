@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from glmkit.threads import in_order
 
 _RUN = 1 << 16
 _THREADED_CELLS = 1 << 21
+# For each exponent of a float32, 10 to the most decimals that its spacing can tell apart.
+_DECIMAL_SCALES = 10 ** np.floor((150 - np.arange(256)) * math.log10(2)).clip(0, 22)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +122,17 @@ class Columns:
         named = {name: column.take(rows) for name, column in self.named.items()}
         return replace(self, named=named, index=self.index[rows])
 
+    def with_units(self, units: Mapping[str, str]) -> Columns:
+        """Convert ISO text in the columns that are known to hold dates or durations."""
+        converted = {
+            name: _from_text(name, column, units[name], self)
+            for name, column in self.named.items()
+            if name in units
+            and isinstance(column, Labels)
+            and column.levels.inferred_type == "string"
+        }
+        return replace(self, named=self.named | converted)
+
     def complete(self) -> tuple[Mask, dict[str, int]]:
         """The rows with no missing value, and how many values each column lacks."""
         keep, gaps = np.ones(len(self), bool), {}
@@ -160,11 +173,14 @@ def _joined(columns: Sequence[Any]) -> Column:
 
 def _convert(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return Labels(
-            np.array(series.array.codes), series.dtype.categories, True, bool(series.dtype.ordered)
-        )
+        levels = series.dtype.categories
+        if levels.dtype == np.float32:
+            levels = pd.Index(_widened(levels.to_numpy()))
+        return Labels(np.array(series.array.codes), levels, True, bool(series.dtype.ordered))
     if series.dtype == np.float64:
         return Numbers.of(series.to_numpy())
+    if getattr(series.dtype, "numpy_dtype", series.dtype) == np.float32:
+        return Numbers.of(_widened(series.to_numpy(dtype=np.float32, na_value=np.nan)))
     if isinstance(series.dtype, pd.ArrowDtype) and pa.types.is_dictionary(
         series.dtype.pyarrow_dtype
     ):
@@ -196,6 +212,37 @@ def _convert(series: pd.Series) -> Column:
     raise InputError(
         f"Column {shown(series.name)} holds {found}. Convert it to numbers alone or text alone."
     )
+
+
+def _widened(x: np.ndarray[Any, Any]) -> Floats:
+    """Convert float32 to float64, giving 0.2 for the value that stands for 0.2.
+
+    A plain cast gives 0.20000000298, which is above 0.2. No value moves by more than its rounding.
+    """
+    wide = np.empty(len(x))
+    for start in range(0, len(x), _RUN // 4):
+        run, out = x[start : start + _RUN // 4], wide[start : start + _RUN // 4]
+        scale = _DECIMAL_SCALES.take(run.view(np.uint32) >> 23, mode="wrap")
+        np.divide(np.rint(run * scale), scale, out=out)
+        out[:] = np.where(out.astype(np.float32) == run, out, run)
+    return wide
+
+
+def _from_text(name: str, column: Labels, unit: str, data: Columns) -> Numbers:
+    texts = pd.Series(column.levels)
+    if unit == "days":
+        values = pd.to_timedelta(texts.where(texts.str.contains(r"[:a-zA-Z]")), errors="coerce")
+    else:
+        iso = texts.where(texts.str.match(r"\d{4}-\d\d-\d\d"))
+        values = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
+    if (bad := np.append(values.isna(), False)[column.codes]).any():
+        form = "durations, as in 1 days 02:30:00" if unit == "days" else "dates, as in 2024-03-25"
+        raise InputError(
+            f"Column {shown(name)} has {shown(column.at(int(bad.argmax())))} {data.where(bad)}, "
+            f"but the model needs {form}."
+        )
+    days = cast(Numbers, _convert(values)).values
+    return replace(Numbers.of(np.append(days, np.nan)[column.codes]), unit=unit)
 
 
 def _days(duration: pd.Series, since_epoch: bool) -> Numbers:

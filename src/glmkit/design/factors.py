@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy import sparse
 from glmkit.arrays import Integers, Sparse
 from glmkit.design import limits
 from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.spellings import positions
 from glmkit.errors import InputError, listed, shown
 from glmkit.parts.base import Parts
 
@@ -89,17 +91,19 @@ class Factor:
                 "can explain nothing. Remove it from the formula."
             )
         if value.levels is not None:
-            levels = pd.Index([level for level in value.levels if level in levels])
+            named = _spelled(value.levels, levels)
+            levels = pd.Index([level for level in dict.fromkeys(named) if level in levels])
         elif not value.labels.declared:
             levels = levels.sort_values()
-        return cls(name, levels, value.contrasts or TreatmentContrasts())
+        contrasts = value.contrasts or TreatmentContrasts()
+        if isinstance(contrasts, TreatmentContrasts) and isinstance(contrasts.base, str | Number):
+            contrasts = replace(contrasts, base=_spelled([contrasts.base], levels)[0])
+        return cls(name, levels, contrasts)
 
     def codes(self, labels: Labels, data: Columns) -> Integers:
         if labels.levels is self.levels or _same(labels.levels, self.levels):
             return labels.codes
-        position = {level: code for code, level in enumerate(self.levels.tolist())}
-        recode = np.array([position.get(level, -1) for level in labels.levels.tolist()], np.int32)
-        codes = recode[labels.codes]
+        codes = positions(labels.levels.tolist(), self.levels.tolist())[labels.codes]
         if (unseen := codes < 0).any():
             raise InputError(
                 f"{shown(self.name)} has a level that the model lacks, "
@@ -146,6 +150,12 @@ class Factor:
         )
         names = [f"{start}{level}]" for level in levels[reduced:]]
         return Coding(names, matrix, np.arange(len(levels)) - reduced)
+
+
+def _spelled(values: Sequence[object], levels: pd.Index) -> list[object]:
+    """Return a formula's values as the levels that they stand for, such as "03" for 3."""
+    found = positions(values, levels.tolist())
+    return [x if k < 0 or x in levels else levels[k] for x, k in zip(values, found, strict=True)]
 
 
 def _same(ours: pd.Index, theirs: pd.Index) -> bool:

@@ -18,7 +18,8 @@ from glmkit.parts.base import Parts
 
 def keys(training: Training, name: str, role: str) -> Parts[Integers]:
     """Those of a "time" are in its order."""
-    return training.columns([name], levels=role == "time").map(partial(_keys, name, role)).kept()
+    columns = training.columns([name], levels=role == "time", codes=role != "time")
+    return columns.map(partial(_keys, name, role)).kept()
 
 
 def keyed(training: Training, **names: str | None) -> Training:

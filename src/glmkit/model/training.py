@@ -15,6 +15,7 @@ from glmkit.design.columns import Columns, Numbers
 from glmkit.design.harmony import harmonised
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError
+from glmkit.model.codes import with_codes
 from glmkit.parts.base import Parts, T
 from glmkit.sources.base import Rows, Source
 from glmkit.sources.divided import Piece, source_of
@@ -89,14 +90,21 @@ class Training:
             return self.parts.only
         return Part.joined(self.parts.collect(lambda part: part))  # copies, which hold no file open
 
-    def columns(self, names: Sequence[str], levels: bool = True) -> Parts[Columns]:
-        """Any columns of the data, on these rows. They may have missing values."""
+    def columns(
+        self, names: Sequence[str], levels: bool = True, codes: bool = True
+    ) -> Parts[Columns]:
+        """Read any columns of the data, on these rows. They may have missing values.
+
+        As `codes`, which name groups of rows, a file's numerals such as 007 keep their text.
+        """
         assert self.table is not None and self.used is not None
         if self.parts.in_memory:
-            return Parts.of(columns_of(self.table, names).only.take(self.used.only))
+            table = with_codes(self.table, names if codes else ())
+            return Parts.of(columns_of(table, names).only.take(self.used.only))
         # One of the model's own is read again with them, to be sure that the rows are the same.
         own = self.parts.first(lambda part: next(iter(part.data.named)))
-        read = columns_of(self.table, list(dict.fromkeys([*names, own])), levels)
+        table = with_codes(self.table, set(names) - {own} if codes else ())
+        read = columns_of(table, list(dict.fromkeys([*names, own])), levels)
         if len(read) != len(self.live):
             raise _changed()
         given = read.where(self.live).zip(self.used, _used)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -36,6 +36,10 @@ class Blocks(ABC):
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Parts[T]:
         """Read these columns once, or `everything` with them, and keep a function of each block."""
+
+    def with_codes(self, names: Collection[str]) -> Blocks:
+        """Return a table in which these columns keep numerals such as 007, if it is of text."""
+        return self
 
     def mapped(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
         """A lazy result for each row, from a function of these columns."""

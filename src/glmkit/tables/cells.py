@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from glmkit.errors import InputError
 from glmkit.origin import ORIGIN, Origin
-from glmkit.tables import numerals
+from glmkit.tables import dates, numerals, totals
 from glmkit.tables.header import HEAD
-from glmkit.tables.options import Options, first
+from glmkit.tables.names import folded
+from glmkit.tables.options import Conventions, Options
 from glmkit.tables.reading import Reading
-
-_TOTAL = r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +27,7 @@ class Cells:
     continental: bool  # the file looks like one in which 1.234 is a thousand and more
     factors: frozenset[str] = frozenset()  # folded names, whose words among numbers are not strays
     paths: Sequence[Path] = ()
+    codes: frozenset[str] = frozenset()  # folded names, whose numerals are never used as numbers
 
     @classmethod
     def of(
@@ -38,15 +37,17 @@ class Cells:
         body: pd.DataFrame,
         options: Options,
         continental: bool,
-        ends: bool = True,
+        whole: bool = True,
     ) -> Cells:
-        """`ends` says that the table does, where these rows do."""
+        """`whole` says that these are all the table's rows."""
         header = {k: " ".join(name.split()) for k, name in enumerate(names) if name.strip()}
         body = body.apply(lambda column: column.str.strip()) if len(body) else body
         body = body[(body != "").any(axis=1)]
-        if ends:
-            _refuse_total(body)
-        return cls(header, line, body, options, continental)
+        table = cls(header, line, body, options, continental)
+        if whole:
+            totals.refuse_labelled_total(body)
+            totals.Suspects.of(body, table.numeric_marks).refuse_totals()
+        return table
 
     @property
     def names(self) -> list[str]:
@@ -59,12 +60,41 @@ class Cells:
         frame.attrs[ORIGIN] = Origin(self.cells.index)
         return frame
 
+    def with_codes(self, names: Collection[str]) -> Cells:
+        return replace(self, codes=self.codes.union(map(folded, names))) if names else self
+
     @cached_property
     def reading(self) -> Reading:
-        return Reading(self.options, self._presumed_mark(), self.factors)
+        mark = self.presumed_mark
+        presumed = "" if mark and numerals.contradict(self.cells, mark) else mark
+        return Reading(self.options, presumed, self.factors, self.codes)
 
-    def _presumed_mark(self) -> str:
-        """That of the file's other numbers, which settles 1,234 only as a decimal."""
+    @property
+    def conventions(self) -> Conventions:
+        """The options as given, with a decimal comma or an order of dates that the cells show."""
+        given, cells = self.options, self.cells
+        comma = numerals.contradict(cells, ".") and not numerals.contradict(cells, ",")
+        head = pd.Series(cells.iloc[:HEAD].to_numpy().ravel(), dtype="str")
+        dated = (
+            head.str.fullmatch(dates.ANY).to_numpy().reshape(cells.iloc[:HEAD].shape).any(axis=0)
+        )
+        orders = {dates.evident_order(cells[k]) for k in cells.columns[dated]} - {None}
+        order = orders.pop() if len(orders) == 1 else None
+        decimal = given.decimal or ("," if comma else None)
+        return Conventions(decimal, given.na, given.dates or order, tuple(given.text))
+
+    @cached_property
+    def numeric_marks(self) -> dict[int, str]:
+        mark = self.options.decimal or self.presumed_mark or "."
+        return totals.numeric_marks(self.cells.iloc[:HEAD], mark)
+
+    @cached_property
+    def presumed_mark(self) -> str:
+        """The decimal mark that the first rows suggest. It settles 1,234 only as a decimal."""
+        if (usual := self.options.usual.decimal) and not numerals.contradict(
+            self.cells.iloc[:HEAD], usual
+        ):
+            return usual
         if not self.continental:
             return "."
         sample = pd.Series(self.cells.iloc[:HEAD].to_numpy().ravel(), dtype="str")
@@ -76,16 +106,3 @@ def normalized(text: str) -> str:
     for invisible in "\ufeff\u200b":
         text = text.replace(invisible, "")
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
-
-
-def _refuse_total(body: pd.DataFrame) -> None:
-    """It would pass for one more observation, unless the model used the column with its label."""
-    if len(body) < 3:
-        return
-    last = body.iloc[-1]
-    column = body[(last != "").idxmax()]
-    if column.iloc[-1:].str.fullmatch(_TOTAL).all() and (column == column.iloc[-1]).sum() == 1:
-        raise InputError(
-            f"The table ends with {first(column.iloc[-1:])}, which looks like a row of totals. "
-            "Remove that row or, if it is an observation, change its label."
-        )

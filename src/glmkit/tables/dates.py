@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from glmkit.errors import InputError, shown
@@ -26,27 +28,39 @@ _ORDERS = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ym
 _OPEN_YEARS = range(2030, 2069)  # spreadsheets and POSIX give 30 to 68 different centuries
 
 
-def parse(name: str, cells: pd.Series, order: str | None) -> pd.Series:
-    """Cells that all match ANY. A time with no zone is taken as UTC."""
+def parse(name: str, cells: pd.Series, order: str | None, usual: str | None) -> pd.Series:
+    """Convert cells that all match ANY. The `usual` order settles a doubt, and UTC is assumed."""
     iso = cells.str.removesuffix(" UTC").where(cells.str.fullmatch(f"{ISO}( UTC)?"))
     dates = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
     if dates.notna().all():
         return dates
     rest = cells[dates.isna()]
     distinct = rest.drop_duplicates()
-    found = _written(name, distinct, order).set_axis(distinct).reindex(rest).set_axis(rest.index)
+    found = _written(name, distinct, order, usual).set_axis(distinct)
+    found = found.reindex(rest).set_axis(rest.index)
     return pd.concat([dates.dropna(), found]).sort_index()
 
 
-def _written(name: str, cells: pd.Series, order: str | None) -> pd.Series:
+def evident_order(cells: pd.Series) -> str | None:
+    """Return the order of day and month, if the dates among these cells allow only one."""
+    written = cells[cells.str.fullmatch(ANY) & ~cells.str.match(r"\d{4}")].drop_duplicates()
+    if written.empty:
+        return None
+    valid = [each for each, dates in _readings(written, _ORDERS)[1].items() if not dates.hasnans]
+    return valid[0] if len(valid) == 1 else None
+
+
+def _readings(cells: pd.Series, orders: Iterable[str]) -> tuple[pd.Series, dict[str, pd.Series]]:
+    """Return each date's three fields, and the dates that they give in each order."""
     parts = cells.str.lower().str.extract(f"^{_WRITTEN}$")
     fields = parts["date"].fillna("").str.replace(_MONTH, r" \1 ", regex=True)
     fields = fields.str.replace(r"(st|nd|rd|th|[-/., 年月日])+", " ", regex=True).str.strip()
     clock = _clock(parts)
-    readings = {
-        each: _by_formats(fields, _CLEAR + _ORDERS[each]) + clock
-        for each in ([order] if order else _ORDERS)
-    }
+    return fields, {each: _by_formats(fields, _CLEAR + _ORDERS[each]) + clock for each in orders}
+
+
+def _written(name: str, cells: pd.Series, order: str | None, usual: str | None) -> pd.Series:
+    fields, readings = _readings(cells, [order] if order else _ORDERS)
     valid = {each: dates for each, dates in readings.items() if dates.notna().all()}
     if not valid:
         best = max(readings, key=lambda each: readings[each].count())
@@ -55,7 +69,7 @@ def _written(name: str, cells: pd.Series, order: str | None) -> pd.Series:
             f"when the column is read in the order {best}. Correct it, or if these are labels "
             f"give {option('text', name)}."
         )
-    dates, *others = valid.values()
+    dates, *others = [valid[usual]] if usual in valid else valid.values()
     for other in others:
         if (differ := dates != other).any():
             raise InputError(

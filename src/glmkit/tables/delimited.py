@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import re
+import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any
@@ -21,6 +22,9 @@ from glmkit.tables.header import HEAD, find_header, reach
 from glmkit.tables.options import Options, option
 
 _SEPARATORS = ",;\t| "
+_QUOTED = '"(?:[^"]++|"")*+"'  # matched whole, so that the spaces inside it are left alone
+_LONGEST = 2**31 - 1  # characters in a cell
+_CSV_LIMIT = threading.Lock()
 
 
 def decode(label: str, content: bytes, encoding: str | None) -> str:
@@ -62,20 +66,15 @@ class Layout:
 
 
 def split(label: str, text: str, options: Options, wanted: Collection[str]) -> Cells:
-    return split_head(label, text, options, wanted, ends=True)[1]
+    return split_head(label, text, options, wanted, whole=True)[1]
 
 
 def split_head(
-    label: str, text: str, options: Options, wanted: Collection[str], ends: bool = False
+    label: str, text: str, options: Options, wanted: Collection[str], whole: bool = False
 ) -> tuple[Layout, Cells]:
-    """The first lines of a file, or all of them if it `ends` there."""
+    """The first lines of a file, or all of them if the text is `whole`."""
     head = "\n".join(text.split("\n", HEAD)[:HEAD])
-    layouts = []
-    for separator in _SEPARATORS:
-        with suppress(csv.Error):  # under the wrong one, a long line is a cell past the limit
-            layouts.append(_layout(head, separator, wanted))
-    if not layouts:
-        raise InputError(f"{label} is not a table, since a cell never ends. Check its quotes.")
+    layouts = [_layout(head, separator, wanted) for separator in _SEPARATORS]
     layout = max(layouts, key=lambda each: each.merit)
     separator, header = layout.separator, layout.header
     body = "".join(_unpadded(text, separator).split("\n", layout.line)[layout.line :])
@@ -86,16 +85,16 @@ def split_head(
         header = ["", *header]
     continental = separator == ";" or (separator != "," and bool(re.search(r"\d,\d", head)))
     return replace(layout, header=header), Cells.of(
-        header, layout.line, cells, options, continental, ends
+        header, layout.line, cells, options, continental, whole
     )
 
 
-def split_block(label: str, text: str, layout: Layout, head: Cells, last: bool) -> pd.DataFrame:
+def split_block(label: str, text: str, layout: Layout, head: Cells) -> pd.DataFrame:
     """Whole lines, which follow the layout's `line`."""
     cells = _parsed(label, _unpadded(text, layout.separator), layout)
     if len(beyond := _beyond(cells, len(layout.header))):
         raise _ragged(label, beyond.index[0], beyond.iloc[0].tolist(), layout)
-    return Cells.of(layout.header, head.line, cells, head.options, head.continental, last).cells
+    return Cells.of(layout.header, head.line, cells, head.options, head.continental, False).cells
 
 
 def _parsed(label: str, body: str, layout: Layout) -> pd.DataFrame:
@@ -105,6 +104,17 @@ def _parsed(label: str, body: str, layout: Layout) -> pd.DataFrame:
         raise InputError(f"{label} is not a table: {error}. Check its quotes.") from None
 
 
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """Lift the csv module's limit of 131,072 characters, which the whole process shares."""
+    with _CSV_LIMIT:
+        before = csv.field_size_limit(_LONGEST)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(before)
+
+
 def _beyond(cells: pd.DataFrame, width: int) -> pd.DataFrame:
     """The rows that have text past the header's end."""
     return cells[(cells.iloc[:, width:].map(str.strip) != "").any(axis=1)]
@@ -112,7 +122,9 @@ def _beyond(cells: pd.DataFrame, width: int) -> pd.DataFrame:
 
 def _layout(head: str, separator: str, wanted: Collection[str]) -> Layout:
     reader = csv.reader(io.StringIO(_unpadded(head, separator) + "\n"), delimiter=separator)
-    lines, rows = zip(*((reader.line_num, [c.strip() for c in row]) for row in reader), strict=True)
+    with _long_cells():
+        numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    lines, rows = zip(*numbered, strict=True)
     k, held = find_header(rows, wanted)
     header, lengths = rows[k], [len(row) for row in rows[k + 1 :] if any(row)]
     width = max(mode(lengths or [0]), reach(header), 1)
@@ -131,23 +143,26 @@ def _layout(head: str, separator: str, wanted: Collection[str]) -> Layout:
 def _unpadded(text: str, separator: str) -> str:
     """Parsers see a quote only at the very start of a cell, and count each space as a separator."""
     if separator == " ":
-        return re.sub(r"(?m)^ +| +$| +(?= )", "", text)
+        return re.sub(rf"(?m)((?<![^ \n]){_QUOTED})|^ +| +$| +(?= )", r"\1", text)
     if ' "' not in text:
         return text
-    return re.sub(f'(?m)(^|[{separator}]) +("(?:[^"]|"")*+")', r"\1\2", text)
+    return re.sub(f"(?m)(^|[{separator}]) *({_QUOTED})", r"\1\2", text)
 
 
 def _cells(label: str, body: str, layout: Layout) -> pd.DataFrame:
     separator, width, ragged = layout.separator, layout.width, {}
 
     def set_aside(row: Any) -> str:
-        ragged[row.number - 1] = next(csv.reader([row.text], delimiter=separator), [])
+        with _long_cells():
+            ragged[row.number - 1] = next(csv.reader([row.text], delimiter=separator), [])
         return "skip"
 
     names = [str(k) for k in range(width)]
+    content = pa.py_buffer(body.encode() + b"\n")
+    block = min(len(content), 1 << 26)  # no row may be longer than this
     table = arrow_csv.read_csv(
-        pa.py_buffer(body.encode() + b"\n"),
-        arrow_csv.ReadOptions(use_threads=False, column_names=names),
+        content,
+        arrow_csv.ReadOptions(use_threads=False, block_size=block, column_names=names),
         arrow_csv.ParseOptions(
             delimiter=separator,
             newlines_in_values=True,
@@ -176,8 +191,9 @@ def _first_lines(label: str, body: str, layout: Layout) -> list[int]:
     reader = csv.reader(io.StringIO(body + "\n"), delimiter=layout.separator, strict=True)
     lines = [layout.line + 1]
     try:
-        for _ in reader:
-            lines.append(layout.line + reader.line_num + 1)
+        with _long_cells():
+            for _ in reader:
+                lines.append(layout.line + reader.line_num + 1)
     except csv.Error:
         raise InputError(
             f"Line {lines[-1]} of {label} opens a quote that is not properly closed. "

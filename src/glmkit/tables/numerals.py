@@ -46,6 +46,13 @@ def evident_marks(cells: pd.Series) -> str:
     return "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
 
 
+def contradict(table: pd.DataFrame, mark: str) -> bool:
+    """Return whether any cell of a table can only be using the other mark for decimals."""
+    other = "." if mark == "," else ","
+    marked = (cells[cells.str.contains(other, regex=False)] for _, cells in table.items())
+    return any(other in evident_marks(in_ascii(cells)) for cells in marked if len(cells))
+
+
 def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd.Series:
     """Cells that all match ANY. A `presumed` mark is for decimals unless the column denies it."""
     if (decimal or presumed) == "." and cells.str.fullmatch(_PLAIN).all():
@@ -67,9 +74,15 @@ def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd
                 f"decimals or thousands. Give the decimal mark with {option('decimal', ',', '.')}."
             )
         marks = [presumed or "."]
-    grouping = "," if marks[0] == "." else r"\."
-    plain = _without_currency(name, cells).str.replace(f"{grouping}|{_GAP}", "", regex=True)
-    return _converted(plain.str.replace(",", ".").str.replace("\u2212", "-"))
+    _require_one_currency(name, cells)
+    return _converted(without_marks(cells, marks[0]))
+
+
+def without_marks(cells: pd.Series, mark: str) -> pd.Series:
+    """Rewrite numerals with a decimal point, and with no currency or thousands marks."""
+    grouping = "," if mark == "." else r"\."
+    plain = cells.str.replace(f"{grouping}|{_GAP}|{_CURRENCY}", "", regex=True)
+    return plain.str.replace(",", ".").str.replace("\u2212", "-")
 
 
 def _converted(plain: pd.Series) -> pd.Series:
@@ -77,10 +90,10 @@ def _converted(plain: pd.Series) -> pd.Series:
     return plain.astype("Int64") if whole else plain.astype("float64[pyarrow]").astype(float)
 
 
-def _without_currency(name: str, cells: pd.Series) -> pd.Series:
+def _require_one_currency(name: str, cells: pd.Series) -> None:
     priced = cells[cells.str.contains(_CURRENCY)]
     if priced.empty:
-        return cells
+        return
     symbol = next(c for c in priced.iloc[0] if c in _CURRENCY)
     plain = cells.str.replace(symbol, "")
     if (odd := plain.str.contains(f"{_CURRENCY}|^[-+\u2212] ?-")).any():
@@ -88,4 +101,3 @@ def _without_currency(name: str, cells: pd.Series) -> pd.Series:
             f"Column {shown(name)} has {first(cells[odd])}, which is not an amount in {symbol}. "
             "Convert the column to one currency."
         )
-    return plain

@@ -14,6 +14,16 @@ _CHOICES = {"decimal": (".", ","), "na": ("missing", "label"), "dates": ("dmy", 
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """How a model's own file was read, which settles the same doubts in new rows."""
+
+    decimal: str | None = None
+    na: str | None = None
+    dates: str | None = None
+    text: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Options:
     encoding: str | None = None
     sheet: str | None = None
@@ -21,6 +31,7 @@ class Options:
     na: str | None = None
     dates: str | None = None
     text: Sequence[str] = ()
+    usual: Conventions = Conventions()  # for what neither an option nor the file itself settles
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -8,7 +8,7 @@ from functools import cached_property
 import pandas as pd
 
 from glmkit.errors import InputError, shown
-from glmkit.tables import dates, numerals
+from glmkit.tables import codes, dates, durations, numerals
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, first, option
 
@@ -21,24 +21,36 @@ class Reading:
     options: Options
     presumed: str  # the decimal mark of the file's other numbers, if they show one
     factors: frozenset[str]  # folded names, whose words among numbers are not strays
+    codes: frozenset[str] = frozenset()  # folded names, whose numerals are never used as numbers
 
     @cached_property
     def text(self) -> frozenset[str]:
         return frozenset(map(folded, self.options.text))
 
+    @property
+    def na(self) -> str | None:
+        return self.options.na or self.options.usual.na
+
+    @property
+    def decimal(self) -> str | None:
+        usual = self.options.usual.decimal
+        return self.options.decimal or (usual if usual == self.presumed else None)
+
     def typed(self, name: str, cells: pd.Series, counts: pd.Series | None = None) -> pd.Series:
         """Missing values may be left out. `counts` says how many cells each one stands for."""
         checked = folded(name) not in self.text
         if checked:
-            present = cells[~cells.str.lower().isin(NA_AMONG_NUMBERS)]
-            if present.empty and self.options.na == "label":
-                present = cells[cells != ""]
+            present = cells[~(lowered := cells.str.lower()).isin(NA_AMONG_NUMBERS)]
+            if present.empty:  # so there are no numbers for these words to be gaps among
+                present = cells[cells != "" if self.na == "label" else lowered == "none"]
             if (values := self._values(name, numerals.in_ascii(present), counts)) is not None:
                 return values
         labels, unclear = self.labels(cells), cells.isin(_NA)
         if checked:
             refuse_mixed_case(name, labels[~unclear])
-        if self.options.na is None and unclear.any():
+        if self.na is None and unclear.any():
+            if len(rest := labels[~unclear].dropna()) and rest.str.fullmatch(numerals.ANY).all():
+                return rest
             raise InputError(
                 f"Column {shown(name)} is text and has {first(cells[unclear])}, which could be a "
                 f"missing value or a label. Say which with {option('na', 'missing', 'label')}."
@@ -46,20 +58,34 @@ class Reading:
         return labels
 
     def labels(self, cells: pd.Series) -> pd.Series:
-        return cells.mask(cells.isin(["", *_NA] if self.options.na == "missing" else [""]))
+        return cells.mask(cells.isin(["", *_NA] if self.na == "missing" else [""]))
 
     def _values(self, name: str, cells: pd.Series, counts: pd.Series | None) -> pd.Series | None:
-        """Numbers, booleans or dates; None for labels."""
+        """Numbers, booleans, dates or durations; None for labels."""
         if (numeric := cells.str.fullmatch(numerals.ANY)).all():
-            return numerals.parse(name, cells, self.options.decimal, self.presumed)
+            if self._are_codes(folded(name), cells):
+                return None
+            return numerals.parse(name, cells, self.decimal, self.presumed)
         if (lowered := cells.str.lower()).isin(["true", "false"]).all():
             return (lowered == "true").astype("boolean")
         if (dated := cells.str.fullmatch(dates.ANY)).all():
-            return dates.parse(name, cells, self.options.dates)
-        if folded(name) not in self.factors:
+            return dates.parse(name, cells, self.options.dates, self.options.usual.dates)
+        if folded(name) not in self.factors | self.codes:
+            if (timed := cells.str.fullmatch(durations.ANY)).all():
+                return durations.parse(name, cells)
+            _refuse_stray(name, cells, counts, timed, "durations")
             _refuse_stray(name, cells, counts, numeric, "numbers")
             _refuse_stray(name, cells, counts, dated, "dates")
         return None
+
+    def _are_codes(self, name: str, cells: pd.Series) -> bool:
+        """Return whether a factor's numerals say more as text than they would as numbers."""
+        if name not in self.factors | self.codes:
+            return False
+        if name in self.codes and cells.str.match(codes.LEADING_ZERO).any():
+            return True
+        mark = self.decimal or numerals.evident_marks(cells) or self.presumed or "."
+        return codes.lose_digits(cells, mark[0])
 
 
 def _refuse_stray(
@@ -81,11 +107,11 @@ def _refuse_stray(
 
 def refuse_mixed_case(name: str, cells: pd.Series) -> None:
     levels = cells.dropna().drop_duplicates()
-    keys = levels.str.lower().str.replace(r"\s+", " ", regex=True)
+    keys = levels.str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
     if (twins := keys.duplicated(keep=False)).any():
         pair = levels[keys == keys[twins].iloc[0]]
         raise InputError(
             f"Column {shown(name)} has {first(pair)} and {first(pair.iloc[1:])}, which differ only "
-            "by letter case or spacing. Spell them alike or, if they are different levels, give "
-            f"{option('text', name)}."
+            "by letter case, width or spacing. Spell them alike or, if they are different levels, "
+            f"give {option('text', name)}."
         )

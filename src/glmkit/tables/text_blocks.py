@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import itemgetter
+from functools import partial, reduce
+from itertools import groupby
+from operator import add, itemgetter
 from typing import IO, Any
 
 import pandas as pd
@@ -19,14 +21,14 @@ from glmkit.errors import InputError, shown
 from glmkit.origin import ORIGIN, Origin
 from glmkit.parts.base import Parts, Store, T
 from glmkit.parts.disk import Disk
-from glmkit.tables import delimited
+from glmkit.tables import delimited, numerals, totals
 from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.compression import decompressed, is_compressed
 from glmkit.tables.files import reading
 from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded, in_any
-from glmkit.tables.options import Options
+from glmkit.tables.options import Conventions, Options
 from glmkit.tables.reading import Reading
 from glmkit.tables.stamps import Keys, Stamp, folder_factors
 from glmkit.tables.witnesses import Witnesses
@@ -115,12 +117,10 @@ class _File:
             file.seek(place)
             return file.read(length)
 
-    def cells(self, names: Sequence[str], line: int, text: str, last: bool) -> pd.DataFrame:
+    def cells(self, line: int, text: str) -> pd.DataFrame:
         label, layout = self.stamp.label, replace(self.layout, line=line)
-        with self.stamp.blamed():
-            text = delimited.checked(label, text, self.encoding, empty=True)
-            cells = delimited.split_block(label, text, layout, self.head, last)
-            return cells[self.positions(names)].set_axis(list(names), axis=1)
+        text = delimited.checked(label, text, self.encoding, empty=True)
+        return delimited.split_block(label, text, layout, self.head)
 
     def positions(self, names: Sequence[str]) -> list[int]:
         if list(names) == list((every := self.every).values()):
@@ -168,19 +168,36 @@ class TextBlocks(Blocks):
         self.paths, self._keys = [stamp.path for stamp in stamps], list(self._files[0].keys)
         self.names = in_any([*file.head.names, *file.keys] for file in self._files)
 
+    @property
+    def conventions(self) -> Conventions:
+        """Those of the first file's first lines."""
+        return self._files[0].head.conventions
+
+    def with_codes(self, names: Collection[str]) -> TextBlocks:
+        coded = copy.copy(self)
+        coded._reading = replace(self._reading, codes=self._reading.codes.union(map(folded, names)))
+        return coded
+
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Parts[T]:
         needed = own_names(self.names, names)
         read = [*self._files[0].every.values(), *self._keys] if everything else needed
-        parsed = Parts.made(self._store, partial(_parsed, read), self._items(everything))
-        lengths, *columns = parsed.sum(lambda own: ([len(own[0])], *own[3]))
+        reading = self._reading
+        parsed = Parts.made(self._store, partial(_parsed, read, reading), self._items(everything))
+        lengths, contradictions, suspects, columns = parsed.sum(_summary)
+        stamps = {file.stamp.label: file.stamp for file in self._files}
+        for label, blocks in groupby(suspects, itemgetter(0)):
+            with stamps[label].blamed():
+                reduce(add, map(itemgetter(1), blocks)).refuse_totals()
+        reading = _settled(reading, contradictions, dict(zip(read, columns, strict=True)))
         witnesses = [
-            self._judged(k, own, k in needed and k not in self._keys)
-            for k, own in zip(read, columns, strict=True)
+            _judged(reading, k, column, k in needed and k not in self._keys)
+            for k, column in zip(read, columns, strict=True)
         ]
-        task = partial(_on_block, function, self._reading, witnesses)
-        return parsed.map(itemgetter(0, 1, 2)).beside(starts(lengths), task).kept()
+        return parsed.beside(
+            starts(lengths), partial(_on_block, function, reading, witnesses)
+        ).kept()
 
     def _items(self, everything: bool) -> Iterator[tuple[Any, ...]]:
         for file in self._files:
@@ -201,41 +218,89 @@ class TextBlocks(Blocks):
                         "it, or leave out the scheduler."
                     )
 
-    def _judged(self, name: str, witnesses: Witnesses, needed: bool) -> pd.Series | None:
-        """The cells that fix how a column is read, or None if it holds labels."""
-        cells, counts = witnesses.cells()
-        try:
-            if folded(name) not in self._reading.factors | self._reading.text:
-                witnesses.refuse_two_types(name)
-            return None if self._reading.typed(name, cells, counts).dtype == "str" else cells
-        except InputError:
-            if needed:
-                raise
-            return None
+
+@dataclass(frozen=True, eq=False)
+class _Parsed:
+    """A block's cells, with what they say about the whole table."""
+
+    cells: pd.DataFrame
+    stamp: Stamp
+    keys: Keys
+    witnesses: tuple[Witnesses, ...]
+    contradicts: bool  # the decimal mark that was presumed
+    suspects: totals.Suspects | None  # None if the block is a whole file, and so has been checked
 
 
 def _parsed(
-    names: Sequence[str], file: _File, line: int, text: str | slice, last: bool
-) -> tuple[pd.DataFrame, Stamp, Keys, tuple[Witnesses, ...]]:
+    names: Sequence[str], reading: Reading, file: _File, line: int, text: str | slice, last: bool
+) -> _Parsed:
     text = text if isinstance(text, str) else file.read(text.start, text.stop - text.start)
-    cells = file.cells([name for name in names if name not in file.keys], line, text, last)
+    whole = last and line == file.layout.line
+    with file.stamp.blamed():
+        every = file.cells(line, text)
+        suspects = totals.Suspects.of(every, file.head.numeric_marks)
+        if last:
+            totals.refuse_labelled_total(every)
+        if whole:
+            suspects.refuse_totals()
+        stored = [name for name in names if name not in file.keys]
+        cells = every[file.positions(stored)].set_axis(stored, axis=1)
     for k, name in enumerate(names):
         if name in file.keys:
             cells.insert(k, name, pd.Series(file.stamp.keys[name] or "", cells.index, "str"))
-    witnesses = (Witnesses.of(column, file.stamp.label) for _, column in cells.items())
-    return cells, file.stamp, file.keys, tuple(witnesses)
+    factors = reading.factors | reading.codes
+    witnesses = tuple(
+        Witnesses.of(column, file.stamp.label, folded(str(name)) in factors)
+        for name, column in cells.items()
+    )
+    contradicts = bool(reading.presumed) and numerals.contradict(every, reading.presumed)
+    return _Parsed(
+        cells, file.stamp, file.keys, witnesses, contradicts, None if whole else suspects
+    )
+
+
+def _summary(block: _Parsed) -> tuple[Any, ...]:
+    suspects = [(block.stamp.label, block.suspects)] if block.suspects else []
+    return [len(block.cells)], int(block.contradicts), suspects, block.witnesses
+
+
+def _settled(reading: Reading, contradictions: int, columns: dict[str, Witnesses]) -> Reading:
+    """Return the reading that all the blocks together call for."""
+    factors = reading.factors | reading.codes
+    numbers = {
+        key
+        for name, column in columns.items()
+        if (key := folded(name)) in factors and column.are_whole_numbers()
+    }
+    presumed = "" if contradictions else reading.presumed
+    return Reading(reading.options, presumed, reading.factors - numbers, reading.codes - numbers)
+
+
+def _judged(reading: Reading, name: str, witnesses: Witnesses, needed: bool) -> pd.Series | None:
+    """Return the cells that fix how a column is read, or None if it holds plain labels."""
+    cells, counts = witnesses.cells()
+    try:
+        if folded(name) not in reading.factors | reading.codes | reading.text:
+            witnesses.refuse_two_types(name)
+        typed = reading.typed(name, cells, counts)
+    except InputError:
+        if needed:
+            raise
+        return None
+    plain = typed.dtype == "str" and typed.count() == reading.labels(cells).count()
+    return None if plain else cells
 
 
 def _on_block(
     function: Callable[[Table], T],
     reading: Reading,
     witnesses: Sequence[pd.Series | None],
-    parsed: tuple[pd.DataFrame, Stamp, Keys],
+    block: _Parsed,
     first: int,
 ) -> T:
-    cells, stamp, keys = parsed
+    stamp = block.stamp
     with stamp.blamed():
-        return function(TextBlock(cells, stamp.label, first, reading, witnesses, keys))
+        return function(TextBlock(block.cells, stamp.label, first, reading, witnesses, block.keys))
 
 
 @contextmanager

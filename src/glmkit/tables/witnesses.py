@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from glmkit.errors import InputError, shown
-from glmkit.tables import dates, numerals
+from glmkit.tables import dates, durations, numerals
 from glmkit.tables.reading import NA_AMONG_NUMBERS
 
 _MOST = 200_000  # different labels; later ones are not examined
@@ -59,29 +59,44 @@ class Witnesses:
     kinds: Distinct  # each label, each written date, and each way in which a number is written
     some: Distinct
     files: dict[str, tuple[bool, bool]]  # whether each has any number, and any other value
+    points: frozenset[tuple[str, bool]]  # each file, with whether a number in it has a point
 
     @classmethod
-    def of(cls, cells: pd.Series, file: str) -> Witnesses:
+    def of(cls, cells: pd.Series, file: str, factor: bool = False) -> Witnesses:
         shapes = _shapes(cells)
         codes, distinct = shapes.factorize()
-        numeric, iso, dated = (
+        numeric, iso, dated, timed = (
             np.asarray(pd.Series(distinct).str.fullmatch(pattern))[codes]
-            for pattern in (numerals.ANY, dates.ISO, dates.ANY)
+            for pattern in (numerals.ANY, dates.ISO, dates.ANY, durations.ANY)
         )
-        keys = cells.mask(numeric | iso, "\0" + shapes)
+        points: frozenset[tuple[str, bool]] = frozenset()
+        if factor:  # the last zero may make a code of 250.10
+            shapes = shapes.mask(cells.str.endswith("0"), shapes + "0")
+            points = frozenset(
+                (file, "." in shape) for shape in distinct[np.unique(codes[numeric])]
+            )
+        keys = cells.mask(numeric | iso | (timed & (not factor)), "\0" + shapes)
         if (written := dated & ~iso).any():
             keys[written] = cells[written].str.replace(r"\d:\d.*", ":", regex=True)
-        regular, others = cells[numeric | dated], cells[~numeric].drop_duplicates()
+        regular, others = cells[numeric | dated | timed], cells[~numeric].drop_duplicates()
         has = bool(numeric.any()), not others.str.lower().isin(NA_AMONG_NUMBERS).all()
         some = Distinct.of(regular, file, most=_SOME)
-        return cls(Distinct.of(cells, file, keys), some, {file: has})
+        return cls(Distinct.of(cells, file, keys), some, {file: has}, points)
 
     def __add__(self, other: Witnesses) -> Witnesses:
         files = dict(self.files)
         for file, (numbers, others) in other.files.items():
             before = files.get(file, (False, False))
             files[file] = before[0] or numbers, before[1] or others
-        return Witnesses(self.kinds + other.kinds, self.some + other.some, files)
+        points = self.points | other.points
+        return Witnesses(self.kinds + other.kinds, self.some + other.some, files, points)
+
+    def are_whole_numbers(self) -> bool:
+        """Return whether they are, though one file may write 7 and another 7.0, as pandas does."""
+        cells = self.kinds.cells("line")
+        present = cells[~cells.str.lower().isin(NA_AMONG_NUMBERS)]
+        whole = present.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0)?").all()
+        return bool(whole) and len(dict(self.points)) == len(self.points)
 
     def cells(self) -> tuple[pd.Series, pd.Series]:
         """And how many cells each stands for."""

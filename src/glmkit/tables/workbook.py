@@ -5,20 +5,25 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 from python_calamine import (
     CalamineError,
     CalamineWorkbook,
+    MergedCellsNotSupported,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
 
 from glmkit.errors import InputError, listed, unknown
+from glmkit.tables import codes, numerals
 from glmkit.tables.cells import Cells, normalized
 from glmkit.tables.header import HEAD, find_header, reach
 from glmkit.tables.options import Options, option
+
+_CODE = rf"{codes.LEADING_ZERO}+"  # which a sheet keeps only in a cell that was made text
 
 
 def split(label: str, content: bytes, options: Options, wanted: Collection[str]) -> Cells:
@@ -30,7 +35,7 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
         raise InputError(f"Cannot read {label} as a workbook: {error}.") from None
     found = {}
     for name, rows in sheets.items():
-        if head := [[_text(value, mark) for value in row] for row in rows[:HEAD]]:
+        if head := [[_text(value, mark) for value in row] for row in islice(rows.values(), HEAD)]:
             k, held = find_header(head, wanted)
             found[name] = (held, len(rows) > k + 1, bool(held) or reach(head[k]) > 1), k, head[k]
     if not found:
@@ -42,11 +47,24 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
             f"{label} has tables on the sheets {listed([name, *rivals])}. "
             f"Choose one with {option('sheet', 'NAME')}."
         )
-    (_, k, header), rows = found[name], sheets[name]
-    body = [[_text(value, mark) for value in row] for row in rows[k + 1 :]]
-    index = pd.RangeIndex(k + 2, len(rows) + 1, name="row")
+    _, k, header = found[name]
+    numbers, rows = list(sheets[name]), list(sheets[name].values())[k + 1 :]
+    # Each column's different cells of type text.
+    texts = [
+        pd.Series([*{row[j].strip() for row in rows if isinstance(row[j], str)}], dtype="str")
+        for j in range(len(header))
+    ]
+    commas = (
+        numerals.contradict(pd.concat(texts, ignore_index=True).to_frame(), ".")
+        and not options.decimal
+    )
+    body = [[_text(value, mark, commas) for value in row] for row in rows]
+    index = pd.Index(numbers[k + 1 :], int, name="row")
     cells = pd.DataFrame(body, index, range(len(header)), dtype="str")
-    return Cells.of(header, k + 1, cells, options, continental=False)
+    coded = [
+        name for name, text in zip(header, texts, strict=True) if text.str.fullmatch(_CODE).any()
+    ]
+    return Cells.of(header, numbers[k], cells, options, continental=False).with_codes(coded)
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
@@ -58,19 +76,31 @@ def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
     return names
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[list[Any]]:
-    """A cell that is merged down over several rows belongs to each of them."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-    rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges:
-        for row in rows[top + 1 : bottom + 1] if left == right else ():
-            row[left : left + 1] = rows[top][left : left + 1]
+def _rows(book: CalamineWorkbook, name: str) -> dict[int, list[Any]]:
+    """Return the rows that are not empty, by number. A cell merged down belongs to each row."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        ranges = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument
+        sheet, ranges = book.get_sheet_by_name(name), []
+    if sheet.start is None:
+        return {}
+    margin, width = [""] * sheet.start[1], sheet.width
+    rows = {
+        number: margin + row
+        for number, row in enumerate(sheet.iter_rows(), 1)
+        if row.count("") < width
+    }
+    for (top, left), (bottom, right) in ranges:
+        if left == right and (merged := rows.get(top + 1, [])[left : left + 1]):
+            for number in filter(rows.get, range(top + 2, bottom + 2)):
+                rows[number][left : left + 1] = merged
     return rows
 
 
-def _text(value: object, mark: str) -> str:
+def _text(value: object, mark: str, padded: bool = False) -> str:
+    """Return a cell as text. Once `padded`, 1.234 can pass for neither a thousand nor a code."""
     if not isinstance(value, float):
         return normalized(str(value)).strip()
     text = repr(value).removesuffix(".0")
-    # A fourth decimal keeps the number 1.234 from passing for a thousand beside the text 1,5.
-    return (text + "0" if re.search(r"\.\d{3}$", text) else text).replace(".", mark)
+    return (text + "0e+0" if padded and re.search(r"\.\d{3}$", text) else text).replace(".", mark)

@@ -1,0 +1,67 @@
+"""The columns whose values only name levels, and which a file must give as they are written."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator
+
+import pandas as pd
+
+from glmkit.design.expression import Expression
+from glmkit.design.functions import FACTORS
+from glmkit.model.predictors import Predictors
+from glmkit.model.specification import Specification
+from glmkit.tables.base import Blocks, Table
+from glmkit.tables.cells import Cells
+
+
+def with_codes(table: Table | Blocks, names: Collection[str]) -> Table | Blocks:
+    """Return a table in which these columns keep numerals such as 007, if it is of text."""
+    return table.with_codes(names) if isinstance(table, Cells | Blocks) else table
+
+
+def code_columns(spec: Specification) -> set[str]:
+    """Return the columns that a model uses as factors or classes, and never as numbers."""
+    formulas, responses = (spec.formula, *spec.submodels.values()), spec.formula.responses
+    classes = spec.family.response == "classes" and responses[0].is_column
+    expressions = [variable for formula in formulas for variable in formula.variables]
+    expressions += filter(None, (*spec.offsets, spec.weights, spec.frequency, spec.trials))
+    expressions += () if classes else responses
+    uses = {use for expression in expressions for use in _uses(expression, expression.tree)}
+    factors = {name for name, as_factor in uses if as_factor}
+    numbers = {name for name, as_factor in uses if not as_factor}
+    return factors.union(responses[0].columns if classes else ()) - numbers
+
+
+def text_columns(predictors: Predictors) -> list[str]:
+    """Return the columns of the factors whose levels a file can hold only as text."""
+    return [
+        name
+        for design in predictors.designs.values()
+        for variable in design.variables
+        if (factor := design.factors.get(variable.text))
+        and pd.Series(factor.levels.tolist()).dtype.kind not in "ifb"
+        for name in variable.columns
+        if variable.is_column or (name, False) not in _uses(variable, variable.tree)
+    ]
+
+
+def _uses(within: Expression, node: ast.AST) -> Iterator[tuple[str, bool]]:
+    """Yield each use of a column, and whether it is as a factor."""
+    match node:
+        case ast.Name(id=alias) if alias in within.aliases:
+            yield within.aliases[alias], False
+        case ast.Call(func=ast.Name(id=name), args=[ast.Name(id=alias), *_]) if (
+            name in FACTORS and alias in within.aliases
+        ):
+            yield within.aliases[alias], True
+        case ast.Compare(
+            left=ast.Name(),
+            comparators=[
+                ast.Constant(value=str()) | ast.List(elts=[ast.Constant(value=str()), *_])
+            ],
+        ):
+            pass  # which suits labels, but does not make a factor
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _uses(within, child)

@@ -1,0 +1,227 @@
+"""Find a row of totals by its arithmetic, whatever its label and wherever it stands.
+
+A row is suspect if, in some column, it is the sum of the rows above it, of those below it or of
+all the others. Small numbers do that by chance, so each match is weighed in bits: roughly minus
+the base-2 logarithm of its chance in a table of observations.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.errors import InputError, shown
+from glmkit.tables import numerals
+from glmkit.tables.options import first
+
+_LABEL = r"(?i)((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?"
+_ENDS = 200  # rows that are examined at each end of a table
+_LARGEST = 10  # and between them, the rows with the largest values of each column
+_BESIDE = 4  # rows, such as an average, that may stand between a total and what it adds up
+_ENOUGH = 9  # bits
+_ODD_ROW = 5  # bits, for a row with a label or a gap where no other has one
+_MOST = 12  # bits, for a match's digits and again for its size
+
+
+@dataclass(frozen=True, eq=False)
+class Suspects:
+    """The rows of a table that could be totals. Those of consecutive blocks add up."""
+
+    cells: pd.DataFrame
+    columns: list[int]  # those that are numeric
+    values: Floats  # of those columns, by row; NaN where a cell is no number
+    above: Floats  # the sums of all the rows above each
+    sums: Floats
+    positions: Integers  # among the rows that have numbers
+    count: int  # of those rows
+
+    @classmethod
+    def of(cls, cells: pd.DataFrame, marks: dict[int, str]) -> Suspects:
+        """`marks` has the decimal mark of each numeric column."""
+        columns = [_numbers(cells[k], mark) for k, mark in marks.items()]
+        values = np.reshape(columns, (len(marks), len(cells)))
+        values[np.abs(values) > 1e100] = np.nan
+        if not (numeric := ~np.isnan(values).all(axis=0)).all():
+            cells, values = cells[numeric], values[:, numeric]
+        running = np.zeros((len(marks), len(cells) + 1))
+        np.cumsum(np.where(np.isnan(values), 0, values), axis=1, out=running[:, 1:])
+        above, sums = running[:, :-1].T, running[:, -1].copy()
+        positions = np.arange(len(cells))
+        return cls(cells, list(marks), values.T, above, sums, positions, len(cells))._thinned()
+
+    def __add__(self, later: Suspects) -> Suspects:
+        return Suspects(
+            pd.concat([self.cells, later.cells]),
+            self.columns,
+            np.vstack([self.values, later.values]),
+            np.vstack([self.above, self.sums + later.above]),
+            self.sums + later.sums,
+            np.append(self.positions, self.count + later.positions),
+            self.count + later.count,
+        )._thinned()
+
+    def _thinned(self) -> Suspects:
+        if len(self.cells) <= 2 * _ENDS:
+            return self
+        kept = (self.positions < _ENDS) | (self.positions >= self.count - _ENDS)
+        for column in self.values.T:
+            size = np.fmax(np.abs(column), 0)
+            large = np.flatnonzero(size >= np.partition(size, -_LARGEST)[-_LARGEST])
+            kept[large[np.argsort(-size[large], kind="stable")[:_LARGEST]]] = True
+        rows = self.cells[kept], self.columns, self.values[kept], self.above[kept]
+        return Suspects(*rows, self.sums, self.positions[kept], self.count)
+
+    def refuse_totals(self) -> None:
+        """Raise for a row of totals, which would pass for one more observation."""
+        if self.count < 3:
+            return
+        if (row := self._total()) is not None:
+            cells = self.cells.iloc[row]
+            raise InputError(
+                f"The row that starts with {first(self.cells[(cells != '').idxmax()].iloc[row:])} "
+                f"looks like a row of totals, since it adds up other rows: "
+                f"{shown(', '.join(filter(None, cells)))}. Remove it or, if it is an observation, "
+                "give the table as Parquet or as a data frame."
+            )
+
+    def _total(self) -> int | None:
+        x = np.nan_to_num(self.values)
+        place = _last_place(self.values)
+        # Rounded figures need not add up exactly, but a rough match of small ones means nothing.
+        slack = np.minimum(place * math.sqrt(self.count), np.abs(x) / 128) + 1e-9 * np.abs(x)
+        for run in self._runs(x):
+            gap = np.abs(x - run.sums)
+            matched = (gap <= slack) & (x != 0)
+            for row in np.flatnonzero(matched.any(axis=1)):
+                unmatched = np.count_nonzero(x[row]) - matched[row].sum()
+                needed = _ENOUGH + 2 * math.log2((1 + unmatched) * (1 + run.left_out[row]))
+                if needed > 2 * _MOST * matched[row].sum() + _ODD_ROW:
+                    continue
+                addends = x[run.addends(row)]
+                bits = sum(
+                    _bits(x[row, k], addends[:, k], gap[row, k], place[k])
+                    for k in np.flatnonzero(matched[row])
+                    if not _continues(x[:, k], row, place[k])
+                )
+                if bits and bits + _ODD_ROW >= needed and (bits >= needed or self._is_odd(row)):
+                    return int(row)
+        return None
+
+    def _runs(self, x: Floats) -> Iterator[_Run]:
+        rows, others = np.arange(len(x)), self.sums - x
+        start, end = np.zeros_like(rows), np.full_like(rows, len(x))
+        yield _Run(others, start, end, start)
+        # The others may include their own average, or subtotals that count each of them again.
+        for times in (1 + 1 / (self.count - 2), 2):
+            yield _Run(others / times, start, end, start + 3)
+        for skipped in range(_BESIDE + 1):
+            up, down = np.maximum(rows - skipped, 0), np.minimum(rows + skipped, len(x) - 1)
+            below = self.sums - self.above[down] - x[down]
+            yield _Run(self.above[up], start, up, self.count - 1 - self.positions[up] + skipped)
+            yield _Run(below, down + 1, end, self.positions[down] + skipped)
+
+    def _is_odd(self, row: int) -> bool:
+        """Return whether its cells set a row apart, as a gap or a word among numbers does."""
+        for k, label in self.cells.iloc[row].items():
+            repeated = self.cells[k].duplicated(keep=False).to_numpy()
+            new_level = k not in self.columns and not repeated[row] and repeated.mean() > 0.75
+            if new_level or re.fullmatch(_LABEL, label):
+                return True
+        lacking: Mask = np.hstack([np.isnan(self.values), (self.cells == "").to_numpy(bool)])
+        alike = lacking[:, lacking[row]].sum(axis=0)
+        return bool((alike <= max(1, len(lacking) / 4)).any())
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """For each suspect, some other rows that it could be the total of."""
+
+    sums: Floats
+    start: Integers
+    end: Integers
+    left_out: Integers  # the more rows it ignores, the more ways there were to find a match
+
+    def addends(self, row: int) -> Integers:
+        rows = np.arange(self.start[row], self.end[row])
+        return rows[rows != row]
+
+
+def numeric_marks(head: pd.DataFrame, mark: str) -> dict[int, str]:
+    """Return the decimal mark of each column that is mostly numbers in a table's first rows."""
+    cells = numerals.in_ascii(pd.Series(head.to_numpy().ravel(), dtype="str"))
+    point, comma = (
+        cells.str.fullmatch(numerals.pattern(each)).to_numpy().reshape(head.shape).sum(axis=0)
+        for each in ".,"
+    )
+    return {
+        k: mark if point[k] == comma[k] else "." if point[k] > comma[k] else ","
+        for k in np.flatnonzero(np.maximum(point, comma) >= 2).tolist()
+    }
+
+
+def refuse_labelled_total(cells: pd.DataFrame) -> None:
+    """Raise for a last row that says it is a total, though rows may since have been removed."""
+    if len(cells) < 3:
+        return
+    column = cells[(cells.iloc[-1] != "").idxmax()]
+    if column.iloc[-1:].str.fullmatch(_LABEL).all() and (column == column.iloc[-1]).sum() == 1:
+        raise InputError(
+            f"The table ends with {first(column.iloc[-1:])}, which looks like a row of totals. "
+            "Remove that row or, if it is an observation, change its label."
+        )
+
+
+def _bits(total: float, addends: Floats, gap: float, place: float) -> float:
+    """Weigh a match by its digits, and by how far the total stands out from its addends."""
+    sizes = np.abs(addends[addends != 0])
+    if len(sizes) < 2 or gap > place * math.sqrt(len(sizes)) + 1e-9 * abs(total):
+        return 0
+    if math.isclose(sizes.max(), abs(total) / 2) and len(sizes) > 2 and _doubles(sizes):
+        return 0
+    step = place * np.gcd.reduce(np.rint(np.minimum(sizes / place, 2**62)).astype(np.int64))
+    digits = math.log2(abs(total) / max(step, 2 * gap + place))
+    size = (len(sizes) - 1) * math.log2(abs(total) / sizes.max())
+    return float(np.clip([digits, size], 0, _MOST).sum())
+
+
+def _doubles(sizes: Floats) -> bool:
+    """Return whether they are a series of doublings, such as 1, 1, 2, 4 or 1, 2, 4, 8."""
+    distinct = np.unique(sizes)
+    return len(distinct) > 2 and np.allclose(distinct[1:], 2 * distinct[:-1], rtol=0.02)
+
+
+def _continues(x: Floats, row: int, place: float) -> bool:
+    """Return whether a row takes the same step as its neighbours, as 3 does after 1 and 2."""
+    steps = np.diff(x[max(row - 2, 0) : row + 3], 2)
+    return bool((np.abs(steps) <= min(2 * place, abs(x[row]) / 128) + 1e-9 * abs(x[row])).any())
+
+
+def _last_place(values: Floats) -> Floats:
+    """Return the unit of each column's last decimal, which an odd row of averages may exceed."""
+    units = 10.0 ** -np.arange(10)
+    scaled = values / units[:, None, None]
+    finer = (np.abs(scaled - np.rint(scaled)) > 1e-12 * np.abs(scaled)).sum(axis=1)
+    enough = finer <= (~np.isnan(values)).sum(axis=0) // 5
+    return np.where(enough.any(axis=0), units[enough.argmax(axis=0)], 1e-10)
+
+
+def _numbers(cells: pd.Series, mark: str) -> Floats:
+    """Convert what can be, with NaN for the rest."""
+    text = pa.array(cells)
+    if mark == ".":
+        try:  # most columns need no more
+            filled = compute.if_else(compute.equal(text, ""), None, text)
+            return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            pass
+    plain = numerals.without_marks(numerals.in_ascii(cells), mark)
+    plain = plain.where(plain.str.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"))
+    return pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
+import secrets
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,24 +36,30 @@ def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
             return
         target = target.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".glmkit-") as folder:
-            with (draft := Path(folder, target.name)).open("wb") as file:
+        # Not by tempfile, whose owner-only rights the target would keep.
+        draft = target.with_name(f".glmkit-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
             draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def refuse_overwriting(
-    inputs: Iterable[tuple[str, Path]], outputs: Mapping[str, Path | None]
+    inputs: Iterable[tuple[str, Path]], outputs: Mapping[str, str | os.PathLike[str] | None]
 ) -> None:
     """No output may replace an input or another output. Each has a name for the message."""
-    taken = {_identity(path): name for name, path in inputs}
+    taken = {_identity(file): name for name, path in inputs for file in within(path)}
     for option, path in outputs.items():
         if path is None:
             continue
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"{option} must be the path of a file, not a {type(path).__name__}.")
         if str(path) == "-":
             raise InputError(f"{option} needs the name of a file, not -.")
         if (identity := _identity(path)) and identity in taken:
@@ -63,7 +69,13 @@ def refuse_overwriting(
         taken[identity] = f"the file of {option}"
 
 
-def _identity(path: Path) -> object:
+def within(path: Path) -> list[Path]:
+    """Return the file itself, or all that a folder holds."""
+    folder = Path(os.path.expanduser(path))  # noqa: PTH111 (as below)
+    return [*folder.rglob("*")] if os.path.isdir(folder) else [path]  # noqa: PTH112
+
+
+def _identity(path: str | os.PathLike[str]) -> object:
     """The same through any link or spelling. None for a device or pipe, which holds nothing."""
     name = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for an unknown user)
     try:

@@ -17,6 +17,8 @@ from glmkit.model.estimate import Estimate
 
 Result: TypeAlias = "pd.Series | pd.DataFrame | Floats"
 
+_MOST_DRAWN = 100_000_000  # each takes about 50 bytes on the way
+
 
 class FittedDistribution:
     """The law of y given each row, at the estimates.
@@ -84,6 +86,11 @@ class FittedDistribution:
         if size is not None and (size is True or not isinstance(size, Integral) or size < 1):
             raise InputError(f"size must be a whole number above 0, not {shown(size)}.")
         count, rows, classes = size or 1, int(self._known.sum()), self._family.classes
+        if size and int(size) * len(self._index) * max(len(classes), 1) > _MOST_DRAWN:
+            raise InputError(
+                f"{size:,} draws for each of {counted(len(self._index))} pass the limit of "
+                f"{_MOST_DRAWN:,} values. Ask for fewer at a time, with a new seed for each."
+            )
         repeated = self._law.take(np.tile(np.arange(rows), count))
         try:
             with np.errstate(all="ignore"):

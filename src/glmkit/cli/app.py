@@ -8,6 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 
 from cyclopts import App, CycloptsError, Parameter
@@ -67,8 +68,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1 if isinstance(error, gk.ConvergenceError) else 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # of standard output, since files report their own as bad input
+        if not isinstance(error, BrokenPipeError):  # as under `| head`
+            terminal.tell("error", f"Cannot write the output: {error.strerror or error}.")
+        with suppress(OSError):  # or Python would complain again when it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         terminal.tell("warning", message)

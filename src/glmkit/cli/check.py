@@ -7,7 +7,7 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
-from glmkit.cli.options import Inputs, Law
+from glmkit.cli.options import Inputs, Law, Saving
 
 
 def check(
@@ -22,7 +22,7 @@ def check(
     group: str | None = None,
     seed: int = 0,
     json: bool = False,
-    save: Path | None = None,
+    saving: Saving = Saving(),
     report: Path | None = None,
 ) -> None:
     """Fit a model, test whether its distribution is right, and say what to try if not.
@@ -38,16 +38,14 @@ def check(
         group: A column within whose levels to look for correlation.
         seed: For the simulations that set the p-values of small data.
         json: Print one JSON object instead of the table.
-        save: Also write the model to this file, for glmkit predict.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
     from glmkit.api import diagnose
 
-    with file.open(data, {"--save": save, "--report": report}) as table:
+    with file.open(data, {"--save": saving.save, "--report": report}) as table:
         fit = gk.glm(formula, table, **law.arguments(), **vars(inputs))
         checks = fit.check(time, group, seed)
-        if save:
-            fit.save(save)
+        saving.write(fit)
         if report:
             diagnose.report(fit._summary(), fit._training, report, time, group, seed, checks)
     terminal.show(checks.to_json() if json else str(checks))

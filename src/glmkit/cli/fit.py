@@ -6,7 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Errors, Inputs, Law, Penalty, Shown
+from glmkit.cli.options import Errors, Inputs, Law, Penalty, Saving, Shown
 
 
 def fit(
@@ -21,7 +21,7 @@ def fit(
     shown: Shown = Shown(),
     file: File = File(),
     json: bool = False,
-    save: Path | None = None,
+    saving: Saving = Saving(),
     report: Path | None = None,
 ) -> None:
     """Fit a model and print its summary.
@@ -34,17 +34,15 @@ def fit(
         data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
         formula: The response and the terms, in quotes.
         json: Print one JSON object instead of the summary.
-        save: Also write the model to this file, for glmkit predict.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
     shrinking = penalty.argument()
     validated = getattr(shrinking, "alpha", None) == "cv"
-    with file.open(data, {"--save": save, "--report": report}, validated) as table:
+    with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
         result = gk.glm(formula, table, **law.arguments(), **vars(inputs), penalty=shrinking)
         result = errors.applied(result)
         text = (result.to_json if json else result.summary)(**vars(shown))
-        if save:
-            result.save(save)
+        saving.write(result)
         if report:
             result.report(report)
     print(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -51,9 +52,9 @@ class Law:
     """Of the Tweedie family; estimated if left out."""
     df: str | None = None
     """Of the Student t family, as a number or "estimate"; 4 if left out."""
-    levels: str | None = None
+    levels: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """The classes in order, split by commas, such as low,mid,high."""
-    reference: str | None = None
+    reference: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """The class that a multinomial fit compares the others with."""
 
     def arguments(self) -> dict[str, Any]:
@@ -142,6 +143,23 @@ class Shown:
     """Give odds, rate or mean ratios."""
     level: float = 0.95
     """The intervals' coverage."""
+
+
+@Parameter(name="*", group="Saving")
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    save: Path | None = None
+    """Also write the model to this file, for glmkit predict."""
+    keep_rows: bool = False
+    """Keep in it the residuals of a transformed response, and a separated fit's edge rows."""
+
+    def __post_init__(self) -> None:
+        if self.keep_rows and not self.save:
+            raise gk.InputError("--keep-rows belongs to a model file. Add --save FILE.")
+
+    def write(self, fit: gk.Fit) -> None:
+        if self.save:
+            fit.save(self.save, keep_rows=self.keep_rows)
 
 
 def number(text: str | None) -> float | str | None:

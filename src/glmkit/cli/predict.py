@@ -54,7 +54,7 @@ def predict(
     request = Request(fit._estimate, what, interval, level, threshold, retransform)
     with file.open(data, {"--output": output}) as table:
         with progress(None, "Predicting"):
-            tables = scored(request, table, form.typed)
+            tables = scored(request, table, list(fit._estimate.ranges) if form.typed else [])
         if output:
             with progress(None, "Writing"), files.writing(output) as target:
                 form.write(tables, target)

@@ -39,7 +39,7 @@ class Screen:
     """Takes whole lines of a file, and prints them with nothing that a terminal would obey."""
 
     def write(self, lines: bytes) -> None:
-        for line in lines.decode().splitlines():
+        for line in lines.decode().split("\n")[:-1]:
             print(printable(line))
 
 

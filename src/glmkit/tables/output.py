@@ -5,8 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import io
 import math
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
 from decimal import Decimal
 from functools import partial
 from itertools import chain
@@ -16,36 +15,47 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import pandas as pd
 import pyarrow as pa
 
+from glmkit.arrays import starts
 from glmkit.errors import InputError, counted, shown
 from glmkit.parts.base import Parts
-from glmkit.tables.base import Table
+from glmkit.tables.base import Table, own_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.files import Typed
+from glmkit.tables.reading import NA_AMONG_NUMBERS
 from glmkit.tables.text_blocks import TextBlock
 
-_FORMULA = r"^(=|[-+@].*[(|!])"  # the rest cannot call anything, and are mostly numbers
-_CODE = r"-?0\d|\+|.*(\d[eE]\d|[$€£¥])|-?\d{19,}$"  # numerals that a number would not give back
-_DATES = {r"\d{4}-\d\d-\d\d": pa.date32(), r"[\d-]{10}( \d\d:\d\d:\d\d)?": pa.timestamp("s")}
+_FORMULA = r"(?s)^([\t\r\n]*(=|[-+@].*[(|!]))"  # the rest can call nothing, and are mostly numbers
+_WRITTEN = {b"glmkit": b"as written"}  # marks a column of a file's own text
+_WHOLE, _FRACTION, _EXPONENT = r"-?(0|[1-9]\d{0,14})", r"\.\d{0,19}[1-9]", r"e[-+]\d\d"
+# The spellings from which each type loses nothing. 2 and 2.0 may be two codes, so no one has both.
+_TYPES = {
+    "": pa.large_string(),
+    r"0|-?[1-9]\d{0,17}": pa.int64(),
+    f"{_WHOLE}({_FRACTION})?({_EXPONENT})?": pa.float64(),
+    rf"{_WHOLE}(\.0|{_FRACTION}|({_FRACTION})?{_EXPONENT})": pa.float64(),
+    "(?i:true|false)": pa.bool_(),
+    r"\d{4}-\d\d-\d\d": pa.date32(),
+    r"[\d-]{10}( \d\d:\d\d:\d\d)?": pa.timestamp("s"),
+}
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH, _CELL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
-def as_given(table: Table, typed: bool) -> Any:
-    """All of a file's columns. `typed` makes numbers and dates of text, but not of codes."""
+def as_given(table: Table, numbers: Collection[str]) -> Any:
+    """Return all of a file's columns. Its text stays as written, except in those of `numbers`."""
     if isinstance(table, Typed):
         return table.source.data
     if not isinstance(table, Cells | TextBlock):
         return cast(Any, table).data
-    names, columns = [], []
+    fields, columns, parsed = [], [], own_names(table.names, list(numbers))
     for k, (position, cells) in enumerate(table.cells.items()):
         name = table.header.get(k, "") if isinstance(table, Cells) else str(position)
-        whole = cells if isinstance(table, Cells) else table.witnessed(k)
-        if name or isinstance(table, TextBlock) or (cells != "").any():
-            names.append(name)
-            if typed and whole is not None:
-                columns.append(_typed(table, name, whole)[len(whole) - len(cells) :])
-            else:
-                columns.append(pa.array(cells.mask(cells == "")))
-    return pa.table(columns, names)
+        if name in parsed and (values := table.frame([name])[name]).dtype.kind in "if":
+            columns.append(pa.array(values))
+            fields.append(pa.field(name, columns[-1].type))
+        elif name or isinstance(table, TextBlock) or (cells != "").any():
+            columns.append(pa.array(cells.mask(cells == ""), pa.large_string()))
+            fields.append(pa.field(name, pa.large_string(), metadata=_WRITTEN))
+    return pa.table(columns, schema=pa.schema(fields))
 
 
 def with_results(table: Any, results: pd.Series | pd.DataFrame) -> Any:
@@ -71,7 +81,7 @@ def _either(a: Any, b: Any) -> Any:
     if a.names != b.names and (odd := set(a.names) ^ set(b.names)):
         raise InputError(f"Only some of the files have {shown(min(odd))}. Give them one at a time.")
     return pa.schema(
-        (ours.name, _wider(ours.type, b.field(k if a.names == b.names else ours.name).type))
+        ours.with_type(_wider(ours.type, b.field(k if a.names == b.names else ours.name).type))
         for k, ours in enumerate(a)
     )
 
@@ -88,29 +98,57 @@ def _conformed(schema: Any, table: Any) -> Any:
     table = table if table.column_names == schema.names else table.select(schema.names)
     return pa.table(
         [c.cast(f.type, safe=False) for c, f in zip(table.columns, schema, strict=True)],
-        schema.names,
+        schema=schema,
     )
 
 
-def _typed(table: Cells | TextBlock, name: str, given: pd.Series) -> Any:
-    text = given.mask(given == "")
-    cells = text.dropna()
-    with suppress(InputError, pa.ArrowInvalid):  # an unclear column stays text
-        for pattern, kind in _DATES.items():
-            if len(cells) and cells.str.fullmatch(pattern).all():
-                return pa.array(text).cast(kind)
-        if table.names.count(name) == 1 and not cells.str.match(_CODE).any():
-            read = table.reading.typed(name, given).reindex(given.index)
-            if read.dtype.kind in "ifb" and read.notna().any():
-                return pa.array(read)
-    return pa.array(text)
+def _typed(tables: Iterable[Any]) -> Iterator[Any]:
+    """Give each column of a file's own text a type, if one loses nothing of it in any table."""
+    spellings: dict[int, list[str]] = {}
+    for table in tables:
+        for k, field in enumerate(table.schema):
+            if field.metadata == _WRITTEN:
+                cells = _without_gaps(table[k]).dropna()
+                spellings[k] = [each for each in spellings.get(k, _TYPES) if _suits(each, cells)]
+        if not spellings:
+            break
+    for table in tables:
+        typed = table
+        for k, suited in spellings.items():
+            column = table[k]
+            if suited and suited[0]:
+                column = pa.array(_without_gaps(column)).cast(_TYPES[suited[0]])
+            typed = typed.set_column(k, table.column_names[k], column)
+        yield typed
+
+
+def _without_gaps(column: Any) -> pd.Series:
+    cells: pd.Series = column.to_pandas().astype("str")
+    return cells.mask(cells.str.lower().isin(NA_AMONG_NUMBERS))
+
+
+def _suits(spelling: str, cells: pd.Series) -> bool:
+    if not cells.str.fullmatch(f"(?:{spelling})").all():
+        return False
+    try:
+        pa.array(cells).cast(_TYPES[spelling])
+    except pa.ArrowInvalid:  # such as the 31st of February
+        return False
+    return True
+
+
+class _Rows(io.StringIO):
+    """Takes rows that end in CR LF, so that a cell with either is quoted, and ends them in LF."""
+
+    def write(self, row: str) -> int:
+        return super().write(row.removesuffix("\r\n") + "\n")
 
 
 def _delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
     """A space keeps a spreadsheet from taking text for a formula, and glmkit reads past it."""
 
     def inert(column: Any) -> pd.Series:
-        values = column.to_pandas(types_mapper=pd.ArrowDtype)
+        values = _shortest(column).to_pandas(types_mapper=pd.ArrowDtype)
         if values.dtype.kind in "iufbMm":
             return values
         text = [None if value is None else str(value) for value in column.to_pylist()]
@@ -119,14 +157,15 @@ def _delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
     for k, table in enumerate(tables):
         header = not k and inert(pa.array(table.column_names)).tolist()
         frame = pd.DataFrame(dict(enumerate(map(inert, table.columns))))
-        text = frame.to_csv(sep=separator, header=header, index=False, lineterminator="\n")
-        file.write(text.encode())
+        rows = _Rows()
+        frame.to_csv(rows, sep=separator, header=header, index=False, lineterminator="\r\n")
+        file.write(rows.getvalue().encode())
 
 
 def _parquet(tables: Iterable[Any], file: BinaryIO) -> None:
     from pyarrow import parquet  # slow to import
 
-    first = next(rest := iter(tables))
+    first = next(rest := _typed(tables))
     if (names := pd.Index(first.column_names)).has_duplicates:
         raise InputError(
             f"Parquet cannot hold two columns named {shown(names[names.duplicated()][0])}. "
@@ -140,29 +179,40 @@ def _parquet(tables: Iterable[Any], file: BinaryIO) -> None:
 def _xlsx(tables: Iterable[Any], file: BinaryIO) -> None:
     import xlsxwriter  # slow to import
 
-    held, rows = [], 0
-    for table in tables:
-        held += [table] * ((rows := rows + len(table)) <= _SHEET_ROWS)
-    if rows > _SHEET_ROWS or table.num_columns > _SHEET_COLUMNS:
+    lengths, widths = zip(*(table.shape for table in tables), strict=True)
+    rows = sum(lengths)
+    if rows > _SHEET_ROWS or widths[0] > _SHEET_COLUMNS:
         raise InputError(
             f"A sheet holds {counted(_SHEET_ROWS)} and {_SHEET_COLUMNS:,} columns, but the result "
-            f"has {rows:,} and {table.num_columns:,}. Write CSV or Parquet."
+            f"has {rows:,} and {widths[0]:,}. Write CSV or Parquet."
         )
-    table = pa.concat_tables(held)
     with xlsxwriter.Workbook(buffer := io.BytesIO(), {"in_memory": True}) as book:
         sheet = book.add_worksheet()
         days, times = (book.add_format({"num_format": f"yyyy-mm-dd{t}"}) for t in ("", " hh:mm:ss"))
-        for k, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-            for row, value in enumerate(map(_cell, [name, *column.to_pylist()])):
-                if isinstance(value, dt.date):
-                    sheet.write(row, k, value, times if isinstance(value, dt.datetime) else days)
-                elif not isinstance(value, str):
-                    sheet.write(row, k, value)
-                elif value.startswith("<r>"):  # xlsxwriter would pass it on as XML
-                    sheet.write_rich_string(row, k, "<", "r", value[2:])
-                else:
-                    sheet.write_string(row, k, value)
+
+        def write(row: int, k: int, value: object) -> None:
+            if isinstance(value, dt.date):
+                sheet.write(row, k, value, times if isinstance(value, dt.datetime) else days)
+            elif not isinstance(value, str):
+                sheet.write(row, k, value)
+            elif value.startswith("<r>"):  # xlsxwriter would pass it on as XML
+                sheet.write_rich_string(row, k, "<", "r", value[2:])
+            else:
+                sheet.write_string(row, k, value)
+
+        # One table at a time, since each may hold a file open.
+        for before, table in zip(starts(lengths), _typed(tables), strict=True):
+            for k, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+                write(0, k, _cell(name))
+                for row, value in enumerate(_shortest(column).to_pylist(), start=before + 1):
+                    write(row, k, _cell(value))
     file.write(buffer.getvalue())
+
+
+def _shortest(column: Any) -> Any:
+    """Return a float32 column as the doubles that print the same, and any other as it is."""
+    single = pa.types.is_float32(column.type)
+    return column.cast(pa.string()).cast(pa.float64()) if single else column
 
 
 def _cell(value: object) -> object:
@@ -185,7 +235,7 @@ def _cell(value: object) -> object:
 
 
 class Format(NamedTuple):
-    write: Callable[[Iterable[Any], BinaryIO], None]
+    write: Callable[[Iterable[Any], BinaryIO], None]  # it may go through the tables several times
     typed: bool = False  # whether it tells numbers from text
 
 

@@ -82,7 +82,7 @@ def _rows(book: CalamineWorkbook, name: str) -> dict[int, list[Any]]:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         ranges = sheet.merged_cell_ranges
     except MergedCellsNotSupported:  # in OpenDocument
-        sheet, ranges = book.get_sheet_by_name(name), []
+        sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
     if sheet.start is None:
         return {}
     margin, width = [""] * sheet.start[1], sheet.width

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -27,7 +28,7 @@ def test_a_formula_gives_the_fit_of_glm(formula, convert):
     data = draw("poisson")[::-1]
     X, want = convert(data.drop(columns="y")), gk.glm("y ~ x + g", data, "poisson", offset="o")
     model = GLMRegressor(formula, "poisson", offset="o").fit(X, data["y"])
-    close([model.intercept_, *model.coef_], want.coef)
+    close(model.fit_.coef, want.coef)
     close(model.predict(X), want.fitted)
 
 
@@ -111,3 +112,35 @@ def test_multinomial_coefficients_follow_the_sorted_classes():
     model = GLMClassifier().fit(data[["x"]], pd.Series(y))
     p = model.predict_proba(data[["x"]])
     close(np.log(p[:, 1:] / p[:, :1]), model.intercept_ + data[["x"]].to_numpy() @ model.coef_.T)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (GLMRegressor("z + X", "poisson", offset="o"), "y"),
+        (GLMRegressor("0 + z + x"), "y"),
+        (GLMClassifier("z + x"), "w"),
+        (GLMClassifier("z + x", "ordinal"), "w"),
+    ],
+)
+def test_coefficients_follow_the_columns_of_the_input(model, y):
+    data = draw("poisson")
+    X = data[["o", "x", "z"]]
+    coef = model.fit(X, data[y]).fit_.coef.rename(str.lower)
+    slopes = [coef[coef.index.str.contains(rf"\b{name}\b")] for name in "xz"]
+    close(np.atleast_2d(model.coef_), np.transpose([0 * slopes[0], *slopes]))
+
+
+def test_selectors_pick_the_column_that_matters():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=[*"abc"])
+    y = 5 * X["a"] + np.sin(X.index)
+    for selector in (SelectFromModel(GLMRegressor("c + b + a")), RFE(GLMRegressor())):
+        assert list(selector.fit(X, y).get_feature_names_out()) == ["a"]
+
+
+@pytest.mark.parametrize("formula", ["x + g", "x * z", "log(z)", "poly(x, 2)", "C(w)"])
+def test_there_is_no_coef_unless_each_term_is_a_column(formula):
+    data = draw("poisson")
+    model = GLMRegressor("x").fit(X := data.drop(columns="y"), data["y"])
+    with pytest.raises(AttributeError, match=r"fit_\.coef"):
+        model.set_params(formula=formula).fit(X, data["y"]).coef_  # noqa: B018

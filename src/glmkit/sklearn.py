@@ -22,7 +22,7 @@ from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.model.penalty import ElasticNet, Penalty
-from glmkit.tables.base import in_memory
+from glmkit.tables.base import in_memory, own_names
 from glmkit.tables.frames import open_table, select
 
 try:
@@ -62,8 +62,28 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         else:
             X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")
             frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
+        return frame.set_axis(self._inputs, axis=1)
+
+    @property
+    def _inputs(self) -> list[str]:
         numbered = [f"x{k}" for k in range(self.n_features_in_)]
-        return frame.set_axis(list(getattr(self, "feature_names_in_", numbered)), axis=1)
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    @property
+    def coef_(self) -> Floats:
+        """The slope of each column of X, in their order, as scikit-learn's selectors expect."""
+        check_is_fitted(self)
+        design, table = self.fit_._estimate.predictors.designs["mean"], _coefficients(self.fit_)
+        slopes = np.zeros((len(table), len(inputs := self._inputs)))
+        for name, term, coef in zip(design.names, design.owners, table.T, strict=True):
+            if len(term) == 1 and term[0].is_column and term[0].text not in design.factors:
+                slopes[:, inputs.index(*own_names(inputs, term[0].columns))] = coef
+            elif term:
+                raise AttributeError(
+                    f"There is no coef_, since {shown(name)} is not the slope of one column of X. "
+                    "Use fit_.coef, which names each coefficient."
+                )
+        return slopes if is_classifier(self) else slopes[0]
 
     def _fitter(self, X: Any, y: Any, weights: Any) -> Callable[..., Fit]:
         """`glm` on one table of X, y and the weights, with all but its family given."""
@@ -107,7 +127,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         """`sample_weight` gives prior weights."""
         y, weights = _targets(y, sample_weight)
         self.fit_ = self._fitter(X, y.astype(float), weights)(self.family or "gaussian")
-        (self.intercept_,), (self.coef_,) = _coefficients(self.fit_)
+        (self.intercept_,) = _intercepts(self.fit_)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -149,7 +169,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
             )
             fit = fitter(family, penalty=_FAINT_RIDGE)
         self.fit_, self.classes_ = fit, classes
-        self.intercept_, self.coef_ = _coefficients(fit)
+        self.intercept_ = _intercepts(fit)
         return self
 
     def predict_proba(self, X: Any) -> Any:
@@ -180,15 +200,18 @@ def _targets(y: Any, weights: Any) -> tuple[Any, Any]:
     return y, weights
 
 
-def _coefficients(fit: Fit) -> tuple[Floats, Floats]:
-    """The intercept and the slopes of each predictor of the mean, with 0 for an aliased column."""
+def _coefficients(fit: Fit) -> Floats:
+    """Give a row for each predictor of the mean, with 0 for an aliased column."""
     predictors, coef = fit._estimate.predictors, fit.coef
     parts = zip(predictors.roles, predictors.parts, strict=True)
     rows = [coef.reindex(predictors.names[part]) for role, part in parts if role.formula == "mean"]
-    table = np.array([row.fillna(0.0) for row in rows])
-    if predictors.designs["mean"].intercept:
-        return table[:, 0], table[:, 1:]
-    return np.zeros(len(table)), table
+    return np.array([row.fillna(0.0) for row in rows])
+
+
+def _intercepts(fit: Fit) -> Floats:
+    table = _coefficients(fit)
+    intercept = fit._estimate.predictors.designs["mean"].intercept
+    return table[:, 0] if intercept else np.zeros(len(table))
 
 
 def _unused(name: str, frame: pd.DataFrame) -> str:

@@ -25,20 +25,23 @@ class Disk:
     verify: Callable[[], None] = lambda: None  # before each pass, that the data are as they were
 
     def each(self, task: Callable[..., T], items: Iterable[Item]) -> Iterator[T]:
-        self.verify()
-        results = in_order(lambda item: _run(task, *item), items)
-        return counting(results, len(items) if isinstance(items, Sequence) else None, at_once=True)
+        # A result that shared an array with its part would keep that mapped, and each mapping
+        # counts towards the limit on open files. So results are copied.
+        return self._pass(lambda *item: pickle.loads(pickle.dumps(task(*item), 5)), items)
 
     def reduce(
         self, task: Callable[..., T], items: Sequence[Item], combine: Callable[[T, T], T]
     ) -> T:
-        # A copy, since a result that shared any array with its part would keep that mapped.
-        copied = self.each(lambda *item: pickle.loads(pickle.dumps(task(*item), 5)), items)
-        return functools.reduce(combine, copied)
+        return functools.reduce(combine, self.each(task, items))
 
     def keep(self, task: Callable[..., object], items: Iterable[Item]) -> list[Item]:
         spool = Spool()
-        return list(self.each(lambda *item: (spool.put(task(*item)),), items))
+        return list(self._pass(lambda *item: (spool.put(task(*item)),), items))
+
+    def _pass(self, task: Callable[..., T], items: Iterable[Item]) -> Iterator[T]:
+        self.verify()
+        results = in_order(lambda item: _run(task, *item), items)
+        return counting(results, len(items) if isinstance(items, Sequence) else None, at_once=True)
 
     def __reduce__(self) -> NoReturn:
         raise InputError("Streamed rows cannot be pickled with their fit. Use fit.save(path).")

@@ -23,6 +23,7 @@ def data():
     "convert",
     [
         pl.from_pandas,
+        lambda d: pl.from_pandas(d).lazy(),
         lambda d: pl.from_pandas(d).with_columns(unused=pl.lit(1, pl.Int128)),
         pa.Table.from_pandas,
         pa.RecordBatch.from_pandas,
@@ -88,7 +89,7 @@ def test_dates_count_days(data):
     ("change", "mentions"),
     [
         (lambda d: d.to_numpy(), ["ndarray"]),
-        (lambda d: pl.from_pandas(d).lazy(), ["collect"]),
+        (lambda d: pl.from_pandas(d).lazy().select("absent"), ["LazyFrame", "absent"]),
         (lambda d: pl.from_pandas(d["y"]), ["Series"]),
         (lambda d: {"y": [1, 2], "x": [1]}, ["length"]),
         (lambda d: d.rename(columns={"z": "x"}), ["2 columns", "'x'"]),

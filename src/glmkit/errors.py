@@ -45,6 +45,18 @@ def needing_dask() -> Iterator[None]:
         ) from None
 
 
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Turn a reader's failure into an InputError that names what it was reading."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # each format's reader has its own many ways to fail on damage
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot read {label}: {cause.rstrip('.')}.") from None
+
+
 def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,19 +12,22 @@ from typing import Any
 import dask
 import pandas as pd
 import pyarrow as pa
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, Task
 from distributed import get_client
+from fsspec.core import OpenFile
+from fsspec.implementations.local import LocalFileSystem
 from pyarrow import parquet
 
 from glmkit.arrays import Mask
-from glmkit.errors import InputError
+from glmkit.errors import InputError, reading, shown
 from glmkit.origin import ORIGIN, Origin
 from glmkit.parts import disk
 from glmkit.parts.base import Parts, T
 from glmkit.parts.cluster import Cluster
 from glmkit.tables.base import Blocks, Table, own_names
-from glmkit.tables.files import reading
+from glmkit.tables.folders import find_files, refuse_versioned
 from glmkit.tables.memory import Pandas
-from glmkit.tables.scan import scan
 from glmkit.tables.stamps import Stamp
 from glmkit.threads import alone
 
@@ -57,13 +61,15 @@ class Partitions(Blocks):
 
     def _blame(self, lacking: Sequence[str]) -> None:
         """Dask's own errors do not say which file is at fault."""
-        for stamp in self._files:
+        for stamp in self._parquet_files:
             with stamp.blamed(), reading(stamp.label):
                 own_names([*parquet.read_schema(stamp.path).names, *stamp.keys], lacking)
 
     def _read(self, names: Sequence[str], function: Callable[[Table], T]) -> Parts[T]:
-        # Dask's full optimizer would merge partitions according to the columns that are picked.
-        frames = self._picked(names).simplify().to_delayed(optimize_graph=False)
+        # Columns that are read later must match these row by row. But Dask's full optimizer merges
+        # partitions according to the columns, and with no cluster its shuffle has no fixed order.
+        with dask.config.set({} if self._cluster else {"dataframe.shuffle.method": "tasks"}):
+            frames = self._picked(names).simplify().to_delayed(optimize_graph=False)
         inputs, task = [*enumerate(frames)], partial(_on_partition, function)
         if self._cluster:
             return self._cluster.keep_delayed(task, inputs)
@@ -95,20 +101,24 @@ class Partitions(Blocks):
         Stamp.verify_all(self._files)
         frame, none = self._picked(names), like.first(lambda result: result.iloc[:0])
 
-        def result(rows: pd.DataFrame, *counts: pd.Series) -> Any:
+        # This runs whenever the result is computed, which may be long after it was asked for.
+        unchanged = dask.delayed(partial(Stamp.verify_all, self._files))()
+
+        def result(rows: pd.DataFrame, verified: None, *counts: pd.Series) -> Any:
             start = int(counts[0].iloc[0] - counts[1].iloc[0]) if counts and len(rows) else 0
             found = _on_partition(lambda table: function(table, start), None, rows)
             return none if found is None else found
 
         if counted is None:
-            return frame.map_partitions(result, meta=none, enforce_metadata=False)
+            return frame.map_partitions(result, unchanged, meta=none, enforce_metadata=False)
         # The count is a column, since the optimizer may merge partitions and so renumber them.
         own = frame.map_partitions(
             lambda rows: pd.Series(_on_partition(counted, None, rows), rows.index, "int64"),
             meta=(None, "int64"),
             enforce_metadata=False,
         )
-        return frame.map_partitions(result, own.cumsum(), own, meta=none, enforce_metadata=False)
+        counts = own.cumsum(), own
+        return frame.map_partitions(result, unchanged, *counts, meta=none, enforce_metadata=False)
 
     def _picked(self, names: Sequence[str]) -> Any:
         labels = dict(zip(self.names, self._frame.columns, strict=True))
@@ -122,12 +132,40 @@ class Partitions(Blocks):
 
     @cached_property
     def _files(self) -> list[Stamp]:
-        """The Parquet files that the frame reads, where this machine has them."""
-        steps = self._steps("ReadParquet")
-        with suppress(InputError):
-            found = [stamp for step in steps for stamp in scan(step.path).files()]
-            return [stamp for stamp in found if stamp.path.suffix in _SUFFIXES] or found
-        return []
+        """The files that the frame reads, where this machine has them."""
+        steps = self._steps("FromMap") + self._steps("Delayeds")
+        paths = dict.fromkeys(path for step in steps for path in _local_files(step.operands))
+        return [*self._parquet_files, *(Stamp.of(path, shown(str(path)), ()) for path in paths)]
+
+    @cached_property
+    def _parquet_files(self) -> list[Stamp]:
+        stamps = []
+        for step in self._steps("ReadParquet"):
+            given = step.path if isinstance(step.path, list | tuple) else [step.path]
+            patterns, found = [str(path).removeprefix("file://") for path in given], []
+            with suppress(InputError):  # they are elsewhere
+                found = find_files(patterns, Path.cwd())
+            refuse_versioned(found, patterns)
+            stamps += [stamp for stamp in found if stamp.path.suffix in _SUFFIXES] or found
+        return stamps
+
+
+def _local_files(argument: object) -> Iterator[Path]:
+    """Yield the files among the arguments of Dask's tasks, as `read_csv` and `from_map` make."""
+    match argument:
+        case list() | tuple():
+            for each in argument:
+                yield from _local_files(each)
+        case Delayed():
+            yield from _local_files(list(argument.dask.values()))
+        case Task():
+            yield from _local_files(argument.args)
+        case DataNode():
+            yield from _local_files(argument.value)
+        case OpenFile() if isinstance(argument.fs, LocalFileSystem):
+            yield from _local_files(argument.path)
+        case str() | Path() if os.path.isfile(argument):  # noqa: PTH113 (pathlib raises for long text)
+            yield Path(argument).absolute()
 
 
 def _on_partition(function: Callable[[Table], T], number: int | None, frame: pd.DataFrame) -> T:

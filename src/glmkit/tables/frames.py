@@ -45,7 +45,7 @@ def open_table(
     if isinstance(data, Cells | Typed):
         data.options.require_text_columns(data.names)
         options = replace(data.options, text=(*data.options.text, *text))
-        return replace(data, options=options, paths=paths or data.paths)
+        return replace(data, options=options, paths=data.paths or paths)
     return data if isinstance(data, Pandas | Arrow | Polars | Blocks) else snapshot(data)
 
 
@@ -68,13 +68,13 @@ def read(
     dates: str | None = None,
     text: str | Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet, Arrow or Stata file as `glm` would.
+    """Read a text, spreadsheet, Parquet, Arrow, Stata, SAS or SPSS file as `glm` would.
 
     Args:
-        path: The file, which may be gzipped, or "-" for standard input.
+        path: The file, which may be compressed, or "-" for standard input.
         columns: The columns to read; all by default. The header is the first row that has them.
         sheet: Its name, where a workbook has several tables.
-        encoding: Of a text file, if it is not UTF-8; for example "gbk" or "cp1252".
+        encoding: Of a text, SAS or SPSS file, if it is not UTF-8; for example "gbk" or "cp1252".
         decimal: "." or ",", where numbers such as 1,234 leave the decimal mark unclear.
         na: "missing" or "label": what NA means in a column of text.
         dates: "dmy", "mdy" or "ymd": the order in dates such as 01/02/2024.

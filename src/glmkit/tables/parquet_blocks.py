@@ -10,18 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import parquet
 
-from glmkit.errors import InputError
+from glmkit.errors import InputError, reading
 from glmkit.origin import ORIGIN, Origin
 from glmkit.parts.base import Parts, Store, T
 from glmkit.parts.disk import Disk
 from glmkit.tables.base import Blocks, Table, own_names
-from glmkit.tables.files import reading
-from glmkit.tables.memory import Arrow
+from glmkit.tables.memory import Arrow, is_text
 from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Options
+from glmkit.tables.parquet import ParquetReader
 from glmkit.tables.reading import refuse_mixed_case
 from glmkit.tables.stamps import Keys, Stamp, folder_factors
 from glmkit.tables.witnesses import Distinct
@@ -57,27 +55,12 @@ class _Piece:
     keys: Keys
 
     def blocks(self, names: Sequence[str] | None, size: int) -> Iterator[tuple[ParquetBlock]]:
-        """Of exactly `size` rows but for the last, whichever columns are read."""
         with self.stamp.unchanged(), self.stamp.blamed(), reading(self.stamp.label):
-            file = _opened(self.stamp)
-            stored = file.schema_arrow.names
-            every = stored + [key for key in self.keys if key not in stored]
-            own = every if names is None else own_names(every, names)
-            read = [name for name in own if name in stored]
-            batches = file.iter_batches(size, list(self.groups), read)
-            held = file.schema_arrow.empty_table().select(read)
-            for at in range(0, len(self.rows) or 1, size):
-                rows = self.rows[at : at + size]
-                while read and len(held) < len(rows):
-                    more = pa.Table.from_batches([next(batches)]).select(read)
-                    held = pa.concat_tables([held, more]) if len(held) else more
-                table, held = held.slice(0, len(rows)), held.slice(min(len(rows), len(held)))
-                table.validate(full=True)  # the reader trusts the file's offsets
-                table = table if read else pa.table({"__index_level_0__": pa.nulls(len(rows))})
-                for key in (name for name in own if name not in stored):
-                    table = table.append_column(key, pa.array(self.keys[key].repeat(len(rows))))
+            tables = ParquetReader(self.stamp.path, self.keys).blocks(names, self.groups, size)
+            for k, table in enumerate(tables):
+                rows = self.rows[k * size : (k + 1) * size]
                 lines = pd.RangeIndex(rows.start + 1, rows.stop + 1, name="row")
-                yield (ParquetBlock(table, Origin(lines, self.stamp.label, self.first + at)),)
+                yield (ParquetBlock(table, Origin(lines, self.stamp.label, self.first + k * size)),)
 
 
 class ParquetBlocks(Blocks):
@@ -130,8 +113,7 @@ def _with_labels(
     """With the different values of each column of text."""
 
     def labels(name: str) -> Distinct:
-        kind = block.data.schema.field(name).type
-        if not (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+        if not is_text(block.data.schema.field(name).type):
             return Distinct.none()
         cells = block.frame([name])[name].set_axis(block.origin.lines)
         return Distinct.of(cells.dropna(), block.origin.part)
@@ -144,13 +126,6 @@ def _with_labels(
         raise InputError(f"In {block.origin.part}: {error}") from None
 
 
-def _opened(stamp: Stamp) -> Any:
-    # By default the reader would buffer a whole row group, however large.
-    return parquet.ParquetFile(
-        stamp.path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class _Footer:
     names: list[str]
@@ -159,9 +134,8 @@ class _Footer:
     @classmethod
     def of(cls, stamp: Stamp) -> _Footer:
         with stamp.unchanged(), reading(stamp.label):
-            file = _opened(stamp)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            return cls(Arrow(file.schema_arrow.empty_table()).names, [g.num_rows for g in groups])
+            reader = ParquetReader(stamp.path)
+            return cls(reader.names, reader.lengths)
 
     def runs(self, least: float) -> Iterator[tuple[range, range]]:
         """Of row groups, with their rows."""

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import glob
-import gzip
 import os
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError, reading, shown
 from glmkit.parts.base import Store
 from glmkit.parts.disk import Disk
 from glmkit.tables.base import Blocks
-from glmkit.tables.files import GZIP, kind_of, reading
+from glmkit.tables.compression import decompressed
+from glmkit.tables.files import kind_of
+from glmkit.tables.folders import find_files, is_pattern, refuse_versioned  # noqa: F401
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, as_names
 from glmkit.tables.stamps import Stamp
-
-_REMARKS = r"(?i)(readme|licen[cs]e)\b.*|.*\.(md|json|ya?ml)"  # names passed over in a folder
 
 
 def scan(
@@ -62,23 +58,8 @@ class Scan:
         return made
 
     def files(self) -> list[Stamp]:
-        found: dict[Path, tuple[Path, int]] = {}
-        for pattern in self.patterns:
-            with reading(shown(pattern)):
-                if not (own := [*self._matches(Path(pattern).expanduser())]):
-                    raise InputError(
-                        f"There is no Parquet or CSV file at {shown(pattern)}. Check the path."
-                    )
-                for path, fixed in own:
-                    found.setdefault((self.folder / path).resolve(), (path, fixed))
-        # A folder that every pattern spells out is only where the data are kept, and is no column.
-        depths = zip(*(path.parts[:fixed] for path, fixed in found.values()), strict=False)
-        shared = len([*takewhile(lambda names: len(set(names)) == 1, depths)])
-        return [self._stamp(path, shared) for path, _ in found.values()]
-
-    def _stamp(self, path: Path, shared: int) -> Stamp:
-        with reading(label := shown(str(path))):
-            return Stamp.of(self.folder / path, label, path.parts[shared:-1])
+        refuse_versioned(stamps := find_files(self.patterns, self.folder), self.patterns)
+        return stamps
 
     def open(
         self, wanted: Collection[str], factors: Collection[str], text: Sequence[str]
@@ -110,47 +91,16 @@ class Scan:
         self.options.require_text_columns(blocks.names)
         return blocks
 
-    def _matches(self, pattern: Path) -> Iterator[tuple[Path, int]]:
-        """Each with how many of its parts the pattern spells out."""
-        literal = (self.folder / pattern).exists()  # a name may have [ or * in it
-        names = [str(pattern)]
-        if not literal:  # Path.glob takes no absolute pattern
-            names = glob.glob(str(pattern), root_dir=self.folder, recursive=True)  # noqa: PTH207
-        fixed = (
-            len(pattern.parts) if literal else [*map(is_pattern, pattern.parts), True].index(True)
-        )
-        for name in sorted(map(Path, names)):
-            if (self.folder / name).is_dir():
-                inner = (self.folder / name).rglob("*")
-                own = [name / each.relative_to(self.folder / name) for each in sorted(inner)]
-                own = [path for path in own if not re.fullmatch(_REMARKS, path.name)]
-            else:
-                own = [name]
-            for path in own:
-                hidden = any(_is_hidden(part) for part in path.parts[fixed:])
-                if not (hidden or (self.folder / path).is_dir()):
-                    yield path, fixed
-
-
-def is_pattern(text: str) -> bool:
-    return any(mark in text for mark in "*?[")
-
 
 def _is_blank(stamp: Stamp) -> bool:
     if stamp.size > 1000 or _kind(stamp):
         return False
-    with reading(stamp.label):
-        content = stamp.path.read_bytes()
-        return not (gzip.decompress(content) if content.startswith(GZIP) else content).strip(
-            b'\xef\xbb\xbf" \r\n'
-        )
-
-
-def _is_hidden(name: str) -> bool:
-    """As are the _SUCCESS and .crc files that writers leave beside the data."""
-    return name.startswith(("_", ".")) and "=" not in name
+    with reading(stamp.label), stamp.path.open("rb") as file:
+        return not decompressed(file).read().strip(b'\xef\xbb\xbf" \r\n')
 
 
 def _kind(stamp: Stamp) -> str | None:
     with reading(stamp.label), stamp.path.open("rb") as file:
-        return kind_of(file.read(16), stamp.path.name)
+        stream = decompressed(file)
+        kind = kind_of(stream.read(16), stamp.path.name)
+        return f"compressed {kind}" if kind == "Parquet" and stream is not file else kind

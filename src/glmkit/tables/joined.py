@@ -1,0 +1,94 @@
+"""The tables of several files as one, in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from glmkit.errors import InputError, shown
+from glmkit.parts.levels import only_order
+from glmkit.tables.base import own_names
+from glmkit.tables.memory import Arrow, is_text
+from glmkit.tables.names import in_any
+from glmkit.tables.stamps import Stamp
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """As in a scan, the files need to agree only on the columns that are used."""
+
+    files: dict[Stamp, Arrow]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return in_any(table.names for table in self.files.values())
+
+    @property
+    def data(self) -> Any:
+        return pa.table({name: self._column(name) for name in self.names})
+
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        if not names:
+            return pd.DataFrame(index=range(sum(len(table.data) for table in self.files.values())))
+        return Arrow(pa.table({name: self._column(name) for name in names}), True).frame(names)
+
+    def _column(self, name: str) -> Any:
+        tables = {}
+        for stamp, table in self.files.items():
+            with stamp.blamed():
+                tables[stamp] = Arrow(table.data.select(own_names(table.names, [name])))
+        columns = {stamp: table.data[0] for stamp, table in tables.items()}
+        # A file with no value in the column has no say in its type.
+        filled = {stamp: x for stamp, x in columns.items() if x.null_count < len(x)} or columns
+        kind = _shared_type(name, {stamp: x.type for stamp, x in filled.items()})
+        if all(pa.types.is_dictionary(x.type) for x in filled.values()):
+            factors = [tables[stamp].frame(tables[stamp].names).iloc[:, 0] for stamp in filled]
+            filled = dict(zip(filled, _with_shared_levels(factors), strict=True))
+            kind = next(iter(filled.values())).type
+        return pa.chunked_array(
+            filled[stamp].cast(kind, safe=False) if stamp in filled else pa.nulls(len(x), kind)
+            for stamp, x in columns.items()
+        )
+
+
+def _shared_type(name: str, types: dict[Stamp, Any]) -> Any:
+    (first, shared), *others = types.items()
+    for stamp, kind in others:
+        if kind == shared:
+            continue
+        try:
+            both = [pa.schema([("", _widest(each))]) for each in (shared, kind)]
+            shared = pa.unify_schemas(both, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            raise InputError(
+                f"Column {shown(name)} holds {kind} in {stamp.label}, but {types[first]} in "
+                f"{first.label}. Give it one type throughout."
+            ) from None
+    return shared
+
+
+def _widest(kind: Any) -> Any:
+    """Give a type that Arrow can join with the others of its sort."""
+    if pa.types.is_dictionary(kind):
+        text = is_text(kind.value_type)
+        return pa.large_string() if text else pa.dictionary(pa.int32(), kind.value_type)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return pa.timestamp("us", "UTC")
+    if pa.types.is_decimal(kind):
+        return pa.float64() if kind.scale else pa.decimal128(38)
+    return pa.decimal128(38) if pa.types.is_uint64(kind) else kind
+
+
+def _with_shared_levels(factors: list[pd.Series]) -> list[Any]:
+    """Declared orders hold if together they leave one choice. Otherwise levels are sorted."""
+    orders = [factor.cat.categories for factor in factors]
+    every = orders[0].append(orders[1:]).unique()
+    order = every if all(map(every.equals, orders)) else only_order(every, orders)
+    ordered = order is not None and all(factor.cat.ordered for factor in factors)
+    levels = every.sort_values() if order is None else order
+    return [pa.array(factor.cat.set_categories(levels, ordered)) for factor in factors]

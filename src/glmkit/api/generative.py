@@ -27,6 +27,7 @@ from glmkit.errors import (
 )
 from glmkit.expfam.inputs import floats, number
 from glmkit.families.registry import family
+from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.generative import Classifier, Features, fit
 from glmkit.model.observations import Dropped, observe
 from glmkit.model.predictors import Predictors
@@ -76,7 +77,7 @@ def generative(
             "- 1 from the formula."
         )
     table = in_memory(table, "generative", 'Use gk.glm with family="multinomial".')
-    observed = observe(spec, columns_of(table, spec.columns))
+    observed = observe(spec, columns_of(with_codes(table, code_columns(spec)), spec.columns))
     predictors, z = Predictors.learn(observed.response.family, spec.terms, observed.lesson)
     part = Part(observed.lesson.parts.only[0], z.only, observed.rows.only)
     classifier = fit(

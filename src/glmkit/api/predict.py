@@ -18,6 +18,7 @@ from glmkit.errors import InputError, PredictionWarning, counted, listed, shown,
 from glmkit.inference import intervals
 from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model import prediction
+from glmkit.model.codes import text_columns
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Linear, Wanted
 from glmkit.model.predictors import Predictors
@@ -36,16 +37,9 @@ def new_table(
     data: Any, spec: Specification, predictors: Predictors, response: bool = False
 ) -> Table | Blocks:
     """Where the model's levels are text, a file's cells such as 007 are not read as numbers."""
-    text = [
-        name
-        for design in predictors.designs.values()
-        for variable in design.variables
-        if (factor := design.factors.get(variable.text)) and factor.levels.inferred_type == "string"
-        for name in variable.columns
-    ]
     absent = () if response else spec.formula.responses  # and so no guide to the header
     names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
-    return open_table(data, [*spec.predictor_columns, *names], text=text)
+    return open_table(data, [*spec.predictor_columns, *names], text=text_columns(predictors))
 
 
 def needed(

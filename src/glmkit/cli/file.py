@@ -59,7 +59,8 @@ class File:
             yield replace(scan, cluster=self._cluster(closing)) if self.scheduler else scan
 
     def _streams(self, path: Path, needs_memory: bool) -> bool:
-        from glmkit.tables.files import GZIP, kind_of
+        from glmkit.tables.compression import decompressed, plain_name
+        from glmkit.tables.files import kind_of, reading
         from glmkit.tables.scan import is_pattern
 
         if self.scheduler and self.stream is False:
@@ -72,10 +73,10 @@ class File:
                 return (path.is_dir() and not whole) or (
                     not path.exists() and is_pattern(str(path))
                 )
-            with path.open("rb") as file:
-                kind, size = kind_of(start := file.read(16), path.name), path.stat().st_size
-            zipped = start.startswith(GZIP)
-            able = kind in (None, "Parquet") and not (zipped and kind_of(b"", path.stem))
+            with reading(path.name), path.open("rb") as file:
+                zipped = (stream := decompressed(file)) is not file
+                kind, size = kind_of(stream.read(16), plain_name(path.name)), path.stat().st_size
+            able = kind is None or (kind == "Parquet" and not zipped)
             return able and not needs_memory and size > (LARGE_ZIPPED if zipped else LARGE)
         return False
 

@@ -19,6 +19,7 @@ from glmkit.errors import ConvergenceError, InputError, shown
 from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.model import box_cox
+from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.left_side import LeftSide
@@ -41,6 +42,7 @@ from glmkit.tables.base import Blocks, Table
 def fit(
     spec: Specification, table: Table | Blocks, penalty: Penalty = None
 ) -> tuple[Estimate, Training]:
+    table = with_codes(table, code_columns(spec))
     observed = observe(spec, columns_of(table, spec.columns))
     lesson, family = observed.lesson, observed.response.family
     if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:

@@ -75,6 +75,7 @@ def law_inputs(estimate: Estimate) -> dict[str, Expression]:
 
 def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
     extras = law_inputs(estimate) if wanted.law else {}
+    data = data.with_units(estimate.units)
     complete, _ = data.complete()
     k = len(estimate.predictors.roles)
     eta = np.full((k, len(data)), np.nan)

@@ -32,8 +32,7 @@ from glmkit.parts.base import Parts
 from glmkit.parts.values import Extent
 
 APART_LEVELS = 250
-_FEW = 40  # computed columns, which cost too little to be counted beforehand
-_NO_NUMBERS = Numbers.of(np.empty(0))
+_FEW_COLUMNS = 40
 _Evaluated: TypeAlias = tuple[dict[str, Value], Columns]
 
 
@@ -53,7 +52,8 @@ class Design:
     @classmethod
     def learn(cls, terms: Sequence[Term], lesson: Lesson) -> tuple[Design, Parts[Encoded]]:
         variables = _variables(terms)
-        _check_size(terms, lesson)
+        if computes_much(terms):
+            cls.planned(terms, lesson)
         lesson.learn(variables)
         evaluated = lesson.map(partial(_evaluated, variables)).cached()
         outlines = evaluated.sum(lambda own: tuple(starmap(Outline.of, own[0].items())))
@@ -65,6 +65,20 @@ class Design:
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
         design = plain._scaled(filled.sum(lambda own: tuple(map(_extent, own[0]))))
         return design, filled.map(lambda own: design._assemble(*own))
+
+    @classmethod
+    def planned(cls, terms: Sequence[Term], lesson: Lesson) -> Design:
+        """Lay a design out without making its bases, so as to refuse it if it is past a limit."""
+        variables = _variables(terms)
+        values: dict[str, Value] = {v.text: b for v in variables if (b := planned_basis(v))}
+        others = [v for v in variables if v.text not in values]
+        lesson.learn(others)
+        outlines = lesson.map(lambda rows: tuple(Outline.of(v.text, rows.value(v)) for v in others))
+        values |= {outline.name: outline.value for outline in outlines.sum(tuple)}
+        design = cls._unscaled(terms, values, _factors(terms, values, lesson.count))
+        columns = _computed(variables, values) + sum(s.computed for s in design.strands)
+        _check_memory(columns, lesson.parts.reduce(lambda part: len(part[0]), max))
+        return design
 
     def _filled(self, computed: int, own: _Evaluated) -> tuple[list[Stored], int]:
         values, data = own
@@ -220,19 +234,10 @@ def _spanning(values: Mapping[str, Value], factors: Mapping[str, Factor]) -> set
     return {*factors, *bases}
 
 
-def _check_size(terms: Sequence[Term], lesson: Lesson) -> None:
-    """Lay a large design out with no rows, to refuse it before its bases are learnt or stored."""
-    variables = _variables(terms)
-    values: dict[str, Value] = {v.text: b for v in variables if (b := planned_basis(v))}
-    others = [v for v in variables if v.text not in values]
-    if _computed(variables, dict.fromkeys((v.text for v in others), _NO_NUMBERS) | values) <= _FEW:
-        return
-    lesson.learn(others)
-    outlines = lesson.map(lambda rows: tuple(Outline.of(v.text, rows.value(v)) for v in others))
-    values |= {outline.name: outline.value for outline in outlines.sum(tuple)}
-    strands = Design._unscaled(terms, values, _factors(terms, values, lesson.count)).strands
-    rows = lesson.parts.reduce(lambda part: len(part[0]), max)
-    _check_memory(_computed(variables, values) + sum(s.computed for s in strands), rows)
+def computes_much(terms: Sequence[Term]) -> bool:
+    """Tell whether the terms compute so many columns that they are worth counting beforehand."""
+    bases = (planned_basis(variable) for variable in _variables(terms) if not variable.is_column)
+    return sum(len(basis.columns) if basis else 1 for basis in bases) > _FEW_COLUMNS
 
 
 def _evaluated(variables: Sequence[Expression], evaluator: Evaluator) -> _Evaluated:

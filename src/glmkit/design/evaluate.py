@@ -226,7 +226,7 @@ def _calls(node: ast.AST, names: Collection[str]) -> bool:
 
 def _combined(values: list[Any], call: ast.Call) -> list[Any]:
     """Return the values of c(...), with those of any range among them."""
-    combined = []
+    combined: list[Any] = []
     for value, node in zip(values, call.args, strict=True):
         combined += value if _calls(node, ["seq"]) else [value]
         if len(combined) > limits.SEQUENCE:

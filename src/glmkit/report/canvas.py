@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.textpath import text_to_path
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Integers
 from glmkit.errors import printable
 
 POINTS, LINE, BAND, GUIDE = "#5b7c99", "#c8442b", "#d9e2ea", "#666666"
@@ -94,7 +94,7 @@ def level_ticks(ax: Axes, levels: Sequence[object]) -> None:
     ax.set_xticks(at, names, rotation=0 if fit_side_by_side(ax, at, names) else 90)
 
 
-def fit_side_by_side(ax: Axes, at: Floats, labels: Sequence[str]) -> bool:
+def fit_side_by_side(ax: Axes, at: Floats | Integers, labels: Sequence[str]) -> bool:
     """Tell whether labels at these places on the x axis would keep clear of each other."""
     widths = np.array([_width(text) + 4 for text in labels])
     gaps = np.diff(at) * _ROOM / np.ptp(ax.get_xlim())

@@ -43,7 +43,16 @@ def text_columns(predictors: Predictors) -> list[str]:
         and pd.Series(factor.levels.tolist()).dtype.kind not in "ifb"
         for name in variable.columns
         if variable.is_column or (name, False) not in _uses(variable, variable.tree)
+        if not any(map(_renames_levels, ast.walk(variable.tree)))
     ]
+
+
+def _renames_levels(node: ast.AST) -> bool:
+    """Tell whether this makes levels that are text, whatever its columns hold."""
+    match node:
+        case ast.Name(id="interaction" | "ifelse" | "if_else") | ast.keyword(arg="labels"):
+            return True
+    return False
 
 
 def _uses(within: Expression, node: ast.AST) -> Iterator[tuple[str, bool]]:
@@ -52,13 +61,18 @@ def _uses(within: Expression, node: ast.AST) -> Iterator[tuple[str, bool]]:
         case ast.Name(id=alias) if alias in within.aliases:
             yield within.aliases[alias], False
         case ast.Call(func=ast.Name(id=name), args=[ast.Name(id=alias), *_]) if (
-            name in FACTORS and alias in within.aliases
+            name in (*FACTORS, "relevel") and alias in within.aliases
         ):
             yield within.aliases[alias], True
+        case ast.Call(func=ast.Name(id="interaction"), args=args):
+            for arg in args:
+                yield from ((k, on or isinstance(arg, ast.Name)) for k, on in _uses(within, arg))
         case ast.Compare(
             left=ast.Name(),
             comparators=[
-                ast.Constant(value=str()) | ast.List(elts=[ast.Constant(value=str()), *_])
+                ast.Constant(value=str())
+                | ast.List(elts=[ast.Constant(value=str()), *_])
+                | ast.Call(func=ast.Name(id="c"), args=[ast.Constant(value=str()), *_])
             ],
         ):
             pass  # which suits labels, but does not make a factor

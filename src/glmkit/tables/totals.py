@@ -28,6 +28,7 @@ _LARGEST = 10  # and between them, the rows with the largest values of each colu
 _BESIDE = 4  # rows, such as an average, that may stand between a total and what it adds up
 _ENOUGH = 9  # bits
 _ODD_ROW = 5  # bits, for a row with a label or a gap where no other has one
+_ROUGH = 3  # bits less, for a match that needs an allowance for rounding
 _MOST = 12  # bits, for a match's digits and again for its size
 
 
@@ -95,6 +96,7 @@ class Suspects:
     def _total(self) -> int | None:
         x = np.nan_to_num(self.values)
         place = _last_place(self.values)
+        usual = np.quantile(np.abs(x), 0.6, axis=0, method="lower")  # a third may be subtotals
         # Rounded figures need not add up exactly, but a rough match of small ones means nothing.
         slack = np.minimum(place * math.sqrt(self.count), np.abs(x) / 128) + 1e-9 * np.abs(x)
         for run in self._runs(x):
@@ -107,7 +109,7 @@ class Suspects:
                     continue
                 addends = x[run.addends(row)]
                 bits = sum(
-                    _bits(x[row, k], addends[:, k], gap[row, k], place[k])
+                    _bits(x[row, k], addends[:, k], gap[row, k], place[k], usual[k])
                     for k in np.flatnonzero(matched[row])
                     if not _continues(x[:, k], row, place[k])
                 )
@@ -179,8 +181,8 @@ def refuse_labelled_total(cells: pd.DataFrame) -> None:
         )
 
 
-def _bits(total: float, addends: Floats, gap: float, place: float) -> float:
-    """Weigh a match by its digits, and by how far the total stands out from its addends."""
+def _bits(total: float, addends: Floats, gap: float, place: float, usual: float) -> float:
+    """Weigh a match by its digits, and by how far it exceeds its addends and the `usual` size."""
     sizes = np.abs(addends[addends != 0])
     if len(sizes) < 2 or gap > place * math.sqrt(len(sizes)) + 1e-9 * abs(total):
         return 0
@@ -188,8 +190,9 @@ def _bits(total: float, addends: Floats, gap: float, place: float) -> float:
         return 0
     step = place * np.gcd.reduce(np.rint(np.minimum(sizes / place, 2**62)).astype(np.int64))
     digits = math.log2(abs(total) / max(step, 2 * gap + place))
-    size = (len(sizes) - 1) * math.log2(abs(total) / sizes.max())
-    return float(np.clip([digits, size], 0, _MOST).sum())
+    size = (len(sizes) - 1) * math.log2(abs(total) / max(sizes.max(), usual))
+    rough = gap > place / 2 + 1e-9 * abs(total)
+    return max(float(np.clip([digits, size], 0, _MOST).sum()) - _ROUGH * rough, 0)
 
 
 def _doubles(sizes: Floats) -> bool:

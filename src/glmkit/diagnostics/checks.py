@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from glmkit.design.matrix import Encoded
 from glmkit.diagnostics import calibration, law, mean, rivals
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.evidence import Evidence, Test
@@ -21,6 +22,9 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.keys import keyed
 from glmkit.model.prediction import require_law
 from glmkit.model.training import Training
+from glmkit.model.weights import models_rates
+from glmkit.sources.base import Rows
+from glmkit.sources.divided import Piece
 from glmkit.threads import single_blas_thread
 
 LEVEL = 0.05
@@ -75,6 +79,7 @@ def check(
     rng: np.random.Generator,
 ) -> Outcome:
     require_law(estimate, "checks")
+    estimate, training = _as_counts(estimate, training)
     nothing = training.parts.first(lambda part: part.index[:0])
     obstacle = _obstacle(estimate)
     if obstacle or not (inquiry := inquire(estimate, keyed(training, group=group, time=time), rng)):
@@ -116,6 +121,24 @@ def check(
         inquiry.influential.index,
         inquiry.within_two,
     )
+
+
+def _as_counts(estimate: Estimate, training: Training) -> tuple[Estimate, Training]:
+    """Write a log-linear fit of rates as the same fit of their counts, with an offset."""
+    family = estimate.family
+    if (
+        family.response != "number"
+        or family.link.name != "log"
+        or not models_rates(family, training)
+    ):
+        return estimate, training
+
+    def counts(z: Encoded, rows: Rows) -> Piece:
+        assert rows.prior is not None
+        offset = np.log(rows.prior) + (0 if rows.offset is None else rows.offset)
+        return z, replace(rows, y=np.rint(rows.y * rows.prior), offset=offset, prior=None)
+
+    return replace(estimate, weighting="none"), training.changed(counts)
 
 
 def _obstacle(estimate: Estimate) -> str | None:

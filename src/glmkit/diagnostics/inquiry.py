@@ -124,7 +124,7 @@ def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) ->
         return None
     nobs, rows, counts, influential, within = found
     study = replace(Study.of(estimate, Part.joined(rows)), count=np.concatenate(counts), total=nobs)
-    study = study.at(_best_phi(study, training.parts))
+    study = study.at(estimate.law_dispersion)
     drawn: list[Signals] = []
     if _is_crowded(study):
         # A bias comes from the coefficients and not the rows, so a sample shows it with less noise.
@@ -154,28 +154,13 @@ def _influence(study: Study, deletion: Deletion) -> tuple[Top, float]:
     return top, float(~(np.abs(study.fitted.pearson / deletion.residual_scale()) > 2) @ study.count)
 
 
-def _best_phi(sample: Study, parts: Parts[Part]) -> float:
-    phi = float(replicates.with_best_phi(sample.fitted, sample.count).phi[0])
-    for _ in range(replicates.PHI_STEPS * replicates.has_phi(sample.fitted)):
-        (logs,) = summed(sample.estimate, parts, partial(_around, phi))
-        factor, unsettled = replicates.phi_step(logs)
-        phi *= float(factor)
-        if not unsettled:
-            break
-    return phi
-
-
-def _around(phi: float, study: Study) -> Sums:
-    return (replicates.around(study.at(phi).fitted) @ study.count,)
-
-
 def _is_crowded(study: Study) -> bool:
     return not study.fitted.family.quasi and study.rank > 0.4 * math.sqrt(study.nobs)
 
 
 def _with_replicates(study: Study, rng: np.random.Generator) -> Signals:
     """Many if the data are small, or a few if the coefficients are many."""
-    study = replace(study, fitted=replicates.with_best_phi(study.fitted, study.count))
+    study = study.at(study.estimate.law_dispersion)
     k = len(study.fitted.eta)
     work = study.nobs * k * study.rank * (study.rank + 10 * k * len(study.variables))
     small = study.nobs <= SIMULATED_ROWS and work <= _SIMULATED_WORK

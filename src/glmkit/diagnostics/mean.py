@@ -70,8 +70,9 @@ def _tests(
 def _shift(signals: Signals, evidence: Evidence, which: list[int]) -> tuple[str, bool]:
     """How far the probe would move the fit, as a root mean square."""
     study, link = signals.study, signals.samples.family.link
-    information = sum(study.average(signals.slopes[1][k, k, 0]) for k in which)
-    if not (deviations := math.sqrt(evidence.excess / study.nobs)):
+    trials = study.trials.sum() / study.count.sum()  # in a row, so that grouping changes nothing
+    information = sum(study.average(signals.slopes[1][k, k, 0]) for k in which) / trials
+    if not (deviations := math.sqrt(evidence.excess / (study.nobs * trials))):
         return "no more of a trend than chance gives", False
     if which[0] == 0 and link.means[0] == 0 and link.unit(2.0) == 1 and information > 0:
         shift = deviations / math.sqrt(information)

@@ -22,7 +22,7 @@ MANY = 100  # replicates enough to set a p-value, and not only to show a bias
 # Twice the log-likelihood left to gain. The tests allow for the scores, so this need not be small.
 _SETTLED = 0.01
 _LONGEST = 4.0  # standard errors in a step
-PHI_STEPS = 40
+_PHI_STEPS = 40
 _STEP = 1e-3  # of a difference in log phi
 
 
@@ -46,7 +46,7 @@ def many(study: Study, count: int, rng: np.random.Generator) -> Fitted:
         active = np.setdiff1d(active, moved[~(gain > _SETTLED)])
         if not len(active):
             break
-    return with_best_phi(replace(drawn, eta=eta.reshape(len(x), -1)), np.ones(n))
+    return _with_ml_phi(replace(drawn, eta=eta.reshape(len(x), -1)), n)
 
 
 def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
@@ -62,7 +62,7 @@ def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
             solution = maximise(family, predictors, source)[1]
             eta = Fitted.of(replace(estimate, solution=solution), part).eta
             refit = replace(drawn, eta=np.where(np.isnan(eta).any(axis=0), drawn.eta, eta))
-            found.append(with_best_phi(refit, np.ones(len(study))))
+            found.append(_with_ml_phi(refit, len(study)))
     return found
 
 
@@ -73,23 +73,22 @@ def has_phi(fitted: Fitted) -> bool:
     return not family.quasi and (family.free_dispersion or excess)
 
 
-def with_best_phi(fitted: Fitted, count: Floats) -> Fitted:
-    """At its maximum likelihood in each replicate. Pearson's is too noisy in long tails."""
+def _with_ml_phi(fitted: Fitted, n: int) -> Fitted:
+    """Return the replicates, of n rows each, with phi at each one's maximum likelihood."""
     if not has_phi(fitted):
         return fitted
-    n = len(count)
     phi, active = fitted.phi.reshape(-1, n).copy(), np.arange(len(fitted) // n)
-    for _ in range(PHI_STEPS):
+    for _ in range(_PHI_STEPS):
         sample = replace(fitted.take(_rows(active, n)), phi=phi[active].ravel())
-        factor, unsettled = phi_step(sample.each(around).reshape(3, -1, n) @ count)
+        factor, unsettled = _phi_step(sample.each(_around).reshape(3, -1, n).sum(axis=-1))
         phi[active] *= factor[:, None]
         if not len(active := active[unsettled]):
             break
     return replace(fitted, phi=phi.ravel())
 
 
-def phi_step(logs: Floats) -> tuple[Floats, Mask]:
-    """From the sums of `around`: what to multiply phi by, and whether that gains much."""
+def _phi_step(logs: Floats) -> tuple[Floats, Mask]:
+    """From the sums of `_around`: what to multiply phi by, and whether that gains much."""
     below, here, above = logs
     score, bend = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
     # Exact for a normal law, where a plain Newton step would crawl down or leap up.
@@ -102,7 +101,7 @@ def phi_score(fitted: Fitted) -> Floats:
     return (_stretched(fitted, _STEP) - _stretched(fitted, -_STEP)) / (2 * _STEP)
 
 
-def around(fitted: Fitted) -> Floats:
+def _around(fitted: Fitted) -> Floats:
     """The log density at phi, and just below and above it."""
     logs = np.array([_stretched(fitted, t) for t in (-_STEP, 0, _STEP)])
     return np.where(np.isfinite(logs).all(axis=0), logs, 0)

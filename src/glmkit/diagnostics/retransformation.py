@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from glmkit.diagnostics.spread import contrasts, groups, terms_for
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import Variable
 from glmkit.distributions.base import LocationScale
+from glmkit.model.weights import averaging_weights
 
 _SMALL = 0.05  # of a mean
 
@@ -54,8 +56,11 @@ def _explain(study: Study, x: Variable, fired: bool) -> Finding:
     errors = errors.stretched(np.sqrt(estimate.law_dispersion / study.fitted.phi))
     mean = estimate.transform.mean(errors, smeared=True)
     y = estimate.transform.curve.inverse(study.fitted.y)
+    weights = study.count * study.on_rows(
+        averaging_weights(replace(study.part.rows, frequency=None))
+    )
     bias = {
-        name: (mean * study.count)[at].sum() / (y * study.count)[at].sum() - 1
+        name: (mean * weights)[at].sum() / (y * weights)[at].sum() - 1
         for name, at in groups(x).items()
     }
     worst = max(bias, key=lambda name: abs(bias[name]))

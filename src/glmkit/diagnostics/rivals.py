@@ -28,7 +28,8 @@ def better_link(study: Study) -> tuple[str, float] | None:
     """The usual link that fits best, with twice the log-likelihood that it gains."""
     estimate = study.estimate
     # An offset suits only one link, and a transform stands in for one.
-    if estimate.spec.offsets or estimate.transform or study.rank > _MOST_COEFFICIENTS:
+    has_offset = study.part.rows.offset is not None
+    if has_offset or estimate.transform or study.rank > _MOST_COEFFICIENTS:
         return None
     some = _sample(study)
     family, rows = held(estimate.family), study.part.rows.take(some.positions)

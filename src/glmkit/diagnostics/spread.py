@@ -108,7 +108,9 @@ def _explain(signals: Signals, x: Variable, fired: bool) -> Finding:
         squares = fitted.pearson**2
     else:
         squares = np.mean([part.squares for part in signals.parts], axis=0)
-    level = {k: np.average(squares[at], weights=x.count[at]) for k, at in groups(x).items()}
+    level = {
+        k: np.average(squares[at], weights=signals.study.count[at]) for k, at in groups(x).items()
+    }
     least, most = min(level, key=level.__getitem__), max(level, key=level.__getitem__)
     ratio = level[most] / level[least]
     effect = f"along {x.name}, residual variance {ratio:.2f} times as large {most} as {least}"

@@ -89,6 +89,15 @@ class Study:
     def average(self, values: Floats) -> float:
         return float(values @ self.count / self.count.sum())
 
+    @cached_property
+    def trials(self) -> Floats:
+        """How many single trials each row stands for, which is `count` unless it is binomial."""
+        return (
+            self.count * self.fitted.weight
+            if self.fitted.family.response == "binary"
+            else self.count
+        )
+
     def remedy(self, fault: Fault) -> str:
         spec, family = self.estimate.spec, self.fitted.family
         if not spec.left:
@@ -115,7 +124,7 @@ class Study:
         return values if self.z is self.part.z else values[..., self.positions]
 
     def variable(self, name: str, source: Callable[[Study], Floats], **more: Any) -> Variable:
-        return Variable(name, source, source(self), self.count, **more)
+        return Variable(name, source, source(self), self.trials, **more)
 
     @cached_property
     def variables(self) -> list[Variable]:

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from glmkit.arrays import Floats
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Floats, is_whole
+from glmkit.distributions.base import ROUNDED_COUNT
+from glmkit.families.base import Family
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts
 from glmkit.sources.base import Rows
 
 
@@ -18,3 +26,60 @@ def averaging_weights(rows: Rows) -> Floats:
         if factor is not None:
             weights = weights * factor
     return weights
+
+
+def are_rates(parts: Parts[Rows]) -> bool:
+    """Tell whether the responses are counts divided by the weights, and not themselves counts."""
+
+    def tally(rows: Rows) -> tuple[int, int]:
+        if rows.prior is None:
+            return 0, 0
+        y = rows.y if rows.trials is None else rows.y * rows.trials
+        totals = y * rows.prior
+        whole = is_whole(totals, ROUNDED_COUNT) & ((y == 0) | (totals > 0.5))
+        return int((~is_whole(y)).sum()), int((~whole).sum())
+
+    fractional, fractional_once_weighted = parts.sum(tally)
+    return bool(fractional and not fractional_once_weighted)
+
+
+def models_rates(family: Family, training: Training) -> bool:
+    """Tell whether a family of counts is fitted to rates, with their exposure as weights."""
+    return family.of_counts and are_rates(training.pieces.map(lambda piece: piece[1]))
+
+
+@dataclass(frozen=True)
+class SingleTrials:
+    """Writes a binomial row as a row of successes and a row of failures, each with a frequency."""
+
+    weights_are_trials: bool
+
+    @classmethod
+    def of(cls, family: Family, training: Training) -> SingleTrials | None:
+        """Return None unless the rows are groups of trials, with whole numbers of successes."""
+        if family.response != "binary":
+            return None
+        parts = training.pieces.map(lambda piece: piece[1])
+        found = cls(are_rates(parts))
+
+        def tally(rows: Rows) -> tuple[int, int]:
+            trials = found._trials(rows)
+            whole = is_whole(trials) & is_whole(rows.y * trials, ROUNDED_COUNT)
+            return int((trials > 1).sum()), int((~whole).sum())
+
+        grouped, fractional = parts.sum(tally)
+        return found if grouped and not fractional else None
+
+    def __call__(self, part: Part) -> Part:
+        trials = np.rint(self._trials(part.rows))
+        successes = np.rint(part.rows.y * trials)
+        copies = np.column_stack([trials - successes, successes]) * part.rows.count[:, None]
+        row, y = np.nonzero(copies)
+        single = part.take(row)
+        prior = None if self.weights_are_trials else single.rows.prior
+        rows = Rows(y.astype(float), single.rows.offset, prior, frequency=copies[row, y])
+        return replace(single, rows=rows)
+
+    def _trials(self, rows: Rows) -> Floats:
+        prior = rows.prior if self.weights_are_trials else None
+        return averaging_weights(Rows(rows.y, prior=prior, trials=rows.trials))

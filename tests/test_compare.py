@@ -42,13 +42,13 @@ def test_held_out_scores_equal_refits_and_closed_forms():
     scores = {}
     for k, held in data.groupby("w"):
         normal, log = (gk.glm(f"{left} ~ x", data[data["w"] != k]) for left in ("y", "log(y)"))
-        s = normal.dispersion**0.5
+        s, log_s = ((fit.deviance / fit.nobs) ** 0.5 for fit in (normal, log))
         z = (held["y"] - normal.coef @ [1, 0] - normal.coef["x"] * held["x"]) / s
         median = np.exp(log.coef["Intercept"] + log.coef["x"] * held["x"])
         scores[k] = pd.DataFrame(
             {
                 "normal": stats.norm.logpdf(z) - np.log(s),
-                "log": stats.lognorm.logpdf(held["y"], log.dispersion**0.5, scale=median),
+                "log": stats.lognorm.logpdf(held["y"], log_s, scale=median),
                 "crps": s * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5),
             }
         )
@@ -91,7 +91,7 @@ def test_the_best_density_is_said_not_to_be_the_best_mean():
     close(table["aic"]["gamma"] - table["aic"].iloc[0], 1900, 0.02)
     assert all(
         words in " ".join(str(table).split())
-        for words in ("not the best mean", "17.1% low", "prefer gamma")
+        for words in ("not the best mean", "17.4% low", "prefer gamma")
     )
 
 

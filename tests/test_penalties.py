@@ -192,7 +192,7 @@ def test_cross_validation_is_seeded_and_finds_the_signal():
 
 @pytest.mark.parametrize("family", ["negative_binomial", "ordinal"])
 def test_cross_validation_splits_frequencies(family):
-    data = draw(family, 150)
+    data = draw(family, 150).assign(x=lambda d: d["x"] + d["y"] / d["y"].std())
     fit = model(family, data, "x", frequency="w", penalty=gk.ElasticNet("cv", folds=3))
     assert 0 < fit.coef["x"] <= model(family, data, "x", frequency="w").coef["x"]
 

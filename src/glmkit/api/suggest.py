@@ -14,20 +14,23 @@ from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm, opened
 from glmkit.design.columns import Numbers
+from glmkit.design.evaluate import State
+from glmkit.design.expression import Expression, mentioned, quoted
 from glmkit.design.formula import parse_formula
 from glmkit.design.lesson import Lesson
 from glmkit.design.outline import Outline
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
-from glmkit.model.left_side import recognise
+from glmkit.model.observations import no_rows, usable_parts
+from glmkit.model.specification import Specification
 from glmkit.model.training import columns_of
-from glmkit.parts.values import Values
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
 from glmkit.selection.plausible import Option, Plan, plan
 from glmkit.selection.ranking import mean_bias, rank
 from glmkit.selection.scale import Entrant
-from glmkit.tables.base import Blocks, Table, in_memory
+from glmkit.sources.base import Rows
+from glmkit.tables.base import Blocks, Table
 
 
 def suggest(
@@ -58,9 +61,7 @@ def suggest(
         )
     given = {name: value for name, value in arguments.items() if value is not None}
     with shown_progress(progress) as step:
-        search, chosen = _Search.of(formula, data, given)
-        if folds is not None:
-            in_memory(search.table, "Cross-validation", "Leave out folds, or give a sample.")
+        search, chosen = _Search.of(formula, data, given, folds)
         search.attempt(chosen.first, step)
         checked = candidates(search.fits, step) if search.fits else []
         if (
@@ -92,56 +93,56 @@ class _Search:
     terms: str  # the right, less any offset
     arguments: dict[str, Any]
     log_link: bool  # an offset is a log exposure, and so must meet a log link
+    exposure: Expression | None  # the weights, if the response is a count divided by them
     fits: list[Fit] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)  # the arguments that give each fit
     failed: dict[str, Exception] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, formula: str, data: Any, arguments: dict[str, Any]) -> tuple[_Search, Plan]:
-        table, known = opened(data, formula, *arguments.values())
-        reserved = [x for x in arguments.values() if isinstance(x, str)]
-        parsed = parse_formula(formula, known, reserved)
-        responses = parsed.responses
-        if len(responses) == 1 and (side := recognise(responses[0], registry.family("gaussian"))):
-            responses = (side.response,)
-        names = list({name: None for e in responses for name in e.columns})
-        columns = columns_of(table, names).map(lambda data: data.take(data.complete()[0])).cached()
-        if not any(lengths := columns.collect(len)):
-            raise InputError(f"There are no rows to fit: {listed(names)} has no values.")
-        lesson = Lesson(columns.where(lengths).map(lambda data: (data, None)), sum(lengths))
-        lesson.learn(responses)
-        outlined = lesson.map(
-            lambda own: tuple(Outline.of(e.text, own.value(e)) for e in responses)
-        )
-        values = [outline.value for outline in outlined.sum(tuple)]
-        numbers = Values.of(lesson.map(lambda own: own.numbers(responses[0], "response").values))
-        if len(values) == 1 and isinstance(y := values[0], Numbers) and y.low == y.high:
-            raise InputError(
-                f"{responses[0].text} is {y.low:g} in every row, so no model suits it."
-            )
-        chosen = plan(values, numbers, bool(parsed.trials or "trials" in arguments))
-        left = " + ".join(e.code for e in responses)
-        right = parsed.right
-        terms = " + ".join(":".join(v.code for v in term) for term in parsed.terms if term) or "1"
-        log_link = bool(parsed.offsets or "offset" in arguments) and chosen.kind != "real"
-        return cls(table, left, right, terms, arguments, log_link), chosen
+    def of(
+        cls, formula: str, data: Any, arguments: dict[str, Any], folds: object
+    ) -> tuple[_Search, Plan]:
+        table, known = opened(data, formula, *arguments.values(), folds)
+        spec = _specification(formula, known, arguments)
+        parsed = spec.formula
+        responses = (spec.left.response,) if spec.left else parsed.responses
+        chosen = _plan(spec, responses, table)
+        left = responses[0].text if parsed.trials else " + ".join(e.code for e in responses)
+        right, terms = parsed.right, parsed.terms
+        if isinstance(folds, str) and folds not in mentioned(formula)[0]:
+            labels = (Expression.column(folds),)
+            if labels in terms:  # only . took it for a predictor
+                right, terms = f"{right} - {quoted(folds)}", tuple(t for t in terms if t != labels)
+        written = " + ".join(":".join(v.code for v in term) for term in terms if term) or "1"
+        log_link = bool(spec.offsets) and chosen.kind != "real"
+        exposure = spec.weights if chosen.kind == "rates" else None
+        return cls(table, left, right, written, arguments, log_link, exposure), chosen
 
     def attempt(self, options: list[Option], step: Callable[[str], None]) -> None:
         for option in options:
-            if (own := self._own(option)) is None:
+            if (particular := self._arguments_of(option)) is None:
                 continue
+            shared = {k: v for k, v in self.arguments.items() if k != "zeros"}
             left = f"{option.transform}({self.left})" if option.transform else self.left
-            formula = f"{left} ~ {self.right}"
-            written = [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in own.items()]
-            call = ", ".join([f"{left} on the left"] * bool(option.transform) + written)
+            if self.exposure and option.family not in ("poisson", "quasipoisson"):
+                # Only these two take a rate. The others model its count, with an offset.
+                exposure, offset = self.exposure.code, shared.get("offset")
+                factor = exposure if self.exposure.is_column else f"({exposure})"
+                left = f"round({left} * {factor})"
+                particular["offset"] = f"log({exposure})" + (f" + ({offset})" if offset else "")
+                particular["weights"] = None
+            written = [
+                f"{k}={None if v is None else json.dumps(v, ensure_ascii=False)}"
+                for k, v in particular.items()
+            ]
+            call = ", ".join(written if left == self.left else [f"{left} on the left", *written])
             if option.family == "student_t":
-                own["family"] = registry.family("student_t", df="estimate")
+                particular["family"] = registry.family("student_t", df="estimate")
                 call = call.replace('"student_t"', 'gk.family("student_t", df="estimate")')
             step(f"Fitting {call}")
-            shared = {k: v for k, v in self.arguments.items() if k != "zeros"}
             try:
                 with warnings.catch_warnings(action="ignore", category=GlmkitWarning):
-                    fit = glm(formula, self.table, **own, **shared)
+                    fit = glm(f"{left} ~ {self.right}", self.table, **shared | particular)
                 self._vet(fit, option)
             except (InputError, ConvergenceError) as error:
                 self.failed[call] = error
@@ -159,19 +160,57 @@ class _Search:
         if bias > 1:
             raise InputError(f"Its predicted means add up to {1 + bias:.2g} times the responses.")
 
-    def _own(self, option: Option) -> dict[str, Any] | None:
+    def _arguments_of(self, option: Option) -> dict[str, Any] | None:
         """The arguments particular to an option, or None if it adds nothing."""
-        family, own = registry.family(option.family), {"family": option.family}
+        family, particular = registry.family(option.family), {"family": option.family}
         if option.link:
-            own["link"] = option.link
+            particular["link"] = option.link
         elif self.log_link and family.default_link == "identity" and not option.transform:
-            own["link"] = "log"
+            particular["link"] = "log"
         if self.log_link and option.transform not in (None, "log"):
             return None
         if "zeros" in self.arguments and any(p.formula == "zeros" for p in family.predictors):
-            own["zeros"] = self.arguments["zeros"]
+            particular["zeros"] = self.arguments["zeros"]
         if option.submodel:
             if option.submodel in self.arguments or self.terms == "1":
                 return None
-            own[option.submodel] = f"~ {self.terms}"
-        return own
+            particular[option.submodel] = f"~ {self.terms}"
+        return particular
+
+
+def _specification(formula: str, names: list[str], arguments: dict[str, Any]) -> Specification:
+    """Parse the call for a family that takes its kind of left side."""
+    inputs = {role: arguments.get(role) for role in ("weights", "frequency", "trials", "offset")}
+    parsed = parse_formula(formula, names, [x for x in inputs.values() if isinstance(x, str)])
+    name = "quasibinomial" if parsed.trials or "trials" in arguments else "gaussian"
+    family = registry.family("dirichlet" if len(parsed.responses) > 1 else name)
+    return Specification.parse(formula, family, names, {"dispersion": None}, inputs)
+
+
+def _plan(spec: Specification, responses: tuple[Expression, ...], table: Table | Blocks) -> Plan:
+    """Look at the response on the rows that a fit would use."""
+    state = State()
+    parts = usable_parts(spec, columns_of(table, spec.columns), state)
+    lengths, dropped = parts.sum(lambda part: ([len(part.data)], part.dropped))
+    if not any(lengths):
+        raise no_rows(dropped)
+    parts = parts.where(lengths)
+    lesson = Lesson(parts.map(lambda part: (part.data, None)), sum(lengths), state)
+    lesson.learn(responses)
+    outlined = lesson.map(lambda rows: tuple(Outline.of(e.text, rows.value(e)) for e in responses))
+    values = [outline.value for outline in outlined.sum(tuple)]
+    if (
+        len(values) == 1
+        and not spec.trials
+        and isinstance(y := values[0], Numbers)
+        and y.low == y.high
+    ):
+        raise InputError(f"{responses[0].text} is {y.low:g} in every row, so no model suits it.")
+    numbers = lesson.map(lambda rows: rows.numbers(responses[0], "response").values)
+    rows = numbers.zip(
+        parts,
+        lambda y, part: Rows(
+            y, prior=part.weights.get("weights"), frequency=part.weights.get("frequency")
+        ),
+    )
+    return plan(values, rows, bool(spec.trials))

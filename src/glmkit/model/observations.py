@@ -76,18 +76,27 @@ class Observations:
 _ROLES = ("frequency", "weights", "trials")
 
 
-def observe(spec: Specification, given: Parts[Columns]) -> Observations:
-    state = State()
+def usable_parts(spec: Specification, given: Parts[Columns], state: State) -> Parts[Usable]:
+    """Return the rows that a fit can use, adding any transforms in the weights to `state`."""
     for k, role in enumerate(_ROLES):  # each is evaluated on the rows that those before it leave
         if expression := getattr(spec, role):
             earlier = given.map(partial(usable, spec, state=state, roles=_ROLES[:k]))
             successes = spec.formula.responses if role == "trials" else ()
             Lesson(earlier.map(_taught), 0, state).learn([expression, *successes])
-    parts = given.map(partial(usable, spec, state=state)).cached()
+    return given.map(partial(usable, spec, state=state)).cached()
+
+
+def no_rows(dropped: Dropped) -> InputError:
+    cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
+    return InputError(f"There are no rows to fit. {cause}")
+
+
+def observe(spec: Specification, given: Parts[Columns]) -> Observations:
+    state = State()
+    parts = usable_parts(spec, given, state)
     lengths, dropped, nobs, weighted, numbers = parts.sum(_counted)
     if not nobs:
-        cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
-        raise InputError(f"There are no rows to fit. {cause}")
+        raise no_rows(dropped)
     live = [length > 0 for length in lengths]
     parts = parts.where(live)
     lesson = Lesson(parts.map(_taught), sum(lengths), state)

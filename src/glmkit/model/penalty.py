@@ -21,7 +21,8 @@ class ElasticNet:
         l1_ratio: 1 for the lasso, 0 for ridge regression, or anything between.
         standardize: Penalize each coefficient times the standard deviation of its column.
             Coefficients are reported in the original units either way.
-        folds: For "cv", how many parts the rows are split into.
+        folds: For "cv", how many parts the rows are split into, or a column whose values are
+            the parts.
         seed: For "cv", fixes that split.
         rule: For "cv", "min" takes the least held-out deviance, and "1se" the strongest penalty
             within one standard error of it.
@@ -31,7 +32,7 @@ class ElasticNet:
     l1_ratio: float = 1.0
     standardize: bool = True
     _: KW_ONLY
-    folds: int = 10
+    folds: int | str = 10
     seed: int = 0
     rule: Literal["min", "1se"] = "min"
 
@@ -44,7 +45,10 @@ class ElasticNet:
             "alpha": (chosen or within(self.alpha, 0), 'a number from 0 up, or "cv"'),
             "l1_ratio": (within(self.l1_ratio, 0, 1), "from 0 (ridge) to 1 (lasso)"),
             "standardize": (self.standardize in (True, False), "True or False"),
-            "folds": (within(self.folds, 2, kind=Integral), "a whole number from 2 up"),
+            "folds": (
+                isinstance(self.folds, str) or within(self.folds, 2, kind=Integral),
+                "a column or a whole number from 2 up",
+            ),
             "seed": (within(self.seed, 0, kind=Integral), "a whole number from 0 up"),
             "rule": (self.rule in ("min", "1se"), '"min" or "1se"'),
         }

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Integers
-from glmkit.errors import ConvergenceError, InputError, shown
+from glmkit.errors import ConvergenceError, shown
 from glmkit.families.base import Family
 from glmkit.families.joint import JointFamily
 from glmkit.families.likelihood import Curvature
@@ -29,7 +29,6 @@ from glmkit.solver.profile import total_over
 from glmkit.solver.separation import Separation
 from glmkit.solver.solve import Solution
 from glmkit.sources.base import Source
-from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
 _STEPS = 100  # of a path
@@ -38,21 +37,16 @@ _STEPS = 100  # of a path
 @np.errstate(all="ignore")
 @single_blas_thread()
 def shrink(
-    family: Family, predictors: Predictors, rows: Source | Training, asked: ElasticNet
+    family: Family, predictors: Predictors, training: Training, asked: ElasticNet
 ) -> tuple[Family, Solution, Shrinkage]:
-    source = rows.source(len(predictors.roles)) if isinstance(rows, Training) else rows
-    if asked.alpha == "cv" and not source.in_memory:
-        raise InputError(
-            "Cross-validation needs the rows in memory, and these are not. Give alpha, which you "
-            "can choose by cross-validating a sample of them."
-        )
-    problem = _Problem(family, predictors, source, asked)
+    folds = validation.CrossValidation.of(family, training, asked) if asked.alpha == "cv" else None
+    problem = _Problem(family, predictors, training.source(len(predictors.roles)), asked)
     if family.estimated and isinstance(family, VarianceFamily):
         # Held-out deviances compare only at one constant, so a first round is spent finding it.
         pilot = replace(problem, family=problem.null[0])
-        alpha = pilot.validated()[0] if asked.alpha == "cv" else float(asked.alpha)
+        alpha = pilot.validated(folds)[0] if folds else float(asked.alpha)
         problem = replace(problem, family=pilot.tuned(alpha))
-    alpha, cv = problem.validated() if asked.alpha == "cv" else (float(asked.alpha), None)
+    alpha, cv = problem.validated(folds) if folds else (float(asked.alpha), None)
     solution, df = problem.solve(alpha)
     return problem.family, solution, Shrinkage(alpha, asked.l1_ratio, asked.standardize, df, cv)
 
@@ -186,14 +180,11 @@ class _Problem:
         assert isinstance(self.family, VarianceFamily)
         return self.family.tuned(refit)
 
-    def validated(self) -> tuple[float, pd.DataFrame]:
+    def validated(self, folds: validation.CrossValidation) -> tuple[float, pd.DataFrame]:
         """The penalty that cross-validation chooses, and its table."""
-        assert isinstance(self.penalty, ElasticNet) and isinstance(self.source, Memory)
-        held_out = validation.folds(self.family, self.source.rows, self.penalty)
+        assert isinstance(self.penalty, ElasticNet)
         nonzero = [np.count_nonzero(theta[self.net.s > 0]) for theta in self.descend(self.alphas)]
-        cv = validation.deviances(
-            self.net.objective, self._net, held_out, self.alphas[: len(nonzero)], self.start
-        )
+        cv = folds.deviances(self.net.objective, self._net, self.alphas[: len(nonzero)], self.start)
         return validation.choice(cv, self.penalty.rule), cv.assign(nonzero=nonzero[: len(cv)])
 
     def _net(self, source: Source) -> Net:

@@ -10,7 +10,10 @@ from glmkit.arrays import is_whole
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Categorical
+from glmkit.model.weights import are_rates
+from glmkit.parts.base import Parts
 from glmkit.parts.values import Values
+from glmkit.sources.base import Rows
 
 
 class Option(NamedTuple):
@@ -28,20 +31,21 @@ class Plan(NamedTuple):
 
 _LINKS = ("probit", "cloglog", "loglog")
 _BINARY = [Option("binomial")], [Option("binomial", link) for link in _LINKS]
+_TRIALS = _BINARY[0], [*_BINARY[1], Option("quasibinomial")]
 _REAL = [Option("gaussian"), Option("student_t")]
 _POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
 _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
 
 
-def plan(values: list[Value], numbers: Values, trials: bool) -> Plan:
-    """`values` are the outlines of the left side, and `numbers` its values if it has just those."""
+def plan(values: list[Value], rows: Parts[Rows], trials: bool) -> Plan:
+    """`values` are the outlines of the left side, and `rows` hold it if it is a number."""
     if len(values) > 1:
         return Plan("shares", [Option("dirichlet")], [])
     (value,) = values
     if trials:
-        return Plan("successes out of trials", _BINARY[0], [*_BINARY[1], Option("quasibinomial")])
+        return Plan("successes out of trials", *_TRIALS)
     if isinstance(value, Numbers):
-        return _numeric(numbers)
+        return _per_unit(value, rows) or _numeric(Values(rows.map(lambda r: (r.y, r.count))))
     assert isinstance(value, Labels | Categorical)
     labels, stated = (value, False) if isinstance(value, Labels) else (value.labels, value.levels)
     if len(labels.levels) <= 2:
@@ -53,6 +57,25 @@ def plan(values: list[Value], numbers: Values, trials: bool) -> Plan:
     return Plan("ordered classes", [Option("ordinal"), Option("multinomial")], links)
 
 
+def _per_unit(y: Numbers, rows: Parts[Rows]) -> Plan | None:
+    """Return the plan for the counts, if the response is a count divided by its weights."""
+    if y.low < 0 or not are_rates(rows):
+        return None
+    if y.high <= 1 and all(rows.collect(lambda r: is_whole(r.prior).all())):
+        return Plan("successes out of trials", *_TRIALS)
+    counts = Values(rows.map(lambda r: (np.rint(r.y * r.prior), r.count)))
+    return None if _in_whole_units(counts) else Plan("rates", *_counts(counts.low == 0))
+
+
+def _counts(zeros: bool) -> tuple[list[Option], list[Option]]:
+    laws = ["poisson", "negative_binomial"]
+    inflated = [f"zero_inflated_{law}" for law in laws if zeros]
+    hurdles = [f"hurdle_{law}" for law in laws if zeros]
+    further = [Option(name, submodel="zeros") for name in inflated + hurdles]
+    further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
+    return [*map(Option, laws + inflated)], [*further, Option("quasipoisson")]
+
+
 def _numeric(y: Values) -> Plan:
     low, high = y.low, y.high
     zeros, ones, whole = y.sum(lambda v: np.array([v == 0, v == 1, is_whole(v)]))
@@ -61,15 +84,10 @@ def _numeric(y: Values) -> Plan:
     if low < 0:
         return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
     if whole == y.count and not _in_whole_units(y):
-        laws = ["poisson", "negative_binomial"]
-        inflated = [f"zero_inflated_{law}" for law in laws if zeros]
-        hurdles = [f"hurdle_{law}" for law in laws if zeros]
-        further = [Option(name, submodel="zeros") for name in inflated + hurdles]
-        further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
+        first, further = _counts(bool(zeros))
         # They may be rounded measurements, whose densities only the held-out scores can rank.
         measured = _POSITIVE[:2] if not zeros and y.median >= 20 else []
-        first = [*map(Option, laws + inflated), *measured]
-        return Plan("counts", first, [*further, Option("quasipoisson")])
+        return Plan("counts", first + measured, further)
     if high <= 1 and (zeros or high == 1):
         links = [Option("quasibinomial", link) for link in _LINKS]
         return Plan("proportions", [Option("quasibinomial")], links)

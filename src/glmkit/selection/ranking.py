@@ -11,10 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Floats
 from glmkit.diagnostics.checks import Outcome
-from glmkit.errors import ConvergenceError, InputError, counted
-from glmkit.selection import validation
-from glmkit.selection.scale import Entrant, OnScale
+from glmkit.errors import counted
+from glmkit.parts.base import Parts, Sums
+from glmkit.selection.scale import Entrant, OnScale, reference
+from glmkit.selection.validation import cross_validate
 
 _LIKELIHOOD = ["loglik", "aic", "bic"]
 _BIASED = 0.03  # of the mean
@@ -51,15 +53,27 @@ def rank(
     step: Callable[[str], None],
 ) -> Ranking:
     entrants = [c.entrant for c in candidates]
-    table = pd.DataFrame([_row(c) for c in candidates], pd.Index(_names(entrants), name="model"))
+    weighing = reference(entrants)
+    weights = _weights(weighing) if weighing else entrants[0].rows.map(lambda rows: rows.count)
+    rows = [_row(c, weights) for c in candidates]
+    table = pd.DataFrame(rows, pd.Index(_names(entrants), name="model"))
     ranked, notes = _comparable(entrants, table)
+    if not weighing:
+        notes.append("The fits have different weights, so their biases and errors use none.")
     table.loc[~ranked, _LIKELIHOOD] = np.nan
     keys = {"aic": 1, "rmse": 1}
     if folds is not None:
-        scores, weights = _validate(entrants, table.index, folds, rng, step, notes)
-        scores[~ranked, 0] = np.nan
-        table[["log_score", "crps", "cv_rmse"]] = scores @ weights / weights.sum()
-        table["cv_rmse"] **= 0.5
+        named = dict(zip(table.index, entrants, strict=True))
+        scored = cross_validate(named, entrants[ranked.argmax()], weighing, folds, rng, step)
+        notes += scored.failures
+        if scored.left_out:
+            notes.append(
+                f"The held-out scores leave out {counted(scored.left_out)} that the other folds "
+                "could not predict, as when no other fold has a row's level or class."
+            )
+        table["log_score"] = np.where(ranked, scored.scores["log_score"].mean, np.nan)
+        table["crps"] = scored.scores["crps"].mean
+        table["cv_rmse"] = np.sqrt(scored.scores["squared_error"].mean)
         keys = {"log_score": -1, "crps": 1, "cv_rmse": 1}
     if ranked.sum() < 2:  # a likelihood with no rival ranks nothing
         del keys[next(iter(keys))]
@@ -69,40 +83,48 @@ def rank(
     by = [[float(f"{sign * x:.9g}") for x in table[key]] for key, sign in keys.items()]
     order = np.lexsort(by[::-1])
     if folds is not None:
-        for k, name in enumerate(("log_score", "crps")):
+        for name in ("log_score", "crps"):
             best = next((j for j in order if np.isfinite(table[name].iloc[j])), order[0])
-            gaps = scores[:, k] - scores[best, k]
-            gaps -= (gaps @ weights / weights.sum())[:, None]
-            se = np.sqrt(gaps**2 @ weights / (weights.sum() - 1) / weights.sum())
+            se = np.where(table[name].isna(), np.nan, scored.scores[name].se_against(best))
             table.insert(list(table.columns).index(name) + 1, f"{name}_se", se)
     table = table.iloc[order]
-    rival, said = _disagreement(table, entrants[order[0]]) if ranked.sum() > 1 else (None, "")
+    rival, said = None, ""
+    if ranked.sum() > 1:
+        rival, said = _disagreement(table, entrants[order[0]], weights)
     return Ranking(table, order.tolist(), notes + [said] * bool(said), next(iter(keys)), rival)
 
 
-def _row(candidate: Candidate) -> dict[str, object]:
+def _row(candidate: Candidate, weights: Parts[Floats]) -> dict[str, object]:
     e = candidate.entrant
-    (squares,) = e.rows.sum(_squared_errors)
+    squares, total = e.rows.zip(weights, _squared_errors).sum(tuple)
     return {
         "family": e.name,
         "formula": " ".join(e.estimate.spec.formula.text.split()),
         **dict(zip(_LIKELIHOOD, candidate.likelihood, strict=True)),
-        "mean_bias": mean_bias(e, smeared=True),
-        "rmse": math.sqrt(squares / e.estimate.nobs),
+        "mean_bias": mean_bias(e, smeared=True, weights=weights),
+        "rmse": math.sqrt(squares / total),
         "verdict": candidate.verdict,
         "diagnosis": candidate.checks.diagnosis if candidate.checks else None,
     }
 
 
-def _squared_errors(own: OnScale) -> tuple[float]:
-    return (((own.y - own.mean(own.estimate, own.linear)) ** 2).sum(axis=0) @ own.count,)
+def _weights(e: Entrant) -> Parts[Floats]:
+    return e.rows.map(lambda rows: rows.count * rows.weight)
+
+
+def _squared_errors(rows: OnScale, w: Floats) -> Sums:
+    return ((rows.y - rows.mean(rows.estimate, rows.linear)) ** 2).sum(axis=0) @ w, w.sum()
 
 
 @np.errstate(all="ignore")
-def mean_bias(e: Entrant, smeared: bool) -> float:
-    """For classes or shares, that of the one furthest off."""
-    sums = e.rows.sum(lambda x: (x.mean(x.estimate, x.linear, smeared) @ x.count, x.y @ x.count))
-    bias = sums[0] / sums[1] - 1
+def mean_bias(e: Entrant, smeared: bool, weights: Parts[Floats] | None = None) -> float:
+    """Return the mean prediction over the mean response, less 1; for classes, the worst one's."""
+
+    def totals(rows: OnScale, w: Floats) -> Sums:
+        return rows.mean(rows.estimate, rows.linear, smeared) @ w, rows.y @ w
+
+    predicted, observed = e.rows.zip(weights or _weights(e), totals).sum(tuple)
+    bias = predicted / observed - 1
     return float(bias[np.abs(bias).argmax()])
 
 
@@ -147,41 +169,9 @@ def _comparable(entrants: Sequence[Entrant], table: pd.DataFrame) -> tuple[np.nd
     return np.array([m is not None and m == kept for m in measures]), notes
 
 
-def _validate(
-    entrants: Sequence[Entrant],
-    names: pd.Index,
-    folds: object,
-    rng: np.random.Generator,
-    step: Callable[[str], None],
-    notes: list[str],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scores as (fits, kinds, rows held out), on the rows that every fit could predict."""
-    parts, weights, failed = [], [], {}
-    splits = validation.split(entrants[0], folds, rng)
-    for k, held in enumerate(splits):
-        rows = held[held > 0]
-        scores = np.full((len(entrants), len(validation.SCORES), len(rows)), np.nan)
-        known = np.ones(len(rows), bool)
-        for j, (name, entrant) in enumerate(zip(names, entrants, strict=True)):
-            step(f"Fold {k + 1} of {len(splits)}: {name}")
-            try:
-                # The same draws for each, so that less of a difference is their noise.
-                scores[j], predicted = validation.held_out(entrant, held, np.random.default_rng(k))
-                known &= predicted
-            except (ConvergenceError, InputError) as error:
-                failed[name] = f"{name} has no held-out scores, as fold {k + 1} failed: {error}"
-        parts.append(scores[..., known])
-        weights.append(rows[known])
-    notes += failed.values()
-    if lost := round(entrants[0].estimate.nobs - sum(w.sum() for w in weights)):
-        notes.append(
-            f"The held-out scores leave out {counted(lost)} that the other folds could not "
-            "predict, as when no other fold has a row's level."
-        )
-    return np.concatenate(parts, axis=-1), np.concatenate(weights)
-
-
-def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
+def _disagreement(
+    table: pd.DataFrame, best: Entrant, weights: Parts[Floats]
+) -> tuple[str | None, str]:
     """The best density is not always the best mean."""
     first, error = table.index[0], table["cv_rmse" if "cv_rmse" in table else "rmse"]
     bias, others = table["mean_bias"].iloc[0], table.iloc[1:]
@@ -192,21 +182,23 @@ def _disagreement(table: pd.DataFrame, best: Entrant) -> tuple[str | None, str]:
             f"{first} has the best density but no mean. For one, use {rival or 'another'}.",
         )
     # Relative to a mean near zero, every bias would look large.
-    size, total = best.rows.sum(lambda own: (np.abs(own.y).sum(), own.y.sum()))
+    size, total, copies = best.rows.zip(
+        weights, lambda rows, w: ((np.abs(rows.y) @ w).sum(), (rows.y @ w).sum(), rows.count.sum())
+    ).sum(tuple)
     signed = size > 2 * abs(total)
-    own = mean_bias(best, smeared=False) if best.estimate.transform else bias
-    fair = others[others["mean_bias"].abs() < max(abs(bias), abs(own)) / 2]
-    if max(abs(bias), abs(own)) > _BIASED and len(fair) and not signed:
+    plain = mean_bias(best, smeared=False, weights=weights) if best.estimate.transform else bias
+    fair = others[others["mean_bias"].abs() < max(abs(bias), abs(plain)) / 2]
+    if max(abs(bias), abs(plain)) > _BIASED and len(fair) and not signed:
         rival = str(fair.index[0])
         smeared = f" ({_off(bias)} with smearing, as predict() gives it)" * bool(
             best.estimate.transform
         )
         return rival, (
             f"The best density is not the best mean: {first} ranks first, but its own mean is "
-            f"{_off(own)}{smeared}, where that of {rival} is {_off(table['mean_bias'][rival])}. "
+            f"{_off(plain)}{smeared}, where that of {rival} is {_off(table['mean_bias'][rival])}. "
             f"To predict means or totals, prefer {rival}."
         )
-    if error.iloc[0] > (1 + max(0.02, best.estimate.nobs**-0.5)) * error.min():
+    if error.iloc[0] > (1 + max(0.02, copies**-0.5)) * error.min():
         return str(error.idxmin()), (
             f"The best density is not the best mean: {first} ranks first, but its RMSE is "
             f"{error.iloc[0] / error.min() - 1:.0%} above that of {error.idxmin()}."

@@ -1,10 +1,14 @@
-"""Put fits on the one scale that they share: that of the response itself."""
+"""Put fits on the one scale that they share: that of the response itself.
+
+The same people get the same scores in any layout. Successes out of trials are scored trial by
+trial, rates as their counts, and any other row in proportion to its weight.
+"""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import and_
 
@@ -16,7 +20,24 @@ from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Linear, Wanted
 from glmkit.model.training import Part, Training
+from glmkit.model.weights import SingleTrials, averaging_weights, models_rates
 from glmkit.parts.base import Parts
+from glmkit.sources.base import Rows
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a fit's responses are rewritten to meet those of the others."""
+
+    times_trials: bool = False  # as counts of successes, and not as proportions
+    times_weights: bool = False  # as counts of events, and not as rates
+    single: SingleTrials | None = None
+
+    def units(self, rows: Rows) -> Floats:
+        """Return what multiplies each response and its mean."""
+        trials = rows.trials if self.times_trials else None
+        prior = rows.given_weights if self.times_weights else None
+        return averaging_weights(Rows(rows.y, prior=prior, trials=trials))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +46,11 @@ class OnScale:
 
     estimate: Estimate
     part: Part
-    per_trial: bool
+    scale: Scale
+
+    @classmethod
+    def of(cls, estimate: Estimate, scale: Scale, part: Part) -> OnScale:
+        return cls(estimate, scale.single(part) if scale.single else part, scale)
 
     @cached_property
     def y(self) -> Floats:
@@ -33,11 +58,23 @@ class OnScale:
         y, classes = self.estimate.responses(self.part.rows), self.estimate.family.classes
         if self.estimate.family.response in ("classes", "ordered"):
             y = 1.0 * (y == np.arange(len(classes))[:, None])
-        return self._arranged(y, self.part.rows.trials)
+        y = self._arranged(y)
+        # A rate in a file has few digits.
+        rounded = self.scale.times_weights and self.part.rows.given_weights is not None
+        return np.rint(y) if rounded else y
 
     @cached_property
     def count(self) -> Floats:
         return self.part.rows.count
+
+    @cached_property
+    def units(self) -> Floats:
+        return self.scale.units(self.part.rows)
+
+    @property
+    def weight(self) -> Floats:
+        """What one copy of each row stands for, unless the response has been multiplied by that."""
+        return averaging_weights(replace(self.part.rows, frequency=None)) / self.units
 
     @cached_property
     def linear(self) -> Linear:
@@ -48,16 +85,16 @@ class OnScale:
         """Like `y`, for this estimate or one made from some of its rows. NaN if it has no mean."""
         if not estimate.has_mean:
             return np.full((1, linear.eta.shape[1]), np.nan)
-        return self._arranged(estimate.mean(linear.eta, linear.prior, smeared), linear.trials)
+        return self._arranged(estimate.mean(linear.eta, linear.prior, smeared))
 
     @property
     def labels(self) -> list[str]:
         classes = self.estimate.family.classes or self.estimate.event or ()
         return [str(c) for c in classes]
 
-    def _arranged(self, values: Floats, trials: Floats | None) -> Floats:
+    def _arranged(self, values: Floats) -> Floats:
         if values.ndim == 1:
-            return (values if trials is None or self.per_trial else values * trials)[None]
+            return (values * self.units)[None]
         order = np.argsort(self.labels)
         two_classes = len(order) == 2 and self.estimate.family.response != "shares"
         return values[order[1:] if two_classes else order]
@@ -67,13 +104,21 @@ class OnScale:
 class Entrant:
     estimate: Estimate
     training: Training
-    per_trial: bool = False  # successes are compared as proportions and not as counts
+    scale: Scale = Scale()
 
     @cached_property
     def rows(self) -> Parts[OnScale]:
-        return self.training.parts.map(
-            partial(OnScale, self.estimate, per_trial=self.per_trial)
-        ).cached()
+        return self.training.parts.map(partial(OnScale.of, self.estimate, self.scale)).cached()
+
+    @cached_property
+    def weighted(self) -> bool:
+        """Whether some copies count for more than others."""
+        return any(self.rows.collect(lambda rows: (rows.weight != 1).any()))
+
+    @property
+    def weights_multiply(self) -> bool:
+        """Whether its weights multiply each row's log-likelihood, and are no part of its law."""
+        return "weights" not in prediction.law_inputs(self.estimate)
 
     @cached_property
     def measure(self) -> tuple[str, Hashable] | None:
@@ -81,13 +126,12 @@ class Entrant:
         if (family := self.estimate.family).quasi:
             return None
 
-        def outline(own: OnScale) -> tuple[list[int], int, int]:
-            prior = np.ones(1) if own.part.rows.prior is None else own.part.rows.prior
-            return [zlib.crc32(prior.tobytes())], int((prior != 1).any()), int((own.y == 0).any())
+        def outline(rows: OnScale) -> tuple[list[int], int, int]:
+            prior = np.ones(1) if rows.part.rows.prior is None else rows.part.rows.prior
+            return [zlib.crc32(prior.tobytes())], int((prior != 1).any()), int((rows.y == 0).any())
 
         digests, weighted, zeros = self.rows.sum(outline)
-        multiplied = weighted and self.estimate.weighting in ("none", "lawless")
-        weights = tuple(digests) if multiplied else None
+        weights = tuple(digests) if weighted and self.weights_multiply else None
         if family.support.discrete:
             return "probability", weights
         mixed = family.support.low == 0 and zeros
@@ -123,13 +167,9 @@ def aligned(fits: Sequence[tuple[Estimate, Training]]) -> list[Entrant]:
                 "These fits use different rows ({} and {}), so their figures do not compare. Drop "
                 "the rows that either lacks, and fit both to the rest in one order.".format(*sizes)
             )
-    for choice in (entrants, [Entrant(*fit, per_trial=True) for fit in fits]):
-        if (
-            odd := next(
-                (e for e in choice if not choice[0].rows.zip(e.rows, _same).reduce(bool, and_)),
-                None,
-            )
-        ) is None:
+    for scales in _scales(entrants):
+        choice = [Entrant(*fit, scale) for fit, scale in zip(fits, scales, strict=True)]
+        if (odd := next((e for e in choice[1:] if not _agree(choice[0], e, _same)), None)) is None:
             return choice
     assert odd is not None
     names = (
@@ -142,6 +182,31 @@ def aligned(fits: Sequence[tuple[Estimate, Training]]) -> list[Entrant]:
     )
 
 
+def reference(entrants: Sequence[Entrant]) -> Entrant | None:
+    """Return a fit with the weights for everyone's errors, or None if the fits' weights differ."""
+    first, *others = [e for e in entrants if e.weighted] or entrants[:1]
+    return first if all(_agree(first, e, _same_weights) for e in others) else None
+
+
+def _scales(entrants: Sequence[Entrant]) -> Iterator[list[Scale]]:
+    """Yield the ways to put the fits on one scale, the most detailed first."""
+    singles = [SingleTrials.of(e.estimate.family, e.training) for e in entrants]
+    if all(singles):
+        yield [Scale(single=single) for single in singles]
+    if any(models_rates(e.estimate.family, e.training) for e in entrants):
+        yield [Scale(times_trials=True, times_weights=True)] * len(entrants)
+    yield [Scale(times_trials=True)] * len(entrants)
+    yield [Scale()] * len(entrants)
+
+
+def _agree(ours: Entrant, theirs: Entrant, same: Callable[[OnScale, OnScale], bool]) -> bool:
+    return ours.rows.zip(theirs.rows, same).reduce(bool, and_)
+
+
+def _same_weights(ours: OnScale, theirs: OnScale) -> bool:
+    return np.allclose(ours.weight, theirs.weight, 1e-9, 0)
+
+
 def _same_rows(ours: Part, theirs: Part) -> bool:
     return ours.index.equals(theirs.index) and np.array_equal(ours.rows.count, theirs.rows.count)
 
@@ -149,4 +214,8 @@ def _same_rows(ours: Part, theirs: Part) -> bool:
 def _same(ours: OnScale, theirs: OnScale) -> bool:
     """To what a transform and its inverse may have rounded away."""
     a, b = ours.y, theirs.y
-    return a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-12 * np.abs(a).max())
+    return (
+        np.array_equal(ours.count, theirs.count)
+        and a.shape == b.shape
+        and np.allclose(a, b, 1e-6, 1e-12 * np.abs(a).max())
+    )

@@ -2,86 +2,128 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from numbers import Integral
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from glmkit.arrays import Floats, Mask, runs
-from glmkit.design.columns import Labels
-from glmkit.distributions.base import Distribution
-from glmkit.errors import InputError, shown
-from glmkit.model import estimation, prediction
-from glmkit.model.prediction import Wanted
-from glmkit.selection.scale import Entrant
+from glmkit.arrays import Mask, runs
+from glmkit.errors import ConvergenceError, InputError
+from glmkit.model import estimation
+from glmkit.model.estimate import Estimate
+from glmkit.model.folds import Folds, has_classes, training_of
+from glmkit.model.training import Part
+from glmkit.parts.base import Parts
+from glmkit.selection.scale import Entrant, OnScale
+from glmkit.selection.scores import HeldOut, PairedScores
 
-SCORES = ("log_score", "crps", "squared_error")
-MOST_FOLDS = 1000
-_DRAWS = 1 << 18  # behind each fold's CRPS, and at least 32 to a row
+_BATCH = 1 << 13  # held-out rows that are scored together
 
 
-def split(entrant: Entrant, folds: object, rng: np.random.Generator) -> list[Floats]:
-    """For each fold, how many copies of each row it holds out."""
-    count = entrant.training.whole(
-        "Cross-validation", "Leave out folds, or give a sample."
-    ).rows.count
-    if isinstance(folds, str):
-        column = entrant.training.columns([folds]).only.named[folds]
-        codes = pd.factorize(column.codes if isinstance(column, Labels) else column.values)[0]
-        if column.missing() is not None or not 2 <= codes.max() + 1 <= MOST_FOLDS:
-            raise InputError(
-                f"As folds, {shown(folds)} needs 2 to {MOST_FOLDS:,} values and none missing."
-            )
-        return [count * (codes == k) for k in range(codes.max() + 1)]
-    most = min(MOST_FOLDS, entrant.estimate.nobs)
-    if folds is True or not isinstance(folds, Integral) or not 2 <= int(folds) <= most:
-        raise InputError(
-            f"folds must be a column or a whole number from 2 to {most:,}, not {shown(folds)}."
-        )
-    # Dealt round like cards, so that the folds' sizes differ by one at most.
-    order, k = rng.permutation(len(count)), int(folds)
-    before = np.empty_like(count)
-    before[order] = np.cumsum(count[order]) - count[order]
-    return [(before + count + j) // k - (before + j) // k for j in range(k)]
+@dataclass(frozen=True, eq=False)
+class Validation:
+    scores: dict[str, PairedScores]  # log_score, crps and squared_error
+    left_out: int  # rows that some fit could not predict
+    failures: list[str]
 
 
 @np.errstate(all="ignore")
-def held_out(entrant: Entrant, held: Floats, rng: np.random.Generator) -> tuple[Floats, Mask]:
-    """The SCORES of the rows held out, and which of them the other rows could predict at all."""
-    scaled, part, out = entrant.rows.only, entrant.training.parts.only, held > 0
-    left = scaled.count - held
-    rows = replace(part.rows, y=entrant.estimate.responses(part.rows), frequency=left)
-    estimate = estimation.refit(entrant.estimate, replace(part, rows=rows).take(left > 0))
-    rows, own = rows.take(out), scaled.linear.take(out)
-    linear = prediction.on_encoded(estimate, part.z.take(out), rows.offset, Wanted())
-    linear = replace(linear, prior=own.prior, trials=own.trials)
-    errors = scaled.y[:, out] - scaled.mean(estimate, linear)
-    scores = np.full((len(SCORES), out.sum()), np.nan)
-    scores[2], known = (errors**2).sum(axis=0), np.asarray(~np.isnan(linear.eta).any(axis=0))
-    if entrant.measure is None or estimate.weighting == "lawless":
-        return scores, known
-    known &= prediction.has_law(estimate, linear)
-    law, trials = (
-        prediction.law(estimate, linear.take(known)),
-        1 if rows.trials is None else rows.trials[known],
-    )
-    y = rows.y[..., known] * trials
-    scores[0, known] = law.logpdf(y)
-    if estimate.family.response in ("classes", "ordered"):  # with every two classes 1 apart
-        scores[1] = scores[2] / min(len(errors), 2)
-    elif estimate.has_mean:
-        scores[1, known] = _crps(law, y, rng) / (trials if entrant.per_trial else 1)
-    return scores, known
+def cross_validate(
+    entrants: Mapping[str, Entrant],
+    ranked: Entrant,
+    weighing: Entrant | None,
+    asked: object,
+    rng: np.random.Generator,
+    step: Callable[[str], None],
+) -> Validation:
+    """Score the fits on the rows that all of them can predict.
+
+    The log scores are weighted as the likelihood of `ranked` is, and the errors as the rows of
+    `weighing` are.
+    """
+    fits = [*entrants.values()]
+    # The trials of a quasibinomial row are correlated, so they stay in one fold.
+    by_trial = not all(e.estimate.family.quasi for e in fits)
+    lead = max(fits, key=lambda e: has_classes(e.estimate.family))
+    single = lead.scale.single if by_trial else None
+    folds = Folds.of(lead.estimate.family, lead.training, asked, rng, single)
+    scores = {name: PairedScores(len(fits)) for name in ("log_score", "crps", "squared_error")}
+    failures = {}
+    for k in range(len(folds)):
+        refits: list[Estimate | None] = []
+        predictions = []
+        for name, e in entrants.items():
+            step(f"Fold {k + 1} of {len(folds)}: {name}")
+            parts = e.rows.map(lambda rows: rows.part) if by_trial else e.training.parts
+            fitted, out = folds.split(parts, k)
+            try:
+                refit = _refit(e, fitted)
+            except (ConvergenceError, InputError) as error:
+                refit = None
+                failures[name] = f"{name} has no held-out scores, as fold {k + 1} failed: {error}"
+            scale = replace(e.scale, single=None) if by_trial else e.scale
+            scaled = out.map(partial(OnScale.of, e.estimate, scale))
+            predictions.append(scaled.map(partial(HeldOut.of, refit, _unscored(folds, e, parts))))
+            refits.append(refit)
+        for j, batch in enumerate(_batches(predictions)):
+            ones = np.ones(len(batch[0]))
+            in_errors = batch[fits.index(weighing)].weight if weighing else ones
+            in_logs = batch[fits.index(ranked)].prior if ranked.weights_multiply else ones
+            # The same draws for each fit, so that less of a difference is their noise.
+            found = [
+                rows.scores(refit, np.random.default_rng([k, j]))
+                for rows, refit in zip(batch, refits, strict=True)
+            ]
+            for name, total in scores.items():
+                weight = in_logs if name == "log_score" else in_errors
+                total.add(np.array([each[name] for each in found]), batch[0].count, weight)
+    (copies,) = lead.rows.sum(lambda rows: (rows.count.sum(),))
+    return Validation(scores, round(copies - scores["crps"].count), [*failures.values()])
 
 
-def _crps(law: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
-    """E|X - y| - E|X - X'| / 2, from draws and without bias. Shares add theirs."""
-    n = y.shape[-1]
-    draws, scores = int(np.clip(_DRAWS // max(n, 1), 32, 1000)), []
-    for run in runs(n, _DRAWS // draws):
-        x = law.take(np.tile(np.arange(n)[run], draws)).sample(rng)
-        x = np.sort(x.reshape(*y.shape[:-1], draws, -1), axis=-2)
-        gaps = (2 * np.arange(draws) - draws + 1) @ x / (draws * (draws - 1))
-        scores.append(np.atleast_2d(np.abs(x - y[..., None, run]).mean(axis=-2) - gaps).sum(axis=0))
-    return np.concatenate(scores)
+def _refit(entrant: Entrant, parts: Parts[Part]) -> Estimate:
+    estimate = entrant.estimate
+
+    def untransformed(part: Part) -> Part:
+        return replace(part, rows=replace(part.rows, y=estimate.responses(part.rows)))
+
+    return estimation.refit(estimate, training_of(parts.map(untransformed)))
+
+
+def _unscored(folds: Folds, entrant: Entrant, parts: Parts[Part]) -> Mask | None:
+    """Return which of a fit's several classes are never held out, if there are any such."""
+    family = entrant.estimate.family
+    if family.response not in ("classes", "ordered"):
+        return None
+    found = parts.zip(folds.unscored, lambda part, kept: np.unique(part.rows.y[kept]))
+    unscored = np.isin(np.arange(len(family.classes)), found.reduce(np.asarray, np.union1d))
+    return unscored if unscored.any() else None
+
+
+def _batches(predictions: Sequence[Parts[HeldOut]]) -> Iterator[list[HeldOut]]:
+    """Yield each fit's predictions for a fixed number of the rows that all fits can predict.
+
+    The CRPS is found from draws, which are then the same however the rows are cut into parts.
+    """
+    together = predictions[0].map(lambda rows: [rows])
+    for more in predictions[1:]:
+        together = together.zip(more, lambda earlier, rows: [*earlier, rows])
+    waiting: list[HeldOut] = []
+    for part in together:
+        known = np.all([rows.known for rows in part], axis=0)
+        part = [rows.take(known) for rows in part]
+        part = [*map(HeldOut.joined, waiting, part)] if waiting else part
+        *full, rest = runs(len(part[0]) + 1, _BATCH)
+        yield from (_repeated([rows.take(run) for rows in part]) for run in full)
+        waiting = [rows.take(rest) for rows in part]
+    if len(waiting[0]):
+        yield _repeated(waiting)
+
+
+def _repeated(batch: list[HeldOut]) -> list[HeldOut]:
+    """Write a row out as its copies, or as a share of them, so that each has draws of its own."""
+    count = batch[0].count
+    times = np.ceil(count * min(1, _BATCH / count.sum())).astype(np.intp)
+    copies = np.repeat(np.arange(len(count)), times)
+    return [replace(rows.take(copies), count=(count / times)[copies]) for rows in batch]

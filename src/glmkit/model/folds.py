@@ -1,0 +1,180 @@
+"""Folds for cross-validation, which are the same wherever the rows lie and however they are cut.
+
+Each copy of a row is numbered within its class, and its fold depends only on that number and the
+seed. A row with a frequency therefore splits as its copies would, and every class is in every fold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.errors import InputError, counted, shown
+from glmkit.families.base import Family
+from glmkit.model.keys import keyed
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts
+
+MOST_LABELS = 1000  # of a column of folds
+_SHUFFLED = 1 << 16  # a class of up to this many copies is shared out evenly
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """A class that would lie wholly in one fold is never held out: no fit could predict it."""
+
+    held: list[Parts[Floats]]  # for each fold, how many copies of each row it holds out
+    unscored: Parts[Mask]  # the rows of such classes
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        training: Training,
+        folds: object,
+        rng: np.random.Generator,
+        rewrite: Callable[[Part], Part] | None = None,
+    ) -> Folds:
+        """Make `folds`, a number or a column's name, of the rows as `rewrite` leaves them."""
+        parts = (keyed(training, fold=folds) if isinstance(folds, str) else training).parts
+        parts = parts.map(rewrite) if rewrite else parts
+        copies = parts.map(partial(_Copies.of, family)).kept()
+        held, confined = (
+            _by_column(copies, folds) if isinstance(folds, str) else _at_random(copies, folds, rng)
+        )
+        if len(held) < 2:
+            raise InputError(
+                "Fewer than two folds have rows whose class is also in another fold. Merge the "
+                "classes, or choose other folds."
+            )
+        return cls(held, copies.map(lambda rows: confined[rows.classes]))
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def split(self, parts: Parts[Part], k: int) -> tuple[Parts[Part], Parts[Part]]:
+        """Return the rows that are fitted in fold k, and those that are held out."""
+        held = self.held[k].kept()
+        return (
+            parts.zip(held, lambda part, out: _with_copies(part, part.rows.count - out)),
+            parts.zip(held, _with_copies),
+        )
+
+
+def training_of(parts: Parts[Part]) -> Training:
+    """Return one side of a split as rows to fit."""
+    parts = parts.cached()
+    pieces = parts.map(lambda part: (part.z, part.rows)).kept()
+    lengths, widths = zip(*pieces.collect(lambda p: (len(p[0]), p[0].width)), strict=True)
+    return Training(
+        parts.where(lengths), pieces.where(lengths), [*filter(None, lengths)], widths[0]
+    )
+
+
+def has_classes(family: Family) -> bool:
+    """Tell whether a fit needs rows of each of several outcomes, if only zero and not zero."""
+    two_part = any(predictor.formula == "zeros" for predictor in family.predictors)
+    return two_part or family.response in ("binary", "classes", "ordered")
+
+
+def _with_copies(part: Part, copies: Floats) -> Part:
+    return replace(part, rows=replace(part.rows, frequency=copies)).take(copies > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Copies:
+    """What the folds need to know of some rows."""
+
+    count: Floats
+    classes: Integers
+    class_count: int
+    keys: Integers | None  # of a column of folds
+
+    @classmethod
+    def of(cls, family: Family, part: Part) -> _Copies:
+        y, classes, class_count = part.rows.y, np.zeros(len(part)), 1
+        if has_classes(family):
+            classes, class_count = (y, len(family.classes)) if family.classes else (y > 0, 2)
+        return cls(part.rows.count, classes.astype(np.intp), class_count, part.keys.get("fold"))
+
+    def by_class(self, copies: Floats) -> Integers:
+        return np.bincount(self.classes, copies, self.class_count).astype(np.int64)
+
+
+def _by_column(copies: Parts[_Copies], name: str) -> tuple[list[Parts[Floats]], Mask]:
+    """Return what each fold holds out, and which classes are in only one fold."""
+    keys = copies.reduce(
+        lambda rows: pd.unique(np.asarray(rows.keys))[: MOST_LABELS + 1],
+        lambda first, second: pd.unique(np.append(first, second))[: MOST_LABELS + 1],
+    )
+    if not 2 <= len(keys) <= MOST_LABELS:
+        raise InputError(
+            f"As folds, {shown(name)} needs 2 to {MOST_LABELS:,} different values. Give a column "
+            "that labels each row's fold, or a number of folds."
+        )
+    (sizes,) = copies.sum(
+        lambda rows: (np.array([rows.by_class(rows.count * (rows.keys == key)) for key in keys]),)
+    )
+    confined = np.count_nonzero(sizes, axis=0) == 1
+
+    def held(key: int, rows: _Copies) -> Floats:
+        return rows.count * (rows.keys == key) * ~confined[rows.classes]
+
+    return [copies.map(partial(held, key)) for key in keys[sizes @ ~confined > 0]], confined
+
+
+def _at_random(
+    copies: Parts[_Copies], folds: object, rng: np.random.Generator
+) -> tuple[list[Parts[Floats]], Mask]:
+    """Return what each fold holds out, and which classes have only one row."""
+    by_part = np.array(copies.collect(lambda rows: rows.by_class(rows.count)))
+    sizes, earlier = by_part.sum(axis=0), by_part.cumsum(axis=0) - by_part
+    if not isinstance(folds, Integral) or (count := int(folds)) < 2:
+        raise InputError(f"folds must be a column or a whole number from 2 up, not {shown(folds)}.")
+    if count > sizes.sum():
+        raise InputError(
+            f"{counted(sizes.sum())} cannot make {count:,} folds. Ask for fewer folds."
+        )
+    shuffled, dealt = {}, 0
+    for c in np.flatnonzero((sizes > 1) & (sizes <= _SHUFFLED)):
+        shuffled[c] = (dealt + rng.permutation(sizes[c]).argsort()) % count
+        dealt += sizes[c]
+    seeds = rng.integers(1 << 62, size=len(sizes))
+
+    def held(k: int, rows: _Copies, earlier: Integers) -> Floats:
+        out = np.zeros(len(rows.count))
+        for c in np.flatnonzero((sizes > 1) & (rows.by_class(rows.count) > 0)):
+            n = rows.count[members := rows.classes == c].astype(np.int64)
+            first = earlier[c] + np.cumsum(n) - n
+            if c in shuffled:
+                below = np.append(0, np.cumsum(shuffled[c] == k))
+                out[members] = below[first + n] - below[first]
+            else:
+                out[members] = _multinomial(first + seeds[c], n, count, k)
+        return out
+
+    found = [copies.beside(earlier, partial(held, k)) for k in range(count)]
+    return [fold for fold in found if any(fold.collect(np.any))], sizes == 1
+
+
+def _multinomial(numbers: Integers, n: Integers, count: int, k: int) -> Integers:
+    """Return how many of each row's n copies fall in fold k of `count`, by a hash of its number.
+
+    The folds are halved until only k is left, with a binomial draw at each step.
+    """
+    from scipy import stats  # slow to import
+
+    state, low, high = numbers.astype(np.uint64), 0, count
+    while high - low > 1:
+        state, middle = pd.util.hash_array(state + np.uint64(1)), (low + high) // 2
+        u, p = ((state >> 12) + 0.5) / 2.0**52, (middle - low) / (high - low)
+        lower, several = n * (u > 1 - p), n > 1
+        lower[several] = stats.binom.ppf(u[several], n[several], p)
+        n, low, high = (lower, low, middle) if k < middle else (n - lower, middle, high)
+    return n

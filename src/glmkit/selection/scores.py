@@ -1,0 +1,126 @@
+"""Proper scores of held-out rows, and their paired standard errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Mask, runs
+from glmkit.distributions.base import Distribution
+from glmkit.model import prediction
+from glmkit.model.estimate import Estimate
+from glmkit.model.prediction import Linear, Wanted
+from glmkit.selection.scale import OnScale
+
+_DRAWS = 1 << 18  # behind each batch's CRPS, and at least 32 to a row
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows beside what a fit to other rows predicts for them. The last axis runs over rows."""
+
+    y: Floats  # as its distribution takes it, so a count if there are trials
+    eta: Floats
+    prior: Floats
+    trials: Floats
+    count: Floats
+    weight: Floats  # of one copy, in an average of errors
+    units: Floats  # what puts y on the common scale
+    squared_error: Floats
+    known: Mask  # whether the other rows could predict it at all
+
+    @classmethod
+    def of(cls, refit: Estimate | None, unscored: Mask | None, scaled: OnScale) -> HeldOut:
+        """`refit` is None if it failed, and `unscored` marks the classes never held out."""
+        rows, ones = scaled.part.rows, np.ones(len(scaled.part))
+        prior, trials = (ones if x is None else x for x in (rows.given_weights, rows.trials))
+        eta, squares, known = np.empty((0, len(ones))), ones * np.nan, ones > 0
+        if refit and len(ones):
+            linear = prediction.on_encoded(refit, scaled.part.z, rows.offset, Wanted())
+            eta, linear = linear.eta, replace(linear, prior=rows.given_weights)
+            squares = ((scaled.y - scaled.mean(refit, linear)) ** 2).sum(axis=0)
+            known = ~np.isnan(eta).any(axis=0)
+            if not refit.family.quasi:
+                known &= prediction.has_law(refit, linear)
+            if unscored is not None:  # a lone row is easily separated, with all that lie beyond it
+                known &= refit.family.mean(eta)[~unscored].any(axis=0)
+        y, units = scaled.estimate.responses(rows) * trials, scaled.units / trials
+        return cls(y, eta, prior, trials, rows.count, scaled.weight, units, squares, known)
+
+    def __len__(self) -> int:
+        return len(self.count)
+
+    def take(self, rows: Any) -> HeldOut:
+        return HeldOut(**{name: x[..., rows] for name, x in vars(self).items()})
+
+    def joined(self, later: HeldOut) -> HeldOut:
+        if not (len(self) and len(later)):
+            return self if len(self) else later
+        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
+        return HeldOut(*(np.concatenate(pair, axis=-1) for pair in pairs))
+
+    def scores(self, refit: Estimate | None, rng: np.random.Generator) -> dict[str, Floats]:
+        """Return the log score, the CRPS and the squared error of each row."""
+        log_score = crps = np.full(len(self), np.nan)
+        if refit and not refit.family.quasi:
+            family = refit.family
+            if "weights" not in prediction.law_inputs(refit):  # each unit of weight has the law
+                refit = replace(refit, weighting="none")
+            linear = Linear(pd.RangeIndex(len(self)), self.eta, None, self.prior, self.trials)
+            law = prediction.law(refit, linear)
+            log_score = law.logpdf(self.y)
+            trials = self.trials * (self.prior if refit.weighting == "exposure" else 1)
+            if family.response in ("classes", "ordered"):  # with every two classes 1 apart
+                crps = self.squared_error / (2 if len(family.classes) > 2 else 1)
+            elif family.response == "binary" and (trials == 1).all():
+                crps = self.squared_error
+            elif refit.has_mean:
+                crps = _crps(law, self.y, rng) * self.units
+        return {"log_score": log_score, "crps": crps, "squared_error": self.squared_error}
+
+
+def _crps(law: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
+    """E|X - y| - E|X - X'| / 2, from draws and without bias. Shares add theirs."""
+    n = y.shape[-1]
+    draws, scores = int(np.clip(_DRAWS // n, 32, 1000)), []
+    for run in runs(n, _DRAWS // draws):
+        x = law.take(np.tile(np.arange(n)[run], draws)).sample(rng)
+        x = np.sort(x.reshape(*y.shape[:-1], draws, -1), axis=-2)
+        gaps = (2 * np.arange(draws) - draws + 1) @ x / (draws * (draws - 1))
+        scores.append(np.atleast_2d(np.abs(x - y[..., None, run]).mean(axis=-2) - gaps).sum(axis=0))
+    return np.concatenate(scores)
+
+
+class PairedScores:
+    """Running sums of one kind of score for several fits, all on the same rows."""
+
+    def __init__(self, fits: int) -> None:
+        self.count = self._weight = self._square_weight = np.float64(0)
+        self._total = np.zeros(fits)
+        # Of the differences between each two fits, and of their squares, by squared weights.
+        self._gaps, self._square_gaps = np.zeros((2, fits, fits))
+
+    def add(self, scores: Floats, count: Floats, weight: Floats) -> None:
+        """Add scores of shape (fits, rows), where each row is `count` copies of that weight."""
+        gaps, square_weight = scores - scores[:, None], count * weight**2
+        self.count += count.sum()
+        self._weight += count @ weight
+        self._square_weight += square_weight.sum()
+        self._total += scores @ (count * weight)
+        self._gaps += gaps @ square_weight
+        self._square_gaps += gaps**2 @ square_weight
+
+    @property
+    def mean(self) -> Floats:
+        return self._total / self._weight
+
+    def se_against(self, best: int) -> Floats:
+        """Return the standard error of each fit's mean less that of fit `best`."""
+        gap = self.mean - self.mean[best]
+        squares = (
+            self._square_gaps[best] - 2 * gap * self._gaps[best] + gap**2 * self._square_weight
+        )
+        return np.sqrt(np.maximum(squares, 0) * self.count / (self.count - 1)) / self._weight

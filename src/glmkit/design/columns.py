@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pandas.api import types
 
 from glmkit.arrays import Floats, Integers, Mask
@@ -181,11 +180,6 @@ def _convert(series: pd.Series) -> Column:
         return Numbers.of(series.to_numpy())
     if getattr(series.dtype, "numpy_dtype", series.dtype) == np.float32:
         return Numbers.of(_widened(series.to_numpy(dtype=np.float32, na_value=np.nan)))
-    if isinstance(series.dtype, pd.ArrowDtype) and pa.types.is_dictionary(
-        series.dtype.pyarrow_dtype
-    ):
-        plain = pa.array(series).to_pandas().rename(series.name)
-        return _convert(plain if plain.cat.ordered else plain.astype(object))
     kind = types.infer_dtype(series, skipna=True)
     if kind == "string":
         codes, levels = series.factorize()

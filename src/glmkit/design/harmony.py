@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -15,6 +13,7 @@ from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.outline import union
 from glmkit.errors import InputError, shown
 from glmkit.parts.base import Parts
+from glmkit.parts.levels import only_order
 
 
 def harmonised(parts: Parts[Columns], levels: bool = True) -> Parts[Columns]:
@@ -76,26 +75,10 @@ class _Kind:
         if len(self.orders) <= 1:
             return self
         every = reduce(partial(union, self.name), self.orders)
-        if self.declared and (order := _only_order(every, self.orders)) is not None:
+        if self.declared and (order := only_order(every, self.orders)) is not None:
             return replace(self, orders=(order,))
         orders = (every.sort_values() if self.declared else every,)
         return replace(self, orders=orders, ordered=False)
-
-
-def _only_order(every: pd.Index, orders: tuple[pd.Index, ...]) -> pd.Index | None:
-    sorter = TopologicalSorter[int](dict.fromkeys(range(len(every)), ()))
-    for order in orders:
-        for earlier, later in pairwise(every.get_indexer(order).tolist()):
-            sorter.add(later, earlier)
-    try:
-        sorter.prepare()
-    except CycleError:
-        return None
-    found: list[int] = []
-    while len(ready := sorter.get_ready()) == 1:
-        found += ready
-        sorter.done(*ready)
-    return every[found] if len(found) == len(every) else None
 
 
 def _conformed(kinds: list[_Kind], data: Columns) -> Columns:
@@ -104,6 +87,8 @@ def _conformed(kinds: list[_Kind], data: Columns) -> Columns:
 
 def _as(kind: _Kind, column: Column, rows: int) -> Column:
     if not kind.orders:
+        if isinstance(column, Labels) and (column.codes < 0).all():  # other parts may hold numbers
+            return Numbers.of(np.full(rows, np.nan))
         return column if isinstance(column, Labels) else _with_exact(column, kind.exact)
     (levels,) = kind.orders
     if isinstance(column, Numbers):  # all missing

@@ -17,7 +17,7 @@ from typing import IO, Any
 import pandas as pd
 
 from glmkit.arrays import starts
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError, reading, shown
 from glmkit.origin import ORIGIN, Origin
 from glmkit.parts.base import Parts, Store, T
 from glmkit.parts.disk import Disk
@@ -25,7 +25,6 @@ from glmkit.tables import delimited, numerals, totals
 from glmkit.tables.base import Blocks, Table, own_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.compression import decompressed, is_compressed
-from glmkit.tables.files import reading
 from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Conventions, Options

@@ -14,6 +14,7 @@ from glmkit.diagnostics.probes import Probe, against_predictors
 from glmkit.diagnostics.signals import MOST_COMPONENTS, Signals
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import Variable
+from glmkit.diagnostics.wording import size
 
 _SQUARE = 0.65  # its share; a richer basis alone has far less power against a gentle bend
 _WAVES = 6
@@ -77,10 +78,12 @@ def _shift(signals: Signals, evidence: Evidence, which: list[int]) -> tuple[str,
     if which[0] == 0 and link.means[0] == 0 and link.unit(2.0) == 1 and information > 0:
         shift = deviations / math.sqrt(information)
         if what := {"log": "means", "logit": "odds"}.get(link.name):
-            percent = f"{math.expm1(min(shift, 9)):,.{0 if shift > 0.1 else 1}%}"
-            return f"fitted {what} off by about {percent}", max(shift, deviations) > _SMALL
-        return f"off by about {shift:.2f} on the {link.name} scale", max(shift, deviations) > _SMALL
-    return f"fit off by about {deviations:.2f} standard deviations", deviations > _SMALL
+            percent = size(math.expm1(min(shift, 9)), ".0%" if shift > 0.1 else ".1%", about=True)
+            return f"fitted {what} off by {percent}", max(shift, deviations) > _SMALL
+        effect = f"off by {size(shift, '.2f', about=True)} on the {link.name} scale"
+        return effect, max(shift, deviations) > _SMALL
+    effect = f"fit off by {size(deviations, '.2f', about=True)} standard deviations"
+    return effect, deviations > _SMALL
 
 
 def _bent(

@@ -14,6 +14,7 @@ from glmkit.diagnostics.signals import Signal, Signals
 from glmkit.diagnostics.spread import contrasts, groups, terms_for
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import Variable
+from glmkit.diagnostics.wording import size
 from glmkit.distributions.base import LocationScale
 from glmkit.model.weights import averaging_weights
 
@@ -64,12 +65,12 @@ def _explain(study: Study, x: Variable, fired: bool) -> Finding:
         for name, at in groups(x).items()
     }
     worst = max(bias, key=lambda name: abs(bias[name]))
-    size = f"{abs(bias[worst]):.0%} too {'high' if bias[worst] > 0 else 'low'}"
+    error = f"{size(abs(bias[worst]), '.0%')} too {'high' if bias[worst] > 0 else 'low'}"
     family = "gamma" if y.min() > 0 else "tweedie"
     advice = (
         f'Fit {estimate.spec.left.response.code} itself with family="{family}", '
         f'or add dispersion="{terms_for(study, x)}".'
     )
     return Finding(
-        f"along {x.name}, predicted means are {size} {worst}", abs(bias[worst]) > _SMALL, advice
+        f"along {x.name}, predicted means are {error} {worst}", abs(bias[worst]) > _SMALL, advice
     )

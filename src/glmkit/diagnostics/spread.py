@@ -15,6 +15,7 @@ from glmkit.diagnostics.replicates import has_phi
 from glmkit.diagnostics.signals import Signal, Signals
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import LEVELS, Variable
+from glmkit.diagnostics.wording import size
 from glmkit.errors import shown
 from glmkit.families.variance import VarianceFamily
 
@@ -113,7 +114,8 @@ def _explain(signals: Signals, x: Variable, fired: bool) -> Finding:
     }
     least, most = min(level, key=level.__getitem__), max(level, key=level.__getitem__)
     ratio = level[most] / level[least]
-    effect = f"along {x.name}, residual variance {ratio:.2f} times as large {most} as {least}"
+    times = size(ratio if level[most] else 1.0, ".2f")
+    effect = f"along {x.name}, residual variance {times} times as large {most} as {least}"
     remedy = signals.study.remedy("spread" if x.formulas else "funnel")
     advice = remedy.replace("{terms}", terms_for(signals.study, x))
     return Finding(effect, not ratio <= _SMALL, advice)

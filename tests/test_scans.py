@@ -180,9 +180,10 @@ def test_long_identifiers_stay_apart_or_are_refused(tmp_path):
         for source in (long, written(long, tmp_path)):
             close(gk.glm("y ~ x", source).robust(cluster="day").se, want)
     data.assign(day="9999" + ids.astype(str)).to_csv(path := tmp_path / "d.csv")
+    for source in (path, gk.scan(path), gk.scan(path, text="day")):
+        close(gk.glm("y ~ x", source).robust(cluster="day").se, want)
     with refused("'day' has too many digits", "text"):
-        gk.glm("y ~ x", path).robust(cluster="day")
-    close(gk.glm("y ~ x", gk.scan(path, text="day")).robust(cluster="day").se, want)
+        gk.glm("y ~ x", gk.read(path)).robust(cluster="day")
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])

@@ -53,6 +53,7 @@ def test_a_page_that_fails_its_checksum_is_refused(whole_folder, opened, tmp_pat
 DAYS = [dt.date(2020, 1, k) for k in range(1, 7)]
 PAIRS = {
     "integers and floats": (pa.array(range(6), "int8"), np.arange(6) / 4),
+    "two widths of float": (np.arange(6, dtype="float32") / 10, np.arange(6) / 10),
     "signed and unsigned": (np.arange(-3, 3), np.arange(6, dtype="uint64")),
     "decimals and integers": ([Decimal(k) / 4 for k in range(6)], np.arange(6)),
     "no values and numbers": (pa.nulls(6, pa.float32()), np.arange(6)),
@@ -67,7 +68,8 @@ PAIRS = {
 @pytest.mark.parametrize("case", PAIRS)
 def test_files_of_different_types_are_joined_as_a_scan_joins_them(case, tmp_path):
     folder = folder_of(tmp_path, *PAIRS[case])
-    same_fit(gk.glm("y ~ x", folder), gk.glm("y ~ x", gk.scan(folder)))
+    formula = "y ~ C(x)" if "float" in case else "y ~ x"
+    same_fit(gk.glm(formula, folder), gk.glm(formula, gk.scan(folder)))
 
 
 @both_ways

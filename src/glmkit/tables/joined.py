@@ -51,9 +51,15 @@ class Joined:
             filled = dict(zip(filled, _with_shared_levels(factors), strict=True))
             kind = next(iter(filled.values())).type
         return pa.chunked_array(
-            filled[stamp].cast(kind, safe=False) if stamp in filled else pa.nulls(len(x), kind)
+            _cast(filled[stamp], kind) if stamp in filled else pa.nulls(len(x), kind)
             for stamp, x in columns.items()
         )
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    if column.type == pa.float32() != kind:  # by its decimal digits, so that 0.2 stays 0.2
+        column = column.cast(pa.string())
+    return column.cast(kind, safe=False)
 
 
 def _shared_type(name: str, types: dict[Stamp, Any]) -> Any:

@@ -58,11 +58,10 @@ def test_every_figure_is_on_the_scale_of_y(left):
     square = integrate.quad(
         lambda z: inverse(z) ** 2 * errors.pdf(z), eta[0] - 7 * s, eta[0] + 9 * s
     )[0]
-    close(
-        [law.mean()[0], fit.predict(retransform="normal")[0], law.var()[0]],
-        [mean, mean, square - mean**2],
-        1e-5,
-    )
+    close([law.mean()[0], law.var()[0]], [mean, square - mean**2], 1e-5)
+    wider = stats.norm(eta[0], plain.dispersion**0.5)
+    classical = wider.expect(inverse, lb=eta[0] - 7 * s, ub=eta[0] + 9 * s)
+    close(fit.predict(retransform="normal")[0], classical, 1e-5)
     y = inverse(eta[0] + s)
     close(
         [law.cdf(y)[0], law.pdf(y)[0], law.ppf(special.ndtr(1))[0]],
@@ -122,7 +121,7 @@ def test_frequencies_are_copies_and_weights_set_each_rows_correction():
     fit = gk.glm("log(y) ~ x", data, weights="w")
     close(
         fit.predict(data, retransform="normal"),
-        np.exp(fit.predict(what="link") + fit.deviance / fit.nobs / data["w"] / 2),
+        np.exp(fit.predict(what="link") + fit.dispersion / data["w"] / 2),
     )
     close(fit.predict(data), fit.fitted)
     with pytest.warns(gk.PredictionWarning, match="usual weight"):

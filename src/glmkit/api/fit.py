@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -18,6 +19,7 @@ from glmkit.api.rowwise import Output
 from glmkit.api.update import update
 from glmkit.errors import InputError
 from glmkit.families.base import Family
+from glmkit.files import refuse_overwriting
 from glmkit.inference import hypothesis, sandwich, terms, wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
@@ -34,6 +36,7 @@ from glmkit.storage.describe import describe
 from glmkit.storage.privacy import without_rows
 from glmkit.storage.schema import Totals
 from glmkit.tables.base import in_memory
+from glmkit.tables.provenance import paths_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,6 +51,7 @@ class Fit:
     _estimate: Estimate
     _rows: Training | None  # None once it has been updated or loaded
     _totals: Totals | None = None  # what it knows of them, if they are not in memory
+    _updated_from: tuple[Path, ...] = ()  # the files of its rows, once it has been updated
 
     @property
     def formula(self) -> str:
@@ -280,6 +284,7 @@ class Fit:
             A Series, or a frame with a column for each class or share. With an interval, a frame
             with the columns estimate, se, lower and upper. For a Dask frame, a lazy one of those.
         """
+        self._spare_the_data(output)
         request = predict.Request(self._estimate, what, interval, level, threshold, retransform)
         if data is None:
             return rowwise.fitted(request, self._training, output)
@@ -292,7 +297,9 @@ class Fit:
         if data is None:
             rows = on_training(estimate, self._training.whole(*refusal), wanted)
         else:
-            table = predict.new_table(data, estimate.spec, estimate.predictors)
+            table = predict.new_table(
+                data, estimate.spec, estimate.predictors, estimate.conventions
+            )
             rows = predict.linear(estimate, in_memory(table, *refusal), wanted)
         predict.warn(predict.doubts(estimate, rows, of_means=True))
         return FittedDistribution(self._estimate, rows)
@@ -308,16 +315,19 @@ class Fit:
             seed: Breaks the ties of a discrete response, and draws the simulated ones.
             output: As for `predict`.
         """
+        self._spare_the_data(output)
         return diagnose.residuals(self._estimate, self._training, kind, seed, output)
 
     @progress(None, "Influence")
     def influence(self, *, output: Output = None) -> Any:
         """Columns leverage, cooks_distance and dffits, for each row used."""
+        self._spare_the_data(output)
         return diagnose.influence(self._estimate, self._training, output)
 
     @progress(None, "Influence")
     def dfbetas(self, *, output: Output = None) -> Any:
         """How far each row moves each coefficient, in standard errors."""
+        self._spare_the_data(output)
         return diagnose.dfbetas(self._estimate, self._training, output)
 
     @progress(None, "Checking")
@@ -353,6 +363,7 @@ class Fit:
         seed: Any = 0,
     ) -> None:
         """Write one offline HTML page: the checks, the coefficients and the plots."""
+        self._spare_the_data(path, "The report")
         diagnose.report(self._summary(), self._training, path, time, group, seed)
 
     def update(self, data: Any) -> Fit:
@@ -360,7 +371,11 @@ class Fit:
 
         It is exact for the normal linear model and approximate otherwise, and keeps no rows.
         """
-        return Fit(update(self._estimate, data), None)
+        estimate = self._estimate
+        table = predict.new_table(
+            data, estimate.spec, estimate.predictors, estimate.conventions, response=True
+        )
+        return Fit(update(estimate, table), None, None, (*self._paths, *paths_of(table)))
 
     def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
         """Write the model, without its rows, as a JSON file that `load` reads.
@@ -370,6 +385,7 @@ class Fit:
             keep_rows: Keep the residuals of a transformed response and the rows on the edge of a
                 separated fit. Every prediction is then as here, but the file reveals some rows.
         """
+        self._spare_the_data(path, "The model file")
         estimate = self._estimate if keep_rows else without_rows(self._estimate)
         totals = Totals(self.null_deviance, self.loglik) if self._has_totals else None
         envelope.write(path, describe(estimate, totals))
@@ -401,6 +417,15 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return markup.in_notebook(markup.summary(self._summary(), titled=False))
+
+    def _spare_the_data(self, output: Output, name: str = "output") -> None:
+        """Refuse to write over any file that was fitted."""
+        if output is not None:
+            refuse_overwriting((("the data", path) for path in self._paths), {name: output})
+
+    @property
+    def _paths(self) -> tuple[Path, ...]:
+        return paths_of(self._rows.table) if self._rows else self._updated_from
 
     @property
     def _has_totals(self) -> bool:

@@ -36,6 +36,7 @@ from glmkit.model.training import Part, columns_of
 from glmkit.report import text
 from glmkit.tables.base import Table, in_memory
 from glmkit.tables.frames import select
+from glmkit.tables.provenance import conventions_of
 
 
 def generative(
@@ -192,7 +193,9 @@ class GenerativeFit:
     def _columns(self, data: Any) -> Columns:
         names, fitted = self._spec.predictor_columns, self._part.data.named
         table = in_memory(
-            new_table(data, self._spec, self._predictors), "This", "Give a batch at a time."
+            new_table(data, self._spec, self._predictors, conventions_of(self._table)),
+            "This",
+            "Give a batch at a time.",
         )
         columns = Columns.of(select(table, names), names)
         for name, new in columns.named.items():

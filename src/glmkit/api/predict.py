@@ -25,8 +25,12 @@ from glmkit.model.predictors import Predictors
 from glmkit.model.specification import Specification
 from glmkit.model.training import Part
 from glmkit.tables.base import Blocks, Table
+from glmkit.tables.cells import Cells
 from glmkit.tables.frames import open_table, select
 from glmkit.tables.names import spelled
+from glmkit.tables.options import Conventions
+from glmkit.tables.reading import _NA
+from glmkit.tables.scan import Scan
 
 _WHAT = ("mean", "median", "link", "class")
 _RETRANSFORMS = ("smearing", "normal")
@@ -34,12 +38,26 @@ _INTERVALS = ("confidence", "prediction")
 
 
 def new_table(
-    data: Any, spec: Specification, predictors: Predictors, response: bool = False
+    data: Any,
+    spec: Specification,
+    predictors: Predictors,
+    usual: Conventions | None = None,
+    response: bool = False,
 ) -> Table | Blocks:
-    """Where the model's levels are text, a file's cells such as 007 are not read as numbers."""
+    """Open new rows. In a file, the model's levels and conventions settle what is in doubt."""
     absent = () if response else spec.formula.responses  # and so no guide to the header
     names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
-    return open_table(data, [*spec.predictor_columns, *names], text=text_columns(predictors))
+    usual = usual or Conventions()
+    factors = [f for design in predictors.designs.values() for f in design.factors.values()]
+    if usual.na is None and any(factor.levels.isin(_NA).any() for factor in factors):
+        usual = replace(usual, na="label")
+    if isinstance(data, Scan):
+        data = replace(data, options=replace(data.options, usual=usual))
+    text = [*text_columns(predictors), *usual.text]
+    table = open_table(data, [*spec.predictor_columns, *names], text=text)
+    if isinstance(table, Cells):
+        return replace(table, options=replace(table.options, usual=usual))
+    return table
 
 
 def needed(
@@ -183,17 +201,20 @@ def _predict(
             extra = intervals.of_predictors(estimate, rows, level)[:, : len(columns)]
         columns = columns if any(columns) else []
     else:
+        # The classical mean of a lognormal has s^2, while smearing needs the residuals' own scale.
+        of_means = estimate.df_corrected() if estimate.transform and not smeared else estimate
         if what == "mean":
-            value = estimate.mean(rows.eta, rows.prior, smeared)
+            value = of_means.mean(rows.eta, rows.prior, smeared)
         elif estimate.transform:
             value = estimate.transform.curve.inverse(family.mean(rows.eta))
         else:
             value = _from_law(estimate, rows, _median)
         if interval == "confidence" and what == "mean":
-            extra = intervals.of_mean(estimate, rows, level, smeared)
+            extra = intervals.of_mean(of_means, rows, level, smeared)
         elif interval == "prediction":
-            corrected = estimate.for_prediction_intervals()
-            extra = _from_law(corrected, rows, partial(intervals.of_response, level=level))
+            extra = _from_law(
+                estimate.df_corrected(), rows, partial(intervals.of_response, level=level)
+            )
         elif interval:
             extra = _from_law(estimate, rows, partial(intervals.of_median, level=level))
     parts = {"estimate": value}

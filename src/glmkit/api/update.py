@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from glmkit.api.predict import new_table
 from glmkit.design.columns import Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import InputError, listed
@@ -22,20 +20,20 @@ from glmkit.model.response import Weighting
 from glmkit.model.training import Part, Training
 from glmkit.model.update import solve_update
 from glmkit.sources.base import Rows
-from glmkit.tables.base import in_memory
+from glmkit.tables.base import Blocks, Table, in_memory
 
 _UPDATED = "Updated with new rows"
 _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
 
 
-def update(estimate: Estimate, data: Any) -> Estimate:
+def update(estimate: Estimate, table: Table | Blocks) -> Estimate:
     _check_summary(estimate)
     spec = estimate.spec
-    table = new_table(data, spec, estimate.predictors, response=True)
     table = in_memory(
         table, "update", "Update with a batch at a time, or fit them all with gk.glm."
     )
     own = usable_in(spec, estimate.state, table)
+    own = own._replace(data=own.data.with_units(estimate.units))
     evaluator, dropped = Evaluator(own.data, estimate.state), estimate.dropped + own.dropped
     estimate = replace(estimate, dropped=dropped, remarks=_remarks(estimate))
     if not len(evaluator.data):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -24,6 +24,7 @@ from glmkit.model.transform import Transform
 from glmkit.solver.solve import Solution
 from glmkit.solver.spread import Spread
 from glmkit.sources.base import Rows
+from glmkit.tables.options import Conventions
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,7 @@ class Estimate:
     transform: Transform | None = None
     ml_dispersion: Lazy | None = None  # where it is free, but not from a model file of version 1
     edge_rows_withheld: bool = False  # by its model file, so that fewer limits are decided
+    conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
 
     def law(self, eta: Floats, prior: Floats | None, trials: Floats | None = None) -> Distribution:
         """Of the response as the family sees it, and so after any transform."""
@@ -145,10 +147,10 @@ class Estimate:
         """The dispersion of each row's distribution, which is the maximum-likelihood one."""
         return self.ml_dispersion.value if self.ml_dispersion else self.scale
 
-    def for_prediction_intervals(self) -> Estimate:
+    def df_corrected(self) -> Estimate:
         """Return the estimate with its law's dispersion corrected for the coefficients estimated.
 
-        The factor is n / (n - p), which gives a normal model its exact t interval.
+        The factor is n / (n - p), which gives a normal model its s^2 and its exact t interval.
         """
         if not (self.ml_dispersion and self.df_resid):
             return self

@@ -36,6 +36,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
         notes=estimate.remarks,
         ml_dispersion=estimate.ml_dispersion.value if estimate.ml_dispersion else None,
         edge_rows_withheld=estimate.edge_rows_withheld,
+        reading=schema.Reading(**vars(estimate.conventions)),
     )
 
 

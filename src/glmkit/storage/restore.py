@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import asdict
 
 from glmkit.design.design import Design
 from glmkit.design.evaluate import State
@@ -25,6 +26,7 @@ from glmkit.solver.separation import Separation
 from glmkit.solver.solve import Solution
 from glmkit.storage import schema
 from glmkit.storage.values import read_basis, read_dense, read_level, read_sparse, require
+from glmkit.tables.options import Conventions
 
 
 @np.errstate(all="ignore")
@@ -55,6 +57,7 @@ def restore(model: schema.Model) -> Estimate:
         transform=_transform(model.retransformation, spec),
         ml_dispersion=None if model.ml_dispersion is None else Lazy.of(model.ml_dispersion),
         edge_rows_withheld=model.edge_rows_withheld,
+        conventions=Conventions(**asdict(model.reading)),
     )
 
 

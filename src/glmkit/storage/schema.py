@@ -196,6 +196,15 @@ class Totals(Part):
     loglik: float
 
 
+class Reading(Part, frozen=True):
+    """How the text of the fitted file was read."""
+
+    decimal: Literal[".", ","] | None = None
+    na: Literal["missing", "label"] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+    text: tuple[str, ...] = ()
+
+
 class Model(Part):
     formula: str
     submodels: dict[str, str]
@@ -213,3 +222,4 @@ class Model(Part):
     notes: tuple[str, ...]
     ml_dispersion: float | None = None  # these since version 2
     edge_rows_withheld: bool = False
+    reading: Reading = Reading()

@@ -52,6 +52,11 @@ def test_a_computed_factor_follows_a_column_that_is_held():
     )
 
 
+def test_a_number_that_enters_only_as_a_factor_is_drawn_by_level():
+    figure = poisson("factor(w, levels=c(1, 2, 3), labels=c('few', 'few', 'many'))").plot("effects")
+    close(figure.axes[0].lines[0].get_ydata(), DATA.groupby(DATA["w"] > 2)["y"].mean(), 1e-7)
+
+
 def test_an_interaction_made_one_factor_leaves_its_empty_cell_open():
     data = DATA.query("g != 'a' or h != 'u'")
     joined, crossed = poisson("x + interaction(g, h)", data), poisson("x + g * h", data)

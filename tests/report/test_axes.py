@@ -52,7 +52,7 @@ def test_the_rootogram_holds_every_row_and_keeps_zero_from_one(case):
     ],
     ids=lambda levels: str(levels[0]),
 )
-@pytest.mark.parametrize("kind", ["predictors"])
+@pytest.mark.parametrize("kind", ["predictors", "effects"])
 def test_tick_labels_do_not_overlap(levels, kind):
     data = {"g": levels * 5, "y": np.random.default_rng(0).normal(size=5 * len(levels))}
     assert_labels_are_apart(gk.glm("y ~ g", data).plot(kind))

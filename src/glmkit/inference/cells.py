@@ -149,7 +149,8 @@ def _coded(estimate: Estimate, codes: Callable[[Part], list[Integers]], part: Pa
 def _open_predictors(estimate: Estimate, part: Part) -> Iterator[Integers]:
     """Count each row's predictors that are infinite or aliased, for a run of rows at a time."""
     solution, predictors = estimate.solution, estimate.predictors
-    spaces = [x for x in (solution.aliased, solution.separation and solution.separation.free) if x]
+    free = solution.separation.free if solution.separation else None
+    spaces = [x for x in (solution.aliased, free) if x]
     for run in runs(len(part), 1 << 16):
         z = part.z.take(run).sparse()
         xs = (predictors.functionals(z, contrast) for contrast in estimate.family.contrasts)

@@ -338,7 +338,7 @@ class _WithLevels(Evaluator):
     def lacking(self, variables: Sequence[Expression]) -> Floats:
         """Count, in each row, those of these variables that have a level the model lacks."""
         codes = [self.levels[v.text].codes for v in variables if v.text in self.levels]
-        return sum((each < 0 for each in codes), np.zeros(len(self.data)))
+        return np.sum([np.zeros(len(self.data)), *(each < 0 for each in codes)], axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -374,7 +374,8 @@ class _Crossing:
 
         shape = [len(weights) for _, weights in tables]
         n = math.prod(shape)
-        picks, weight = {}, np.ones(n)
+        picks: dict[str, Integers] = {}
+        weight = np.ones(n)
         for (levels, weights), at in zip(
             tables, np.indices(shape).reshape(len(shape), n), strict=True
         ):

@@ -122,7 +122,7 @@ class Means:
         open_ = np.isnan(eta).any(axis=0)
         eta = np.where(open_, self._finite_eta(), eta)
         slopes, x = jacobian(estimate, eta), self._functionals()
-        spaces = [solution.aliased, solution.separation and solution.separation.free]
+        spaces = [solution.aliased, solution.separation.free if solution.separation else None]
         for c, mean in enumerate(np.atleast_2d(estimate.mean(eta))):
             slope = slopes[:, c] / mean if logged else slopes[:, c]
             gradients = np.einsum("kl,klp->lp", np.nan_to_num(slope), x)
@@ -207,7 +207,8 @@ def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[
     if not known:
         raise InputError("This model has no predictors, and so no effects to draw. Add a term.")
     reference = grid.Grid.of(estimate, training, known, {})
-    for name, each in known.items():
+    for name in dict.fromkeys(map(reference.named, known)):
+        each = reference.inputs[name]
         chosen, labels, observed = each.levels, each.names, None
         if chosen is None:
             assert isinstance(each.column, Numbers)

@@ -107,7 +107,7 @@ def if_sampled(estimate: Estimate, training: Training) -> Estimate:
     remark = (
         "These weights are not whole and the response is not a rate, so they are taken for "
         "sampling weights. The standard errors are sandwich errors, which do not depend on the "
-        "scale of the weights, as the deviance, log-likelihood, AIC and BIC do."
+        "scale of the weights. The deviance, log-likelihood, AIC and BIC do depend on it."
     )
     family = estimate.family
     if isinstance(family, HasTheta):  # its error is the model's, unless theta is a coefficient

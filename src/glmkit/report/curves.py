@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from glmkit.inference.means import Curve
 from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import Shrinkage
-from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure, name, panels
+from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure, level_ticks, name, panels
 
-_PANELS, _LABELS = 36, 25  # at most
+_PANELS = 36  # at most
 
 
 def effects(estimate: Estimate, curves: Mapping[str, Curve]) -> Figure:
@@ -80,12 +80,10 @@ def _caveats(curve: Curve) -> str:
 
 
 def _levels(ax: Axes, table: pd.DataFrame, colour: str, shift: float) -> None:
-    at, every = np.arange(len(table)), slice(None, None, 1 + (len(table) - 1) // _LABELS)
+    at = np.arange(len(table))
     ax.vlines(at + shift, table["lower"], table["upper"], color=colour)
     ax.plot(at + shift, table["estimate"], "o", color=colour, markersize=4)
-    labels = [name(level) for level in table.index[every]]
-    ax.set_xticks(at[every], labels, rotation=90 if sum(map(len, labels)) > 36 else 0)
-    ax.set_xlim(-0.5, len(table) - 0.5)
+    level_ticks(ax, table.index.tolist())
 
 
 def validation(fitted: Shrinkage) -> Figure:

@@ -131,3 +131,19 @@ def test_too_many_wide_bases_are_refused_before_they_are_made(basis):
         tracemalloc.stop()
     assert peak < 20_000 * 200 * 8  # one such basis
     assert time.process_time() - start < 5
+
+
+def test_a_version_1_file_keeps_one_column_for_each_condition(data):
+    x, k = data.x, data.k
+    columns = np.array([x > 5, data.flag, data.z * ~((k > 1) & (x > 2)), 2 * k % 3], float).T
+    want = columns @ np.linalg.lstsq(columns, data.y)[0]
+    close(gk.load(CASES / "conditions_v1.json").predict(data), want, atol=1e-9)
+
+
+def test_a_recoded_factor_is_read_from_a_file_as_it_was_fitted(data, tmp_path):
+    data["code"] = data.g.map({"p": "250.1", "q": "250.10", "r": "007"})
+    data.to_csv(path := tmp_path / "rows.csv", index=False)
+    formula = "y ~ interaction(code, flag) + cut(x, c(0, 4, 11)) + ifelse(k > 2, '3+', k)"
+    fit = gk.glm(formula, data)
+    close(gk.glm(formula, path).coef, fit.coef)
+    close(fit.predict(path), fit.fitted)

@@ -255,7 +255,10 @@ def _compare(left: Any, op: ast.cmpop, right: Any) -> Floats:
         values = [right] if isinstance(right, str | int | float) else right
         if not isinstance(values, list) or not values:
             raise ValueError("'in' needs a list of values, such as c(1, 2), c('a', 'b') or 1:5")
-        found = reduce(np.maximum, (_compare(left, ast.Eq(), value) for value in values))
+        if not isinstance(left, Labels) and all(isinstance(v, int | float) for v in values):
+            found = np.where(np.isnan(x := _floats(left)), np.nan, np.isin(x, values))
+        else:
+            found = reduce(np.maximum, (_compare(left, ast.Eq(), value) for value in values))
         return found if isinstance(op, ast.In) else 1 - found
     if isinstance(right, Labels) and not isinstance(left, Labels):
         left, right = right, left

@@ -105,6 +105,7 @@ def _tokens(text: str) -> list[Any]:
     hidden = _QUOTED.sub(lambda m: m[1].translate(_HIDE) if m[1] else m[0], text)
     tokens: list[Any] = []
     opened = []  # where each open bracket is among the tokens
+    conditions = set()  # those of them that hold a condition
     for token in tokenize(hidden, word_chars=_WORD_CHARACTER):
         if token.kind is Token.Kind.PYTHON:
             token.token = token.token.translate(_SHOW)
@@ -114,10 +115,12 @@ def _tokens(text: str) -> list[Any]:
         if token.kind is Token.Kind.CONTEXT and token.token == "(":
             opened.append(len(tokens) - 1)
         elif token.kind is Token.Kind.CONTEXT and token.token == ")" and opened:
-            first = opened.pop()
-            if len(opened) < limits.NESTING and _has_condition(tokens[first:]):
+            if (first := opened.pop()) in conditions and len(opened) < limits.NESTING:
+                conditions.remove(first)
                 inside = text[tokens[first].source_start : token.source_start + 1]
                 tokens[first:] = [Token(f"I{inside}", kind="python")]
+        elif opened and _has_condition([token]):
+            conditions.add(opened[-1])
     return tokens
 
 

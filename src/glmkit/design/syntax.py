@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import re
 
+from glmkit.design import limits
+
 STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 _TOKEN = re.compile(
     rf"{STRING}|not\s+in\b|[\d.]+[eE][-+]\d+|[\w.]+|%%|%/%|%in%|&&|\|\||\*\*|//|[<>=!]=|\S"
@@ -21,11 +23,13 @@ _OPERATORS = {*_ARITHMETIC, *_PERCENT, ":", "**", "~"}
 
 
 def to_python(code: str) -> str:
-    """Return Python's spelling of an expression, or raise SyntaxError."""
+    """Return Python's spelling of an expression, or raise as its parser would."""
     groups: list[list[str]] = [[]]  # the open brackets, each with the tokens since
     for token in _TOKEN.findall(code):
         if token in _CLOSING:
             groups.append([token])
+            if len(groups) > 2 * limits.NESTING:
+                raise RecursionError
         elif token in _CLOSING.values():
             if len(groups) == 1 or _CLOSING[groups[-1][0]] != token:
                 raise SyntaxError

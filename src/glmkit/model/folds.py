@@ -98,10 +98,11 @@ class _Copies:
 
     @classmethod
     def of(cls, family: Family, part: Part) -> _Copies:
-        y, classes, class_count = part.rows.y, np.zeros(len(part)), 1
-        if has_classes(family):
-            classes, class_count = (y, len(family.classes)) if family.classes else (y > 0, 2)
-        return cls(part.rows.count, classes.astype(np.intp), class_count, part.keys.get("fold"))
+        y, count, keys = part.rows.y, part.rows.count, part.keys.get("fold")
+        if not has_classes(family):
+            return cls(count, np.zeros(len(part), np.intp), 1, keys)
+        classes = (y if family.classes else y > 0).astype(np.intp)
+        return cls(count, classes, len(family.classes) or 2, keys)
 
     def by_class(self, copies: Floats) -> Integers:
         return np.bincount(self.classes, copies, self.class_count).astype(np.int64)
@@ -109,7 +110,7 @@ class _Copies:
 
 def _by_column(copies: Parts[_Copies], name: str) -> tuple[list[Parts[Floats]], Mask]:
     """Return what each fold holds out, and which classes are in only one fold."""
-    keys = copies.reduce(
+    keys: Integers = copies.reduce(
         lambda rows: pd.unique(np.asarray(rows.keys))[: MOST_LABELS + 1],
         lambda first, second: pd.unique(np.append(first, second))[: MOST_LABELS + 1],
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import is_whole
+from glmkit.arrays import Floats, is_whole
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Categorical
@@ -61,10 +61,15 @@ def _per_unit(y: Numbers, rows: Parts[Rows]) -> Plan | None:
     """Return the plan for the counts, if the response is a count divided by its weights."""
     if y.low < 0 or not are_rates(rows):
         return None
-    if y.high <= 1 and all(rows.collect(lambda r: is_whole(r.prior).all())):
+    if y.high <= 1 and all(rows.collect(lambda r: is_whole(_prior(r)).all())):
         return Plan("successes out of trials", *_TRIALS)
-    counts = Values(rows.map(lambda r: (np.rint(r.y * r.prior), r.count)))
+    counts = Values(rows.map(lambda r: (np.rint(r.y * _prior(r)), r.count)))
     return None if _in_whole_units(counts) else Plan("rates", *_counts(counts.low == 0))
+
+
+def _prior(rows: Rows) -> Floats:
+    assert rows.prior is not None
+    return rows.prior
 
 
 def _counts(zeros: bool) -> tuple[list[Option], list[Option]]:

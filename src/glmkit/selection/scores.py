@@ -42,7 +42,7 @@ class HeldOut:
             linear = prediction.on_encoded(refit, scaled.part.z, rows.offset, Wanted())
             eta, linear = linear.eta, replace(linear, prior=rows.given_weights)
             squares = ((scaled.y - scaled.mean(refit, linear)) ** 2).sum(axis=0)
-            known = ~np.isnan(eta).any(axis=0)
+            known &= ~np.isnan(eta).any(axis=0)
             if not refit.family.quasi:
                 known &= prediction.has_law(refit, linear)
             if unscored is not None:  # a lone row is easily separated, with all that lie beyond it
@@ -107,7 +107,7 @@ class PairedScores:
         """Add scores of shape (fits, rows), where each row is `count` copies of that weight."""
         gaps, square_weight = scores - scores[:, None], count * weight**2
         self.count += count.sum()
-        self._weight += count @ weight
+        self._weight += (count * weight).sum()
         self._square_weight += square_weight.sum()
         self._total += scores @ (count * weight)
         self._gaps += gaps @ square_weight

@@ -48,6 +48,7 @@ def test_the_rootogram_holds_every_row_and_keeps_zero_from_one(case):
         [f"WM{k}" for k in range(10)],
         [f"a long name for region {k}" for k in range(15)],
         [f"g{k}" for k in range(60)],
+        [*range(100_000, 900_000, 20_000)],
         [190_001, 190_002, 190_003, 190_030],
     ],
     ids=lambda levels: str(levels[0]),

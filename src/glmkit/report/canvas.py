@@ -69,6 +69,8 @@ def panels(count: int) -> Iterator[tuple[Figure, list[Axes]]]:
     with mpl.rc_context(_style()):
         made = Figure(figsize=(4.2 * columns, 3.4 * rows), layout="constrained")
         axes = [made.add_subplot(rows, columns, k + 1) for k in range(count)]
+        for ax in axes:
+            ax.locator_params("x", nbins=5)  # the default of nine is too many for long numbers
         yield made, axes
         for ax in axes:
             _ignore_rounding(ax)

@@ -149,8 +149,6 @@ def _points(ax: Axes, x: Floats, y: Floats, logarithmic: bool) -> None:
         ax.xaxis.set_major_locator(
             ticker.LogLocator(subs=(1, 3) if x.max() < 300 * x.min() else (1,))
         )
-    else:
-        ax.locator_params("x", nbins=5)
     if len(x) > _MOST_POINTS and np.ptp(x) > 1e-9 * abs(x[0]) and np.ptp(y) > 1e-9 * abs(y[0]):
         across = (np.geomspace if logarithmic else np.linspace)(x.min(), x.max(), 91)
         up = np.linspace(y.min(), y.max(), 71)

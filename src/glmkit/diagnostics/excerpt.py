@@ -72,6 +72,8 @@ def residual_points(
     study: Study, rng: np.random.Generator, start: int
 ) -> tuple[Integers, Floats, Floats]:
     """For every component together: the row, the residual and the fitted value."""
+    if has_law(study.estimate):
+        study = study.at(study.estimate.law_dispersion)
     fitted, family, parts = study.fitted, study.fitted.family, study.fitted.components()
     if has_law(study.estimate):
         z = np.array([residuals.quantile(part, residuals.stream(rng, start)) for part in parts])

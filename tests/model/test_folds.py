@@ -139,6 +139,6 @@ def test_a_dask_frame_is_validated_as_memory_is(monkeypatch):
     monkeypatch.setattr(shrinking, "_STEPS", 5)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster):
-        for family, asked in (("gaussian", 2), ("ordinal", "half")):
+        for family, asked in (("gaussian", 2), ("poisson", "half")):
             data = hostile(family).assign(half=lambda d: d["day"] % 2)
             same_validation(family, data, dd.from_pandas(data, 3), asked)

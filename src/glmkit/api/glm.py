@@ -15,7 +15,7 @@ from glmkit.inference import sandwich
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
-from glmkit.model.penalty import Penalty, checked
+from glmkit.model.penalty import ElasticNet, Penalty, checked
 from glmkit.model.specification import Specification
 from glmkit.model.training import Training
 from glmkit.progress import progress as shown_progress
@@ -70,7 +70,10 @@ def glm(
         InputError: The data, formula or arguments cannot be used.
         ConvergenceError: No maximum was reached.
     """
-    table, names = opened(data, formula, dispersion, zeros, weights, frequency, trials, offset)
+    sources = (formula, dispersion, zeros, weights, frequency, trials, offset)
+    table, names = opened(data, *sources)
+    if isinstance(penalty, ElasticNet) and penalty.folds not in (*sources, *mentioned(*sources)[0]):
+        names = [name for name in names if name != penalty.folds]  # so that . leaves it out
     spec = Specification.parse(
         formula,
         resolve(family, link),

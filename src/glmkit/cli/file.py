@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from glmkit.errors import InputError, needing_dask, shown
+from glmkit.errors import InputError, needing_dask, reading, shown
 from glmkit.files import refuse_overwriting
 
 # Bytes of a file past which it is streamed. In memory it would take about ten times as much.
@@ -60,8 +60,8 @@ class File:
 
     def _streams(self, path: Path, needs_memory: bool) -> bool:
         from glmkit.tables.compression import decompressed, plain_name
-        from glmkit.tables.files import kind_of, reading
-        from glmkit.tables.scan import is_pattern
+        from glmkit.tables.files import kind_of
+        from glmkit.tables.folders import is_pattern
 
         if self.scheduler and self.stream is False:
             raise InputError("--scheduler leaves the data on its workers. Leave out --no-stream.")

@@ -84,8 +84,8 @@ class Penalty:
     """The lasso's share of an elastic net; 0.5 if left out."""
     no_standardize: bool = False
     """Penalize the coefficients in their own units."""
-    folds: int | None = None
-    """For cross-validation; 10 if left out."""
+    folds: int | str | None = None
+    """For cross-validation: how many, or a column whose values are the folds; 10 if left out."""
     seed: int | None = None
     """Fixes the folds; 0 if left out."""
     rule: Literal["min", "1se"] | None = None

@@ -16,7 +16,7 @@ def suggest(
     *,
     inputs: Inputs = Inputs(),
     file: File = File(),
-    folds: int | None = None,
+    folds: int | str | None = None,
     seed: int = 0,
     json: bool = False,
 ) -> None:
@@ -29,7 +29,8 @@ def suggest(
     Args:
         data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
         formula: The response and the terms, in quotes.
-        folds: Rank the models on rows that they did not see, in this many parts.
+        folds: Rank the models on rows that they did not see, in this many parts or by the
+            values of this column.
         seed: Fixes that split.
         json: Print one JSON object instead of the table.
     """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from glmkit.arrays import Floats, starts
-from glmkit.design.columns import Column, Numbers
+from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import Encoded
 from glmkit.distributions.transformed import Curve
@@ -37,8 +37,6 @@ from glmkit.parts.values import Values
 from glmkit.sources.base import Rows
 from glmkit.sources.divided import Piece
 from glmkit.tables.base import Blocks, Table
-from glmkit.tables.names import folded
-from glmkit.tables.options import Conventions
 from glmkit.tables.provenance import conventions_of
 
 
@@ -78,24 +76,20 @@ def fit(
         weighting=observed.weighting,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
-        conventions=_conventions(spec, table, columns),
+        conventions=replace(conventions_of(table), text=parts.first(_text_columns)),
     )
     return _Task(record, family, predictors, penalty).transformed(spec.left, training)
 
 
-def _conventions(
-    spec: Specification, table: Table | Blocks, columns: Mapping[str, Column]
-) -> Conventions:
-    """Return how the table was read, naming as text only the model's own columns of labels."""
-    found = conventions_of(table)
-    named = set(map(folded, found.text))
-    labels = [name for name in spec.columns if not isinstance(columns.get(name), Numbers)]
-    return replace(found, text=tuple(name for name in labels if folded(name) in named))
+def _text_columns(part: Part) -> tuple[str, ...]:
+    named = part.data.named.items()
+    return tuple(
+        k for k, x in named if isinstance(x, Labels) and x.levels.inferred_type == "string"
+    )
 
 
-def refit(estimate: Estimate, rows: Part | Training) -> Estimate:
+def refit(estimate: Estimate, training: Training) -> Estimate:
     """The same model and columns on other rows, whose responses are not yet transformed."""
-    training = rows if isinstance(rows, Training) else Training.of(rows)
     (copies,) = training.pieces.sum(lambda piece: (piece[1].count.sum(),))
     net, nobs = estimate.shrinkage, int(copies)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)

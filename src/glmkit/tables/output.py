@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import pandas as pd
 import pyarrow as pa
+from pyarrow import compute
 
 from glmkit.arrays import starts
 from glmkit.errors import InputError, counted, shown
@@ -148,7 +149,7 @@ def _delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
     """A space keeps a spreadsheet from taking text for a formula, and glmkit reads past it."""
 
     def inert(column: Any) -> pd.Series:
-        values = _shortest(column).to_pandas(types_mapper=pd.ArrowDtype)
+        values = _printable(column).to_pandas(types_mapper=pd.ArrowDtype)
         if values.dtype.kind in "iufbMm":
             return values
         text = [None if value is None else str(value) for value in column.to_pylist()]
@@ -204,15 +205,21 @@ def _xlsx(tables: Iterable[Any], file: BinaryIO) -> None:
         for before, table in zip(starts(lengths), _typed(tables), strict=True):
             for k, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
                 write(0, k, _cell(name))
-                for row, value in enumerate(_shortest(column).to_pylist(), start=before + 1):
+                for row, value in enumerate(_printable(column).to_pylist(), start=before + 1):
                     write(row, k, _cell(value))
     file.write(buffer.getvalue())
 
 
-def _shortest(column: Any) -> Any:
-    """Return a float32 column as the doubles that print the same, and any other as it is."""
-    single = pa.types.is_float32(column.type)
-    return column.cast(pa.string()).cast(pa.float64()) if single else column
+def _printable(column: Any) -> Any:
+    """Return a column whose values print in Python as they do in Arrow."""
+    if pa.types.is_float32(column.type):  # as a double it would show digits that it never had
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
+        try:
+            compute.min_max(column).as_py()
+        except (OverflowError, ValueError):  # past the year 9999
+            return column.cast(pa.string())
+    return column
 
 
 def _cell(value: object) -> object:

@@ -57,7 +57,7 @@ def effects(estimate: Estimate, curves: Mapping[str, Curve]) -> Figure:
             ax.set(xlabel=name(column), ylabel=label, title=_caveats(curve))
         if classes:
             figure.legend(
-                axes[0].lines[: len(classes)], map(name, classes), loc="outside right upper"
+                axes[0].lines[: len(classes)], map(name, classes), loc="outside right center"
             )
         bands = "" if estimate.shrinkage else ", with 95% intervals"
         first = (

@@ -168,7 +168,7 @@ def test_a_table_that_keeps_its_removed_files_is_refused_by_every_route(kind, lo
     (table / log).parent.mkdir()
     (table / log).write_text("{}")
     files = sorted(table.rglob("part-*"))
-    routes = [lambda: table, lambda: dd.read_parquet(table / "data")]
+    routes = [lambda: table, lambda: table / "data", lambda: dd.read_parquet(table / "data")]
     for path in (table, table.parent, files[0].parent, table / "**" / "*.parquet", files):
         routes.append(lambda path=path: gk.scan(path))
     for route in routes:

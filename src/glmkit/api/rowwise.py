@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -15,7 +15,6 @@ import pyarrow as pa
 from glmkit import files
 from glmkit.api.predict import Request, needed, new_table, warn
 from glmkit.arrays import Mask
-from glmkit.errors import InputError
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import part_of
 from glmkit.model.observations import usable_in
@@ -23,6 +22,7 @@ from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts
 from glmkit.tables.base import Blocks, Table
 from glmkit.tables.output import alike, as_given, format_of, with_results
+from glmkit.tables.provenance import paths_of
 
 Output: TypeAlias = str | os.PathLike[str] | None
 
@@ -59,7 +59,7 @@ def fitted(request: Request, training: Training, output: Output) -> Any:
 
 def predicted(request: Request, data: Any, output: Output) -> Any:
     estimate = request.estimate
-    table = new_table(data, estimate.spec, estimate.predictors)
+    table = new_table(data, estimate.spec, estimate.predictors, estimate.conventions)
     if output is not None:
         _target(output, table)
     if not isinstance(table, Blocks):
@@ -71,12 +71,10 @@ def predicted(request: Request, data: Any, output: Output) -> Any:
     return _delivered(_warned(answers), table, output)
 
 
-def scored(request: Request, data: Any, typed: bool) -> Iterable[Any]:
-    """Arrow tables of a file's columns and then the predictions. See `as_given` for `typed`."""
-    table, task = (
-        new_table(data, request.estimate.spec, request.estimate.predictors),
-        partial(_scored, request, typed),
-    )
+def scored(request: Request, data: Any, numbers: Collection[str]) -> Iterable[Any]:
+    """Arrow tables of a file's columns and then the predictions. See `as_given` for `numbers`."""
+    estimate, task = request.estimate, partial(_scored, request, numbers)
+    table = new_table(data, estimate.spec, estimate.predictors, estimate.conventions)
     if isinstance(table, Blocks):
         return alike(_warned(table.parts(_names(request, table), task, everything=True)))
     return _warned(Parts.of(task(table)))
@@ -109,13 +107,13 @@ def _warned(answers: Parts[tuple[Any, str]]) -> Parts[Any]:
     return answers.map(itemgetter(0))
 
 
-def _scored(request: Request, typed: bool, table: Table) -> tuple[Any, str]:
+def _scored(request: Request, numbers: Collection[str], table: Table) -> tuple[Any, str]:
     result, doubts = request.of_new(table)
     if isinstance(result, pd.Series):
         result = result.rename("estimate")
     elif not request.interval:
         result = pd.concat({"estimate": result}, axis=1)
-    return with_results(as_given(table, typed), result), doubts
+    return with_results(as_given(table, numbers), result), doubts
 
 
 def _labelled(result: pd.Series | pd.DataFrame) -> Any:
@@ -125,9 +123,6 @@ def _labelled(result: pd.Series | pd.DataFrame) -> Any:
     return with_results(pa.table({"row": labels}), result)
 
 
-def _target(output: object, table: Table | Blocks | None) -> Path:
-    if not isinstance(output, str | os.PathLike):
-        raise InputError(f"output must be the path of a file, not a {type(output).__name__}.")
-    inputs = getattr(table, "paths", ())  # a table that was never in a file has none
-    files.refuse_overwriting((("the data", path) for path in inputs), {"output": Path(output)})
+def _target(output: str | os.PathLike[str], table: Table | Blocks | None) -> Path:
+    files.refuse_overwriting((("the data", path) for path in paths_of(table)), {"output": output})
     return Path(output)

@@ -17,7 +17,7 @@ from glmkit.origin import ORIGIN, Origin
 from glmkit.tables import delimited, statistical, workbook
 from glmkit.tables.cells import Cells
 from glmkit.tables.compression import decompressed, plain_name
-from glmkit.tables.folders import find_files, refuse_versioned
+from glmkit.tables.folders import find_files, refuse_versioned, refuse_versioned_folders
 from glmkit.tables.joined import Joined
 from glmkit.tables.memory import Arrow
 from glmkit.tables.names import folded
@@ -86,6 +86,7 @@ def open_file(path: Path, options: Options) -> Document | Typed:
         if path.is_dir() and path.suffix.lower() in _FORMATS["Parquet"][0]:  # in partitions
             return _partitioned(path, options)
         if not (piped or path.is_file()) and (path.is_dir() or any(c in str(path) for c in "*?")):
+            refuse_versioned_folders([path])
             raise InputError(
                 f"{label} is not one file, and several can only be streamed. Give "
                 f"gk.scan({label}), or on the command line --stream."

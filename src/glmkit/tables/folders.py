@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -46,8 +46,12 @@ def refuse_versioned(stamps: Sequence[Stamp], patterns: Sequence[str]) -> None:
     """Refuse the files of a table whose log alone says which of their rows are current."""
     if len(stamps) == 1 and stamps[0].path.name == Path(patterns[0]).name:
         return  # one file that is asked for by name is not taken for its table
-    holders = {stamp.path.parent for stamp in stamps if stamp.path.suffix == ".parquet"}
-    for folder in {up for holder in holders for up in (holder.resolve() / "file").parents}:
+    refuse_versioned_folders({s.path.parent for s in stamps if s.path.suffix == ".parquet"})
+
+
+def refuse_versioned_folders(folders: Iterable[Path]) -> None:
+    """Refuse a folder that is such a table, or is inside one."""
+    for folder in {up for each in map(Path.resolve, folders) for up in (each, *each.parents)}:
         for kind, log in _LOGS.items():
             if glob.glob(log, root_dir=folder):  # noqa: PTH207 (Path.glob may raise for rights)
                 raise InputError(

@@ -17,6 +17,7 @@ from glmkit.tables.files import Document, Typed, open_file
 from glmkit.tables.memory import Arrow, Pandas, Polars, snapshot
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, as_names
+from glmkit.tables.provenance import mark
 from glmkit.tables.scan import Scan
 
 
@@ -87,5 +88,5 @@ def read(
     table = open_table(open_file(Path(path), options), names or ())
     assert not isinstance(table, Blocks)
     frame = select(table, table.names if names is None else names)
-    frame.attrs.clear()  # the lines would be wrong once the user had sorted or joined it
+    mark(frame, Path(path), table)  # in place of the lines, which sorting would make wrong
     return frame

@@ -94,8 +94,15 @@ class Design:
                 # Towards zero only: that removes a large offset and never costs a digit.
                 shifted = self.intercept and not strand.slotted
                 origin = min(max(0.0, x.low), x.high) if shifted else 0.0
+                if origin and x.low < x.high and self._joins_columns(positions[0]):
+                    step = 1 / (16 * unit_scale(x.high - x.low))
+                    origin = float(np.trunc(origin / step) * step)
                 shift[positions], reach[positions] = origin, max(x.high - origin, origin - x.low)
         return replace(self, shift=shift, scale=unit_scale(reach))
+
+    def _joins_columns(self, position: int) -> bool:
+        """Tell whether an extreme of this column, once saved, would pair up one row's values."""
+        return len({name for variable in self.owners[position] for name in variable.columns}) > 1
 
     @classmethod
     def recall(cls, terms: Sequence[Term], levels: Mapping[str, pd.Index], state: State) -> Design:

@@ -146,3 +146,4 @@ def test_a_recoded_factor_is_read_from_a_file_as_it_was_fitted(data, tmp_path):
     formula = "y ~ interaction(code, flag) + cut(x, c(0, 4, 11)) + ifelse(k > 2, '3+', k)"
     fit = gk.glm(formula, data)
     close(gk.glm(formula, path).coef, fit.coef)
+    close(fit.predict(path), fit.fitted)

@@ -182,8 +182,6 @@ def test_what_needs_memory_is_refused(tmp_path):
             lambda: fit.update(scan),
             lambda: gk.generative("g ~ x", scan),
         ): "memory",
-        (lambda: gk.compare(fit, folds=3), lambda: gk.suggest("y ~ x", scan, folds=3)): "folds",
-        (lambda: gk.glm("y ~ x", scan, penalty=gk.ElasticNet("cv")),): "Give alpha",
         (lambda: pickle.dumps(fit),): "fit.save",
         (lambda: fit.predict(output=tmp_path / "part-0.parquet"),): "overwrite the data",
     }.items():

@@ -244,3 +244,19 @@ def test_a_column_of_the_word_none_is_text(tmp_path):
     (path := tmp_path / "d.csv").write_text("pain,dose\nNone,None\nNone,2\n")
     found = gk.read(path)
     assert found["pain"].tolist() == ["None", "None"] and found["dose"].count() == 1
+
+
+def test_a_sheets_numbers_are_not_read_by_the_models_decimal_comma(tmp_path):
+    (path := tmp_path / "d.csv").write_text("x;y\n0,5;1\n1,5;3\n4;8\n")
+    pd.DataFrame({"x": [1.234]}).to_excel(new := tmp_path / "new.xlsx", engine="xlsxwriter")
+    close(gk.glm("y ~ x", path).predict(new), [2.468])
+
+
+@both_ways
+def test_codes_in_an_interaction_stay_as_written_in_new_rows(opened, tmp_path):
+    data = coded(CODES["decimals"], 40).assign(h=["a", "b"] * 20)
+    data.to_csv(path := tmp_path / "d.csv", index=False)
+    data[-4:].to_csv(new := tmp_path / "new.csv", index=False)
+    fit = gk.glm("y ~ interaction(code, h)", opened(path))
+    means = data.groupby(["code", "h"])["y"].transform("mean")
+    close(predictions(fit, opened(new), tmp_path), means[-4:])

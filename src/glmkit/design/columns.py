@@ -216,14 +216,17 @@ def _widened(x: np.ndarray[Any, Any]) -> Floats:
     wide = np.empty(len(x))
     for start in range(0, len(x), _RUN // 4):
         run, out = x[start : start + _RUN // 4], wide[start : start + _RUN // 4]
-        scale = _DECIMAL_SCALES.take(run.view(np.uint32) >> 23, mode="wrap")
-        np.divide(np.rint(run * scale), scale, out=out)
-        out[:] = np.where(out.astype(np.float32) == run, out, run)
+        scale = _DECIMAL_SCALES.take((run.view(np.uint32) >> 23).astype(np.uint8))
+        out[:] = run
+        decimal = np.rint(out * scale) / scale
+        short = np.flatnonzero(decimal.astype(np.float32) == run)
+        out[short] = decimal[short]
     return wide
 
 
 def _from_text(name: str, column: Labels, unit: str, data: Columns) -> Numbers:
     texts = pd.Series(column.levels)
+    values: pd.Series
     if unit == "days":
         values = pd.to_timedelta(texts.where(texts.str.contains(r"[:a-zA-Z]")), errors="coerce")
     else:

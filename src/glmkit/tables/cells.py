@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from glmkit.origin import ORIGIN, Origin
@@ -78,7 +79,7 @@ class Cells:
         dated = (
             head.str.fullmatch(dates.ANY).to_numpy().reshape(cells.iloc[:HEAD].shape).any(axis=0)
         )
-        orders = {dates.evident_order(cells[k]) for k in cells.columns[dated]} - {None}
+        orders = {dates.evident_order(cells[k]) for k in np.flatnonzero(dated).tolist()} - {None}
         order = orders.pop() if len(orders) == 1 else None
         decimal = given.decimal or ("," if comma else None)
         return Conventions(decimal, given.na, given.dates or order, tuple(given.text))

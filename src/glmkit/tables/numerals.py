@@ -49,8 +49,11 @@ def evident_marks(cells: pd.Series) -> str:
 def contradict(table: pd.DataFrame, mark: str) -> bool:
     """Return whether any cell of a table can only be using the other mark for decimals."""
     other = "." if mark == "," else ","
-    marked = (cells[cells.str.contains(other, regex=False)] for _, cells in table.items())
-    return any(other in evident_marks(in_ascii(cells)) for cells in marked if len(cells))
+    return any(
+        other in evident_marks(in_ascii(cells[marked]))
+        for _, cells in table.items()
+        if (marked := cells.str.contains(other, regex=False)).any()
+    )
 
 
 def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd.Series:

@@ -51,7 +51,7 @@ class Suspects:
         values = np.reshape(columns, (len(marks), len(cells)))
         values[np.abs(values) > 1e100] = np.nan
         if not (numeric := ~np.isnan(values).all(axis=0)).all():
-            cells, values = cells[numeric], values[:, numeric]
+            cells, values = cells.iloc[np.flatnonzero(numeric)], values[:, numeric]
         running = np.zeros((len(marks), len(cells) + 1))
         np.cumsum(np.where(np.isnan(values), 0, values), axis=1, out=running[:, 1:])
         above, sums = running[:, :-1].T, running[:, -1].copy()
@@ -102,7 +102,7 @@ class Suspects:
         for run in self._runs(x):
             gap = np.abs(x - run.sums)
             matched = (gap <= slack) & (x != 0)
-            for row in np.flatnonzero(matched.any(axis=1)):
+            for row in np.flatnonzero(matched.any(axis=1)).tolist():
                 unmatched = np.count_nonzero(x[row]) - matched[row].sum()
                 needed = _ENOUGH + 2 * math.log2((1 + unmatched) * (1 + run.left_out[row]))
                 if needed > 2 * _MOST * matched[row].sum() + _ODD_ROW:
@@ -114,7 +114,7 @@ class Suspects:
                     if not _continues(x[:, k], row, place[k])
                 )
                 if bits and bits + _ODD_ROW >= needed and (bits >= needed or self._is_odd(row)):
-                    return int(row)
+                    return row
         return None
 
     def _runs(self, x: Floats) -> Iterator[_Run]:

@@ -48,17 +48,17 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
             f"Choose one with {option('sheet', 'NAME')}."
         )
     _, k, header = found[name]
-    numbers, rows = list(sheets[name]), list(sheets[name].values())[k + 1 :]
+    numbers, below = list(sheets[name]), list(sheets[name].values())[k + 1 :]
     # Each column's different cells of type text.
     texts = [
-        pd.Series([*{row[j].strip() for row in rows if isinstance(row[j], str)}], dtype="str")
+        pd.Series([*{row[j].strip() for row in below if isinstance(row[j], str)}], dtype="str")
         for j in range(len(header))
     ]
-    commas = (
+    commas = options.usual.decimal == "," or (
         numerals.contradict(pd.concat(texts, ignore_index=True).to_frame(), ".")
         and not options.decimal
     )
-    body = [[_text(value, mark, commas) for value in row] for row in rows]
+    body = [[_text(value, mark, commas) for value in row] for row in below]
     index = pd.Index(numbers[k + 1 :], int, name="row")
     cells = pd.DataFrame(body, index, range(len(header)), dtype="str")
     coded = [

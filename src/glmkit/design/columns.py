@@ -172,10 +172,10 @@ def _joined(columns: Sequence[Any]) -> Column:
 
 def _convert(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
-        levels = series.dtype.categories
-        if levels.dtype == np.float32:
-            levels = pd.Index(_widened(levels.to_numpy()))
-        return Labels(np.array(series.array.codes), levels, True, bool(series.dtype.ordered))
+        categories = series.dtype.categories
+        if categories.dtype == np.float32:
+            categories = pd.Index(_widened(categories.to_numpy()))
+        return Labels(np.array(series.array.codes), categories, True, bool(series.dtype.ordered))
     if series.dtype == np.float64:
         return Numbers.of(series.to_numpy())
     if getattr(series.dtype, "numpy_dtype", series.dtype) == np.float32:

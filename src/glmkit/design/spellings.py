@@ -29,7 +29,7 @@ def positions(values: Sequence[object], levels: Sequence[object]) -> Integers:
         keys = [(isinstance(level, str), _meaning(level, kind)) for level in levels]
         counts = Counter(keys)
         spelled = {key: k for k, key in enumerate(keys) if counts[key] == 1 and key[1] is not None}
-        for k in np.flatnonzero(found < 0):
+        for k in np.flatnonzero(found < 0).tolist():
             found[k] = spelled.get((not isinstance(values[k], str), _meaning(values[k], kind)), -1)
     return found
 
@@ -38,7 +38,7 @@ def _meaning(value: object, kind: type) -> Hashable:
     """Return what all the spellings of a value of this kind share, or None if it is not one."""
     text = str(value)
     try:
-        if issubclass(kind, Number) and kind is not bool:
+        if kind is not bool and issubclass(kind, Number):
             return number if (number := Decimal(text)).is_finite() else None
         if issubclass(kind, dt.date):
             return pd.to_datetime(text, format="ISO8601", utc=True)

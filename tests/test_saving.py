@@ -16,7 +16,7 @@ from support import SCALARS, close, draw, every_family, model, quietly, refused
 
 import glmkit as gk
 from glmkit.families.poisson import Poisson
-from glmkit.storage import envelope
+from glmkit.storage import envelope, schema
 
 SAVED = Path(__file__).parent / "models"
 
@@ -226,7 +226,7 @@ def test_what_a_file_cannot_hold_is_refused_and_the_old_file_stays(path, monkeyp
     assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
 def test_files_of_every_version_give_what_they_gave(version):
     expected = json.loads((SAVED / f"v{version}" / "expected.json").read_text())
     usual = expected.pop("new")
@@ -237,8 +237,18 @@ def test_files_of_every_version_give_what_they_gave(version):
         interval = "confidence" if fit.se.notna().any() else None
         predicted, _ = outcome(lambda: fit.predict(new, interval=interval))  # noqa: B023
         found = {"coef": fit.coef, "se": fit.se, "aic": fit.aic, "predicted": predicted}
+        if "variance" in numbers:
+            found["variance"] = outcome(lambda: fit.distribution(new).var())[0]  # noqa: B023
         for key, values in numbers.items():
             close(found[key], values)
+
+
+def test_a_file_of_version_1_keeps_pearsons_dispersion_when_it_is_saved_again(path):
+    new = json.loads((SAVED / "v1" / "expected.json").read_text())["new"]
+    (old := gk.load(SAVED / "v1" / "splines.json")).save(path)
+    for fit in old, gk.load(path):
+        law = fit.distribution(new)
+        close(law.var(), old.dispersion * law.mean() ** 2 / new["w"])
 
 
 def test_reformatting_is_harmless(path):
@@ -300,9 +310,16 @@ def places(node):
             yield from places(node[key])
 
 
-@pytest.mark.parametrize("name", ["splines", "separated", "classes", "boxcox", "lasso", "zeros"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"v1/{name}" for name in ("splines", "separated", "classes", "boxcox", "lasso", "zeros")),
+        "v2/smeared",
+        "v2/separated",
+    ],
+)
 def test_any_edit_gives_a_result_or_an_input_error(name, path):
-    rng, text = random.Random(name), (SAVED / "v1" / f"{name}.json").read_text()
+    rng, text = random.Random(name[3:]), (SAVED / f"{name}.json").read_text()
     new = json.loads((SAVED / "v1" / "expected.json").read_text())["new"]
     odd = [None, True, -1, 0, 1, 2.5, 10**30, 1e300, "", "x", "nan", "inf", [], [[]], [1], {}]
     for _ in range(30):

@@ -40,8 +40,8 @@ def _summarized(estimate: Estimate) -> Smear:
     assert transform is not None
     curve, e, weights = transform.curve, transform.smear.nodes, transform.smear.weights
     usual = _usual_errors(estimate)
-    ends = np.arcsinh([np.floor(e.min() - 0.5), np.ceil(e.max() + 0.5)])
-    nodes = np.sinh(np.linspace(*ends, _GRID))
+    low, high = np.arcsinh([np.floor(e.min() - 0.5), np.ceil(e.max() + 0.5)])
+    nodes = np.sinh(np.linspace(low, high, _GRID))
     both = np.append(nodes, e)
     y = curve.inverse(usual.location + usual.scale * both) - curve.low
     y /= y[_GRID:] @ weights

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from glmkit.design import limits
 
@@ -196,7 +196,7 @@ class Totals(Part):
     loglik: float
 
 
-class Reading(Part, frozen=True):
+class Reading(Part):
     """How the text of the fitted file was read."""
 
     decimal: Literal[".", ","] | None = None
@@ -222,4 +222,4 @@ class Model(Part):
     notes: tuple[str, ...]
     ml_dispersion: float | None = None  # these since version 2
     edge_rows_withheld: bool = False
-    reading: Reading = Reading()
+    reading: Reading = field(default_factory=Reading)

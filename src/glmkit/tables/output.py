@@ -149,7 +149,7 @@ def _delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
     """A space keeps a spreadsheet from taking text for a formula, and glmkit reads past it."""
 
     def inert(column: Any) -> pd.Series:
-        values = _printable(column).to_pandas(types_mapper=pd.ArrowDtype)
+        values = (column := _printable(column)).to_pandas(types_mapper=pd.ArrowDtype)
         if values.dtype.kind in "iufbMm":
             return values
         text = [None if value is None else str(value) for value in column.to_pylist()]

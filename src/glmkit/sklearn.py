@@ -77,7 +77,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         slopes = np.zeros((len(table), len(inputs := self._inputs)))
         for name, term, coef in zip(design.names, design.owners, table.T, strict=True):
             if len(term) == 1 and term[0].is_column and term[0].text not in design.factors:
-                slopes[:, inputs.index(*own_names(inputs, term[0].columns))] = coef
+                slopes[:, inputs.index(own_names(inputs, term[0].columns)[0])] = coef
             elif term:
                 raise AttributeError(
                     f"There is no coef_, since {shown(name)} is not the slope of one column of X. "

@@ -56,7 +56,7 @@ PAIRS = {
     "two widths of float": (np.arange(6, dtype="float32") / 10, np.arange(6) / 10),
     "signed and unsigned": (np.arange(-3, 3), np.arange(6, dtype="uint64")),
     "decimals and integers": ([Decimal(k) / 4 for k in range(6)], np.arange(6)),
-    "no values and numbers": (pa.nulls(6, pa.float32()), np.arange(6)),
+    "no values and numbers": (pa.nulls(6, pa.string()), np.arange(6)),
     "text and bytes": ([*"abcabc"], [b"a", b"d"] * 3),
     "a dictionary and text": (pa.array([*"cbacba"]).dictionary_encode(), [*"adadad"]),
     "orders that agree": (pd.Categorical([*"cacaca"], [*"ca"]), pd.Categorical([*"ababab"])),

@@ -25,7 +25,6 @@ from glmkit.tables.options import Options
 from glmkit.tables.reading import refuse_mixed_case
 from glmkit.tables.stamps import folder_factors
 
-GZIP = b"\x1f\x8b"
 # Each format's suffixes, and how it starts, since standard input has no name.
 _FORMATS = {
     "Parquet": ((".parquet", ".pq"), (b"PAR1\x15",)),

@@ -14,7 +14,7 @@ from glmkit.parts.disk import Disk
 from glmkit.tables.base import Blocks
 from glmkit.tables.compression import decompressed
 from glmkit.tables.files import kind_of
-from glmkit.tables.folders import find_files, is_pattern, refuse_versioned  # noqa: F401
+from glmkit.tables.folders import find_files, refuse_versioned
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, as_names
 from glmkit.tables.stamps import Stamp

@@ -72,7 +72,7 @@ def _table(frame: pd.DataFrame, labels: Mapping[str, Mapping[Any, str] | None]) 
 def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     """A scale with labels on only some values, such as its ends, is still numbers."""
     codes, values = column.factorize(sort=True)
-    if values.empty or not all(value in labels for value in values):
+    if not len(values) or not all(value in labels for value in values):
         return column
     # Codes that share a label are different levels to these programs, so they stay apart.
     uses = Counter(labels.values())

@@ -29,7 +29,7 @@ from glmkit.tables.cells import Cells
 from glmkit.tables.frames import open_table, select
 from glmkit.tables.names import spelled
 from glmkit.tables.options import Conventions
-from glmkit.tables.reading import _NA
+from glmkit.tables.reading import NA_WORDS
 from glmkit.tables.scan import Scan
 
 _WHAT = ("mean", "median", "link", "class")
@@ -49,7 +49,7 @@ def new_table(
     names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
     usual = usual or Conventions()
     factors = [f for design in predictors.designs.values() for f in design.factors.values()]
-    if usual.na is None and any(factor.levels.isin(_NA).any() for factor in factors):
+    if usual.na is None and any(factor.levels.isin(NA_WORDS).any() for factor in factors):
         usual = replace(usual, na="label")
     if isinstance(data, Scan):
         data = replace(data, options=replace(data.options, usual=usual))

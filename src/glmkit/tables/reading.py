@@ -12,8 +12,8 @@ from glmkit.tables import codes, dates, durations, numerals
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, first, option
 
-_NA = ["NA", "N/A", "#N/A", "#NA", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"]
-NA_AMONG_NUMBERS = [*(word.lower() for word in _NA), "", "none", "."]
+NA_WORDS = ["NA", "N/A", "#N/A", "#NA", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"]
+NA_AMONG_NUMBERS = [*(word.lower() for word in NA_WORDS), "", "none", "."]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Reading:
                 present = cells[cells != "" if self.na == "label" else lowered == "none"]
             if (values := self._values(name, numerals.in_ascii(present), counts)) is not None:
                 return values
-        labels, unclear = self.labels(cells), cells.isin(_NA)
+        labels, unclear = self.labels(cells), cells.isin(NA_WORDS)
         if checked:
             refuse_mixed_case(name, labels[~unclear])
         if self.na is None and unclear.any():
@@ -58,7 +58,7 @@ class Reading:
         return labels
 
     def labels(self, cells: pd.Series) -> pd.Series:
-        return cells.mask(cells.isin(["", *_NA] if self.na == "missing" else [""]))
+        return cells.mask(cells.isin(["", *NA_WORDS] if self.na == "missing" else [""]))
 
     def _values(self, name: str, cells: pd.Series, counts: pd.Series | None) -> pd.Series | None:
         """Numbers, booleans, dates or durations; None for labels."""

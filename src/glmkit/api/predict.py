@@ -25,12 +25,10 @@ from glmkit.model.predictors import Predictors
 from glmkit.model.specification import Specification
 from glmkit.model.training import Part
 from glmkit.tables.base import Blocks, Table
-from glmkit.tables.cells import Cells
 from glmkit.tables.frames import open_table, select
 from glmkit.tables.names import spelled
 from glmkit.tables.options import Conventions
 from glmkit.tables.reading import NA_WORDS
-from glmkit.tables.scan import Scan
 
 _WHAT = ("mean", "median", "link", "class")
 _RETRANSFORMS = ("smearing", "normal")
@@ -51,13 +49,8 @@ def new_table(
     factors = [f for design in predictors.designs.values() for f in design.factors.values()]
     if usual.na is None and any(factor.levels.isin(NA_WORDS).any() for factor in factors):
         usual = replace(usual, na="label")
-    if isinstance(data, Scan):
-        data = replace(data, options=replace(data.options, usual=usual))
     text = [*text_columns(predictors), *usual.text]
-    table = open_table(data, [*spec.predictor_columns, *names], text=text)
-    if isinstance(table, Cells):
-        return replace(table, options=replace(table.options, usual=usual))
-    return table
+    return open_table(data, [*spec.predictor_columns, *names], text=text, usual=usual)
 
 
 def needed(

@@ -41,7 +41,11 @@ _FORMATS = {
 class Document:
     """Text or a workbook, in which the table is found by the columns that are wanted of it."""
 
-    holding: Callable[[Collection[str]], Cells]
+    split: Callable[[Options, Collection[str]], Cells]
+    options: Options
+
+    def holding(self, wanted: Collection[str]) -> Cells:
+        return self.split(self.options, wanted)
 
     @cached_property
     def likeliest(self) -> Cells:
@@ -95,10 +99,10 @@ def open_file(path: Path, options: Options) -> Document | Typed:
         if (kind := kind_of(content, name)) is None:
             options.refuse("a text file", "sheet")
             text = delimited.decode(label, content, options.encoding)
-            return Document(partial(delimited.split, label, text, options))
+            return Document(partial(delimited.split, label, text), options)
         if kind == "a workbook":
             options.refuse(kind, "encoding")
-            return Document(partial(workbook.split, label, content, options))
+            return Document(partial(workbook.split, label, content), options)
         return _typed(kind, content, options)
 
 

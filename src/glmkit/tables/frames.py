@@ -16,13 +16,17 @@ from glmkit.tables.cells import Cells
 from glmkit.tables.files import Document, Typed, open_file
 from glmkit.tables.memory import Arrow, Pandas, Polars, snapshot
 from glmkit.tables.names import folded
-from glmkit.tables.options import Options, as_names
+from glmkit.tables.options import Conventions, Options, as_names
 from glmkit.tables.provenance import mark
 from glmkit.tables.scan import Scan
 
 
 def open_table(
-    data: Any, wanted: Collection[str] = (), factors: Collection[str] = (), text: Sequence[str] = ()
+    data: Any,
+    wanted: Collection[str] = (),
+    factors: Collection[str] = (),
+    text: Sequence[str] = (),
+    usual: Conventions | None = None,
 ) -> Table | Blocks:
     """Any data as a table. The other arguments are what a model knows of a file's columns.
 
@@ -30,17 +34,20 @@ def open_table(
         wanted: They mark the header.
         factors: They may mix numbers and words.
         text: They are labels just as they are written.
+        usual: How the model's own file was read, which settles the same doubts in this one.
     """
+    paths = []
+    if isinstance(data, str | os.PathLike):
+        data = open_file(path := Path(data), Options())
+        paths.append(path.expanduser().absolute())
+    if usual and isinstance(data, Scan | Document | Cells):
+        data = replace(data, options=replace(data.options, usual=usual))
     if isinstance(data, Scan):
         return data.open(wanted, factors, text)
     if hasattr(type(data), "to_delayed") and hasattr(type(data), "columns") and data.ndim == 2:
         with needing_dask():
             from glmkit.tables.collection import Partitions
         return Partitions(data)
-    paths = []
-    if isinstance(data, str | os.PathLike):
-        data = open_file(path := Path(data), Options())
-        paths.append(path.expanduser().absolute())
     if isinstance(data, Document):
         data = replace(data.holding(wanted), factors=frozenset(map(folded, factors)))
     if isinstance(data, Cells | Typed):

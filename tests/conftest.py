@@ -15,7 +15,7 @@ def fast_path(monkeypatch):
         monkeypatch.setattr(memory, "DENSE_VALUES", 0)
         monkeypatch.setattr(memory, "BLOCK_ROWS", 300)
         monkeypatch.setattr(memory, "SAMPLE_ROWS", 128)
-        monkeypatch.setattr(design, "APART_LEVELS", 3)
+        monkeypatch.setattr(design, "ABSORBED_LEVELS", 3)
 
     return switch_on
 

@@ -13,6 +13,7 @@ from glmkit.families.registry import FAMILIES
 PAIRS = [(name, link) for name, kind in FAMILIES.items() for link in kind.links]
 VARIANCE_PAIRS = [pair for pair in PAIRS if issubclass(FAMILIES[pair[0]], gk.VarianceFamily)]
 MODELLED = ["gaussian", "gamma", "inverse_gaussian", "negative_binomial", "beta", "student_t"]
+MODELLED += ["tweedie", "zero_inflated_negative_binomial", "hurdle_negative_binomial"]
 
 # Every likelihood: a name in the registry, or that with "+" and what else is to be estimated.
 MODELS = [*FAMILIES, *(f"{name}+dispersion" for name in MODELLED), "student_t+df"]
@@ -84,9 +85,9 @@ def model(family, data, terms="x + z + g", link=None, **options):
     """Fit any of MODELS, with each sub-model that it has and the offset if it can take one."""
     name, _, extra = family.partition("+")
     if extra == "dispersion":
-        options["dispersion"] = "~ x"
+        options.setdefault("dispersion", "~ x")
     if name.startswith(("zero", "hurdle")):
-        options["zeros"] = "~ x"
+        options.setdefault("zeros", "~ x")
     if name in ("multinomial", "dirichlet"):
         options.pop("offset", None)
     left = "y + y2 + y3" if name == "dirichlet" else "y"

@@ -278,7 +278,6 @@ def test_a_hurdle_whose_theta_falls_to_zero_is_the_logarithmic_series():
         ("x ~ b", gk.family("negative_binomial", theta=2), {"dispersion": "~ b"}, ["not both"]),
         ("x ~ b", "gamma", {"dispersion": "b"}, ["'~ x + z'"]),
         ("x ~ b", "gamma", {"dispersion": "x ~ b"}, ["'~ x + z'"]),
-        ("x ~ b", "hurdle_poisson", {"zeros": "~ offset(b)"}, ["main predictor"]),
     ],
 )
 def test_bad_input_is_refused_with_the_cause(formula, family, options, mentions):

@@ -4,21 +4,29 @@ import os
 import subprocess
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-from support import close, draw, every_variance_pair, model, quietly, refused, same_fit
+from scipy import optimize, stats
+from support import (
+    close,
+    draw,
+    every_family,
+    every_variance_pair,
+    model,
+    quietly,
+    refused,
+    same_fit,
+)
 
 import glmkit as gk
 from glmkit import threads
 from glmkit.design import design, limits
 from glmkit.diagnostics import inquiry, mean
-from glmkit.families.tweedie import Tweedie
-from glmkit.solver import cone
-from glmkit.solver.problem import at_solution
-from glmkit.solver.spread import Spread
+from glmkit.model.fitting import problem_of
+from glmkit.solver.separation import cone
 
 TERMS = {
     "plain": "x + z + f + g",
@@ -50,10 +58,34 @@ def vast(monkeypatch):
     """Call it to have a model of 40 levels treated as one of over 5,000 is."""
 
     def switch_on():
-        monkeypatch.setattr(design, "APART_LEVELS", 3)
+        monkeypatch.setattr(design, "ABSORBED_LEVELS", 3)
         monkeypatch.setattr(limits, "COEFFICIENTS", 30)
 
     return switch_on
+
+
+@every_family
+@pytest.mark.parametrize("terms", ["x + f", "f + x + by_level + near"])
+def test_every_family_absorbs_a_factor(family, terms, vast):
+    data = levelled(family, rows=1500)
+    data.loc[data["f"] == "level 000007", "y"] = data["y"].min()
+    name, sub = family.split("+")[0], "~ f" if "+dispersion" in family else None
+    options = {"weights": "w", **({"zeros": "~ f"} if name.startswith("hurdle") else {})}
+    if sub and name in ("gaussian", "gamma"):
+        data, options["dispersion"] = data[data["f"] != "level 000007"], sub
+
+    def fit():
+        with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
+            found = model(family, data, terms, **options)
+            return found, found.predict(data[::7], interval="confidence"), found.influence()
+
+    want, *wanted = fit()
+    vast()
+    got, *found = fit()
+    assert got._estimate.covariance.levels and not want._estimate.covariance.levels
+    same_fit(got, want, 1e-5)
+    for ours, theirs in zip(found, wanted, strict=True):
+        close(ours, theirs, 1e-5, 1e-9)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -71,51 +103,59 @@ def test_an_eliminated_factor_changes_nothing(terms, family, separated, compiled
     if compiled:
         fast_path()
     fit = quietly(f"y ~ {TERMS[terms]}", data, family, frequency="w", offset="o")
-    assert fit._estimate.solution.own is not None
+    assert fit._estimate.covariance.levels is not None
     same_fit(fit, want, tolerance)
     close(fit.predict(new, interval="confidence"), band, tolerance)
     close(fit.influence(), want.influence(), 10 * tolerance, 1e-10)
 
 
-@pytest.mark.parametrize("family", ["poisson", "gamma"])
-def test_inference_beside_a_vast_factor(family, vast, many_rows, tmp_path):
+@pytest.mark.parametrize("family", ["poisson", "gamma", "multinomial", "gaussian+dispersion"])
+def test_inference_beside_a_factor_past_the_dense_limit(family, vast, many_rows, tmp_path):
     many_rows()
-    data, others = levelled(family), ["Intercept", "x", "z", "g[T.b]", "g[T.c]", "g[T.d]"]
+    data = levelled(family, rows=4000)[::-1].assign(day=lambda d: np.arange(len(d)) % 300)
+    data["f"] = data["f"].replace("level 000000", "level 000001")
+    at = "1:" if family == "multinomial" else ""
+    two_levels = f"{at}f[T.level 000003] = {at}f[T.level 000004] + {at}x, {at}z = 0"
+
+    def robustly(**how):
+        return [
+            lambda fit: fit.robust(**how).se,
+            lambda fit: fit.robust(**how).test(two_levels),
+            lambda fit: fit.robust(**how).effects("x", "g"),
+            lambda fit: fit.robust(**how).predict(data[::50], interval="confidence"),
+        ]
+
     asks = [
         lambda fit: fit.anova(),
         lambda fit: fit.effects("x", "g"),
-        lambda fit: fit.test("f[T.level 000003] = f[T.level 000004] + x, z = 0"),
-        lambda fit: fit.robust().se[others],
-        lambda fit: fit.robust(cluster="coarse").se[others],
-        lambda fit: fit.robust(cluster="f").test("x = z"),
+        lambda fit: fit.means("g"),
+        lambda fit: fit.vif(),
+        lambda fit: fit.test(two_levels),
+        lambda fit: fit.confint(names=[at + k for k in ("x", "f[T.level 000003]", "Intercept")]),
+        lambda fit: fit.update(data[::3]).table(),
         lambda fit: fit.check().table["p_value"],
+        *robustly(),
+        *robustly(cluster="day"),
+        *robustly(time="day", lags=2),
+        lambda fit: fit.robust(cluster="f").test(f"{at}x = {at}z"),
     ]
     want = model(family, data, TERMS["plain"])
     wanted = [ask(want) for ask in asks]
     vast()
     fit = model(family, data, TERMS["plain"])
-    for ask, same in zip(asks, wanted, strict=True):
-        close(ask(fit), same, 1e-6)
-    robust = fit.robust()
-    assert robust.se.drop(others).isna().all() and "no robust errors" in " ".join(
-        str(robust).split()
-    )
-    with refused("robust effect"):
-        robust.effects("x")
-    assert "x" in fit.effects().index and not fit.effects().index.str.startswith("f[").any()
-    for own in (fit, robust):
-        own.save(tmp_path / "m.json")
-        assert str(gk.load(tmp_path / "m.json")) == str(own)
-    for ask in (
-        *(fit.confint, fit.vif, fit.dfbetas, lambda: fit.cov, lambda: fit.means("g")),
-        *(lambda: fit.update(data), lambda: gk.anova(model(family, data, "x"), fit)),
-        lambda: robust.predict(data, interval="confidence"),
-        lambda: model(family, data, TERMS["plain"], penalty=gk.ElasticNet(0.1)),
-    ):
+    assert fit._estimate.covariance.levels and not want._estimate.covariance.levels
+    for k, (ask, same) in enumerate(zip(asks, wanted, strict=True)):
+        np.testing.assert_allclose(ask(fit), same, 2e-6, 1e-12, err_msg=f"request {k}")
+    named = fit.effects().index.get_level_values(0)
+    assert "x" in named and not named.str.startswith("f[").any()
+    for each in (fit, fit.robust(cluster="day")):
+        each.save(tmp_path / "m.json")
+        loaded = gk.load(tmp_path / "m.json")
+        assert str(loaded) == str(each)
+        close(*(f.predict(data[::50], interval="confidence") for f in (loaded, each)))
+    for ask in (fit.dfbetas, lambda: fit.cov):
         with refused("all pairs of coefficients"):
             ask()
-    with refused("limit for this zero_inflated_poisson model"):
-        model("zero_inflated_poisson", levelled("poisson"), "f")
     with refused("only treatment contrasts"):
         model(family, data, "C(f, contr.sum)")
 
@@ -197,7 +237,7 @@ def test_the_compiled_score_is_the_family_s(family, link, fast_path):
     link = gk.link("power", exponent=0.3) if link == "power" else link
     fit = quietly("y ~ z + g + h + k + g:x", data, name, link, frequency="w", offset="o")
     if not fit.on_boundary:
-        objective, theta = at_solution(fit._training.source(), fit.family, fit._estimate.solution)
+        objective, theta = problem_of(fit._estimate, fit._training).at(fit._estimate.solution)
         far = theta * 30 if fit.family.score_form else theta * 1.01
         for point in (theta * 1.01, far):
             close(objective.score(point).score, objective.at(point).score, 1e-10, 1e-10)
@@ -207,11 +247,11 @@ def test_the_compiled_score_is_the_family_s(family, link, fast_path):
 @pytest.mark.parametrize("family", ["gamma", "multinomial"])
 def test_row_variances_from_entries_equal_those_from_roots(family, terms, fast_path):
     fit = model(family, levelled(family), terms)
-    z, spread = fit._training.source()._blocks[0].z, fit._estimate.spread()
+    z, spread = fit._training.source()._blocks[0].z, fit._estimate.predictor_covariance()
     want = np.einsum("jnr,knr->jkn", *[z.products(slice(None), spread.roots)] * 2)
     fast_path()
     block = fit._training.source()._blocks[0].z
-    assert Spread._sparse(spread, block)
+    assert spread._sparse(block)
     close(spread(block), want[..., : len(block)], 1e-6)
 
 
@@ -255,13 +295,18 @@ def test_checks_of_many_rows_find_faults_and_keep_their_level(many_rows):
     assert list(checks.outliers) == [3210]
 
 
-def test_newton_finds_the_power_that_a_search_finds(monkeypatch):
-    data = draw("tweedie", 1500)
-    fit = model("tweedie", data, weights="w")
-    monkeypatch.setattr(Tweedie, "_by_newton", lambda *_: None)
-    want = model("tweedie", data, weights="w")
-    assert fit.family.power != want.family.power
-    close(fit.family.power, want.family.power, 1e-6)
+@pytest.mark.parametrize("dispersion", [None, "~ x"])
+def test_newton_finds_the_power_that_a_search_finds(dispersion):
+    def fit(family):
+        return gk.glm(
+            "y ~ x + g", draw("tweedie", 1500), family, weights="w", dispersion=dispersion
+        )
+
+    def loss(power):
+        return -fit(gk.family("tweedie", power=power)).loglik
+
+    want = optimize.minimize_scalar(loss, bounds=(1.2, 1.9), options={"xatol": 1e-8}).x
+    close(fit("tweedie").family.power, want, 1e-6)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinity")

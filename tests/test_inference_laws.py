@@ -7,7 +7,7 @@ from scipy import stats
 from support import close, draw, every_family, every_variance_pair, model, quietly
 
 import glmkit as gk
-from glmkit.solver.limits import Profile
+from glmkit.inference.profile_interval import ProfileInterval
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
 
@@ -63,7 +63,7 @@ def test_the_search_finds_the_limits_that_newtons_method_does(family, monkeypatc
     fit = model(family, draw(family, 150), "x", weights="w")
     names = list(fit.coef.index[[0, -1]])
     direct = fit.confint(names=names)
-    monkeypatch.setattr(Profile, "_by_newton", lambda self, a: None)
+    monkeypatch.setattr(ProfileInterval, "_by_newton", lambda self, a: None)
     close(fit.confint(names=names), direct, 1e-6, 1e-8)
     assert ((direct["lower"] <= fit.coef[names]) & (fit.coef[names] <= direct["upper"])).all()
 

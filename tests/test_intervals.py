@@ -53,8 +53,8 @@ def test_the_standard_error_of_a_mean_follows_from_the_covariance(family):
     fit = model(family, draw(family, 3000), "x")
     band, estimate = fit.predict({"x": [0.5]}, interval="confidence"), fit._estimate
     rng, z = np.random.default_rng(0), estimate.predictors.encode(evaluator({"x": [0.5]}))[0]
-    draws = estimate.solution.coefficients[:, None] + estimate.root @ rng.normal(
-        size=(estimate.root.shape[1], 20_000)
+    draws = estimate.solution.coefficients[:, None] + estimate.covariance.factor @ rng.normal(
+        size=(estimate.covariance.factor.shape[1], 20_000)
     )
     with np.errstate(all="ignore"):
         means = fit.family.mean(

@@ -25,7 +25,7 @@ from glmkit.diagnostics import pictures
 from glmkit.parts.base import Parts
 from glmkit.parts.disk import Disk
 from glmkit.parts.values import Values
-from glmkit.solver import constraints
+from glmkit.solver.separation import gather
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -116,7 +116,7 @@ def test_quantiles_are_exact(seed):
 
 @pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial", "zero_inflated_poisson"])
 def test_separation_equals_memory(family, tmp_path, monkeypatch):
-    monkeypatch.setattr(constraints, "_FEW_ROWS", 10)
+    monkeypatch.setattr(gather, "_FEW_ROWS", 10)
     data = hostile("poisson" if family.startswith("zero") else family)
     data.loc[data["g"] == "b", "y"] = 0
     options = {"zeros": "~ z"} if family.startswith("zero") else {}
@@ -129,7 +129,7 @@ def test_separation_equals_memory(family, tmp_path, monkeypatch):
 
 
 def test_separation_in_too_many_rows_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(constraints, "MOST_VALUES", 100)
+    monkeypatch.setattr(gather, "MOST_VALUES", 100)
     data = draw("binomial").assign(y=lambda d: d["x"] > 0)
     with refused("separated", "firth"):
         gk.glm("y ~ x + z", written(data, tmp_path), "binomial")

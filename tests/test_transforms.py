@@ -198,7 +198,6 @@ def test_the_summary_writes_the_curve_in_the_original_units():
         ("boxcox(y)", {"family": "gamma"}, ["gaussian"]),
         ("boxcox(y, x)", {}, ["boxcox(y, 0.5)"]),
         ("boxcox(y * 1e9, -2)", {}, ["Divide"]),
-        ("boxcox(y)", {"penalty": gk.ElasticNet(0.1)}, ["penalty"]),
     ],
 )
 def test_what_cannot_be_transformed_is_refused(left, options, mentions):

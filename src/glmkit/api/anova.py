@@ -26,7 +26,7 @@ def anova(small: Fit, large: Fit) -> pd.Series:
     for fit in (small, large):
         if not isinstance(fit, Fit):
             raise InputError(f"anova compares two fits from gk.glm, not a {type(fit).__name__}.")
-        wald.refuse_if_shrunk(fit._estimate, "tests")
+        fit._estimate.require_inference("tests")
     result, name = nested.test(
         (small._estimate, small._training), (large._estimate, large._training)
     )

@@ -48,7 +48,7 @@ def influence(estimate: Estimate, training: Training, output: Output) -> Any:
 
 
 def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
-    estimate.predictors.refuse_if_vast("dfbetas", "Use influence().")
+    estimate.predictors.require_dense("dfbetas", "Use influence().")
 
     def of(part: Part) -> pd.DataFrame:
         values = Deletion.of(estimate, part).dfbetas()

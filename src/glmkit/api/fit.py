@@ -16,7 +16,6 @@ from glmkit.api import diagnose, infer, predict, rowwise
 from glmkit.api.checks import Checks
 from glmkit.api.distribution import FittedDistribution
 from glmkit.api.rowwise import Output
-from glmkit.api.update import update
 from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.files import refuse_overwriting
@@ -27,6 +26,7 @@ from glmkit.model.penalty import Shrinkage
 from glmkit.model.prediction import Wanted, on_training
 from glmkit.model.training import Training
 from glmkit.model.transform import Transform
+from glmkit.model.update import update
 from glmkit.progress import progress
 from glmkit.report import markup
 from glmkit.report.record import to_json
@@ -207,12 +207,12 @@ class Fit:
             statistic, df and p_value. For one equation, also the estimate of its left side less
             its right, with se, lower and upper.
         """
-        wald.refuse_if_shrunk(self._estimate, "tests")
+        self._estimate.require_inference("tests")
         return hypothesis.test(self._estimate, equations, level)
 
     def vif(self) -> pd.Series:
         """The generalized variance inflation factor of each term, with no root taken."""
-        wald.refuse_if_shrunk(self._estimate, "variances to inflate")
+        self._estimate.require_inference("variances to inflate")
         return terms.inflation(self._estimate)
 
     @progress(None, "Means")

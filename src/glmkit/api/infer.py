@@ -12,7 +12,7 @@ from glmkit.api.caution import caution
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
 from glmkit.inference import means, profile, terms, wald
-from glmkit.model import shrinking
+from glmkit.model import elastic_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.training import Training
 
@@ -25,7 +25,7 @@ Rows = Callable[[], Training]  # asked for only where needed, since a fit may ha
 def confint(
     estimate: Estimate, rows: Rows, level: float, method: str, names: str | Sequence[str] | None
 ) -> pd.DataFrame:
-    wald.refuse_if_shrunk(estimate, "confidence intervals")
+    estimate.require_inference("confidence intervals")
     names = estimate.names if names is None else [names] if isinstance(names, str) else list(names)
     for name in set(map(str, names)) - set(estimate.names):
         raise unknown("coefficient", name, estimate.names)
@@ -47,9 +47,10 @@ def confint(
 
 
 def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
-    wald.refuse_if_shrunk(estimate, "tests")
+    estimate.require_inference("tests")
     has_tests = not estimate.exact and estimate.df_tests > 0
-    if not by_wald(estimate, method, "likelihood"):
+    # Each smaller model would be shrunk differently, so a ridge fit's likelihoods do not compare.
+    if not (by_wald(estimate, method, "likelihood") or estimate.shrinkage):
         table = terms.type_two(estimate, terms.by_likelihood(estimate, rows()))
         if failed := _labels(table, table["statistic"].isna() & (table["df"] > 0)) * has_tests:
             caution(
@@ -150,7 +151,7 @@ def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:
         ):
             raise InputError(f"alphas must be positive numbers, not {shown(alphas)}.")
         alphas = given.astype(float)
-    return shrinking.path(
+    return elastic_net.path(
         estimate.family,
         estimate.predictors,
         training.source(len(estimate.predictors.roles)),

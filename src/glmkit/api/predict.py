@@ -16,7 +16,6 @@ from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
 from glmkit.inference import intervals
-from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model import prediction
 from glmkit.model.codes import text_columns
 from glmkit.model.estimate import Estimate
@@ -152,7 +151,7 @@ def _check(
     if interval is not None and interval not in _INTERVALS:
         raise unknown("interval", str(interval), _INTERVALS)
     if interval:
-        refuse_if_shrunk(estimate, f"{interval} intervals")
+        estimate.require_inference(f"{interval} intervals")
     if what == "class" and not _classes(estimate):
         raise InputError(f'The response of this {family.name} fit is not a class. Use what="mean".')
     of_classes = what == "class" or (what == "median" and family.classes)

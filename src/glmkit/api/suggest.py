@@ -21,7 +21,7 @@ from glmkit.design.lesson import Lesson
 from glmkit.design.outline import Outline
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
-from glmkit.model.observations import no_rows, usable_parts
+from glmkit.model.observations import NoRows, usable_parts
 from glmkit.model.specification import Specification
 from glmkit.model.training import columns_of
 from glmkit.progress import progress as shown_progress
@@ -193,7 +193,7 @@ def _plan(spec: Specification, responses: tuple[Expression, ...], table: Table |
     parts = usable_parts(spec, columns_of(table, spec.columns), state)
     lengths, dropped = parts.sum(lambda part: ([len(part.data)], part.dropped))
     if not any(lengths):
-        raise no_rows(dropped)
+        raise NoRows(dropped)
     parts = parts.where(lengths)
     lesson = Lesson(parts.map(lambda part: (part.data, None)), sum(lengths), state)
     lesson.learn(responses)

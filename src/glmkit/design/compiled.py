@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.design.bordered import Apart, Bordered
-from glmkit.design.matrix import Encoded, flagged
+from glmkit.design.matrix import AbsorbedFactor, Encoded, SplitGram, flagged
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +64,9 @@ class Compiled:
         linear.score(*self._arguments, _plain(b), form, y, offset, weight, out)
         return out
 
-    def bordered(self, w: Floats, apart: Apart) -> Bordered:
-        corner, border = self._gram(w, apart.number, ours := flagged(apart, self.z.width))
-        return Bordered(ours, border[:, -1], border[:, :-1], corner)
+    def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
+        corner, border = self._gram(w, absorbed.number, flagged(absorbed, self.z.width))
+        return SplitGram(border[:, -1], border[:, :-1], corner)
 
     def _gram(self, w: Floats, factor: int, ours: Mask) -> tuple[Floats, Floats]:
         from glmkit.design.kernels import quadratic

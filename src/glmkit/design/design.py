@@ -15,7 +15,6 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, unit_scale
 from glmkit.design import limits
-from glmkit.design.bordered import Apart
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
@@ -23,7 +22,7 @@ from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbe
 from glmkit.design.formula import Term
 from glmkit.design.layout import Key, Stored, Strand, lay_out
 from glmkit.design.lesson import Lesson, planned_basis
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import AbsorbedFactor, Encoded
 from glmkit.design.outline import Outline
 from glmkit.design.pieces import pieces, without_margins
 from glmkit.design.transforms import Basis
@@ -31,7 +30,7 @@ from glmkit.errors import InputError, counted
 from glmkit.parts.base import Parts
 from glmkit.parts.values import Extent
 
-APART_LEVELS = 250
+ABSORBED_LEVELS = 250
 _FEW_COLUMNS = 40
 _Evaluated: TypeAlias = tuple[dict[str, Value], Columns]
 
@@ -52,8 +51,6 @@ class Design:
     @classmethod
     def learn(cls, terms: Sequence[Term], lesson: Lesson) -> tuple[Design, Parts[Encoded]]:
         variables = _variables(terms)
-        if computes_much(terms):
-            cls.planned(terms, lesson)
         lesson.learn(variables)
         evaluated = lesson.map(partial(_evaluated, variables)).cached()
         outlines = evaluated.sum(lambda own: tuple(starmap(Outline.of, own[0].items())))
@@ -170,22 +167,19 @@ class Design:
         first = sparse.eye_array(len(self.names), 1) @ sparse.csr_array([self.shift * self.scale])
         return sparse.diags_array(self.scale) - first
 
-    def apart(self) -> Apart | None:
-        """The term with the most levels, if it has many and can be kept apart."""
-        slotted = [strand for strand in self.strands if strand.slotted]
-        sizes = [len(own.positions) for own in slotted]
-        sizes = [
-            size * (size >= APART_LEVELS and own.diagonal)
-            for size, own in zip(sizes, slotted, strict=True)
-        ]
-        if not any(sizes):
-            return None
-        ends = np.cumsum([strand.matrix.shape[0] for strand in slotted], dtype=int)
-        k, first = (
-            int(np.argmax(sizes)),
-            1 + sum(len(s.positions) for s in self.strands if not s.slotted),
-        )
-        return Apart(k, slice(first + ends[k] - slotted[k].matrix.shape[0], first + ends[k]))
+    @property
+    def absorbable(self) -> Strand | None:
+        """The term with the most levels, if it has many and its part of X'WX is diagonal."""
+        large = [s for s in self.strands if len(s.positions) >= ABSORBED_LEVELS and s.diagonal]
+        return max((s for s in large if s.slotted), key=lambda s: len(s.positions), default=None)
+
+    def place_of(self, strand: Strand) -> AbsorbedFactor:
+        """Return where a term that is stored by slots lies in Z."""
+        slotted = [s for s in self.strands if s.slotted]
+        number, numeric = slotted.index(strand), (s for s in self.strands if not s.slotted)
+        start = 1 + sum(len(s.positions) for s in numeric)
+        start += sum(s.matrix.shape[0] for s in slotted[:number])
+        return AbsorbedFactor(number, slice(start, start + strand.matrix.shape[0]))
 
     def _assemble(self, stored: list[Stored], rows: int) -> Encoded:
         numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}

@@ -105,7 +105,7 @@ def _tokens(text: str) -> list[Any]:
     hidden = _QUOTED.sub(lambda m: m[1].translate(_HIDE) if m[1] else m[0], text)
     tokens: list[Any] = []
     opened = []  # where each open bracket is among the tokens
-    conditions = set()  # those of them that hold a condition
+    conditions: set[int] = set()  # those of them that hold a condition
     for token in tokenize(hidden, word_chars=_WORD_CHARACTER):
         if token.kind is Token.Kind.PYTHON:
             token.token = token.token.translate(_SHOW)

@@ -54,6 +54,11 @@ class Strand:
     def diagonal(self) -> bool:
         return all(coding.diagonal for coding in self.codings.values())
 
+    def has_slots_of(self, other: Strand) -> bool:
+        """Whether it puts every row in the same slot, with the same value, as another does."""
+        ours, theirs = ([(k, c.names) for k, c in s.codings.items()] for s in (self, other))
+        return (self.keys, ours) == (other.keys, theirs)
+
     @property
     def computed(self) -> int:
         """How many new columns of floats it stores."""

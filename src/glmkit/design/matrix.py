@@ -9,17 +9,36 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.design.bordered import Apart, Bordered
 from glmkit.threads import in_order
 
 _THREADED_ROWS = 1 << 18
+
+
+class AbsorbedFactor(NamedTuple):
+    """A factor with so many levels that its diagonal block of Z'WZ is never written out."""
+
+    number: int  # among the factors of Z
+    slots: slice  # its columns there
+
+
+@dataclass(frozen=True, eq=False)
+class SplitGram:
+    """Z'WZ, split between the columns of an absorbed factor and the others."""
+
+    diagonal: Floats  # of the factor's block
+    border: Floats  # the factor's rows, in the other columns
+    corner: Floats  # the other rows and columns
+
+    def __add__(self, other: SplitGram) -> SplitGram:
+        sums = self.diagonal + other.diagonal, self.border + other.border
+        return SplitGram(*sums, self.corner + other.corner)
 
 
 class Matrix(Protocol):
@@ -39,7 +58,7 @@ class Matrix(Protocol):
 
     def __len__(self) -> int: ...
 
-    def bordered(self, w: Floats, apart: Apart) -> Bordered:
+    def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
         """Z'WZ, in memory that grows only as the levels of that factor do."""
         ...
 
@@ -66,10 +85,10 @@ class Dense:
     def __len__(self) -> int:
         return self.columns.shape[1]
 
-    def bordered(self, w: Floats, apart: Apart) -> Bordered:
-        ours = flagged(apart, len(self.columns))
-        both = self.columns @ (self.columns[~ours] * w).T
-        return Bordered(ours, self.columns[ours] ** 2 @ w, both[ours], both[~ours])
+    def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
+        levels = flagged(absorbed, len(self.columns))
+        both = self.columns @ (self.columns[~levels] * w).T
+        return SplitGram(self.columns[levels] ** 2 @ w, both[levels], both[~levels])
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
         return np.array([self.columns[: len(f), rows].T @ f for f in factors])
@@ -140,6 +159,18 @@ class Encoded:
             zs[0].compiled,
         )
         return joined, places
+
+    def without(self, factor: AbsorbedFactor) -> Encoded:
+        """Return Z without the columns of one factor."""
+        count, kept = (
+            factor.slots.stop - factor.slots.start,
+            np.arange(len(self.slots)) != factor.number,
+        )
+        slots = self.slots[kept]
+        slots[factor.number :] -= np.uint32(count)
+        return replace(
+            self, width=self.width - count, slots=slots, multiplier_of=self.multiplier_of[kept]
+        )
 
     def take(self, rows: Mask | Integers | slice) -> Encoded:
         each = in_order if len(self) > _THREADED_ROWS and not isinstance(rows, slice) else map
@@ -213,7 +244,7 @@ def products(rows: Sparse, factor: Floats) -> Floats:
     return (rows.toarray() if dense else rows) @ factor
 
 
-def flagged(apart: Apart, width: int) -> Mask:
+def flagged(absorbed: AbsorbedFactor, width: int) -> Mask:
     flags = np.zeros(width, bool)
-    flags[apart.slots] = True
+    flags[absorbed.slots] = True
     return flags

@@ -13,6 +13,7 @@ from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, runs, slices
 from glmkit.design.compiled import Compiled
@@ -23,6 +24,7 @@ from glmkit.diagnostics.signals import Signal, Signals
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import Bins
 from glmkit.parts.base import Sums
+from glmkit.solver.model_matrix import ModelMatrix
 
 _TALLIED = 1 << 23  # values held at once
 _WIDE = 2000  # columns, past which a Gram matrix is mostly zeros
@@ -39,9 +41,9 @@ Steps: TypeAlias = list[Step]
 
 
 def against_predictors(study: Study, probes: list[Steps]) -> Asking[list[Evidence | None]]:
-    widening, root, own = _conditioned(study)
+    widening, root, of_levels = _conditioned(study)
     sums = yield partial(_of_slopes, widening, probes)
-    return [_evidence(sums, k, root, own) for k in range(len(probes))]
+    return [_evidence(sums, k, root, of_levels) for k in range(len(probes))]
 
 
 def against_constant(
@@ -52,7 +54,7 @@ def against_constant(
     total, squares = (gram[0, 0] for gram in sums[0][1])
     pooled = None if level is None else squares / total
     return [
-        _evidence(sums, k, np.full((1, 1), total**-0.5), np.zeros(1), pooled)
+        _evidence(sums, k, np.full((1, 1), total**-0.5), np.zeros((1, 0)), pooled)
         for k in range(len(probes))
     ]
 
@@ -121,13 +123,13 @@ def _sums(signals: Signals, z: Encoded, s: Floats, w: Floats, probes: list[Steps
 
 
 def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
-    if len(w) == 1 and design.z.width > _WIDE:
+    every = range(len(w))
+    if design.z.width > _WIDE:
         z = design.sparse()
-        return z.T @ (z * w[0, 0, :, None])
-    if len(w) == 1:
-        return design.gram(w[0, 0])
-    pairs = combinations_with_replacement(every := range(len(w)), 2)
-    cells = {(j, k): design.gram(w[j, k]) for j, k in pairs}
+        return sparse.block_array(
+            [[z.T @ (z * x[:, None]) for x in row] for row in w], format="csr"
+        )
+    cells = {(j, k): design.gram(w[j, k]) for j, k in combinations_with_replacement(every, 2)}
     return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])
 
 
@@ -140,11 +142,13 @@ def _direction(study: Study, predictor: int | None, count: int) -> Floats:
 
 
 def _evidence(
-    sums: list[Sums], k: int, root: Floats, own: Floats, pooled: float | None = None
+    sums: list[Sums], k: int, root: Floats, of_levels: Sparse, pooled: float | None = None
 ) -> Evidence | None:
-    """The inverse information is root root' and `own` on its diagonal."""
+    """Return one score statistic, given the dense and the sparse factor of the inverse information."""
     grams, (_, cross, square) = sums[0][1], sums[0][2 + k]
-    fit = root @ (cross[:, 0] @ root).T + (cross[:, 0] * own).T  # of the probe on the design
+    fit = (
+        root @ (cross[:, 0] @ root).T + of_levels @ (cross[:, 0] @ of_levels).T
+    )  # of the probe on the design
     totals = np.array([probes[k][0] - dots @ fit for dots, _, *probes in sums])
     scale = 1 / np.sqrt(np.abs(square[0].diagonal()) + 1e-300)
     modelled, observed = (
@@ -162,21 +166,31 @@ def _evidence(
     return Evidence(evidence.total, variance, evidence.observed)
 
 
-def _conditioned(study: Study) -> tuple[Floats, Floats, Floats]:
+def _conditioned(study: Study) -> tuple[Floats, Floats, Sparse]:
     """The solver's own combinations of Z, and the inverse information in a Z widened by them.
 
     In Z alone, a regression on nearly dependent columns would cancel to nothing.
     """
-    estimate, bases, width = study.estimate, study.estimate.solution.bases, study.z.width
-    widening = np.vstack([np.pad(b.extra, [(0, 0), (0, width - b.extra.shape[1])]) for b in bases])
+    predictors, basis, covariance = (
+        study.estimate.predictors,
+        study.estimate.solution.basis,
+        study.covariance,
+    )
+    assert basis is not None
+    in_z = np.array(predictors.in_z(basis.combinations))  # (K, width, mixed columns)
+    owner, column = np.nonzero(in_z.any(axis=1))
+    widening = in_z[owner, :, column]
     z, (plain, added) = _widened(study.z.take(slice(1)), widening)
-    root, mixed = study.root(), slices(len(basis.extra) for basis in bases)
-    roots, own = np.zeros((len(bases), z.width, root.shape[1])), np.zeros((len(bases), z.width))
-    for k, (basis, part) in enumerate(zip(bases, estimate.predictors.parts, strict=True)):
-        places = np.append(plain[: basis.coding.shape[0]], added[1:][mixed[k]])
-        roots[k, places] = basis.spread(basis.coordinates(root[part]))
-    own[0, plain] = estimate.predictors.in_z(estimate.own)[0] ** 2 * study.stretch
-    return widening, roots.reshape(own.size, -1), own.ravel()
+    coords = basis.coordinates(covariance.factor)
+    roots = np.zeros((len(in_z), z.width, coords.shape[1]))
+    for root, of_plain in zip(roots, ModelMatrix(basis).plain_in_z(coords), strict=True):
+        root[plain[: len(of_plain)]] = of_plain
+    roots[owner, added[1:]] = coords[basis.mixed][column]
+    to_z = sparse.eye_array(z.width, format="csr")[:, plain]
+    coding = sparse.vstack([predictors.functionals(to_z, k) for k in np.eye(len(in_z))], "csr")
+    levels = covariance.levels
+    of_levels = levels.sparse_factor(len(covariance)) if levels else np.zeros((len(covariance), 0))
+    return widening, roots.reshape(coding.shape[0], -1), coding @ of_levels
 
 
 def _widened(z: Encoded, widening: Floats) -> tuple[Encoded, list[np.ndarray]]:

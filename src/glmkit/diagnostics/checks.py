@@ -135,14 +135,14 @@ def _as_counts(estimate: Estimate, training: Training) -> tuple[Estimate, Traini
 
     def counts(z: Encoded, rows: Rows) -> Piece:
         assert rows.prior is not None
-        offset = np.log(rows.prior) + (0 if rows.offset is None else rows.offset)
+        offset = rows.plus_offsets(np.log(rows.prior)[None])
         return z, replace(rows, y=np.rint(rows.y * rows.prior), offset=offset, prior=None)
 
     return replace(estimate, weighting="none"), training.changed(counts)
 
 
 def _obstacle(estimate: Estimate) -> str | None:
-    if estimate.shrinkage:
+    if estimate.shrinkage and not estimate.covariance.available:
         return "shrinking biases the fit on purpose; check the model without its penalty"
     if estimate.solution.rows_at_edge:
         return "the maximum is on a boundary, where no test holds; try the default link"

@@ -35,7 +35,7 @@ class Scores(Protocol):
         """The data's, if the model's variances are not to be trusted."""
         ...
 
-    def centred(self, rank: int, rows: float, share: float) -> Scores:
+    def centred(self, rank: float, rows: float, share: float) -> Scores:
         """For the data alone, less the bias that a few replicates show.
 
         A replicate has this `share` of the rows.
@@ -95,7 +95,7 @@ class Evidence:
         chance = np.trace(np.linalg.pinv(self.modelled[0], hermitian=True) @ self.observed[0])
         return max(float(self._chi_square(self.modelled)[0] - abs(chance)), 0.0)
 
-    def centred(self, rank: int, rows: float, share: float) -> Evidence:
+    def centred(self, rank: float, rows: float, share: float) -> Evidence:
         """Bias and variance are found at noisy estimates, so both get a margin for doubt."""
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
         scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates

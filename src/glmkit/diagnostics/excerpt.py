@@ -54,7 +54,7 @@ def _excerpt(rate: float, seed: int, rng: np.random.Generator, study: Study) -> 
         return {**values, "z": z[kept], "mean": mean[kept], "copies": study.count[rows[kept]]}
 
     tops = [Top.of(study, -side * z, EXTREMES, more, rows) for side in (-1, 1)]
-    if study.estimate.solution.root is not None:
+    if study.estimate.covariance.available:
         both = influences(study)
         for key in both.values():
             tops.append(

@@ -11,13 +11,11 @@ from scipy import special
 
 from glmkit.arrays import Floats, runs
 from glmkit.distributions.base import Distribution
-from glmkit.families.base import Family
+from glmkit.families.base import PINNED, Family
 from glmkit.families.beta import Beta
 from glmkit.families.binomial import Binomial
-from glmkit.families.joint import PINNED
 from glmkit.families.likelihood import Curvature
 from glmkit.families.links import Logit
-from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Wanted, on_training
 from glmkit.model.training import Part
@@ -95,18 +93,14 @@ class Fitted:
     @property
     def pearson(self) -> Floats:
         """Where there is one dispersion, it is not divided out."""
-        if isinstance(self.family, VarianceFamily):
-            squared = self.weight * self.family.pearson(self.y, self.eta[0])
-            return np.sign(self.error) * np.sqrt(squared)
-        return np.where(self.error == 0, 0.0, self.error * np.sqrt(self.weight / self.law.var()))
+        return np.sign(self.error) * np.sqrt(self.weight * self.family.pearson(self.y, self.eta))
 
     def slopes(self) -> tuple[Floats, Floats]:
         """The score, (K, rows), and the information that the covariance is based on."""
         score, information = self.family.derivatives(self.y, self.eta, Curvature.EXPECTED)
-        assert information is not None
         gain = self.weight / self.phi
-        if isinstance(self.family, VarianceFamily) and self.family.has_excess:
-            gain = self.weight * self.family.variance(self.mean) / self.law.var()
+        if self.family.has_excess and (variance := self.family.variance_function):
+            gain = self.weight * variance(self.mean) / self.law.var()
         return gain * score, gain * information
 
     def drawn(self, rng: np.random.Generator) -> Fitted:

@@ -14,12 +14,10 @@ from glmkit.arrays import Floats, Mask, runs
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Dense, Encoded, Matrix
 from glmkit.diagnostics.fitted import Fitted
-from glmkit.families.variance import VarianceFamily
-from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import separated
 from glmkit.model.training import Part
-from glmkit.solver.spread import Spread
+from glmkit.solver.predictor_covariance import PredictorCovariance
 from glmkit.sources.memory import is_large
 from glmkit.threads import in_order
 
@@ -37,12 +35,12 @@ class Deletion:
         z: Encoded,
         fitted: Fitted,
         perfect: Mask | None = None,
-        spread: Spread | None = None,
+        spread: PredictorCovariance | None = None,
     ) -> None:
         """`perfect` rows are separated, and so have no figures."""
-        refuse_if_shrunk(estimate, "leverages, influence or residuals that rest on those")
+        estimate.require_inference("leverages, influence or residuals that rest on those")
         self._estimate, self._z, self._fitted = estimate, z, fitted
-        self._spread = spread or estimate.spread()
+        self._spread = spread or estimate.predictor_covariance()
         own = runs(len(fitted), _RUN_VALUES // (32 * len(fitted.eta) ** 2))
         sums = np.concatenate([*in_order(self._leave_out, own)], axis=-1)
         if perfect is not None:
@@ -56,7 +54,7 @@ class Deletion:
 
     @property
     def cooks_distance(self) -> Floats:
-        return self._distance / max(self._estimate.rank, 1)
+        return self._distance / max(self._estimate.df_model, 1)
 
     @property
     def dffits(self) -> Floats:
@@ -66,12 +64,14 @@ class Deletion:
     def dfbetas(self) -> Floats:
         """(rows, coefficients)."""
         estimate = self._estimate
-        root = estimate.predictors.to_original(estimate.root)[estimate.predictors.shown]
+        factor = estimate.covariance.written_out().factor
+        root, in_z = estimate.predictors.to_original(factor), estimate.predictors.in_z(factor)
+        root = root[estimate.predictors.shown]
         root = root / np.linalg.norm(root, axis=1)[:, None]
         root[estimate.limits != 0] = np.nan
         out = np.empty((len(self._fitted), len(root)))
         for run in runs(len(out), _RUN_VALUES // max(self._step.shape[0] * len(root), 1)):
-            whitened = self._matrix(run).products(slice(0, len(out[run])), self._spread.roots)
+            whitened = self._matrix(run).products(slice(0, len(out[run])), in_z)
             out[run] = np.einsum("kn,knr->nr", self._step[:, run], whitened) @ root.T
         return np.divide(out, self._shrinkage[:, None], out=out)
 
@@ -92,8 +92,7 @@ class Deletion:
     @cached_property
     def _deviances(self) -> Floats:
         fitted = self._fitted
-        assert isinstance(fitted.family, VarianceFamily)
-        return 2 * fitted.weight * np.abs(fitted.family.half_deviance(fitted.y, fitted.eta[0]))
+        return 2 * fitted.weight * np.abs(fitted.family.excess_loss(fitted.y, fitted.eta))
 
     @cached_property
     def _shrinkage(self) -> Floats:

@@ -24,7 +24,7 @@ from glmkit.diagnostics.study import Study
 from glmkit.model.estimate import Estimate
 from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts, Sums
-from glmkit.solver.spread import Spread
+from glmkit.solver.predictor_covariance import PredictorCovariance
 
 T = TypeVar("T")
 # It yields a function of some rows, and is sent its sum over the data and then any replicates.
@@ -106,8 +106,11 @@ def _all_of(functions: list[Callable[[Signals], Sums]], signals: Signals) -> Sum
 
 def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) -> Inquiry | None:
     """None if the model fits every row, or all but one, exactly."""
-    rank = estimate.freedom
-    if len(training) <= max(WHOLE_ROWS, 2 * _FOR_EACH * rank) and not estimate.predictors.vast:
+    rank = estimate.n_free
+    if (
+        len(training) <= max(WHOLE_ROWS, 2 * _FOR_EACH * rank)
+        and not estimate.predictors.exceeds_dense_limit
+    ):
         study = Study.of(estimate, training.gathered())
         if study.nobs <= rank + 1:
             return None
@@ -118,7 +121,7 @@ def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) ->
     found = summed(
         estimate,
         training.parts,
-        partial(_survey, estimate.spread(), rate, len(training) / max(rank, 1)),
+        partial(_survey, estimate.predictor_covariance(), rate, len(training) / max(rank, 1)),
     )
     if not found or found[0] <= rank + 1:
         return None
@@ -135,7 +138,7 @@ def inquire(estimate: Estimate, training: Training, rng: np.random.Generator) ->
     return Inquiry(Signals.of(study), influential.table, within_two, training.parts, tuple(drawn))
 
 
-def _survey(spread: Spread, rate: float, rows_for_each: float, study: Study) -> Sums:
+def _survey(spread: PredictorCovariance, rate: float, rows_for_each: float, study: Study) -> Sums:
     """Half the sample is drawn by leverage, so that the rarest level is as well shown as any."""
     deletion = Deletion(study.estimate, study.z, study.fitted, spread=spread)
     leverage = np.nan_to_num(np.abs(deletion.leverage)) * study.count * rows_for_each

@@ -187,7 +187,7 @@ class Extremes:
     def robust(self) -> float:
         return float(self.z[0])
 
-    def centred(self, rank: int, rows: float, share: float) -> Extremes:
+    def centred(self, rank: float, rows: float, share: float) -> Extremes:
         return Extremes(self.least[:1], self.worst)
 
     @property

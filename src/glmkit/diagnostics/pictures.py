@@ -112,7 +112,7 @@ class _Pictures:
         counts = family.support.discrete and not family.classes
         suits = {
             "qq": self._has_law,
-            "leverage": self.study.estimate.solution.root is not None,
+            "leverage": self.study.estimate.covariance.available,
             "rootogram": self._has_law and counts and not (binary and fitted.units.max() == 1),
             "calibration": binary or family.response in ("classes", "ordered"),
             "predictors": bool(self.study.variables),

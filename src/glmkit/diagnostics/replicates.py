@@ -14,8 +14,8 @@ from glmkit.arrays import Floats, Integers, Mask
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.study import Study, matrix
 from glmkit.errors import ConvergenceError
-from glmkit.families.variance import VarianceFamily
-from glmkit.model.fitting import held, maximise
+from glmkit.model.fitting import maximise
+from glmkit.solver.penalty import NO_PENALTY
 from glmkit.sources.memory import Memory
 
 MANY = 100  # replicates enough to set a p-value, and not only to show a bias
@@ -32,7 +32,7 @@ def many(study: Study, count: int, rng: np.random.Generator) -> Fitted:
     x = np.array([z @ root for root in study.roots()])  # (K, rows, rank)
     drawn = study.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
     eta = drawn.eta.reshape(len(x), count, n).copy()
-    loss, step = np.full(count, np.inf), np.zeros((count, study.rank))
+    loss, step = np.full(count, np.inf), np.zeros((count, x.shape[2]))
     active = np.arange(count)
     for _ in range(25):
         trial = eta[:, active] + step[active] @ x.transpose(0, 2, 1)
@@ -52,14 +52,15 @@ def many(study: Study, count: int, rng: np.random.Generator) -> Fitted:
 def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
     """One at a time by the fit's own solver, for data too large to climb together."""
     estimate, fitted, found = study.estimate, study.fitted, []
-    family, predictors = held(estimate.family), estimate.predictors
+    family, predictors = estimate.family.with_fixed_constant(), estimate.predictors
     part = study.part.take(study.positions)
+    penalty = estimate.solution.penalty if estimate.shrinkage else NO_PENALTY
     for _ in range(count):
         drawn = fitted.drawn(rng)
         part = replace(part, rows=replace(part.rows, y=drawn.y, frequency=None))
         with suppress(ConvergenceError):
             source = Memory(part.z, part.rows, len(predictors.roles))
-            solution = maximise(family, predictors, source)[1]
+            solution = maximise(family, predictors, source, penalty=penalty)[1]
             eta = Fitted.of(replace(estimate, solution=solution), part).eta
             refit = replace(drawn, eta=np.where(np.isnan(eta).any(axis=0), drawn.eta, eta))
             found.append(_with_ml_phi(refit, len(study)))
@@ -69,7 +70,7 @@ def few(study: Study, count: int, rng: np.random.Generator) -> list[Fitted]:
 def has_phi(fitted: Fitted) -> bool:
     """Whether the law has one estimated dispersion that is not among the coefficients."""
     family = fitted.family
-    excess = isinstance(family, VarianceFamily) and family.has_excess
+    excess = family.has_excess
     return not family.quasi and (family.free_dispersion or excess)
 
 

@@ -14,8 +14,6 @@ from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.normal_scores import Interval
 from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
-from glmkit.families.variance import VarianceFamily
-from glmkit.inference.wald import refuse_if_shrunk
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import Wanted, on_training, require_law, separated
 from glmkit.model.training import Part
@@ -39,7 +37,7 @@ def require(estimate: Estimate, kind: str) -> None:
     if kind in FROM_LAW:
         require_law(estimate, f"{kind} residuals")
     if kind in ("standardized", "studentized"):
-        refuse_if_shrunk(estimate, "residuals that rest on leverages")
+        estimate.require_inference("residuals that rest on leverages")
 
 
 @np.errstate(all="ignore")
@@ -87,7 +85,7 @@ def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
 
 def kinds(family: Family) -> list[str]:
     lacking = set(FROM_LAW if family.quasi else ())
-    if not isinstance(family, VarianceFamily):
+    if not family.variance_function:
         lacking |= {"anscombe", "studentized", *(_FROM_MEAN if family.mean_link else ())}
     return [kind for kind in KINDS if kind not in lacking]
 
@@ -110,12 +108,7 @@ def simulated(fitted: Fitted, rng: np.random.Generator) -> Floats:
 
 def deviance(fitted: Fitted) -> Floats:
     """With several predictors, each row keeps its dispersion, which is then divided out."""
-    family, y, eta = fitted.family, fitted.y, fitted.eta
-    if isinstance(family, VarianceFamily):
-        half = family.half_deviance(y, eta[0])
-    else:
-        saturated = replace(fitted, eta=np.vstack([family.link(y), eta[1:]]))
-        half = saturated.law.logpdf(y) - fitted.law.logpdf(y)
+    half = fitted.family.excess_loss(fitted.y, fitted.eta)
     return np.sign(fitted.error) * np.sqrt(2 * fitted.weight * np.abs(half))
 
 
@@ -123,7 +116,7 @@ def anscombe(fitted: Fitted) -> Floats:
     """The integral of V^(-1/3) from mu to y, over V(mu)^(1/6)."""
     from scipy.integrate import tanhsinh  # slow to import
 
-    assert isinstance(fitted.family, VarianceFamily)
-    mu, y, variance = fitted.mean, fitted.y, fitted.family.variance
+    mu, y, variance = fitted.mean, fitted.y, fitted.family.variance_function
+    assert variance is not None
     area = tanhsinh(lambda m: variance(m) ** (-1 / 3), mu, y, rtol=1e-10, maxlevel=6).integral
     return np.where(y == mu, 0.0, np.sqrt(fitted.weight) * area / variance(mu) ** (1 / 6))

@@ -12,10 +12,9 @@ from glmkit.diagnostics.study import Study
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families import links, registry
 from glmkit.families.base import Family
-from glmkit.families.variance import VarianceFamily
-from glmkit.model.fitting import held, maximise
+from glmkit.model.fitting import maximise
 from glmkit.model.predictors import Predictors
-from glmkit.solver.profile import total_over
+from glmkit.solver.objective import total_over
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 
@@ -32,7 +31,7 @@ def better_link(study: Study) -> tuple[str, float] | None:
     if has_offset or estimate.transform or study.rank > _MOST_COEFFICIENTS:
         return None
     some = _sample(study)
-    family, rows = held(estimate.family), study.part.rows.take(some.positions)
+    family, rows = estimate.family.with_fixed_constant(), study.part.rows.take(some.positions)
     # A sample's rows stand for unequal numbers of all.
     rows = rows if study.total is None else replace(rows, frequency=some.count)
     source = Memory(some.z, rows, len(estimate.predictors.roles))
@@ -56,7 +55,7 @@ def wider_or_zeros(study: Study) -> str | None:
     fitted = some.fitted
     if not fitted.family.rivals:
         return None
-    rows = Rows(fitted.counted, np.log(fitted.law.mean() + 1e-300), frequency=some.count)
+    rows = Rows(fitted.counted, np.log(fitted.law.mean() + 1e-300)[None], frequency=some.count)
     try:
         wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.rivals)
     except ConvergenceError:
@@ -71,10 +70,8 @@ def _loglik(family: Family, rows: Rows) -> float:
         Memory(Encoded.of(np.empty((0, len(rows.y)))), rows),
     )
     family, solution = maximise(family, predictors, source)
-    if not isinstance(family, VarianceFamily):
-        return -solution.loss
-    (in_z,) = predictors.in_z(solution.coefficients)
-    return family.loglik(2 * solution.loss, total_over(source, in_z))
+    in_z = predictors.in_z(solution.coefficients)
+    return family.loglik(2 * solution.loss, total_over(source, family, in_z))
 
 
 def _sample(study: Study) -> Study:

@@ -17,9 +17,7 @@ from glmkit.diagnostics.normal_scores import Interval
 from glmkit.diagnostics.replicates import has_phi, phi_score
 from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import Bins
-from glmkit.families.binomial import Binomial
-from glmkit.families.joint import PINNED
-from glmkit.families.variance import VarianceFamily
+from glmkit.families.base import PINNED
 from glmkit.parts.base import Sums
 
 _NODES = np.arange(-5, 6.1, 0.5)  # normal scores, far enough up to meet a rare count of 2
@@ -99,7 +97,7 @@ class Signals:
         """(components, sample, row): residuals whose mean is zero even if the shape is wrong."""
         errors = []
         for part in self.samples.components()[:MOST_COMPONENTS]:
-            plain = isinstance(part.family, VarianceFamily)
+            plain = part.family.variance_function
             errors.append(self.by_sample(part.pearson if plain else part.slopes()[0][0]))
         return np.array(errors)
 
@@ -243,8 +241,8 @@ def _moments(fitted: Fitted, cell: Integers) -> Floats:
 
 
 def _extremity(fitted: Fitted) -> Floats:
-    if isinstance(fitted.family, Binomial) and (fitted.units == 1).all():  # each is its own tail
-        return np.log(2) - fitted.family.half_deviance(fitted.counted, fitted.eta[0])
+    if fitted.family.response == "binary" and (fitted.units == 1).all():  # each is its own tail
+        return np.log(2) - fitted.family.excess_loss(fitted.counted, fitted.eta)
     return Interval(fitted.law, fitted.counted).log_extremity()
 
 
@@ -254,7 +252,7 @@ def _raw(fitted: Fitted) -> Floats:
     interval = Interval(law, y)
     zeros = (y == 0) - np.exp(law.log_atom(np.zeros(len(y))))
     score, information = fitted.slopes()
-    if isinstance(family, VarianceFamily):
+    if family.variance_function:
         scores = [score[0] / np.sqrt(information[0, 0] + 1e-300)]
         if (constant := family.constant) and constant.estimated and family.free_dispersion:
             scores.append(_constant_score(fitted, constant.name, constant.value))

@@ -17,7 +17,6 @@ from glmkit.diagnostics.study import Study
 from glmkit.diagnostics.variables import LEVELS, Variable
 from glmkit.diagnostics.wording import size
 from glmkit.errors import shown
-from glmkit.families.variance import VarianceFamily
 
 _SMALL = 1.25  # as a ratio of variances
 
@@ -105,7 +104,7 @@ def _bases(x: Variable) -> Iterator[tuple[float, Callable[[Variable, Floats], Fl
 
 def _explain(signals: Signals, x: Variable, fired: bool) -> Finding:
     fitted = signals.study.fitted
-    if isinstance(fitted.family, VarianceFamily):
+    if fitted.family.variance_function:
         squares = fitted.pearson**2
     else:
         squares = np.mean([part.squares for part in signals.parts], axis=0)

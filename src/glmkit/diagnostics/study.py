@@ -20,6 +20,7 @@ from glmkit.design.transforms import Basis
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.variables import Variable
 from glmkit.families.base import Fault
+from glmkit.linalg.covariance import Covariance
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import separated
 from glmkit.model.training import Part
@@ -55,9 +56,9 @@ class Study:
         return self.total or float(self.count.sum())
 
     @property
-    def rank(self) -> int:
+    def rank(self) -> float:
         """The coefficients that were free to move."""
-        return self.estimate.freedom
+        return self.estimate.n_free
 
     def take(self, rows: Integers) -> Study:
         parts = (self.positions[rows], self.fitted.take(rows), self.z.take(rows), self.count[rows])
@@ -73,18 +74,14 @@ class Study:
         copies = self.take(np.repeat(np.arange(len(self)), self.count.astype(int)))
         return replace(copies, count=np.ones(len(copies)))
 
-    def root(self) -> Floats:
-        """F, where F F' is the inverse information."""
-        return self.estimate.root * np.sqrt(self.stretch)
-
     @property
-    def stretch(self) -> float:
-        """The dispersion here over the fit's."""
-        return float(self.fitted.phi[0] / self.estimate.scale)
+    def covariance(self) -> Covariance:
+        """The inverse information, at the dispersion here."""
+        return self.estimate.covariance.times(float(self.fitted.phi[0] / self.estimate.scale))
 
     def roots(self) -> list[Floats]:
-        """For each predictor, F as coefficients of Z."""
-        return self.estimate.predictors.in_z(self.root())
+        """Return a factor of that covariance as coefficients of Z, for each predictor."""
+        return self.estimate.predictors.in_z(self.covariance.written_out().factor)
 
     def average(self, values: Floats) -> float:
         return float(values @ self.count / self.count.sum())

@@ -48,9 +48,16 @@ class Tweedie(Univariate):
         return np.where(y == 0, -self.rate, -np.inf)
 
     def _logpdf(self, y: Floats) -> Floats:
-        """At zero, the log of the probability."""
-        y, rate, x = np.broadcast_arrays(y, self.rate, y / self.scale)
+        return self.logpdf_in_log_phi(y)[0]
+
+    def logpdf_in_log_phi(self, y: Floats) -> Floats:
+        """Return the log density, at zero the log probability, and its two derivatives in log phi.
+
+        They follow from the mean and the variance of the number of amounts, given their sum.
+        """
+        y, rate, x = np.broadcast_arrays(y, self.rate, np.where(y == 0, 0, y / self.scale))
         log, inside = np.where(y == 0, -rate, np.where(y > 0, -np.inf, np.nan)), x * rate > 0
+        found = np.array([log, x + rate, -x - rate])
         y, rate, x = y[inside], rate[inside], x[inside]
 
         def term(j: Floats, at: Integers) -> Floats:
@@ -58,8 +65,10 @@ class Tweedie(Univariate):
             peaks = by_count(lambda k: poisson_peak(k) + poisson_peak(k * self.shape), j)
             return peaks + np.log(a) - _divergence(j, rate[at]) - _divergence(a, x[at])
 
-        log[inside] = self._sum(term, rate, x) - np.log(y)
-        return log
+        total, mean, variance = self._sum(term, rate, x)
+        found[0, inside] = total - np.log(y)
+        found[1:, inside] += [-mean / (self.power - 1), variance / (self.power - 1) ** 2]
+        return found
 
     def _log_tails(self, y: Floats) -> tuple[Floats, Floats]:
         y, rate, x = np.broadcast_arrays(y, self.rate, y / self.scale)
@@ -72,27 +81,31 @@ class Tweedie(Univariate):
             tail = np.where(left[at], *log_gamma_tails(j * self.shape, x[at]))
             return poisson_peak(j) - _divergence(j, rate[at]) + tail
 
-        tail = self._sum(term, rate, x)
+        tail = self._sum(term, rate, x)[0]
         tail = np.where(left, np.logaddexp(tail, -rate), tail)
         other = log_complement(tail)
         lower[inside], upper[inside] = np.where(left, (tail, other), (other, tail))
         return lower, upper
 
     def _sum(self, term: Callable[[Floats, Integers], Floats], rate: Floats, x: Floats) -> Floats:
-        """The log of the sum of exp(term(j)) over j = 1, 2, ..."""
+        """Return the log of the sum of exp(term(j)) over j >= 1, and the mean and variance of j."""
         share = 2 - self.power
         peak = np.maximum(1, np.rint(rate ** (1 - share) * (x / self.shape) ** share))
         # Under a wide bell, every few terms give the sum to rounding, as a trapezoid rule does.
         stride = np.where(peak > 60, np.maximum(1, np.sqrt(peak * (1 - share)) // 1.5), 1)
         total = term(peak, np.arange(len(peak)))
+        mean, variance = peak.copy(), np.zeros(len(peak))
         for step in (stride, -stride):
             j, at = peak + step, np.flatnonzero(peak + step >= 1)
             while len(at):
                 value = term(j[at], at)
                 total[at] = np.logaddexp(total[at], value)
+                weight, gap = np.exp(value - total[at]), j[at] - mean[at]
+                mean[at] += weight * gap
+                variance[at] = (1 - weight) * (variance[at] + weight * gap**2)
                 j[at] += step[at]
                 at = at[(value > total[at] - _NEGLIGIBLE) & (j[at] >= 1) & (peak[at] < 1e24)]
-        return total + np.log(stride)
+        return np.array([total + np.log(stride), mean, variance])
 
     def _ppf(self, q: Floats) -> Floats:
         y, positive = np.zeros(len(q)), np.log(q) > -self.rate * (1 - 1e-14)

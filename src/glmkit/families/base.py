@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Mask
 from glmkit.distributions.base import Distribution
 from glmkit.errors import InputError
-from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
 from glmkit.families.links import LINKS, Link
 from glmkit.families.support import Support
+from glmkit.families.totals import Average, OuterParameter, Total
 
 Fault: TypeAlias = Literal[
     "wider", "narrower", "more zeros", "fewer zeros", "right", "left", "heavy", "light",
@@ -22,6 +24,12 @@ Fault: TypeAlias = Literal[
 ]  # fmt: skip
 SPREAD = 'Try dispersion="{terms}".'
 ROBUST = "Use fit.robust() for standard errors that do not depend on it."
+
+FAR = 8.0  # on a log or logit scale, where a limit may be suspected of being the maximum
+PINNED = 200.0  # and where the likelihood has reached that limit, to rounding
+MOVING = 0.01  # the change in a margin, in one Newton step, that shows it has not settled
+_RETURNING, _FAR_OUT = 0.5, 15.0
+_ONE = np.ones(1)
 
 
 class Predictor(NamedTuple):
@@ -44,7 +52,11 @@ class Constant(NamedTuple):
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """The distribution of a response given its linear predictors, eta, of shape (K, rows)."""
+    """The distribution of a response given its linear predictors, eta, of shape (K, rows).
+
+    A subclass gives `distribution`, `derivatives` and `starts`. `VarianceFamily` is the short way
+    to write one with a single predictor.
+    """
 
     link: Link
     estimated: bool = field(default=False, kw_only=True)  # of its constant, if it has one
@@ -57,7 +69,13 @@ class Family(ABC):
     options: ClassVar[tuple[str, ...]] = ()  # what `configured` takes
     free_dispersion: ClassVar[bool] = False  # estimated from Pearson residuals, after the fit
     quasi: ClassVar[bool] = False  # a mean and a variance, but no likelihood
+    deviance_is_chi_square: ClassVar[bool] = False  # exactly, so that phi is deviance over rows
     location_scale: ClassVar[bool] = False  # so that it can be the law of a transformed response
+    heavy_tailed: ClassVar[bool] = False  # outliers can give the likelihood peaks of their own
+    mixture: ClassVar[bool] = False  # as can a component whose weight is the second predictor
+    intercept_in_cuts: ClassVar[bool] = False  # the later predictors take the first one's intercept
+    exact_limits: ClassVar[bool] = False  # a row whose margin is infinite is fitted exactly
+    longest_step: ClassVar[float] = 1.0  # more could leap past the peak, onto a plateau
     # What to try when a check finds each fault. {y} is the response and {terms} a formula.
     remedies: ClassVar[dict[Fault, str]] = {}
     rivals: ClassVar[tuple[str, ...]] = ()  # the same law made wider, and given extra zeros
@@ -65,11 +83,17 @@ class Family(ABC):
         "For finite estimates, merge the levels or remove the terms at fault."
     )
 
-    @abstractmethod
-    def loss(self, y: Floats, eta: Floats) -> Floats: ...
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        """Return minus each row's log density, which is not finite where eta is impossible."""
+        return self._inside(-self.distribution(eta, _ONE, _ONE).logpdf(y), eta)
 
     @abstractmethod
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives: ...
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        """Return the score, (K, rows), and unless it is not wanted the information."""
+
+    @abstractmethod
+    def starts(self, average: Average) -> list[Floats]:
+        """Return constant values of eta to start from. A pilot's fit stands for the first."""
 
     @abstractmethod
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
@@ -98,10 +122,77 @@ class Family(ABC):
         """Whether the loss is exactly quadratic in the coefficients."""
         return False
 
+    @property
+    def pilot(self) -> Family | None:
+        """A family of one predictor whose fit starts the mean."""
+        return None
+
+    @property
+    def canonical(self) -> bool:
+        """Whether the information is known not to depend on y, which saves work."""
+        return False
+
+    @property
+    def score_form(self) -> ScoreForm | None:
+        return None
+
+    @property
+    def variance_function(self) -> Callable[[Floats], Floats] | None:
+        """V(mu), if the variance is that times a dispersion that all rows share."""
+        return None
+
+    @property
+    def has_excess(self) -> bool:
+        """Whether it has estimated a variance beyond the Poisson's, which phi then multiplies."""
+        return False
+
+    def pearson(self, y: Floats, eta: Floats) -> Floats:
+        """Return each row's squared error over its variance at a dispersion of 1."""
+        mean = self.mean(eta)
+        error = (y == np.arange(len(mean))[:, None] if mean.ndim > y.ndim else y) - mean
+        return np.where(error == 0, 0.0, error**2 / self.distribution(eta, _ONE, _ONE).var())
+
+    def excess_loss(self, y: Floats, eta: Floats) -> Floats:
+        """Return each row's loss beyond what it would be at mu = y, which is half its deviance."""
+        fitted, saturated = (
+            self.distribution(at, _ONE, _ONE) for at in (eta, np.vstack([self.link(y), eta[1:]]))
+        )
+        return saturated.logpdf(y) - fitted.logpdf(y)
+
+    def loglik(self, deviance: float, total: Total) -> float:
+        """Return the log-likelihood of a fit with this deviance, maximised over any dispersion."""
+        return -deviance / 2
+
+    def ml_dispersion(self, deviance: float, total: Total) -> float:
+        """Return the dispersion at which `loglik` is taken."""
+        return 1.0
+
     def configured(self, **options: object) -> Self:
         return self
 
-    def with_classes(self, classes: tuple[object, ...]) -> Self:
+    def with_constant(self, value: float, se: float | None = None) -> Self:
+        """Return the family with this value of its constant."""
+        assert self.constant is not None
+        changes: dict[str, Any] = {self.constant.name: value, f"{self.constant.name}_se": se}
+        return replace(self, **changes)
+
+    def with_fixed_constant(self) -> Self:
+        """Return the family with any profiled constant held, as two deviances need to compare."""
+        return replace(self, estimated=False) if self.profiled else self
+
+    @property
+    def profiled(self) -> bool:
+        """Whether it has a constant to estimate that is not one of its predictors."""
+        return self.estimated and not self.predictors[-1].hidden
+
+    def outer_parameter(self, total: Total, earlier_rows: int) -> OuterParameter[Family] | None:
+        """Return its constant as the outer loop sees it, if that loop can estimate it.
+
+        In an update, the constant's present value is the estimate from some earlier rows.
+        """
+        return None
+
+    def with_classes(self, classes: tuple[object, ...], unused: tuple[object, ...] = ()) -> Self:
         """The family for the classes or shares that the data turn out to have."""
         return self
 
@@ -110,8 +201,8 @@ class Family(ABC):
         if any(predictor.formula == "dispersion" for predictor in self.predictors):
             return self
         raise InputError(
-            f"The {self.name} family takes no dispersion formula. Leave it out, or use gaussian, "
-            "gamma, inverse_gaussian, negative_binomial, beta or student_t."
+            f"The {self.name} family takes no dispersion formula. Leave it out, or use "
+            "gaussian, gamma, inverse_gaussian, tweedie, beta, student_t or a negative binomial."
         )
 
     def mean(self, eta: Floats) -> Floats:
@@ -133,6 +224,31 @@ class Family(ABC):
     def contrasts(self) -> Floats:
         """The combinations of eta whose limits, under separation, fix a prediction."""
         return np.eye(len(self.predictors))
+
+    def informs(self, y: Floats) -> Mask:
+        """Return, for each predictor, the rows whose likelihood depends on it."""
+        return np.ones((len(self.predictors), y.shape[-1]), bool)
+
+    def margins(self, y: Floats) -> Floats:
+        """Return the M combinations of eta on which each row's likelihood depends, (M, K, rows)."""
+        return np.broadcast_to(self.contrasts[..., None], (*self.contrasts.shape, y.shape[-1]))
+
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        """Return which margins could fall, and which rise, without end while the loss stays finite."""
+        never = np.zeros(margins.shape, bool)
+        return never, never
+
+    def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
+        """Return the infinity that each margin may be heading for, or 0, given its Newton step."""
+        falling, rising = self.limit_directions(y, margins)
+        heading = np.sign(np.where(np.abs(motion) > MOVING, motion, margins))
+        sign = np.where(falling & rising, heading, 1.0 * rising - falling)
+        far = (sign * margins > _FAR_OUT) & (sign * motion > -_RETURNING)
+        return sign * ((sign * motion > MOVING) | far)
+
+    def pinned(self, y: Floats, signs: Floats) -> Floats:
+        """Return what to add to eta to put the margins that have a sign at their limits."""
+        return PINNED * signs[: len(self.predictors)]
 
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
         """eta, given for each contrast whether it is finite (0), +-inf or open (NaN)."""

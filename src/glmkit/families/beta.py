@@ -6,16 +6,16 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.distributions import dirichlet as laws
-from glmkit.families.base import Predictor
+from glmkit.families.base import Family, Predictor
 from glmkit.families.binomial import QuasiBinomial
-from glmkit.families.joint import Average, JointFamily
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import PROBABILITY_LINKS
 from glmkit.families.support import Support
+from glmkit.families.totals import Average
 from glmkit.families.variance import VarianceFamily
 
 
-class Beta(JointFamily):
+class Beta(Family):
     name = "beta"
     support = Support(
         "strictly between 0 and 1",
@@ -47,12 +47,6 @@ class Beta(JointFamily):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Beta:
         return laws.Beta(self._shares(eta))
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        return self._slopes(y, eta, observed=True)
-
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        return self._slopes(y, eta, observed=curvature is not Curvature.EXPECTED)
-
     def starts(self, average: Average) -> list[Floats]:
         share = average(lambda y, mu: (y - mu) ** 2) / average(lambda y, mu: mu * (1 - mu))
         return [np.array([0, np.log(np.maximum(1 / share - 1, 0.1))])]
@@ -60,8 +54,9 @@ class Beta(JointFamily):
     def _shares(self, eta: Floats) -> laws.Dirichlet:
         return laws.Dirichlet(np.exp(np.array(self.link.log_tails(eta[0])) + eta[1]))
 
-    def _slopes(self, y: Floats, eta: Floats, observed: bool) -> tuple[Floats, Floats]:
-        """By the chain rule from log alpha = (log p, log q) + log precision."""
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        """They follow by the chain rule from log alpha = (log p, log q) + log precision."""
+        observed = curvature is not Curvature.EXPECTED
         score, weight = self._shares(eta).slopes(np.array([y, 1 - y]))
         (p_rate, q_rate), ones = self.link.tail_rates(eta[0]), np.ones_like(y)
         jacobian = np.array([[p_rate * ones, ones], [-q_rate, ones]])

@@ -13,7 +13,8 @@ from glmkit.distributions.special import binomial_peak, poisson_divergence
 from glmkit.families.likelihood import Curvature, ScoreForm
 from glmkit.families.links import Logit
 from glmkit.families.support import Support
-from glmkit.families.variance import Response, Slopes, Total, VarianceFamily
+from glmkit.families.totals import Response, Total
+from glmkit.families.variance import MeanDerivatives, VarianceFamily
 
 _BEYOND = (
     "Name the event, as in I(y == 2) ~ x; for counts of successes give trials; "
@@ -59,13 +60,13 @@ class Binomial(VarianceFamily):
             return poisson_divergence(y, log_p) + poisson_divergence(z, log_q)
         return -(y * log_p + z * log_q)
 
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+    def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
         p_rate, q_rate = self.link.tail_rates(eta)
         rise, fall = y * p_rate, (1 - y) * q_rate
         if curvature is Curvature.OBSERVED and not self.canonical:
             bend = self.link.bend(eta)
             return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
-        return rise - fall, None if curvature is Curvature.NONE else p_rate * q_rate
+        return rise - fall, np.nan if curvature is Curvature.NONE else p_rate * q_rate
 
     @property
     def canonical(self) -> bool:
@@ -76,7 +77,7 @@ class Binomial(VarianceFamily):
         return ScoreForm(1.0, 1.0, 1.0) if self.canonical else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
-        p, q = np.exp(self.link.log_tails(eta))
+        p, q = np.exp(self.link.log_tails(eta[0]))
         residual = y * q - (1 - y) * p
         return np.where(residual == 0, 0.0, residual**2 / (p * q))
 

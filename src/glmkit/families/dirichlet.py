@@ -10,14 +10,15 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.distributions import dirichlet as laws
-from glmkit.families.base import Predictor
-from glmkit.families.joint import Average, JointFamily
+from glmkit.families.base import Family, Predictor
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import Link, Logit
 from glmkit.families.support import Support
+from glmkit.families.totals import Average
 
 
 @dataclass(frozen=True)
-class Dirichlet(JointFamily):
+class Dirichlet(Family):
     shares: tuple[object, ...] = ()
     name = "dirichlet"
     response = "shares"
@@ -33,7 +34,7 @@ class Dirichlet(JointFamily):
     default_link = "log"
     links = ("log",)
 
-    def with_classes(self, classes: tuple[object, ...]) -> Self:
+    def with_classes(self, classes: tuple[object, ...], unused: tuple[object, ...] = ()) -> Self:
         return replace(self, shares=classes)
 
     @property
@@ -58,7 +59,7 @@ class Dirichlet(JointFamily):
     def spreading(self, eta: Floats) -> Floats:
         return np.ones_like(eta)
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         score, expected = laws.Dirichlet(np.exp(eta)).slopes(y)
         return score, expected - np.eye(len(eta))[..., None] * score
 

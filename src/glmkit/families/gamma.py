@@ -11,9 +11,10 @@ from glmkit.arrays import Floats
 from glmkit.distributions import gamma as laws
 from glmkit.distributions.special import log_minus_digamma, poisson_peak, trigamma_excess
 from glmkit.families.base import SPREAD, Family, Fault
-from glmkit.families.dispersion import ModelledDispersion
+from glmkit.families.dispersion import WithDispersion
 from glmkit.families.support import POSITIVE
-from glmkit.families.variance import PowerVariance, Response, Total, VarianceFamily
+from glmkit.families.totals import Response, Total
+from glmkit.families.variance import PowerVariance
 
 _LONGER = 'Try log({y}) on the left with family="gaussian", or family="inverse_gaussian".'
 
@@ -48,22 +49,19 @@ class Gamma(PowerVariance):
 
         return total(saturated) - shape * deviance / 2
 
-    def with_dispersion(self) -> Family:
-        return ModelledGamma(self.link) if self.free_dispersion else super().with_dispersion()
+    def ml_dispersion(self, deviance: float, total: Total) -> float:
+        if not self.free_dispersion:
+            return 1.0
+        return 1 / _best_shape(deviance, total) if deviance > 0 else 0.0
 
-
-class ModelledGamma(ModelledDispersion):
-    name, support, default_link = Gamma.name, POSITIVE, "log"
-    remedies = Gamma.remedies
-    meaning = "log phi, where the variance is phi mu^2"
-
-    @property
-    def pilot(self) -> VarianceFamily:
-        return Gamma(self.link)
-
-    def normaliser_slopes(self, phi: Floats) -> tuple[Floats, Floats]:
+    def normaliser_derivatives(self, y: Floats, phi: Floats) -> tuple[Floats, Floats]:
         first = -log_minus_digamma(1 / phi) / phi
         return first, -first - trigamma_excess(1 / phi) / phi**2
+
+    def with_dispersion(self) -> Family:
+        if not self.free_dispersion:
+            return super().with_dispersion()
+        return WithDispersion(self.link, self, "log phi, where the variance is phi mu^2")
 
 
 class Exponential(Gamma):

@@ -7,15 +7,17 @@ import numpy as np
 from glmkit.arrays import Floats, is_whole
 from glmkit.distributions.normal import Normal
 from glmkit.families.base import SPREAD, Family, Fault
-from glmkit.families.dispersion import ModelledDispersion
+from glmkit.families.dispersion import WithDispersion
 from glmkit.families.likelihood import Curvature
-from glmkit.families.variance import Slopes, Total, VarianceFamily
+from glmkit.families.totals import Total
+from glmkit.families.variance import MeanDerivatives, VarianceFamily
 
 
 class Gaussian(VarianceFamily):
     name = "gaussian"
     default_link = "identity"
     quasi = False
+    deviance_is_chi_square = True
     location_scale = True
 
     @property
@@ -29,18 +31,18 @@ class Gaussian(VarianceFamily):
         return Normal(self.link.inverse(eta[0]), np.sqrt(phi))
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
-        return self.pearson(y, eta) / 2
+        return (y - self.link.inverse(eta)) ** 2 / 2
 
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+    def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
         mu = self.link.inverse(eta)
         slope = self.link.slope(eta, mu)
         score = (y - mu) * slope
         if curvature is Curvature.OBSERVED:
             return score, slope**2 - score * self.link.bend(eta)
-        return score, slope**2 if curvature is Curvature.EXPECTED else None
+        return score, slope**2 if curvature is Curvature.EXPECTED else np.nan
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
-        return (y - self.link.inverse(eta)) ** 2
+        return (y - self.link.inverse(eta[0])) ** 2
 
     def loglik(self, deviance: float, total: Total) -> float:
         phi = deviance / total(lambda row: 1.0)
@@ -60,20 +62,7 @@ class Gaussian(VarianceFamily):
         return 'Try family="student_t".' if fault == "heavy" else super().remedy(fault, y)
 
     def with_dispersion(self) -> Family:
-        return ModelledGaussian(self.link)
-
-
-class ModelledGaussian(ModelledDispersion):
-    name, default_link = Gaussian.name, Gaussian.default_link
-    meaning = "log variance"
-    location_scale = True
-
-    @property
-    def pilot(self) -> VarianceFamily:
-        return Gaussian(self.link)
-
-    def remedy(self, fault: Fault, y: Floats | None) -> str:
-        return self.pilot.remedy(fault, y)
+        return WithDispersion(self.link, self, "log variance")
 
 
 def _suited(y: Floats) -> str:

@@ -9,15 +9,17 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.distributions import inverse_gaussian as laws
 from glmkit.families.base import SPREAD, Family
-from glmkit.families.dispersion import ModelledDispersion
+from glmkit.families.dispersion import WithDispersion
 from glmkit.families.support import POSITIVE
-from glmkit.families.variance import PowerVariance, Total, VarianceFamily
+from glmkit.families.totals import Total
+from glmkit.families.variance import PowerVariance
 
 
 class InverseGaussian(PowerVariance):
     name = "inverse_gaussian"
     support = POSITIVE
     variance_power = 3
+    deviance_is_chi_square = True
     remedies: ClassVar = {
         "left": 'Try family="gamma".',
         "heavy": 'Try log({y}) on the left with family="student_t".',
@@ -36,14 +38,4 @@ class InverseGaussian(PowerVariance):
         return -total(lambda row: np.log(2 * np.pi * phi / row.weight) + 3 * np.log(row.y) + 1) / 2
 
     def with_dispersion(self) -> Family:
-        return ModelledInverseGaussian(self.link)
-
-
-class ModelledInverseGaussian(ModelledDispersion):
-    name, support, default_link = InverseGaussian.name, POSITIVE, "log"
-    remedies = InverseGaussian.remedies
-    meaning = "log phi, where the variance is phi mu^3"
-
-    @property
-    def pilot(self) -> VarianceFamily:
-        return InverseGaussian(self.link)
+        return WithDispersion(self.link, self, "log phi, where the variance is phi mu^3")

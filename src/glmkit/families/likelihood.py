@@ -9,9 +9,13 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from glmkit.arrays import Floats
 
-Derivatives: TypeAlias = tuple[Floats, Floats | None]
+Derivatives: TypeAlias = tuple[Floats, Floats]
+
+NOT_WANTED = np.empty((0, 0, 0))  # in place of an information that was not asked for
 
 
 class Curvature(Enum):

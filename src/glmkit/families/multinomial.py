@@ -12,17 +12,17 @@ from glmkit.arrays import Floats, Mask
 from glmkit.distributions.categorical import Categorical
 from glmkit.errors import InputError, listed, shown
 from glmkit.families import options as checked
-from glmkit.families.base import Predictor
-from glmkit.families.joint import Average, JointFamily
-from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.base import Family, Predictor
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 from glmkit.families.links import Link, Logit
 from glmkit.families.support import Support
+from glmkit.families.totals import Average
 
 _OUT = 800.0  # a class this far below another has probability exactly zero
 
 
 @dataclass(frozen=True)
-class OfClasses(JointFamily):
+class OfClasses(Family):
     """y is the number of a row's class."""
 
     levels: tuple[object, ...] = ()
@@ -33,8 +33,8 @@ class OfClasses(JointFamily):
     def configured(self, **options: object) -> Self:
         return replace(self, levels=checked.levels(options))
 
-    def with_classes(self, classes: tuple[object, ...]) -> Self:
-        return replace(self, levels=classes)
+    def with_classes(self, classes: tuple[object, ...], unused: tuple[object, ...] = ()) -> Self:
+        return replace(self, levels=classes, unused=unused)
 
     @property
     def classes(self) -> tuple[object, ...]:
@@ -47,9 +47,9 @@ class OfClasses(JointFamily):
     def mean_link(self) -> Link:
         return Logit()
 
-    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
-        """Each form is a margin by which the row's own class wins."""
-        return np.zeros(forms.shape, bool), np.ones(forms.shape, bool)
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        """Each margin is one by which the row's own class wins."""
+        return np.zeros(margins.shape, bool), np.ones(margins.shape, bool)
 
     def remarks(self) -> list[str]:
         return [f"Left out, having no rows: class {listed(self.unused)}."] if self.unused else []
@@ -69,14 +69,16 @@ class Multinomial(OfClasses):
     def configured(self, **options: object) -> Self:
         return replace(super().configured(**options), reference=options.get("reference"))
 
-    def with_classes(self, classes: tuple[object, ...]) -> Self:
+    def with_classes(self, classes: tuple[object, ...], unused: tuple[object, ...] = ()) -> Self:
         first = checked.position(self.reference, classes) if self.reference is not None else 0
         if first is None:
             raise InputError(
                 f"The reference class {shown(self.reference)} is not among those in the rows used, "
                 f"{listed(classes)}. Choose one of them."
             )
-        return replace(self, levels=(classes[first], *classes[:first], *classes[first + 1 :]))
+        return super().with_classes(
+            (classes[first], *classes[:first], *classes[first + 1 :]), unused
+        )
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -88,25 +90,22 @@ class Multinomial(OfClasses):
         utility -= utility.max(axis=0)
         return Categorical(utility - np.log(np.exp(utility).sum(axis=0)))
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        p, own = self.mean(eta), self._indicators(y)
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        p, observed = self.mean(eta), self._indicators(y)
+        if curvature is Curvature.NONE:
+            return (observed - p)[1:], NOT_WANTED
         # 1 - p as the sum of the others, so that a class near certainty keeps its digits.
         rest = (1 - np.eye(len(p))[1:]) @ p
         weight = -p[1:] * p[1:, None]
         weight[np.diag_indices(len(eta))] = p[1:] * rest
-        return np.where(own[1:], rest, -p[1:]), weight
-
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        if curvature is Curvature.NONE:
-            return (self._indicators(y) - self.mean(eta))[1:], None
-        return self.slopes(y, eta)
+        return np.where(observed[1:], rest, -p[1:]), weight
 
     def starts(self, average: Average) -> list[Floats]:
         log_share = np.log(average(lambda y, mu: self._indicators(y)))
         return [log_share[1:] - log_share[0]]
 
-    def forms(self, y: Floats) -> Floats:
-        """The row's class less each class; its own is zero, and so never moves."""
+    def margins(self, y: Floats) -> Floats:
+        """They are the row's class less each class. That against itself is zero and never moves."""
         return self._indicators(y)[None, 1:] - np.eye(len(self.levels))[:, 1:, None]
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,17 +11,20 @@ import numpy as np
 from glmkit.arrays import Floats, Mask
 from glmkit.distributions import negative_binomial as laws
 from glmkit.errors import InputError
-from glmkit.families.base import SPREAD, Constant, Family, Predictor
-from glmkit.families.joint import FAR, PINNED, Average, JointFamily
-from glmkit.families.likelihood import Curvature, ScoreForm
+from glmkit.families.base import FAR, PINNED, SPREAD, Constant, Family, Predictor
+from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
 from glmkit.families.links import POSITIVE_LINKS, Link, Log
 from glmkit.families.options import number
 from glmkit.families.poisson import Poisson
 from glmkit.families.support import COUNTS
-from glmkit.families.variance import Refit, Slopes, Total, VarianceFamily
+from glmkit.families.totals import Average, Search, Total
+from glmkit.families.variance import MeanDerivatives, VarianceFamily
 
-_LOWEST = -25.0  # log theta; a count above zero always turns the likelihood back before this
-_BEYOND_MEANS = 18.0  # theta this far above the counts, in logs, is infinite
+LOG_THETA = Predictor(
+    "dispersion", "dispersion", "log theta, where the variance is mu + mu^2 / theta"
+)
+_POISSON = 1e-8  # counts that add this share to the Poisson's variance have an infinite theta
+_SCANNED_ROWS = 2000  # more than these leave the profile likelihood one peak
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,12 @@ class HasTheta(Family):
         return replace(self, theta=math.nan if theta is None else theta, estimated=theta is None)
 
     @property
-    def constant(self) -> Constant:
+    def constant(self) -> Constant | None:
         return Constant("theta", self.theta, self.theta_se, self.estimated)
+
+    def require_free_theta(self) -> None:
+        if self.constant and not self.estimated:
+            raise InputError("A dispersion formula models theta. Give that or theta, not both.")
 
     def remarks(self) -> list[str]:
         if self.estimated and self.theta == math.inf:
@@ -76,7 +81,7 @@ class NegativeBinomial(HasTheta, VarianceFamily):
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return self._law(eta).half_deviance(y)
 
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+    def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
         return _mean_slopes(self.link, y, eta, np.array(self.theta), curvature)
 
     @property
@@ -84,74 +89,81 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         return ScoreForm(0.0, 1.0, 1 / self.theta) if type(self.link) is Log else None
 
     def loglik(self, deviance: float, total: Total) -> float:
-        return total(lambda row: row.weight * self._law(row.eta).log_peak(row.y)) - deviance / 2
+        return total(lambda row: row.weight * self._law(row.eta[0]).log_peak(row.y)) - deviance / 2
 
     def with_dispersion(self) -> Family:
-        if not self.estimated:
-            raise InputError("A dispersion formula models theta. Give that or theta, not both.")
-        return ModelledTheta(self.link)
+        self.require_free_theta()
+        return NegativeBinomialWithDispersion(self.link)
 
-    def tuned(self, refit: Refit) -> NegativeBinomial:
-        """Scan the profile likelihood, since infinity may be one peak of several, then climb."""
-        if not self.estimated:
-            return self
-        poisson = replace(self, theta=math.inf)
-        _, total = refit(poisson)
-        counts, squares = total(lambda row: np.array([row.y, row.y**2]))
-        if not counts:
-            return poisson
-        top = math.log(squares / counts)  # the size of the larger counts
-
-        def at(log_theta: float) -> NegativeBinomial:
-            return replace(self, theta=math.exp(log_theta))
-
-        @cache
-        def slopes(log_theta: float, rough: bool = False) -> tuple[float, float]:
-            """The score and the information in log theta, at the means fitted there."""
-            law, total = at(log_theta)._law, refit(at(log_theta), rough)[1]
-            return total(lambda row: row.weight * np.array(law(row.eta).theta_slopes(row.y)))
-
-        def peak(turn: float) -> float:
-            start = _climb(partial(slopes, rough=True), turn, top + _BEYOND_MEANS, 1e-2)
-            return _climb(slopes, start if start < top + 4 else turn, top + _BEYOND_MEANS, 2e-10)
-
-        grid = np.arange(top + 4, -7, -1.5)
-        rising = np.array([slopes(log_theta, rough=True)[0] > 0 for log_theta in grid])
-        turns = grid[rising & ~np.append(False, rising[:-1])] if rising.any() else grid[-1:]
-        best = max([math.inf, *map(peak, turns)], key=lambda t: at(t).loglik(*refit(at(t))))
-        if best == math.inf:
-            return poisson
-        return replace(at(best), theta_se=math.exp(best) / math.sqrt(slopes(best)[1]))
+    def outer_parameter(self, total: Total, earlier_rows: int) -> _Overdispersion:
+        rows, counts, squares = total(lambda row: np.array([row.y**0, row.y, row.y**2]))
+        size = squares / counts if counts else float(bool(earlier_rows))
+        return _Overdispersion(self, size, rows, earlier_rows)
 
     def _law(self, eta: Floats) -> laws.NegativeBinomial:
         return laws.NegativeBinomial(self.link.log_mean(eta), np.array(self.theta))
 
 
-def _climb(
-    slopes: Callable[[float], tuple[float, float]], here: float, highest: float, accuracy: float
-) -> float:
-    """Newton's method in steps of 1.5 at most, kept between the points seen to rise and to fall."""
-    low, high, before = -math.inf, math.inf, None
-    for _ in range(200):
-        slope, bend = slopes(here)
-        if before and abs(here - before[0]) < 1e-3:  # this allows for the means moving too
-            bend = (before[1] - slope) / (here - before[0])
-        low, high = (here, high) if slope > 0 else (low, here)
-        step = min(max(slope / bend, -1.5), 1.5) if bend > 0 else math.copysign(1.5, slope)
-        if min(abs(step), high - low) < accuracy:
-            break
-        before, here = (here, slope), here + step if low < here + step < high else (low + high) / 2
-        if not _LOWEST < here < highest:
-            return math.inf if here > 0 else here
-    return here
+@dataclass(frozen=True)
+class _Overdispersion:
+    """rho = log(1 + size / theta), on which the Poisson is an ordinary bound at 0."""
+
+    family: NegativeBinomial
+    size: float  # of the larger counts
+    rows: float
+    earlier_rows: int
+
+    @property
+    def search(self) -> Search:
+        grid, high = np.ones(1), 25 + math.log1p(self.size)
+        if not self.size:  # nothing but zeros
+            grid, high = np.full(1, _POISSON), _POISSON
+        elif self.earlier_rows:
+            grid = np.full(1, max(math.log1p(self.size / self.family.theta), _POISSON))
+        elif self.rows <= _SCANNED_ROWS:
+            grid = np.log1p(np.exp(np.arange(-4, math.log(self.size) + 7, 1.5)))
+            grid = np.append(_POISSON, grid)
+        return Search(grid, _POISSON, high, 1.5, 2e-10)
+
+    def at(self, rho: float) -> NegativeBinomial:
+        return replace(self.family, theta=(self.size or 1) / math.expm1(rho))
+
+    def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
+        law = self.at(rho)._law
+        score, information = total(
+            lambda row: row.weight * np.array(law(row.eta[0]).theta_slopes(row.y))
+        )
+        if self.earlier_rows:
+            score, information = np.add([score, information], self._of_earlier_rows(rho, total))
+        slope = 1 / math.expm1(-rho)  # of log theta in rho
+        return score * slope, (information - score * math.exp(-rho)) * slope**2
+
+    def estimate(self, rho: float, information: float, total: Total) -> NegativeBinomial:
+        if rho <= _POISSON:
+            return replace(self.family, theta=math.inf, theta_se=None)
+        theta = self.at(rho).theta
+        se = -theta / math.expm1(-rho) / math.sqrt(information) if information > 0 else None
+        return self.family.with_constant(theta, se)
+
+    def _of_earlier_rows(self, rho: float, total: Total) -> tuple[float, float]:
+        """Return their score and information in log theta."""
+        theta, earlier = self.at(rho).theta, self.family
+        if earlier.theta_se:
+            precision = (earlier.theta / earlier.theta_se) ** 2
+            return precision * math.log(earlier.theta / theta), precision
+        # They were Poisson counts, whose expected score is found at means like these rows'.
+        shares = total(lambda row: row.weight / (1 + theta / earlier.link.inverse(row.eta[0])) ** 2)
+        return shares * self.earlier_rows / self.rows * np.array([0.5, 1])
 
 
-def _mean_slopes(link: Link, y: Floats, eta: Floats, theta: Floats, curvature: Curvature) -> Slopes:
+def _mean_slopes(
+    link: Link, y: Floats, eta: Floats, theta: Floats, curvature: Curvature
+) -> MeanDerivatives:
     mu = link.inverse(eta)
     rate, share = link.rate(eta, mu), 1 / (1 + mu / theta)  # the Poisson's share of the variance
     score = (y - mu) * rate * share
     if curvature is Curvature.NONE:
-        return score, None
+        return score, np.nan
     weight = mu * rate**2 * share
     if curvature is Curvature.OBSERVED:
         weight = weight - score * (link.bend(eta) - rate * (2 - share))
@@ -177,7 +189,7 @@ def theta_guess(average: Average) -> float:
     return -math.log(np.clip(excess, 0.02, 20))
 
 
-class ModelledTheta(JointFamily):
+class NegativeBinomialWithDispersion(Family):
     name = NegativeBinomial.name
     support = COUNTS
     default_link = "log"
@@ -188,8 +200,7 @@ class ModelledTheta(JointFamily):
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
-        meaning = "log theta, where the variance is mu + mu^2 / theta"
-        return Predictor(), Predictor("dispersion", "dispersion", meaning)
+        return Predictor(), LOG_THETA
 
     @property
     def pilot(self) -> VarianceFamily:
@@ -200,14 +211,14 @@ class ModelledTheta(JointFamily):
             self.link.log_mean(eta[0]), np.exp(np.maximum(eta[1], -PINNED))
         )
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         return count_slopes(self.link, y, eta[0], np.exp(eta[1]), free=True)
 
     def starts(self, average: Average) -> list[Floats]:
         return [np.array([0, theta_guess(average)]), np.array([0, -1.0])]
 
-    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
-        poisson = forms[1] > FAR + np.log1p(y)
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        poisson = margins[1] > FAR + np.log1p(y)
         return np.array([self.pilot.drift(y) < 0, y == 0]), np.array(
             [self.pilot.drift(y) > 0, poisson]
         )

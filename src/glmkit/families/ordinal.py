@@ -11,9 +11,10 @@ from glmkit.arrays import Floats
 from glmkit.distributions.categorical import Ordered
 from glmkit.distributions.special import log_complement
 from glmkit.families.base import Predictor
-from glmkit.families.joint import Average
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import PROBABILITY_LINKS
 from glmkit.families.multinomial import OfClasses
+from glmkit.families.totals import Average
 
 _END = 1e20  # the cut beyond the last class: finite, and far enough out even for the Cauchy
 
@@ -46,26 +47,26 @@ class Ordinal(OfClasses):
     def loss(self, y: Floats, eta: Floats) -> Floats:
         return -self._log_between(*self._bounds(y, eta))
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         lower, upper = self._bounds(y, eta)
         log_p = self._log_between(lower, upper)
         a, b = (np.exp(self._log_density(edge) - log_p) for edge in (upper, lower))
-        forms, bend = self.forms(y), self.link.bend
+        margins, bend = self.margins(y), self.link.bend
         weight = np.array([[a * (a - bend(upper)), a * b], [a * b, b * (b + bend(lower))]])
-        weight = np.einsum("ajn,akn->jkn", forms, np.einsum("abn,bkn->akn", weight, forms))
-        return a * forms[0] + b * forms[1], weight
+        weight = np.einsum("ajn,akn->jkn", margins, np.einsum("abn,bkn->akn", weight, margins))
+        return a * margins[0] + b * margins[1], weight
 
     def starts(self, average: Average) -> list[Floats]:
         cuts = self.link(np.cumsum(average(lambda y, mu: self._indicators(y)))[:-1])
         return [np.append(0, cuts) - cuts[0]]
 
-    def forms(self, y: Floats) -> Floats:
-        """The cut above less x'b, and x'b less the cut below."""
-        own = self._indicators(y)
-        return np.array([[own[-1] - 1, *own[:-1]], [1 - own[0], *-own[1:]]])
+    def margins(self, y: Floats) -> Floats:
+        """They are the cut above less x'b, and x'b less the cut below."""
+        observed = self._indicators(y)
+        return np.array([[observed[-1] - 1, *observed[:-1]], [1 - observed[0], *-observed[1:]]])
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:
-        shift = _END * np.einsum("mn,mkn->kn", signs, self.forms(y))
+        shift = _END * np.einsum("mn,mkn->kn", signs, self.margins(y))
         shift[0] = 0
         return shift
 
@@ -83,8 +84,8 @@ class Ordinal(OfClasses):
         return np.vstack([-end, eta[1:] - eta[0], end])
 
     def _bounds(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        edges, own, rows = self._edges(eta), y.astype(np.intp), np.arange(len(y))
-        return edges[own, rows], edges[own + 1, rows]
+        edges, observed, rows = self._edges(eta), y.astype(np.intp), np.arange(len(y))
+        return edges[observed, rows], edges[observed + 1, rows]
 
     def _log_between(self, lower: Floats, upper: Floats) -> Floats:
         """log(F(upper) - F(lower)), from whichever tail is the smaller."""

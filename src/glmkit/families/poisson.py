@@ -12,7 +12,8 @@ from glmkit.distributions import poisson as laws
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import poisson_divergence, poisson_peak
 from glmkit.families.support import COUNTS, NON_NEGATIVE
-from glmkit.families.variance import PowerVariance, Response, Total
+from glmkit.families.totals import Response, Total
+from glmkit.families.variance import PowerVariance
 
 _WIDER = 'Try family="negative_binomial", or family="quasipoisson" if only the mean matters.'
 

@@ -11,21 +11,22 @@ import numpy as np
 from glmkit.arrays import Floats, Mask
 from glmkit.distributions import student_t as laws
 from glmkit.distributions.special import log_minus_digamma, trigamma_excess
-from glmkit.families.base import Constant, Predictor
+from glmkit.families.base import FAR, Constant, Family, Predictor
 from glmkit.families.gaussian import Gaussian
-from glmkit.families.joint import FAR, Average, JointFamily, through_link
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.options import number
+from glmkit.families.totals import Average
 from glmkit.families.variance import VarianceFamily
 
 
 @dataclass(frozen=True)
-class StudentT(JointFamily):
+class StudentT(Family):
     df: float = 4.0
     df_se: float | None = None
     name = "student_t"
     default_link = "identity"
     options = ("df",)
-    multimodal = True
+    heavy_tailed = True
     location_scale = True
     remedies: ClassVar = {
         "heavy": 'Try family=gk.family("student_t", df="estimate").',
@@ -40,10 +41,6 @@ class StudentT(JointFamily):
     @property
     def constant(self) -> Constant:
         return Constant("df", self.df, self.df_se, self.estimated)
-
-    def with_constant(self, log_value: float, log_se: float) -> Self:
-        df = float(np.exp(log_value))
-        return replace(self, df=df, df_se=df * log_se if df < math.inf else None)
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -62,7 +59,7 @@ class StudentT(JointFamily):
         df = np.exp(eta[2]) if self.estimated else np.array(self.df)
         return laws.StudentT(self.link.inverse(eta[0]), np.exp(eta[1]), df)
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         law = self.distribution(eta, y, y)
         df, sigma = np.minimum(law.df, 1e100), law.scale
         r = (y - law.location) / sigma
@@ -81,16 +78,21 @@ class StudentT(JointFamily):
             score[2], weight[2, 2] = a * first, -a * (a * second + first)
             weight[0, 2] = weight[2, 0] = -dm * r / sigma
             weight[1, 2] = weight[2, 1] = -dm * r**2
-        return through_link(self, eta, score, weight)
+        slope = self.link.slope(eta[0], law.location)  # so far the first coordinate was mu
+        score[0] *= slope
+        weight[0] *= slope
+        weight[:, 0] *= slope
+        weight[0, 0] -= score[0] * self.link.bend(eta[0])
+        return score, weight
 
     def starts(self, average: Average) -> list[Floats]:
         # The mean root of the residuals is moved little by outliers, and not at all by exact fits.
         scale = average(lambda y, mu: np.abs(y - mu) ** 0.25) ** 4
         return [np.array([0, np.log(1.5 * scale), np.log(4)][: 2 + self.estimated])]
 
-    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
-        falling, rising = np.zeros((2, *forms.shape), bool)
-        rising[2:] = forms[2:] > FAR
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.zeros((2, *margins.shape), bool)
+        rising[2:] = margins[2:] > FAR
         return falling, rising
 
     def remarks(self) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,15 +11,17 @@ import numpy as np
 from glmkit.arrays import Floats, is_whole
 from glmkit.distributions import tweedie as laws
 from glmkit.errors import InputError
-from glmkit.families.base import Constant
+from glmkit.families.base import Constant, Family
+from glmkit.families.dispersion import WithDispersion
 from glmkit.families.options import number
 from glmkit.families.support import NON_NEGATIVE
-from glmkit.families.variance import PowerVariance, Refit, Response, Total
+from glmkit.families.totals import Response, Search, Total
+from glmkit.families.variance import PowerVariance
 
 _LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
+_LATTICE = 1.2  # below this power the density has a peak at each multiple of phi
 _IN_TWO_PARTS = 'Model whether it is zero with family="binomial", and the rest with family="gamma".'
-_STEP, _STENCIL = 2e-4, np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1], [1, 1]])
-_SCANNED = (1.1, 1.3, 1.5, 1.7, 1.9)
+_STEP = 1e-4  # of a difference in the power
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,16 @@ class Tweedie(PowerVariance):
     def constant(self) -> Constant:
         return Constant("power", self.power, None, self.estimated)
 
+    def with_constant(self, value: float, se: float | None = None) -> Self:
+        return replace(self, power=value)
+
+    def with_dispersion(self) -> Family:
+        meaning = "log phi, where the variance is phi mu^power"
+        return TweedieWithDispersion(self.link, self, meaning, estimated=self.estimated)
+
+    def outer_parameter(self, total: Total, earlier_rows: int) -> _Power | None:
+        return None if earlier_rows else _Power(self)
+
     @property
     def variance_power(self) -> float:
         return self.power
@@ -57,86 +68,44 @@ class Tweedie(PowerVariance):
         positive = y**a * (np.expm1(a * gap) / a - np.expm1(b * gap) / b)
         return np.where(y == 0, np.exp(a * log_mu) / a, positive)
 
-    def loglik(self, deviance: float, total: Total) -> float:
-        from scipy.optimize import minimize_scalar  # slow to import
+    def normaliser_derivatives(self, y: Floats, phi: Floats) -> tuple[Floats, Floats]:
+        _, first, second = laws.Tweedie(y, phi, self.power).logpdf_in_log_phi(y)
+        return first, second
 
+    def loglik(self, deviance: float, total: Total) -> float:
         if deviance <= 0:
             return math.inf if total(lambda row: row.y) else 0.0
+        return self._best_dispersion(deviance, total)[1]
 
-        def loss(log_phi: float) -> float:
+    def ml_dispersion(self, deviance: float, total: Total) -> float:
+        return self._best_dispersion(deviance, total)[0] if deviance > 0 else 0.0
+
+    def _best_dispersion(self, deviance: float, total: Total) -> tuple[float, float]:
+        """Return the maximum-likelihood phi and the log-likelihood there."""
+
+        def at(log_phi: float) -> Floats:
             def saturated(row: Response) -> Floats:
                 phi = np.exp(log_phi) / np.asarray(row.weight)
-                return laws.Tweedie(row.y, phi, self.power).logpdf(row.y)
+                return laws.Tweedie(row.y, phi, self.power).logpdf_in_log_phi(row.y)
 
-            return deviance / 2 * math.exp(-log_phi) - total(saturated)
+            return total(saturated) + deviance / 2 * math.exp(-log_phi) * np.array([-1, 1, -1])
 
         # The saddlepoint estimate, in which only the positive amounts count.
-        guess = math.log(deviance / max(total(lambda row: np.sign(row.y)), 1))
-        if self.power < 1.2:  # near the Poisson the density has a peak at each multiple of phi
-            guess = min(guess + np.linspace(-2.5, 0.5, 31), key=loss)
-        return -minimize_scalar(lambda t: loss(guess + t - 1), (0.97, 1), tol=1e-6).fun
-
-    def tuned(self, refit: Refit) -> Self:
-        from scipy.optimize import minimize_scalar  # slow to import
-
-        if not self.estimated:
-            return self
-
-        def loss(power: float, rough: bool = False) -> float:
-            family = replace(self, power=power)
-            return -family.loglik(*refit(family, rough))
-
-        def peak(low: float, high: float) -> float:
-            """The best power from low to high, which is exactly an end if it is not inside."""
-            best = float(minimize_scalar(loss, bounds=(low, high), options={"xatol": 1e-6}).x)
-            return low if best - low < 1e-4 else high if high - best < 1e-4 else best
-
-        start = min(_SCANNED, key=lambda power: loss(power, rough=True))
-        low, high = max(start - 0.2, _LOWEST), min(start + 0.2, _HIGHEST)
-        if start > 1.2 and (found := self._by_newton(refit, start)):
-            return found
-        best = peak(low, high)
-        if best in (low, high) and best not in (_LOWEST, _HIGHEST):  # the sample misled
-            best = peak(_LOWEST, _HIGHEST)
-        if best == _LOWEST:
-            _, total = refit(replace(self, power=best))
-            if not total(lambda row: np.where(is_whole(row.y), 0.0, 1.0)):
-                raise InputError(
-                    "The response is whole numbers, on which the Tweedie density grows without "
-                    'bound as the power nears 1. Use family="negative_binomial", or give the power.'
-                )
-        return replace(self, power=best)
-
-    def _by_newton(self, refit: Refit, power: float) -> Self | None:
-        """In the power and log phi, with the means refitted at each step. None if it strays."""
-        deviance, total = refit(replace(self, power=power), rough=True)
-        if not (deviance > 0 and (positive := total(lambda row: np.sign(row.y)))):
-            return None
-        point = np.array([power, math.log(deviance / positive)])
-        for rough, accuracy in ((True, 1e-2), (False, 1e-7)):
-            for _ in range(12):
-                total = refit(replace(self, power=float(point[0])), rough)[1]
-                here, *others = total(partial(self._around, point))
-                (up, down), both = np.reshape(others[:4], (2, 2)) - here, others[4] - here
-                cross = both - up.sum()
-                information = -np.diag(up + down) - cross * (1 - np.eye(2))
-                if not (information[0, 0] > 0 and np.linalg.det(information) > 0):
-                    return None
-                step = _STEP * np.linalg.solve(information, (up - down) / 2)
-                point += step / max(1, abs(step[0]) / 0.1, abs(step[1]))
-                if not 1.2 < point[0] < _HIGHEST:  # nearer the Poisson there are many peaks
-                    return None
-                if np.abs(step).max() < accuracy:
-                    break
-            else:
-                return None
-        return replace(self, power=float(point[0]))
-
-    def _around(self, point: Floats, row: Response) -> Floats:
-        mu, near = self.link.inverse(row.eta), point + _STEP * _STENCIL
-        return np.array(
-            [laws.Tweedie(mu, np.exp(t) / row.weight, p).logpdf(row.y) for p, t in near]
-        )
+        log_phi, longest = math.log(deviance / max(total(lambda row: np.sign(row.y)), 1)), 1.0
+        if self.power < _LATTICE:
+            log_phi, longest = (
+                max(log_phi + np.linspace(-2.5, 0.5, 31), key=lambda t: at(t)[0]),
+                0.05,
+            )
+        step = 0.0
+        for _ in range(100):
+            value, slope, second = at(log_phi)
+            longest = abs(step) / 2 if slope * step < 0 else longest
+            step = np.clip(slope / max(-second, 1e-300), -longest, longest)
+            log_phi += step
+            if not abs(step) > 1e-5:
+                break
+        return math.exp(log_phi), float(value + slope * step / 2)
 
     def remarks(self) -> list[str]:
         if not (self.estimated and self.power in (_LOWEST, _HIGHEST)):
@@ -146,3 +115,48 @@ class Tweedie(PowerVariance):
             f"The power is at the end of the range searched, {_LOWEST} to {_HIGHEST}, where "
             f"the likelihood is still rising. Consider the {other} family."
         ]
+
+
+class TweedieWithDispersion(WithDispersion):
+    @property
+    def power(self) -> float:
+        return self.constant.value if self.constant else math.nan
+
+    def outer_parameter(self, total: Total, earlier_rows: int) -> _Power | None:
+        return None if earlier_rows else _Power(self)
+
+
+@dataclass(frozen=True)
+class _Power:
+    """rho is the power itself."""
+
+    family: Family
+    search = Search(np.array([1.1, 1.3, 1.5, 1.7, 1.9]), _LOWEST, _HIGHEST, 0.1, 1e-8)
+
+    def at(self, rho: float) -> Family:
+        return self.family.with_constant(rho)
+
+    def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
+        """They are found by differences in the power, allowing for phi to move with it."""
+        family = self.at(rho)
+        if not (phi := family.ml_dispersion(deviance, total)) > 0:
+            return 0.0, 1.0
+
+        def around(row: Response) -> Floats:
+            mu, scale = family.link.inverse(row.eta[0]), np.exp(row.eta[1:].sum(axis=0))
+            near = (rho - _STEP, rho, rho + _STEP)
+            each = (laws.Tweedie(mu, phi * scale / row.weight, power) for power in near)
+            return np.array([law.logpdf_in_log_phi(row.y) for law in each])
+
+        below, here, above = np.array(total(around))
+        score, cross, _ = (above - below) / (2 * _STEP)
+        second = (above[0] - 2 * here[0] + below[0]) / _STEP**2
+        return score - cross * here[1] / here[2], cross**2 / here[2] - second
+
+    def estimate(self, rho: float, information: float, total: Total) -> Family:
+        if rho == _LOWEST and not total(lambda row: np.where(is_whole(row.y), 0.0, 1.0)):
+            raise InputError(
+                "The response is whole numbers, on which the Tweedie density grows without "
+                'bound as the power nears 1. Use family="negative_binomial", or give the power.'
+            )
+        return self.at(rho)

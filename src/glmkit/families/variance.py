@@ -4,55 +4,31 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.distributions.base import Distribution
 from glmkit.errors import InputError
-from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
+from glmkit.families.base import MOVING, Family
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives, ScoreForm
 from glmkit.families.links import POSITIVE_LINKS, Log
+from glmkit.families.totals import Average, Total
 
-
-@dataclass(frozen=True, eq=False)
-class Response:
-    """Some rows of a fit."""
-
-    y: Floats
-    weight: Floats | float  # the prior weight
-    trials: Floats | float
-    predictor: Callable[[], Floats]
-
-    @property
-    def eta(self) -> Floats:
-        """Worked out only if asked for, since it reads all the columns."""
-        return self.predictor()
-
-
-# Sums a function of each row over the data, counting frequencies. It may give several values.
-Total: TypeAlias = Callable[[Callable[[Response], Floats | float]], Any]
-Slopes: TypeAlias = tuple[Floats, Floats | float | None]
-
-
-class Refit(Protocol):
-    def __call__(self, family: VarianceFamily, rough: bool = False) -> tuple[float, Total]:
-        """The deviance and the rows of a fit by `family`; if `rough`, perhaps to a sample."""
-        ...
+MeanDerivatives: TypeAlias = tuple[Floats, Floats | float]  # the information is NaN if not wanted
 
 
 class VarianceFamily(Family):
-    """Var(y) = phi V(mu). A subclass needs only `variance` and `half_deviance`."""
+    """Var(y) = phi V(mu). A subclass needs only `variance` and `half_deviance`.
+
+    The loss is half the unit deviance, so the dispersion plays no part in the fit.
+    """
 
     free_dispersion = True
     quasi = True  # until it gives `loglik` and `distribution`
-
-    @property
-    def has_excess(self) -> bool:
-        """Whether it has estimated a variance beyond the Poisson's, which phi then multiplies."""
-        return False
+    exact_limits = True
+    longest_step = 8.0
 
     @abstractmethod
     def variance(self, mu: Floats) -> Floats:
@@ -62,7 +38,7 @@ class VarianceFamily(Family):
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         """The integral of (y - m) / V(m) over m from mu to y."""
 
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+    def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
         """The score in eta and, if asked for, the information."""
         mu = self.link.inverse(eta)
         slope, variance = self.link.slope(eta, mu), self.variance(mu)
@@ -72,25 +48,38 @@ class VarianceFamily(Family):
             h = np.where(np.isfinite(h), h, 1e-6 * (1 + np.abs(mu)))
             trend = (self.variance(mu + h) - self.variance(mu - h)) / (2 * h * variance)
             weight = weight - score * (self.link.bend(eta) - trend * slope)
-        return score, None if curvature is Curvature.NONE else weight
+        return score, weight
 
     @property
-    def canonical(self) -> bool:
-        """Whether the information is known not to depend on y, which saves work."""
-        return False
+    def variance_function(self) -> Callable[[Floats], Floats]:
+        return self.variance
 
     @property
-    def score_form(self) -> ScoreForm | None:
-        return None
+    def pilot(self) -> Self:
+        return self
+
+    def starts(self, average: Average) -> list[Floats]:
+        return [np.zeros(1)]
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
-        """(y - mu)^2 / V(mu)."""
-        mu = self.link.inverse(eta)
+        mu = self.link.inverse(eta[0])
         return np.where(y == mu, 0.0, (y - mu) ** 2 / self.variance(mu))
 
+    def excess_loss(self, y: Floats, eta: Floats) -> Floats:
+        return self.half_deviance(y, eta[0])
+
     def loglik(self, deviance: float, total: Total) -> float:
-        """The log-likelihood of a fit with this deviance, maximised over any dispersion."""
         return np.nan
+
+    def normaliser_derivatives(self, y: Floats, phi: Floats) -> tuple[Floats | float, ...]:
+        """Return the first two derivatives in log phi of the log density at mu = y.
+
+        These are the saddlepoint approximation's, exact for the normal and the inverse Gaussian.
+        """
+        return -0.5, 0.0
+
+    def ml_dispersion(self, deviance: float, total: Total) -> float:
+        return deviance / total(lambda row: 1.0) if self.free_dispersion else 1.0
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
         raise InputError(
@@ -99,18 +88,21 @@ class VarianceFamily(Family):
             "negative_binomial, tweedie or beta."
         )
 
-    def tuned(self, refit: Refit) -> VarianceFamily:
-        """The family with its constant estimated, where that was left to the fit."""
-        return self
-
     def loss(self, y: Floats, eta: Floats) -> Floats:
         return self._inside(self.half_deviance(y, eta[0]), eta)
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        score, weight = self.slopes(y, eta[0], curvature)
-        if weight is None:
-            return score[None], None
+        score, weight = self.mean_derivatives(y, eta[0], curvature)
+        if curvature is Curvature.NONE:
+            return score[None], NOT_WANTED
         return score[None], (weight if np.ndim(weight) else np.full(len(y), weight))[None, None]  # type: ignore[index]
+
+    def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
+        """A row is suspected if it is still moving or all but fitted, and beside an edge always."""
+        signs = self.drift(y)[None]
+        if self.has_edge or not signs.any():
+            return signs
+        return signs * ((np.abs(motion) > MOVING) | (self.half_deviance(y, margins[0]) < 1e-7))
 
     def drift(self, y: Floats) -> Floats:
         """+1 or -1 for a row fitted perfectly only as eta runs to that infinity, otherwise 0."""
@@ -133,14 +125,14 @@ class PowerVariance(VarianceFamily):
     def variance(self, mu: Floats) -> Floats:
         return mu**self.variance_power
 
-    def slopes(self, y: Floats, eta: Floats, curvature: Curvature) -> Slopes:
+    def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
         link, k = self.link, self.variance_power
         mu = link.inverse(eta)
         rate = link.rate(eta, mu)
         gain = rate if k == 1 else rate / (mu if k == 2 else mu ** (k - 1))  # slope / V(mu)
         score = (y - mu) * gain
         if curvature is Curvature.NONE:
-            return score, None
+            return score, np.nan
         weight = gain * link.slope(eta, mu)
         if curvature is Curvature.OBSERVED and not self.canonical:
             weight = weight - score * (link.bend(eta) - k * rate)
@@ -156,7 +148,7 @@ class PowerVariance(VarianceFamily):
         return ScoreForm(0.0, 2 - k, k - 1) if type(self.link) is Log and k in (1, 2) else None
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:
-        mu, k = self.link.inverse(eta), self.variance_power
+        mu, k = self.link.inverse(eta[0]), self.variance_power
         relative = (y - mu) / mu
         if k < 2:  # a zero's mean may have underflowed
             relative[y == 0] = -1

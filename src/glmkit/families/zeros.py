@@ -14,16 +14,17 @@ from glmkit.distributions import zeros as laws
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.negative_binomial import NegativeBinomial
 from glmkit.distributions.poisson import Poisson
-from glmkit.families.base import Fault, Predictor
-from glmkit.families.joint import FAR, PINNED, Average, JointFamily
+from glmkit.families.base import FAR, PINNED, Constant, Family, Fault, Predictor
+from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import Link, Log
-from glmkit.families.negative_binomial import HasTheta, count_slopes, theta_guess
+from glmkit.families.negative_binomial import LOG_THETA, HasTheta, count_slopes, theta_guess
 from glmkit.families.poisson import Poisson as PoissonFamily
 from glmkit.families.support import COUNTS
+from glmkit.families.totals import Average
 from glmkit.families.variance import VarianceFamily
 
 
-class ZeroModified(JointFamily):
+class ZeroModified(Family):
     support = COUNTS
     default_link = "log"
     links = ("log",)
@@ -31,9 +32,13 @@ class ZeroModified(JointFamily):
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
-        theta = [Predictor("theta", None, hidden=True)] * self.estimated
         count = Predictor(meaning="log mean of the counts before their zeros are changed")
-        return count, Predictor("zeros", "zeros", self.zeros_meaning), *theta
+        return count, Predictor("zeros", "zeros", self.zeros_meaning)
+
+    @property
+    def _free_theta(self) -> bool:
+        """Whether log theta is a third predictor."""
+        return len(self.predictors) == 3
 
     @property
     def pilot(self) -> VarianceFamily:
@@ -54,15 +59,15 @@ class ZeroModified(JointFamily):
 
     def _count_slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """In all the predictors, with zeros for the logit."""
-        score, weight = count_slopes(self.link, y, eta[0], self._theta(eta), self.estimated)
+        score, weight = count_slopes(self.link, y, eta[0], self._theta(eta), self._free_theta)
         return np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
 
     def _start(self, average: Average, share: float) -> Floats:
         logit = special.logit(np.clip(share, 0.02, 0.98))
-        return np.array([0, logit, *([theta_guess(average)] if self.estimated else [])])
+        return np.array([0, logit, *([theta_guess(average)] if self._free_theta else [])])
 
     def remedy(self, fault: Fault, y: Floats | None) -> str:
-        if fault in ("wider", "right", "heavy", "funnel") and not self.estimated:
+        if fault in ("wider", "right", "heavy", "funnel") and not self._free_theta:
             return f'Try family="{self.name.replace("poisson", "negative_binomial")}".'
         return super().remedy(fault, y)
 
@@ -75,6 +80,7 @@ class ZeroModified(JointFamily):
 class ZeroInflatedPoisson(ZeroModified):
     name = "zero_inflated_poisson"
     zeros_meaning = "logit of the probability of a structural zero"
+    mixture = True
     advice_if_separated = (
         "A zeros coefficient of -inf means that those rows have no excess of zeros: simplify the "
         "zeros formula, or use a family with no inflation."
@@ -83,7 +89,7 @@ class ZeroInflatedPoisson(ZeroModified):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.ZeroInflated:
         return laws.ZeroInflated(self._count(eta), eta[1])
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Those of the complete data, averaged over whether a zero is structural (Louis, 1982)."""
         score, weight = self._count_slopes(y, eta)
         odds = np.where(y == 0, eta[1] - self._count(eta).logpdf(np.zeros(1)), -np.inf)
@@ -100,11 +106,11 @@ class ZeroInflatedPoisson(ZeroModified):
         zeros = float(average(lambda y, mu: 1.0 * (y == 0)))
         return [self._start(average, zeros / 2), self._start(average, zeros / 20)]
 
-    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
-        falling, rising = np.zeros((2, *forms.shape), bool)
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.zeros((2, *margins.shape), bool)
         falling[0] = rising[1] = y == 0
-        falling[1] = (y > 0) | (forms[1] < -FAR)
-        rising[2:] = forms[2:] > FAR + np.log1p(y)
+        falling[1] = (y > 0) | (margins[1] < -FAR)
+        rising[2:] = margins[2:] > FAR + np.log1p(y)
         return falling, rising
 
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
@@ -120,7 +126,7 @@ class HurdlePoisson(ZeroModified):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.ZeroInflated:
         return laws.ZeroInflated(laws.Positive(self._count(eta)), eta[1])
 
-    def slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         (score, weight), (s0, w0) = self._count_slopes(y, eta), self._count_slopes(0 * y, eta)
         odds = 1 / np.expm1(-self._count(eta).logpdf(np.zeros(1)))  # of a zero, before truncation
         score = np.where(y > 0, score + odds * s0, 0)
@@ -138,30 +144,30 @@ class HurdlePoisson(ZeroModified):
     @property
     def contrasts(self) -> Floats:
         """With theta, also log(mu / theta), which stays finite as both fall to zero together."""
-        return np.vstack([np.eye(3), [1, 0, -1]]) if self.estimated else np.eye(2)
+        return np.vstack([np.eye(3), [1, 0, -1]]) if self._free_theta else np.eye(2)
 
-    def forms(self, y: Floats) -> Floats:
-        return super().forms(y) * self.informs(y)
+    def margins(self, y: Floats) -> Floats:
+        return super().margins(y) * self.informs(y)
 
-    def escapes(self, y: Floats, forms: Floats) -> tuple[Mask, Mask]:
-        falling, rising = np.zeros((2, *forms.shape), bool)
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.zeros((2, *margins.shape), bool)
         falling[0], falling[1], rising[1] = y == 1, y > 0, y == 0
-        if self.estimated:
-            falling[2], rising[2] = forms[2] < -FAR, forms[2] > FAR + np.log1p(y)
+        if self._free_theta:
+            falling[2], rising[2] = margins[2] < -FAR, margins[2] > FAR + np.log1p(y)
             falling[0] |= falling[2]
             falling[3] = (y == 1) | rising[2]
         return falling, rising
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:
         shift = super().pinned(y, signs)
-        if self.estimated:  # where mu / theta falls as well as theta, mu must outrun it
+        if self._free_theta:  # where mu / theta falls as well as theta, mu must outrun it
             shift[0] -= PINNED / 2 * ((signs[2] < 0) & (signs[3] < 0))
         return shift
 
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
         settled = super().in_the_limit(eta, limits)
         settled[0] = np.maximum(settled[0], -PINNED)
-        if self.estimated:
+        if self._free_theta:
             ratio = np.maximum(eta[0] - eta[2] + limits[3], -PINNED / 2)
             vanished = (settled[2] == -np.inf) & (settled[1] != np.inf)
             settled[0] = np.where(vanished, ratio - PINNED, settled[0])
@@ -171,19 +177,32 @@ class HurdlePoisson(ZeroModified):
 
 @dataclass(frozen=True)
 class _WithTheta(HasTheta, ZeroModified):
+    modelled: bool = False  # whether theta has a formula
+
     def _count(self, eta: Floats) -> Univariate:
         return NegativeBinomial(eta[0], self._theta(eta))
 
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        if self.modelled:
+            return *super().predictors, LOG_THETA
+        shared = [Predictor("theta", None, hidden=True)] if self.estimated else []
+        return *super().predictors, *shared
+
+    @property
+    def constant(self) -> Constant | None:
+        return None if self.modelled else super().constant
+
+    def with_dispersion(self) -> Self:
+        self.require_free_theta()
+        return replace(self, estimated=False, modelled=True)
+
     def _theta(self, eta: Floats) -> Floats:
-        return np.exp(eta[2]) if self.estimated else np.array(self.theta)
+        return np.exp(eta[2]) if self._free_theta else np.array(self.theta)
 
     def spreading(self, eta: Floats) -> Floats | None:
-        free = self.estimated and 0 < self.theta < math.inf
+        free = self.modelled or (self.estimated and 0 < self.theta < math.inf)
         return np.broadcast_to(np.eye(3)[:, 2:], eta.shape) if free else None
-
-    def with_constant(self, log_value: float, log_se: float) -> Self:
-        theta = float(np.exp(log_value))
-        return replace(self, theta=theta, theta_se=theta * log_se if 0 < theta < math.inf else None)
 
     def remarks(self) -> list[str]:
         if self.theta == 0:

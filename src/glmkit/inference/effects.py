@@ -85,8 +85,6 @@ class Effects:
 @single_blas_thread()
 def effects(estimate: Estimate, training: Training, names: Sequence[str], level: float) -> Effects:
     """Find a slope for each number, and each level's difference from the reference."""
-    if estimate.robust:
-        estimate.predictors.refuse_if_vast("A robust effect", "Use table(), or leave out robust().")
     known, found, slopeless = grid.inputs(estimate, training), {}, []
     # Each level takes a pass over the rows.
     usual = [name for name, each in known.items() if len(each.names) <= limits.COEFFICIENTS]
@@ -200,9 +198,9 @@ class _Rows:
         cls, estimate: Estimate, names: list[str], kind: WeightKind, total: float, part: Part
     ) -> _Rows:
         rows, ones = part.rows, np.ones(len(part))
-        names = [*names, *(name for e in estimate.spec.offsets for name in e.columns)]
+        names = [*names, *(name for e in estimate.spec.all_offsets for name in e.columns)]
         data = Columns({name: part.data.named[name] for name in names}, part.index)
-        offsets = 0 * ones if rows.offset is None else rows.offset
+        offsets = 0 * ones[None] if rows.offset is None else rows.offset
         prior = ones if rows.given_weights is None else rows.given_weights
         family = estimate.family
         if family.link.name == "identity" and not estimate.transform:
@@ -240,7 +238,7 @@ class _Rows:
             change = sparse.diags_array(1 / width[run]) @ change
             slopes_at = partial(jacobian, estimate, prior=self.prior[run])
             speed, slopes = (change @ b.T).T, slopes_at(eta)
-            speed[0] += offset_slope[run]
+            speed[: len(offset_slope)] += offset_slope[:, run]
             t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
             bends = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
@@ -267,7 +265,7 @@ class _Rows:
         data = replace(self.data, named=self.data.named | {name: column})
         evaluator = Evaluator(data, estimate.state)
         try:
-            moved = any(name in expression.columns for expression in spec.offsets)
+            moved = any(name in expression.columns for expression in spec.all_offsets)
             offsets = offset(spec, evaluator) if moved else None
             z, _ = estimate.predictors.encode(evaluator)
         except InputError:

@@ -179,8 +179,8 @@ class Grid:
     factors: list[str]  # the inputs that have levels, numbered as `cells` knows them
     at: dict[str, Column]
     cells: Cells
-    offsets: list[Expression]  # those that are made from the grid's values
-    offset: float  # the mean of the others
+    offsets: list[tuple[int, Expression]]  # those made from the grid's values, by predictor
+    offset: Floats  # the mean of the others, in each predictor
 
     @classmethod
     def of(
@@ -191,7 +191,6 @@ class Grid:
         at: Mapping[str, object],
     ) -> Grid:
         """Make the grid for the columns that are `known`, with some held `at` given values."""
-        estimate.predictors.refuse_if_vast("A marginal mean", "Use effects(), or predict().")
         spec, kind = estimate.spec, weight_kind(estimate, training)
         exposures = [name for name in spec.predictor_columns if name not in known]
         computed = _computed(estimate, known)
@@ -215,9 +214,10 @@ class Grid:
             for term in estimate.predictors.terms
         ]
         sizes, codes = [*map(len, levels.values())], partial(_all_codes, estimate.state, levels)
-        moving = [e for e in spec.offsets if not {*known, *at}.isdisjoint(e.columns)]
-        still = [e for e in spec.offsets if e not in moving]
-        total, count = training.parts.sum(partial(_offset_total, estimate.state, still, kind))
+        offsets = [(k, e) for k, each in enumerate(spec.offsets_by_predictor) for e in each]
+        moving = [(k, e) for k, e in offsets if not {*known, *at}.isdisjoint(e.columns)]
+        still = [pair for pair in offsets if pair not in moving]
+        total, count = training.parts.sum(partial(_offset_total, estimate, still, kind))
         return cls(
             estimate,
             every,
@@ -226,7 +226,7 @@ class Grid:
             {name: _fixed(name, every[name], value) for name, value in at.items()},
             Cells(estimate, training, sizes, terms, codes),
             moving,
-            float(total / count),
+            total / count,
         )
 
     def named(self, name: object) -> str:
@@ -277,10 +277,10 @@ class Grid:
             average[columns] = (weights @ z).toarray().T
             lacking = evaluator.lacking([v for term in terms for v in term.variables])
             exists &= (weights.sum(axis=1) > 0) & (weights @ lacking == 0)
-        offsets = np.full(count, self.offset)
-        for expression in self.offsets:
+        offsets = np.outer(self.offset, np.ones(count))
+        for k, expression in self.offsets:
             evaluator, weights = crossing.rows(crossing.varying([expression]))
-            offsets += (
+            offsets[k] += (
                 weights
                 @ Evaluator(evaluator.data, evaluator.state).numbers(expression, "offset").values
             )
@@ -318,10 +318,13 @@ def _all_codes(state: State, levels: Mapping[Expression, list[Any]], part: Part)
 
 
 def _offset_total(
-    state: State, offsets: Sequence[Expression], kind: WeightKind, part: Part
-) -> tuple[float, float]:
-    w, evaluator = in_means(kind, part.rows), Evaluator(part.data, state)
-    return sum(float(w @ evaluator.numbers(e, "offset").values) for e in offsets), float(w.sum())
+    estimate: Estimate, offsets: Sequence[tuple[int, Expression]], kind: WeightKind, part: Part
+) -> tuple[Floats, float]:
+    w, evaluator = in_means(kind, part.rows), Evaluator(part.data, estimate.state)
+    totals = np.zeros(len(estimate.predictors.roles))
+    for k, expression in offsets:
+        totals[k] += w @ evaluator.numbers(expression, "offset").values
+    return totals, float(w.sum())
 
 
 @dataclass(frozen=True, eq=False)

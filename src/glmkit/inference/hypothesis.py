@@ -14,8 +14,8 @@ from glmkit.arrays import Floats
 from glmkit.design import limits
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import wald
+from glmkit.linalg.cholesky import independent
 from glmkit.model.estimate import Estimate
-from glmkit.solver.cholesky import independent
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _END = r"(?![^-+*/=,)\s])"

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse, special
@@ -19,14 +20,14 @@ from glmkit.families.likelihood import Curvature
 from glmkit.inference import wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
-from glmkit.model.fitting import held, maximise
+from glmkit.model.fitting import maximise, problem_of
 from glmkit.model.prediction import Wanted, on_training
 from glmkit.model.predictors import placed
 from glmkit.model.training import Part, Training
 from glmkit.parts.base import Parts
-from glmkit.solver.firth import rise_within
-from glmkit.solver.problem import at_solution
-from glmkit.solver.rank import Regressors, identify
+from glmkit.penalties.jeffreys import rise_within
+from glmkit.solver.rank import WeightedRows, every_row, rank_reveal
+from glmkit.solver.regressors import Regressors
 from glmkit.sources.base import Rows
 from glmkit.sources.divided import source_of
 
@@ -39,7 +40,12 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     """The `TEST_COLUMNS`, and the name of the test."""
     (small, _), (large, _) = smaller, larger
     for estimate in (small, large):
-        estimate.predictors.refuse_if_vast("gk.anova", "Use the larger fit's own anova().")
+        estimate.predictors.require_dense("gk.anova", "Use the larger fit's own anova().")
+    if small.shrinkage or large.shrinkage:
+        raise InputError(
+            "Two models are shrunk differently, so their likelihoods give no test. Use the larger "
+            "fit's own anova(), or gk.compare with folds."
+        )
     _check_rows(smaller, larger)
     if small.penalty != large.penalty:
         raise InputError("Only one of the fits has Firth's penalty. Give it to both or to neither.")
@@ -71,11 +77,9 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
         chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
     elif large.penalty:
-        objective, theta = at_solution(
-            larger[1].source(len(large.predictors.roles)), large.family, large.solution
-        )
-        within = map(objective.coordinates, (origin, directions))
-        chi_square, name = 2 * rise_within(objective, theta, *within), f"penalized {name}"
+        loss, coords = problem_of(*larger).at(large.solution)
+        within = map(loss.basis.coordinates, (origin, directions))
+        chi_square, name = 2 * rise_within(loss, coords, *within), f"penalized {name}"
     else:
         chi_square = _likelihood_ratio(smaller, larger)
     return wald.referred(large, chi_square, df), f"{name}, {wald.law_name(large)}"
@@ -88,7 +92,9 @@ def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
     if small.family != large.family:
         if not large.family.free_dispersion:
             return _twice_the_gain(smaller, larger)
-        _, solution = maximise(held(large.family), small.predictors, training.source())
+        _, solution = maximise(
+            large.family.with_fixed_constant(), small.predictors, training.source()
+        )
     return float(2 * (solution.loss - large.solution.loss) / np.float64(large.scale))
 
 
@@ -183,7 +189,7 @@ def _relation(smaller: Fitted, large: Family) -> str:
     """Whether the small family is the "same", a "special" case, or the "limit" of an estimate."""
     small = smaller[0].family
     if small.link == large.link:
-        if type(small) is type(large) and small.estimated == large.estimated:
+        if _alike(small, large) and small.estimated == large.estimated:
             if small.estimated or small.constant == large.constant:
                 return "same"
         elif large.estimated and large.constant and not (small.estimated or small.quasi):
@@ -192,13 +198,23 @@ def _relation(smaller: Fitted, large: Family) -> str:
                 if _agree(smaller, large.configured(**{large.constant.name: value})):
                     return "limit" if value == math.inf else "special"
         with suppress(InputError):  # it takes no dispersion formula
-            if type(small.with_dispersion()) is type(large) is not type(small):
+            if not _alike(small, large) and _same_but_constant(small.with_dispersion(), large):
                 return "special"
     ours, theirs = (f"{family.name} with the {family.link.name} link" for family in (small, large))
     raise InputError(
         f"The small fit ({ours}) is not nested in the large one ({theirs}): their families, links "
         f"or constants differ, or they are in the wrong order. {_COMPARE}"
     )
+
+
+def _alike(one: Family, other: Family) -> bool:
+    ours, theirs = ([role.formula for role in family.predictors] for family in (one, other))
+    return (type(one), one.name, ours) == (type(other), other.name, theirs)
+
+
+def _same_but_constant(one: Family, other: Family) -> bool:
+    """Whether the second family is the first, but perhaps for estimating a constant."""
+    return _alike(one, other) and (other.estimated or one.constant == other.constant)
 
 
 def _agree(smaller: Fitted, family: Family) -> bool:
@@ -218,39 +234,35 @@ def _agree(smaller: Fitted, family: Family) -> bool:
     return _all(training.parts.map(close))
 
 
-def _side_by_side(small: Part, large: Part) -> tuple[Encoded, list[Integers]]:
-    """Both designs, and then the gap between their offsets."""
-    ours, theirs = (
-        np.zeros(len(p)) if p.rows.offset is None else p.rows.offset for p in (small, large)
-    )
+def _side_by_side(count: int, small: Part, large: Part) -> tuple[Encoded, list[Integers]]:
+    """Return both designs, and then the gap between their offsets in each of `count` predictors."""
+    ours, theirs = (part.rows.plus_offsets(np.zeros((count, len(part)))) for part in (small, large))
     gap = np.where(np.isclose(ours, theirs, 1e-12, 1e-14), 0, ours - theirs)
-    return Encoded.side_by_side([large.z, small.z, Encoded.of(gap[None])])
+    return Encoded.side_by_side([large.z, small.z, Encoded.of(gap)])
 
 
 def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
     """The small model among the large one's coefficients, as origin + directions @ b."""
     (small, small_rows), (large, rows) = smaller, larger
-    places = small_rows.beside(rows, _side_by_side).first(lambda both: both[1])
+    count = len(large.predictors.roles)
+    places = small_rows.beside(rows, partial(_side_by_side, count)).first(lambda both: both[1])
     width, blocks = sum(map(len, places)) - 2, []
-    pieces = small_rows.beside(rows, lambda a, b: (_side_by_side(a, b)[0], b.rows))
+    pieces = small_rows.beside(rows, lambda a, b: (_side_by_side(count, a, b)[0], b.rows))
     source = source_of(pieces, rows.lengths, width, 1)
     small_xs, large_xs = (_estimable(estimate) for estimate in (small, large))
+    constant = Regressors((sparse.eye_array(1, format="csr"),), np.arange(1), np.zeros(1), (False,))
     for k, x in enumerate(large_xs):
-        constant = Regressors(sparse.eye_array(1, format="csr"), np.arange(1), np.zeros(1), False)
-        own = small_xs[k] if k < len(small_xs) else constant
-        extra = sparse.csr_array(np.array([[0.0], [k == 0]]))
-        codings = [
-            placed(c, at, width)
-            for c, at in zip((x.coding, own.coding, extra), places, strict=True)
-        ]
-        added = len(x.origin) + np.append(own.used, len(own.origin))
+        inner = small_xs[k] if k < len(small_xs) else constant
+        gap = sparse.csr_array(np.eye(1 + count)[:, [1 + k]])
+        pairs = zip((*x.codings, *inner.codings, gap), places, strict=True)
+        added = len(x) + np.append(inner.used, len(inner))
         joined = Regressors(
-            sparse.hstack(codings, "csr"),
+            (sparse.hstack([placed(coding, at, width) for coding, at in pairs], "csr"),),
             np.append(x.used, added),
-            np.concatenate([x.origin, own.origin, [0]]),
-            x.intercept,
+            np.concatenate([x.origin, inner.origin, [0]]),
+            x.intercepts,
         )
-        basis, null = identify(source, joined)
+        basis, null = rank_reveal(WeightedRows(source, every_row(joined)), joined)
         if len(outside := np.intersect1d(basis.columns, added) - len(x.origin)):
             names = (
                 small.predictors.names[small.predictors.parts[k]]
@@ -270,10 +282,5 @@ def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
 
 
 def _estimable(estimate: Estimate) -> list[Regressors]:
-    every = np.arange(len(estimate.predictors.names))
-    xs = estimate.predictors.regressors()
-    kept = np.isin(every, estimate.solution.estimable)
-    return [
-        replace(x, used=np.flatnonzero(kept[part]))
-        for x, part in zip(xs, estimate.predictors.parts, strict=True)
-    ]
+    x = estimate.predictors.regressors().using(estimate.solution.estimable)
+    return [x.only(k) for k in range(len(x.parts))]

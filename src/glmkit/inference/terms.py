@@ -15,12 +15,11 @@ from glmkit.design import limits
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
-from glmkit.model.fitting import held, maximise
+from glmkit.model.fitting import maximise, problem_of
 from glmkit.model.predictors import TermColumns
 from glmkit.model.training import Training
-from glmkit.solver.firth import rise_within
-from glmkit.solver.problem import at_solution
-from glmkit.solver.solve import Solution
+from glmkit.penalties.jeffreys import rise_within
+from glmkit.solver.problem import Solution
 from glmkit.threads import single_blas_thread
 
 Terms = frozenset[TermColumns]
@@ -39,16 +38,15 @@ def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
 
 
 def by_likelihood(estimate: Estimate, training: Training) -> Test:
-    family, predictors = held(estimate.family), estimate.predictors
-    source = training.source(len(predictors.roles))
+    problem, predictors = problem_of(estimate, training), estimate.predictors
 
     @cache
     def without(terms: Terms) -> Solution | None:
         if not terms:
             return estimate.solution
-        kept, firth = predictors.without(terms), estimate.penalty == "firth"
+        kept = predictors.without(terms)
         try:
-            return maximise(family, predictors, source, kept, firth)[1]
+            return maximise(problem.family, predictors, problem.source, kept, problem.penalty)[1]
         except (ConvergenceError, InputError):  # the other terms can still be tested
             return None
 
@@ -58,12 +56,12 @@ def by_likelihood(estimate: Estimate, training: Training) -> Test:
             return math.nan, by_wald(estimate)(term, higher)[1]
         rise = small.loss - large.loss
         if estimate.penalty:
-            objective, theta = at_solution(source, family, large)
+            loss, coords = problem.at(large)
             within = np.eye(len(large.coefficients))[:, small.estimable]
             if large.aliased:
                 aliased = np.setdiff1d(np.flatnonzero(predictors.without(higher)), large.estimable)
                 within = large.aliased.cleared(within, aliased)
-            rise = rise_within(objective, theta, 0 * theta, objective.coordinates(within))
+            rise = rise_within(loss, coords, 0 * coords, loss.basis.coordinates(within))
         with np.errstate(all="ignore"):
             return 2 * rise / np.float64(estimate.scale), len(large.estimable) - len(
                 small.estimable
@@ -99,24 +97,26 @@ def _restrictions(solution: Solution, dropped: Mask) -> Floats:
 
 @single_blas_thread()
 def inflation(estimate: Estimate) -> pd.Series:
-    """Fox and Monette's GVIF: det(V_tt) det((V^-1)_tt), over the slopes of the term's formula."""
-    predictors, found = estimate.predictors, {}
-    predictors.refuse_if_vast("vif")
+    """Return Fox and Monette's GVIF, det(V_tt) det((V^-1)_tt), over the slopes of each formula."""
+    predictors, covariance, found = estimate.predictors, estimate.solution.covariance, {}
     finite = np.zeros(len(predictors.names), bool)
     finite[predictors.shown] = estimate.limits == 0
+    finite &= covariance.errors() > 0
     for formula in predictors.designs:
         terms = [term for term in predictors.terms if term.formula == formula]
         slopes = ~predictors.without(terms) & finite
-        found.update({term.name: math.nan for term in terms})
-        if slopes.any() and (root := estimate.solution.root) is not None:
-            lower = linalg.qr(root[slopes].T, mode="r")[0][: slopes.sum()].T
-            inverse = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
-            for term in terms:
-                if (own := ~predictors.without([term])[slopes]).any():
-                    found[term.name] = math.exp(_log_det(lower[own]) + _log_det(inverse[own]))
+        rest = slopes & ~covariance.in_levels
+        lower = linalg.qr(covariance.given_levels(slopes)[rest].T, mode="r")[0][: rest.sum()].T
+        inverse = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
+        for term in terms:
+            inside = ~predictors.without([term]) & slopes
+            # The factor is the same for a term as for all the others together.
+            side = rest & (~inside if (inside & ~rest).any() else inside)
+            log = _log_det(covariance.factor[side]) + _log_det(inverse[side[rest]])
+            found[term.name] = math.exp(log) if inside.any() else math.nan
     return pd.Series(found, name="gvif", dtype=float)
 
 
 def _log_det(root: Floats) -> float:
-    """Of root root'."""
+    """Return the log-determinant of root root'."""
     return float(2 * np.log(linalg.svdvals(root)).sum())

@@ -12,19 +12,12 @@ from scipy import linalg, sparse, special
 
 from glmkit.arrays import Floats, unit_scale
 from glmkit.errors import InputError, shown
+from glmkit.linalg.covariance import row_norms
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.solver.rank import NullSpace
 
 TEST_COLUMNS = ["statistic", "df", "p_value"]
 SUBMODEL_RATIOS = {"zeros": "odds ratio", "dispersion": "ratio"}
-
-
-def refuse_if_shrunk(estimate: Estimate, wanted: str) -> None:
-    if estimate.shrinkage:
-        raise InputError(
-            f"An elastic-net fit has no {wanted}: its coefficients are biased by design and were "
-            'chosen on these rows. For inference, fit with no penalty or with penalty="firth".'
-        )
 
 
 def critical_value(estimate: Estimate, level: float, student: bool = False) -> float:
@@ -114,13 +107,8 @@ def symmetric(value: Floats, se: Floats, critical: float) -> tuple[Floats, Float
 
 
 def standard_errors(estimate: Estimate, gradients: Floats) -> Floats:
-    """Of functions with these gradients in the working coefficients, along the last axis."""
-
-    def norms(spread: Floats) -> Floats:
-        scale = unit_scale(np.abs(spread).max(axis=-1, initial=0))  # squares could overflow
-        return np.linalg.norm(spread * scale[..., None], axis=-1) / scale
-
-    return _errors(estimate, gradients, norms)
+    """Return the errors of functions with these gradients in the working coefficients."""
+    return _errors(estimate, gradients, row_norms)
 
 
 def errors_of_differences(estimate: Estimate, gradients: Floats) -> Floats:
@@ -131,18 +119,11 @@ def errors_of_differences(estimate: Estimate, gradients: Floats) -> Floats:
 
 
 def _errors(estimate: Estimate, gradients: Floats, norms: Callable[[Floats], Floats]) -> Floats:
-    se = norms(_spread(estimate, gradients, estimate.error_root))
+    se = norms(estimate.reported_covariance.factor_of(gradients))
     if not estimate.robust:
         return se
-    model_se = norms(_spread(estimate, gradients, estimate.root))
+    model_se = norms(estimate.covariance.factor_of(gradients))
     return np.where(Robust.is_rounding(se, model_se), np.nan, se)
-
-
-def _spread(estimate: Estimate, gradients: Floats, root: Floats) -> Floats:
-    """A factor of their covariance. Coefficients that they do not involve may have none."""
-    involved = np.atleast_2d(gradients != 0).any(axis=0)
-    own = gradients[..., levels := involved & (estimate.own > 0)] * estimate.own[levels]
-    return np.concatenate([gradients[..., involved] @ root[involved], own], axis=-1)
 
 
 def is_infinite(estimate: Estimate, functionals: Floats) -> bool:
@@ -167,7 +148,7 @@ def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float 
     if not len(restrictions):
         return 0.0
     modelled, spread = (
-        _spread(estimate, restrictions, f) for f in (estimate.root, estimate.error_root)
+        each.factor_of(restrictions) for each in (estimate.covariance, estimate.reported_covariance)
     )
     if is_infinite(estimate, restrictions) or not np.isfinite(spread).all():
         return math.nan

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
 
+from glmkit.arrays import Floats
 from glmkit.distributions.transformed import Curve
-from glmkit.errors import InputError
+from glmkit.errors import ConvergenceError, InputError
+from glmkit.families.likelihood import Curvature
+from glmkit.families.totals import Search
+from glmkit.model.estimate import Estimate
+from glmkit.model.statistics import family_loglik
+from glmkit.model.training import Training
+from glmkit.solver import outer
+from glmkit.solver.objective import eta_of
+from glmkit.sources.base import Block
 
 WIDEST = 3.0  # of the powers searched
 _LOST = 20.0  # y^power is lost beside the 1 in (y^power - 1) / power as its log falls past this
 
 
 def usable(curve: Curve, median: float) -> tuple[float, float]:
-    """The powers at which the transform keeps about seven digits of a typical y."""
+    """Return the range of powers at which the transform keeps about seven digits of a typical y."""
     log = math.log(curve.stretch * median + curve.shift)
     return (-_LOST / log, math.inf) if log > 0 else (-math.inf, _LOST / max(-log, 1e-300))
 
@@ -32,29 +41,91 @@ def check(curve: Curve, median: float, name: str) -> None:
         )
 
 
-def best(
-    curve: Curve, median: float, loglik: Callable[[Curve], float]
-) -> tuple[Curve, tuple[float, float]]:
-    """With the 95% interval, which is infinite on a side where it passes the powers searched."""
-    from scipy.optimize import brentq, minimize_scalar  # slow to import
+@dataclass(eq=False)
+class PowerProfile:
+    """The likelihood of the power, with the model refitted at each value."""
 
-    low, high = np.clip(usable(curve, median), -WIDEST, WIDEST)
-    at = cache(lambda power: loglik(replace(curve, power=power)))
-    if not math.isfinite(at(0.0)):
-        raise InputError("The model fits exactly, so no power is best. Give one: boxcox(y, 0.5).")
-    power = float(minimize_scalar(lambda p: -at(p), bounds=(low, high), options={"xatol": 1e-4}).x)
-    # A flat peak hides its last digits from a search, but not from a parabola.
-    h = 2e-4
-    slope, bend = (at(power + h) - at(power - h)) / 2, 2 * at(power) - at(power + h) - at(power - h)
-    near = abs(slope) < 10 * bend
-    power = float(np.clip(power + h * (slope / bend if near else 10 * np.sign(slope)), low, high))
-    cut = at(power) - special.chdtri(1, 0.05) / 2
+    curve: Curve
+    median: float  # of the response
+    given: Training  # before the transform
+    refit: Callable[[Curve], tuple[Estimate, Training]]
+    _fits: dict[float, tuple[Estimate, Training] | None] = field(default_factory=dict)
 
-    def limit(end: float, side: float) -> float:
-        reach = 3 * h / math.sqrt(bend) if near else math.inf
-        for far in (float(np.clip(power + side * reach, low, high)), end):
-            if at(far) < cut:
-                return brentq(lambda p: at(p) - cut, power, far, xtol=1e-7)
-        return side * math.inf
+    def best(self) -> float:
+        """Return the power at the peak."""
+        if (fitted := self._at(0.0)) and fitted[0].exact:
+            raise InputError(
+                "The model fits exactly, so no power is best. Give one: boxcox(y, 0.5)."
+            )
+        low, high = self._range
+        # A power far from the best may allow no fit.
+        start = next((p for p in (0.0, 1.0, 0.5, -1.0) if low <= p <= high and self._at(p)), 0.0)
+        search = Search(np.array([start]), low, high, 1.0, 1e-9)
+        return float(outer.maximise(self._derivatives, search.grid, search).rho[0])
 
-    return replace(curve, power=power), (limit(low, -1), limit(high, 1))
+    def interval(self, power: float) -> tuple[float, float]:
+        """Return the 95% interval, which is infinite on a side where it passes the powers searched."""
+        from scipy.optimize import brentq  # slow to import
+
+        cut = self._loglik(power) - special.chdtri(1, 0.05) / 2
+        reach = 4 / math.sqrt(self._derivatives(np.array([power]))[1])
+
+        def limit(end: float, side: float) -> float:
+            for far in (float(np.clip(power + side * reach, *self._range)), end):
+                if self._loglik(far) < cut:
+                    return brentq(lambda p: self._loglik(p) - cut, power, far, xtol=1e-7)
+            return side * math.inf
+
+        return limit(self._range[0], -1), limit(self._range[1], 1)
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        low, high = np.clip(usable(self.curve, self.median), -WIDEST, WIDEST)
+        return float(low), float(high)
+
+    def _at(self, power: float) -> tuple[Estimate, Training] | None:
+        if power not in self._fits:
+            self._fits = {power: None}  # only the latest, since each holds a column of the rows
+            with suppress(ConvergenceError, InputError):
+                self._fits[power] = self.refit(replace(self.curve, power=power))
+        return self._fits[power]
+
+    def _loglik(self, power: float) -> float:
+        if not (fitted := self._at(power)):
+            return -1e300
+        curve = replace(self.curve, power=power)
+        (jacobian,) = self.given.pieces.sum(lambda zr: (curve.log_slope(zr[1].y) @ zr[1].count,))
+        return math.inf if fitted[0].exact else family_loglik(*fitted) + float(jacobian)
+
+    def _derivatives(self, rho: Floats) -> tuple[float, float]:
+        """Return the score in the power, and a guess at its information."""
+        if not (fitted := self._at(power := float(rho[0]))):
+            return math.nan, math.nan
+        estimate, curve = fitted[0], replace(self.curve, power=power)
+        family, in_z = estimate.family, estimate.predictors.in_z(estimate.solution.coefficients)
+
+        def sums(block: Block) -> tuple[Floats]:
+            rows, eta = block.rows, eta_of(family, block, in_z)
+            z, log = curve(rows.y), np.log(curve.stretch * rows.y + curve.shift)
+            # A location family's slope in z is minus its slope in the mean.
+            in_eta = family.derivatives(z, eta, Curvature.NONE)[0][0]
+            in_mean = block.weighted(
+                in_eta / family.link.slope(eta[0], family.link.inverse(eta[0]))
+            )
+            along = in_mean @ _slope_in_power(log, power), in_mean @ z
+            return (np.array([*along, log @ rows.count, log**2 @ rows.count]),)
+
+        n, source = estimate.nobs, self.given.source(len(in_z))
+        along_power, along_scale, logs, squares = source.sum(sums)[0]
+        phi = estimate.deviance / n if family.free_dispersion else 1.0
+        score = logs - along_power / phi
+        if estimate.penalty:  # which would otherwise favour whatever power suits it in scale
+            score -= logs / n * (n - along_scale / phi)
+        return 0.0 if estimate.exact else score, max(squares - logs**2 / n, 1e-300)
+
+
+def _slope_in_power(log: Floats, power: float) -> Floats:
+    """Return the derivative of (y^power - 1) / power, given log y."""
+    x = power * log
+    series = 1 / 2 + x * (1 / 3 + x * (1 / 8 + x * (1 / 30 + x / 144)))
+    return log**2 * np.where(np.abs(x) < 1e-2, series, (x * np.exp(x) - np.expm1(x)) / x**2)

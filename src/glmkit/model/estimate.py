@@ -10,10 +10,11 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Mask, Sparse, unit_scale
+from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.design.evaluate import State
 from glmkit.distributions.base import Distribution, LocationScale, PerUnit
 from glmkit.families.base import Family
+from glmkit.linalg.covariance import Covariance
 from glmkit.model.dispersion import Lazy
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
@@ -21,8 +22,8 @@ from glmkit.model.predictors import Predictors
 from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
-from glmkit.solver.solve import Solution
-from glmkit.solver.spread import Spread
+from glmkit.solver.predictor_covariance import PredictorCovariance
+from glmkit.solver.problem import Solution
 from glmkit.sources.base import Rows
 from glmkit.tables.options import Conventions
 
@@ -32,7 +33,7 @@ class Robust:
     """A covariance that does not rely on the model's own variance."""
 
     name: str
-    root: Floats  # in the form of `Estimate.root`
+    covariance: Covariance
     df: int | None = None  # for t and F, where clusters set it
     remarks: tuple[str, ...] = ()
 
@@ -122,6 +123,11 @@ class Estimate:
         return self.shrinkage.df if self.shrinkage else self.rank
 
     @property
+    def n_free(self) -> float:
+        """How many coefficients were free to move, or their effective number if they were shrunk."""
+        return self.shrinkage.df if self.shrinkage else self.solution.covariance.rank
+
+    @property
     def df_resid(self) -> float:
         return self.nobs - self.df_model
 
@@ -173,11 +179,14 @@ class Estimate:
     @cached_property
     def exact(self) -> bool:
         """Whether the residuals are only rounding error, which no test can be based on."""
-        if not (self.family.free_dispersion and self.df_resid and self.freedom):
+        if not (self.family.free_dispersion and self.df_resid and self.covariance.rank):
             return False
-        se = np.hypot(np.linalg.norm(self.root, axis=1), self.own)[self.limits == 0]
+        se = self.covariance.errors()[self.limits == 0]
         size = np.abs(self.solution.coefficients).max(initial=self.solution.unit)
-        return bool(se.min(initial=np.inf) * math.sqrt(self.nobs) <= 1e-14 * size)
+        return bool(
+            se[se != 0 if self.shrinkage else ...].min(initial=np.inf) * math.sqrt(self.nobs)
+            <= 1e-14 * size
+        )
 
     @property
     def separated(self) -> bool:
@@ -192,49 +201,35 @@ class Estimate:
         return self.all_se[self.predictors.shown]
 
     def cov(self) -> Floats:
-        self.predictors.refuse_if_vast("cov", "Use se, or test() for a sum or a difference.")
-        root, finite = (
-            self.predictors.to_original(self.error_root)[self.predictors.shown],
-            (self.limits == 0) & ~np.isnan(self.se),
-        )
+        self.predictors.require_dense("cov", "Use se, or test() for a sum or a difference.")
+        root = self.predictors.to_original(self.reported_covariance.written_out().factor)
+        root, finite = root[self.predictors.shown], (self.limits == 0) & ~np.isnan(self.se)
         with np.errstate(over="ignore"):
             cov = np.where(np.outer(finite, finite), root @ root.T, np.nan)
         cov[~finite, ~finite] = self.se[~finite]
         return cov
 
     @cached_property
-    def root(self) -> Floats:
-        """F, in working units and for every coefficient, where F F' + own^2 is the covariance."""
-        if (root := self.solution.root) is None:
-            return np.full((len(self.predictors.names), 1), np.nan)
-        return root * math.sqrt(self.dispersion) if self.family.free_dispersion else root
+    def covariance(self) -> Covariance:
+        """The model's own covariance of all the coefficients, in working units."""
+        covariance = self.solution.covariance
+        return covariance.times(self.dispersion) if self.family.free_dispersion else covariance
 
-    @cached_property
-    def own(self) -> Floats:
-        """On the diagonal. It is zero but for the levels of a vast model's largest factor."""
-        if self.solution.own is None:
-            return np.zeros(len(self.solution.coefficients))
-        return self.solution.own * math.sqrt(self.scale)
+    def require_inference(self, wanted: str) -> None:
+        """Refuse what does not hold after a lasso. On a boundary, it is left to come out as NaN."""
+        if self.shrinkage:
+            self.covariance.require(wanted)
 
     @property
-    def freedom(self) -> int:
-        """How many coefficients were free to move."""
-        return self.root.shape[1] + np.count_nonzero(self.own)
+    def reported_covariance(self) -> Covariance:
+        """The covariance behind every standard error: the robust one, if that was asked for."""
+        return self.robust.covariance if self.robust else self.covariance
 
-    def spread(self, robust: bool = False, link: bool = False) -> Spread:
-        """With `link`, that of the predictors as they are reported."""
-        predictors, root = self.predictors, self.error_root if robust else self.root
-        roots = predictors.in_z(predictors.reported(root) if link else root)
-        if self.solution.own is None:
-            return Spread(roots)
-        if robust and self.robust:
-            predictors.refuse_if_vast("A robust interval", "Use the fit as it was before robust().")
-        return Spread(roots, predictors.in_z(self.own)[0] ** 2)
-
-    @property
-    def error_root(self) -> Floats:
-        """The factor behind every standard error: the robust one, if that was asked for."""
-        return self.robust.root if self.robust else self.root
+    def predictor_covariance(self, robust: bool = False, link: bool = False) -> PredictorCovariance:
+        """Return that of each row's predictors; with `link`, of the predictors as they are reported."""
+        covariance = self.reported_covariance if robust else self.covariance
+        covariance = covariance.mapped(self.predictors.reported) if link else covariance
+        return PredictorCovariance.of(self.predictors.regressors(), covariance)
 
     @cached_property
     def all_coef(self) -> Floats:
@@ -242,19 +237,13 @@ class Estimate:
 
     @cached_property
     def all_se(self) -> Floats:
-        se = self._standard_errors(self.error_root)
+        se = self._standard_errors(self.reported_covariance)
         if self.robust:
-            se[Robust.is_rounding(se, self._standard_errors(self.root))] = np.nan
+            se[Robust.is_rounding(se, self._standard_errors(self.covariance))] = np.nan
         return se
 
-    def _standard_errors(self, working_root: Floats) -> Floats:
-        root = self.predictors.to_original(working_root)
-        scale = unit_scale(
-            np.abs(root).max(axis=1, initial=0)
-        )  # squares could leave the float range
-        finite = np.linalg.norm(root * scale[:, None], axis=1) / scale
-        if self.solution.own is not None:
-            finite = np.hypot(finite, self.own * self.predictors.designs["mean"].scale)
+    def _standard_errors(self, covariance: Covariance) -> Floats:
+        finite = covariance.mapped(self.predictors.to_original).errors()
         return np.where(self._all_limits == 0, finite, np.abs(self._all_limits))
 
     @cached_property

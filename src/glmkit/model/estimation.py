@@ -15,25 +15,27 @@ from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import Encoded
 from glmkit.distributions.transformed import Curve
-from glmkit.errors import ConvergenceError, InputError, shown
+from glmkit.errors import InputError, shown
 from glmkit.families.base import Family
-from glmkit.families.joint import JointFamily
 from glmkit.model import box_cox
 from glmkit.model.codes import code_columns, with_codes
+from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.left_side import LeftSide
-from glmkit.model.observations import observe, rows_of, usable_in
+from glmkit.model.observations import Observations, observe, rows_of, usable_in
 from glmkit.model.penalty import ElasticNet, Penalty, Shrinkage
 from glmkit.model.prediction import Wanted, on_encoded
 from glmkit.model.predictors import Predictors
 from glmkit.model.response import Encoding
-from glmkit.model.shrinking import shrink
 from glmkit.model.specification import Specification
-from glmkit.model.statistics import family_loglik, with_ml_dispersion
+from glmkit.model.statistics import with_ml_dispersion
 from glmkit.model.training import Part, Training, columns_of
 from glmkit.model.transform import Bins, Smear, Transform
+from glmkit.parts.base import Parts
 from glmkit.parts.values import Values
+from glmkit.penalties.jeffreys import Jeffreys
+from glmkit.solver.penalty import NO_PENALTY
 from glmkit.sources.base import Rows
 from glmkit.sources.divided import Piece
 from glmkit.tables.base import Blocks, Table
@@ -52,11 +54,7 @@ def fit(
             "offset has no one place to go. Leave it out, or make it a term."
         )
     predictors, z = Predictors.learn(family, spec.terms, lesson)
-    pieces = z.zip(observed.rows, lambda z, rows: (z, rows)).kept()
-    placed = pieces.beside(starts(observed.lengths), lambda piece, start: (*piece, start))
-    parts = lesson.parts.zip(placed, lambda taught, own: Part(taught[0], *own)).cached()
-    given = table, observed.live, observed.used.cached()
-    training = Training(parts, pieces, observed.lengths, predictors.width, *given)
+    training = training_on(observed, z, predictors.width, table)
     columns = observed.numbers
     numeric = {
         name: column
@@ -76,7 +74,7 @@ def fit(
         weighting=observed.weighting,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
-        conventions=replace(conventions_of(table), text=parts.first(_text_columns)),
+        conventions=replace(conventions_of(table), text=training.parts.first(_text_columns)),
     )
     return _Task(record, family, predictors, penalty).transformed(spec.left, training)
 
@@ -85,6 +83,17 @@ def _text_columns(part: Part) -> tuple[str, ...]:
     named = part.data.named.items()
     return tuple(
         k for k, x in named if isinstance(x, Labels) and x.levels.inferred_type == "string"
+    )
+
+
+def training_on(
+    observed: Observations, z: Parts[Encoded], width: int, table: Table | Blocks
+) -> Training:
+    pieces = z.zip(observed.rows, lambda z, rows: (z, rows)).kept()
+    placed = pieces.beside(starts(observed.lengths), lambda piece, start: (*piece, start))
+    parts = observed.lesson.parts.zip(placed, lambda read, rest: Part(read[0], *rest)).cached()
+    return Training(
+        parts, pieces, observed.lengths, width, table, observed.live, observed.used.cached()
     )
 
 
@@ -113,10 +122,15 @@ def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
 
 def with_constant(estimate: Estimate) -> Estimate:
     """With any theta or df that was estimated among the coefficients put on the family."""
-    if not (isinstance(estimate.family, JointFamily) and estimate.predictors.roles[-1].hidden):
+    if not estimate.predictors.roles[-1].hidden:
         return estimate
-    value, se = float(estimate.all_coef[-1]), float(estimate.all_se[-1])
+    value = float(np.exp(estimate.all_coef[-1]))
+    se = value * float(estimate.all_se[-1]) if 0 < value < math.inf else None
     return replace(estimate, family=estimate.family.with_constant(value, se))
+
+
+def transformed(given: Training, curve: Curve) -> Training:
+    return given.changed(partial(_through, curve))
 
 
 def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transform:
@@ -159,18 +173,14 @@ class _Task:
         """The estimate, and the rows as the family saw them."""
         if left is None:
             return self.solved(given), given
-        if left.free and self.penalty:
-            raise InputError(
-                "A Box-Cox power cannot be estimated under a penalty. Give it: boxcox(y, 0.5)."
-            )
         curve, interval = left.curve, None
         if curve.kind == "boxcox":
             median = Values.of(given.pieces.map(lambda piece: piece[1].y)).median
             if left.free:
-                curve, interval = box_cox.best(curve, median, partial(self._loglik, given))
+                curve, interval = self._best_power(curve, median, given)
             else:
                 box_cox.check(curve, median, left.text)
-        seen = given.changed(partial(_through, curve))
+        seen = transformed(given, curve)
         if seen.pieces.sum(lambda piece: (not np.isfinite(piece[1].y).all(),))[0]:
             raise InputError(f"{shown(left.text)} overflows. Divide the response by a constant.")
         estimate = self.solved(seen)
@@ -179,24 +189,38 @@ class _Task:
 
     def solved(self, training: Training) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
-        if penalty:
-            predictors.refuse_if_vast("A penalty")
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
             family, solution, applied = shrink(family, predictors, training, penalty)
         else:
             applied, source = penalty, training.source(len(predictors.roles))
-            family, solution = maximise(family, predictors, source, firth=penalty == "firth")
+            added = Jeffreys() if penalty else NO_PENALTY
+            family, solution = maximise(family, predictors, source, penalty=added)
         estimate = with_constant(self.record(family=family, solution=solution, penalty=applied))
         return with_ml_dispersion(estimate, training)
 
-    def _loglik(self, given: Training, curve: Curve) -> float:
-        try:
-            estimate = self.solved(seen := given.changed(partial(_through, curve)))
-        except (ConvergenceError, InputError):  # a power far from the best may allow no fit
-            return -1e300
-        (jacobian,) = given.pieces.sum(lambda own: (curve.log_slope(own[1].y) @ own[1].count,))
-        return math.inf if estimate.exact else family_loglik(estimate, seen) + float(jacobian)
+    def _best_power(
+        self, curve: Curve, median: float, given: Training
+    ) -> tuple[Curve, tuple[float, float] | None]:
+        """Return the transform at its best power, and that power's interval if there is no penalty."""
+        penalty = self.penalty
+        chosen = isinstance(penalty, ElasticNet) and penalty.alpha == "cv"
+        if chosen:  # a first round of cross-validation, on logs, settles how much to shrink
+            net = self.solved(transformed(given, curve)).shrinkage
+            assert net is not None
+            penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize)
+
+        def refit(curve: Curve) -> tuple[Estimate, Training]:
+            task, seen = replace(self, penalty=penalty), transformed(given, curve)
+            if chosen and isinstance(penalty, ElasticNet) and penalty.l1_ratio:
+                # The lasso's alpha has the units of the transformed response.
+                unit = (curve.stretch * median + curve.shift) ** curve.power
+                task = replace(task, penalty=replace(penalty, alpha=float(penalty.alpha) * unit))
+            return task.solved(seen), seen
+
+        profile = box_cox.PowerProfile(curve, median, given, refit)
+        power = profile.best()
+        return replace(curve, power=power), None if penalty else profile.interval(power)
 
 
 def _through(curve: Curve, z: Encoded, rows: Rows) -> Piece:

@@ -1,25 +1,17 @@
-"""Maximise a model's likelihood, or say in its own terms why that cannot be done."""
+"""Maximise a model's likelihood, or say in the model's terms why that cannot be done."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 from glmkit.arrays import Mask
 from glmkit.errors import ConvergenceError, shown
 from glmkit.families.base import Family
-from glmkit.families.joint import JointFamily
-from glmkit.families.variance import VarianceFamily
+from glmkit.model.estimate import Estimate
 from glmkit.model.predictors import Predictors
-from glmkit.solver.firth import solve_firth
-from glmkit.solver.joint import solve_joint
-from glmkit.solver.profile import solve_tuned
-from glmkit.solver.solve import NoMaximum, Solution
+from glmkit.model.training import Training
+from glmkit.solver import outer
+from glmkit.solver.penalty import NO_PENALTY, Penalty
+from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.sources.base import Source
-
-
-def held(family: Family) -> Family:
-    """With any profiled constant fixed, since two deviances compare only at one theta or power."""
-    return replace(family, estimated=False) if isinstance(family, VarianceFamily) else family
 
 
 def maximise(
@@ -27,21 +19,11 @@ def maximise(
     predictors: Predictors,
     source: Source,
     kept: Mask | None = None,
-    firth: bool = False,
+    penalty: Penalty = NO_PENALTY,
 ) -> tuple[Family, Solution]:
-    """Coefficients that are not `kept` are held at zero."""
-    xs = predictors.regressors(kept)
+    """Return the family as fitted, and the solution. Coefficients not `kept` are held at zero."""
     try:
-        if firth:
-            return family, solve_firth(source, family, xs)
-        if isinstance(family, VarianceFamily):
-            family, solution = solve_tuned(source, family, replace(xs[0], apart=predictors.apart))
-            return (
-                family,
-                solution if predictors.vast or not predictors.apart else solution.written_out(),
-            )
-        assert isinstance(family, JointFamily)
-        return family, solve_joint(source, family, xs)
+        return outer.fit(Problem(source, family, predictors.regressors(kept), penalty))
     except NoMaximum as failure:
         if (last := predictors.roles[-1]).hidden and failure.column == predictors.parts[-1].start:
             raise ConvergenceError(
@@ -59,3 +41,10 @@ def maximise(
             f"reach: the coefficient of {shown(predictors.names[failure.column])} does not "
             f"settle. Look for {cause}; or try a simpler model."
         ) from None
+
+
+def problem_of(estimate: Estimate, training: Training) -> Problem:
+    """Return the problem that an estimate solves, with any profiled constant held."""
+    family, predictors = estimate.family.with_fixed_constant(), estimate.predictors
+    source = training.source(len(predictors.roles))
+    return Problem(source, family, predictors.regressors(), estimate.solution.penalty)

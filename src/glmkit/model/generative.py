@@ -19,8 +19,8 @@ from glmkit.design.design import Design
 from glmkit.design.matrix import Encoded
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.expfam.triangles import unpack
+from glmkit.linalg.cholesky import Cholesky, independent
 from glmkit.model.training import Part
-from glmkit.solver.cholesky import Cholesky, independent
 
 _LAWS = {"normal": "normal", "gaussian": "normal", "poisson": "poisson", "bernoulli": "bernoulli"}
 _BLOCK_VALUES = 1 << 21

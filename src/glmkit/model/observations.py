@@ -86,24 +86,42 @@ def usable_parts(spec: Specification, given: Parts[Columns], state: State) -> Pa
     return given.map(partial(usable, spec, state=state)).cached()
 
 
-def no_rows(dropped: Dropped) -> InputError:
-    cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
-    return InputError(f"There are no rows to fit. {cause}")
+class NoRows(InputError):
+    def __init__(self, dropped: Dropped) -> None:
+        cause = f"Every row was dropped: {dropped}." if dropped.total else "The data are empty."
+        super().__init__(f"There are no rows to fit. {cause}")
+        self.dropped = dropped
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return NoRows, (self.dropped,)
 
 
-def observe(spec: Specification, given: Parts[Columns]) -> Observations:
-    state = State()
+class Known(NamedTuple):
+    """What an earlier fit has settled, in whose terms further rows are read."""
+
+    state: State
+    encoding: Encoding
+    weighting: Weighting
+
+
+def observe(spec: Specification, given: Parts[Columns], known: Known | None = None) -> Observations:
+    """Return the rows to fit, with their responses, weights and offsets."""
+    state = known.state if known else State()
     parts = usable_parts(spec, given, state)
     lengths, dropped, nobs, weighted, numbers = parts.sum(_counted)
     if not nobs:
-        raise no_rows(dropped)
+        raise NoRows(dropped)
     live = [length > 0 for length in lengths]
     parts = parts.where(live)
     lesson = Lesson(parts.map(_taught), sum(lengths), state)
-    lesson.learn([*([spec.left.response] if spec.left else spec.formula.responses), *spec.offsets])
-    encoding = response.encoding(spec, lesson)
+    lesson.learn(
+        [*([spec.left.response] if spec.left else spec.formula.responses), *spec.all_offsets]
+    )
+    encoding = known.encoding if known else response.encoding(spec, lesson)
     found = parts.map(partial(rows_of, spec, encoding, state, bool(weighted))).cached()
-    weighting = response.weighting(spec, bool(weighted), *found.sum(lambda own: own[1]))
+    fractional, once_weighted = found.sum(lambda own: own[1])
+    fractional += bool(known and known.weighting == "exposure")  # these rows may have no fractions
+    weighting = response.weighting(spec, bool(weighted), fractional, once_weighted)
     rows, used = found.map(lambda own: own[0]), parts.map(lambda own: own.used)
     return Observations(
         lesson,
@@ -173,8 +191,13 @@ def usable_in(spec: Specification, state: State, table: Table) -> Usable:
 
 
 def offset(spec: Specification, evaluator: Evaluator) -> Floats | None:
-    parts = [evaluator.numbers(expression, "offset").values for expression in spec.offsets]
-    return np.sum(parts, axis=0) if len(parts) > 1 else parts[0] if parts else None
+    """Return the offsets of the leading predictors, (J, rows), or None if there are none."""
+    by_predictor = spec.offsets_by_predictor
+    total = np.zeros((len(by_predictor), len(evaluator.data)))
+    for row, expressions in zip(total, by_predictor, strict=True):
+        for expression in expressions:
+            row += evaluator.numbers(expression, "offset").values
+    return total if by_predictor else None
 
 
 def weight(role: str, expression: Expression, evaluator: Evaluator) -> Floats:

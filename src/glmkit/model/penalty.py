@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
+from glmkit.arrays import Floats
 from glmkit.errors import InputError, shown
 from glmkit.families.base import Family
 
@@ -66,6 +67,8 @@ class Shrinkage:
     standardize: bool
     df: float  # the effective number of coefficients
     cv: pd.DataFrame | None = field(repr=False)  # by alpha: held-out deviance, se and nonzero
+    strengths: Floats | None = field(default=None, repr=False)  # of a ridge, in working units
+    total_weight: float = field(default=0.0, repr=False)  # of the rows, which those grow with
 
     @property
     def name(self) -> str:

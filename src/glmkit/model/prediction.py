@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
-from glmkit.design.columns import Columns, Numbers
+from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression
 from glmkit.design.matrix import Encoded
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
-from glmkit.families.variance import VarianceFamily
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import offset, weight
 from glmkit.model.training import Part
-from glmkit.sources.base import Rows, collect
+from glmkit.sources.base import Rows, collect, plus_offsets
 from glmkit.sources.memory import Memory
 
 
@@ -51,19 +51,22 @@ class Wanted:
 def on_training(estimate: Estimate, part: Part, wanted: Wanted) -> Linear:
     family, rows = estimate.family, part.rows
     eta, cov = _finite_part(estimate, part.z, rows.offset, wanted)
-    if not isinstance(family, VarianceFamily):
+    if not family.exact_limits:
         eta, _ = _with_limits(estimate, part.z, eta, wanted)
-    elif (perfect := separated(estimate, part)) is not None:
-        eta[0, perfect] = np.inf * family.drift(rows.y[perfect])
+    elif (pins := _pins(estimate, part)) is not None:
+        eta = np.where(pins == 0, eta, np.copysign(np.inf, pins))
     return Linear(part.index, eta, cov, rows.given_weights, rows.trials)
 
 
 def separated(estimate: Estimate, part: Part) -> Mask | None:
-    """The rows of a one-predictor fit that its limit fits perfectly, if there are any such."""
+    """Return the rows that the limit of a separated fit fits exactly, if there are any such."""
+    pins = _pins(estimate, part) if estimate.family.exact_limits else None
+    return None if pins is None else pins[0] != 0
+
+
+def _pins(estimate: Estimate, part: Part) -> Floats | None:
     separation = estimate.solution.separation
-    if not (separation and isinstance(estimate.family, VarianceFamily)):
-        return None
-    return np.concatenate(collect(Memory(part.z, part.rows), separation.rows))
+    return np.hstack(collect(Memory(part.z, part.rows), separation.pins)) if separation else None
 
 
 def law_inputs(estimate: Estimate) -> dict[str, Expression]:
@@ -84,7 +87,7 @@ def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
     cautions: list[str] = []
     if complete.any():
         evaluator = Evaluator(data.take(complete), estimate.state)
-        check_units(estimate, evaluator.data)
+        check_units(estimate, evaluator.data.named)
         z, outside = estimate.predictors.encode(evaluator)
         known = on_encoded(estimate, z, offset(estimate.spec, evaluator), wanted)
         eta[:, complete], cautions = known.eta, list(known.cautions)
@@ -153,8 +156,8 @@ def has_law(estimate: Estimate, linear: Linear) -> Mask:
     return np.asarray(known)
 
 
-def check_units(estimate: Estimate, data: Columns) -> None:
-    for name, column in data.named.items():
+def check_units(estimate: Estimate, columns: Mapping[str, Column]) -> None:
+    for name, column in columns.items():
         if isinstance(column, Numbers) and column.unit != (was := estimate.units.get(name)):
             kinds = {None: "plain numbers", "days": "durations"}
             raise InputError(
@@ -174,13 +177,12 @@ def _finite_part(
     b = in_z(estimate.solution.coefficients)
     source = Memory(z, Rows(np.broadcast_to(np.nan, len(z))))
     eta = np.hstack(collect(source, lambda block: np.array([block.z.times(each) for each in b])))
-    if offsets is not None:
-        eta[0] += offsets
+    eta = plus_offsets(eta, offsets)
     if not wanted.cov:
         return eta, None
 
     def covariance(robust: bool) -> Floats:
-        spread = estimate.spread(robust, wanted.link)
+        spread = estimate.predictor_covariance(robust, wanted.link)
         return np.concatenate(collect(source, lambda block: spread(block.z)), axis=-1)
 
     cov = covariance(wanted.robust)

@@ -7,24 +7,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
 from glmkit.design import limits
-from glmkit.design.bordered import Apart
-from glmkit.design.design import Design
+from glmkit.design.design import Design, computes_much
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import Term
 from glmkit.design.lesson import Lesson
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import AbsorbedFactor, Encoded
 from glmkit.errors import InputError, counted, shown
 from glmkit.families.base import Family, Predictor
-from glmkit.families.joint import JointFamily
-from glmkit.families.variance import VarianceFamily
 from glmkit.parts.base import Parts
-from glmkit.solver.rank import Regressors
+from glmkit.solver.regressors import Regressors
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +53,21 @@ class Predictors:
     designs: dict[str | None, Design]  # by formula; None is the intercept alone
     codings: dict[str | None, Sparse]  # C in X = Z C. One row means that only Z's constant is used
     cuts: bool  # the later predictors take the first one's intercept
+    absorbed: AbsorbedFactor | None  # a factor with many levels, which the solver eliminates
 
     @classmethod
     def learn(
         cls, family: Family, terms: Mapping[str | None, Sequence[Term]], lesson: Lesson
     ) -> tuple[Predictors, Parts[Encoded]]:
         formulas: dict[str | None, None] = dict.fromkeys(r.formula for r in family.predictors)
+        if any(map(computes_much, terms.values())):  # a limit is then met before memory is spent
+            cls.of(family, lambda formula: Design.planned(terms.get(formula, [()]), lesson))
         learnt = {formula: Design.learn(terms.get(formula, [()]), lesson) for formula in formulas}
-        z, *others = (z for _, z in learnt.values())
+        designs, (first, *others) = zip(*learnt.values(), strict=True)
+        each = first.map(lambda z: [z])
         for other in others:
-            z = z.zip(other, lambda a, b: Encoded.side_by_side([a, b])[0])
+            each = each.zip(other, lambda zs, z: [*zs, z])
+        z = each.map(lambda zs: _side_by_side(designs, zs).z)
         return cls.of(family, lambda formula: learnt[formula][0]), z
 
     @classmethod
@@ -79,14 +82,18 @@ class Predictors:
         formulas: dict[str | None, None] = dict.fromkeys(role.formula for role in roles)
         designs = {formula: make(formula) for formula in formulas}
         codings = {formula: design.coding() for formula, design in designs.items()}
+        absorbed = None
         if len(designs) > 1:
-            z, places = Encoded.side_by_side([design.no_rows() for design in designs.values()])
+            z, places, absorbed = _side_by_side(
+                designs.values(), [d.no_rows() for d in designs.values()]
+            )
             codings = {
                 formula: placed(coding, at, z.width if formula == "mean" or len(at) > 1 else 1)
                 for (formula, coding), at in zip(codings.items(), places, strict=True)
             }
-        cuts = isinstance(family, JointFamily) and family.intercept_in_cuts
-        predictors = cls(roles, designs, codings, cuts)
+        elif strand := designs["mean"].absorbable:
+            absorbed = designs["mean"].place_of(strand)
+        predictors = cls(roles, designs, codings, family.intercept_in_cuts, absorbed)
         predictors._check(family)
         return predictors
 
@@ -99,7 +106,7 @@ class Predictors:
         """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
         encoded = [design.encode(evaluator) for design in self.designs.values()]
         outside = {name: count for _, counts in encoded for name, count in counts.items()}
-        return Encoded.side_by_side([z for z, _ in encoded])[0], outside
+        return _side_by_side(self.designs.values(), [z for z, _ in encoded]).z, outside
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -126,22 +133,18 @@ class Predictors:
         names = self.names
         return names if len(self.shown) == len(names) else [names[k] for k in self.shown]
 
-    @cached_property
-    def apart(self) -> Apart | None:
-        """A factor with many levels, which the solver of one predictor can eliminate."""
-        return self.designs["mean"].apart() if len(self.roles) == 1 else None
-
     @property
-    def vast(self) -> bool:
+    def exceeds_dense_limit(self) -> bool:
         """Whether a matrix over all pairs of coefficients is too large to form."""
         return self.parts[-1].stop > limits.COEFFICIENTS
 
-    def refuse_if_vast(self, wanted: str, advice: str = "") -> None:
-        if self.vast:
+    def require_dense(self, wanted: str, advice: str) -> None:
+        """Refuse a result that has an entry for every pair of coefficients, if they are too many."""
+        if self.exceeds_dense_limit:
             raise InputError(
                 f"{wanted} needs a matrix over all pairs of coefficients, which is limited to "
                 f"{limits.COEFFICIENTS:,} of them, and this model has {self.parts[-1].stop:,}. "
-                + (advice or "Merge rare levels, or leave the largest factor out.")
+                + advice
             )
 
     @cached_property
@@ -165,21 +168,19 @@ class Predictors:
         each = sparse.block_diag([design.original() for _, design, _ in self._each()], "csr")
         return each @ self.gauge if self.cuts else each
 
-    def regressors(self, kept: Mask | None = None) -> list[Regressors]:
-        kept = self.without([]) if kept is None else kept
-        xs = {
-            role.formula: Regressors(
-                self.codings[role.formula],
-                np.flatnonzero(kept[part]),
-                d.shift * d.scale,
-                d.intercept,
-            )
-            for role, d, part in self._each()
-        }
-        ordered = [xs[role.formula] for role in self.roles]
+    def regressors(self, kept: Mask | None = None) -> Regressors:
+        """Return the columns as the solver sees them, with those not `kept` held at zero."""
+        kept = np.ones(self.parts[-1].stop, bool) if kept is None else kept.copy()
         if self.cuts:  # the first cut is held at 0 while the intercept stands in for it
-            ordered[1] = Regressors(ordered[1].coding, np.arange(0), ordered[1].origin, False)
-        return ordered
+            kept[self.parts[1]] = False
+        designs = [self.designs[role.formula] for role in self.roles]
+        return Regressors(
+            tuple(self.codings[role.formula] for role in self.roles),
+            np.flatnonzero(kept),
+            np.concatenate([design.shift * design.scale for design in designs]),
+            tuple(design.intercept for design in designs),
+            self.absorbed,
+        )
 
     @cached_property
     def gauge(self) -> Sparse:
@@ -206,20 +207,12 @@ class Predictors:
 
     def in_z(self, working: Floats) -> list[Floats]:
         """For each predictor, its coefficients (along the first axis) as coefficients of Z."""
-        width, spread = self.width, []
-        for role, _, part in self._each():
-            own = self.codings[role.formula] @ working[part]
-            spread.append(np.concatenate([own, np.zeros((width - len(own), *own.shape[1:]))]))
-        return spread
+        found = [self.codings[role.formula] @ working[part] for role, _, part in self._each()]
+        return [np.concatenate([b, np.zeros((self.width - len(b), *b.shape[1:]))]) for b in found]
 
     def functionals(self, z: Sparse, contrast: Floats) -> Sparse:
         """For each row, the linear function of the coefficients that gives contrast @ eta."""
-        xs = {formula: z[:, : c.shape[0]] @ c for formula, c in self.codings.items()}
-        blocks = [
-            c * xs[role.formula] if c else sparse.csr_array(xs[role.formula].shape)
-            for c, role in zip(contrast, self.roles, strict=True)
-        ]
-        return sparse.hstack(blocks, format="csr")
+        return self.regressors().functionals(z, contrast)
 
     def _each(self) -> Iterator[tuple[Predictor, Design, slice]]:
         return zip(
@@ -231,16 +224,50 @@ class Predictors:
             raise InputError(
                 "The cut points of this model are its intercepts. Remove the 0 or - 1."
             )
-        if self.vast and not (isinstance(family, VarianceFamily) and self.apart):
-            raise InputError(
-                f"The model's {counted(len(self.roles), 'linear predictor')} would have "
-                f"{self.parts[-1].stop:,} coefficients; the limit for this {family.name} model is "
-                f"{limits.COEFFICIENTS:,}. Remove terms, or merge levels or classes."
-            )
+        if self.exceeds_dense_limit:
+            self._check_size(family)
         names = self.shown_names
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
+
+    def _check_size(self, family: Family) -> None:
+        slots, count = self.absorbed.slots if self.absorbed else slice(0), self.parts[-1].stop
+        of_levels = [self.codings[role.formula][slots].nnz for role in self.roles]
+        others, each_level = count - sum(of_levels), np.count_nonzero(of_levels)
+        if (
+            others > limits.COEFFICIENTS
+            or sum(of_levels) * (others + each_level) > limits.BORDER_VALUES
+        ):
+            raise InputError(
+                f"The model's {counted(len(self.roles), 'linear predictor')} would have {count:,} "
+                f"coefficients; the limit for this {family.name} model is {limits.COEFFICIENTS:,} "
+                f"beside one large factor, and {limits.BORDER_VALUES:,} for those times the "
+                "factor's. Remove terms, or merge levels or classes."
+            )
+
+
+class _Joined(NamedTuple):
+    z: Encoded
+    places: list[Integers]  # where the columns of each design went
+    absorbed: AbsorbedFactor | None
+
+
+def _side_by_side(designs: Collection[Design], zs: Sequence[Encoded]) -> _Joined:
+    """Return one Z for all the designs, in which any that have the largest factor share its slots."""
+    large = {k: (d, strand) for k, d in enumerate(designs) if (strand := d.absorbable)}
+    if not large:
+        return _Joined(*Encoded.side_by_side(zs), None)
+    owner = max(large, key=lambda k: len(large[k][1].positions))
+    sharing = {k: d.place_of(s) for k, (d, s) in large.items() if s.has_slots_of(large[owner][1])}
+    factor = sharing.pop(owner)
+    zs = [z.without(sharing[k]) if k in sharing else z for k, z in enumerate(zs)]
+    z, places = Encoded.side_by_side(zs)
+    slots = places[owner][factor.slots]
+    for k, twin in sharing.items():
+        places[k] = np.insert(places[k], twin.slots.start, slots)
+    number = factor.number + sum(len(earlier.slots) for earlier in zs[:owner])
+    return _Joined(z, places, AbsorbedFactor(number, slice(int(slots[0]), int(slots[-1]) + 1)))
 
 
 def placed(coding: Sparse, rows: Integers, height: int) -> Sparse:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -19,7 +19,6 @@ from glmkit.design.outline import Outline
 from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
-from glmkit.families.multinomial import OfClasses
 from glmkit.families.options import position
 from glmkit.model.specification import Specification
 
@@ -136,11 +135,10 @@ def _classes(spec: Specification, outline: Outline) -> Encoding:
             'gk.family("ordinal", levels=[...]) or --levels, or use an ordered categorical.'
         )
     declared = stated or ([] if outline.declared is None else outline.declared.tolist())
-    assert isinstance(family, OfClasses)
     unused = tuple(
         level for level in declared[: limits.CLASSES] if position(level, classes) is None
     )
-    return Encoding(replace(family.with_classes(tuple(classes)), unused=unused))
+    return Encoding(family.with_classes(tuple(classes), unused))
 
 
 def _shares(spec: Specification, evaluator: Evaluator) -> Floats:

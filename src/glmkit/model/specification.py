@@ -83,10 +83,27 @@ class Specification:
         return {"mean": self.formula.terms, **{k: f.terms for k, f in self.submodels.items()}}
 
     @property
+    def offsets_by_predictor(self) -> list[tuple[Expression, ...]]:
+        """The offsets of each predictor, up to the last that has any."""
+        found = [self.offsets]
+        for role in self.family.predictors[1:]:
+            submodel = self.submodels.get(role.formula or "")
+            found.append(submodel.offsets if submodel else ())
+        while found and not found[-1]:
+            found.pop()
+        return found
+
+    @property
+    def all_offsets(self) -> list[Expression]:
+        return [offset for offsets in self.offsets_by_predictor for offset in offsets]
+
+    @property
     def predictor_columns(self) -> list[str]:
         """The columns that a prediction needs."""
         variables = [v for f in (self.formula, *self.submodels.values()) for v in f.variables]
-        return list(dict.fromkeys(name for e in (*variables, *self.offsets) for name in e.columns))
+        return list(
+            dict.fromkeys(name for e in (*variables, *self.all_offsets) for name in e.columns)
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -105,10 +122,7 @@ def _submodel(
         )
     if not isinstance(text, str):
         raise InputError(f"{role} must be a formula such as '~ x', not {shown(text)}.")
-    formula = parse_formula(text, names, reserved, one_sided=True)
-    if formula.offsets:
-        raise InputError(f"An offset enters the main predictor only. Remove it from {role}.")
-    return formula
+    return parse_formula(text, names, reserved, one_sided=True)
 
 
 def _checked(role: str, value: object) -> str | float:

@@ -9,23 +9,23 @@ import numpy as np
 
 from glmkit.design.matrix import Encoded
 from glmkit.errors import ConvergenceError, InputError
-from glmkit.families.variance import Total, VarianceFamily
-from glmkit.model import dispersion
+from glmkit.families.base import Family
+from glmkit.families.totals import Total
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
-from glmkit.model.fitting import held, maximise
+from glmkit.model.fitting import maximise
 from glmkit.model.predictors import Predictors
 from glmkit.model.training import Training
-from glmkit.solver.profile import total_over
+from glmkit.solver.objective import total_over
 from glmkit.sources.base import Rows, Source
 
 
 def null_deviance(estimate: Estimate, training: Training) -> float:
     """Of the model with only the offset and the intercepts. NaN if that has no fit."""
-    family, designs = held(estimate.family), estimate.predictors.designs
+    family, designs = estimate.family.with_fixed_constant(), estimate.predictors.designs
     bare = [formula for formula, design in designs.items() if not design.intercept]
     constant = replace(training.changed(_without_columns), width=1)
-    if isinstance(family, VarianceFamily) and not (bare or estimate.spec.offsets):
+    if family.variance_function and not (bare or estimate.spec.offsets):
         found = _about_the_mean(constant.source(), family)
         if math.isfinite(found):
             return found
@@ -37,7 +37,7 @@ def null_deviance(estimate: Estimate, training: Training) -> float:
 
 
 @np.errstate(all="ignore")
-def _about_the_mean(source: Source, family: VarianceFamily) -> float:
+def _about_the_mean(source: Source, family: Family) -> float:
     """With no offset the intercept's fit is the mean response, if that is a possible mean."""
     total, weight = source.sum(
         lambda b: (b.weighted(b.rows.y).sum(), b.weighted(np.ones(len(b))).sum())
@@ -63,8 +63,6 @@ def family_loglik(estimate: Estimate, training: Training) -> float:
     family = estimate.family
     if family.quasi:
         return math.nan
-    if not isinstance(family, VarianceFamily):
-        return -estimate.solution.loss
     if family.free_dispersion and estimate.df_resid == 0:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
     with np.errstate(all="ignore"):
@@ -78,20 +76,20 @@ def with_ml_dispersion(estimate: Estimate, training: Training) -> Estimate:
         return estimate
     if estimate.df_resid <= 0:
         return replace(estimate, ml_dispersion=Lazy.of(math.nan))
-    assert isinstance(family, VarianceFamily)
     phi = Lazy(
-        lambda: dispersion.maximising(family, deviance, estimate.nobs, total_of(estimate, training))
+        np.errstate(all="ignore")(
+            lambda: family.ml_dispersion(deviance, total_of(estimate, training))
+        )
     )
     # Rows on a cluster may be gone by the time it is read.
     return replace(estimate, ml_dispersion=phi if training.parts.in_memory else Lazy.of(phi.value))
 
 
 def total_of(estimate: Estimate, training: Training) -> Total:
-    (in_z,) = estimate.predictors.in_z(estimate.solution.coefficients)
-    return total_over(training.source(), in_z)
+    in_z = estimate.predictors.in_z(estimate.solution.coefficients)
+    return total_over(training.source(len(in_z)), estimate.family, in_z)
 
 
 def parameter_count(estimate: Estimate) -> float:
     family = estimate.family
-    profiled = family.estimated and not estimate.predictors.roles[-1].hidden
-    return estimate.df_model + family.free_dispersion + profiled + estimate.spec.free_power
+    return estimate.df_model + family.free_dispersion + family.profiled + estimate.spec.free_power

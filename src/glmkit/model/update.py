@@ -1,218 +1,155 @@
-"""Fit new rows together with what an earlier fit remembers of its own.
-
-The earlier rows' loss is replaced by its quadratic about their estimate b0, |A (b - b0)|^2 / 2,
-where A'A is their information. For the normal linear model that is the loss itself. The rows of A
-stand in for the earlier rows wherever the solver looks at the design, so that rank and conditioning
-are decided as in any fit.
-"""
+"""Fit new rows together with what an earlier fit remembers of its rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import cast
+from dataclasses import replace
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
-from glmkit.design.matrix import Dense, Encoded
-from glmkit.errors import ConvergenceError, shown
-from glmkit.families.likelihood import Curvature
-from glmkit.families.variance import VarianceFamily
+from glmkit.errors import ConvergenceError, InputError, listed, shown
+from glmkit.model import dispersion, statistics
+from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
-from glmkit.parts.base import Sums
-from glmkit.solver.basis import Basis
-from glmkit.solver.cholesky import Cholesky
-from glmkit.solver.joint import informing, joined
-from glmkit.solver.newton import newton
-from glmkit.solver.objective import Objective, Point
-from glmkit.solver.problem import objective_of
-from glmkit.solver.rank import NullSpace, Regressors, identify, reweighted
-from glmkit.solver.solve import Solution
-from glmkit.solver.start import cold_start, typical
-from glmkit.sources.base import Block, Rows, Source
-from glmkit.sources.memory import Memory
-from glmkit.threads import single_blas_thread
+from glmkit.model.estimation import training_on, transform_of, transformed, with_constant
+from glmkit.model.observations import Known, NoRows, observe
+from glmkit.model.prediction import check_units
+from glmkit.model.response import Encoding, Weighting
+from glmkit.model.training import Training, columns_of
+from glmkit.penalties.earlier_rows import EarlierRows
+from glmkit.solver import outer
+from glmkit.solver.problem import NoMaximum, Problem
+from glmkit.tables.base import Blocks, Table
 
-_BOUTS = (12, 48, 384)  # Newton iterations between changes to a basis that suits the weights
-_VANISHED = 1e-12  # of a new coefficient's information, as its rows come to be fitted perfectly
+_UPDATED = "Updated with new rows"
+_WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
 
 
 @np.errstate(all="ignore")
-@single_blas_thread()
-def solve_update(estimate: Estimate, z: Encoded, rows: Rows) -> Solution:
-    """The estimate must be finite, and off the boundary."""
-    old, family, predictors = estimate.solution, estimate.family, estimate.predictors
-    xs, a = predictors.regressors(), _information_root(estimate)
-    memory = Memory(z, rows, predictors=len(xs))
-    earlier = [_Earlier.of(a[:, part], x) for x, part in zip(xs, predictors.parts, strict=True)]
-    bases, aliased = _identify(estimate, memory, earlier)
-    estimable = np.concatenate(
-        [part.start + basis.columns for basis, part in zip(bases, predictors.parts, strict=True)]
+def update(before: Estimate, table: Table | Blocks) -> Estimate:
+    _require_summary(before)
+    spec, transform = before.spec, before.transform
+    columns = columns_of(table, spec.columns).map(lambda data: data.with_units(before.units))
+    known = Known(before.state, Encoding(before.family, before.event), before.weighting)
+    estimate = replace(before, remarks=_remarks(before))
+    try:
+        observed = observe(spec, columns, known)
+    except NoRows as none:
+        return replace(estimate, dropped=before.dropped + none.dropped)
+    check_units(before, observed.numbers)
+    z = observed.lesson.map(lambda evaluator: before.predictors.encode(evaluator)[0])
+    given = training_on(observed, z, before.predictors.width, table)
+    seen = transformed(given, transform.curve) if transform else given
+    (not_binary,) = given.pieces.sum(lambda piece: (not np.isin(piece[1].y, (0, 1)).all(),))
+    estimate = replace(
+        _refitted(estimate, seen),
+        ranges={
+            name: (min(low, observed.numbers[name].low), max(high, observed.numbers[name].high))
+            for name, (low, high) in before.ranges.items()
+        },
+        nobs=before.nobs + observed.nobs,
+        dropped=before.dropped + observed.dropped,
+        weighting=max(before.weighting, observed.weighting, key=_WEIGHTINGS.index),
+        event=None if not_binary else before.event,
     )
+    if before.ml_dispersion and estimate.df_resid:
+        earlier, total = (
+            (before.law_dispersion, before.deviance),
+            statistics.total_of(estimate, seen),
+        )
+        phi = dispersion.updated(estimate.family, *earlier, estimate.deviance, estimate.nobs, total)
+        estimate = replace(estimate, ml_dispersion=Lazy.of(phi))
+    if not transform:
+        return estimate
+    new = transform_of(estimate, transform.curve, given)
+    # Residuals are kept in standard deviations.
+    rescale = np.sqrt(np.divide(before.law_dispersion, estimate.law_dispersion))
+    return replace(estimate, transform=transform.plus(new, observed.nobs / estimate.nobs, rescale))
 
-    b, new = old.coefficients, objective_of(memory, family, bases, old.unit)
-    if not new.at(_coordinates(estimate, bases, b)).valid:
-        b = _possible_start(new, xs[0])
-    for limit in _BOUTS:
-        new = replace(new, bases=tuple(_conditioned(estimate, new, earlier, b)))
-        theta = _coordinates(estimate, new.bases, b)
-        both = _Anchored.of(new, a, old, theta)
-        start = both.at(theta, Curvature.OBSERVED)
-        outcome = newton(both, start, limit)
-        b, end = new.coefficients(outcome.theta), outcome.point
-        assert start.information is not None and end.information is not None
-        faded = np.abs(end.information.diagonal() / start.information.diagonal()) < _VANISHED
-        if (faded & ~np.isin(estimable, old.estimable)).any():
-            break
-        if outcome.factor and outcome.sound:
-            root = new.coefficients(outcome.factor.inverse_root())
-            fitted = replace(old, coefficients=b, root=root, loss=end.loss, pearson=end.statistic)
-            return replace(fitted, estimable=estimable, aliased=aliased)
-    name = predictors.names[int(np.abs(b - old.coefficients).argmax())]
-    raise ConvergenceError(
+
+def _refitted(estimate: Estimate, new: Training) -> Estimate:
+    """Return the estimate with the coefficients, and any theta, of all the rows together."""
+    old, predictors, net = estimate.solution, estimate.predictors, estimate.shrinkage
+    source, x, added = new.source(len(predictors.roles)), predictors.regressors(), None
+    if (
+        net and net.strengths is not None
+    ):  # the penalty grows with the rows, as in a fit to them all
+        (weight,) = source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
+        added = net.strengths * weight / net.total_weight
+        x = x.using(np.flatnonzero(old.covariance.errors()))
+    problem = Problem(source, estimate.family, x, EarlierRows.of(old, x, estimate.nobs, added))
+    try:
+        family, found = outer.fit(problem, replace(old, basis=None), estimate.nobs)
+    except NoMaximum as failure:
+        raise _no_update(predictors.names[failure.column]) from None
+    if found.separation:
+        raise _no_update(predictors.names[found.separation.free.directions.nonzero()[0].max()])
+    if found.rows_at_edge:
+        raise _no_update(predictors.names[np.abs(found.coefficients - old.coefficients).argmax()])
+    rise = found.penalty_value  # of the earlier rows' loss
+    if net and net.strengths is not None and added is not None:
+        strengths, covariance = net.strengths + added, found.covariance
+        rise += (net.strengths @ old.coefficients**2 - strengths @ found.coefficients**2) / 2
+        df = covariance.effective_df(strengths)
+        net = replace(net, df=df, strengths=strengths, total_weight=net.total_weight + weight)
+        estimate, found = replace(estimate, penalty=net), replace(found, estimable=old.estimable)
+    loss, pearson = found.loss + old.loss + rise, found.pearson + old.pearson + 2 * rise
+    solution = replace(
+        found, loss=loss, pearson=pearson, penalty=old.penalty, penalty_value=0.0, basis=None
+    )
+    return with_constant(replace(estimate, family=family, solution=solution))
+
+
+def _no_update(name: str) -> ConvergenceError:
+    return ConvergenceError(
         f"With the new rows, the coefficient of {shown(name)} runs to infinity or to the edge of "
         "the possible means. Hold them back for a larger batch, or fit all the rows with gk.glm."
     )
 
 
-def _information_root(estimate: Estimate) -> Floats:
-    """A, with each aliased column filled in as the combination of the others that it was."""
-    old = estimate.solution
-    assert old.root is not None
-    a = np.zeros((len(old.estimable), len(old.coefficients)))
-    a[:, old.estimable] = np.linalg.inv(old.root[old.estimable])
-    if old.aliased:
-        null, dropped = old.aliased.directions.toarray(), _dropped(estimate)
-        a[:, dropped] = -a @ np.linalg.solve(null[dropped].T, null.T).T
-    return a
-
-
-def _dropped(estimate: Estimate) -> Integers:
-    pairs = zip(estimate.predictors.regressors(), estimate.predictors.parts, strict=True)
-    used = np.concatenate([part.start + x.used for x, part in pairs])
-    return np.setdiff1d(used, estimate.solution.estimable)
-
-
-@dataclass(frozen=True, eq=False)
-class _Earlier:
-    """Rows of Z, of the usual size, whose weighted X'X is one predictor's earlier information."""
-
-    z: Dense
-    weight: float
-
-    @classmethod
-    def of(cls, a: Floats, x: Regressors) -> _Earlier:
-        mean_squares = (a**2).sum(axis=0) / max(len(a), 1)
-        weight = (mean_squares[0] if x.intercept else mean_squares.max(initial=0)) or 1.0
-        gram = (x.coding.T @ x.coding).toarray()
-        factor = Cholesky.of(gram) or Cholesky.modified(gram)
-        assert factor is not None
-        return cls(Dense(x.coding @ factor.solve(a.T) / np.sqrt(weight)), weight)
-
-    def __len__(self) -> int:
-        return self.z.columns.shape[1]
-
-
-@dataclass(frozen=True, eq=False)
-class _Stacked:
-    """The earlier rows and the new, for sums in which each row counts by its `_weight`."""
-
-    earlier: _Earlier
-    weight: float
-    new: Source
-    weights: Callable[[Block], Floats]
-
-    def __len__(self) -> int:
-        return len(self.earlier) + len(self.new)
-
-    def sum(self, function: Callable[[Block], Sums]) -> Sums:
-        w = np.full(len(self.earlier), self.weight)
-        first = function(Block(self.earlier.z, Rows(w), w))
-        rest = self.new.sum(lambda block: function(replace(block, weight=self.weights(block))))
-        return tuple(x + y for x, y in zip(first, rest, strict=True))
-
-
-def _weight(block: Block) -> Floats:
-    return block.weighted(np.ones(len(block)))
-
-
-def _identify(
-    estimate: Estimate, new: Source, earlier: list[_Earlier]
-) -> tuple[tuple[Basis, ...], NullSpace | None]:
-    family, xs = estimate.family, estimate.predictors.regressors()
-    if not estimate.solution.aliased:  # more rows cannot make columns dependent
-        return tuple(Basis.plain(x.coding, x.used) for x in xs), None
-
-    found = []
-    for k, (x, before) in enumerate(zip(xs, earlier, strict=True)):
-        each = estimate.nobs / max(len(before), 1)
-        stacked = _Stacked(before, each, new, partial(informing, family, k))
-        found.append(identify(stacked, x, _weight))
-    return joined(xs, found)
-
-
-def _conditioned(
-    estimate: Estimate, new: Objective, earlier: list[_Earlier], b: Floats
-) -> Iterator[Basis]:
-    in_z = estimate.predictors.in_z(b)
-
-    def information(k: int, block: Block) -> Floats:
-        eta = np.array([block.z.times(each) for each in in_z])
-        eta[0] = block.plus_offset(eta[0])
-        eta = eta + new.shift(block) if new.shift else eta
-        _, weight = new.likelihood.derivatives(block.rows.y, eta, Curvature.EXPECTED)
-        assert weight is not None
-        return block.weighted(np.abs(weight[k, k]))
-
-    for k, (basis, before) in enumerate(zip(new.bases, earlier, strict=True)):
-        stacked = _Stacked(before, before.weight, new.source, partial(information, k))
-        yield reweighted(cast(Source, stacked), basis, _weight)
-
-
-def _coordinates(estimate: Estimate, bases: tuple[Basis, ...], b: Floats) -> Floats:
-    pairs = zip(bases, estimate.predictors.parts, strict=True)
-    return np.concatenate([basis.coordinates(b[part]) for basis, part in pairs])
-
-
-def _possible_start(new: Objective, x: Regressors) -> Floats:
-    """For new rows to which the earlier coefficients give means that the family does not allow."""
-    if isinstance(family := new.likelihood, VarianceFamily):
-        theta = cold_start(new, family, typical(new.source, family), x.intercept)
-        if new.at(theta).valid:
-            return new.coefficients(theta)
-    raise ConvergenceError(
-        "The fit gives some of the new rows no possible distribution, so it cannot be updated with "
-        "them. Check those rows, or fit all the rows with gk.glm."
+def _require_summary(estimate: Estimate) -> None:
+    """Refuse a fit whose coefficients and information do not stand for its rows."""
+    solution = estimate.solution
+    if estimate.robust:
+        raise InputError(
+            f"This fit cannot be updated: its robust errors ({estimate.robust.name}) need all the "
+            "rows. Fit them together with gk.glm or, for the model's own errors, update a fit "
+            "that has no robust ones."
+        )
+    if solution.separation:
+        limits = zip(estimate.names, estimate.limits, estimate.aliased, strict=True)
+        names = [name for name, limit, aliased in limits if limit != 0 and not aliased]
+        constant = estimate.family.constant
+        cause = f"it has no finite estimate of {listed(names or [constant and constant.name])}"
+    elif solution.rows_at_edge:
+        cause = "its maximum is on the boundary of the possible means"
+    elif not solution.covariance.available:
+        cause = "it is penalized in a way that leaves it no covariance"
+    else:
+        return
+    raise InputError(
+        f"This fit cannot be updated: {cause}, so its coefficients and information do not stand "
+        "for its rows. Fit the earlier rows and the new ones together with gk.glm."
     )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Anchored(Objective):
-    """The new rows' loss plus the earlier rows' quadratic."""
-
-    old: Solution
-    a: Floats  # in the coordinates of the bases
-    origin: Floats  # a theta nearby, from which to measure without cancellation
-    at_origin: Floats  # A (b - b0) there
-    information: Floats
-
-    @classmethod
-    def of(cls, new: Objective, a: Floats, old: Solution, origin: Floats) -> _Anchored:
-        moved = a @ (new.coefficients(origin) - old.coefficients)
-        a = a @ new.coefficients(np.eye(len(origin)))
-        return cls(**vars(new), old=old, a=a, origin=origin, at_origin=moved, information=a.T @ a)
-
-    def at(self, theta: Floats, curvature: Curvature = Curvature.NONE, loss: bool = True) -> Point:
-        point = super().at(theta, curvature, loss)
-        moved = self.at_origin + self.a @ (theta - self.origin)
-        squared = float(moved @ moved)
-        return replace(
-            point,
-            loss=point.loss + self.old.loss + squared / 2,
-            magnitude=point.magnitude + abs(self.old.loss) + squared / 2,
-            score=point.score - moved @ self.a,
-            information=None if point.information is None else point.information + self.information,
-            statistic=point.statistic + self.old.pearson + squared,
+def _remarks(estimate: Estimate) -> tuple[str, ...]:
+    family = estimate.family
+    if estimate.spec.free_power and family.least_squares:
+        remark = f"{_UPDATED}. The update is approximate: all the rows would give another power."
+    elif family.least_squares:
+        remark = f"{_UPDATED}. The update is exact: it equals a fit to all the rows together."
+    else:
+        remark = (
+            f"{_UPDATED}. The update is approximate: the earlier rows enter only through their "
+            "coefficients and information, which serves best when the first fit had many rows."
         )
+    if family.profiled and family.constant and family.constant.name == "power":
+        remark += " The estimate of power is that of the first fit."
+    if estimate.shrinkage:
+        remark += " The penalty's alpha, and any standardization, are those of the first fit."
+    if estimate.transform:
+        remark += " Smearing keeps the earlier rows' residuals, and any power, as they were."
+    if estimate.state:
+        terms = list(dict.fromkeys(text for text, _ in estimate.state))
+        remark += f" The centres, scales and knots in {listed(terms)} are those of the first fit."
+    return (*(text for text in estimate.remarks if not text.startswith(_UPDATED)), remark)

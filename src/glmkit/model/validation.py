@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +16,7 @@ from glmkit.model.penalty import ElasticNet
 from glmkit.model.training import Part, Training
 from glmkit.model.weights import SingleTrials
 from glmkit.parts.base import Parts
-from glmkit.solver.net import PATH, Net
-from glmkit.solver.objective import Objective
+from glmkit.solver.objective import Loss
 from glmkit.sources.base import Source
 
 
@@ -34,20 +33,20 @@ class CrossValidation:
         return cls(folds, training.parts.map(single).cached() if single else training.parts)
 
     def deviances(
-        self, objective: Objective, net_on: Callable[[Source], Net], alphas: Floats, start: Floats
+        self, loss: Loss, path_on: Callable[[Source], Iterable[Floats]], alphas: Floats
     ) -> pd.DataFrame:
         """Return the held-out deviance of a unit of weight at each penalty that all folds reach."""
         losses = []
         weights: list[float] = []
         for k in range(len(self.folds)):
             fitted, held_out = (
-                training_of(parts).source(len(objective.bases))
+                training_of(parts).source(len(loss.basis.x.parts))
                 for parts in self.folds.split(self.parts, k)
             )
-            test = replace(objective, source=held_out)
+            test = replace(loss, source=held_out)
             weights += held_out.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
-            minima = net_on(fitted).path(alphas, start, PATH)
-            losses.append([2 * test.at(theta).loss / weights[-1] for theta in minima])
+            minima = map(loss.basis.coordinates, path_on(fitted))
+            losses.append([2 * test.at(coords).loss / weights[-1] for coords in minima])
         if not (reached := min(map(len, losses))):
             raise ConvergenceError("Some fold has no fit. Use fewer folds, or give alpha.")
         table = np.nan_to_num([fold[:reached] for fold in losses], nan=np.inf, posinf=np.inf)

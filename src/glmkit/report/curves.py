@@ -59,7 +59,7 @@ def effects(estimate: Estimate, curves: Mapping[str, Curve]) -> Figure:
             figure.legend(
                 axes[0].lines[: len(classes)], map(name, classes), loc="outside right center"
             )
-        bands = "" if estimate.shrinkage else ", with 95% intervals"
+        bands = ", with 95% intervals" if estimate.covariance.available else ""
         first = (
             f"the first {_PANELS} of {len(curves):,} predictors"
             if len(curves) > _PANELS

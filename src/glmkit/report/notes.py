@@ -38,8 +38,7 @@ def notes(estimate: Estimate) -> list[str]:
 
 
 def _untested(estimate: Estimate) -> str | None:
-    levels = estimate.own[estimate.predictors.shown] > 0  # which have a remark of their own
-    rows = np.flatnonzero(np.isnan(estimate.se) & (estimate.limits == 0) & ~levels)
+    rows = np.flatnonzero(np.isnan(estimate.se) & (estimate.limits == 0))
     if not len(rows):
         return None
     return (

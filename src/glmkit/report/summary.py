@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import counted, shown
-from glmkit.families.variance import VarianceFamily
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
 from glmkit.report.notes import notes
@@ -107,7 +106,7 @@ class Summary:
             for role, part in zip(predictors.roles, predictors.parts, strict=True):
                 if role.formula in wald.SUBMODEL_RATIOS and part.stop > part.start:
                     headings[predictors.names[part.start]] = wald.SUBMODEL_RATIOS[role.formula]
-        if estimate.shrinkage:
+        if estimate.shrinkage and not estimate.covariance.available:
             yield "", heading
             listed = (estimate.coef != 0) | (len(self.table) <= _LISTED)
             for key, value in self.table["estimate"][listed].items():
@@ -120,7 +119,7 @@ class Summary:
         tails = (f"{50 + side * 50 * self.level:.6g}%" for side in (-1, 1))
         yield "", heading, "se", "z" if estimate.df_tests == math.inf else "t", "p", *tails
         listed = np.ones(len(self.table), bool)
-        if estimate.predictors.vast:
+        if estimate.predictors.exceeds_dense_limit:
             largest = max(estimate.predictors.terms, key=lambda term: len(term.columns))
             listed[largest.columns[_LEVELS:]] = False
         table, states = self.table[listed], (estimate.aliased[listed], estimate.limits[listed])
@@ -148,7 +147,11 @@ class Summary:
             yield (
                 "Box-Cox power",
                 number(transform.power),
-                f"estimated, with 95% profile interval {ends}" if ends else "fixed",
+                f"estimated, with 95% profile interval {ends}"
+                if ends
+                else "estimated"
+                if estimate.spec.free_power
+                else "fixed",
             )
         if constant := family.constant:
             how = "estimated" if constant.estimated else "fixed"
@@ -158,9 +161,7 @@ class Summary:
                 number(constant.value),
                 how + se,
             )
-        if isinstance(
-            family, VarianceFamily
-        ):  # for the rest a deviance only repeats the likelihood
+        if family.variance_function:  # for the rest a deviance only repeats the likelihood
             null_df = estimate.nobs - estimate.predictors.designs["mean"].intercept
             yield (
                 "Deviance",

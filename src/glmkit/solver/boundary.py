@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Derivatives
-from glmkit.families.variance import VarianceFamily
-from glmkit.sources.base import Block, Source
+from glmkit.solver.objective import Loss, eta_of
+from glmkit.sources.base import Block
 
 STRENGTHS = 10.0 ** -np.arange(1, 11)  # beside the mean loss of a row
 _NEAR = 1e-4  # in units of eta
@@ -22,9 +23,9 @@ _NEAR = 1e-4  # in units of eta
 
 @dataclass(frozen=True)
 class Barrier:
-    """Adds log(1 + unit / distance) for each edge. Being bounded, it pushes no row to infinity."""
+    """A likelihood plus log(1 + unit / distance) for each edge. Being bounded, it pushes no row to infinity."""
 
-    family: VarianceFamily
+    family: Family
     unit: float
     strength: float
 
@@ -34,10 +35,12 @@ class Barrier:
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         score, weight = self.family.derivatives(y, eta, curvature)
+        first = np.eye(len(eta), 1)  # only that predictor has an edge
         for inward, distance in self._edges(eta):
             near, far = 1 / distance, 1 / (distance + self.unit)
-            score = score + self.strength * inward * (near - far)
-            weight = None if weight is None else weight + self.strength * (near**2 - far**2)
+            score = score + first * self.strength * inward * (near - far)
+            if curvature is not Curvature.NONE:
+                weight = weight + first * first[:, None] * self.strength * (near**2 - far**2)
         return score, weight
 
     def _edges(self, eta: Floats) -> Iterator[tuple[int, Floats]]:
@@ -46,18 +49,23 @@ class Barrier:
                 yield inward, inward * (eta[0] - edge)
 
 
-def rows_at_edge(
-    source: Source, family: VarianceFamily, unit: float, b: Floats, before: Floats | None
-) -> int:
-    """Rows near an edge at coefficients `b` of Z, and far nearer than at any `before`."""
+def rows_at_edge(loss: Loss, b: Floats, before: Floats | None = None) -> int:
+    """Count the rows that are near an edge at `b`, and far nearer than at any `before`."""
+    family, x, near = loss.family, loss.basis.x, _NEAR * loss.unit
 
     def count(block: Block) -> tuple[int]:
         def clearance(coefficients: Floats) -> Floats:
-            return family.clearance(block.plus_offset(block.z.times(coefficients)))
+            return family.clearance(eta_of(family, block, x.in_z(coefficients))[0])
 
-        bound = np.array(_NEAR * unit)
-        if before is not None:
-            bound = np.minimum(bound, clearance(before) / 10)
+        bound = near if before is None else np.minimum(near, clearance(before) / 10)
         return (int(np.count_nonzero(clearance(b) <= bound)),)
 
-    return source.sum(count)[0]
+    return loss.source.sum(count)[0]
+
+
+def no_errors(family: Family) -> str:
+    """Return the reason why a maximum on the boundary has no covariance."""
+    return (
+        "The maximum is on the boundary of the possible means, where there are no {wanted}. Use "
+        f"the {family.default_link} link."
+    )

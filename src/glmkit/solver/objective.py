@@ -3,162 +3,170 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import combinations_with_replacement
-from typing import Protocol, TypeAlias
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from glmkit.arrays import Floats, slices
-from glmkit.design.bordered import Symmetric
+from glmkit.arrays import Floats
 from glmkit.design.compiled import Compiled
+from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Likelihood
-from glmkit.families.variance import VarianceFamily
-from glmkit.parts.base import Sums
-from glmkit.solver.basis import Basis, Working, gather_cross
-from glmkit.sources.base import Block, Source
+from glmkit.families.totals import Response, Total
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.information import DenseInformation, Information
+from glmkit.solver.model_matrix import ModelMatrix, Products, RowTerms, predictors_of
+from glmkit.solver.reparametrization import Reparametrization
+from glmkit.sources.base import Block, Rows, Source
 
-# Of a block and its eta: some totals, a K-vector for each row, and perhaps a K x K matrix for each.
-Terms: TypeAlias = Callable[[Block, Floats], tuple[list[float], Floats, Floats | None]]
+_NO_INFORMATION = DenseInformation(np.empty((0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
-    theta: Floats
+class Evaluation:
+    """An objective and its derivatives at some coordinates."""
+
+    coords: Floats
     curvature: Curvature
-    loss: float  # NaN if it was not asked for
-    magnitude: float  # the sum of the sizes of its terms, which sets its rounding error
+    loss: float  # of the rows, or NaN if it was not asked for
+    magnitude: float  # the sum of the sizes of all terms, which sets the rounding error
     score: Floats
-    information: Symmetric | None
-    statistic: float
+    information: Information = _NO_INFORMATION  # unless the curvature is NONE
+    pearson: float = np.nan  # summed with the expected information, which saves it a pass
+    penalty: float = 0.0
+
+    @property
+    def value(self) -> float:
+        return self.loss + self.penalty
 
     @property
     def valid(self) -> bool:
-        return bool(np.isfinite(self.loss) and np.isfinite(self.score).all())
+        return bool(np.isfinite(self.value) and np.isfinite(self.score).all())
 
 
-class Surface(Protocol):
-    """Whatever can be minimised: an `Objective`, or one with a penalty or a restriction."""
+class Step(NamedTuple):
+    direction: Floats
+    converged: bool = False
+    curvature: Curvature = Curvature.OBSERVED  # what the next evaluation should have
+    factor: Cholesky | None = None  # of the information where it starts
+
+
+# Proposes the step from each point in turn, or None if there is none. It may remember the others.
+StepRule = Callable[[Evaluation], Step | None]
+
+
+class Objective(Protocol):
+    """Whatever can be minimised: a `Loss`, or one with a penalty or a restriction."""
 
     @property
-    def longest(self) -> float: ...
+    def longest_step(self) -> float: ...
 
-    def at(self, theta: Floats, curvature: Curvature = Curvature.NONE) -> Point: ...
+    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation: ...
 
-    def size(self, step: Floats, theta: Floats) -> float: ...
+    def size(self, step: Floats, coords: Floats) -> float:
+        """Return a step's length, with no units."""
+        ...
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
-    """theta strings together one coordinate vector for each predictor. The first has the offset."""
+class Loss:
+    """Minus the log-likelihood of some rows, up to a constant and to any dispersion."""
 
     source: Source
-    likelihood: Likelihood
-    bases: tuple[Basis, ...]
-    unit: float  # what counts as a change of 1 in eta
-    # Of y and the first eta. It is summed with the expected information, which saves it a pass.
-    statistic: Callable[[Floats, Floats], Floats] | None = None
-    shift: Callable[[Block], Floats | float] | None = None  # added to all the predictors
-    longest: float = 8.0  # the size of step that may be taken at once
+    family: Family
+    matrix: ModelMatrix
+    unit: float  # what counts as a change of 1 in the first predictor
+    stand_in: Likelihood | None = None  # summed in place of the family, as a barrier is
 
-    def at(self, theta: Floats, curvature: Curvature = Curvature.NONE, loss: bool = True) -> Point:
-        statistic = self.statistic if curvature is Curvature.EXPECTED else None
+    @property
+    def basis(self) -> Reparametrization:
+        return self.matrix.basis
 
-        def terms(block: Block, eta: Floats) -> tuple[list[float], Floats, Floats | None]:
-            y = block.rows.y
-            losses = block.weighted(self.likelihood.loss(y, eta)) if loss else np.full(1, np.nan)
-            summed = block.weighted(statistic(y, eta[0])).sum() if statistic else np.nan
-            score, weight = self.likelihood.derivatives(y, eta, curvature)
-            wanted = None if curvature is Curvature.NONE else weight
-            return [losses.sum(), np.abs(losses).sum(), summed], score, wanted
+    @property
+    def longest_step(self) -> float:
+        return self.family.longest_step
 
-        totals, score, information = self.sums(theta, terms)
-        total, magnitude, summed = totals.tolist()
-        return Point(theta, curvature, total, magnitude, score, information, summed)
+    def in_basis(self, basis: Reparametrization) -> Loss:
+        return self if basis is self.basis else replace(self, matrix=ModelMatrix(basis))
 
-    def score(self, theta: Floats) -> Point:
-        """With no loss, and by one compiled loop where the family allows."""
-        basis, family = self.bases[0], self.likelihood
-        form = family.score_form if isinstance(family, VarianceFamily) else None
-        if form is None or basis.mixed.any():
-            return self.at(theta, loss=False)
-        b = basis.spread(theta)
+    def at(
+        self, coords: Floats, curvature: Curvature = Curvature.NONE, with_loss: bool = True
+    ) -> Evaluation:
+        family, likelihood = self.family, self.stand_in or self.family
+        with_pearson = curvature is Curvature.EXPECTED and family.free_dispersion
 
-        def sums(block: Block) -> Sums:
-            assert isinstance(block.z, Compiled)  # as wherever there is a sample
-            return (
-                block.z.score(
-                    b, (form.p, form.q, form.r), block.rows.y, block.rows.offset, block.weight
-                ),
+        def terms(block: Block, eta: Floats) -> RowTerms:
+            y, weighted = block.rows.y, block.weighted
+            losses = weighted(likelihood.loss(y, eta)) if with_loss else np.full(1, np.nan)
+            pearson = weighted(family.pearson(y, eta)).sum() if with_pearson else np.nan
+            score, weight = likelihood.derivatives(y, eta, curvature)
+            return RowTerms(
+                np.array([losses.sum(), np.abs(losses).sum(), pearson]),
+                weighted(score),
+                None if curvature is Curvature.NONE else weighted(weight),
             )
 
-        score = basis.gather(self.source.sum(sums)[0])
-        return Point(theta, Curvature.NONE, np.nan, np.nan, score, None, np.nan)
+        totals, score, gram = self.sums(coords, terms)
+        loss, magnitude, pearson = totals.tolist()
+        information = _NO_INFORMATION if gram is None else gram
+        return Evaluation(coords, curvature, loss, magnitude, score, information, pearson)
 
-    def sums(self, theta: Floats, terms: Terms) -> tuple[Floats, Floats, Symmetric | None]:
-        """The totals, X'u and X'WX. The rows' own weights are applied to u and W."""
-        bases, every, spread = self.bases, range(len(self.bases)), self._spread(theta)
-        pairs = [*combinations_with_replacement(every, 2)]
+    def score(self, coords: Floats) -> Evaluation:
+        """Return the score alone, by one compiled loop where the family allows."""
+        if (form := self.family.score_form) is None or self.basis.mixed.any():
+            return self.at(coords, with_loss=False)
+        (b,) = self.matrix.plain_in_z(coords)
 
-        def sums(block: Block) -> Sums:
-            x = [Working(block, basis) for basis in bases]
-            totals, u, weight = terms(block, self._eta(block, x, spread))
-            found = [np.array(totals)] + [x[k].transposed(block.weighted(u[k])) for k in every]
-            if weight is not None:
-                found += [x[j].cross(x[k], block.weighted(weight[j, k])) for j, k in pairs]
-            return tuple(found)
+        def dots(block: Block) -> tuple[Floats]:
+            z, rows = cast(Compiled, block.z), block.rows  # as wherever there is a sample
+            offset = None if rows.offset is None else rows.offset[0]
+            return (z.score(b, (form.p, form.q, form.r), rows.y, offset, block.weight),)
 
-        totals, *rest = self.source.sum(sums)
-        if len(bases) == 1:
-            gram = gather_cross(bases[0], bases[0], rest[1]) if rest[1:] else None
-            return totals, bases[0].gather(rest[0]), gram
-        dots = np.concatenate([bases[k].gather(rest[k]) for k in every])
-        cells = {}
-        for (j, k), cross in zip(pairs, rest[len(bases) :], strict=False):
-            cells[j, k] = gather_cross(bases[j], bases[k], cross)
-            cells[k, j] = cells[j, k].T
-        gram = np.block([[cells[j, k] for k in every] for j in every]) if cells else None
-        return totals, dots, gram
+        score = self.matrix.gathered(self.source.sum(dots)[0])
+        return Evaluation(coords, Curvature.NONE, np.nan, np.nan, score)
 
-    def eta(self, block: Block, theta: Floats) -> Floats:
-        x = [Working(block, basis) for basis in self.bases]
-        return self._eta(block, x, self._spread(theta))
+    def sums(self, coords: Floats, terms: Callable[[Block, Floats], RowTerms]) -> Products:
+        """Take one pass, in which `terms` is given each block with its linear predictors."""
+        family = self.family
+        return self.matrix.sums(
+            self.source, coords, lambda block, xb: terms(block, shifted(family, block.rows, xb))
+        )
 
-    def size(self, step: Floats, theta: Floats) -> float:
-        """A step's length with no units. The basis keeps every column near 1 in size."""
-        first = len(self.bases[0])  # only the first predictor can have the units of the response
-        step, theta = np.abs(step), np.abs(theta)
-        size = step[:first].max(initial=0) / theta[:first].max(initial=self.unit)
+    def size(self, step: Floats, coords: Floats) -> float:
+        """Return a step's length with no units. The basis keeps every column near 1 in size."""
+        first = self.basis.first_count  # only that predictor can have the units of the response
+        step, coords = np.abs(step), np.abs(coords)
+        size = step[:first].max(initial=0) / coords[:first].max(initial=self.unit)
         if first < len(step):
-            size = np.maximum(size, step[first:].max() / theta[first:].max(initial=1.0))
+            size = np.maximum(size, step[first:].max() / coords[first:].max(initial=1.0))
         return float(size)
 
-    def coefficients(self, theta: Floats) -> Floats:
-        """Those of each predictor in turn, for a vector or for each column."""
-        parts = zip(self.bases, self._split(theta), strict=True)
-        return np.concatenate([basis.coefficients(part) for basis, part in parts])
 
-    def coordinates(self, b: Floats) -> Floats:
-        """The inverse of `coefficients`."""
-        parts = zip(self.bases, slices(basis.coding.shape[1] for basis in self.bases), strict=True)
-        return np.concatenate([basis.coordinates(b[part]) for basis, part in parts])
+def shifted(family: Family, rows: Rows, xb: Floats) -> Floats:
+    """Return eta: X b plus the offsets, the effect of the weights, and any pinned limits."""
+    eta = rows.plus_offsets(xb)
+    if rows.precision is not None and family.weight_effect is not None:
+        eta = eta + np.outer(family.weight_effect, np.log(rows.precision))
+    return eta if rows.pinned is None else eta + family.pinned(rows.y, rows.pinned)
 
-    def in_z(self, theta: Floats) -> list[Floats]:
-        """For each predictor, its coordinates as coefficients of Z's leading columns."""
-        parts = zip(self.bases, self._split(theta), strict=True)
-        return [basis.coding @ basis.coefficients(part) for basis, part in parts]
 
-    def _spread(self, theta: Floats) -> list[Floats]:
-        parts = zip(self.bases, self._split(theta), strict=True)
-        return [basis.spread(part) for basis, part in parts]
+def eta_of(family: Family, block: Block, in_z: list[Floats]) -> Floats:
+    """Return a block's linear predictors, given each one's coefficients of Z."""
+    return shifted(family, block.rows, predictors_of(block.z, in_z))
 
-    def _eta(self, block: Block, x: list[Working], spread: list[Floats]) -> Floats:
-        eta = [own.times(b) for own, b in zip(x, spread, strict=True)]
-        eta[0] = block.plus_offset(eta[0])
-        stacked = eta[0][None] if len(eta) == 1 else np.array(eta)
-        return stacked + self.shift(block) if self.shift else stacked
 
-    def _split(self, theta: Floats) -> list[Floats]:
-        if len(self.bases) == 1:
-            return [theta]
-        return [theta[part] for part in slices(map(len, self.bases))]
+def total_over(source: Source, family: Family, in_z: list[Floats]) -> Total:
+    """Return the means by which a family sums over the rows, at these coefficients of Z."""
+
+    def total(function: Callable[[Response], Floats | float]) -> Any:
+        def sums(block: Block) -> tuple[Floats]:
+            rows, eta = block.rows, cache(lambda: eta_of(family, block, in_z))
+            prior, trials = (1.0 if x is None else x for x in (rows.prior, rows.trials))
+            values = function(Response(rows.y, prior, trials, eta))
+            values = np.broadcast_to(values, (*np.shape(values)[:-1], len(block)))
+            return (values.sum(axis=-1) if rows.frequency is None else values @ rows.frequency,)
+
+        return source.sum(sums)[0].tolist()
+
+    return total

@@ -1,56 +1,98 @@
-"""The objective of any family, for the routines that treat one predictor and several alike."""
+"""A fitting problem, and the record of its solution."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from glmkit.arrays import Floats
+import numpy as np
+
+from glmkit.arrays import Floats, Integers
 from glmkit.families.base import Family
-from glmkit.families.joint import JointFamily
-from glmkit.families.variance import VarianceFamily
-from glmkit.solver.basis import Basis
-from glmkit.solver.escape import pinned
-from glmkit.solver.joint import identify_each, joint_objective
-from glmkit.solver.joint_start import starts
-from glmkit.solver.objective import Objective
-from glmkit.solver.rank import NullSpace, Regressors, identify
-from glmkit.solver.solve import Solution
-from glmkit.solver.start import cold_start, typical
+from glmkit.families.totals import Total
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.covariance import Covariance
+from glmkit.solver.model_matrix import ModelMatrix
+from glmkit.solver.objective import Loss, total_over
+from glmkit.solver.penalty import NO_PENALTY, Penalty
+from glmkit.solver.rank import NullSpace, WeightedRows, rank_reveal
+from glmkit.solver.regressors import Regressors
+from glmkit.solver.reparametrization import Reparametrization
+from glmkit.solver.separation.detect import Separation, held_at_limit
 from glmkit.sources.base import Source
 
 
-def objective_of(
-    source: Source, family: Family, bases: tuple[Basis, ...], unit: float
-) -> Objective:
-    if isinstance(family, JointFamily):
-        return joint_objective(source, family, bases, unit)
-    assert isinstance(family, VarianceFamily)
-    return Objective(
-        source, family, bases, unit, family.pearson if family.free_dispersion else None
-    )
+class NoMaximum(Exception):
+    def __init__(self, column: int, value: float = np.inf) -> None:
+        self.column = column  # the coefficient that ran furthest
+        self.value = value  # of the objective, where the search was given up
 
 
-def at_solution(source: Source, family: Family, solution: Solution) -> tuple[Objective, Floats]:
-    """The objective that a solution minimises, with what is separated held at its limit."""
-    if (separation := solution.separation) and isinstance(family, JointFamily):
-        source = pinned(source, separation.pins)
-    elif separation:
-        source = source.take(separation.others)
-    objective = objective_of(source, family, solution.bases, solution.unit)
-    return objective, objective.coordinates(solution.coefficients)
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A fit in working units. Under separation, it is the fit to what stays finite."""
+
+    coefficients: Floats
+    covariance: Covariance  # at a dispersion of 1
+    loss: float
+    pearson: float  # NaN where the family fixes the dispersion
+    estimable: Integers  # the columns that are not aliased
+    aliased: NullSpace | None = None
+    separation: Separation | None = None
+    rows_at_edge: int = 0
+    unit: float = 1.0  # what counts as a change of 1 in the first predictor
+    penalty: Penalty = NO_PENALTY
+    penalty_value: float = 0.0
+    basis: Reparametrization | None = None  # in which it was found; a loaded fit has none
+    factor: Cholesky | None = None  # of the information there, to start a like fit with
+
+    @property
+    def value(self) -> float:
+        return self.loss + self.penalty_value
 
 
-def from_scratch(
-    source: Source, family: Family, xs: Sequence[Regressors]
-) -> tuple[Objective, list[Floats], NullSpace | None]:
-    """The objective in the columns that are not aliased, points to start from, and the aliasing."""
-    if isinstance(family, JointFamily):
-        bases, aliased = identify_each(source, family, xs)
-        xs = [replace(x, used=basis.columns) for x, basis in zip(xs, bases, strict=True)]
-        unit, thetas = starts(source, family, xs, bases)
-        return objective_of(source, family, bases, unit), thetas, aliased
-    assert isinstance(family, VarianceFamily)
-    (basis, aliased), rows = identify(source, xs[0]), typical(source, family)
-    objective = objective_of(source, family, (basis,), rows.unit)
-    return objective, [cold_start(objective, family, rows, xs[0].intercept)], aliased
+class Located(NamedTuple):
+    """A loss, and a point in its coordinates."""
+
+    loss: Loss
+    coords: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    source: Source
+    family: Family
+    x: Regressors
+    penalty: Penalty = NO_PENALTY
+
+    def loss(self, basis: Reparametrization, unit: float = 1.0) -> Loss:
+        return Loss(self.source, self.family, ModelMatrix(basis), unit)
+
+    def identified(
+        self, sample: Source | None = None
+    ) -> tuple[Reparametrization, NullSpace | None]:
+        """Return a basis of the columns that are not aliased, and the directions of the others."""
+        family, x = self.family, self.x
+        free, prior = x.using(self.penalty.free_columns(x)), self.penalty.prior_rows(False)
+        for source in (sample, self.source) if sample else (self.source,):
+            rows = WeightedRows(
+                source, lambda block: family.informs(block.rows.y).astype(float), prior
+            )
+            basis, aliased = rank_reveal(rows, free)
+            if not aliased:  # what is independent in some of the rows is so in all of them
+                break
+        return basis.including(np.setdiff1d(x.used, free.used, assume_unique=True)), aliased
+
+    def at(self, solution: Solution) -> Located:
+        """Return the loss that a solution minimises, with what is separated held at its limit."""
+        assert solution.basis is not None
+        loss = self.loss(solution.basis, solution.unit)
+        if solution.separation:
+            source = held_at_limit(self.source, self.family, solution.separation.pins)
+            loss = replace(loss, source=source)
+        return Located(loss, solution.basis.coordinates(solution.coefficients))
+
+    def total(self, solution: Solution, finite: bool = False) -> Total:
+        """Return the sums over the rows at a solution; if `finite`, with separation at its limit."""
+        source = self.at(solution).loss.source if finite else self.source
+        return total_over(source, self.family, self.x.in_z(solution.coefficients))

@@ -3,35 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lstsq, solve_triangular
+from scipy.sparse.linalg import splu
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
-from glmkit.design.bordered import Apart, Bordered, Symmetric, restricted
-from glmkit.solver.basis import Basis, Working, gather_cross
-from glmkit.solver.cholesky import Cholesky, independent
-from glmkit.sources.base import Block, Source, Summable
-
-Weights: TypeAlias = Callable[[Block], Floats]
+from glmkit.linalg.information import Information
+from glmkit.solver.model_matrix import ModelMatrix, RowTerms, predictors_of
+from glmkit.solver.regressors import Regressors
+from glmkit.solver.reparametrization import Reparametrization
+from glmkit.sources.base import Block, Source
 
 WEAK_PIVOT = 1e-4  # below this a column is replaced by its residual
 _OF_SPREAD = 1e-11  # a residual this small beside its column's spread is aliased,
 _OF_SIZE = 1e-14  # as is one this small beside the values that were rounded to make it
 
-
-@dataclass(frozen=True, eq=False)
-class Regressors:
-    """What the solver knows of X."""
-
-    coding: Sparse  # C in X = Z C
-    used: Integers  # the columns that are in play
-    origin: Floats  # what was subtracted from each, in working units
-    intercept: bool  # if so, it is column 0
-    apart: Apart | None = None
+RowWeights: TypeAlias = Callable[[Block], Floats]  # in either shape that `RowTerms.w` takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +32,7 @@ class NullSpace:
     slack: Floats  # for each, the change in eta that is only rounding
 
     def project(self, rows: Sparse) -> Sparse:
-        """rows @ N, with exact zeros where a row is unmoved."""
+        """Return rows @ N, with exact zeros where a row is unmoved."""
         moved = (rows @ self.directions).tocoo()
         if moved.nnz:
             size = (abs(rows) @ abs(self.directions))[moved.row, moved.col]
@@ -51,51 +41,141 @@ class NullSpace:
         return moved.tocsr()
 
     def cleared(self, b: Floats, columns: Integers) -> Floats:
-        """`b`, or each of its columns, moved in these directions until it is zero in `columns`."""
-        directions = self.directions.toarray()
-        return b - directions @ lstsq(directions[columns], b[columns])[0]
+        """Move `b`, or each of its columns, along N until it is zero in the columns omitted for N."""
+        return b - self.directions @ self.components(b, columns)
+
+    def components(self, b: Floats, columns: Integers) -> Floats:
+        """Return how far along each direction `b` lies, judged by the columns omitted for N."""
+        return splu(sparse.csc_array(self.directions[columns])).solve(b[columns])
 
     def moves(self, rows: Sparse) -> Mask:
         return np.diff(self.project(rows).indptr) > 0
 
 
-def identify(
-    source: Summable, x: Regressors, counted: Weights = lambda block: np.ones(len(block))
-) -> tuple[Basis, NullSpace | None]:
-    """A well-conditioned basis for the rows that `counted` gives weight 1, and what it omits."""
-    basis = Basis.plain(x.coding, x.used, x.apart)
-    gram, count = _gram(source, basis, counted)
-    size, spread = np.zeros(len(x.origin)), np.zeros(len(x.origin))
-    size[x.used] = np.sqrt(gram.diagonal())
-    means = gram @ np.eye(1, len(gram))[0] / max(count, 1) if x.intercept and len(gram) else 0.0
-    spread[x.used] = np.sqrt(np.maximum(gram.diagonal() - count * means**2, 0))
-    raw = size + np.abs(x.origin) * np.sqrt(count)
+@dataclass(frozen=True, eq=False)
+class WeightedRows:
+    """The rows by which columns are judged: the data's, and any that stand for a prior."""
 
+    source: Source
+    weights: RowWeights
+    prior: Floats | Sparse | None = None  # each a linear function of the coefficients
+
+    def gram(self, basis: Reparametrization) -> tuple[Information, Floats]:
+        """Return the Gram matrix of the basis, and the total weight behind each coefficient."""
+        weights = self.weights
+
+        def terms(block: Block, _: Floats) -> RowTerms:
+            w = weights(block)
+            return RowTerms(w.sum(axis=1) if w.ndim == 2 else np.einsum("kkn->k", w), w=w)
+
+        totals, _, gram = ModelMatrix(basis).sums(self.source, None, terms)
+        assert gram is not None
+        counts = np.repeat(totals, [part.stop - part.start for part in basis.x.parts])
+        if self.prior is None:
+            return gram, counts
+        of_prior = gram.gram_of(basis.functionals(self.prior))
+        return gram + of_prior, counts + of_prior.diagonal().max(initial=0)
+
+    def norms(self, x: Regressors, combinations: Floats) -> Floats:
+        """Return the length of each combination of the columns, computed row by row."""
+        weights, in_z = self.weights, [x.in_z(b) for b in combinations.T]
+
+        def sums(block: Block) -> tuple[Floats]:
+            w, columns = weights(block), (predictors_of(block.z, each) for each in in_z)
+            if w.ndim == 2:
+                return (np.array([np.vdot(w, v**2) for v in columns]),)
+            # By its root, since the quadratic form itself would cancel to half the digits.
+            values, vectors = np.linalg.eigh(w.T)
+            values[values < 1e-9] = 0
+            along = (np.einsum("njk,jn->nk", vectors, v) for v in columns)
+            return (np.array([np.vdot(values, v**2) for v in along]),)
+
+        (squares,) = self.source.sum(sums)
+        if self.prior is not None:
+            squares = squares + ((self.prior @ combinations) ** 2).sum(axis=0)
+        return np.sqrt(squares)
+
+
+def every_row(x: Regressors) -> RowWeights:
+    count = len(x.codings)
+    return lambda block: np.ones((count, len(block)))
+
+
+def rank_reveal(rows: WeightedRows, x: Regressors) -> tuple[Reparametrization, NullSpace | None]:
+    """Return a well-conditioned basis for these rows, and the directions that it omits."""
+    basis = Reparametrization.plain(x)
+    gram, counts = rows.gram(basis)
+    size, spread = np.zeros(len(x)), np.zeros(len(x))
+    size[x.used], spread[x.used] = np.sqrt(gram.diagonal()), _spreads(x, gram)
+    raw = size + np.abs(x.origin) * np.sqrt(counts)
+
+    # These two kinds can be as many as the levels of a factor, and so stay sparse.
     constant = size[x.used] <= _OF_SIZE * raw[x.used]
-    omitted = [np.empty((len(size), 0))]
+    local = [_unit_vectors(x.used[constant], len(x))] if constant.any() else []
     if constant.any():
-        basis, gram = basis.keeping(~constant), restricted(gram, ~constant)
-    while (weak := ~independent(gram, WEAK_PIVOT)).any():
-        residuals = _residuals(basis, gram, weak)
-        norms = _norms(source, x.coding @ residuals, counted)
-        own = basis.columns[weak]
-        lead = np.abs(residuals[own, np.arange(len(own))])
+        basis, gram = basis.keeping(~constant), gram.restricted(~constant)
+    dependent, within_levels = gram.dependent_within_levels()
+    if dependent.any():
+        local.append(_unit_vectors(basis.columns, len(x)) @ within_levels)
+        basis, gram = basis.keeping(~dependent), gram.restricted(~dependent)
+
+    candidates, omitted = basis.columns, [np.empty((len(x), 0))]
+    while (weak := ~gram.independent(WEAK_PIVOT)).any():
+        residuals, columns = basis.coefficients(gram.residuals(weak)), basis.columns[weak]
+        norms = rows.norms(x, residuals)
+        lead = np.abs(residuals[columns, np.arange(len(columns))])
         rounding = np.linalg.norm(residuals * raw[:, None], axis=0)
-        aliased = norms <= np.maximum(_OF_SPREAD * spread[own] * lead, _OF_SIZE * rounding)
+        aliased = norms <= np.maximum(_OF_SPREAD * spread[columns] * lead, _OF_SIZE * rounding)
         omitted.append(residuals[:, aliased] / lead[aliased])
         keep = ~weak
         keep[weak] = ~aliased
-        basis = basis.replacing(weak, residuals * unit_scale(norms / np.sqrt(count))).keeping(keep)
-        gram = restricted(gram, keep) if aliased.all() else _gram(source, basis, counted)[0]
-    directions, empty = np.hstack(omitted), x.used[constant]
-    if x.apart and directions.shape[1]:  # that factor came first, and not in its turn
+        residuals = residuals * unit_scale(norms / np.sqrt(counts[columns]))
+        basis = basis.replacing(weak, residuals).keeping(keep)
+        gram = gram.restricted(keep) if aliased.all() else rows.gram(basis)[0]
+    directions = np.hstack(omitted)
+    if x.absorbed and directions.shape[1]:  # that factor came first, and not in its turn
         directions, last = _by_last_column(directions, size)
-        basis, _ = identify(source, replace(x, used=np.setdiff1d(x.used, [*last, *empty])), counted)
-    return basis, _null_space(empty, directions, size, raw, count)
+        basis, _ = rank_reveal(rows, x.using(np.setdiff1d(candidates, last)))
+    if not (local or directions.shape[1]):
+        return basis, None
+    share = np.abs(directions) * size[:, None]
+    noise = (share < 1e-10 * share.max(axis=0)) & (size[:, None] > 0)
+    null = sparse.hstack([*local, sparse.csc_array(np.where(noise, 0, directions))], "csr")
+    rounding = (1e-9 * size + 1e-13 * raw) / np.sqrt(np.maximum(counts, 1))
+    return basis, NullSpace(null, rounding @ abs(null))
+
+
+def reconditioned(rows: WeightedRows, basis: Reparametrization) -> Reparametrization:
+    """Return the same span, conditioned for weights so uneven that a few rows drown the rest."""
+    plain = WeightedRows(rows.source, every_row(basis.x))
+    for _ in range(8):
+        gram, _ = rows.gram(basis)
+        weak = ~gram.independent(WEAK_PIVOT) & (gram.diagonal() > 0)
+        if not (weak.any() and np.isfinite(gram.diagonal()).all()):
+            break
+        residuals = basis.coefficients(gram.residuals(weak))
+        norms = plain.norms(basis.x, residuals)
+        basis = basis.replacing(weak, residuals * unit_scale(norms / np.sqrt(len(rows.source))))
+    return basis
+
+
+def _spreads(x: Regressors, gram: Information) -> Floats:
+    """Return the length of each used column, about its mean if its predictor has an intercept."""
+    squares = gram.diagonal().copy()
+    for k, part in enumerate(x.parts):
+        first, stop = x.used.searchsorted([part.start, part.stop])
+        if x.has_intercept(k) and squares[first] > 0:
+            sums = (gram @ np.eye(1, len(gram), first)[0])[first:stop]
+            squares[first:stop] -= sums**2 / sums[0]
+    return np.sqrt(np.maximum(squares, 0))
+
+
+def _unit_vectors(columns: Integers, count: int) -> Sparse:
+    return sparse.eye_array(count, format="csc")[:, columns]
 
 
 def _by_last_column(directions: Floats, size: Floats) -> tuple[Floats, list[int]]:
-    """The same span, in directions that each end in a 1 where the others have 0; and those ends."""
+    """Return the same span in directions that each end in a 1 where the others are 0, and those ends."""
     share = np.abs(directions) * size[:, None]
     # Without its rounding errors, a direction is changed by few of the others.
     rows = np.where(share > 1e-13 * share.max(axis=0), directions, 0).T.copy()
@@ -115,74 +195,3 @@ def _by_last_column(directions: Floats, size: Floats) -> tuple[Floats, list[int]
             if other in pending:
                 pending[other] = ending(rows[other])
     return rows[list(last)].T, list(last.values())
-
-
-def reweighted(source: Source, basis: Basis, weights: Weights) -> Basis:
-    """The same span, conditioned for weights so uneven that a few rows drown out the rest."""
-    for _ in range(8):
-        gram, _ = _gram(source, basis, weights)
-        weak = ~independent(gram, WEAK_PIVOT) & (gram.diagonal() > 0)
-        if not (weak.any() and np.isfinite(gram.diagonal()).all()):
-            break
-        residuals = _residuals(basis, gram, weak)
-        norms = _norms(source, basis.coding @ residuals, lambda block: np.ones(len(block)))
-        basis = basis.replacing(weak, residuals * unit_scale(norms / np.sqrt(len(source))))
-    return basis
-
-
-def _gram(source: Summable, basis: Basis, weights: Weights) -> tuple[Symmetric, float]:
-    def sums(block: Block) -> tuple[Symmetric, float]:
-        working, w = Working(block, basis), weights(block)
-        return working.cross(working, w), w.sum()
-
-    gram, total = source.sum(sums)
-    return gather_cross(basis, basis, gram), total
-
-
-def _norms(source: Summable, combinations: Floats, weights: Weights) -> Floats:
-    def sums(block: Block) -> tuple[Floats]:
-        w = weights(block)
-        return (np.array([w @ block.z.times(b) ** 2 for b in combinations.T]),)
-
-    return np.sqrt(source.sum(sums)[0])
-
-
-def _residuals(basis: Basis, gram: Symmetric, weak: Mask) -> Floats:
-    """The coefficients of each weak column less its regression on the earlier sound ones."""
-    if not isinstance(gram, Bordered):
-        return basis.coefficients(_regressed(gram, weak))
-    (slopes, left), theta = gram.eliminated(), np.empty((len(weak), weak.sum()))
-    theta[~gram.apart] = rest = _regressed(left, weak[~gram.apart])
-    theta[gram.apart] = -slopes @ rest
-    return basis.coefficients(theta)
-
-
-def _regressed(gram: Floats, weak: Mask) -> Floats:
-    sound = ~weak & (gram.diagonal() > 0)
-    theta = _unit_vectors(weak)
-    if sound.any() and (factor := Cholesky.of(gram[np.ix_(sound, sound)])):
-        scaled = gram[np.ix_(sound, weak)] / factor.norms[:, None]
-        partial = solve_triangular(factor.lower, scaled, lower=True)
-        partial[np.flatnonzero(sound)[:, None] > np.flatnonzero(weak)] = 0
-        theta[sound] = -solve_triangular(factor.lower.T, partial) / factor.norms[:, None]
-    return theta
-
-
-def _unit_vectors(which: Mask) -> Floats:
-    vectors = np.zeros((len(which), which.sum()))
-    vectors[which] = np.eye(which.sum())
-    return vectors
-
-
-def _null_space(
-    empty: Integers, directions: Floats, size: Floats, raw: Floats, count: float
-) -> NullSpace | None:
-    """`empty` columns are a direction each, and may be many."""
-    if not (len(empty) or directions.shape[1]):
-        return None
-    share = np.abs(directions) * size[:, None]
-    noise = (share < 1e-10 * share.max(axis=0)) & (size[:, None] > 0)
-    rounding = (1e-9 * size + 1e-13 * raw) / np.sqrt(max(count, 1))
-    units = sparse.eye_array(len(size), format="csc")[:, empty]
-    both = sparse.hstack([units, sparse.csc_array(np.where(noise, 0, directions))], "csr")
-    return NullSpace(both, np.append(rounding[empty], rounding @ np.abs(directions)))

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
+from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
-from glmkit.families.variance import VarianceFamily
+from glmkit.families.totals import Average
 from glmkit.parts.values import Extent
-from glmkit.solver.cholesky import Cholesky
-from glmkit.solver.newton import newton
-from glmkit.solver.objective import Objective
+from glmkit.solver.model_matrix import predictors_of
+from glmkit.solver.newton import NewtonSteps, newton
+from glmkit.solver.objective import Loss, shifted
 from glmkit.sources.base import Block, Source
 
 
-@dataclass(frozen=True)
-class Typical:
+class Typical(NamedTuple):
     """What one pass shows of the rows."""
 
     mean: float  # of the response, moved inside the possible means if need be
@@ -26,7 +28,7 @@ class Typical:
     offsets: tuple[float, ...]  # if any: the log of their mean exponential, their least and most
 
 
-def typical(source: Source, family: VarianceFamily) -> Typical:
+def typical(source: Source, family: Family) -> Typical:
     def sums(block: Block) -> tuple[float, float, float, _Offsets]:
         y = block.rows.y
         total = len(y) if block.weight is None else block.weight.sum()
@@ -42,24 +44,50 @@ def typical(source: Source, family: VarianceFamily) -> Typical:
     return Typical(mean, family.link.unit(size), levels if offsets.extent != Extent() else ())
 
 
-def cold_start(
-    objective: Objective, family: VarianceFamily, rows: Typical, intercept: bool
-) -> Floats:
-    """The best of a few fits with a constant mean, not mu = y, which is often impossible."""
-    eta, (basis,) = float(family.link(np.array(rows.mean))), objective.bases
+def cold_start(loss: Loss, rows: Typical) -> Floats:
+    """Return the best of a few fits of one predictor with a constant mean.
+
+    The textbook start, mu = y, is often impossible.
+    """
+    family, basis, intercept = loss.family, loss.basis, loss.basis.x.has_intercept(0)
+    eta, first = float(family.link(np.array(rows.mean))), np.eye(1, len(basis))[0]
     # The first level is exact for a Poisson rate; the others keep every row on one side of eta.
-    first, levels = basis.coordinates(np.eye(1, basis.coding.shape[1])[0]), rows.offsets or (0.0,)
+    levels = rows.offsets or (0.0,)
     candidates = [(eta - level) * first for level in levels] if intercept else [0 * first]
-    if (
-        intercept
-        and max(levels) - min(levels) < 10 * objective.unit
-        and not (family.has_edge and rows.offsets)
-    ):
+    near = max(levels) - min(levels) < 10 * loss.unit and not (family.has_edge and rows.offsets)
+    if intercept and near:
         return candidates[0]
-    candidates.append(constant_fit(objective, eta))
-    if points := [point for point in map(objective.at, candidates) if point.valid]:
-        return min(points, key=lambda point: point.loss).theta
-    return _possible_start(objective, family, candidates[-1])
+    candidates.append(least_squares(loss, _Outside(eta, eta, inside_weight=1.0)))
+    if points := [point for point in map(loss.at, candidates) if point.valid]:
+        return min(points, key=lambda point: point.loss).coords
+    return _possible_start(loss, candidates[-1])
+
+
+def completed(loss: Loss, first: Floats | None) -> list[Floats]:
+    """Return the family's starts for all its predictors, given any coordinates for the first."""
+    family, basis, x = loss.family, loss.basis, loss.basis.x
+
+    def shifts(block: Block) -> tuple[Floats]:
+        return (shifted(family, block.rows, np.zeros((len(x.parts), len(block)))).sum(axis=1),)
+
+    shift, starts = loss.source.sum(shifts)[0] / len(loss.source), []
+    bare = any(len(x.only(k).used) and not x.has_intercept(k) for k in range(len(x.parts)))
+    for values in family.starts(_average(loss, first)):
+        if bare:
+            coords = least_squares(loss, _Outside(values[:, None], values[:, None], 1.0))
+        else:
+            b = np.zeros(len(x))
+            b[[part.start for part in x.parts]] = values - shift
+            coords = basis.coordinates(b)
+        starts.append(coords if first is None else np.append(first, coords[len(first) :]))
+    return starts
+
+
+def least_squares(loss: Loss, quadratic: Likelihood) -> Floats:
+    """Return the coordinates that minimise a loss that is quadratic in eta."""
+    point = replace(loss, stand_in=quadratic).at(np.zeros(len(loss.basis)), Curvature.OBSERVED)
+    factor = point.information.cholesky()
+    return factor.solve(point.score) if factor else point.coords
 
 
 @dataclass(frozen=True)
@@ -69,77 +97,58 @@ class _Offsets:
 
     @classmethod
     def of(cls, block: Block) -> _Offsets:
-        if (offset := block.rows.offset) is None:
+        if block.rows.offset is None:
             return cls(Extent(), -np.inf)
-        extent = Extent.of(offset)
+        extent = Extent.of(offset := block.rows.offset[0])
         return cls(extent, extent.high + np.log(np.exp(offset - extent.high).sum()))
 
     def __add__(self, other: _Offsets) -> _Offsets:
         return _Offsets(self.extent + other.extent, np.logaddexp(self.log_total, other.log_total))
 
 
-def constant_fit(objective: Objective, eta: float) -> Floats:
-    """The coordinates that bring the predictor nearest to a constant."""
-    return _least_squares(objective, _Outside(eta, eta, inside_weight=1.0))
-
-
-def data_start(objective: Objective, family: VarianceFamily, mean: float) -> Floats:
-    """The textbook start, from mu = y. It may be impossible, but it can lie under another peak."""
-    return _least_squares(objective, _Linearised(family, mean))
-
-
-@dataclass(frozen=True)
-class _Linearised:
-    """The likelihood's quadratic approximation about mu = y."""
-
-    family: VarianceFamily
-    mean: float
-
-    def loss(self, y: Floats, eta: Floats) -> Floats:
-        return np.zeros_like(y)
-
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        low, high = self.family.means
-        inside = (low < y) & (y < high) & np.isfinite(self.family.link(y))
-        mu = np.where(inside, y, 0.8 * np.clip(y, low, high) + 0.2 * self.mean)
-        target = self.family.link(mu)[None]
-        _, weight = self.family.derivatives(y, target, Curvature.EXPECTED)
-        assert weight is not None
-        return weight[0] * (target - eta), weight
-
-
-def _least_squares(objective: Objective, quadratic: Likelihood) -> Floats:
-    toward = replace(objective, likelihood=quadratic)
-    point = toward.at(np.zeros(len(objective.bases[0])), Curvature.OBSERVED)
-    factor = None if point.information is None else Cholesky.of(point.information)
-    return factor.solve(point.score) if factor else point.theta
-
-
 @dataclass(frozen=True)
 class _Outside:
     """The squared distance from eta to an interval."""
 
-    low: float
-    high: float
+    low: Floats | float
+    high: Floats | float
     inside_weight: float = 1e-8
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
-        return (np.clip(eta[0], self.low, self.high) - eta[0]) ** 2 / 2
+        return ((np.clip(eta, self.low, self.high) - eta) ** 2).sum(axis=0) / 2
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         gap = np.clip(eta, self.low, self.high) - eta
-        return gap, np.where(gap == 0, self.inside_weight, 1.0)[None]
+        return gap, np.where(gap == 0, self.inside_weight, 1.0)
 
 
-def _possible_start(objective: Objective, family: VarianceFamily, theta: Floats) -> Floats:
-    low, high = np.clip(family.eta_range, -200 * objective.unit, 200 * objective.unit)
-    for margin in min(objective.unit, high - low) * np.logspace(-1, -7, 4):
-        inward = replace(objective, likelihood=_Outside(low + margin, high - margin))
-        theta = newton(inward, inward.at(theta, Curvature.OBSERVED), limit=30).theta
-        if objective.at(theta).valid:
-            return theta
+def _possible_start(loss: Loss, coords: Floats) -> Floats:
+    family = loss.family
+    low, high = np.clip(family.eta_range, -200 * loss.unit, 200 * loss.unit)
+    for margin in min(loss.unit, high - low) * np.logspace(-1, -7, 4):
+        inward = replace(loss, stand_in=_Outside(low + margin, high - margin))
+        start = inward.at(coords, Curvature.OBSERVED)
+        coords = newton(inward, start, NewtonSteps(inward), 30).coords
+        if loss.at(coords).valid:
+            return coords
     raise InputError(
         f"With the {family.link.name} link, no coefficients give every row a mean that the "
         f"{family.name} family allows. Add an intercept, check that any offset is on the scale "
         f"of the link (such as log(exposure)), or use the {family.default_link} link."
     )
+
+
+def _average(loss: Loss, first: Floats | None) -> Average:
+    basis, link = loss.basis.first(), loss.family.link
+    in_z = basis.x.in_z(basis.coefficients(np.zeros(len(basis)) if first is None else first))
+
+    def average(function: Callable[[Floats, Floats], Floats]) -> Floats:
+        def sums(block: Block) -> tuple[Floats, float]:
+            mu = link.inverse(block.rows.plus_offsets(predictors_of(block.z, in_z))[0])
+            weight = block.weighted(np.ones(len(block)))
+            return function(block.rows.y, mu) @ weight, weight.sum()
+
+        total, weight = loss.source.sum(sums)
+        return total / weight
+
+    return average

@@ -20,12 +20,12 @@ class Rows:
     """What each row holds beside its predictors. None means all ones, or no offset."""
 
     y: Floats
-    offset: Floats | None = None
+    offset: Floats | None = None  # (J, rows), for the first J predictors
     prior: Floats | None = None
     trials: Floats | None = None
     frequency: Floats | None = None
     precision: Floats | None = None  # prior weights that shift a predictor, in place of `prior`
-    pinned: Floats | None = None  # for each form of each row, the infinity it is held at, or 0
+    pinned: Floats | None = None  # for each margin of each row, the infinity it is held at, or 0
 
     def take(self, rows: Any) -> Rows:
         return Rows(**{name: x[..., rows] for name, x in vars(self).items() if x is not None})
@@ -44,6 +44,9 @@ class Rows:
     def given_weights(self) -> Floats | None:
         """The user's `weights`, whichever way they enter."""
         return self.prior if self.precision is None else self.precision
+
+    def plus_offsets(self, xb: Floats) -> Floats:
+        return plus_offsets(xb, self.offset)
 
     def weight(self) -> Floats | None:
         """What multiplies each row's loss."""
@@ -64,9 +67,6 @@ class Block:
     def weighted(self, x: Floats) -> Floats:
         return x if self.weight is None else x * self.weight
 
-    def plus_offset(self, eta: Floats) -> Floats:
-        return eta if self.rows.offset is None else eta + self.rows.offset
-
     def weight_of_copy(self) -> Floats:
         """The weight of one of the copies that a frequency stands for."""
         weight = self.weighted(np.ones(len(self)))
@@ -76,7 +76,7 @@ class Block:
 Change: TypeAlias = Callable[[Block], Rows]
 
 
-class Summable(Protocol):
+class Source(Hashable, Protocol):
     """The functions passed in are pure, and may run on any thread or machine."""
 
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
@@ -86,8 +86,6 @@ class Summable(Protocol):
         """
         ...
 
-
-class Source(Summable, Hashable, Protocol):
     @property
     def in_memory(self) -> bool: ...
 
@@ -103,7 +101,20 @@ class Source(Summable, Hashable, Protocol):
         """Some rows to find a starting point on, or None if there are too few for that to pay."""
         ...
 
+    def subsample(self, count: int) -> Source:
+        """Return about this many of the rows, or all if they are not many more, in memory."""
+        ...
 
-def collect(source: Summable, function: Callable[[Block], Result]) -> list[Result]:
+
+def plus_offsets(xb: Floats, offsets: Floats | None) -> Floats:
+    """Add offsets for the leading predictors to X b, whose first axis is the predictors."""
+    if offsets is None:
+        return xb
+    if len(offsets) >= len(xb):
+        return xb + offsets[: len(xb)]
+    return np.concatenate([xb[: len(offsets)] + offsets, xb[len(offsets) :]])
+
+
+def collect(source: Source, function: Callable[[Block], Result]) -> list[Result]:
     """For results that are small, or rows that are in memory."""
     return source.sum(lambda block: ([function(block)],))[0]

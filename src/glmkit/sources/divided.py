@@ -11,7 +11,7 @@ from glmkit.arrays import Mask, slices, starts
 from glmkit.design.matrix import Encoded
 from glmkit.parts.base import Parts, Sums
 from glmkit.sources.base import Block, Change, Rows, Source
-from glmkit.sources.memory import Memory, is_large, sampled_rows, sampled_runs
+from glmkit.sources.memory import RUN, Memory, is_large, sampled_rows, sampled_runs
 
 Piece: TypeAlias = tuple[Encoded, Rows]
 
@@ -50,21 +50,30 @@ class Divided:
     def sample(self) -> Divided | None:
         return self._sample
 
+    def subsample(self, count: int) -> Memory:
+        pieces = self.pieces if len(self) <= 2 * count else self._sampled(-(-count // RUN))
+        zs, rows = zip(*pieces.collect(lambda piece: piece), strict=True)
+        return Memory(Encoded.joined(zs), Rows.joined(rows), self.predictors)
+
     @cached_property
     def _sample(self) -> Divided | None:
         """The rows that memory would take, left where they are."""
         total = len(self)
         if not (self.compiled and (count := sampled_runs(total, self.width))):
             return None
+        lengths = [
+            len(sampled_rows(total, count, at.start, at.stop)) for at in slices(self.lengths)
+        ]
+        return self._of(self._sampled(count).kept(), lengths)
+
+    def _sampled(self, runs: int) -> Parts[Piece]:
+        total = len(self)
 
         def sampled(piece: Piece, start: int) -> Piece:
-            rows = sampled_rows(total, count, start, start + len(piece[0]))
+            rows = sampled_rows(total, runs, start, start + len(piece[0]))
             return piece[0].take(rows), piece[1].take(rows)
 
-        lengths = [
-            len(sampled_rows(total, count, own.start, own.stop)) for own in slices(self.lengths)
-        ]
-        return self._of(self.pieces.beside(self._starts, sampled).kept(), lengths)
+        return self.pieces.beside(self._starts, sampled)
 
     @property
     def _starts(self) -> list[int]:

@@ -22,7 +22,7 @@ BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 _WEIGHT_VALUES = 1 << 21  # in a block's information, which is K x K for each row
 SAMPLE_SHARE = 16
 SAMPLE_ROWS = 4096  # at the least, and 50 for each column
-_RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample of sorted data
+RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample of sorted data
 
 
 class Memory:
@@ -65,6 +65,12 @@ class Memory:
     def sample(self) -> Memory | None:
         return self._sample
 
+    def subsample(self, count: int) -> Memory:
+        if len(self) <= 2 * count:
+            return self
+        rows = sampled_rows(len(self), -(-count // RUN), 0, len(self))
+        return Memory(self.z.take(rows), self.rows.take(rows), self._predictors)
+
     @cached_property
     def _sample(self) -> Memory | None:
         count = sampled_runs(len(self), self.z.width) if self._compiled else 0
@@ -82,14 +88,14 @@ def is_large(rows: int, width: int, predictors: int) -> bool:
 def sampled_runs(rows: int, width: int) -> int:
     """How many runs of rows a sample takes, or 0 if it would not pay."""
     wanted = max(rows // SAMPLE_SHARE, SAMPLE_ROWS, 50 * width)
-    return wanted // _RUN if 4 * wanted <= rows else 0
+    return wanted // RUN if 4 * wanted <= rows else 0
 
 
 def sampled_rows(rows: int, count: int, start: int, stop: int) -> Integers:
     """Of `count` runs spread over all the rows, what lies from `start` to `stop`, counted there."""
-    gap = (rows - _RUN) / max(count - 1, 1)
-    near = np.arange(max(int((start - _RUN) / gap), 0), min(int(stop / gap) + 1, count))
-    found = np.add.outer((near * gap).astype(np.intp), np.arange(_RUN)).ravel()
+    gap = (rows - RUN) / max(count - 1, 1)
+    near = np.arange(max(int((start - RUN) / gap), 0), min(int(stop / gap) + 1, count))
+    found = np.add.outer((near * gap).astype(np.intp), np.arange(RUN)).ravel()
     return found[(start <= found) & (found < stop)] - start
 
 

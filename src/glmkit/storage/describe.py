@@ -7,12 +7,12 @@ from typing import Any
 
 from glmkit.design.design import Design
 from glmkit.errors import InputError
-from glmkit.families.multinomial import Multinomial, OfClasses
+from glmkit.linalg.covariance import Covariance
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
 from glmkit.solver.rank import NullSpace
-from glmkit.solver.separation import Separation
+from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
 from glmkit.storage.values import write_basis, write_dense, write_level, write_sparse
 
@@ -55,8 +55,8 @@ def _family(estimate: Estimate) -> schema.Family:
                 f"The {kind} {type(part).__name__} is your own code, which a model file cannot "
                 "hold. Pickle the fit instead."
             )
-    reference = family.reference if isinstance(family, Multinomial) else None
-    unused, event = family.unused if isinstance(family, OfClasses) else (), estimate.event
+    reference = getattr(family, "reference", None)
+    unused, event = getattr(family, "unused", ()), estimate.event
     return schema.Family(
         name=family.name,
         link=link.kind,
@@ -75,12 +75,12 @@ def _design(design: Design) -> schema.Design:
 
 
 def _solution(estimate: Estimate) -> schema.Solution:
-    solution = estimate.solution
+    solution, covariance = estimate.solution, estimate.solution.covariance
     return schema.Solution(
         names=estimate.predictors.names,
         coefficients=solution.coefficients.tolist(),
-        covariance_factor=None if solution.root is None else write_dense(solution.root),
-        own_errors=None if solution.own is None else solution.own.tolist(),
+        covariance_factor=write_dense(covariance.factor) if covariance.available else None,
+        levels=_levels(covariance),
         estimable=solution.estimable.tolist(),
         aliased=_directions(solution.aliased) if solution.aliased else None,
         separation=_separation(solution.separation) if solution.separation else None,
@@ -101,14 +101,23 @@ def _separation(found: Separation) -> schema.Separation:
 
 
 def _robust(robust: Robust) -> schema.Robust:
-    return schema.Robust(robust.name, write_dense(robust.root), robust.df, robust.remarks)
+    factor, levels = write_dense(robust.covariance.factor), _levels(robust.covariance)
+    return schema.Robust(robust.name, factor, robust.df, robust.remarks, levels)
+
+
+def _levels(covariance: Covariance) -> schema.Levels | None:
+    levels = covariance.levels
+    return schema.Levels(levels.positions.tolist(), levels.roots.tolist()) if levels else None
 
 
 def _penalty(estimate: Estimate) -> schema.Firth | schema.ElasticNet | None:
     if not (net := estimate.shrinkage):
         return schema.Firth() if estimate.penalty else None
     cv: Any = None if net.cv is None else list(net.cv[schema.VALIDATION].itertuples(name=None))
-    return schema.ElasticNet(net.alpha, net.l1_ratio, bool(net.standardize), net.df, cv)
+    strengths = None if net.strengths is None else net.strengths.tolist()
+    return schema.ElasticNet(
+        net.alpha, net.l1_ratio, bool(net.standardize), net.df, cv, strengths, net.total_weight
+    )
 
 
 def _retransformation(transform: Transform) -> schema.Retransformation:

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import asdict
 
+from glmkit.arrays import Floats, Integers
 from glmkit.design.design import Design
 from glmkit.design.evaluate import State
 from glmkit.families import links, registry
 from glmkit.families.base import Family
+from glmkit.linalg.covariance import Covariance, LevelCovariance, Unavailable
+from glmkit.linalg.sandwich import CorrelatedLevels
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import Dropped
@@ -21,9 +24,11 @@ from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import Predictors
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Smear, Transform
+from glmkit.penalties.elastic_net import SELECTED
+from glmkit.solver.boundary import no_errors
+from glmkit.solver.problem import Solution
 from glmkit.solver.rank import NullSpace
-from glmkit.solver.separation import Separation
-from glmkit.solver.solve import Solution
+from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
 from glmkit.storage.values import read_basis, read_dense, read_level, read_sparse, require
 from glmkit.tables.options import Conventions
@@ -44,7 +49,7 @@ def restore(model: schema.Model) -> Estimate:
         family=family,
         predictors=predictors,
         state=state,
-        solution=_solution(model.solution, count),
+        solution=_solution(model.solution, count, family),
         nobs=rows.used,
         dropped=Dropped(rows.incomplete, dict(rows.missing), dict(rows.weightless)),
         event=outcomes and (read_level(outcomes[0]), read_level(outcomes[1])),
@@ -52,7 +57,7 @@ def restore(model: schema.Model) -> Estimate:
         units=dict(rows.units),
         ranges={name: (low, high) for name, low, high in rows.ranges},
         remarks=model.notes,
-        penalty=_penalty(model.penalty),
+        penalty=_penalty(model.penalty, count),
         robust=_robust(model.robust, count) if model.robust else None,
         transform=_transform(model.retransformation, spec),
         ml_dispersion=None if model.ml_dispersion is None else Lazy.of(model.ml_dispersion),
@@ -76,9 +81,7 @@ def _fitted(family: Family, saved: schema.Family) -> Family:
     require(bool(family.constant) == bool(saved.constant), "its constant is not the family's")
     found: dict[str, Any] = {}
     if constant := saved.constant:
-        found[constant.name] = constant.value
-        if constant.se is not None:
-            found[f"{constant.name}_se"] = constant.se
+        family = family.with_constant(constant.value, constant.se)
     if saved.unused_classes:
         found["unused"] = tuple(map(read_level, saved.unused_classes))
     if saved.reference is not None:
@@ -102,12 +105,15 @@ def _predictors(
     return Predictors.of(family, recall)
 
 
-def _solution(saved: schema.Solution, count: int) -> Solution:
+def _solution(saved: schema.Solution, count: int, family: Family) -> Solution:
     require(max(saved.estimable, default=-1) < count, "an estimable column does not exist")
-    factor = saved.covariance_factor
+    if factor := saved.covariance_factor:
+        covariance = Covariance(read_dense(factor, count), _model_levels(saved, count))
+    else:
+        covariance = Unavailable.of(count, no_errors(family) if saved.rows_at_edge else SELECTED)
     return Solution(
         coefficients=np.reshape(saved.coefficients, count),
-        root=read_dense(factor, count) if factor else None,
+        covariance=covariance,
         loss=saved.loss,
         pearson=math.nan if saved.pearson is None else saved.pearson,
         estimable=np.array(saved.estimable, int),
@@ -115,8 +121,21 @@ def _solution(saved: schema.Solution, count: int) -> Solution:
         separation=_separation(saved.separation, count) if saved.separation else None,
         rows_at_edge=saved.rows_at_edge,
         unit=saved.unit,
-        own=None if saved.own_errors is None else np.reshape(saved.own_errors, count),
     )
+
+
+def _model_levels(saved: schema.Solution, count: int) -> LevelCovariance | None:
+    if saved.own_errors is None:
+        return LevelCovariance(*_levels(saved.levels, count)) if saved.levels else None
+    (positions,) = np.nonzero(errors := np.reshape(saved.own_errors, count))
+    return LevelCovariance(positions[None], errors[None, None, positions])
+
+
+def _levels(saved: schema.Levels, count: int) -> tuple[Integers, Floats]:
+    positions, roots = np.array(saved.positions, np.intp), np.array(saved.roots, float)
+    suits = positions.ndim == 2 and roots.shape == (len(positions), *positions.shape)
+    require(suits and positions.max(initial=0) < count, "its levels do not suit its coefficients")
+    return positions, roots
 
 
 def _directions(saved: schema.Directions, count: int) -> NullSpace:
@@ -133,15 +152,22 @@ def _separation(saved: schema.Separation, count: int) -> Separation:
 
 
 def _robust(saved: schema.Robust, count: int) -> Robust:
-    return Robust(saved.name, read_dense(saved.covariance_factor, count), saved.df, saved.notes)
+    levels = CorrelatedLevels(*_levels(saved.levels, count)) if saved.levels else None
+    covariance = Covariance(read_dense(saved.covariance_factor, count), levels)
+    return Robust(saved.name, covariance, saved.df, saved.notes)
 
 
-def _penalty(saved: schema.Firth | schema.ElasticNet | None) -> Literal["firth"] | Shrinkage | None:
+def _penalty(
+    saved: schema.Firth | schema.ElasticNet | None, count: int
+) -> Literal["firth"] | Shrinkage | None:
     if not isinstance(saved, schema.ElasticNet):
         return "firth" if saved else None
     rows, columns = saved.validation, ["alpha", *schema.VALIDATION]
     cv = pd.DataFrame(rows, columns=columns).set_index("alpha") if rows else None
-    return Shrinkage(saved.alpha, saved.l1_ratio, saved.standardize, saved.df, cv)
+    strengths = None if saved.strengths is None else np.reshape(saved.strengths, count)
+    return Shrinkage(
+        saved.alpha, saved.l1_ratio, saved.standardize, saved.df, cv, strengths, saved.total_weight
+    )
 
 
 def _transform(saved: schema.Retransformation | None, spec: Specification) -> Transform | None:

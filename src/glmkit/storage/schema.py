@@ -17,7 +17,7 @@ VERSION = 2
 VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of a cross-validation
 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
-Position: TypeAlias = Annotated[int, Meta(ge=0, le=limits.LEVELS + limits.COEFFICIENTS)]
+Position: TypeAlias = Annotated[int, Meta(ge=0, le=limits.BORDER_VALUES)]
 Finite: TypeAlias = Annotated[float, Meta(ge=-1.7976931348623157e308, le=1.7976931348623157e308)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1.7976931348623157e308)]
 Degree: TypeAlias = Annotated[int, Meta(ge=0, le=limits.BASIS_COLUMNS)]
@@ -133,6 +133,13 @@ class Separation(Part):
     constraints: Sparse
 
 
+class Levels(Part):
+    """For each of the m predictors of an absorbed factor, and each of its levels."""
+
+    positions: list[list[Annotated[int, Meta(ge=-1)]]]  # of its coefficient, or -1
+    roots: list[list[list[Finite]]]  # (m, m, levels): a factor of what it adds to their covariance
+
+
 class Solution(Part):
     names: list[str]
     coefficients: list[Finite]
@@ -144,7 +151,8 @@ class Solution(Part):
     pearson: Annotated[float, Meta(ge=0)] | None
     rows_at_edge: Count
     unit: float
-    own_errors: list[Finite] | None = None
+    own_errors: list[Finite] | None = None  # version 1's form of `levels`
+    levels: Levels | None = None
 
 
 class Robust(Part):
@@ -152,6 +160,7 @@ class Robust(Part):
     covariance_factor: Dense
     df: Count | None
     notes: tuple[str, ...]
+    levels: Levels | None = None
 
 
 class Firth(Part, tag="firth"):
@@ -164,6 +173,8 @@ class ElasticNet(Part, tag="elastic_net"):
     standardize: bool
     df: Count | Finite
     validation: list[tuple[float, float, float, Count]] | None
+    strengths: list[Finite] | None = None  # these two since version 2
+    total_weight: float = 0.0
 
 
 class Retransformation(Part):

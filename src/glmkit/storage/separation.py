@@ -18,7 +18,7 @@ from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.model.estimate import Estimate
 from glmkit.model.predictors import Predictors
 from glmkit.solver.rank import NullSpace
-from glmkit.solver.separation import Separation
+from glmkit.solver.separation.detect import Separation
 
 _FEW = 10  # rows that are not separated, whose shared values the free directions could give back
 _BISECTIONS = 7  # of half a turn, so that a bound stops up to 1.4 degrees short of the edge

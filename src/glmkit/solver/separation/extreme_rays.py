@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse
-from glmkit.solver.cone import ZERO, column_scale, unit_rows
-from glmkit.solver.signs import are_mixes, groups, keys
+from glmkit.solver.separation.cone import ZERO, column_scale, unit_rows
+from glmkit.solver.separation.limit_signs import are_mixes, groups, keys
 from glmkit.threads import single_blas_thread
 
 _EFFORT = 3e10  # rows times columns cubed; past it, rows of different patterns are not compared

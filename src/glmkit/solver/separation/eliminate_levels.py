@@ -1,4 +1,4 @@
-"""The signs of `signs.limits` where a factor has many separated levels, in time linear in those.
+"""The signs of `limit_signs.limits` where a factor has many separated levels, in time linear in those.
 
 No row of A touches two levels, so each level is a leaf on a hub of the other columns. Eliminating
 the leaves (Fourier and Motzkin) gives the hub's own cone, and a question about a few leaves needs
@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.solver import cone, signs
-from glmkit.solver.edges import edges
+from glmkit.solver.separation import cone, limit_signs
+from glmkit.solver.separation.extreme_rays import edges
 
 _TOGETHER = 16  # leaves in one small cone
 _PAIRS = 5_000_000  # of rows that hold a leaf from opposite sides
@@ -25,7 +25,7 @@ def limits(a: Sparse, functionals: Sparse) -> Floats:
     scale = cone.column_scale(a)
     star = _Star.of(a * scale) if a.shape[1] > cone.MANY_COLUMNS else None
     if star is None:
-        return signs.limits(a, functionals)
+        return limit_signs.limits(a, functionals)
     c = sparse.csr_array(functionals * scale)
     on_leaves = c[:, star.leaf]
     touched, crowded = np.diff(on_leaves.indptr), (star.counts > 1).any(axis=1)
@@ -50,7 +50,7 @@ class _Star:
     @classmethod
     def of(cls, a: Sparse) -> _Star | None:
         """None where it would not pay."""
-        a = signs.distinct(sparse.csc_array(a), np.arange(a.shape[1]))[1]
+        a = limit_signs.distinct(sparse.csc_array(a), np.arange(a.shape[1]))[1]
         leaf = cone.leaves(a)
         size = abs(a[:, leaf]).sum(axis=1)
         scaled = sparse.csr_array(a[size > 0] / size[size > 0, None])
@@ -75,7 +75,7 @@ class _Star:
             pulls = pulls.multiply(pulls > 0)
             held = (pulls.sum(axis=1) > 0) | (np.diff(on_leaves.indptr) == 0)
             least = _plus(side * on_hub, -pulls @ self.on_hub)
-            return held & (signs.limits(self.inner, least) >= 0)
+            return held & (limit_signs.limits(self.inner, least) >= 0)
 
         up, down = never_falls(1), never_falls(-1)
         return np.select([up & down, up, down], [0, np.inf, -np.inf], np.nan)
@@ -85,7 +85,7 @@ class _Star:
         own = self.on_leaves[:, leaves := np.unique(on_leaves.indices)]
         rows = np.unique(own.indices)
         a = sparse.block_array([[self.inner, None], [self.on_hub[rows], own[rows]]], format="csr")
-        return signs.limits(a, sparse.hstack([c[:, ~self.leaf], on_leaves[:, leaves]], "csr"))
+        return limit_signs.limits(a, sparse.hstack([c[:, ~self.leaf], on_leaves[:, leaves]], "csr"))
 
 
 def _plus(a: Sparse, b: Sparse) -> Sparse:

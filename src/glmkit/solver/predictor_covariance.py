@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,24 +10,39 @@ import numpy as np
 from glmkit.arrays import Floats, runs
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Matrix
+from glmkit.linalg.covariance import Covariance, scatter
+from glmkit.solver.regressors import Regressors
 
 _CHUNK_VALUES = 1 << 17  # of X F, formed at a time
 _CANCELLED = 1e-4  # a sum this small beside its terms has lost more than four digits
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
-    roots: Sequence[Floats]  # for each predictor, a covariance factor in Z's leading columns
-    own: Floats | None = None  # a further variance for each column of Z, with one predictor
+class PredictorCovariance:
+    """The function that gives X V X' for each row of a block, with shape (K, K, rows)."""
+
+    roots: list[Floats]  # for each predictor, the covariance's factor in Z's leading columns
+    of_levels: Floats | None  # (K, K, width): what each column of an absorbed factor adds
+
+    @classmethod
+    def of(cls, x: Regressors, covariance: Covariance) -> PredictorCovariance:
+        if not (levels := covariance.levels):
+            return cls(x.in_z(covariance.factor), None)
+        by_column = scatter(levels.roots.swapaxes(1, 2), levels.positions, len(x))
+        width = max(coding.shape[0] for coding in x.codings)
+        roots = np.array([_padded(root, width) for root in x.in_z(by_column)])
+        return cls(x.in_z(covariance.factor), np.einsum("jwm,kwm->jkw", roots, roots))
 
     def __call__(self, z: Matrix) -> Floats:
-        """(K, K, rows)."""
         cov = (
             self._by_entries(z)
             if isinstance(z, Compiled) and self._sparse(z)
             else self._by_roots(z)
         )
-        return cov if self.own is None else cov + z.sparse().power(2) @ self.own
+        if self.of_levels is None:
+            return cov
+        squares = z.sparse().power(2) @ self.of_levels.reshape(len(cov) ** 2, -1).T
+        return cov + squares.T.reshape(cov.shape)
 
     def _by_roots(self, z: Matrix) -> Floats:
         step = max(_CHUNK_VALUES // max(1, len(self.roots) * self.roots[0].shape[1]), 64)
@@ -48,6 +62,9 @@ class Spread:
 
     @cached_property
     def _cov(self) -> Floats:
-        width = len(self.roots[0])
-        roots = [np.pad(root, [(0, width - len(root)), (0, 0)]) for root in self.roots]
+        roots = [_padded(root, len(self.roots[0])) for root in self.roots]
         return np.array([[a @ b.T for b in roots] for a in roots])
+
+
+def _padded(root: Floats, height: int) -> Floats:
+    return np.pad(root, [(0, height - len(root)), (0, 0)])

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from glmkit.arrays import Sparse
 from glmkit.errors import InputError
-from glmkit.solver.cone import unit_rows
-from glmkit.solver.edges import edges
-from glmkit.solver.signs import keys
+from glmkit.solver.separation.cone import unit_rows
+from glmkit.solver.separation.extreme_rays import edges
+from glmkit.solver.separation.limit_signs import keys
 from glmkit.sources.base import Block, Source, collect
 
 MOST_VALUES = 10_000_000

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.solver.cone import ZERO, column_scale, unit_rows, worst
+from glmkit.solver.separation.cone import ZERO, column_scale, unit_rows, worst
 
 _CLEAR = 1e-8  # a fall along a direction of length 1 that cannot be rounding
 _CHUNK = 2048

@@ -1,0 +1,193 @@
+"""The variance of a fit's scores, over independent rows or over groups of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.design.matrix import products
+from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
+from glmkit.linalg.covariance import Covariance, gather, scatter
+from glmkit.linalg.sandwich import Meat
+from glmkit.model.estimate import Estimate
+from glmkit.model.fitting import problem_of
+from glmkit.model.training import Part, Training
+from glmkit.parts.base import Parts
+from glmkit.parts.groups import by_group
+from glmkit.solver.model_matrix import RowTerms
+from glmkit.solver.objective import eta_of
+from glmkit.solver.predictor_covariance import PredictorCovariance
+from glmkit.solver.separation.detect import Separation
+from glmkit.sources.base import Block, collect
+from glmkit.sources.memory import Memory
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    estimate: Estimate
+    training: Training
+
+    @cached_property
+    def bread(self) -> Covariance:
+        """The inverse information, in which the dispersion has no part since it cancels."""
+        covariance = self.estimate.solution.covariance
+        return (
+            covariance if self.estimate.predictors.exceeds_dense_limit else covariance.written_out()
+        )
+
+    def by_row(self, power: float, by_trial: bool = False) -> tuple[Meat, int]:
+        """Return M for independent rows or trials, and how many rows have leverage 1."""
+        estimate = self.estimate
+        family, scale = estimate.family, estimate.scale
+        loss, coords = problem_of(estimate, self.training).at(estimate.solution)
+        of_rows = PredictorCovariance.of(loss.basis.x, estimate.solution.covariance)
+
+        def terms(block: Block, eta: Floats) -> RowTerms:
+            y, trials, w = block.rows.y, block.rows.trials, block.weight_of_copy()
+            u, weight = family.derivatives(y, eta, Curvature.EXPECTED)
+            unseen = np.zeros((1, 1, 1))
+            if power:
+                u, unseen = _unlevered(u, w * weight, of_rows(block.z), power)
+            variance = w * u * u[:, None] + scale * unseen / w
+            if by_trial and trials is not None:
+                failure, success = (
+                    family.derivatives(0 * y + k, eta, Curvature.NONE)[0] for k in (0, 1)
+                )
+                variance = (w / trials * (y * success**2 + (1 - y) * failure**2))[None]
+            return RowTerms(unseen.any(axis=(0, 1)).sum(), w=block.weighted(variance))
+
+        exact, _, meat = loss.sums(coords, terms)
+        assert meat is not None
+        basis = loss.basis
+
+        def on_levels(b: Floats) -> Floats:
+            """Return M b in the rows of the levels, whose coordinates are their coefficients."""
+            return scatter(meat @ basis.coordinates(b), basis.columns, len(b))
+
+        f = basis.coordinates(self.bread.factor)
+        return self._independent(f.T @ (meat @ f), on_levels), int(exact)
+
+    def of_prior(self, strengths: Floats) -> Meat:
+        """Return the part of M that a ridge adds, so that errors allow for its bias as before."""
+        variances, factor = self.estimate.scale * strengths[:, None], self.bread.factor
+        return self._independent(factor.T @ (variances * factor), lambda b: variances * b)
+
+    def in_windows(self, groups: Parts[Integers], lags: int) -> tuple[Meat, int]:
+        """Return M from the totals of every `lags` + 1 consecutive groups, and the number of groups.
+
+        That is Bartlett's kernel.
+        """
+        estimate, levels = self.estimate, self.bread.levels
+        predictors, solution = estimate.predictors, estimate.solution
+        root, count = np.vstack(predictors.in_z(self.bread.factor)), 0
+        width = root.shape[1]
+        inner, recent = np.zeros((width, width)), np.zeros((lags, width))
+        in_z = partial(
+            _totals, estimate.family, predictors.in_z(solution.coefficients), solution.separation
+        )
+        # A group has few of the columns of an absorbed factor.
+        found = by_group(self.training.parts, groups, in_z, 8 * width if levels else len(root))
+        batches: Iterable[Sparse] = (batch.values for batch in found)
+        if levels:
+            batches = kept = list(batches)
+        for totals in chain(
+            (products(batch, root) for batch in batches), [np.zeros((lags, width))]
+        ):
+            count += len(totals)
+            if lags:
+                recent = np.vstack([recent[-lags:], totals])
+                running = np.vstack([np.zeros(width), recent.cumsum(axis=0)])
+                totals = running[lags + 1 :] - running[: -lags - 1]
+            inner += totals.T @ totals
+        meat, count = Meat.without_levels(inner / (lags + 1)), count - lags
+        if not levels:
+            return meat, count
+        distances, in_z = np.arange(-lags, lags + 1), sparse.vstack(kept, "csr")
+        kernel = sparse.diags_array(
+            1 - abs(distances) / (lags + 1), offsets=distances, shape=(count, count)
+        )
+        identity, each = (
+            sparse.eye_array(predictors.width, format="csr"),
+            np.eye(len(predictors.roles)),
+        )
+        coding = sparse.vstack([predictors.functionals(identity, k) for k in each], "csr")
+        totals = sparse.csc_array(in_z @ coding @ self._of_levels)
+        return Meat(meat.inner, totals.T @ (kernel @ (in_z @ root)), totals, kernel), count
+
+    @cached_property
+    def _of_levels(self) -> Sparse:
+        """D, the block-diagonal part of the bread."""
+        assert self.bread.levels is not None
+        root = self.bread.levels.sparse_factor(len(self.bread))
+        return root @ root.T
+
+    def _independent(self, inner: Floats, times: Callable[[Floats], Floats]) -> Meat:
+        """Return an M that joins no two levels, given F'MF and the product with M."""
+        if not (levels := self.bread.levels):
+            return Meat.without_levels(inner)
+        count, (m, _) = len(self.bread), (at := levels.positions).shape
+        indicators = scatter(np.broadcast_to(np.eye(m)[:, None], (*at.shape, m)), at, count)
+        blocks, (rows, columns) = (
+            gather(times(indicators), at),
+            np.broadcast_arrays(at[..., None], at.T),
+        )
+        present = (rows >= 0) & (columns >= 0)
+        kernel = sparse.csr_array(
+            (blocks[present], (rows[present], columns[present])), (count, count)
+        )
+        cross = self._of_levels @ times(self.bread.factor)
+        return Meat(inner, cross, sparse.csc_array(self._of_levels), kernel)
+
+
+def _totals(
+    family: Family,
+    in_z: list[Floats],
+    separation: Separation | None,
+    part: Part,
+    rows: Integers,
+    members: Sparse,
+) -> Sparse:
+    """Return each group's score in Z, for each predictor in turn."""
+
+    def scores(block: Block) -> Floats:
+        pins = separation.pins(block) if separation else None
+        if not family.exact_limits:
+            block = replace(block, rows=replace(block.rows, pinned=pins))
+        u, _ = family.derivatives(block.rows.y, eta_of(family, block, in_z), Curvature.NONE)
+        return block.weighted(
+            u if pins is None or not family.exact_limits else np.where(pins, 0, u)
+        )
+
+    source = Memory(part.z.take(rows), part.rows.take(rows), len(in_z))
+    z = source.z.sparse()
+    return sparse.hstack(
+        [members.multiply(u) @ z for u in np.hstack(collect(source, scores))], "csr"
+    )
+
+
+def _unlevered(u: Floats, weight: Floats, cov: Floats, power: float) -> tuple[Floats, Floats]:
+    """Return (I - W Cov(eta))^-power u, which with one predictor is u / (1 - h)^power.
+
+    Along an axis of leverage 1 the score is always zero; the information there is returned too.
+    """
+    if len(u) == 1:
+        h = weight[0] * cov[0]
+        whole = h > 1 - 1e-9
+        return np.where(whole, 0, u / (1 - h) ** power), weight * whole
+    values, vectors = np.linalg.eigh(cov.T)
+    half = vectors * np.sqrt(np.maximum(values, 0))[:, None]
+    h, axes = np.linalg.eigh(half.swapaxes(1, 2) @ weight.T @ half)
+    half, whole = half @ axes, h > 1 - 1e-9
+    gain = np.where(np.abs(h) < 1e-12, power, np.expm1(-power * np.log1p(-h)) / h)
+    pulled = weight.T @ half
+    change = np.einsum(
+        "njm,nm,nkm,kn->jn", pulled, np.where(whole, -1, gain), half, u, optimize=True
+    )
+    return u + change, np.einsum("njm,nm,nkm->jkn", pulled, whole, pulled)

@@ -1,0 +1,1 @@
+"""Information matrices, their Cholesky factors, and covariances."""

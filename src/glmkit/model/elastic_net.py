@@ -1,0 +1,207 @@
+"""Fit an elastic net: scale its penalty, choose its strength, and estimate any constant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Mask
+from glmkit.errors import ConvergenceError, shown
+from glmkit.families.base import Family
+from glmkit.linalg.covariance import Unavailable
+from glmkit.model import validation
+from glmkit.model.fitting import maximise
+from glmkit.model.penalty import ElasticNet, Shrinkage
+from glmkit.model.predictors import Predictors
+from glmkit.model.training import Training
+from glmkit.penalties import elastic_net
+from glmkit.penalties.elastic_net import PATH, LassoAndRidge, is_wide
+from glmkit.penalties.quadratic import Ridge
+from glmkit.solver import outer
+from glmkit.solver.mode import starting_points
+from glmkit.solver.model_matrix import RowTerms
+from glmkit.solver.objective import Loss
+from glmkit.solver.problem import NoMaximum, Problem, Solution
+from glmkit.solver.reparametrization import Reparametrization
+from glmkit.sources.base import Block, Source
+from glmkit.threads import single_blas_thread
+
+_STEPS = 100  # of a path
+_WIDE_COLUMNS = 2000  # the most for which a ridge fit to fewer rows than columns gets a covariance
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def shrink(
+    family: Family, predictors: Predictors, training: Training, asked: ElasticNet
+) -> tuple[Family, Solution, Shrinkage]:
+    folds = validation.CrossValidation.of(family, training, asked) if asked.alpha == "cv" else None
+    net = _Net.of(family, predictors, training.source(len(predictors.roles)), asked)
+    alpha, cv = net.validated(folds, asked.rule) if folds else (float(asked.alpha), None)
+    family, solution, df = net.solve(alpha, net.loss.family)
+    if folds and family.profiled:
+        # Held-out deviances compare only at one constant, which the first round has now found.
+        net = _Net.of(family, predictors, net.loss.source, asked)
+        alpha, cv = net.validated(folds, asked.rule)
+        _, solution, df = net.solve(alpha, family.with_fixed_constant())
+    strengths = net.strengths(alpha)[1] if solution.covariance.available else None
+    given = alpha, asked.l1_ratio, asked.standardize
+    return family, solution, Shrinkage(*given, df, cv, strengths, net.total_weight)
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def path(
+    family: Family, predictors: Predictors, source: Source, fitted: Shrinkage, alphas: Floats | None
+) -> pd.DataFrame:
+    """Return the coefficients at each alpha, strongest first; NaN once no minimum is reached."""
+    net = _Net.of(family, predictors, source, fitted)
+    alphas = net.alphas if alphas is None else np.sort(alphas)[::-1]
+    coefficients = np.full((len(alphas), len(predictors.shown)), np.nan)
+    for row, b in zip(coefficients, net.approached(alphas), strict=False):
+        row[:] = predictors.to_original(b)[predictors.shown]
+    return pd.DataFrame(coefficients, pd.Index(alphas, name="alpha"), predictors.shown_names)
+
+
+@dataclass(frozen=True, eq=False)
+class _Net:
+    """The penalty alpha W (l1_ratio |s b|_1 + (1 - l1_ratio) |s b|^2 / 2), W the total weight."""
+
+    predictors: Predictors
+    asked: ElasticNet | Shrinkage
+    loss: Loss  # without the columns that only repeat an intercept, which stay at zero
+    start: Floats  # the coefficients of the intercepts alone
+    s: Floats  # 0 for a free coefficient
+    total_weight: float
+
+    @classmethod
+    def of(
+        cls, family: Family, predictors: Predictors, source: Source, asked: ElasticNet | Shrinkage
+    ) -> _Net:
+        known = family.constant is None or not np.isnan(family.constant.value)
+        intercepts = predictors.without(predictors.terms)
+        held = family.with_fixed_constant() if known else family
+        fitted, null = maximise(held, predictors, source, intercepts)
+        problem = Problem(source, family if known else fitted, predictors.regressors())
+        start = null.coefficients
+        if null.separation or null.rows_at_edge:  # with slopes they may yet be finite
+            basis = Reparametrization.plain(predictors.regressors(intercepts))
+            start = basis.coefficients(starting_points(problem.loss(basis))[1][0])
+        return cls._scaled(predictors, asked, problem.loss(_plain(predictors), null.unit), start)
+
+    @classmethod
+    def _scaled(
+        cls, predictors: Predictors, asked: ElasticNet | Shrinkage, loss: Loss, start: Floats
+    ) -> _Net:
+        designs = [predictors.designs[role.formula] for role in predictors.roles]
+        total, mean, square = _moments(loss)
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
+        flat, penalized = spread <= 1e-7 * np.sqrt(square), ~predictors.without(predictors.terms)
+        s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
+        has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
+        constant = flat & penalized & (has_intercept | (square == 0))
+        loss = loss.in_basis(_plain(predictors, ~constant))
+        return cls(predictors, asked, loss, start, s * penalized * ~constant, total)
+
+    def on(self, source: Source) -> _Net:
+        """Return the same net, standardized on other rows."""
+        loss = replace(self.loss.in_basis(_plain(self.predictors)), source=source)
+        return self._scaled(self.predictors, self.asked, loss, self.start)
+
+    def strengths(self, alpha: float) -> tuple[Floats, Floats]:
+        """Return what multiplies each |b|, and each b^2 / 2."""
+        weight, l1_ratio = alpha * self.total_weight * self.s, self.asked.l1_ratio
+        return weight * l1_ratio, weight * self.s * (1 - l1_ratio)
+
+    @cached_property
+    def alphas(self) -> Floats:
+        """The strengths from one that leaves next to nothing to one that removes next to nothing."""
+        loss, s = self.loss, self.s[self.loss.basis.columns]
+        point, l1 = loss.at(loss.basis.coordinates(self.start)), np.float64(self.asked.l1_ratio)
+        hessian = LassoAndRidge(*self.strengths(1)).added_to(loss).hessian(point)
+        slope = (np.abs(point.score[s > 0]) / s[s > 0]).max(initial=0) / self.total_weight
+        curvature = hessian.diagonal[s > 0] / s[s > 0] ** 2 / self.total_weight
+        zeroing = slope / l1 if l1 else np.inf
+        top = min(zeroing, 1e3 * curvature.max(initial=0) / (1 - l1))
+        bottom = min(zeroing, curvature[curvature > 0].min(initial=np.inf) / (1 - l1))
+        if not 0 < top < np.inf:  # no penalty changes anything
+            return np.ones(1)
+        return np.geomspace(top, bottom * (1e-2 if is_wide(loss) else 1e-4), _STEPS)
+
+    def path(self, alphas: Iterable[float], b: Floats, tolerance: float = PATH) -> Iterator[Floats]:
+        """Yield the coefficients at each strength in turn, starting from `b`."""
+        basis = self.loss.basis
+        penalties = (LassoAndRidge(*self.strengths(alpha)) for alpha in alphas)
+        minima = elastic_net.path(self.loss, penalties, basis.coordinates(b), tolerance)
+        return map(basis.coefficients, minima)
+
+    def approached(self, alphas: Floats) -> Iterator[Floats]:
+        """Yield the coefficients at these strengths, by way of stronger ones, which are easier.
+
+        With a sub-model they are not: it may run to a limit there, from which no slope leads back.
+        """
+        has_submodel = len(self.predictors.roles) > 1 and not self.loss.family.classes
+        above = [] if has_submodel else self.alphas[::8][self.alphas[::8] > 1.01 * alphas[0]]
+        return self.path(alphas, [self.start, *self.path(above, self.start, 1e-4)][-1])
+
+    def solve(self, alpha: float, family: Family) -> tuple[Family, Solution, float]:
+        """Return the family as fitted, the minimum, and its effective number of coefficients."""
+        loss, (lasso, ridge) = self.loss, self.strengths(alpha)
+        smooth = not (lasso.any() or (is_wide(loss) and len(loss.basis) > _WIDE_COLUMNS))
+        smooth &= self.asked.l1_ratio == 0
+        penalty = Ridge.of(ridge) if smooth else LassoAndRidge(lasso, ridge)
+        b = next(self.approached(np.array([alpha])), self.start)
+        near = Solution(b, Unavailable.of(len(b), ""), 0, 0, loss.basis.columns, unit=loss.unit)
+        problem = Problem(loss.source, family, loss.basis.x, penalty)
+        try:
+            family, solution = outer.fit(problem, replace(near, basis=loss.basis))
+        except NoMaximum:
+            raise ConvergenceError(
+                f"The penalized {family.name} likelihood has no maximum within reach at alpha "
+                f"= {alpha:g}. Raise alpha, or use a simpler family with its default link."
+            ) from None
+        if solution.separation and family.exact_limits:
+            name = self.predictors.names[solution.separation.free.directions.nonzero()[0][0]]
+            raise ConvergenceError(
+                f"{shown(name)} has no finite estimate, and it takes no penalty. Check that the "
+                "response varies."
+            )
+        if (covariance := solution.covariance).available:
+            df = covariance.effective_df(ridge)
+        else:
+            df = LassoAndRidge(lasso, ridge).effective_df(
+                *replace(problem, family=family).at(solution)
+            )
+        return family, replace(solution, estimable=self.predictors.regressors().used), df
+
+    def validated(self, folds: validation.CrossValidation, rule: str) -> tuple[float, pd.DataFrame]:
+        """Return the strength that cross-validation chooses, and its table."""
+        nonzero = [np.count_nonzero(b[self.s > 0]) for b in self.approached(self.alphas)]
+        alphas, every = self.alphas[: len(nonzero)], self.loss.in_basis(_plain(self.predictors))
+        cv = folds.deviances(every, lambda rows: self.on(rows).path(alphas, self.start), alphas)
+        return validation.choice(cv, rule), cv.assign(nonzero=nonzero[: len(cv)])
+
+
+def _plain(predictors: Predictors, kept: Mask | None = None) -> Reparametrization:
+    return Reparametrization.plain(predictors.regressors(kept))
+
+
+def _moments(loss: Loss) -> tuple[float, Floats, Floats]:
+    """Return the total weight, and the weighted mean of each column and of its square."""
+    basis, count = loss.basis, len(loss.basis.x.parts)
+
+    def terms(block: Block, _: Floats) -> RowTerms:
+        weights = np.tile(block.weighted(np.ones(len(block))), (count, 1))
+        return RowTerms(weights[0].sum(), weights, weights)
+
+    total, sums, gram = loss.matrix.sums(loss.source, None, terms)
+    assert gram is not None
+    return (
+        float(total),
+        basis.coefficients(sums) / total,
+        basis.coefficients(gram.diagonal()) / total,
+    )

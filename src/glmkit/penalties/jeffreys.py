@@ -1,0 +1,115 @@
+"""Firth's penalty: half the log-determinant of the information, added to the log-likelihood.
+
+It is Jeffreys' prior. It keeps every estimate finite and, with a canonical link, removes the
+leading term of the bias (Firth, 1993; Kosmidis and Firth, 2021).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.families.likelihood import Curvature
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.information import DenseInformation
+from glmkit.solver.model_matrix import RowTerms
+from glmkit.solver.newton import SecantSteps, descend
+from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
+from glmkit.solver.penalty import Penalty
+from glmkit.solver.predictor_covariance import PredictorCovariance
+from glmkit.sources.base import Block
+from glmkit.threads import single_blas_thread
+
+_STEP = 1e-5  # in eta, for the slope of a row's information
+
+
+@dataclass(frozen=True, eq=False)
+class Jeffreys(Penalty):
+    """The loss and the covariance stay the ordinary ones, at the penalized estimate."""
+
+    strength: float = 1.0
+
+    keeps_finite = True
+    secant_memory = 12  # its curvature would take a sum over pairs of rows
+
+    def added_to(self, loss: Loss) -> Objective:
+        return _Penalized(loss, self.strength)
+
+    def steps(self, loss: Loss) -> StepRule:
+        return SecantSteps(self.added_to(loss), 1e-19, self.secant_memory)
+
+
+@dataclass(frozen=True, eq=False)
+class _Penalized:
+    loss: Loss
+    strength: float
+    longest_step = 1.0
+
+    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        point = self.loss.at(coords, Curvature.EXPECTED)
+        if not (point.valid and (factor := point.information.cholesky())):
+            return replace(point, penalty=np.inf)
+        penalty = -self.strength * factor.log_determinant / 2
+        score = (
+            point.score + self.strength * _log_determinant_gradient(self.loss, coords, factor) / 2
+        )
+        return replace(
+            point, penalty=penalty, magnitude=point.magnitude + abs(penalty), score=score
+        )
+
+    def size(self, step: Floats, coords: Floats) -> float:
+        return self.loss.size(step, coords)
+
+
+def _log_determinant_gradient(loss: Loss, coords: Floats, factor: Cholesky) -> Floats:
+    """Return the gradient of log|X'WX|, whose slope in a row's eta is tr(Cov(eta) dW)."""
+    family = loss.family
+    covariance = PredictorCovariance.of(loss.basis.x, loss.basis.covariance(factor.inverse()))
+
+    def terms(block: Block, eta: Floats) -> RowTerms:
+        cov = covariance(block.z)
+
+        def trace(moved: Floats) -> Floats:
+            _, w = family.derivatives(block.rows.y, moved, Curvature.EXPECTED)
+            return (cov * w).sum(axis=(0, 1))
+
+        steps = _STEP * np.eye(len(eta))[..., None]
+        slopes = np.array([trace(eta + h) - trace(eta - h) for h in steps]) / (2 * _STEP)
+        return RowTerms(u=block.weighted(slopes))
+
+    return loss.sums(coords, terms).dots
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def rise_within(loss: Loss, coords: Floats, origin: Floats, directions: Floats) -> float:
+    """Return how far the penalized loss must rise from `coords` to reach a smaller model, or NaN.
+
+    Both models take the larger one's penalty, without which their likelihoods would not compare.
+    """
+    objective, (directions, _) = Jeffreys().added_to(loss), np.linalg.qr(directions)
+    within = _Within(objective, origin, directions)
+    starts = (np.zeros(directions.shape[1]), (coords - origin) @ directions)
+    ends = (descend(within, start, 1e-14, Jeffreys.secant_memory) for start in starts)
+    least = min((end.point.value for end in ends if end.converged), default=np.nan)
+    return least - objective.at(coords).value
+
+
+@dataclass(frozen=True, eq=False)
+class _Within:
+    """An objective on the points origin + directions @ coords."""
+
+    objective: Objective
+    origin: Floats
+    directions: Floats
+    longest_step = 1.0
+
+    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        point, n = self.objective.at(self.origin + self.directions @ coords), self.directions
+        information = DenseInformation(n.T @ (point.information @ n))
+        return replace(point, coords=coords, score=point.score @ n, information=information)
+
+    def size(self, step: Floats, coords: Floats) -> float:
+        return self.objective.size(self.directions @ step, self.origin + self.directions @ coords)

@@ -1,0 +1,243 @@
+"""The products X b, X'u and X'WX for K linear predictors, in the solver's coordinates.
+
+Each block sums in terms of Z, and the total is mapped to the coordinates once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
+from glmkit.design.matrix import Matrix, SplitGram
+from glmkit.linalg.arrow import ArrowMatrix
+from glmkit.linalg.information import DenseInformation, Information
+from glmkit.parts.base import Sums
+from glmkit.solver.regressors import Regressors
+from glmkit.solver.reparametrization import Reparametrization
+from glmkit.sources.base import Block, Source
+
+_SMALL = 1 << 14  # entries; below this a dense product beats the overhead of a sparse one
+
+
+class RowTerms(NamedTuple):
+    """What each row of a block contributes to a pass. Any of it may be left out."""
+
+    totals: Floats | float = 0.0  # already summed over the rows
+    u: Floats | None = None  # (K, rows)
+    w: Floats | None = None  # (K, K, rows), or (K, rows) if only its diagonal is not zero
+
+
+class Products(NamedTuple):
+    totals: Any
+    dots: Floats  # X'u
+    gram: Information | None  # X'WX
+
+
+def predictors_of(z: Matrix, in_z: list[Floats]) -> Floats:
+    """Return X b, of shape (K, rows), from each predictor's coefficients of Z."""
+    eta = [z.times(b) if len(b) > 1 and b.any() else np.full(len(z), b[0]) for b in in_z]
+    return eta[0][None] if len(eta) == 1 else np.array(eta)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelMatrix:
+    basis: Reparametrization
+
+    def sums(
+        self, source: Source, coords: Floats | None, terms: Callable[[Block, Floats], RowTerms]
+    ) -> Products:
+        """Take one pass. `terms` is given each block, with X coords for its rows."""
+        point = None if coords is None else (self.plain_in_z(coords), coords[self.basis.mixed])
+        x, mixed_in_z = self.basis.x, self._mixed_in_z
+
+        def of_block(block: Block) -> Sums:
+            rows = _Rows(block.z, x, [predictors_of(block.z, in_z) for in_z in mixed_in_z])
+            totals, u, w = terms(block, rows.times(*point) if point else np.empty(0))
+            dots = np.empty(0) if u is None else rows.transposed(u)
+            return totals, dots, *([] if w is None else rows.gram(w))
+
+        totals, dots, *gram = source.sum(of_block)
+        return Products(
+            totals,
+            self.gathered(dots) if len(dots) else dots,
+            self._information(*gram) if gram else None,
+        )
+
+    def plain_in_z(self, coords: Floats) -> list[Floats]:
+        """Return the coordinates that are not mixed as each predictor's coefficients of Z."""
+        plain = coords[~self.basis.mixed] if self._mixed_in_z else coords
+        return [c @ plain[part] for c, part in zip(self._codings, self._parts, strict=True)]
+
+    def gathered(self, dots: Floats) -> Floats:
+        """Return X'u, given each Z'u_k and then the products with the mixed columns."""
+        plain = [c @ dots[rows] for c, rows in zip(self._transposed, self._in_dots, strict=True)]
+        if not self._mixed_in_z:
+            return np.concatenate(plain) if plain[1:] else plain[0]
+        out = np.empty((len(self.basis), *dots.shape[1:]))
+        out[~self.basis.mixed] = np.concatenate(plain)
+        out[self.basis.mixed] = dots[self._in_dots[-1].stop :]
+        return out
+
+    def _information(self, with_mixed: Floats, *grams: Any) -> Information:
+        count, mixed, layout = len(self._codings), self.basis.mixed, self._layout
+        rests = layout.rests if layout else self._transposed
+        by_pair = dict(zip(combinations_with_replacement(range(count), 2), grams, strict=True))
+        cells = {}
+        for (j, k), gram in by_pair.items():
+            cells[j, k] = np.zeros((rests[j].shape[0], rests[k].shape[0]))
+            if np.ndim(getattr(gram, "corner", gram)):
+                cells[j, k] = (rests[k] @ (rests[j] @ getattr(gram, "corner", gram)).T).T
+            cells[k, j] = cells[j, k].T
+        every = range(count)
+        corner = (
+            np.block([[cells[j, k] for k in every] for j in every]) if count > 1 else cells[0, 0]
+        )
+        others = layout.others if layout else np.ones(len(mixed), bool)
+        if self._mixed_in_z:
+            with_mixed, plain = self.gathered(with_mixed.T), ~mixed[others]
+            corner, plain_corner = np.empty((len(plain), len(plain))), corner
+            corner[np.ix_(plain, plain)] = plain_corner
+            corner[:, ~plain], corner[~plain] = with_mixed[others], with_mixed[others].T
+        if not (layout and layout.predictors):
+            return DenseInformation(corner)
+        return self._arrow(layout, by_pair, corner, with_mixed)
+
+    def _arrow(
+        self, layout: _Layout, by_pair: dict[tuple[int, int], Any], corner: Floats, mixed: Floats
+    ) -> ArrowMatrix:
+        m, levels = layout.positions.shape
+        plain = np.flatnonzero(~self.basis.mixed[layout.others])
+        places = [plain[part] for part in slices(rest.shape[0] for rest in layout.rests)]
+        blocks, border = np.zeros((m, m, levels)), np.zeros((m, levels, len(corner)))
+        for (a, j), k in product(enumerate(layout.predictors), range(len(places))):
+            if isinstance(gram := by_pair[min(j, k), max(j, k)], SplitGram):
+                border[a][:, places[k]] = (layout.rests[k] @ gram.border.T).T
+                if k in layout.predictors:
+                    blocks[a, layout.predictors.index(k)] = gram.diagonal
+        border *= layout.values[..., None]
+        blocks *= layout.values * layout.values[:, None]
+        if self._mixed_in_z:
+            present = (layout.positions >= 0)[..., None]
+            border[..., self.basis.mixed[layout.others]] = mixed[layout.positions] * present
+        return ArrowMatrix(layout.positions, layout.others, blocks, border, corner)
+
+    @cached_property
+    def _mixed_in_z(self) -> list[list[Floats]]:
+        return [self.basis.x.in_z(b) for b in self.basis.combinations.T]
+
+    @cached_property
+    def _plain(self) -> list[Integers]:
+        """The columns of each predictor that are not mixed."""
+        plain = self.basis.columns[~self.basis.mixed]
+        return [plain[(p.start <= plain) & (plain < p.stop)] - p.start for p in self.basis.x.parts]
+
+    @cached_property
+    def _parts(self) -> list[slice]:
+        return slices(map(len, self._plain))
+
+    @cached_property
+    def _in_dots(self) -> list[slice]:
+        return slices(coding.shape[0] for coding in self.basis.x.codings)
+
+    @cached_property
+    def _codings(self) -> list[Sparse | Floats]:
+        pairs = zip(self.basis.x.codings, self._plain, strict=True)
+        return [_dense_if_small(coding)[:, plain] for coding, plain in pairs]
+
+    @cached_property
+    def _transposed(self) -> list[Sparse | Floats]:
+        return [coding.T for coding in self._codings]
+
+    @cached_property
+    def _layout(self) -> _Layout | None:
+        if not (absorbed := self.basis.x.absorbed):
+            return None
+        slots, places = absorbed.slots, np.flatnonzero(~self.basis.mixed)
+        predictors, positions, values, rests = [], [], [], []
+        others = np.ones(len(self.basis), bool)
+        for k, (coding, plain) in enumerate(zip(self.basis.x.codings, self._plain, strict=True)):
+            coding, at = coding[:, plain], places[self._parts[k]]
+            if coding.shape[0] > 1 and (entries := coding[slots].tocoo()).nnz:
+                predictors.append(k)
+                positions.append(np.full(entries.shape[0], -1))
+                values.append(np.zeros(entries.shape[0]))
+                positions[-1][entries.row], values[-1][entries.row] = at[entries.col], entries.data
+                others[at[entries.col]] = False
+            if coding.shape[0] > 1:
+                coding = coding[np.r_[: slots.start, slots.stop : coding.shape[0]]]
+            rests.append(_dense_if_small(coding[:, others[at]]).T)
+        shape = len(predictors), slots.stop - slots.start
+        arrays = np.reshape(positions, shape).astype(np.intp), np.reshape(values, shape)
+        return _Layout(predictors, *arrays, others, rests)
+
+
+class _Layout(NamedTuple):
+    """Where the levels of the absorbed factor lie among the coordinates."""
+
+    predictors: list[int]  # the m that it enters
+    positions: Integers  # (m, levels), as in `ArrowMatrix`
+    values: Floats  # (m, levels), each level's entry in its column of X
+    others: Mask
+    rests: list[Sparse | Floats]  # each C_k', without the factor's slots and coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """A block's Z, and each mixed column as an array of shape (K, rows)."""
+
+    z: Matrix
+    x: Regressors
+    mixed: list[Floats]
+
+    def times(self, in_z: list[Floats], of_mixed: Floats) -> Floats:
+        eta = predictors_of(self.z, in_z)
+        for coordinate, column in zip(of_mixed, self.mixed, strict=True):
+            eta = eta + coordinate * column
+        return eta
+
+    def transposed(self, u: Floats) -> Floats:
+        dots = [
+            self.z.transposed(v) if coding.shape[0] > 1 else v.sum(keepdims=True)
+            for coding, v in zip(self.x.codings, u, strict=True)
+        ]
+        dots += [np.array([np.vdot(column, u)]) for column in self.mixed]
+        return np.concatenate(dots) if dots[1:] else dots[0]
+
+    def gram(self, w: Floats) -> list[Any]:
+        """Return X'W times each mixed column, and then Z'W_jk Z for each pair of predictors."""
+        diagonal = w.ndim == 2
+        weighted = (w * x if diagonal else np.einsum("jkn,kn->jn", w, x) for x in self.mixed)
+        grams: list[Any] = [np.array([self.transposed(v) for v in weighted])]
+        for j, k in combinations_with_replacement(range(len(w)), 2):
+            if not diagonal:
+                grams.append(self._cross(j, k, w[j, k]))
+            elif j < k:
+                grams.append(0.0)
+            elif j and self.x.codings[j] is self.x.codings[0] and np.array_equal(w[j], w[0]):
+                grams.append(deepcopy(grams[1]))  # as for every class of a softmax
+            else:
+                grams.append(self._cross(j, j, w[j]))
+        return grams
+
+    def _cross(self, j: int, k: int, w: Floats) -> Floats | SplitGram:
+        left, right = (self.x.codings[i].shape[0] > 1 for i in (j, k))
+        absorbed = self.x.absorbed
+        if left and right:
+            return self.z.split_gram(w, absorbed) if absorbed else self.z.gram(w)
+        if not (left or right):  # a parameter shared by all rows needs only Z's constant
+            return w.sum().reshape(1, 1)
+        dots = self.z.transposed(w)[:, None]
+        corner = np.delete(dots, absorbed.slots, axis=0) if absorbed else dots
+        corner = corner if left else corner.T
+        return SplitGram(np.empty(0), dots[absorbed.slots], corner) if absorbed else corner
+
+
+def _dense_if_small(coding: Sparse) -> Sparse | Floats:
+    return coding.toarray() if coding.shape[0] * coding.shape[1] <= _SMALL else coding

@@ -1,0 +1,1 @@
+"""Separation: coefficients with no finite estimate, found by proof and given their signs."""

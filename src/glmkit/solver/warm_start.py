@@ -1,0 +1,74 @@
+"""A cheap approach to the maximum on large data. It only ever supplies Newton's starting point."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from glmkit.arrays import Floats
+from glmkit.families.likelihood import Curvature
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.solver.newton import ACCURACY, SecantSteps, newton, secant_step
+from glmkit.solver.objective import Evaluation, Loss, Step, StepRule
+from glmkit.sources.base import Source
+
+_STALE = 0.12  # an old Hessian is kept while steps are this short and shrink by this much
+
+
+def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation | None:
+    """Fit the sample, then follow the score of all the rows with the sample's Hessian."""
+    small, ends = replace(loss, source=sample), []
+    for coords in starts:
+        if (point := small.at(coords, Curvature.OBSERVED)).valid:
+            ends.append(newton(small, point, _to_the_noise(small), 10))
+    if not ends:
+        return None
+    best = min(ends, key=lambda end: end.point.loss)
+    coords = best.coords if small.size(best.step.direction, best.coords) < 1 else best.point.coords
+    guide = best.step.factor if best.converged else None
+    return resume(loss, coords, guide and guide.times(len(loss.source) / len(sample)))
+
+
+def _to_the_noise(sample: Loss) -> StepRule:
+    """Stop at the sample's own noise, so that a level that is separated there cannot run far."""
+
+    def rule(point: Evaluation) -> Step | None:
+        noise = len(point.coords) * point.magnitude / len(sample.source)
+        return SecantSteps(sample, noise)(point)
+
+    return rule
+
+
+def resume(loss: Loss, coords: Floats, guide: Cholesky | None) -> Evaluation:
+    """Approach the maximum from near it, given the factor of a Hessian that is near the true one."""
+    coords, arrived = _quasi_newton_passes(loss, coords, guide)
+    return loss.at(coords, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
+
+
+def _quasi_newton_passes(
+    loss: Loss, coords: Floats, factor: Cholesky | None
+) -> tuple[Floats, bool]:
+    """Take passes with no loss, and mostly no Hessian, for as long as each shrinks the score."""
+    safe, previous, refresh = coords, 0.0, factor is None
+    trail: list[Evaluation] = []  # since the last Hessian
+    for _ in range(12):
+        point = loss.at(coords, Curvature.OBSERVED, False) if refresh else loss.score(coords)
+        if factor and trail and not _norm(factor, point) < _norm(factor, trail[-1]) / 2:
+            break
+        safe, trail = coords, [point] if refresh else [*trail, point]
+        if not (factor := point.information.cholesky() if refresh else factor):
+            break
+        step = secant_step(factor, trail)
+        if not (size := loss.size(step, coords)) < 2:
+            break
+        rate = size / previous if previous else _STALE
+        if size * rate <= ACCURACY:
+            return coords + step, True
+        if refresh and rate > 0.6:  # Newton's method is no faster than this under separation
+            break
+        refresh = not refresh and max(size, rate) > _STALE
+        coords, previous = coords + step, size
+    return safe, False
+
+
+def _norm(factor: Cholesky, point: Evaluation) -> float:
+    return float(point.score @ factor.solve(point.score))

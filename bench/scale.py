@@ -173,8 +173,8 @@ def traffic() -> bool:
     """Passes, and the bytes that one partition's tasks take and give, as Dask would send them."""
     import cloudpickle
 
-    from glmkit.parts.base import Parts
-    from glmkit.parts.cluster import Cluster
+    from glmkit.execution.base import Partitioned
+    from glmkit.execution.cluster import Cluster
 
     print(f"\nOne fit of {8 * MILLION:,} rows on the cluster, for each partition of a million")
     reduce, keep = Cluster.reduce, Cluster.keep
@@ -199,9 +199,9 @@ def traffic() -> bool:
             seconds = time.perf_counter() - start
             Cluster.reduce, Cluster.keep = reduce, keep
             sent, received, _ = np.sum(passes, axis=0) / 1e6
-            parts = found._training.pieces
+            parts = found._model_frame.pieces
             kept = sum(client.nbytes([parts.items[0][0].key], summary=False).values()) / 1e6
-            idle = timed(partial(Parts(parts.store, parts.items).collect, bool), 9)[0]
+            idle = timed(partial(Partitioned(parts.backend, parts.items).collect, bool), 9)[0]
             print(
                 f"  {name:14}{len(passes):3} passes; {sent:.2f} MB out, {received:.2f} MB back, "
                 f"{kept:.0f} MB kept; {seconds:.2f} s in all; an empty pass {idle * 1e3:.0f} ms"

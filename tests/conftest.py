@@ -1,8 +1,8 @@
 import pytest
 
 from glmkit.design import design
-from glmkit.diagnostics import excerpt, inquiry, runs
-from glmkit.parts import groups
+from glmkit.diagnostics import plot_sample, runner, runs
+from glmkit.execution import groups
 from glmkit.sources import memory
 from glmkit.tables import parquet_blocks, text_blocks
 
@@ -33,11 +33,11 @@ def many_rows(monkeypatch):
     """Call it to have small data checked and plotted as large data are."""
 
     def switch_on():
-        monkeypatch.setattr(inquiry, "WHOLE_ROWS", 0)
-        monkeypatch.setattr(inquiry, "SAMPLE_ROWS", 300)
-        monkeypatch.setattr(inquiry, "_FOR_EACH", 5)
+        monkeypatch.setattr(runner, "WHOLE_ROWS", 0)
+        monkeypatch.setattr(runner, "SAMPLE_ROWS", 300)
+        monkeypatch.setattr(runner, "_FOR_EACH", 5)
         monkeypatch.setattr(runs, "RUN_ROWS", 700)
-        monkeypatch.setattr(excerpt, "SAMPLE_ROWS", 300)
-        monkeypatch.setattr(excerpt, "EXTREMES", 20)
+        monkeypatch.setattr(plot_sample, "SAMPLE_ROWS", 300)
+        monkeypatch.setattr(plot_sample, "EXTREMES", 20)
 
     return switch_on

@@ -12,11 +12,11 @@ from support import close, draw, every_family, model, quietly, refused
 
 import glmkit as gk
 from glmkit.cli import main
-from glmkit.diagnostics import calibration, checks
-from glmkit.diagnostics.inquiry import Inquiry, answered
+from glmkit.diagnostics import checks, min_p
+from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.mean import curvature
-from glmkit.diagnostics.signals import Signals
-from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.moment_functions import MomentFunctions
+from glmkit.diagnostics.runner import CheckContext, run_checks
 
 
 def table(rows, seed=0):
@@ -238,9 +238,9 @@ def test_large_data_need_no_seed_and_units_do_not_matter():
 def test_the_curvature_test_is_the_score_test_of_the_square():
     data = draw("gaussian", 300)
     fit, wider = gk.glm("y ~ x", data), gk.glm("y ~ x + I(x**2)", data)
-    signals = Signals.of(Study.of(fit._estimate, fit._training.parts.only))
-    inquiry = Inquiry(signals, pd.DataFrame(), None)
-    evidence = answered(inquiry, {"": curvature(inquiry)})[""][0].scores
+    signals = MomentFunctions.of(FittedRows.of(fit._estimate, fit._model_frame.parts.only))
+    context = CheckContext(signals, pd.DataFrame(), None)
+    evidence = run_checks(context, {"": curvature(context)})[""][0].scores
     close(
         evidence.total**2 / evidence.modelled[0],
         [[(fit.deviance - wider.deviance) / fit.dispersion]],
@@ -250,7 +250,7 @@ def test_the_curvature_test_is_the_score_test_of_the_square():
 def test_calibration_keeps_its_level_for_skewed_and_dependent_tests():
     rng = np.random.default_rng(0)
     z = rng.lognormal(size=(4000, 1, 200)) + rng.exponential(size=(4000, 5, 200))
-    p = [calibration.adjusted(each, np.array([0.5, 0.2, 0.1, 0.1, 0.1])).min() for each in z]
+    p = [min_p.adjusted(each, np.array([0.5, 0.2, 0.1, 0.1, 0.1])).min() for each in z]
     assert stats.binomtest(int((np.array(p) < 0.05).sum()), 4000, 0.045).pvalue > 0.01
 
 

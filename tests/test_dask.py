@@ -13,7 +13,7 @@ from support import close, every_family, hostile, model, refused, same_checks, s
 
 import glmkit as gk
 from glmkit.cli import main
-from glmkit.parts import cluster as on_cluster
+from glmkit.execution import cluster as on_cluster
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -211,7 +211,7 @@ def test_a_fit_outlives_its_client_but_its_rows_do_not(cluster):
 def test_with_no_cluster_the_partitions_go_to_disk():
     data = hostile("multinomial", 900)
     fit, want = (model("multinomial", d) for d in (divided(data), data))
-    assert not fit._training.parts.in_memory
+    assert not fit._model_frame.parts.in_memory
     same_fit(fit, want)
     close(fit.residuals().compute(), want.residuals(), 1e-7)
     complete = data.dropna()

@@ -24,7 +24,7 @@ from support import (
 import glmkit as gk
 from glmkit import threads
 from glmkit.design import design, limits
-from glmkit.diagnostics import inquiry, mean
+from glmkit.diagnostics import mean, runner
 from glmkit.model.fitting import problem_of
 from glmkit.solver.separation import cone
 
@@ -237,7 +237,7 @@ def test_the_compiled_score_is_the_family_s(family, link, fast_path):
     link = gk.link("power", exponent=0.3) if link == "power" else link
     fit = quietly("y ~ z + g + h + k + g:x", data, name, link, frequency="w", offset="o")
     if not fit.on_boundary:
-        objective, theta = problem_of(fit._estimate, fit._training).at(fit._estimate.solution)
+        objective, theta = problem_of(fit._estimate, fit._model_frame).at(fit._estimate.solution)
         far = theta * 30 if fit.family.score_form else theta * 1.01
         for point in (theta * 1.01, far):
             close(objective.score(point).score, objective.at(point).score, 1e-10, 1e-10)
@@ -247,10 +247,10 @@ def test_the_compiled_score_is_the_family_s(family, link, fast_path):
 @pytest.mark.parametrize("family", ["gamma", "multinomial"])
 def test_row_variances_from_entries_equal_those_from_roots(family, terms, fast_path):
     fit = model(family, levelled(family), terms)
-    z, spread = fit._training.source()._blocks[0].z, fit._estimate.predictor_covariance()
+    z, spread = fit._model_frame.source()._blocks[0].raw, fit._estimate.predictor_covariance()
     want = np.einsum("jnr,knr->jkn", *[z.products(slice(None), spread.roots)] * 2)
     fast_path()
-    block = fit._training.source()._blocks[0].z
+    block = fit._model_frame.source()._blocks[0].raw
     assert spread._sparse(block)
     close(spread(block), want[..., : len(block)], 1e-6)
 
@@ -264,8 +264,8 @@ def test_binned_tests_equal_exact_ones_where_the_bins_lose_nothing(family, terms
     fit = model(family, data.assign(x=data["u"]), terms)
 
     def statistics():
-        asked = inquiry.inquire(fit._estimate, fit._training, np.random.default_rng(0))
-        tests = inquiry.answered(asked, {"": mean.curvature(asked)})[""]
+        asked = runner.check_context(fit._estimate, fit._model_frame, np.random.default_rng(0))
+        tests = runner.run_checks(asked, {"": mean.curvature(asked)})[""]
         squares = [t.scores for t in tests if t.share > 0.5]
         return [[s.z[0], s.robust] for s in squares], asked.parts is None
 

@@ -16,7 +16,7 @@ from glmkit.design.compiled import Compiled
 from glmkit.design.design import Design
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import parse_formula
-from glmkit.design.lesson import Lesson
+from glmkit.design.transform_state import TransformFitter
 
 BASES = json.loads((Path(__file__).parent / "cases/bases.json").read_text("utf-8"))
 
@@ -32,11 +32,11 @@ def data():
 
 
 def model_matrix(formula, data, new=None):
-    lesson = Lesson.of(Columns.of(data, list(data)))
-    design, parts = Design.learn(parse_formula(formula, list(data)).terms, lesson)
+    fitter = TransformFitter.of(Columns.of(data, list(data)))
+    design, parts = Design.learn(parse_formula(formula, list(data)).terms, fitter)
     z = parts.only
     if new is not None:
-        z, _ = design.encode(Evaluator(Columns.of(new, list(new)), lesson.state))
+        z, _ = design.encode(Evaluator(Columns.of(new, list(new)), fitter.state))
     x = (z.dense().T @ design.coding()) / design.scale + design.shift
     return pd.DataFrame(x, columns=design.names), z
 
@@ -69,7 +69,7 @@ def test_names_and_values_equal_formulaics(terms, data):
     rng, dense, compiled = np.random.default_rng(1), z.dense()[:, 7:], Compiled(z, 7, 300)
     b, w = rng.normal(size=z.width), rng.normal(size=293)
     close(compiled.times(b), b @ dense, atol=1e-12)
-    close(compiled.transposed(w), dense @ w, atol=1e-12)
+    close(compiled.rmatvec(w), dense @ w, atol=1e-12)
     close(compiled.gram(w), dense * w @ dense.T, atol=1e-12)
     close(compiled.sparse().toarray(), dense.T)
 

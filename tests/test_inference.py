@@ -12,8 +12,8 @@ from scipy import optimize, stats
 from support import close, draw, model, quietly, refused
 
 import glmkit as gk
+from glmkit.execution import groups
 from glmkit.inference import effects, multiplicity
-from glmkit.parts import groups
 
 R = json.loads((Path(__file__).parent / "cases/inference.json").read_text("utf-8"))
 DATA = pd.DataFrame(R["data"])

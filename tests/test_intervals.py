@@ -58,7 +58,7 @@ def test_the_standard_error_of_a_mean_follows_from_the_covariance(family):
     )
     with np.errstate(all="ignore"):
         means = fit.family.mean(
-            np.array([z.dense()[:, 0] @ b for b in estimate.predictors.in_z(draws)])
+            np.array([z.dense()[:, 0] @ b for b in estimate.predictors.raw_coefficients(draws)])
         )
     close(np.ravel(band["se"]), np.ravel(means.std(axis=-1)), 0.03)
     close(np.ravel(band["upper"]), np.ravel(np.quantile(means, 0.975, axis=-1)), 0.005)

@@ -15,7 +15,7 @@ from support import (
 
 import glmkit as gk
 from glmkit.families.likelihood import Curvature
-from glmkit.model.prediction import Wanted, on_training
+from glmkit.model.prediction import PredictOptions, on_fitted_rows
 
 # A power is found by comparing likelihoods, which settles only half of its digits.
 TOLERANCE = {"tweedie": 1e-5}
@@ -24,8 +24,8 @@ TOLERANCE = {"tweedie": 1e-5}
 @every_pair
 def test_derivatives_match_finite_differences(family, link):
     fit = model(family, draw(family), "x", link)
-    likelihood, y, h = fit.family, fit._training.parts.only.rows.y, 1e-6
-    eta = on_training(fit._estimate, fit._training.parts.only, Wanted()).eta
+    likelihood, y, h = fit.family, fit._model_frame.parts.only.rows.y, 1e-6
+    eta = on_fitted_rows(fit._estimate, fit._model_frame.parts.only, PredictOptions()).eta
     eta *= np.random.default_rng(0).uniform(0.9, 1.1, eta.shape)
     with np.errstate(all="ignore"):
         score, weight = likelihood.derivatives(y, eta, Curvature.OBSERVED)

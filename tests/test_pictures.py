@@ -11,11 +11,11 @@ from scipy import special, stats
 from support import close, draw, model, quietly, refused
 
 import glmkit as gk
-from glmkit.diagnostics import pictures
+from glmkit.diagnostics import plot_data
 
 
 def panels(fit, kind):
-    return pictures.panels(fit._estimate, fit._training, kind, np.random.default_rng(0))
+    return plot_data.panels(fit._estimate, fit._model_frame, kind, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(

@@ -21,10 +21,10 @@ from support import (
 )
 
 import glmkit as gk
-from glmkit.diagnostics import pictures
-from glmkit.parts.base import Parts
-from glmkit.parts.disk import Disk
-from glmkit.parts.values import Values
+from glmkit.diagnostics import plot_data
+from glmkit.execution.base import Partitioned
+from glmkit.execution.disk import Disk
+from glmkit.execution.values import Values
 from glmkit.solver.separation import gather
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -110,7 +110,9 @@ def test_quantiles_are_exact(seed):
     items = [((x[k::5], 1.0 * count[k::5]),) for k in range(5)]
     shares = np.linspace(0, 1, 41)
     close(
-        Values(Parts(Disk(), items)).quantiles(shares), np.quantile(x.repeat(count), shares), 1e-14
+        Values(Partitioned(Disk(), items)).quantiles(shares),
+        np.quantile(x.repeat(count), shares),
+        1e-14,
     )
 
 
@@ -179,7 +181,6 @@ def test_what_needs_memory_is_refused(tmp_path):
         (fit.predict, fit.residuals, fit.influence, lambda: fit.predict(scan)): "output=",
         (
             fit.distribution,
-            lambda: fit.update(scan),
             lambda: gk.generative("g ~ x", scan),
         ): "memory",
         (lambda: pickle.dumps(fit),): "fit.save",
@@ -197,18 +198,18 @@ def test_plots_hold_a_sample_and_the_extremes(family, tmp_path, many_rows):
     data.loc[2222, ["y", "z"]] = (data["y"].max() if family == "multinomial" else 40), 30
     fit, want = (model(family, d) for d in (written(data, tmp_path), data))
     found, again, every = (
-        pictures.panels(f._estimate, f._training, None, np.random.default_rng(0))
+        plot_data.panels(f._estimate, f._model_frame, None, np.random.default_rng(0))
         for f in (fit, fit, want)
     )
     for ours, same, theirs in zip(found, again, every, strict=True):
         assert "in 2,970 rows" in ours.caption and not theirs.caption
-        if isinstance(ours, pictures.Leverage):
+        if isinstance(ours, plot_data.Leverage):
             assert ours.labels[ours.leverage.argmax()] == 2222
             close(ours.cooks_distance.max(), theirs.cooks_distance.max(), 1e-7)
-        if isinstance(ours, pictures.Scatter):
+        if isinstance(ours, plot_data.Scatter):
             assert len(ours.y) < len(theirs.y) / 4 and np.array_equal(ours.y, same.y)
             close(ours.y.max(), theirs.y.max(), 0.3)
-        if isinstance(ours, pictures.QQ):
+        if isinstance(ours, plot_data.QQ):
             assert (np.diff(ours.expected) > 0).all()
             close(ours.expected[[0, -1]], theirs.expected[[0, -1]])
     fit.report(tmp_path / "page.html")
@@ -221,7 +222,7 @@ def test_a_streamed_fit_leaves_no_file_and_lets_go_of_its_own(tmp_path, monkeypa
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     fit = gk.glm("y ~ x + g", scan, "poisson")
     assert not list(scratch.iterdir())
-    file = fit._training.parts.items[0][0].spool.file
+    file = fit._model_frame.parts.items[0][0].spool.file
     del fit
     gc.collect()
     assert file.closed

@@ -23,11 +23,13 @@ def test_a_column_covers_exactly_the_rows_used(kind, tmp_path):
     frame.to_csv(tmp_path / "d.csv", index=False)
     frame.to_parquet(tmp_path / "d.parquet", index=False)
     tables = {"pandas": frame, "dict": DATA, "polars": pl.DataFrame(DATA), "arrow": pa.table(DATA)}
-    training = gk.glm("y ~ 1", tables.get(kind, tmp_path / f"d.{kind}"), weights="w")._training
+    model_frame = gk.glm(
+        "y ~ 1", tables.get(kind, tmp_path / f"d.{kind}"), weights="w"
+    )._model_frame
     frame["year"] = 0
     tables["polars"][0, "year"] = 0
-    firm = training.columns(["firm"]).only.named["firm"]
+    firm = model_frame.columns(["firm"]).only.named["firm"]
     assert list(firm.levels[firm.codes]) == list("adef")
-    assert list(training.columns(["year"]).only.named["year"].values) == [1, 4, 5, 6]
+    assert list(model_frame.columns(["year"]).only.named["year"].values) == [1, 4, 5, 6]
     with refused("Did you mean 'firm'"):
-        training.columns(["frim"])
+        model_frame.columns(["frim"])

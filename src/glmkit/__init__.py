@@ -89,7 +89,7 @@ if TYPE_CHECKING:
     from glmkit.families.support import Support
     from glmkit.families.variance import VarianceFamily
     from glmkit.model.penalty import ElasticNet
-    from glmkit.tables.frames import read
+    from glmkit.tables.opening import read
     from glmkit.tables.scan import scan
 else:
 

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
+from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
 from glmkit.design.expression import mentioned
 from glmkit.errors import InputError, SeparationWarning, shown
 from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
-from glmkit.model.penalty import ElasticNet, Penalty
+from glmkit.model.penalty import ElasticNet, PenaltyChoice
 from glmkit.tables.base import in_memory, own_names
-from glmkit.tables.frames import open_table, select
+from glmkit.tables.opening import open_table, select
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
@@ -43,7 +43,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     link: str | Link | None = None
     alpha: Any = 0.0
     l1_ratio: float = 1.0
-    penalty: Penalty = None
+    penalty: PenaltyChoice = None
     offset: str | None = None
     dispersion: str | None = None
     zeros: str | None = None
@@ -162,7 +162,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         with warnings.catch_warnings(action="ignore", category=SeparationWarning):
             fit = fitter(family)
         if fit.separated:  # new rows between the classes would have no probability to score
-            caution(
+            warn_user(
                 "Separation: some coefficient has no finite estimate, so a ridge penalty of "
                 f'{_FAINT_RIDGE.alpha} was used. Choose your own with alpha or penalty="firth".',
                 SeparationWarning,

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
 
 
 def held_out(fit, count, seed=0):
-    made = folds.Folds.of(fit.family, fit._training, count, np.random.default_rng(seed))
+    made = folds.Folds.of(fit.family, fit._model_frame, count, np.random.default_rng(seed))
     return np.array([np.concatenate(list(fold)) for fold in made.held])
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from glmkit.parts.base import Parts
-from glmkit.parts.disk import Disk
+from glmkit.execution.base import Partitioned
+from glmkit.execution.disk import Disk
 
 
 def test_results_hold_no_file_open():
     resource = pytest.importorskip("resource")
-    parts = Parts.made(Disk(), np.arange, [(k,) for k in range(1, 400)])
+    parts = Partitioned.made(Disk(), np.arange, [(k,) for k in range(1, 400)])
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:

@@ -8,7 +8,7 @@ from scipy import stats
 from support import close
 
 import glmkit as gk
-from glmkit.diagnostics import pictures
+from glmkit.diagnostics import plot_data
 
 RNG = np.random.default_rng(0)
 COUNTS = {
@@ -33,7 +33,9 @@ def assert_labels_are_apart(figure):
 def test_the_rootogram_holds_every_row_and_keeps_zero_from_one(case):
     y = COUNTS[case]
     fit = gk.glm("y ~ 1", {"y": y}, "poisson")
-    (bars,) = pictures.panels(fit._estimate, fit._training, "rootogram", np.random.default_rng(0))
+    (bars,) = plot_data.panels(
+        fit._estimate, fit._model_frame, "rootogram", np.random.default_rng(0)
+    )
     assert bars.edges[:3].tolist() == [-1, 0, 1]
     assert bars.observed[:2].tolist() == [(y == 0).sum(), (y == 1).sum()]
     assert bars.observed.sum() == len(y)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pandas as pd
 
-from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
+from glmkit.api.warn import warn_user
 from glmkit.errors import InputError
 from glmkit.inference import nested, wald
 
@@ -28,8 +28,8 @@ def anova(small: Fit, large: Fit) -> pd.Series:
             raise InputError(f"anova compares two fits from gk.glm, not a {type(fit).__name__}.")
         fit._estimate.require_inference("tests")
     result, name = nested.test(
-        (small._estimate, small._training), (large._estimate, large._training)
+        (small._estimate, small._model_frame), (large._estimate, large._model_frame)
     )
     if large._estimate.robust:
-        caution("The likelihood would ignore the robust covariance, so this is a Wald test.")
+        warn_user("The likelihood would ignore the robust covariance, so this is a Wald test.")
     return pd.Series(result, wald.TEST_COLUMNS, float, name)

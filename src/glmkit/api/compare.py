@@ -15,7 +15,7 @@ from glmkit.errors import InputError, printable
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison
 from glmkit.selection.ranking import Candidate, Ranking, rank
-from glmkit.selection.scale import aligned
+from glmkit.selection.response_scale import aligned
 
 
 class Comparison(pd.DataFrame):
@@ -78,7 +78,9 @@ def compare(
 
 def candidates(fits: Sequence[Fit], step: Callable[[str], None]) -> list[Candidate]:
     found = []
-    for fit, entrant in zip(fits, aligned([(f._estimate, f._training) for f in fits]), strict=True):
+    for fit, entrant in zip(
+        fits, aligned([(f._estimate, f._model_frame) for f in fits]), strict=True
+    ):
         step(f"Checking {entrant.name}")
         outcome = None
         with suppress(InputError):  # weights that define no distribution

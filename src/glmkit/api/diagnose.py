@@ -11,21 +11,23 @@ import pandas as pd
 
 from glmkit.api.checks import Checks
 from glmkit.api.rowwise import Output, of_rows
-from glmkit.diagnostics import checks, pictures
+from glmkit.diagnostics import checks, plot_data
 from glmkit.diagnostics import residuals as kinds
 from glmkit.diagnostics.influence import Deletion
 from glmkit.errors import InputError, shown
 from glmkit.files import write
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import require_law
-from glmkit.model.training import Part, Training
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.prediction import require_distribution
 from glmkit.report.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def residuals(estimate: Estimate, training: Training, kind: str, seed: Any, output: Output) -> Any:
+def residuals(
+    estimate: Estimate, model_frame: ModelFrame, kind: str, seed: Any, output: Output
+) -> Any:
     kinds.require(estimate, kind)
     rng = generator(seed)
 
@@ -35,43 +37,43 @@ def residuals(estimate: Estimate, training: Training, kind: str, seed: Any, outp
             return pd.Series(values, part.index, name=kind)
         return pd.DataFrame(values.T, part.index, list(estimate.family.classes[: len(values)]))
 
-    return of_rows(estimate, training, of, output, numbered=kind in kinds.FROM_LAW)
+    return of_rows(estimate, model_frame, of, output, numbered=kind in kinds.FROM_LAW)
 
 
-def influence(estimate: Estimate, training: Training, output: Output) -> Any:
+def influence(estimate: Estimate, model_frame: ModelFrame, output: Output) -> Any:
     def of(part: Part) -> pd.DataFrame:
         deletion = Deletion.of(estimate, part)
         names = ("leverage", "cooks_distance", "dffits")
         return pd.DataFrame({name: getattr(deletion, name) for name in names}, part.index)
 
-    return of_rows(estimate, training, of, output)
+    return of_rows(estimate, model_frame, of, output)
 
 
-def dfbetas(estimate: Estimate, training: Training, output: Output) -> Any:
+def dfbetas(estimate: Estimate, model_frame: ModelFrame, output: Output) -> Any:
     estimate.predictors.require_dense("dfbetas", "Use influence().")
 
     def of(part: Part) -> pd.DataFrame:
         values = Deletion.of(estimate, part).dfbetas()
         return pd.DataFrame(values, part.index, estimate.names, copy=False)
 
-    return of_rows(estimate, training, of, output)
+    return of_rows(estimate, model_frame, of, output)
 
 
 def check(
-    estimate: Estimate, training: Training, time: str | None, group: str | None, seed: Any
+    estimate: Estimate, model_frame: ModelFrame, time: str | None, group: str | None, seed: Any
 ) -> Checks:
-    return Checks(checks.check(estimate, training, time, group, generator(seed)))
+    return Checks(checks.check(estimate, model_frame, time, group, generator(seed)))
 
 
-def plot(estimate: Estimate, training: Training, kind: str | None, seed: Any) -> Figure:
+def plot(estimate: Estimate, model_frame: ModelFrame, kind: str | None, seed: Any) -> Figure:
     from glmkit.report import plots  # matplotlib is slow to import
 
-    return plots.figure(pictures.panels(estimate, training, kind, generator(seed)))
+    return plots.figure(plot_data.panels(estimate, model_frame, kind, generator(seed)))
 
 
 def report(
     summary: Summary,
-    training: Training,
+    model_frame: ModelFrame,
     path: str | os.PathLike[str],
     time: str | None,
     group: str | None,
@@ -82,15 +84,15 @@ def report(
 
     estimate = summary.estimate
     outcome: checks.Outcome | str
-    panels: list[pictures.Panel] | str
+    panels: list[plot_data.Panel] | str
     try:
-        require_law(estimate, "checks")
+        require_distribution(estimate, "checks")
     except InputError as error:
         outcome = str(error)
     else:
-        outcome = (checked or check(estimate, training, time, group, seed))._outcome
+        outcome = (checked or check(estimate, model_frame, time, group, seed))._outcome
     try:
-        panels = pictures.panels(estimate, training, None, generator(seed))
+        panels = plot_data.panels(estimate, model_frame, None, generator(seed))
     except InputError as error:
         panels = str(error)
     write(path, page(summary, outcome, panels).encode())

@@ -27,12 +27,12 @@ class FittedDistribution:
     shape is broadcast against the rows, which are its last axis, and gives an array.
     """
 
-    def __init__(self, estimate: Estimate, rows: prediction.Linear) -> None:
+    def __init__(self, estimate: Estimate, rows: prediction.LinearPrediction) -> None:
         self._family, self._event, self._index = estimate.family, estimate.event, rows.index
         # A binary response is 0 or 1, unless its labels are numbers that those could pass for.
         coded = not self._event or self._event == (0, 1) or isinstance(self._event[0], str)
         self._labels = self._family.classes if coded or not self._event else self._event
-        self._known = prediction.has_law(estimate, rows)
+        self._known = prediction.has_distribution(estimate, rows)
         with np.errstate(all="ignore"):
             self._law = prediction.law(estimate, rows.take(self._known))
 

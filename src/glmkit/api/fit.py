@@ -22,9 +22,9 @@ from glmkit.files import refuse_overwriting
 from glmkit.inference import hypothesis, sandwich, terms, wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame
 from glmkit.model.penalty import Shrinkage
-from glmkit.model.prediction import Wanted, on_training
-from glmkit.model.training import Training
+from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.transform import Transform
 from glmkit.model.update import update
 from glmkit.progress import progress
@@ -49,7 +49,7 @@ class Fit:
     """What `glm` returns. It never changes, and printing it gives the summary."""
 
     _estimate: Estimate
-    _rows: Training | None  # None once it has been updated or loaded
+    _rows: ModelFrame | None  # None once it has been updated or loaded
     _totals: Totals | None = None  # what it knows of them, if they are not in memory
     _updated_from: tuple[Path, ...] = ()  # the files of its rows, once it has been updated
 
@@ -123,7 +123,7 @@ class Fit:
         """The deviance with only the offset and, if the model has one, the intercept."""
         if self._totals:
             return self._totals.null_deviance
-        return statistics.null_deviance(self._estimate, self._training)
+        return statistics.null_deviance(self._estimate, self._model_frame)
 
     @property
     def dispersion(self) -> float:
@@ -135,7 +135,7 @@ class Fit:
         """The log-likelihood, maximised over the dispersion too. NaN for a quasi family."""
         if self._totals:
             return self._totals.loglik
-        return statistics.loglik(self._estimate, self._training)
+        return statistics.loglik(self._estimate, self._model_frame)
 
     @property
     def aic(self) -> float:
@@ -178,7 +178,7 @@ class Fit:
             time: A column along which rows may be correlated, for Newey-West errors.
             lags: How many times back that reaches; by default 4 (T / 100)^(2/9), rounded down.
         """
-        found = sandwich.robust(self._estimate, self._training, kind, cluster, time, lags)
+        found = sandwich.robust(self._estimate, self._model_frame, kind, cluster, time, lags)
         return replace(self, _estimate=replace(self._estimate, robust=found))
 
     @progress(None, "Intervals")
@@ -189,7 +189,7 @@ class Fit:
 
         `method` is "profile", for the profile likelihood, or "wald". A robust fit gives Wald's.
         """
-        return infer.confint(self._estimate, lambda: self._training, level, method, names)
+        return infer.confint(self._estimate, lambda: self._model_frame, level, method, names)
 
     @progress(None, "Tests")
     def anova(self, method: str = "likelihood") -> pd.DataFrame:
@@ -198,7 +198,7 @@ class Fit:
         `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
         `table` gives t, and otherwise chi-square.
         """
-        return infer.anova(self._estimate, lambda: self._training, method)
+        return infer.anova(self._estimate, lambda: self._model_frame, method)
 
     def test(self, equations: str | Sequence[str], level: float = 0.95) -> pd.Series:
         """A Wald test of linear equations in the coefficients, such as "a = b" or "a = 0, b = 1".
@@ -237,7 +237,7 @@ class Fit:
             level: The intervals' coverage.
         """
         return infer.marginal_means(
-            self._estimate, self._training, factor, pairwise, adjust, scale, at, level
+            self._estimate, self._model_frame, factor, pairwise, adjust, scale, at, level
         )
 
     @progress(None, "Effects")
@@ -247,12 +247,12 @@ class Fit:
         A number gives its slope. A factor, or a number that is only 0 or 1, gives each level's
         difference from the reference. The columns are those of `table`.
         """
-        return infer.effects(self._estimate, self._training, names, level)
+        return infer.effects(self._estimate, self._model_frame, names, level)
 
     @progress(None, "Path")
     def path(self, alphas: Any = None) -> pd.DataFrame:
         """An elastic net's coefficients at each of these penalties, or at 100 that span it."""
-        return infer.path(self._estimate, self._training, alphas)
+        return infer.path(self._estimate, self._model_frame, alphas)
 
     @progress(None, "Predicting")
     def predict(
@@ -287,21 +287,21 @@ class Fit:
         self._spare_the_data(output)
         request = predict.Request(self._estimate, what, interval, level, threshold, retransform)
         if data is None:
-            return rowwise.fitted(request, self._training, output)
+            return rowwise.fitted(request, self._model_frame, output)
         return rowwise.predicted(request, data, output)
 
     def distribution(self, data: Any = None) -> FittedDistribution:
         """The law of y given each row of `data`, or of the fit, at the dispersion of `loglik`."""
-        estimate, wanted = self._estimate, Wanted(law=True)
+        estimate, wanted = self._estimate, PredictOptions(law=True)
         refusal = "distribution", "Pass some of them as a pandas frame, or use predict."
         if data is None:
-            rows = on_training(estimate, self._training.whole(*refusal), wanted)
+            rows = on_fitted_rows(estimate, self._model_frame.whole(*refusal), wanted)
         else:
             table = predict.new_table(
                 data, estimate.spec, estimate.predictors, estimate.conventions
             )
             rows = predict.linear(estimate, in_memory(table, *refusal), wanted)
-        predict.warn(predict.doubts(estimate, rows, of_means=True))
+        predict.warn(predict.prediction_warnings(estimate, rows, of_means=True))
         return FittedDistribution(self._estimate, rows)
 
     @progress(None, "Residuals")
@@ -316,19 +316,19 @@ class Fit:
             output: As for `predict`.
         """
         self._spare_the_data(output)
-        return diagnose.residuals(self._estimate, self._training, kind, seed, output)
+        return diagnose.residuals(self._estimate, self._model_frame, kind, seed, output)
 
     @progress(None, "Influence")
     def influence(self, *, output: Output = None) -> Any:
         """Columns leverage, cooks_distance and dffits, for each row used."""
         self._spare_the_data(output)
-        return diagnose.influence(self._estimate, self._training, output)
+        return diagnose.influence(self._estimate, self._model_frame, output)
 
     @progress(None, "Influence")
     def dfbetas(self, *, output: Output = None) -> Any:
         """How far each row moves each coefficient, in standard errors."""
         self._spare_the_data(output)
-        return diagnose.dfbetas(self._estimate, self._training, output)
+        return diagnose.dfbetas(self._estimate, self._model_frame, output)
 
     @progress(None, "Checking")
     def check(self, time: str | None = None, group: str | None = None, seed: Any = 0) -> Checks:
@@ -339,7 +339,7 @@ class Fit:
             group: A column within whose levels to look for correlation.
             seed: For the simulations that set the p-values of small or sparse data.
         """
-        return diagnose.check(self._estimate, self._training, time, group, seed)
+        return diagnose.check(self._estimate, self._model_frame, time, group, seed)
 
     @progress(None, "Plotting")
     def plot(self, kind: str | None = None, seed: Any = 0) -> Figure:
@@ -351,8 +351,8 @@ class Fit:
             seed: Breaks the ties of a discrete response.
         """
         if kind in ("effects", "cv"):
-            return infer.plot(self._estimate, lambda: self._training, kind)
-        return diagnose.plot(self._estimate, self._training, kind, seed)
+            return infer.plot(self._estimate, lambda: self._model_frame, kind)
+        return diagnose.plot(self._estimate, self._model_frame, kind, seed)
 
     @progress(None, "Reporting")
     def report(
@@ -364,7 +364,7 @@ class Fit:
     ) -> None:
         """Write one offline HTML page: the checks, the coefficients and the plots."""
         self._spare_the_data(path, "The report")
-        diagnose.report(self._summary(), self._training, path, time, group, seed)
+        diagnose.report(self._summary(), self._model_frame, path, time, group, seed)
 
     def update(self, data: Any) -> Fit:
         """The fit to these rows and the earlier ones together, made without the earlier ones.
@@ -440,7 +440,7 @@ class Fit:
         return pd.Index(self._estimate.names, dtype=_TEXT)
 
     @property
-    def _training(self) -> Training:
+    def _model_frame(self) -> ModelFrame:
         if self._rows is None:
             raise InputError(
                 "This needs the rows of the fit, which a loaded or updated fit does not keep. Pass "

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.api.caution import caution
 from glmkit.api.glm import opened
 from glmkit.api.predict import labelled, new_table
+from glmkit.api.warn import warn_user
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.errors import (
@@ -28,14 +28,14 @@ from glmkit.errors import (
 from glmkit.expfam.inputs import floats, number
 from glmkit.families.registry import family
 from glmkit.model.codes import code_columns, with_codes
+from glmkit.model.frame import Part, columns_of
 from glmkit.model.generative import Classifier, Features, fit
 from glmkit.model.observations import Dropped, observe
-from glmkit.model.predictors import Predictors
+from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
-from glmkit.model.training import Part, columns_of
 from glmkit.report import text
 from glmkit.tables.base import Table, in_memory
-from glmkit.tables.frames import select
+from glmkit.tables.opening import select
 from glmkit.tables.provenance import conventions_of
 
 
@@ -79,18 +79,18 @@ def generative(
         )
     table = in_memory(table, "generative", 'Use gk.glm with family="multinomial".')
     observed = observe(spec, columns_of(with_codes(table, code_columns(spec)), spec.columns))
-    predictors, z = Predictors.learn(observed.response.family, spec.terms, observed.lesson)
-    part = Part(observed.lesson.parts.only[0], z.only, observed.rows.only)
+    predictors, raw = LinearPredictors.learn(observed.response.family, spec.terms, observed.fitter)
+    part = Part(observed.fitter.parts.only[0], raw.only, observed.rows.only)
     classifier = fit(
         Features.of(predictors.designs["mean"], features),
         part,
         None if priors is None else _priors(priors, observed.response.family.classes),
         0.0 if np.array_equal(smoothing, 0) else number(smoothing, "smoothing"),
     )
-    learnt = observed.response.family.classes, observed.lesson.state, observed.dropped
+    learnt = observed.response.family.classes, observed.fitter.state, observed.dropped
     result = GenerativeFit(spec, predictors, classifier, part, *learnt, table)
     if note := result._infinite():
-        caution(note, SeparationWarning)
+        warn_user(note, SeparationWarning)
     return result
 
 
@@ -110,7 +110,7 @@ class GenerativeFit:
     """What `generative` returns. It never changes, and printing it gives a summary."""
 
     _spec: Specification
-    _predictors: Predictors
+    _predictors: LinearPredictors
     _classifier: Classifier
     _part: Part
     _classes: tuple[object, ...]
@@ -142,7 +142,7 @@ class GenerativeFit:
     @property
     def nobs(self) -> int:
         """The rows used."""
-        return int(self._part.rows.count.sum())
+        return int(self._part.rows.frequencies.sum())
 
     @property
     def dropped(self) -> int:
@@ -167,7 +167,7 @@ class GenerativeFit:
                 p[complete] = special.softmax(joint, axis=1)
         if count := int(np.isnan(p[complete, 0]).sum()):
             message = f"The prediction is NaN in {counted(count)} that no class could have given."
-            caution(f"{message} Fit with smoothing=1.", PredictionWarning)
+            warn_user(f"{message} Fit with smoothing=1.", PredictionWarning)
         if what == "mean":
             return pd.DataFrame(p, columns.index, list(self.classes))
         likeliest = np.where(np.isnan(p[:, 0]), np.nan, p.argmax(axis=1))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from glmkit.api.caution import caution
 from glmkit.api.fit import Fit
+from glmkit.api.warn import warn_user
 from glmkit.design.expression import mentioned
 from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
@@ -15,15 +15,15 @@ from glmkit.inference import sandwich
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
-from glmkit.model.penalty import ElasticNet, Penalty, checked
+from glmkit.model.frame import ModelFrame
+from glmkit.model.penalty import ElasticNet, PenaltyChoice, checked
 from glmkit.model.specification import Specification
-from glmkit.model.training import Training
 from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
 from glmkit.storage.schema import Totals
-from glmkit.tables.base import Blocks, Table
-from glmkit.tables.frames import open_table
+from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.names import spelled
+from glmkit.tables.opening import open_table
 
 
 def glm(
@@ -38,7 +38,7 @@ def glm(
     offset: str | float | None = None,
     dispersion: str | None = None,
     zeros: str | None = None,
-    penalty: Penalty = None,
+    penalty: PenaltyChoice = None,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood.
@@ -82,24 +82,24 @@ def glm(
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
     )
     with shown_progress(progress, "Fitting"):
-        result, training = fit(spec, table, checked(penalty, spec.family))
-        result = sandwich.if_sampled(result, training)
+        result, model_frame = fit(spec, table, checked(penalty, spec.family))
+        result = sandwich.if_sampled(result, model_frame)
         # These are otherwise left until they are asked for, but files and clusters may be gone.
-        totals = None if training.parts.in_memory else _totals(result, training)
+        totals = None if model_frame.parts.in_memory else _totals(result, model_frame)
     if message := notes.separation(result):
-        caution(message, SeparationWarning)
+        warn_user(message, SeparationWarning)
     if message := notes.boundary(result):
-        caution(message, BoundaryWarning)
-    return Fit(result, training, totals)
+        warn_user(message, BoundaryWarning)
+    return Fit(result, model_frame, totals)
 
 
-def _totals(estimate: Estimate, training: Training) -> Totals:
+def _totals(estimate: Estimate, model_frame: ModelFrame) -> Totals:
     return Totals(
-        statistics.null_deviance(estimate, training), statistics.loglik(estimate, training)
+        statistics.null_deviance(estimate, model_frame), statistics.loglik(estimate, model_frame)
     )
 
 
-def opened(data: Any, *sources: object) -> tuple[Table | Blocks, list[str]]:
+def opened(data: Any, *sources: object) -> tuple[Table | PartitionedTable, list[str]]:
     """The table for a formula and its arguments, and its columns' names as they spell them."""
     wanted, factors = mentioned(*sources)
     wanted += [text for text in sources if isinstance(text, str)]  # as in weights="Sample size"

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from glmkit.api.caution import caution
+from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
 from glmkit.inference import means, profile, terms, wald
 from glmkit.model import elastic_net
 from glmkit.model.estimate import Estimate
-from glmkit.model.training import Training
+from glmkit.model.frame import ModelFrame
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Rows = Callable[[], Training]  # asked for only where needed, since a fit may have none
+Rows = Callable[[], ModelFrame]  # asked for only where needed, since a fit may have none
 
 
 def confint(
@@ -36,7 +36,7 @@ def confint(
     limits = profile.limits(estimate, rows(), level, which)
     lost = np.isnan(limits).any(axis=1) & ~estimate.aliased[which]
     if lost.any() and estimate.df_tests > 0:
-        caution(
+        warn_user(
             f"The profile of {listed(np.array(names)[lost].tolist())} could not be followed to its "
             'limit, which is NaN. Use method="wald", or a simpler model.'
         )
@@ -53,7 +53,7 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     if not (by_wald(estimate, method, "likelihood") or estimate.shrinkage):
         table = terms.type_two(estimate, terms.by_likelihood(estimate, rows()))
         if failed := _labels(table, table["statistic"].isna() & (table["df"] > 0)) * has_tests:
-            caution(
+            warn_user(
                 f"There is no test of {listed(failed)}: a smaller model that it needs has no "
                 'maximum within reach. Use method="wald".'
             )
@@ -61,7 +61,7 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     table = terms.type_two(estimate, terms.by_wald(estimate))
     lost = table.index[table["statistic"].isna() & (table["df"] > 0)]
     if len(lost) and not estimate.exact:
-        caution(
+        warn_user(
             f"There is no Wald test of {listed(lost.tolist())}: a coefficient that it needs has no "
             "standard error, or there are too few clusters for so many coefficients, or they are "
             "past the limit on size."
@@ -70,14 +70,14 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
 
 
 def effects(
-    estimate: Estimate, training: Training, names: Sequence[str], level: float
+    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float
 ) -> pd.DataFrame:
-    found = marginal.effects(estimate, training, names, level)
+    found = marginal.effects(estimate, model_frame, names, level)
     if found.inestimable:
-        caution(f"The effect of {listed(found.inestimable)} is NaN: {_why_open(estimate)}")
+        warn_user(f"The effect of {listed(found.inestimable)} is NaN: {_why_open(estimate)}")
     _caution_untested(estimate, found.table)
     if found.slopeless:
-        caution(
+        warn_user(
             f"The effect of {listed(found.slopeless)} is NaN: it is constant, enters only by "
             "steps, or has no slope at some of its values. Compare predictions at chosen values "
             "instead."
@@ -87,7 +87,7 @@ def effects(
 
 def marginal_means(
     estimate: Estimate,
-    training: Training,
+    model_frame: ModelFrame,
     factor: str,
     pairwise: bool,
     adjust: str,
@@ -95,15 +95,15 @@ def marginal_means(
     at: Mapping[str, object] | None,
     level: float,
 ) -> pd.DataFrame:
-    found = means.Means.of(estimate, training, factor, at)
+    found = means.Means.of(estimate, model_frame, factor, at)
     table = found.pairs(scale, adjust, level) if pairwise else found.table(scale, level)
     if left_out := found.averaged.left_out:
-        caution(
+        warn_user(
             "The means are averaged over the levels with finite estimates, which leaves out "
             f"{listed(left_out)}."
         )
     if open_ := _labels(table, table["estimate"].isna()):
-        caution(
+        warn_user(
             f"The {'comparison' if pairwise else 'mean of'} {listed(open_)} is NaN: "
             f"{_why_open(estimate)} Use at to hold other columns at values that the data cover."
         )
@@ -133,13 +133,13 @@ def _caution_untested(estimate: Estimate, table: pd.DataFrame) -> None:
     untested = _labels(table, np.isfinite(table["estimate"]) & table["se"].isna())
     if untested and estimate.robust:
         limit = ", or it rests on an infinite coefficient" * estimate.separated
-        caution(
+        warn_user(
             f"There is no standard error for {listed(untested)}: its robust variance is zero but "
             f"for rounding{limit}."
         )
 
 
-def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:
+def path(estimate: Estimate, model_frame: ModelFrame, alphas: Any) -> pd.DataFrame:
     if not (fitted := estimate.shrinkage):
         raise InputError(
             'Only an elastic-net fit has a path. Fit with penalty=gk.ElasticNet("cv").'
@@ -154,34 +154,34 @@ def path(estimate: Estimate, training: Training, alphas: Any) -> pd.DataFrame:
     return elastic_net.path(
         estimate.family,
         estimate.predictors,
-        training.source(len(estimate.predictors.roles)),
+        model_frame.source(len(estimate.predictors.roles)),
         fitted,
         alphas,
     )
 
 
 def plot(estimate: Estimate, rows: Rows, kind: str) -> Figure:
-    from glmkit.report import curves  # matplotlib is slow to import
+    from glmkit.report import effect_plots  # matplotlib is slow to import
 
     if kind == "effects":
-        return curves.effects(estimate, means.curves(estimate, rows()))
+        return effect_plots.effects(estimate, means.curves(estimate, rows()))
     if not estimate.shrinkage or estimate.shrinkage.cv is None:
         raise InputError(
             'This fit chose no penalty by cross-validation. Fit with penalty=gk.ElasticNet("cv").'
         )
-    return curves.validation(estimate.shrinkage)
+    return effect_plots.validation(estimate.shrinkage)
 
 
 def by_wald(estimate: Estimate, method: str, likelihood: str) -> bool:
     if method not in (likelihood, "wald"):
         raise unknown("method", str(method), [likelihood, "wald"])
     if estimate.robust and method != "wald":
-        caution("The likelihood would ignore the robust covariance, so these are Wald results.")
+        warn_user("The likelihood would ignore the robust covariance, so these are Wald results.")
     return bool(estimate.robust) or method == "wald"
 
 
 def tested(table: pd.DataFrame, estimate: Estimate, method: str) -> pd.DataFrame:
-    return described(table, f"{method}, {wald.law_name(estimate)}")
+    return described(table, f"{method}, {wald.null_distribution_name(estimate)}")
 
 
 def described(table: pd.DataFrame, method: str) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.api.caution import caution
+from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
@@ -19,15 +19,15 @@ from glmkit.inference import intervals
 from glmkit.model import prediction
 from glmkit.model.codes import text_columns
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Linear, Wanted
-from glmkit.model.predictors import Predictors
+from glmkit.model.frame import Part
+from glmkit.model.prediction import LinearPrediction, PredictOptions
+from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
-from glmkit.model.training import Part
-from glmkit.tables.base import Blocks, Table
-from glmkit.tables.frames import open_table, select
+from glmkit.tables.base import PartitionedTable, Table
+from glmkit.tables.column_types import NA_WORDS
 from glmkit.tables.names import spelled
+from glmkit.tables.opening import open_table, select
 from glmkit.tables.options import Conventions
-from glmkit.tables.reading import NA_WORDS
 
 _WHAT = ("mean", "median", "link", "class")
 _RETRANSFORMS = ("smearing", "normal")
@@ -37,10 +37,10 @@ _INTERVALS = ("confidence", "prediction")
 def new_table(
     data: Any,
     spec: Specification,
-    predictors: Predictors,
+    predictors: LinearPredictors,
     usual: Conventions | None = None,
     response: bool = False,
-) -> Table | Blocks:
+) -> Table | PartitionedTable:
     """Open new rows. In a file, the model's levels and conventions settle what is in doubt."""
     absent = () if response else spec.formula.responses  # and so no guide to the header
     names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
@@ -53,51 +53,53 @@ def new_table(
 
 
 def needed(
-    estimate: Estimate, given: list[str], wanted: Wanted
-) -> tuple[list[str], Wanted, tuple[str, ...]]:
+    estimate: Estimate, given: list[str], wanted: PredictOptions
+) -> tuple[list[str], PredictOptions, tuple[str, ...]]:
     """Which of the columns given a prediction reads, what it can have, and any caution on that."""
     names, known = estimate.spec.predictor_columns, spelled(given, estimate.spec.columns)
     # A transformed response's mean depends on its variance, and so on its weight.
     weights = estimate.spec.weights
-    cautions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     if wanted.mean and estimate.transform and weights and not wanted.law:
         if set(weights.columns) <= set(known):
             wanted = replace(wanted, law=True)
         else:
-            cautions = (
+            warnings = (
                 f"The new rows lack {listed(weights.columns)}, so each mean is that of a row "
                 "of the usual weight.",
             )
-    for role, expression in (prediction.law_inputs(estimate) if wanted.law else {}).items():
+    for role, expression in (
+        prediction.distribution_inputs(estimate) if wanted.law else {}
+    ).items():
         if absent := [name for name in expression.columns if name not in known]:
             raise InputError(
                 f"A row's distribution depends on its {role}, so the new rows need "
                 f"{listed(absent)} too."
             )
         names = list(dict.fromkeys(names + expression.columns))
-    return names, wanted, cautions
+    return names, wanted, warnings
 
 
-def linear(estimate: Estimate, table: Table, wanted: Wanted) -> Linear:
-    names, wanted, cautions = needed(estimate, table.names, wanted)
+def linear(estimate: Estimate, table: Table, wanted: PredictOptions) -> LinearPrediction:
+    names, wanted, warnings = needed(estimate, table.names, wanted)
     rows = prediction.on_new(estimate, Columns.of(select(table, names), names), wanted)
-    return replace(rows, cautions=rows.cautions + cautions)
+    return replace(rows, warnings=rows.warnings + warnings)
 
 
 def warn(message: str) -> None:
     if message:
-        caution(message, PredictionWarning)
+        warn_user(message, PredictionWarning)
 
 
-def doubts(estimate: Estimate, rows: Linear, of_means: bool) -> str:
-    family, cautions = estimate.family, list(rows.cautions)
+def prediction_warnings(estimate: Estimate, rows: LinearPrediction, of_means: bool) -> str:
+    family, warnings = estimate.family, list(rows.warnings)
     low, high = family.eta_range
     if of_means and (count := int(((rows.eta[0] < low) | (rows.eta[0] > high)).sum())):
-        cautions.append(
+        warnings.append(
             f"The prediction is NaN in {counted(count)}, where the {family.link.name} link "
             f'gives no mean that the {family.name} family allows. See what="link".'
         )
-    return " ".join(cautions)
+    return " ".join(warnings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,18 +117,18 @@ class Request:
         _check(self.estimate, self.what, self.interval, self.threshold, self.retransform)
 
     @property
-    def wanted(self) -> Wanted:
+    def wanted(self) -> PredictOptions:
         what, interval = self.what, self.interval
         with_law = (what == "median" and not self.estimate.transform) or interval == "prediction"
-        return Wanted(bool(interval), with_law, what == "mean", what == "link", robust=True)
+        return PredictOptions(bool(interval), with_law, what == "mean", what == "link", robust=True)
 
     def of_fitted(self, part: Part) -> tuple[Any, str]:
-        return self._answer(prediction.on_training(self.estimate, part, self.wanted))
+        return self._answer(prediction.on_fitted_rows(self.estimate, part, self.wanted))
 
     def of_new(self, table: Table) -> tuple[Any, str]:
         return self._answer(linear(self.estimate, table, self.wanted))
 
-    def _answer(self, rows: Linear) -> tuple[Any, str]:
+    def _answer(self, rows: LinearPrediction) -> tuple[Any, str]:
         """The predictions, and any doubts of them."""
         options = (
             self.what,
@@ -135,7 +137,7 @@ class Request:
             self.threshold,
             self.retransform == "smearing",
         )
-        return _predict(self.estimate, rows, *options), doubts(
+        return _predict(self.estimate, rows, *options), prediction_warnings(
             self.estimate, rows, self.what != "link"
         )
 
@@ -171,7 +173,7 @@ def _check(
 @np.errstate(all="ignore")
 def _predict(
     estimate: Estimate,
-    rows: Linear,
+    rows: LinearPrediction,
     what: str,
     interval: str | None,
     level: float,
@@ -196,7 +198,7 @@ def _predict(
         # The classical mean of a lognormal has s^2, while smearing needs the residuals' own scale.
         of_means = estimate.df_corrected() if estimate.transform and not smeared else estimate
         if what == "mean":
-            value = of_means.mean(rows.eta, rows.prior, smeared)
+            value = of_means.mean(rows.eta, rows.prior_weight, smeared)
         elif estimate.transform:
             value = estimate.transform.curve.inverse(family.mean(rows.eta))
         else:
@@ -242,15 +244,17 @@ def _class(p: Floats, threshold: float | None) -> Floats:
     return np.where(np.isnan(p).any(axis=0), np.nan, chosen)
 
 
-def _median(estimate: Estimate, rows: Linear) -> Floats:
+def _median(estimate: Estimate, rows: LinearPrediction) -> Floats:
     return prediction.law(estimate, rows).ppf(np.full(1, 0.5))
 
 
 def _from_law(
-    estimate: Estimate, rows: Linear, function: Callable[[Estimate, Linear], Floats]
+    estimate: Estimate,
+    rows: LinearPrediction,
+    function: Callable[[Estimate, LinearPrediction], Floats],
 ) -> Floats:
     """On the scale of the mean, which with trials is a proportion."""
-    known = prediction.has_law(estimate, rows)
+    known = prediction.has_distribution(estimate, rows)
     values = function(estimate, rows.take(known))
     out = np.full((*values.shape[:-1], len(known)), np.nan)
     out[..., known] = values

@@ -15,12 +15,12 @@ import pyarrow as pa
 from glmkit import files
 from glmkit.api.predict import Request, needed, new_table, warn
 from glmkit.arrays import Mask
+from glmkit.execution.base import Partitioned
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import part_of
+from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.observations import usable_in
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts
-from glmkit.tables.base import Blocks, Table
+from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.output import alike, as_given, format_of, with_results
 from glmkit.tables.provenance import paths_of
 
@@ -29,14 +29,14 @@ Output: TypeAlias = str | os.PathLike[str] | None
 
 def of_rows(
     estimate: Estimate,
-    training: Training,
+    model_frame: ModelFrame,
     function: Callable[[Part], Any],
     output: Output,
     numbered: bool = False,
 ) -> Any:
     """A function of the rows that were fitted, which if `numbered` reads their `start`."""
-    results, table = training.parts.map(function), training.table
-    if output is not None or not isinstance(table, Blocks):
+    results, table = model_frame.parts.map(function), model_frame.table
+    if output is not None or not isinstance(table, PartitionedTable):
         return _delivered(results, table, output)
 
     def used(block: Table) -> Mask:
@@ -48,12 +48,14 @@ def of_rows(
     return table.collection(estimate.spec.columns, result, results, used if numbered else None)
 
 
-def fitted(request: Request, training: Training, output: Output) -> Any:
-    if not training.parts.in_memory:
-        return of_rows(request.estimate, training, lambda part: request.of_fitted(part)[0], output)
-    answer, doubts = training.parts.map(request.of_fitted).only
-    result = _delivered(Parts.of(answer), training.table, output)
-    warn(doubts)
+def fitted(request: Request, model_frame: ModelFrame, output: Output) -> Any:
+    if not model_frame.parts.in_memory:
+        return of_rows(
+            request.estimate, model_frame, lambda part: request.of_fitted(part)[0], output
+        )
+    answer, prediction_warnings = model_frame.parts.map(request.of_fitted).only
+    result = _delivered(Partitioned.of(answer), model_frame.table, output)
+    warn(prediction_warnings)
     return result
 
 
@@ -62,8 +64,8 @@ def predicted(request: Request, data: Any, output: Output) -> Any:
     table = new_table(data, estimate.spec, estimate.predictors, estimate.conventions)
     if output is not None:
         _target(output, table)
-    if not isinstance(table, Blocks):
-        answers = Parts.of(request.of_new(table))
+    if not isinstance(table, PartitionedTable):
+        answers = Partitioned.of(request.of_new(table))
     elif output is None:
         return table.mapped(_names(request, table), partial(_warning, request))
     else:
@@ -75,45 +77,47 @@ def scored(request: Request, data: Any, numbers: Collection[str]) -> Iterable[An
     """Arrow tables of a file's columns and then the predictions. See `as_given` for `numbers`."""
     estimate, task = request.estimate, partial(_scored, request, numbers)
     table = new_table(data, estimate.spec, estimate.predictors, estimate.conventions)
-    if isinstance(table, Blocks):
+    if isinstance(table, PartitionedTable):
         return alike(_warned(table.parts(_names(request, table), task, everything=True)))
-    return _warned(Parts.of(task(table)))
+    return _warned(Partitioned.of(task(table)))
 
 
-def _delivered(results: Parts[Any], table: Table | Blocks | None, output: Output) -> Any:
+def _delivered(
+    results: Partitioned[Any], table: Table | PartitionedTable | None, output: Output
+) -> Any:
     """None, if they were written."""
     if output is None:
         return results.only
     form = format_of(path := _target(output, table))
     with files.writing(path) as file:
-        form.write(alike(results.map(_labelled).kept()), file)
+        form.write(alike(results.map(_labelled).persist()), file)
     return None
 
 
-def _names(request: Request, table: Blocks) -> list[str]:
+def _names(request: Request, table: PartitionedTable) -> list[str]:
     return needed(request.estimate, table.names, request.wanted)[0]
 
 
 def _warning(request: Request, table: Table) -> Any:
-    result, doubts = request.of_new(table)
-    warn(doubts)
+    result, prediction_warnings = request.of_new(table)
+    warn(prediction_warnings)
     return result
 
 
-def _warned(answers: Parts[tuple[Any, str]]) -> Parts[Any]:
-    if doubts := [text for text in answers.collect(itemgetter(1)) if text]:
-        several = f"In the first of {len(doubts):,} blocks of rows to have doubts: "
-        warn(several * (len(doubts) > 1) + doubts[0])
+def _warned(answers: Partitioned[tuple[Any, str]]) -> Partitioned[Any]:
+    if prediction_warnings := [text for text in answers.collect(itemgetter(1)) if text]:
+        several = f"In the first of {len(prediction_warnings):,} blocks of rows to have doubts: "
+        warn(several * (len(prediction_warnings) > 1) + prediction_warnings[0])
     return answers.map(itemgetter(0))
 
 
 def _scored(request: Request, numbers: Collection[str], table: Table) -> tuple[Any, str]:
-    result, doubts = request.of_new(table)
+    result, prediction_warnings = request.of_new(table)
     if isinstance(result, pd.Series):
         result = result.rename("estimate")
     elif not request.interval:
         result = pd.concat({"estimate": result}, axis=1)
-    return with_results(as_given(table, numbers), result), doubts
+    return with_results(as_given(table, numbers), result), prediction_warnings
 
 
 def _labelled(result: pd.Series | pd.DataFrame) -> Any:
@@ -123,6 +127,6 @@ def _labelled(result: pd.Series | pd.DataFrame) -> Any:
     return with_results(pa.table({"row": labels}), result)
 
 
-def _target(output: str | os.PathLike[str], table: Table | Blocks | None) -> Path:
+def _target(output: str | os.PathLike[str], table: Table | PartitionedTable | None) -> Path:
     files.refuse_overwriting((("the data", path) for path in paths_of(table)), {"output": output})
     return Path(output)

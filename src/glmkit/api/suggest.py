@@ -13,24 +13,24 @@ from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm, opened
+from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Numbers
 from glmkit.design.evaluate import State
 from glmkit.design.expression import Expression, mentioned, quoted
 from glmkit.design.formula import parse_formula
-from glmkit.design.lesson import Lesson
-from glmkit.design.outline import Outline
+from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
+from glmkit.model.frame import columns_of
 from glmkit.model.observations import NoRows, usable_parts
 from glmkit.model.specification import Specification
-from glmkit.model.training import columns_of
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
-from glmkit.selection.plausible import Option, Plan, plan
+from glmkit.selection.candidates import Option, Plan, plan
 from glmkit.selection.ranking import mean_bias, rank
-from glmkit.selection.scale import Entrant
+from glmkit.selection.response_scale import ComparedFit
 from glmkit.sources.base import Rows
-from glmkit.tables.base import Blocks, Table
+from glmkit.tables.base import PartitionedTable, Table
 
 
 def suggest(
@@ -87,7 +87,7 @@ def suggest(
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    table: Table | Blocks
+    table: Table | PartitionedTable
     left: str
     right: str
     terms: str  # the right, less any offset
@@ -156,7 +156,7 @@ class _Search:
         if not (option.transform and option.submodel):
             return
         # One far row's modelled variance can put its mean, and so the total, out of all reach.
-        bias = mean_bias(Entrant(fit._estimate, fit._training), smeared=True)
+        bias = mean_bias(ComparedFit(fit._estimate, fit._model_frame), smeared=True)
         if bias > 1:
             raise InputError(f"Its predicted means add up to {1 + bias:.2g} times the responses.")
 
@@ -187,7 +187,9 @@ def _specification(formula: str, names: list[str], arguments: dict[str, Any]) ->
     return Specification.parse(formula, family, names, {"dispersion": None}, inputs)
 
 
-def _plan(spec: Specification, responses: tuple[Expression, ...], table: Table | Blocks) -> Plan:
+def _plan(
+    spec: Specification, responses: tuple[Expression, ...], table: Table | PartitionedTable
+) -> Plan:
     """Look at the response on the rows that a fit would use."""
     state = State()
     parts = usable_parts(spec, columns_of(table, spec.columns), state)
@@ -195,9 +197,11 @@ def _plan(spec: Specification, responses: tuple[Expression, ...], table: Table |
     if not any(lengths):
         raise NoRows(dropped)
     parts = parts.where(lengths)
-    lesson = Lesson(parts.map(lambda part: (part.data, None)), sum(lengths), state)
-    lesson.learn(responses)
-    outlined = lesson.map(lambda rows: tuple(Outline.of(e.text, rows.value(e)) for e in responses))
+    fitter = TransformFitter(parts.map(lambda part: (part.data, None)), sum(lengths), state)
+    fitter.learn(responses)
+    outlined = fitter.map(
+        lambda rows: tuple(ColumnSummary.of(e.text, rows.value(e)) for e in responses)
+    )
     values = [outline.value for outline in outlined.sum(tuple)]
     if (
         len(values) == 1
@@ -206,11 +210,11 @@ def _plan(spec: Specification, responses: tuple[Expression, ...], table: Table |
         and y.low == y.high
     ):
         raise InputError(f"{responses[0].text} is {y.low:g} in every row, so no model suits it.")
-    numbers = lesson.map(lambda rows: rows.numbers(responses[0], "response").values)
+    numbers = fitter.map(lambda rows: rows.numbers(responses[0], "response").values)
     rows = numbers.zip(
         parts,
         lambda y, part: Rows(
-            y, prior=part.weights.get("weights"), frequency=part.weights.get("frequency")
+            y, prior_weight=part.weights.get("weights"), frequency=part.weights.get("frequency")
         ),
     )
     return plan(values, rows, bool(spec.trials))

@@ -7,7 +7,7 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
-from glmkit.cli.options import Inputs, Law, Saving
+from glmkit.cli.options import FamilyOptions, Inputs, Saving
 
 
 def check(
@@ -15,7 +15,7 @@ def check(
     formula: str,
     /,
     *,
-    law: Law = Law(),
+    law: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
     file: File = File(),
     time: str | None = None,
@@ -47,5 +47,5 @@ def check(
         checks = fit.check(time, group, seed)
         saving.write(fit)
         if report:
-            diagnose.report(fit._summary(), fit._training, report, time, group, seed, checks)
+            diagnose.report(fit._summary(), fit._model_frame, report, time, group, seed, checks)
     terminal.show(checks.to_json() if json else str(checks))

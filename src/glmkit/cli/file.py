@@ -84,7 +84,7 @@ class File:
         with needing_dask():
             from distributed import Client
 
-            from glmkit.parts.cluster import Cluster
+            from glmkit.execution.cluster import Cluster
         # After Ctrl-C it would report, with a traceback, each wait that the client abandons.
         logging.getLogger("asyncio").setLevel(logging.CRITICAL)
         try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Errors, Inputs, Law, Penalty, Saving, Shown
+from glmkit.cli.options import Errors, FamilyOptions, Inputs, Penalty, Saving, Shown
 
 
 def fit(
@@ -14,7 +14,7 @@ def fit(
     formula: str,
     /,
     *,
-    law: Law = Law(),
+    law: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
     penalty: Penalty = Penalty(),
     errors: Errors = Errors(),

@@ -31,7 +31,7 @@ class Inputs:
 
 @Parameter(name="*", group="The model")
 @dataclass(frozen=True, kw_only=True)
-class Law:
+class FamilyOptions:
     family: str = "gaussian"
     """
     gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,

@@ -13,7 +13,7 @@ from pandas.api import types
 
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.errors import InputError, shown
-from glmkit.origin import ORIGIN, Origin, located
+from glmkit.row_location import ORIGIN, RowLocation, located
 from glmkit.threads import in_order
 
 _RUN = 1 << 16
@@ -91,7 +91,7 @@ class Columns:
 
     named: dict[str, Column]
     index: pd.Index
-    origin: Origin | None = None
+    origin: RowLocation | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Sequence[str]) -> Columns:

@@ -1,4 +1,4 @@
-"""The products of Z on many rows. The kernels are imported late, since numba is slow to import."""
+"""The products of R on many rows. The kernels are imported late, since numba is slow to import."""
 
 from __future__ import annotations
 
@@ -10,62 +10,64 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.design.matrix import AbsorbedFactor, Encoded, SplitGram, flagged
+from glmkit.design.matrix import AbsorbedFactor, RawMatrix, SplitGram, flagged
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """A run of rows of an encoded Z, multiplied by compiled kernels that release the GIL."""
+    """A run of rows of an encoded R, multiplied by compiled kernels that release the GIL."""
 
-    z: Encoded
+    raw: RawMatrix
     start: int
     stop: int
 
-    def times(self, b: Floats) -> Floats:
+    def matvec(self, b: Floats) -> Floats:
         from glmkit.design.kernels import linear
 
-        z, eta = self.z, np.full(self.stop - self.start, b[0])
-        if z.numeric:
-            slopes = b[1 : 1 + len(z.numeric)] * z.scale
-            linear.add_numeric(z.packed(), z.shift, self.start, slopes, eta)
-        if len(z.slots):
-            linear.add_slots(z.slots, z.multipliers, z.multiplier_of, self.start, _plain(b), eta)
+        raw, eta = self.raw, np.full(self.stop - self.start, b[0])
+        if raw.numeric:
+            slopes = b[1 : 1 + len(raw.numeric)] * raw.scale
+            linear.add_numeric(raw.packed(), raw.shift, self.start, slopes, eta)
+        if len(raw.slots):
+            linear.add_slots(
+                raw.slots, raw.multipliers, raw.multiplier_of, self.start, _plain(b), eta
+            )
         return eta
 
-    def transposed(self, u: Floats) -> Floats:
+    def rmatvec(self, u: Floats) -> Floats:
         from glmkit.design.kernels import linear
 
-        z, u, out = self.z, _plain(u), np.zeros(self.z.width)
+        raw, u, out = self.raw, _plain(u), np.zeros(self.raw.width)
         out[0] = u.sum()
-        if z.numeric:
-            dots = linear.dot_numeric(z.packed(), z.shift, self.start, u)
-            out[1 : 1 + len(z.numeric)] = dots * z.scale
-        if len(z.slots):
-            linear.dot_slots(z.slots, z.multipliers, z.multiplier_of, self.start, u, out)
+        if raw.numeric:
+            dots = linear.dot_numeric(raw.packed(), raw.shift, self.start, u)
+            out[1 : 1 + len(raw.numeric)] = dots * raw.scale
+        if len(raw.slots):
+            linear.dot_slots(raw.slots, raw.multipliers, raw.multiplier_of, self.start, u, out)
         return out
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def take(self, rows: Mask) -> Compiled:
-        return Compiled(z := self.z.take(self.start + np.flatnonzero(rows)), 0, len(z))
+        return Compiled(raw := self.raw.take(self.start + np.flatnonzero(rows)), 0, len(raw))
 
     def gram(self, w: Floats) -> Floats:
-        return self._gram(w, -1, np.zeros(self.z.width, bool))[0]
+        return self._gram(w, -1, np.zeros(self.raw.width, bool))[0]
 
     def score(
         self, b: Floats, form: tuple[float, float, float], y: Floats, *beside: Floats | None
     ) -> Floats:
-        """Z'u at eta = Z b, for a `ScoreForm`. Beside y are any offset and any weight."""
+        """R'u at eta = R b, for a `ScoreForm`. Beside y are any offset and any weight."""
         from glmkit.design.kernels import base, linear
 
         y, offset, weight = (base.frozen(np.empty(0) if x is None else x) for x in (y, *beside))
-        out = np.zeros(self.z.width)
+        out = np.zeros(self.raw.width)
         linear.score(*self._arguments, _plain(b), form, y, offset, weight, out)
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
-        corner, border = self._gram(w, absorbed.number, flagged(absorbed, self.z.width))
+        corner, border = self._gram(w, absorbed.number, flagged(absorbed, self.raw.width))
         return SplitGram(border[:, -1], border[:, :-1], corner)
 
     def _gram(self, w: Floats, factor: int, ours: Mask) -> tuple[Floats, Floats]:
@@ -78,9 +80,13 @@ class Compiled:
         return out
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
-        z = self.z.take(slice(self.start + rows.start, self.start + rows.stop))
-        x = z.dense().T if z.width < 4 * (1 + len(z.numeric) + len(z.slots)) else z.sparse()
-        return np.array([(x if len(f) == z.width else x[:, : len(f)]) @ f for f in factors])
+        raw = self.raw.take(slice(self.start + rows.start, self.start + rows.stop))
+        x = (
+            raw.dense().T
+            if raw.width < 4 * (1 + len(raw.numeric) + len(raw.slots))
+            else raw.sparse()
+        )
+        return np.array([(x if len(f) == raw.width else x[:, : len(f)]) @ f for f in factors])
 
     def quadratics(self, a: Floats) -> tuple[Floats, Floats]:
         """z'A[j, k]z for each row, and for each A[k, k] the sum of its diagonal terms."""
@@ -95,27 +101,42 @@ class Compiled:
 
     @property
     def _arguments(self) -> tuple[Any, Floats, Floats, Any, Floats, Integers, int]:
-        z = self.z
-        return z.packed(), z.shift, z.scale, z.slots, z.multipliers, z.multiplier_of, self.start
+        raw = self.raw
+        return (
+            raw.packed(),
+            raw.shift,
+            raw.scale,
+            raw.slots,
+            raw.multipliers,
+            raw.multiplier_of,
+            self.start,
+        )
 
     def tallies(self, bins: Sequence[Integers], u: Floats, plain: Floats) -> tuple[Floats, Floats]:
-        """Within each bin of each variable: Z'u for each u, and the sum of each plain row."""
+        """Within each bin of each variable: R'u for each u, and the sum of each plain row."""
         from glmkit.design.kernels import tally
 
-        z, u, codes, leading = self.z, _plain(u), np.array(bins, np.uint8), 1 + len(self.z.numeric)
+        raw, u, codes, leading = (
+            self.raw,
+            _plain(u),
+            np.array(bins, np.uint8),
+            1 + len(self.raw.numeric),
+        )
         shape, dense = (len(codes), tally.BINS), len(u) * leading
         sums = tally.tally_numeric(
-            z.packed(), z.shift, z.scale, self.start, codes, u, _plain(plain)
+            raw.packed(), raw.shift, raw.scale, self.start, codes, u, _plain(plain)
         )
-        sums, out = sums.reshape(*shape, -1), np.zeros((*shape, len(u), z.width))
+        sums, out = sums.reshape(*shape, -1), np.zeros((*shape, len(u), raw.width))
         out[..., :leading] = sums[..., :dense].reshape(*shape, len(u), leading)
-        if len(z.slots):
-            tally.tally_slots(z.slots, z.multipliers, z.multiplier_of, self.start, codes, u, out)
+        if len(raw.slots):
+            tally.tally_slots(
+                raw.slots, raw.multipliers, raw.multiplier_of, self.start, codes, u, out
+            )
         return out, sums[..., dense : dense + len(plain)]
 
     def sparse(self, rows: Mask | None = None) -> Sparse:
-        z = self.z.take(slice(self.start, self.stop))
-        return (z if rows is None else z.take(rows)).sparse()
+        raw = self.raw.take(slice(self.start, self.stop))
+        return (raw if rows is None else raw.take(rows)).sparse()
 
 
 def _plain(x: Floats) -> Floats:

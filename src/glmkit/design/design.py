@@ -15,20 +15,20 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, unit_scale
 from glmkit.design import limits
+from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.contrast_coding import coded_terms, without_margins
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbers_as_text
 from glmkit.design.formula import Term
-from glmkit.design.layout import Key, Stored, Strand, lay_out
-from glmkit.design.lesson import Lesson, planned_basis
-from glmkit.design.matrix import AbsorbedFactor, Encoded
-from glmkit.design.outline import Outline
-from glmkit.design.pieces import pieces, without_margins
+from glmkit.design.layout import ColumnBlock, Key, Stored, lay_out
+from glmkit.design.matrix import AbsorbedFactor, RawMatrix
+from glmkit.design.transform_state import TransformFitter, planned_basis
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, counted
-from glmkit.parts.base import Parts
-from glmkit.parts.values import Extent
+from glmkit.execution.base import Partitioned
+from glmkit.execution.values import Extent
 
 ABSORBED_LEVELS = 250
 _FEW_COLUMNS = 40
@@ -41,7 +41,7 @@ class Design:
 
     variables: tuple[Expression, ...]
     factors: dict[str, Factor]
-    strands: tuple[Strand, ...]
+    column_blocks: tuple[ColumnBlock, ...]
     names: tuple[str, ...]
     owners: tuple[Term, ...]  # the term of each column
     intercept: bool
@@ -49,47 +49,57 @@ class Design:
     scale: Floats
 
     @classmethod
-    def learn(cls, terms: Sequence[Term], lesson: Lesson) -> tuple[Design, Parts[Encoded]]:
+    def learn(
+        cls, terms: Sequence[Term], fitter: TransformFitter
+    ) -> tuple[Design, Partitioned[RawMatrix]]:
         variables = _variables(terms)
-        lesson.learn(variables)
-        evaluated = lesson.map(partial(_evaluated, variables)).cached()
-        outlines = evaluated.sum(lambda own: tuple(starmap(Outline.of, own[0].items())))
+        fitter.learn(variables)
+        evaluated = fitter.map(partial(_evaluated, variables)).cached()
+        outlines = evaluated.sum(lambda own: tuple(starmap(ColumnSummary.of, own[0].items())))
         values = {outline.name: outline.value for outline in outlines}
         for name, value in values.items():
             if isinstance(value, Labels) and not value.declared:
                 refuse_numbers_as_text(name, value.levels, evaluated.map(partial(_labels, name)))
-        plain = cls._unscaled(terms, values, _factors(terms, values, lesson.count))
+        plain = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
         design = plain._scaled(filled.sum(lambda own: tuple(map(_extent, own[0]))))
         return design, filled.map(lambda own: design._assemble(*own))
 
     @classmethod
-    def planned(cls, terms: Sequence[Term], lesson: Lesson) -> Design:
+    def planned(cls, terms: Sequence[Term], fitter: TransformFitter) -> Design:
         """Lay a design out without making its bases, so as to refuse it if it is past a limit."""
         variables = _variables(terms)
         values: dict[str, Value] = {v.text: b for v in variables if (b := planned_basis(v))}
         others = [v for v in variables if v.text not in values]
-        lesson.learn(others)
-        outlines = lesson.map(lambda rows: tuple(Outline.of(v.text, rows.value(v)) for v in others))
+        fitter.learn(others)
+        outlines = fitter.map(
+            lambda rows: tuple(ColumnSummary.of(v.text, rows.value(v)) for v in others)
+        )
         values |= {outline.name: outline.value for outline in outlines.sum(tuple)}
-        design = cls._unscaled(terms, values, _factors(terms, values, lesson.count))
-        columns = _computed(variables, values) + sum(s.computed for s in design.strands)
-        _check_memory(columns, lesson.parts.reduce(lambda part: len(part[0]), max))
+        design = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
+        columns = _computed(variables, values) + sum(s.computed for s in design.column_blocks)
+        _check_memory(columns, fitter.parts.reduce(lambda part: len(part[0]), max))
         return design
 
     def _filled(self, computed: int, own: _Evaluated) -> tuple[list[Stored], int]:
         values, data = own
-        _check_memory(computed + sum(strand.computed for strand in self.strands), len(data))
-        return _fill(self.strands, self.factors, values, data), len(data)
+        _check_memory(
+            computed + sum(column_block.computed for column_block in self.column_blocks), len(data)
+        )
+        return _fill(self.column_blocks, self.factors, values, data), len(data)
 
     def _scaled(self, extents: Sequence[Extent]) -> Design:
         """Given that of each of the values stored."""
         shift, reach = self.shift.copy(), self.scale.copy()
-        stored = [(strand, at) for strand in self.strands for at in strand.stored_positions]
-        for (strand, positions), x in zip(stored, extents, strict=True):
+        stored = [
+            (column_block, at)
+            for column_block in self.column_blocks
+            for at in column_block.stored_positions
+        ]
+        for (column_block, positions), x in zip(stored, extents, strict=True):
             if x != Extent():
                 # Towards zero only: that removes a large offset and never costs a digit.
-                shifted = self.intercept and not strand.slotted
+                shifted = self.intercept and not column_block.slotted
                 origin = min(max(0.0, x.low), x.high) if shifted else 0.0
                 if origin and x.low < x.high and self._joins_columns(positions[0]):
                     step = 1 / (16 * unit_scale(x.high - x.low))
@@ -102,7 +112,9 @@ class Design:
         return len({name for variable in self.owners[position] for name in variable.columns}) > 1
 
     @classmethod
-    def recall(cls, terms: Sequence[Term], levels: Mapping[str, pd.Index], state: State) -> Design:
+    def from_state(
+        cls, terms: Sequence[Term], levels: Mapping[str, pd.Index], state: State
+    ) -> Design:
         """From what was once learnt, with no rows, and so with no shift or scale."""
         evaluator = Evaluator(Columns.none(), state)
         values = {v.text: evaluator.outline(v, levels.get(v.text)) for v in _variables(terms)}
@@ -118,35 +130,44 @@ class Design:
         cls, terms: Sequence[Term], values: Mapping[str, Value], factors: dict[str, Factor]
     ) -> Design:
         spanning = _spanning(values, factors)
-        names, owners, strands = lay_out(pieces(terms, spanning), values, factors)
-        columns = tuple(strands), tuple(names), tuple(owners)
+        names, owners, column_blocks = lay_out(coded_terms(terms, spanning), values, factors)
+        columns = tuple(column_blocks), tuple(names), tuple(owners)
         shift, scale = np.zeros(len(names)), np.ones(len(names))
         return cls(_variables(terms), factors, *columns, () in terms, shift, scale)
 
-    def encode(self, evaluator: Evaluator) -> tuple[Encoded, dict[str, int]]:
-        """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
+    def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
+        """R for any rows, and for each B-spline how many of them it had to extrapolate to."""
         values = {variable.text: evaluator.value(variable) for variable in self.variables}
         for variable in self.variables:
             if isinstance(values[variable.text], Labels) and variable.text not in self.factors:
                 values[variable.text] = evaluator.numbers(variable, "predictor")
         outside = {k: v.outside for k, v in values.items() if isinstance(v, Basis) and v.outside}
-        stored = _fill(self.strands, self.factors, values, evaluator.data)
+        stored = _fill(self.column_blocks, self.factors, values, evaluator.data)
         return self._assemble(stored, len(evaluator.data)), outside
 
-    def no_rows(self) -> Encoded:
-        """Z's columns alone."""
+    def no_rows(self) -> RawMatrix:
+        """R's columns alone."""
         none = np.empty(0, int)
-        numbers = {key: Numbers.of(np.empty(0)) for strand in self.strands for key in strand.keys}
+        numbers = {
+            key: Numbers.of(np.empty(0))
+            for column_block in self.column_blocks
+            for key in column_block.keys
+        }
         codes = dict.fromkeys(self.factors, none)
         return self._assemble(
-            [x for strand in self.strands for x in strand.fill(numbers, codes)], 0
+            [x for column_block in self.column_blocks for x in column_block.fill(numbers, codes)], 0
         )
 
     def coding(self) -> Sparse:
-        """C in X = Z C, where Z lists the constant, the numeric columns, then the slots."""
-        slotted = [strand for strand in self.strands if strand.slotted]
+        """C in X = R C, where R lists the constant, the numeric columns, then the slots."""
+        slotted = [column_block for column_block in self.column_blocks if column_block.slotted]
         plain = [0] * self.intercept
-        plain += [j for strand in self.strands if not strand.slotted for j in strand.positions]
+        plain += [
+            j
+            for column_block in self.column_blocks
+            if not column_block.slotted
+            for j in column_block.positions
+        ]
         values = [np.ones(len(plain)), *(s.matrix.data for s in slotted)]
         targets = [np.array(plain, int), *(s.positions[s.matrix.indices] for s in slotted)]
         counts = [[0] * (2 - self.intercept), [1] * len(plain)]
@@ -168,30 +189,39 @@ class Design:
         return sparse.diags_array(self.scale) - first
 
     @property
-    def absorbable(self) -> Strand | None:
+    def absorbable(self) -> ColumnBlock | None:
         """The term with the most levels, if it has many and its part of X'WX is diagonal."""
-        large = [s for s in self.strands if len(s.positions) >= ABSORBED_LEVELS and s.diagonal]
+        large = [
+            s for s in self.column_blocks if len(s.positions) >= ABSORBED_LEVELS and s.diagonal
+        ]
         return max((s for s in large if s.slotted), key=lambda s: len(s.positions), default=None)
 
-    def place_of(self, strand: Strand) -> AbsorbedFactor:
-        """Return where a term that is stored by slots lies in Z."""
-        slotted = [s for s in self.strands if s.slotted]
-        number, numeric = slotted.index(strand), (s for s in self.strands if not s.slotted)
+    def place_of(self, column_block: ColumnBlock) -> AbsorbedFactor:
+        """Return where a term that is stored by slots lies in R."""
+        slotted = [s for s in self.column_blocks if s.slotted]
+        number, numeric = (
+            slotted.index(column_block),
+            (s for s in self.column_blocks if not s.slotted),
+        )
         start = 1 + sum(len(s.positions) for s in numeric)
         start += sum(s.matrix.shape[0] for s in slotted[:number])
-        return AbsorbedFactor(number, slice(start, start + strand.matrix.shape[0]))
+        return AbsorbedFactor(number, slice(start, start + column_block.matrix.shape[0]))
 
-    def _assemble(self, stored: list[Stored], rows: int) -> Encoded:
+    def _assemble(self, stored: list[Stored], rows: int) -> RawMatrix:
         numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}
         slotted = [(at[0], slots, x) for at, slots, x in stored if slots is not None]
-        sizes = [strand.matrix.shape[0] for strand in self.strands if strand.slotted]
+        sizes = [
+            column_block.matrix.shape[0]
+            for column_block in self.column_blocks
+            if column_block.slotted
+        ]
         starts = [*accumulate(sizes, initial=1 + len(numeric))]
         slots = np.empty((len(slotted), rows), np.uint32)
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
             np.add(local, start, out=row, dtype=np.uint32, casting="unsafe")
         multipliers = [x.values * self.scale[j] for j, _, x in slotted if x is not None]
         numbers = count()
-        return Encoded(
+        return RawMatrix(
             starts[-1],
             list(numeric.values()),
             self.shift[list(numeric)],
@@ -265,7 +295,7 @@ def _extent(stored: Stored) -> Extent:
 
 
 def _fill(
-    strands: Sequence[Strand],
+    column_blocks: Sequence[ColumnBlock],
     factors: Mapping[str, Factor],
     values: Mapping[str, Value],
     data: Columns,
@@ -277,7 +307,9 @@ def _fill(
             numbers.update({(name, k): Numbers.of(x) for k, x in value.columns.items()})
         elif isinstance(value, Numbers):
             numbers[name, None] = value
-    return [stored for strand in strands for stored in strand.fill(numbers, codes)]
+    return [
+        stored for column_block in column_blocks for stored in column_block.fill(numbers, codes)
+    ]
 
 
 def _as_factor(value: Value) -> Categorical:

@@ -19,7 +19,7 @@ from glmkit.design import limits
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.spellings import positions
 from glmkit.errors import InputError, listed, shown
-from glmkit.parts.base import Parts
+from glmkit.execution.base import Partitioned
 
 _NUMERAL = re.compile(r"\s*[-+\u2212(]?[$€£¥]?\s?-?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*")
 
@@ -163,7 +163,7 @@ def _same(ours: pd.Index, theirs: pd.Index) -> bool:
 
 
 def refuse_numbers_as_text(
-    name: str, levels: pd.Index, parts: Parts[tuple[Labels, Columns]]
+    name: str, levels: pd.Index, parts: Partitioned[tuple[Labels, Columns]]
 ) -> None:
     """A stray word makes a numeric column text, which must not pass for a factor."""
     if not any(_NUMERAL.fullmatch(level) for level in levels[:20]):

@@ -16,10 +16,10 @@ from scipy import sparse
 from glmkit.arrays import Integers, Sparse
 from glmkit.design import limits
 from glmkit.design.columns import Numbers
+from glmkit.design.contrast_coding import CodedTerm
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Coding, Factor
 from glmkit.design.formula import Term
-from glmkit.design.pieces import Piece
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, shown
 
@@ -37,7 +37,7 @@ class Stored(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Strand:
+class ColumnBlock:
     """One product of numeric columns, times all the coded columns of some factors."""
 
     name: str
@@ -54,7 +54,7 @@ class Strand:
     def diagonal(self) -> bool:
         return all(coding.diagonal for coding in self.codings.values())
 
-    def has_slots_of(self, other: Strand) -> bool:
+    def has_slots_of(self, other: ColumnBlock) -> bool:
         """Whether it puts every row in the same slot, with the same value, as another does."""
         ours, theirs = ([(k, c.names) for k, c in s.codings.items()] for s in (self, other))
         return (self.keys, ours) == (other.keys, theirs)
@@ -106,17 +106,19 @@ class Strand:
 
 
 def lay_out(
-    pieces: Iterable[tuple[Term, Piece]], values: Mapping[str, Value], factors: Mapping[str, Factor]
-) -> tuple[list[str], list[Term], list[Strand]]:
+    coded_terms: Iterable[tuple[Term, CodedTerm]],
+    values: Mapping[str, Value],
+    factors: Mapping[str, Factor],
+) -> tuple[list[str], list[Term], list[ColumnBlock]]:
     """Each column's name and term, a piece's first variable varying fastest; and the strands."""
     coding = cache(lambda name, reduced: factors[name].coding(reduced))
     names: list[str] = []
     owners: list[Term] = []
-    strands: list[Strand] = []
+    column_blocks: list[ColumnBlock] = []
     slots, apart = 0, (0, 0)  # the largest piece that can be kept apart: its columns and cells
-    for term, piece in pieces:
-        codings = {v.text: coding(v.text, reduced) for v, reduced in piece if v.text in factors}
-        keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in piece}
+    for term, coded in coded_terms:
+        codings = {v.text: coding(v.text, reduced) for v, reduced in coded if v.text in factors}
+        keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in coded}
         labels = {
             name: codings[name].names if name in codings else list(map(_label, keys[name]))
             for name in keys
@@ -134,17 +136,17 @@ def lay_out(
         ):
             apart = max(apart, (count, cells))
         _check_width(":".join(keys), len(names) + count, slots, *apart)
-        if piece:
-            strands += _strands(widths, numeric, codings, len(names))
+        if coded:
+            column_blocks += _column_blocks(widths, numeric, codings, len(names))
         combinations = product(*reversed(labels.values()))
         names += [":".join(reversed(parts)) or "Intercept" for parts in combinations]
         owners += [term] * (len(names) - len(owners))
-    return names, owners, strands
+    return names, owners, column_blocks
 
 
-def _strands(
+def _column_blocks(
     widths: dict[str, int], numeric: dict[str, list[Key]], codings: dict[str, Coding], first: int
-) -> Iterator[Strand]:
+) -> Iterator[ColumnBlock]:
     stride = dict(zip(widths, accumulate(widths.values(), mul, initial=1), strict=False))
     offsets, matrix = np.array([first]), None
     for name, coding in codings.items():
@@ -155,7 +157,9 @@ def _strands(
         matrix = sparse.csr_array(parts, shape=(1 + matrix.shape[0], matrix.shape[1]))
     for choice in product(*map(enumerate, numeric.values())):
         positions = offsets + sum(k * stride[name] for k, (name, _) in choice)
-        yield Strand(":".join(widths), tuple(key for _, key in choice), codings, matrix, positions)
+        yield ColumnBlock(
+            ":".join(widths), tuple(key for _, key in choice), codings, matrix, positions
+        )
 
 
 def _keys(name: str, value: Value, reduced: bool) -> list[Key]:

@@ -1,8 +1,8 @@
-"""Rows of the wide matrix Z, and its three products.
+"""Rows of the wide matrix R, and its three products.
 
-Z is a constant, then the numeric columns (shifted and scaled), then one indicator for each slot
-of each factor or interaction. The model matrix is X = Z C, where the sparse C holds the
-contrasts. Sums over rows are taken in Z and mapped through C once, so dummy columns never exist.
+R is a constant, then the numeric columns (shifted and scaled), then one indicator for each slot
+of each factor or interaction. The model matrix is X = R C, where the sparse C holds the
+contrasts. Sums over rows are taken in R and mapped through C once, so dummy columns never exist.
 """
 
 from __future__ import annotations
@@ -22,15 +22,15 @@ _THREADED_ROWS = 1 << 18
 
 
 class AbsorbedFactor(NamedTuple):
-    """A factor with so many levels that its diagonal block of Z'WZ is never written out."""
+    """A factor with so many levels that its diagonal block of R'WR is never written out."""
 
-    number: int  # among the factors of Z
+    number: int  # among the factors of R
     slots: slice  # its columns there
 
 
 @dataclass(frozen=True, eq=False)
 class SplitGram:
-    """Z'WZ, split between the columns of an absorbed factor and the others."""
+    """R'WR, split between the columns of an absorbed factor and the others."""
 
     diagonal: Floats  # of the factor's block
     border: Floats  # the factor's rows, in the other columns
@@ -42,16 +42,16 @@ class SplitGram:
 
 
 class Matrix(Protocol):
-    def times(self, b: Floats) -> Floats:
-        """Z b."""
+    def matvec(self, b: Floats) -> Floats:
+        """R b."""
         ...
 
-    def transposed(self, u: Floats) -> Floats:
-        """Z'u."""
+    def rmatvec(self, u: Floats) -> Floats:
+        """R'u."""
         ...
 
     def gram(self, w: Floats) -> Floats:
-        """Z'WZ, for weights of either sign."""
+        """R'WR, for weights of either sign."""
         ...
 
     def sparse(self, rows: Mask | None = None) -> Sparse: ...
@@ -59,7 +59,7 @@ class Matrix(Protocol):
     def __len__(self) -> int: ...
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
-        """Z'WZ, in memory that grows only as the levels of that factor do."""
+        """R'WR, in memory that grows only as the levels of that factor do."""
         ...
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
@@ -69,14 +69,14 @@ class Matrix(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """Z written out: for small data, where loading compiled code would cost more than the fit."""
+    """R written out: for small data, where loading compiled code would cost more than the fit."""
 
-    columns: Floats  # Z transposed
+    columns: Floats  # R transposed
 
-    def times(self, b: Floats) -> Floats:
+    def matvec(self, b: Floats) -> Floats:
         return b @ self.columns
 
-    def transposed(self, u: Floats) -> Floats:
+    def rmatvec(self, u: Floats) -> Floats:
         return self.columns @ u
 
     def gram(self, w: Floats) -> Floats:
@@ -98,14 +98,14 @@ class Dense:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
-    """Z as the data's own numeric columns, read in place, and a slot number for each factor."""
+class RawMatrix:
+    """R as the data's own numeric columns, read in place, and a slot number for each factor."""
 
     width: int
     numeric: list[Floats]
     shift: Floats
     scale: Floats
-    slots: NDArray[np.uint32]  # (factors, rows): the column of Z in which each row is not zero
+    slots: NDArray[np.uint32]  # (factors, rows): the column of R in which each row is not zero
     multipliers: Floats  # (m, rows): the value there, in a factor's interaction with a number
     multiplier_of: Integers  # for each factor, its row in `multipliers`, or -1 for the value 1
     compiled: bool = False  # these are some of many rows, and so go to the kernels however few
@@ -115,10 +115,10 @@ class Encoded:
         return self.slots.shape[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoded, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+        return RawMatrix, tuple(getattr(self, f.name) for f in fields(self) if f.init)
 
     @classmethod
-    def of(cls, columns: Floats) -> Encoded:
+    def of(cls, columns: Floats) -> RawMatrix:
         """The constant, and then these columns as they are."""
         count, rows = columns.shape
         factors = np.empty((0, rows), np.uint32), np.empty((0, rows)), np.empty(0, np.int64)
@@ -131,37 +131,40 @@ class Encoded:
         )
 
     @staticmethod
-    def side_by_side(zs: Sequence[Encoded]) -> tuple[Encoded, list[Integers]]:
-        """One Z with the columns of all and one constant, and where each one's columns went."""
-        if all(z.width == 1 for z in zs[1:]):
-            return zs[0], [np.arange(z.width) for z in zs]
-        numeric = np.cumsum([1, *(len(z.numeric) for z in zs)])
-        slotted = np.cumsum([numeric[-1], *(z.width - 1 - len(z.numeric) for z in zs)])
-        multiplied = np.cumsum([0, *(len(z.multipliers) for z in zs)])
+    def side_by_side(raws: Sequence[RawMatrix]) -> tuple[RawMatrix, list[Integers]]:
+        """One R with the columns of all and one constant, and where each one's columns went."""
+        if all(raw.width == 1 for raw in raws[1:]):
+            return raws[0], [np.arange(raw.width) for raw in raws]
+        numeric = np.cumsum([1, *(len(raw.numeric) for raw in raws)])
+        slotted = np.cumsum([numeric[-1], *(raw.width - 1 - len(raw.numeric) for raw in raws)])
+        multiplied = np.cumsum([0, *(len(raw.multipliers) for raw in raws)])
         places = [
             np.r_[0, numeric[k] : numeric[k + 1], slotted[k] : slotted[k + 1]]
-            for k in range(len(zs))
+            for k in range(len(raws))
         ]
         whose = [
-            np.where(z.multiplier_of < 0, -1, z.multiplier_of + multiplied[k])
-            for k, z in enumerate(zs)
+            np.where(raw.multiplier_of < 0, -1, raw.multiplier_of + multiplied[k])
+            for k, raw in enumerate(raws)
         ]
-        joined = Encoded(
+        joined = RawMatrix(
             int(slotted[-1]),
-            [column for z in zs for column in z.numeric],
-            np.concatenate([z.shift for z in zs]),
-            np.concatenate([z.scale for z in zs]),
+            [column for raw in raws for column in raw.numeric],
+            np.concatenate([raw.shift for raw in raws]),
+            np.concatenate([raw.scale for raw in raws]),
             np.vstack(
-                [place.astype(np.uint32)[z.slots] for z, place in zip(zs, places, strict=True)]
+                [
+                    place.astype(np.uint32)[raw.slots]
+                    for raw, place in zip(raws, places, strict=True)
+                ]
             ),
-            np.vstack([z.multipliers for z in zs]),
+            np.vstack([raw.multipliers for raw in raws]),
             np.concatenate(whose),
-            zs[0].compiled,
+            raws[0].compiled,
         )
         return joined, places
 
-    def without(self, factor: AbsorbedFactor) -> Encoded:
-        """Return Z without the columns of one factor."""
+    def without(self, factor: AbsorbedFactor) -> RawMatrix:
+        """Return R without the columns of one factor."""
         count, kept = (
             factor.slots.stop - factor.slots.start,
             np.arange(len(self.slots)) != factor.number,
@@ -172,7 +175,7 @@ class Encoded:
             self, width=self.width - count, slots=slots, multiplier_of=self.multiplier_of[kept]
         )
 
-    def take(self, rows: Mask | Integers | slice) -> Encoded:
+    def take(self, rows: Mask | Integers | slice) -> RawMatrix:
         each = in_order if len(self) > _THREADED_ROWS and not isinstance(rows, slice) else map
         return replace(
             self,
@@ -182,23 +185,23 @@ class Encoded:
         )
 
     @staticmethod
-    def joined(parts: Sequence[Encoded]) -> Encoded:
+    def joined(parts: Sequence[RawMatrix]) -> RawMatrix:
         return replace(
             parts[0],
-            numeric=[np.concatenate(x) for x in zip(*(z.numeric for z in parts), strict=True)],
-            slots=np.hstack([z.slots for z in parts]),
-            multipliers=np.hstack([z.multipliers for z in parts]),
+            numeric=[np.concatenate(x) for x in zip(*(raw.numeric for raw in parts), strict=True)],
+            slots=np.hstack([raw.slots for raw in parts]),
+            multipliers=np.hstack([raw.multipliers for raw in parts]),
         )
 
     def dense(self) -> Floats:
-        z = np.zeros((self.width, len(self)))
-        z[0] = 1
+        raw = np.zeros((self.width, len(self)))
+        raw[0] = 1
         for j, column in enumerate(self.numeric):
-            np.subtract(column, self.shift[j], out=z[1 + j])
-        z[1 : 1 + len(self.numeric)] *= self.scale[:, None]
+            np.subtract(column, self.shift[j], out=raw[1 + j])
+        raw[1 : 1 + len(self.numeric)] *= self.scale[:, None]
         for slots, m in zip(self.slots, self.multiplier_of, strict=True):
-            z[slots, np.arange(len(self))] = 1 if m < 0 else self.multipliers[m]
-        return z
+            raw[slots, np.arange(len(self))] = 1 if m < 0 else self.multipliers[m]
+        return raw
 
     def sparse(self) -> Sparse:
         rows, leading = len(self), 1 + len(self.numeric)
@@ -211,8 +214,8 @@ class Encoded:
         starts = np.arange(rows + 1) * values.shape[1]
         return sparse.csr_array((values.ravel(), where.ravel(), starts), shape=(rows, self.width))
 
-    def minus(self, other: Encoded) -> Sparse:
-        """The change in Z when numbers change and levels do not."""
+    def minus(self, other: RawMatrix) -> Sparse:
+        """The change in R when numbers change and levels do not."""
         changes = [
             (np.full(len(self), 1 + j), (ours - theirs) * self.scale[j])
             for j, (ours, theirs) in enumerate(zip(self.numeric, other.numeric, strict=True))

@@ -16,8 +16,8 @@ from formulaic.transforms import basis_spline, cyclic_cubic_spline, natural_cubi
 
 from glmkit.arrays import Floats, unit_scale
 from glmkit.design import limits
-from glmkit.parts.base import Parts
-from glmkit.parts.values import Values
+from glmkit.execution.base import Partitioned
+from glmkit.execution.values import Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,7 +242,7 @@ class _RegressionSplines:
                 f"its knots are set by the distinct values, and over {limits.DISTINCT_VALUES:,} "
                 "cannot be gathered from data that are not in memory. Give knots, or use ns or bs"
             )
-        basis = x if df is None else Values.of(Parts.of(distinct))
+        basis = x if df is None else Values.of(Partitioned.of(distinct))
         plain = 2 - self.cyclic - (constraints is not None)
         placed = _knots(basis, df, knots, plain, lower_bound, upper_bound)
         spline = RegressionSpline(placed, self.cyclic)

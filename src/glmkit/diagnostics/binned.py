@@ -17,13 +17,13 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, runs, slices
 from glmkit.design.compiled import Compiled
-from glmkit.design.matrix import Encoded
-from glmkit.diagnostics.evidence import Evidence
-from glmkit.diagnostics.inquiry import Asking
-from glmkit.diagnostics.signals import Signal, Signals
-from glmkit.diagnostics.study import Study
+from glmkit.design.matrix import RawMatrix
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
+from glmkit.diagnostics.runner import CheckCoroutine
+from glmkit.diagnostics.score_statistic import ScoreStatistic
 from glmkit.diagnostics.variables import Bins
-from glmkit.parts.base import Sums
+from glmkit.execution.base import Sums
 from glmkit.solver.model_matrix import ModelMatrix
 
 _TALLIED = 1 << 23  # values held at once
@@ -40,15 +40,17 @@ class Step(NamedTuple):
 Steps: TypeAlias = list[Step]
 
 
-def against_predictors(study: Study, probes: list[Steps]) -> Asking[list[Evidence | None]]:
+def against_predictors(
+    study: FittedRows, probes: list[Steps]
+) -> CheckCoroutine[list[ScoreStatistic | None]]:
     widening, root, of_levels = _conditioned(study)
     sums = yield partial(_of_slopes, widening, probes)
     return [_evidence(sums, k, root, of_levels) for k in range(len(probes))]
 
 
 def against_constant(
-    of: Callable[[Signals], Signal], level: float | None, probes: list[Steps]
-) -> Asking[list[Evidence | None]]:
+    of: Callable[[MomentFunctions], MomentFunction], level: float | None, probes: list[Steps]
+) -> CheckCoroutine[list[ScoreStatistic | None]]:
     """`level` is near the mean of a signal whose variance no law gives."""
     sums = yield partial(_of_signal, of, level, probes)
     total, squares = (gram[0, 0] for gram in sums[0][1])
@@ -59,26 +61,31 @@ def against_constant(
     ]
 
 
-def _of_slopes(widening: Floats, probes: list[Steps], signals: Signals) -> Sums:
+def _of_slopes(widening: Floats, probes: list[Steps], signals: MomentFunctions) -> Sums:
     s, w = signals.slopes
-    return _sums(signals, _widened(signals.study.z, widening)[0], s[:, 0], w[:, :, 0], probes)
+    return _sums(signals, _widened(signals.study.raw, widening)[0], s[:, 0], w[:, :, 0], probes)
 
 
 def _of_signal(
-    of: Callable[[Signals], Signal], level: float | None, probes: list[Steps], signals: Signals
+    of: Callable[[MomentFunctions], MomentFunction],
+    level: float | None,
+    probes: list[Steps],
+    signals: MomentFunctions,
 ) -> Sums:
     signal = of(signals)
     variance = np.ones(len(signals.study)) if signal.variance is None else signal.variance
-    constant = Encoded.of(np.empty((0, len(variance))))
+    constant = RawMatrix.of(np.empty((0, len(variance))))
     return _sums(signals, constant, signal.values - (level or 0), variance[None, None], probes)
 
 
-def _sums(signals: Signals, z: Encoded, s: Floats, w: Floats, probes: list[Steps]) -> Sums:
-    """Z's and both Gram matrices, then for each probe a its a's, a'MZ and a'Ma.
+def _sums(
+    signals: MomentFunctions, raw: RawMatrix, s: Floats, w: Floats, probes: list[Steps]
+) -> Sums:
+    """R's and both Gram matrices, then for each probe a its a's, a'MR and a'Ma.
 
     M is the scores' covariance under the model, and then their outer product.
     """
-    study, design, k = signals.study, Compiled(z, 0, len(z)), len(s)
+    study, design, k = signals.study, Compiled(raw, 0, len(raw)), len(s)
     m = np.array([w, s * s[:, None]]) * study.count
     s = s * study.count
     steps: dict[int | None, dict[str, list[Step]]] = defaultdict(lambda: defaultdict(list))
@@ -90,7 +97,7 @@ def _sums(signals: Signals, z: Encoded, s: Floats, w: Floats, probes: list[Steps
         d, groups = towards[key], list(by_variable.values())
         md = (m * d).sum(axis=2)
         plain = np.array([(d * s).sum(axis=0), *(md * d).sum(axis=1)])
-        for run in runs(len(groups), _TALLIED // (128 * k * z.width)):
+        for run in runs(len(groups), _TALLIED // (128 * k * raw.width)):
             bins = [signals.binned(group[0].bins) for group in groups[run]]
             tallies = design.tallies(bins, md.reshape(2 * k, -1), plain)
             for group, crosses, own in zip(groups[run], *tallies, strict=True):
@@ -119,32 +126,32 @@ def _sums(signals: Signals, z: Encoded, s: Floats, w: Floats, probes: list[Steps
         return np.concatenate(totals), np.concatenate(crosses), square
 
     grams = tuple(_gram(design, each) for each in m)
-    return np.concatenate([design.transposed(u) for u in s]), grams, *map(joined, probes)
+    return np.concatenate([design.rmatvec(u) for u in s]), grams, *map(joined, probes)
 
 
 def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
     every = range(len(w))
-    if design.z.width > _WIDE:
-        z = design.sparse()
+    if design.raw.width > _WIDE:
+        raw = design.sparse()
         return sparse.block_array(
-            [[z.T @ (z * x[:, None]) for x in row] for row in w], format="csr"
+            [[raw.T @ (raw * x[:, None]) for x in row] for row in w], format="csr"
         )
     cells = {(j, k): design.gram(w[j, k]) for j, k in combinations_with_replacement(every, 2)}
     return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])
 
 
-def _direction(study: Study, predictor: int | None, count: int) -> Floats:
+def _direction(study: FittedRows, predictor: int | None, count: int) -> Floats:
     if predictor is None:
-        spreading = study.fitted.family.spreading(study.fitted.eta)
-        assert spreading is not None
-        return spreading
+        scale_direction = study.fitted.family.scale_direction(study.fitted.eta)
+        assert scale_direction is not None
+        return scale_direction
     return np.eye(count)[predictor, :, None]
 
 
 def _evidence(
     sums: list[Sums], k: int, root: Floats, of_levels: Sparse, pooled: float | None = None
-) -> Evidence | None:
-    """Return one score statistic, given the dense and the sparse factor of the inverse information."""
+) -> ScoreStatistic | None:
+    """Return one score statistic, given the inverse information's dense and sparse factors."""
     grams, (_, cross, square) = sums[0][1], sums[0][2 + k]
     fit = (
         root @ (cross[:, 0] @ root).T + of_levels @ (cross[:, 0] @ of_levels).T
@@ -157,19 +164,19 @@ def _evidence(
         for j in (0, 1)
     )
     cancelled = ((np.abs(fit.T) @ np.sqrt(np.abs(grams[0].diagonal())) * scale) ** 2).sum()
-    evidence = Evidence.unspanned(
+    evidence = ScoreStatistic.unspanned(
         totals * scale, modelled[None], observed[None], _ROUNDING * cancelled
     )
     if evidence is None or pooled is None:
         return evidence
     variance = (pooled * evidence.modelled + evidence.observed) / 2
-    return Evidence(evidence.total, variance, evidence.observed)
+    return ScoreStatistic(evidence.total, variance, evidence.observed)
 
 
-def _conditioned(study: Study) -> tuple[Floats, Floats, Sparse]:
-    """The solver's own combinations of Z, and the inverse information in a Z widened by them.
+def _conditioned(study: FittedRows) -> tuple[Floats, Floats, Sparse]:
+    """The solver's own combinations of R, and the inverse information in a R widened by them.
 
-    In Z alone, a regression on nearly dependent columns would cancel to nothing.
+    In R alone, a regression on nearly dependent columns would cancel to nothing.
     """
     predictors, basis, covariance = (
         study.estimate.predictors,
@@ -177,23 +184,29 @@ def _conditioned(study: Study) -> tuple[Floats, Floats, Sparse]:
         study.covariance,
     )
     assert basis is not None
-    in_z = np.array(predictors.in_z(basis.combinations))  # (K, width, mixed columns)
-    owner, column = np.nonzero(in_z.any(axis=1))
-    widening = in_z[owner, :, column]
-    z, (plain, added) = _widened(study.z.take(slice(1)), widening)
+    raw_coefficients = np.array(
+        predictors.raw_coefficients(basis.combinations)
+    )  # (K, width, mixed columns)
+    owner, column = np.nonzero(raw_coefficients.any(axis=1))
+    widening = raw_coefficients[owner, :, column]
+    raw, (plain, added) = _widened(study.raw.take(slice(1)), widening)
     coords = basis.coordinates(covariance.factor)
-    roots = np.zeros((len(in_z), z.width, coords.shape[1]))
-    for root, of_plain in zip(roots, ModelMatrix(basis).plain_in_z(coords), strict=True):
+    roots = np.zeros((len(raw_coefficients), raw.width, coords.shape[1]))
+    for root, of_plain in zip(
+        roots, ModelMatrix(basis).plain_raw_coefficients(coords), strict=True
+    ):
         root[plain[: len(of_plain)]] = of_plain
     roots[owner, added[1:]] = coords[basis.mixed][column]
-    to_z = sparse.eye_array(z.width, format="csr")[:, plain]
-    coding = sparse.vstack([predictors.functionals(to_z, k) for k in np.eye(len(in_z))], "csr")
+    to_raw = sparse.eye_array(raw.width, format="csr")[:, plain]
+    coding = sparse.vstack(
+        [predictors.functionals(to_raw, k) for k in np.eye(len(raw_coefficients))], "csr"
+    )
     levels = covariance.levels
     of_levels = levels.sparse_factor(len(covariance)) if levels else np.zeros((len(covariance), 0))
     return widening, roots.reshape(coding.shape[0], -1), coding @ of_levels
 
 
-def _widened(z: Encoded, widening: Floats) -> tuple[Encoded, list[np.ndarray]]:
-    design = Compiled(z, 0, len(z))
-    extra = np.array([design.times(b) for b in widening]).reshape(len(widening), len(z))
-    return Encoded.side_by_side([z, Encoded.of(extra)])
+def _widened(raw: RawMatrix, widening: Floats) -> tuple[RawMatrix, list[np.ndarray]]:
+    design = Compiled(raw, 0, len(raw))
+    extra = np.array([design.matvec(b) for b in widening]).reshape(len(widening), len(raw))
+    return RawMatrix.side_by_side([raw, RawMatrix.of(extra)])

@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.design.matrix import Encoded
-from glmkit.diagnostics import calibration, law, mean, rivals
+from glmkit.design.matrix import RawMatrix
+from glmkit.diagnostics import alternative_models, distribution, mean, min_p
 from glmkit.diagnostics.dependence import dependence
-from glmkit.diagnostics.evidence import Evidence, Test
-from glmkit.diagnostics.inquiry import answered, inquire
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.heteroscedasticity import spread
 from glmkit.diagnostics.retransformation import retransformation
-from glmkit.diagnostics.spread import spread
-from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.runner import check_context, run_checks
+from glmkit.diagnostics.score_statistic import ScoreStatistic, Test
 from glmkit.model.estimate import Estimate
-from glmkit.model.keys import keyed
-from glmkit.model.prediction import require_law
-from glmkit.model.training import Training
+from glmkit.model.frame import ModelFrame
+from glmkit.model.groups import keyed
+from glmkit.model.prediction import require_distribution
 from glmkit.model.weights import models_rates
 from glmkit.sources.base import Rows
-from glmkit.sources.divided import Piece
+from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
 
 LEVEL = 0.05
@@ -73,35 +73,37 @@ class Outcome:
 @single_blas_thread()
 def check(
     estimate: Estimate,
-    training: Training,
+    model_frame: ModelFrame,
     time: str | None,
     group: str | None,
     rng: np.random.Generator,
 ) -> Outcome:
-    require_law(estimate, "checks")
-    estimate, training = _as_counts(estimate, training)
-    nothing = training.parts.first(lambda part: part.index[:0])
+    require_distribution(estimate, "checks")
+    estimate, model_frame = _as_counts(estimate, model_frame)
+    nothing = model_frame.parts.first(lambda part: part.index[:0])
     obstacle = _obstacle(estimate)
-    if obstacle or not (inquiry := inquire(estimate, keyed(training, group=group, time=time), rng)):
+    if obstacle or not (
+        context := check_context(estimate, keyed(model_frame, group=group, time=time), rng)
+    ):
         names = [name for name in SHARES if estimate.transform or name != "retransformation"]
         reason = obstacle or (_SEPARATED if estimate.separated else _EXACT)
         return Outcome({}, dict.fromkeys(names, reason), math.nan, None, nothing, nothing)
     asking = {
-        "dispersion": law.dispersion(inquiry),
-        "zeros": law.zeros(inquiry),
-        "shape": law.shape(inquiry),
-        "curvature": mean.curvature(inquiry),
-        "link": mean.link(inquiry),
-        "spread": spread(inquiry),
-        "outliers": law.outliers(inquiry),
+        "dispersion": distribution.dispersion(context),
+        "zeros": distribution.zeros(context),
+        "shape": distribution.shape(context),
+        "curvature": mean.curvature(context),
+        "link": mean.link(context),
+        "spread": spread(context),
+        "outliers": distribution.outliers(context),
     }
     if estimate.transform:
-        asking["retransformation"] = retransformation(inquiry)
-    found = {**answered(inquiry, asking), "dependence": dependence(inquiry, time, group)}
-    study, planned = inquiry.study, {name: found[name] for name in SHARES if name in found}
+        asking["retransformation"] = retransformation(context)
+    found = {**run_checks(context, asking), "dependence": dependence(context, time, group)}
+    study, planned = context.study, {name: found[name] for name in SHARES if name in found}
     tests = {name: own for name, own in planned.items() if not isinstance(own, str)}
-    if inquiry.biased:
-        sizes = study.rank, study.nobs, inquiry.share
+    if context.biased:
+        sizes = study.rank, study.nobs, context.share
         tests = {
             k: [replace(t, scores=t.scores.centred(*sizes)) for t in ts] for k, ts in tests.items()
         }
@@ -110,7 +112,7 @@ def check(
     outliers = nothing
     if "outliers" in ranked and verdicts["outliers"].p_value < LEVEL:
         extremes = tests["outliers"][0].scores
-        assert isinstance(extremes, law.Extremes)
+        assert isinstance(extremes, distribution.Extremes)
         outliers = extremes.labels
     return Outcome(
         verdicts,
@@ -118,27 +120,29 @@ def check(
         min((verdict.p_value for verdict in verdicts.values()), default=math.nan),
         _diagnosis(study, {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}),
         outliers,
-        inquiry.influential.index,
-        inquiry.within_two,
+        context.influential.index,
+        context.within_two,
     )
 
 
-def _as_counts(estimate: Estimate, training: Training) -> tuple[Estimate, Training]:
+def _as_counts(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
     """Write a log-linear fit of rates as the same fit of their counts, with an offset."""
     family = estimate.family
     if (
         family.response != "number"
         or family.link.name != "log"
-        or not models_rates(family, training)
+        or not models_rates(family, model_frame)
     ):
-        return estimate, training
+        return estimate, model_frame
 
-    def counts(z: Encoded, rows: Rows) -> Piece:
-        assert rows.prior is not None
-        offset = rows.plus_offsets(np.log(rows.prior)[None])
-        return z, replace(rows, y=np.rint(rows.y * rows.prior), offset=offset, prior=None)
+    def counts(raw: RawMatrix, rows: Rows) -> EncodedRows:
+        assert rows.prior_weight is not None
+        offset = rows.plus_offsets(np.log(rows.prior_weight)[None])
+        return raw, replace(
+            rows, y=np.rint(rows.y * rows.prior_weight), offset=offset, prior_weight=None
+        )
 
-    return replace(estimate, weighting="none"), training.changed(counts)
+    return replace(estimate, weighting="none"), model_frame.changed(counts)
 
 
 def _obstacle(estimate: Estimate) -> str | None:
@@ -156,12 +160,12 @@ def _ranked(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]
     each = [(name, test) for name, ts in tests.items() for test in ts]
     shares = np.array([SHARES[k] * t.share / sum(x.share for x in tests[k]) for k, t in each])
     shares, z = shares / shares.sum(), np.array([test.scores.z for _, test in each])
-    p = calibration.adjusted(z, shares)
+    p = min_p.adjusted(z, shares)
     of_law = np.array([name in _OF_THE_LAW for name, _ in each])
     strength = np.log(shares) - special.log_ndtr(-z[:, 0])
     if (p[of_law] < LEVEL).any():  # then the model's variances would flatter the other tests
         robust = np.array([[test.scores.robust] for _, test in each])
-        p = np.where(of_law, p, np.maximum(p, calibration.adjusted(robust, shares)))
+        p = np.where(of_law, p, np.maximum(p, min_p.adjusted(robust, shares)))
     ordered: dict[str, list[tuple[Test, float]]] = {name: [] for name in tests}
     for k in np.lexsort((-strength, p)):
         ordered[each[k][0]].append((each[k][1], float(p[k])))
@@ -182,7 +186,7 @@ def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
     return Verdict(findings[0].effect, p, "minor", findings[0].advice)
 
 
-def _diagnosis(study: Study, problems: dict[str, list[Test]]) -> str | None:
+def _diagnosis(study: FittedRows, problems: dict[str, list[Test]]) -> str | None:
     """The fault that explains most, by variances that do not trust the model."""
     evidence = {name: max(t.scores.robust for t in tests) for name, tests in problems.items()}
     if "outliers" in evidence:
@@ -193,8 +197,12 @@ def _diagnosis(study: Study, problems: dict[str, list[Test]]) -> str | None:
     # The first test of each is for an excess.
     both = all(k in problems and problems[k][0].scores.z[0] > 0 for k in ("dispersion", "zeros"))
     if both and lead in ("dispersion", "zeros", "shape"):
-        return rivals.wider_or_zeros(study) or lead
-    if lead == "curvature" and "link" in problems and (better := rivals.better_link(study)):
-        bend = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, Evidence))
+        return alternative_models.wider_or_zeros(study) or lead
+    if (
+        lead == "curvature"
+        and "link" in problems
+        and (better := alternative_models.better_link(study))
+    ):
+        bend = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, ScoreStatistic))
         return "link" if better[1] > bend else lead
     return lead

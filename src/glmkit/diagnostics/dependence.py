@@ -12,11 +12,11 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.expression import quoted
-from glmkit.diagnostics.evidence import Evidence, Finding, Test
-from glmkit.diagnostics.inquiry import Inquiry
-from glmkit.diagnostics.signals import Signals
-from glmkit.parts.base import Parts
-from glmkit.parts.groups import by_group, count_groups
+from glmkit.diagnostics.moment_functions import MomentFunctions
+from glmkit.diagnostics.runner import CheckContext
+from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
+from glmkit.execution.base import Partitioned
+from glmkit.execution.groups import by_group, count_groups
 
 _LAGS = 12  # enough to meet a weekly or a monthly season
 
@@ -27,17 +27,17 @@ class _Errors(NamedTuple):
     keys: dict[str, Integers]
 
 
-def dependence(inquiry: Inquiry, time: str | None, group: str | None) -> list[Test] | str:
+def dependence(context: CheckContext, time: str | None, group: str | None) -> list[Test] | str:
     if time is None and group is None:
         return "give time or group to run it"
-    found = inquiry.results(partial(_errors, inquiry.signals.error_sizes))
+    found = context.results(partial(_errors, context.signals.error_sizes))
     sets = [parts.map(_joined).cached() for parts in found]
     tests = [] if group is None else _within(sets, group)
     tests += [] if time is None else _serial(sets, time, group)
     return tests or "there are too few times, or no two rows in a group"
 
 
-def _errors(sizes: Floats, signals: Signals) -> _Errors:
+def _errors(sizes: Floats, signals: MomentFunctions) -> _Errors:
     study = signals.study
     keys = {role: study.on_rows(own) for role, own in study.part.keys.items()}
     return _Errors(signals.errors / sizes[:, None, None], study.count, keys)
@@ -50,7 +50,7 @@ def _joined(runs: list[_Errors]) -> _Errors:
 
 
 def _cells(
-    errors: Parts[_Errors], roles: list[str], powers: tuple[int, ...]
+    errors: Partitioned[_Errors], roles: list[str], powers: tuple[int, ...]
 ) -> Iterator[tuple[Integers, Floats, Floats]]:
     """Some cells at a time, in order: their keys, their sizes, and their sums of each power."""
     shape = (len(powers), *errors.first(lambda own: own.e.shape[:2]))
@@ -64,10 +64,10 @@ def _cells(
         yield cells.keys, cells.values[:, 0], cells.values[:, 1:].T.reshape(*shape, -1)
 
 
-def _within(sets: list[Parts[_Errors]], name: str) -> list[Test]:
+def _within(sets: list[Partitioned[_Errors]], name: str) -> list[Test]:
     """The sum of products over pairs in a group, given the residuals' sizes."""
 
-    def sums(errors: Parts[_Errors]) -> Floats:
+    def sums(errors: Partitioned[_Errors]) -> Floats:
         found = []
         for _, sizes, (first, second, fourth, sixth) in _cells(errors, ["group"], (1, 2, 4, 6)):
             cubes = second**3 - 3 * second * fourth + 2 * sixth
@@ -86,7 +86,7 @@ def _within(sets: list[Parts[_Errors]], name: str) -> list[Test]:
     if groups[0] < 2 or not plural[0]:
         return []
     both = (variance := variance + 1e-300)[:, None, None]
-    evidence = Evidence(total[:, None], both, both, 1, np.nan_to_num(third / variance**1.5))
+    evidence = ScoreStatistic(total[:, None], both, both, 1, np.nan_to_num(third / variance**1.5))
 
     def explain(fired: bool) -> Finding:
         inflation = 1 + max(total[0], 0) / squares[0]
@@ -97,7 +97,7 @@ def _within(sets: list[Parts[_Errors]], name: str) -> list[Test]:
     return [Test(1.0, evidence, explain)]
 
 
-def _lagged(errors: Parts[_Errors], grouped: bool) -> tuple[Floats, Floats, Floats, Floats]:
+def _lagged(errors: Partitioned[_Errors], grouped: bool) -> tuple[Floats, Floats, Floats, Floats]:
     """For each lag the products' sum and squares and the pairs, and then the mean square."""
     sums, pairs, squares, count = [], np.zeros(_LAGS), [], 0
     recent: tuple[Integers, Floats] | None = None
@@ -120,7 +120,7 @@ def _lagged(errors: Parts[_Errors], grouped: bool) -> tuple[Floats, Floats, Floa
     return total, squared, pairs, np.sum(squares, axis=0) / count
 
 
-def _serial(sets: list[Parts[_Errors]], name: str, group: str | None) -> list[Test]:
+def _serial(sets: list[Partitioned[_Errors]], name: str, group: str | None) -> list[Test]:
     """Rows that share a time in a group are pooled, and a lag is a step to the next such time."""
     totals, squared, (pairs, *_), powers = zip(
         *(_lagged(e, bool(group)) for e in sets), strict=True
@@ -131,10 +131,10 @@ def _serial(sets: list[Parts[_Errors]], name: str, group: str | None) -> list[Te
     total, squares, power = np.vstack(totals), np.vstack(squared), np.hstack(powers)
     modelled = np.outer((power**2).sum(axis=0), pairs)
 
-    def evidence(lags: int) -> Evidence:
+    def evidence(lags: int) -> ScoreStatistic:
         # Neighbours' variances may move together, so the larger of two estimates is taken.
         larger = np.maximum(modelled, squares)[:, :lags, None] * np.eye(lags)
-        return Evidence(total[:, :lags], larger, larger)
+        return ScoreStatistic(total[:, :lags], larger, larger)
 
     def explain(lags: int, fired: bool) -> Finding:
         correlations = (total[0] / pairs / power[:, 0].sum())[:lags]

@@ -17,8 +17,8 @@ from glmkit.families.binomial import Binomial
 from glmkit.families.likelihood import Curvature
 from glmkit.families.links import Logit
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Wanted, on_training
-from glmkit.model.training import Part
+from glmkit.model.frame import Part
+from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.threads import in_order
 
 _RUN = 1 << 14  # rows that a thread takes at a time
@@ -39,15 +39,15 @@ class Fitted:
     def of(cls, estimate: Estimate, part: Part) -> Fitted:
         family, rows = estimate.family, part.rows
         ones = np.ones(len(part))
-        prior, trials = (ones if x is None else x for x in (rows.prior, rows.trials))
-        eta = on_training(estimate, part, Wanted()).eta
+        prior_weight, trials = (ones if x is None else x for x in (rows.prior_weight, rows.trials))
+        eta = on_fitted_rows(estimate, part, PredictOptions()).eta
         eta = np.where(np.isinf(eta), np.sign(eta) * PINNED, eta)
-        if rows.precision is not None and family.weight_effect is not None:
-            eta += np.outer(family.weight_effect, np.log(rows.precision))
-        units = prior * trials if estimate.weighting == "exposure" else trials
+        if rows.precision_weight is not None and family.weight_effect is not None:
+            eta += np.outer(family.weight_effect, np.log(rows.precision_weight))
+        units = prior_weight * trials if estimate.weighting == "exposure" else trials
         units = np.rint(units) if family.response == "binary" else units
         phi = estimate.dispersion if family.free_dispersion else 1.0
-        return cls(family, rows.y, eta, prior * trials, units, phi * ones)
+        return cls(family, rows.y, eta, prior_weight * trials, units, phi * ones)
 
     def __len__(self) -> int:
         return len(self.phi)

@@ -12,11 +12,11 @@ import numpy as np
 
 from glmkit.arrays import Floats, Mask, runs
 from glmkit.design.compiled import Compiled
-from glmkit.design.matrix import Dense, Encoded, Matrix
+from glmkit.design.matrix import Dense, Matrix, RawMatrix
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.model.estimate import Estimate
+from glmkit.model.frame import Part
 from glmkit.model.prediction import separated
-from glmkit.model.training import Part
 from glmkit.solver.predictor_covariance import PredictorCovariance
 from glmkit.sources.memory import is_large
 from glmkit.threads import in_order
@@ -32,14 +32,14 @@ class Deletion:
     def __init__(
         self,
         estimate: Estimate,
-        z: Encoded,
+        raw: RawMatrix,
         fitted: Fitted,
         perfect: Mask | None = None,
         spread: PredictorCovariance | None = None,
     ) -> None:
         """`perfect` rows are separated, and so have no figures."""
         estimate.require_inference("leverages, influence or residuals that rest on those")
-        self._estimate, self._z, self._fitted = estimate, z, fitted
+        self._estimate, self._raw, self._fitted = estimate, raw, fitted
         self._spread = spread or estimate.predictor_covariance()
         own = runs(len(fitted), _RUN_VALUES // (32 * len(fitted.eta) ** 2))
         sums = np.concatenate([*in_order(self._leave_out, own)], axis=-1)
@@ -50,7 +50,9 @@ class Deletion:
 
     @classmethod
     def of(cls, estimate: Estimate, part: Part, fitted: Fitted | None = None) -> Deletion:
-        return cls(estimate, part.z, fitted or Fitted.of(estimate, part), separated(estimate, part))
+        return cls(
+            estimate, part.raw, fitted or Fitted.of(estimate, part), separated(estimate, part)
+        )
 
     @property
     def cooks_distance(self) -> Floats:
@@ -65,13 +67,16 @@ class Deletion:
         """(rows, coefficients)."""
         estimate = self._estimate
         factor = estimate.covariance.written_out().factor
-        root, in_z = estimate.predictors.to_original(factor), estimate.predictors.in_z(factor)
+        root, raw_coefficients = (
+            estimate.predictors.to_original(factor),
+            estimate.predictors.raw_coefficients(factor),
+        )
         root = root[estimate.predictors.shown]
         root = root / np.linalg.norm(root, axis=1)[:, None]
         root[estimate.limits != 0] = np.nan
         out = np.empty((len(self._fitted), len(root)))
         for run in runs(len(out), _RUN_VALUES // max(self._step.shape[0] * len(root), 1)):
-            whitened = self._matrix(run).products(slice(0, len(out[run])), in_z)
+            whitened = self._matrix(run).products(slice(0, len(out[run])), raw_coefficients)
             out[run] = np.einsum("kn,knr->nr", self._step[:, run], whitened) @ root.T
         return np.divide(out, self._shrinkage[:, None], out=out)
 
@@ -104,9 +109,9 @@ class Deletion:
         return np.sqrt(left / ((estimate.df_resid - 1) or np.nan) / estimate.dispersion)
 
     def _matrix(self, run: slice) -> Matrix:
-        if self._z.compiled or is_large(len(self._z), self._z.width, 1):
-            return Compiled(self._z, run.start, run.stop)
-        return Dense(self._z.take(run).dense())
+        if self._raw.compiled or is_large(len(self._raw), self._raw.width, 1):
+            return Compiled(self._raw, run.start, run.stop)
+        return Dense(self._raw.take(run).dense())
 
     @np.errstate(all="ignore")
     def _leave_out(self, run: slice) -> Floats:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from glmkit.arrays import Floats
-from glmkit.diagnostics import rivals
-from glmkit.diagnostics.evidence import Evidence, Finding, Test
-from glmkit.diagnostics.inquiry import Asking, Inquiry
-from glmkit.diagnostics.probes import Probe, against_predictors
-from glmkit.diagnostics.signals import MOST_COMPONENTS, Signals
-from glmkit.diagnostics.study import Study
+from glmkit.diagnostics import alternative_models
+from glmkit.diagnostics.added_variables import AddedVariable, against_predictors
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.moment_functions import MOST_COMPONENTS, MomentFunctions
+from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
+from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.variables import Variable
 from glmkit.diagnostics.wording import size
 
@@ -21,8 +21,8 @@ _WAVES = 6
 _SMALL = 0.05  # in standard deviations of the response, and in the log of its mean or odds
 
 
-def curvature(inquiry: Inquiry) -> Asking[list[Test] | str]:
-    study, roles = inquiry.study, inquiry.study.estimate.predictors.roles
+def curvature(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
+    study, roles = context.study, context.study.estimate.predictors.roles
     probes = [
         (share, probe, partial(_bent, study, x, formula), which)
         for x in study.variables
@@ -31,36 +31,37 @@ def curvature(inquiry: Inquiry) -> Asking[list[Test] | str]:
         if (which := [k for k, role in enumerate(roles) if role.formula == formula])
         for share, probe in _bends([x] * len(which), which)
     ]
-    return (yield from _tests(inquiry, probes)) or "no numeric predictor could bend any further"
+    return (yield from _tests(context, probes)) or "no numeric predictor could bend any further"
 
 
-def link(inquiry: Inquiry) -> Asking[list[Test] | str]:
-    study, roles = inquiry.study, inquiry.study.estimate.predictors.roles
+def link(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
+    study, roles = context.study, context.study.estimate.predictors.roles
     which = [k for k, role in enumerate(roles) if role.formula == "mean"][:MOST_COMPONENTS]
     etas = [study.variable(f"predictor {k}", partial(_eta, k)) for k in which]
     explain = partial(_linked, study)
     probes = [(share, probe, explain, which) for share, probe in _bends(etas, which)]
     return (
-        yield from _tests(inquiry, probes)
+        yield from _tests(context, probes)
     ) or "the terms leave each fitted mean free, whatever the link"
 
 
-def _eta(k: int, study: Study) -> Floats:
+def _eta(k: int, study: FittedRows) -> Floats:
     return study.fitted.eta[k]
 
 
-def _bends(xs: list[Variable], which: list[int]) -> Iterator[tuple[float, Probe]]:
+def _bends(xs: list[Variable], which: list[int]) -> Iterator[tuple[float, AddedVariable]]:
     """The square of a variable, and its waves, in each of some predictors."""
     placed = xs[:MOST_COMPONENTS], which[:MOST_COMPONENTS]
-    yield _SQUARE, Probe(*placed, Variable.square)
-    yield 1 - _SQUARE, Probe(*placed, partial(Variable.waves, count=_WAVES))
+    yield _SQUARE, AddedVariable(*placed, Variable.square)
+    yield 1 - _SQUARE, AddedVariable(*placed, partial(Variable.waves, count=_WAVES))
 
 
 def _tests(
-    inquiry: Inquiry, probes: Sequence[tuple[float, Probe, Callable[..., Finding], list[int]]]
-) -> Asking[list[Test]]:
-    signals = inquiry.signals
-    found = yield from against_predictors(inquiry, [probe for _, probe, _, _ in probes])
+    context: CheckContext,
+    probes: Sequence[tuple[float, AddedVariable, Callable[..., Finding], list[int]]],
+) -> CheckCoroutine[list[Test]]:
+    signals = context.signals
+    found = yield from against_predictors(context, [probe for _, probe, _, _ in probes])
     return [
         Test(share, evidence, partial(explain, partial(_shift, signals, evidence, which)))
         for (share, _, explain, which), evidence in zip(probes, found, strict=True)
@@ -68,7 +69,9 @@ def _tests(
     ]
 
 
-def _shift(signals: Signals, evidence: Evidence, which: list[int]) -> tuple[str, bool]:
+def _shift(
+    signals: MomentFunctions, evidence: ScoreStatistic, which: list[int]
+) -> tuple[str, bool]:
     """How far the probe would move the fit, as a root mean square."""
     study, link = signals.study, signals.samples.family.link
     trials = study.trials.sum() / study.count.sum()  # in a row, so that grouping changes nothing
@@ -87,7 +90,7 @@ def _shift(signals: Signals, evidence: Evidence, which: list[int]) -> tuple[str,
 
 
 def _bent(
-    study: Study,
+    study: FittedRows,
     x: Variable,
     formula: str | None,
     shift: Callable[[], tuple[str, bool]],
@@ -99,8 +102,8 @@ def _bent(
     return Finding(f"{text} along {x.name}", matters, f"Let {x.name} enter as {term}{where}.")
 
 
-def _linked(study: Study, shift: Callable[[], tuple[str, bool]], fired: bool) -> Finding:
+def _linked(study: FittedRows, shift: Callable[[], tuple[str, bool]], fired: bool) -> Finding:
     advice = "Look for a missing interaction or curve."
-    if fired and (better := rivals.better_link(study)):
+    if fired and (better := alternative_models.better_link(study)):
         advice = f'Try link="{better[0]}", or look for a missing interaction.'
     return Finding(*shift(), advice)

@@ -15,8 +15,8 @@ from glmkit.diagnostics.normal_scores import Interval
 from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Wanted, on_training, require_law, separated
-from glmkit.model.training import Part
+from glmkit.model.frame import Part
+from glmkit.model.prediction import PredictOptions, on_fitted_rows, require_distribution, separated
 
 FROM_LAW = ("quantile", "simulated")
 _FROM_MEAN = ("deviance", "working", "standardized")
@@ -35,7 +35,7 @@ def require(estimate: Estimate, kind: str) -> None:
             f"Choose from {listed(kinds(family))}."
         )
     if kind in FROM_LAW:
-        require_law(estimate, f"{kind} residuals")
+        require_distribution(estimate, f"{kind} residuals")
     if kind in ("standardized", "studentized"):
         estimate.require_inference("residuals that rest on leverages")
 
@@ -45,7 +45,7 @@ def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generato
     """(rows,), or (components, rows) where the response has several."""
     family, fitted = estimate.family, Fitted.of(estimate, part)
     if kind in FROM_LAW:
-        fitted = replace(fitted, phi=np.full(len(fitted), estimate.law_dispersion))
+        fitted = replace(fitted, phi=np.full(len(fitted), estimate.distribution_dispersion))
         # Quantile residuals take a number for each row, and draws may take many.
         of, skipped = (
             (quantile, part.start) if kind == "quantile" else (simulated, part.start << 40)
@@ -54,8 +54,8 @@ def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generato
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
         case "response" if estimate.transform:
-            linear = on_training(estimate, part, Wanted())
-            return estimate.responses(part.rows) - estimate.mean(linear.eta, linear.prior)
+            linear = on_fitted_rows(estimate, part, PredictOptions())
+            return estimate.responses(part.rows) - estimate.mean(linear.eta, linear.prior_weight)
         case "response":
             values = fitted.error
         case "pearson":

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from glmkit.diagnostics.evidence import Finding, Test
-from glmkit.diagnostics.inquiry import Asking, Inquiry
-from glmkit.diagnostics.probes import against_constant
-from glmkit.diagnostics.signals import Signal, Signals
-from glmkit.diagnostics.spread import contrasts, groups, terms_for
-from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.added_variables import against_constant
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.heteroscedasticity import contrasts, groups, terms_for
+from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
+from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
+from glmkit.diagnostics.score_statistic import Finding, Test
 from glmkit.diagnostics.variables import Variable
 from glmkit.diagnostics.wording import size
 from glmkit.distributions.base import LocationScale
@@ -21,13 +21,13 @@ from glmkit.model.weights import averaging_weights
 _SMALL = 0.05  # of a mean
 
 
-def retransformation(inquiry: Inquiry) -> Asking[list[Test] | str]:
-    if not (study := inquiry.study).estimate.has_mean:
+def retransformation(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
+    if not (study := context.study).estimate.has_mean:
         return "this model gives the response no mean"
-    if not _bend(inquiry.signals).varies(study):
+    if not _bend(context.signals).varies(study):
         return "the transform is a straight line"
     probes = contrasts(study, 0)
-    found = yield from against_constant(inquiry, _bend, [probe for _, _, probe in probes])
+    found = yield from against_constant(context, _bend, [probe for _, _, probe in probes])
     return [
         Test(share, evidence, partial(_explain, study, x))
         for (x, share, _), evidence in zip(probes, found, strict=True)
@@ -35,7 +35,7 @@ def retransformation(inquiry: Inquiry) -> Asking[list[Test] | str]:
     ] or "the model has no predictors"
 
 
-def _bend(signals: Signals) -> Signal:
+def _bend(signals: MomentFunctions) -> MomentFunction:
     """The fit takes up the part of y that is linear in the residual, so this is the rest."""
     samples, transform = signals.samples, signals.study.estimate.transform
     assert transform is not None
@@ -48,13 +48,13 @@ def _bend(signals: Signals) -> Signal:
     )
     # Under the model its size is the same in every row, once the curve's bend there is divided out.
     size = np.abs(middle - errors.location) + 1e-9 * errors.scale
-    return Signal(signals.by_sample(bent / size), None)
+    return MomentFunction(signals.by_sample(bent / size), None)
 
 
-def _explain(study: Study, x: Variable, fired: bool) -> Finding:
+def _explain(study: FittedRows, x: Variable, fired: bool) -> Finding:
     estimate, errors = study.estimate, study.fitted.law
     assert estimate.transform and estimate.spec.left and isinstance(errors, LocationScale)
-    errors = errors.stretched(np.sqrt(estimate.law_dispersion / study.fitted.phi))
+    errors = errors.stretched(np.sqrt(estimate.distribution_dispersion / study.fitted.phi))
     mean = estimate.transform.mean(errors, smeared=True)
     y = estimate.transform.curve.inverse(study.fitted.y)
     weights = study.count * study.on_rows(

@@ -11,33 +11,35 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Integers, runs
-from glmkit.diagnostics.study import Study
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.execution.base import Partitioned, Sums, T, add
 from glmkit.model.estimate import Estimate
-from glmkit.model.training import Part
-from glmkit.parts.base import Parts, Sums, T, add
+from glmkit.model.frame import Part
 from glmkit.progress import counting
 from glmkit.threads import in_order
 
 RUN_ROWS = 1 << 15
 
 
-def each_run(estimate: Estimate, function: Callable[[Study], T], part: Part) -> Iterator[T]:
+def each_run(estimate: Estimate, function: Callable[[FittedRows], T], part: Part) -> Iterator[T]:
     """But for runs in which every row is fitted perfectly."""
 
     @np.errstate(all="ignore")
     def on(run: slice) -> list[T]:
         own = part.take(run)
-        own = replace(own, z=replace(own.z, compiled=True), start=part.start + run.start)
-        return [function(study)] if len(study := Study.of(estimate, own)) else []
+        own = replace(own, raw=replace(own.raw, compiled=True), start=part.start + run.start)
+        return [function(study)] if len(study := FittedRows.of(estimate, own)) else []
 
     own = runs(
-        len(part), RUN_ROWS * min(1 + part.z.width // 256, 16)
+        len(part), RUN_ROWS * min(1 + part.raw.width // 256, 16)
     )  # wide sums are costly to add
     for found in counting(in_order(on, own), len(own)):
         yield from found
 
 
-def summed(estimate: Estimate, parts: Parts[Part], function: Callable[[Study], Sums]) -> Sums:
+def summed(
+    estimate: Estimate, parts: Partitioned[Part], function: Callable[[FittedRows], Sums]
+) -> Sums:
     """Empty if there is no row to study."""
     return parts.reduce(lambda part: reduce(_add, each_run(estimate, function, part), ()), _add)
 
@@ -46,7 +48,7 @@ def _add(left: Sums, right: Sums) -> Sums:
     return add(left, right) if left and right else left or right
 
 
-def lots(study: Study, seed: int) -> Floats:
+def lots(study: FittedRows, seed: int) -> Floats:
     """For each row, a uniform number that depends on only its place among the rows of the fit."""
     return pd.util.hash_array(study.numbers.astype(np.uint64) + np.uint64(seed)) / 2.0**64
 
@@ -62,7 +64,7 @@ class Top:
     @classmethod
     def of(
         cls,
-        study: Study,
+        study: FittedRows,
         key: Floats,
         most: int,
         more: Callable[[Integers], dict[Any, Any]] | None = None,

@@ -43,7 +43,7 @@ class NegativeBinomial(Univariate):
         theta = np.minimum(self.theta, _INFINITE)
         return self._by_count(lambda k: binomial_peak(k, theta) - np.log1p(k / theta), y)
 
-    def theta_slopes(self, y: Floats) -> tuple[Floats, Floats]:
+    def theta_derivatives(self, y: Floats) -> tuple[Floats, Floats]:
         """The score and the observed information in log theta, still accurate as theta grows."""
         theta, u, log_ratio = self._ratio(y)
         first = self._by_count(lambda k: log_minus_digamma(theta) - log_minus_digamma(k + theta), y)

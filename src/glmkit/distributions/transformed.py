@@ -15,7 +15,7 @@ from glmkit.errors import InputError
 
 
 @dataclass(frozen=True)
-class Curve:
+class ResponseTransform:
     """z = g(stretch y + shift), where g is a log, the square root or Box and Cox's power."""
 
     kind: Literal["log", "sqrt", "boxcox"]
@@ -71,7 +71,7 @@ class Curve:
 @dataclass(frozen=True, eq=False)
 class Transformed(Univariate):
     errors: LocationScale  # the law of z
-    curve: Curve
+    curve: ResponseTransform
 
     @property
     def low(self) -> float:
@@ -113,7 +113,7 @@ class Transformed(Univariate):
         return self.curve.inverse(self.errors.sample(rng))
 
 
-def require_mean(curve: Curve, df: float) -> None:
+def require_mean(curve: ResponseTransform, df: float) -> None:
     if not curve.has_moment(1, df):
         cause = (
             f"the Box-Cox power, {curve.power:.3g}, is negative"

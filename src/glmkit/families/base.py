@@ -234,7 +234,7 @@ class Family(ABC):
         return np.broadcast_to(self.contrasts[..., None], (*self.contrasts.shape, y.shape[-1]))
 
     def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
-        """Return which margins could fall, and which rise, without end while the loss stays finite."""
+        """Return which margins could fall, and which rise, to infinity at a finite loss."""
         never = np.zeros(margins.shape, bool)
         return never, never
 
@@ -254,7 +254,7 @@ class Family(ABC):
         """eta, given for each contrast whether it is finite (0), +-inf or open (NaN)."""
         return eta + limits
 
-    def spreading(self, eta: Floats) -> Floats | None:
+    def scale_direction(self, eta: Floats) -> Floats | None:
         """The direction in each row's eta that changes its spread alone, if there is one."""
         which = np.array([predictor.formula == "dispersion" for predictor in self.predictors])
         return np.broadcast_to(which[:, None], eta.shape) if which.any() else None

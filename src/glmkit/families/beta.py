@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.distributions import dirichlet as laws
+from glmkit.distributions import dirichlet as distributions
 from glmkit.families.base import Family, Predictor
 from glmkit.families.binomial import QuasiBinomial
 from glmkit.families.likelihood import Curvature, Derivatives
@@ -44,15 +44,15 @@ class Beta(Family):
     def weight_effect(self) -> Floats:
         return np.array([0.0, 1.0])
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Beta:
-        return laws.Beta(self._shares(eta))
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.Beta:
+        return distributions.Beta(self._shares(eta))
 
     def starts(self, average: Average) -> list[Floats]:
         share = average(lambda y, mu: (y - mu) ** 2) / average(lambda y, mu: mu * (1 - mu))
         return [np.array([0, np.log(np.maximum(1 / share - 1, 0.1))])]
 
-    def _shares(self, eta: Floats) -> laws.Dirichlet:
-        return laws.Dirichlet(np.exp(np.array(self.link.log_tails(eta[0])) + eta[1]))
+    def _shares(self, eta: Floats) -> distributions.Dirichlet:
+        return distributions.Dirichlet(np.exp(np.array(self.link.log_tails(eta[0])) + eta[1]))
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """They follow by the chain rule from log alpha = (log p, log q) + log precision."""
@@ -64,7 +64,7 @@ class Beta(Family):
             weight = weight - np.eye(2)[..., None] * score
         weight = np.einsum("ajn,akn->jkn", jacobian, np.einsum("abn,bkn->akn", weight, jacobian))
         if observed:
-            bend = self.link.bend(eta[0])
+            bend = self.link.second_derivative_ratio(eta[0])
             weight[0, 0] -= score[0] * p_rate * (bend - p_rate) - score[1] * q_rate * (
                 bend + q_rate
             )

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from glmkit.arrays import Floats, is_whole
-from glmkit.distributions import binomial as laws
+from glmkit.distributions import binomial as distributions
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import binomial_peak, poisson_divergence
 from glmkit.families.likelihood import Curvature, ScoreForm
@@ -52,7 +52,7 @@ class Binomial(VarianceFamily):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
         if self.quasi:
             return super().distribution(eta, phi, units)
-        return laws.Binomial(*self.link.log_tails(eta[0]), units)
+        return distributions.Binomial(*self.link.log_tails(eta[0]), units)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         (log_p, log_q), z = self.link.log_tails(eta), 1 - y
@@ -64,7 +64,7 @@ class Binomial(VarianceFamily):
         p_rate, q_rate = self.link.tail_rates(eta)
         rise, fall = y * p_rate, (1 - y) * q_rate
         if curvature is Curvature.OBSERVED and not self.canonical:
-            bend = self.link.bend(eta)
+            bend = self.link.second_derivative_ratio(eta)
             return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
         return rise - fall, np.nan if curvature is Curvature.NONE else p_rate * q_rate
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.distributions import dirichlet as laws
+from glmkit.distributions import dirichlet as distributions
 from glmkit.families.base import Family, Predictor
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import Link, Logit
@@ -46,8 +46,8 @@ class Dirichlet(Family):
         meaning = "log alpha of each column, after each row is divided by its sum"
         return tuple(Predictor(str(share), "mean", meaning) for share in self.shares)
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Dirichlet:
-        return laws.Dirichlet(np.exp(eta))
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.Dirichlet:
+        return distributions.Dirichlet(np.exp(eta))
 
     def mean(self, eta: Floats) -> Floats:
         return special.softmax(eta, axis=0)
@@ -56,11 +56,11 @@ class Dirichlet(Family):
     def mean_link(self) -> Link:
         return Logit()
 
-    def spreading(self, eta: Floats) -> Floats:
+    def scale_direction(self, eta: Floats) -> Floats:
         return np.ones_like(eta)
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        score, expected = laws.Dirichlet(np.exp(eta)).slopes(y)
+        score, expected = distributions.Dirichlet(np.exp(eta)).slopes(y)
         return score, expected - np.eye(len(eta))[..., None] * score
 
     def starts(self, average: Average) -> list[Floats]:

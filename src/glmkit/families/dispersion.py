@@ -69,7 +69,9 @@ class WithDispersion(Family):
     def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
         """A Tweedie zero becomes certain as its mean vanishes or its dispersion grows."""
         zero, never = y == self.support.low, np.zeros(len(y), bool)
-        return np.array([zero & (self.pilot.drift(y) < 0), never]), np.array([never, zero])
+        return np.array([zero & (self.pilot.separation_sign(y) < 0), never]), np.array(
+            [never, zero]
+        )
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:
         # By the dispersion in both cases, since the mean hardly matters at a power near 2.

@@ -8,7 +8,7 @@ from typing import ClassVar, get_args
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.distributions import gamma as laws
+from glmkit.distributions import gamma as distributions
 from glmkit.distributions.special import log_minus_digamma, poisson_peak, trigamma_excess
 from glmkit.families.base import SPREAD, Family, Fault
 from glmkit.families.dispersion import WithDispersion
@@ -31,8 +31,8 @@ class Gamma(PowerVariance):
         "funnel": 'Try dispersion="{terms}", or family="tweedie" for a variance that grows less.',
     }
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Gamma:
-        return laws.Gamma(self.link.inverse(eta[0]), 1 / phi)
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.Gamma:
+        return distributions.Gamma(self.link.inverse(eta[0]), 1 / phi)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         ratio = y / self.link.inverse(eta)

@@ -38,7 +38,7 @@ class Gaussian(VarianceFamily):
         slope = self.link.slope(eta, mu)
         score = (y - mu) * slope
         if curvature is Curvature.OBSERVED:
-            return score, slope**2 - score * self.link.bend(eta)
+            return score, slope**2 - score * self.link.second_derivative_ratio(eta)
         return score, slope**2 if curvature is Curvature.EXPECTED else np.nan
 
     def pearson(self, y: Floats, eta: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.distributions import inverse_gaussian as laws
+from glmkit.distributions import inverse_gaussian as distributions
 from glmkit.families.base import SPREAD, Family
 from glmkit.families.dispersion import WithDispersion
 from glmkit.families.support import POSITIVE
@@ -27,8 +27,10 @@ class InverseGaussian(PowerVariance):
         "funnel": 'Try family="gamma", or dispersion="{terms}".',
     }
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.InverseGaussian:
-        return laws.InverseGaussian(self.link.inverse(eta[0]), phi)
+    def distribution(
+        self, eta: Floats, phi: Floats, units: Floats
+    ) -> distributions.InverseGaussian:
+        return distributions.InverseGaussian(self.link.inverse(eta[0]), phi)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return (y / self.link.inverse(eta) - 1) ** 2 / (2 * y)

@@ -37,7 +37,7 @@ class Link(ABC):
     def slope(self, eta: Floats, mu: Floats) -> Floats | float:
         """d mu / d eta."""
 
-    def bend(self, eta: Floats) -> Floats | float:
+    def second_derivative_ratio(self, eta: Floats) -> Floats | float:
         """The second derivative of mu over its first; by differences, unless a link knows it."""
         h = 1e-5 * (np.abs(eta) + 1e-3)
         below, here, above = (self.slope(x, self.inverse(x)) for x in (eta - h, eta, eta + h))
@@ -83,7 +83,7 @@ class Log(Link):
     def slope(self, eta: Floats, mu: Floats) -> Floats:
         return mu
 
-    def bend(self, eta: Floats) -> float:
+    def second_derivative_ratio(self, eta: Floats) -> float:
         return 1.0
 
     def rate(self, eta: Floats, mu: Floats) -> float:
@@ -123,7 +123,7 @@ class Power(Link):
     def slope(self, eta: Floats, mu: Floats) -> Floats | float:
         return mu / (self.exponent * eta)
 
-    def bend(self, eta: Floats) -> Floats | float:
+    def second_derivative_ratio(self, eta: Floats) -> Floats | float:
         return (1 / self.exponent - 1) / eta
 
     def unit(self, mu: float) -> float:
@@ -140,7 +140,7 @@ class Identity(Power):
     def slope(self, eta: Floats, mu: Floats) -> float:
         return 1.0
 
-    def bend(self, eta: Floats) -> float:
+    def second_derivative_ratio(self, eta: Floats) -> float:
         return 0.0
 
 
@@ -160,7 +160,7 @@ class Logit(ProbabilityLink):
     def inverse(self, eta: Floats) -> Floats:
         return special.expit(eta)
 
-    def bend(self, eta: Floats) -> Floats:
+    def second_derivative_ratio(self, eta: Floats) -> Floats:
         return -np.tanh(eta / 2)
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
@@ -180,7 +180,7 @@ class Probit(ProbabilityLink):
     def inverse(self, eta: Floats) -> Floats:
         return special.ndtr(eta)
 
-    def bend(self, eta: Floats) -> Floats:
+    def second_derivative_ratio(self, eta: Floats) -> Floats:
         return -eta
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
@@ -198,7 +198,7 @@ class Cauchit(ProbabilityLink):
     def inverse(self, eta: Floats) -> Floats:
         return np.arctan2(1, -eta) / np.pi
 
-    def bend(self, eta: Floats) -> Floats:
+    def second_derivative_ratio(self, eta: Floats) -> Floats:
         return -2 * eta / (1 + eta**2)
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
@@ -216,7 +216,7 @@ class CLogLog(ProbabilityLink):
     def inverse(self, eta: Floats) -> Floats:
         return -np.expm1(-np.exp(eta))
 
-    def bend(self, eta: Floats) -> Floats:
+    def second_derivative_ratio(self, eta: Floats) -> Floats:
         return 1 - _hazard(eta)
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
@@ -237,7 +237,7 @@ class LogLog(ProbabilityLink):
     def inverse(self, eta: Floats) -> Floats:
         return np.exp(-np.exp(-eta))
 
-    def bend(self, eta: Floats) -> Floats:
+    def second_derivative_ratio(self, eta: Floats) -> Floats:
         return _hazard(-eta) - 1
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.distributions import negative_binomial as laws
+from glmkit.distributions import negative_binomial as distributions
 from glmkit.errors import InputError
 from glmkit.families.base import FAR, PINNED, SPREAD, Constant, Family, Predictor
 from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
@@ -71,8 +71,10 @@ class NegativeBinomial(HasTheta, VarianceFamily):
     def variance(self, mu: Floats) -> Floats:
         return mu + mu**2 / self.theta
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.NegativeBinomial:
-        return laws.NegativeBinomial(self.link.log_mean(eta[0]), self.theta / phi)
+    def distribution(
+        self, eta: Floats, phi: Floats, units: Floats
+    ) -> distributions.NegativeBinomial:
+        return distributions.NegativeBinomial(self.link.log_mean(eta[0]), self.theta / phi)
 
     @property
     def has_excess(self) -> bool:
@@ -82,7 +84,7 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         return self._law(eta).half_deviance(y)
 
     def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
-        return _mean_slopes(self.link, y, eta, np.array(self.theta), curvature)
+        return _mean_derivatives(self.link, y, eta, np.array(self.theta), curvature)
 
     @property
     def score_form(self) -> ScoreForm | None:
@@ -100,8 +102,8 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         size = squares / counts if counts else float(bool(earlier_rows))
         return _Overdispersion(self, size, rows, earlier_rows)
 
-    def _law(self, eta: Floats) -> laws.NegativeBinomial:
-        return laws.NegativeBinomial(self.link.log_mean(eta), np.array(self.theta))
+    def _law(self, eta: Floats) -> distributions.NegativeBinomial:
+        return distributions.NegativeBinomial(self.link.log_mean(eta), np.array(self.theta))
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class _Overdispersion:
     def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
         law = self.at(rho)._law
         score, information = total(
-            lambda row: row.weight * np.array(law(row.eta[0]).theta_slopes(row.y))
+            lambda row: row.weight * np.array(law(row.eta[0]).theta_derivatives(row.y))
         )
         if self.earlier_rows:
             score, information = np.add([score, information], self._of_earlier_rows(rho, total))
@@ -156,7 +158,7 @@ class _Overdispersion:
         return shares * self.earlier_rows / self.rows * np.array([0.5, 1])
 
 
-def _mean_slopes(
+def _mean_derivatives(
     link: Link, y: Floats, eta: Floats, theta: Floats, curvature: Curvature
 ) -> MeanDerivatives:
     mu = link.inverse(eta)
@@ -166,19 +168,19 @@ def _mean_slopes(
         return score, np.nan
     weight = mu * rate**2 * share
     if curvature is Curvature.OBSERVED:
-        weight = weight - score * (link.bend(eta) - rate * (2 - share))
+        weight = weight - score * (link.second_derivative_ratio(eta) - rate * (2 - share))
     return score, weight
 
 
-def count_slopes(
+def count_derivatives(
     link: Link, y: Floats, eta: Floats, theta: Floats, free: bool
 ) -> tuple[Floats, Floats]:
     """The score and observed information in eta and, if theta is `free`, in log theta too."""
-    score, weight = _mean_slopes(link, y, eta, theta, Curvature.OBSERVED)
+    score, weight = _mean_derivatives(link, y, eta, theta, Curvature.OBSERVED)
     if not free:
         return np.array([score]), np.array([[weight]])
-    law = laws.NegativeBinomial(link.log_mean(eta), theta)
-    theta_score, theta_weight = law.theta_slopes(y)
+    law = distributions.NegativeBinomial(link.log_mean(eta), theta)
+    theta_score, theta_weight = law.theta_derivatives(y)
     cross = -score / (1 + theta / law.mean())
     return np.array([score, theta_score]), np.array([[weight, cross], [cross, theta_weight]])
 
@@ -206,19 +208,21 @@ class NegativeBinomialWithDispersion(Family):
     def pilot(self) -> VarianceFamily:
         return Poisson(self.link)
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.NegativeBinomial:
-        return laws.NegativeBinomial(
+    def distribution(
+        self, eta: Floats, phi: Floats, units: Floats
+    ) -> distributions.NegativeBinomial:
+        return distributions.NegativeBinomial(
             self.link.log_mean(eta[0]), np.exp(np.maximum(eta[1], -PINNED))
         )
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        return count_slopes(self.link, y, eta[0], np.exp(eta[1]), free=True)
+        return count_derivatives(self.link, y, eta[0], np.exp(eta[1]), free=True)
 
     def starts(self, average: Average) -> list[Floats]:
         return [np.array([0, theta_guess(average)]), np.array([0, -1.0])]
 
     def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
         poisson = margins[1] > FAR + np.log1p(y)
-        return np.array([self.pilot.drift(y) < 0, y == 0]), np.array(
-            [self.pilot.drift(y) > 0, poisson]
+        return np.array([self.pilot.separation_sign(y) < 0, y == 0]), np.array(
+            [self.pilot.separation_sign(y) > 0, poisson]
         )

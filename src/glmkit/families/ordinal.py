@@ -39,7 +39,7 @@ class Ordinal(OfClasses):
         edges = self._edges(eta)
         return Ordered(self._log_between(edges[:-1], edges[1:]))
 
-    def spreading(self, eta: Floats) -> Floats:
+    def scale_direction(self, eta: Floats) -> Floats:
         """A change of scale moves each cut in proportion to its distance from x'b."""
         edges = eta[1:] - eta[0]
         return np.vstack([np.zeros_like(eta[:1]), np.where(np.abs(edges) < _END / 2, edges, 0)])
@@ -51,7 +51,7 @@ class Ordinal(OfClasses):
         lower, upper = self._bounds(y, eta)
         log_p = self._log_between(lower, upper)
         a, b = (np.exp(self._log_density(edge) - log_p) for edge in (upper, lower))
-        margins, bend = self.margins(y), self.link.bend
+        margins, bend = self.margins(y), self.link.second_derivative_ratio
         weight = np.array([[a * (a - bend(upper)), a * b], [a * b, b * (b + bend(lower))]])
         weight = np.einsum("ajn,akn->jkn", margins, np.einsum("abn,bkn->akn", weight, margins))
         return a * margins[0] + b * margins[1], weight

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from glmkit.arrays import Floats, is_whole
-from glmkit.distributions import poisson as laws
+from glmkit.distributions import poisson as distributions
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import poisson_divergence, poisson_peak
 from glmkit.families.support import COUNTS, NON_NEGATIVE
@@ -42,7 +42,7 @@ class Poisson(PowerVariance):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
         if self.quasi:
             return super().distribution(eta, phi, units)
-        return laws.Poisson(self.link.log_mean(eta[0]) + np.log(units))
+        return distributions.Poisson(self.link.log_mean(eta[0]) + np.log(units))
 
     def loglik(self, deviance: float, total: Total) -> float:
         def peaks(row: Response) -> Floats:

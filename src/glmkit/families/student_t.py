@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.distributions import student_t as laws
+from glmkit.distributions import student_t as distributions
 from glmkit.distributions.special import log_minus_digamma, trigamma_excess
 from glmkit.families.base import FAR, Constant, Family, Predictor
 from glmkit.families.gaussian import Gaussian
@@ -55,9 +55,9 @@ class StudentT(Family):
     def weight_effect(self) -> Floats:
         return np.array([0.0, -0.5, 0.0][: 2 + self.estimated])
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.StudentT:
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.StudentT:
         df = np.exp(eta[2]) if self.estimated else np.array(self.df)
-        return laws.StudentT(self.link.inverse(eta[0]), np.exp(eta[1]), df)
+        return distributions.StudentT(self.link.inverse(eta[0]), np.exp(eta[1]), df)
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         law = self.distribution(eta, y, y)
@@ -82,7 +82,7 @@ class StudentT(Family):
         score[0] *= slope
         weight[0] *= slope
         weight[:, 0] *= slope
-        weight[0, 0] -= score[0] * self.link.bend(eta[0])
+        weight[0, 0] -= score[0] * self.link.second_derivative_ratio(eta[0])
         return score, weight
 
     def starts(self, average: Average) -> list[Floats]:

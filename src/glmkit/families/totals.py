@@ -22,7 +22,7 @@ class Response:
 
     @property
     def eta(self) -> Floats:
-        """The linear predictors, (K, rows), found only if asked for since that reads every column."""
+        """The linear predictors, (K, rows), found only on request since that reads all of X."""
         return self.predictors()
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from glmkit.arrays import Floats, is_whole
-from glmkit.distributions import tweedie as laws
+from glmkit.distributions import tweedie as distributions
 from glmkit.errors import InputError
 from glmkit.families.base import Constant, Family
 from glmkit.families.dispersion import WithDispersion
@@ -59,8 +59,8 @@ class Tweedie(PowerVariance):
     def variance_power(self) -> float:
         return self.power
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.Tweedie:
-        return laws.Tweedie(self.link.inverse(eta[0]), phi, self.power)
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.Tweedie:
+        return distributions.Tweedie(self.link.inverse(eta[0]), phi, self.power)
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         a, b, log_mu = 2 - self.power, 1 - self.power, self.link.log_mean(eta)
@@ -69,7 +69,7 @@ class Tweedie(PowerVariance):
         return np.where(y == 0, np.exp(a * log_mu) / a, positive)
 
     def normaliser_derivatives(self, y: Floats, phi: Floats) -> tuple[Floats, Floats]:
-        _, first, second = laws.Tweedie(y, phi, self.power).logpdf_in_log_phi(y)
+        _, first, second = distributions.Tweedie(y, phi, self.power).logpdf_in_log_phi(y)
         return first, second
 
     def loglik(self, deviance: float, total: Total) -> float:
@@ -86,7 +86,7 @@ class Tweedie(PowerVariance):
         def at(log_phi: float) -> Floats:
             def saturated(row: Response) -> Floats:
                 phi = np.exp(log_phi) / np.asarray(row.weight)
-                return laws.Tweedie(row.y, phi, self.power).logpdf_in_log_phi(row.y)
+                return distributions.Tweedie(row.y, phi, self.power).logpdf_in_log_phi(row.y)
 
             return total(saturated) + deviance / 2 * math.exp(-log_phi) * np.array([-1, 1, -1])
 
@@ -145,7 +145,7 @@ class _Power:
         def around(row: Response) -> Floats:
             mu, scale = family.link.inverse(row.eta[0]), np.exp(row.eta[1:].sum(axis=0))
             near = (rho - _STEP, rho, rho + _STEP)
-            each = (laws.Tweedie(mu, phi * scale / row.weight, power) for power in near)
+            each = (distributions.Tweedie(mu, phi * scale / row.weight, power) for power in near)
             return np.array([law.logpdf_in_log_phi(row.y) for law in each])
 
         below, here, above = np.array(total(around))

@@ -47,7 +47,7 @@ class VarianceFamily(Family):
             h = 1e-6 * np.minimum(np.abs(mu - self.support.low), np.abs(self.support.high - mu))
             h = np.where(np.isfinite(h), h, 1e-6 * (1 + np.abs(mu)))
             trend = (self.variance(mu + h) - self.variance(mu - h)) / (2 * h * variance)
-            weight = weight - score * (self.link.bend(eta) - trend * slope)
+            weight = weight - score * (self.link.second_derivative_ratio(eta) - trend * slope)
         return score, weight
 
     @property
@@ -99,12 +99,12 @@ class VarianceFamily(Family):
 
     def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
         """A row is suspected if it is still moving or all but fitted, and beside an edge always."""
-        signs = self.drift(y)[None]
+        signs = self.separation_sign(y)[None]
         if self.has_edge or not signs.any():
             return signs
         return signs * ((np.abs(motion) > MOVING) | (self.half_deviance(y, margins[0]) < 1e-7))
 
-    def drift(self, y: Floats) -> Floats:
+    def separation_sign(self, y: Floats) -> Floats:
         """+1 or -1 for a row fitted perfectly only as eta runs to that infinity, otherwise 0."""
         ends = np.array(self.eta_range)
         down, up = self.link.inverse(np.where(np.isinf(ends), ends, np.nan))
@@ -135,7 +135,7 @@ class PowerVariance(VarianceFamily):
             return score, np.nan
         weight = gain * link.slope(eta, mu)
         if curvature is Curvature.OBSERVED and not self.canonical:
-            weight = weight - score * (link.bend(eta) - k * rate)
+            weight = weight - score * (link.second_derivative_ratio(eta) - k * rate)
         return score, weight
 
     @property

@@ -10,14 +10,14 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats, Mask
-from glmkit.distributions import zeros as laws
+from glmkit.distributions import zeros as distributions
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.negative_binomial import NegativeBinomial
 from glmkit.distributions.poisson import Poisson
 from glmkit.families.base import FAR, PINNED, Constant, Family, Fault, Predictor
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import Link, Log
-from glmkit.families.negative_binomial import LOG_THETA, HasTheta, count_slopes, theta_guess
+from glmkit.families.negative_binomial import LOG_THETA, HasTheta, count_derivatives, theta_guess
 from glmkit.families.poisson import Poisson as PoissonFamily
 from glmkit.families.support import COUNTS
 from glmkit.families.totals import Average
@@ -57,9 +57,9 @@ class ZeroModified(Family):
     def _theta(self, eta: Floats) -> Floats:
         return np.array(np.inf)
 
-    def _count_slopes(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    def _count_derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         """In all the predictors, with zeros for the logit."""
-        score, weight = count_slopes(self.link, y, eta[0], self._theta(eta), self._free_theta)
+        score, weight = count_derivatives(self.link, y, eta[0], self._theta(eta), self._free_theta)
         return np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
 
     def _start(self, average: Average, share: float) -> Floats:
@@ -86,12 +86,12 @@ class ZeroInflatedPoisson(ZeroModified):
         "zeros formula, or use a family with no inflation."
     )
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.ZeroInflated:
-        return laws.ZeroInflated(self._count(eta), eta[1])
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.ZeroInflated:
+        return distributions.ZeroInflated(self._count(eta), eta[1])
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Those of the complete data, averaged over whether a zero is structural (Louis, 1982)."""
-        score, weight = self._count_slopes(y, eta)
+        score, weight = self._count_derivatives(y, eta)
         odds = np.where(y == 0, eta[1] - self._count(eta).logpdf(np.zeros(1)), -np.inf)
         structural, drawn = special.expit(odds), special.expit(-odds)
         p, q = special.expit(eta[1]), special.expit(-eta[1])
@@ -123,11 +123,14 @@ class HurdlePoisson(ZeroModified):
     name = "hurdle_poisson"
     zeros_meaning = "logit of the probability of zero"
 
-    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> laws.ZeroInflated:
-        return laws.ZeroInflated(laws.Positive(self._count(eta)), eta[1])
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.ZeroInflated:
+        return distributions.ZeroInflated(distributions.Positive(self._count(eta)), eta[1])
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        (score, weight), (s0, w0) = self._count_slopes(y, eta), self._count_slopes(0 * y, eta)
+        (score, weight), (s0, w0) = (
+            self._count_derivatives(y, eta),
+            self._count_derivatives(0 * y, eta),
+        )
         odds = 1 / np.expm1(-self._count(eta).logpdf(np.zeros(1)))  # of a zero, before truncation
         score = np.where(y > 0, score + odds * s0, 0)
         weight = np.where(y > 0, weight + odds * w0 - (odds * s0) * ((1 + odds) * s0[:, None]), 0)
@@ -200,7 +203,7 @@ class _WithTheta(HasTheta, ZeroModified):
     def _theta(self, eta: Floats) -> Floats:
         return np.exp(eta[2]) if self._free_theta else np.array(self.theta)
 
-    def spreading(self, eta: Floats) -> Floats | None:
+    def scale_direction(self, eta: Floats) -> Floats | None:
         free = self.modelled or (self.estimated and 0 < self.theta < math.inf)
         return np.broadcast_to(np.eye(3)[:, 2:], eta.shape) if free else None
 

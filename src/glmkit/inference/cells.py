@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Integers, Mask, runs
+from glmkit.execution.base import Partitioned
 from glmkit.model.estimate import Estimate
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts
+from glmkit.model.frame import ModelFrame, Part
 
 Factors: TypeAlias = frozenset[int]  # each factor is known by its number, which heads its column
 
@@ -43,9 +43,9 @@ class Cells:
     """Which combinations of levels the rows have, and which of those have finite estimates."""
 
     estimate: Estimate
-    training: Training
+    model_frame: ModelFrame
     sizes: list[int]  # the number of levels of each factor
-    terms: list[Factors]  # those in each of `Predictors.terms`
+    terms: list[Factors]  # those in each of `LinearPredictors.terms`
     codes: Callable[[Part], list[Integers]]  # each factor's level in each row
     _seen: dict[Factors, pd.DataFrame] = field(default_factory=dict)
 
@@ -136,8 +136,8 @@ class Cells:
         return self._seen[factors]
 
     @cached_property
-    def _rows(self) -> Parts[pd.DataFrame]:
-        return self.training.parts.map(partial(_coded, self.estimate, self.codes)).cached()
+    def _rows(self) -> Partitioned[pd.DataFrame]:
+        return self.model_frame.parts.map(partial(_coded, self.estimate, self.codes)).cached()
 
 
 def _coded(estimate: Estimate, codes: Callable[[Part], list[Integers]], part: Part) -> pd.DataFrame:
@@ -152,8 +152,8 @@ def _open_predictors(estimate: Estimate, part: Part) -> Iterator[Integers]:
     free = solution.separation.free if solution.separation else None
     spaces = [x for x in (solution.aliased, free) if x]
     for run in runs(len(part), 1 << 16):
-        z = part.z.take(run).sparse()
-        xs = (predictors.functionals(z, contrast) for contrast in estimate.family.contrasts)
+        raw = part.raw.take(run).sparse()
+        xs = (predictors.functionals(raw, contrast) for contrast in estimate.family.contrasts)
         yield np.sum([np.any([space.moves(x) for space in spaces], axis=0) for x in xs], axis=0)
 
 

@@ -20,32 +20,34 @@ from glmkit.arrays import Floats, Mask, runs
 from glmkit.design import limits
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError
+from glmkit.execution.base import Partitioned, Sums
 from glmkit.inference import grid, wald
 from glmkit.inference.weights import WeightKind, in_effects, weight_kind
 from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.observations import offset
-from glmkit.model.prediction import Wanted, on_encoded
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts, Sums
+from glmkit.model.prediction import PredictOptions, on_raw
 from glmkit.sources.base import Rows
 from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
-# An average over rows: its C values, their gradients (K, C, width of Z), and that of Z itself,
+# An average over rows: its C values, their gradients (K, C, width of R), and that of R itself,
 # which is taken over the rows where each predictor is finite.
 Average: TypeAlias = tuple[Floats, Floats, Floats]
 
 _CHUNK_VALUES = 1 << 24
-_JUMP = 1e-2  # in Z, whose columns are about 1 in size; so large a change is a step and no slope
+_JUMP = 1e-2  # in R, whose columns are about 1 in size; so large a change is a step and no slope
 
 
-def jacobian(estimate: Estimate, eta: Floats, prior: Floats | None = None) -> Floats:
+def jacobian(estimate: Estimate, eta: Floats, prior_weight: Floats | None = None) -> Floats:
     """(K, C, rows): the slope of each component of the mean in each predictor."""
 
     def slope(h: Floats) -> Floats:
-        above, below = (np.atleast_2d(estimate.mean(eta + sign * h, prior)) for sign in (1, -1))
+        above, below = (
+            np.atleast_2d(estimate.mean(eta + sign * h, prior_weight)) for sign in (1, -1)
+        )
         return (above - below) / (2 * h.sum(axis=0))
 
     steps = 1e-5 * _reach(estimate, eta)
@@ -83,14 +85,16 @@ class Effects:
 
 @np.errstate(all="ignore")
 @single_blas_thread()
-def effects(estimate: Estimate, training: Training, names: Sequence[str], level: float) -> Effects:
+def effects(
+    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float
+) -> Effects:
     """Find a slope for each number, and each level's difference from the reference."""
-    known, found, slopeless = grid.inputs(estimate, training), {}, []
+    known, found, slopeless = grid.inputs(estimate, model_frame), {}, []
     # Each level takes a pass over the rows.
     usual = [name for name, each in known.items() if len(each.names) <= limits.COEFFICIENTS]
-    kind = weight_kind(estimate, training)
-    (total,) = training.pieces.sum(lambda piece: (in_effects(kind, piece[1]).sum(),))
-    rows = training.parts.map(partial(_Rows.of, estimate, list(known), kind, total)).cached()
+    kind = weight_kind(estimate, model_frame)
+    (total,) = model_frame.pieces.sum(lambda piece: (in_effects(kind, piece[1]).sum(),))
+    rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), kind, total)).cached()
     for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
         column = known[name]
         if column.is_factor or column.names == [0, 1]:
@@ -112,7 +116,7 @@ def effects(estimate: Estimate, training: Training, names: Sequence[str], level:
 
 
 def _differences(
-    rows: Parts[_Rows], name: str, column: grid.Input
+    rows: Partitioned[_Rows], name: str, column: grid.Input
 ) -> Iterator[tuple[str, Average | None]]:
     """Each is named as its coefficient would be under treatment coding."""
     levels, factor = column.levels, column.factor
@@ -136,7 +140,7 @@ def _differences(
                 yield label, (value, gradients, change)
 
 
-def _slope(rows: Parts[_Rows], name: str, column: grid.Input) -> Average | None:
+def _slope(rows: Partitioned[_Rows], name: str, column: grid.Input) -> Average | None:
     if not column.spread > 0:
         return None
     try:
@@ -158,7 +162,7 @@ def _judged(estimate: Estimate, average: Average | None, has_limit: bool) -> Flo
         return np.array([unknown, unknown])
     value, gradients, change = average
     roles = np.eye(len(predictors.roles))
-    if not (smooth := np.isfinite(gradients).all()):  # as on the boundary; Z still shows aliasing
+    if not (smooth := np.isfinite(gradients).all()):  # as on the boundary; R still shows aliasing
         gradients = np.broadcast_to(change[:, None], gradients.shape)
     gradient = sparse.csr_array(
         sum(
@@ -188,10 +192,10 @@ def _judged(estimate: Estimate, average: Average | None, has_limit: bool) -> Flo
 class _Rows:
     estimate: Estimate
     data: Columns
-    z: Encoded
+    raw: RawMatrix
     share: Floats  # of each row in an average
     offsets: Floats
-    prior: Floats  # on which the mean of a transformed response depends
+    prior_weight: Floats  # on which the mean of a transformed response depends
 
     @classmethod
     def of(
@@ -201,25 +205,25 @@ class _Rows:
         names = [*names, *(name for e in estimate.spec.all_offsets for name in e.columns)]
         data = Columns({name: part.data.named[name] for name in names}, part.index)
         offsets = 0 * ones[None] if rows.offset is None else rows.offset
-        prior = ones if rows.given_weights is None else rows.given_weights
+        prior_weight = ones if rows.given_weights is None else rows.given_weights
         family = estimate.family
         if family.link.name == "identity" and not estimate.transform:
             estimate = estimate.unaliased()  # what is open in two such means may cancel
-        return cls(estimate, data, part.z, in_effects(kind, rows) / total, offsets, prior)
+        return cls(estimate, data, part.raw, in_effects(kind, rows) / total, offsets, prior_weight)
 
     def with_level(self, name: str, levels: Column, k: int) -> Average:
         """The mean response if every row had this level."""
-        z, offsets = self._encoded(name, levels.take(np.full(len(self.z), k)))
-        eta, parts = on_encoded(self.estimate, z, offsets, Wanted()).eta, []
+        raw, offsets = self._encoded(name, levels.take(np.full(len(self.raw), k)))
+        eta, parts = on_raw(self.estimate, raw, offsets, PredictOptions()).eta, []
         for run in self._runs():
-            some, w, prior = z.take(run), self.share[run], self.prior[run]
-            mean = np.atleast_2d(self.estimate.mean(eta[:, run], prior))
-            slopes = jacobian(self.estimate, eta[:, run], prior)
+            some, w, prior_weight = raw.take(run), self.share[run], self.prior_weight[run]
+            mean = np.atleast_2d(self.estimate.mean(eta[:, run], prior_weight))
+            slopes = jacobian(self.estimate, eta[:, run], prior_weight)
             parts.append((mean @ w, _dots(some, slopes * w), _dots(some, self._finite[:, run] * w)))
         return _total(parts)
 
     def slope(self, name: str, given: grid.Input) -> Average:
-        """By the chain rule through Z and eta, so that no difference is taken of a difference."""
+        """By the chain rule through R and eta, so that no difference is taken of a difference."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
         x = column.values
@@ -228,7 +232,10 @@ class _Rows:
         (above, upper), (below, lower) = (
             self._encoded(name, Numbers.of(x + s * h)) for s in (1, -1)
         )
-        b, parts = np.array(estimate.predictors.in_z(estimate.solution.coefficients)), []
+        b, parts = (
+            np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients)),
+            [],
+        )
         width = (x + h) - (x - h)
         offset_slope = np.where(np.abs(upper - lower) > _JUMP, 0, upper - lower) / width
         for run in self._runs():
@@ -236,13 +243,13 @@ class _Rows:
             w, eta = self.share[run], self._fitted_eta[:, run]
             change.data[np.abs(change.data) > _JUMP] = 0
             change = sparse.diags_array(1 / width[run]) @ change
-            slopes_at = partial(jacobian, estimate, prior=self.prior[run])
+            slopes_at = partial(jacobian, estimate, prior_weight=self.prior_weight[run])
             speed, slopes = (change @ b.T).T, slopes_at(eta)
             speed[: len(offset_slope)] += offset_slope[:, run]
             t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
             bends = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
-                self.z.take(run), bends * w
+                self.raw.take(run), bends * w
             )
             value = np.einsum("kcn,kn->c", slopes, speed * w)
             parts.append((value, gradients, (self._finite[:, run] * w) @ change))
@@ -250,39 +257,41 @@ class _Rows:
 
     @cached_property
     def _fitted_eta(self) -> Floats:
-        return on_encoded(self.estimate, self.z, self.offsets, Wanted()).eta
+        return on_raw(self.estimate, self.raw, self.offsets, PredictOptions()).eta
 
     @cached_property
     def _finite(self) -> Mask:
         """Which predictors of which rows have not run to a limit, as (K, rows)."""
         if self.estimate.solution.separation:
             return np.isfinite(self._fitted_eta)
-        return np.ones((len(self.estimate.predictors.roles), len(self.z)), bool)
+        return np.ones((len(self.estimate.predictors.roles), len(self.raw)), bool)
 
-    def _encoded(self, name: str, column: Column) -> tuple[Encoded, Floats]:
-        """Return Z and the offset, with this column in place of the one of that name."""
+    def _encoded(self, name: str, column: Column) -> tuple[RawMatrix, Floats]:
+        """Return R and the offset, with this column in place of the one of that name."""
         estimate, spec = self.estimate, self.estimate.spec
         data = replace(self.data, named=self.data.named | {name: column})
         evaluator = Evaluator(data, estimate.state)
         try:
             moved = any(name in expression.columns for expression in spec.all_offsets)
             offsets = offset(spec, evaluator) if moved else None
-            z, _ = estimate.predictors.encode(evaluator)
+            raw, _ = estimate.predictors.encode(evaluator)
         except InputError:
             raise _Undefined from None
-        return z, self.offsets if offsets is None else offsets
+        return raw, self.offsets if offsets is None else offsets
 
     def _runs(self) -> list[slice]:
         size = (
-            len(self.z.numeric) + len(self.z.slots) + 8 * len(self.estimate.predictors.roles) ** 2
+            len(self.raw.numeric)
+            + len(self.raw.slots)
+            + 8 * len(self.estimate.predictors.roles) ** 2
         )
-        return runs(len(self.z), _CHUNK_VALUES // size)
+        return runs(len(self.raw), _CHUNK_VALUES // size)
 
 
-def _dots(z: Encoded, u: Floats) -> Floats:
-    """Z'u, for each u along the last axis."""
-    source = Memory(z, Rows(u.reshape(-1, len(z))))
-    (sums,) = source.sum(lambda block: (np.array([block.z.transposed(v) for v in block.rows.y]),))
+def _dots(raw: RawMatrix, u: Floats) -> Floats:
+    """R'u, for each u along the last axis."""
+    source = Memory(raw, Rows(u.reshape(-1, len(raw))))
+    (sums,) = source.sum(lambda block: (np.array([block.raw.rmatvec(v) for v in block.rows.y]),))
     return sums.reshape(*u.shape[:-1], -1)
 
 

@@ -21,18 +21,18 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask
+from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Categorical, Factor, categorical
-from glmkit.design.matrix import Encoded
-from glmkit.design.outline import Outline
+from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.execution.values import Extent
 from glmkit.inference.cells import WEIGHT, Averaging, Cells
 from glmkit.inference.weights import WeightKind, in_means, weight_kind
 from glmkit.model.estimate import Estimate
-from glmkit.model.training import Part, Training
-from glmkit.parts.values import Extent
+from glmkit.model.frame import ModelFrame, Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +65,17 @@ class _Recoded:
     values: pd.Index  # of the column, in the order of the levels
 
 
-def inputs(estimate: Estimate, training: Training) -> dict[str, Input]:
+def inputs(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
     """Describe the columns that the terms are made from, in their order."""
     designs = estimate.predictors.designs.values()
     names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
     factors = {}
     for variable, factor in _factors(estimate).items():
-        if len(variable.columns) == 1 and (found := _recoded(estimate, training, variable, factor)):
+        if len(variable.columns) == 1 and (
+            found := _recoded(estimate, model_frame, variable, factor)
+        ):
             factors[variable.columns[0]] = found
-    return _described(training, names, factors, weight_kind(estimate, training))
+    return _described(model_frame, names, factors, weight_kind(estimate, model_frame))
 
 
 def _factors(estimate: Estimate) -> dict[Expression, Factor]:
@@ -82,7 +84,7 @@ def _factors(estimate: Estimate) -> dict[Expression, Factor]:
 
 
 def _recoded(
-    estimate: Estimate, training: Training, variable: Expression, factor: Factor
+    estimate: Estimate, model_frame: ModelFrame, variable: Expression, factor: Factor
 ) -> _Recoded | None:
     match variable.tree:
         case ast.Name() | ast.Call(func=ast.Name("C" | "factor"), args=[ast.Name()], keywords=[]):
@@ -97,7 +99,7 @@ def _recoded(
         both = pd.DataFrame({"level": level, "value": column.levels[column.codes]})
         return both.drop_duplicates().head(count + 1)
 
-    found = pd.concat(training.parts.collect(pairs)).drop_duplicates().sort_values("level")
+    found = pd.concat(model_frame.parts.collect(pairs)).drop_duplicates().sort_values("level")
     return _Recoded(factor, pd.Index(found["value"])) if len(found) == count else None
 
 
@@ -112,9 +114,11 @@ def _codes(levels: Sequence[object], value: Value) -> Integers:
 
 
 def _described(
-    training: Training, names: list[str], factors: Mapping[str, _Recoded], kind: WeightKind
+    model_frame: ModelFrame, names: list[str], factors: Mapping[str, _Recoded], kind: WeightKind
 ) -> dict[str, Input]:
-    outlines = training.parts.sum(lambda p: tuple(Outline.of(k, p.data.named[k]) for k in names))
+    outlines = model_frame.parts.sum(
+        lambda p: tuple(ColumnSummary.of(k, p.data.named[k]) for k in names)
+    )
     columns: dict[str, Any] = {outline.name: outline.value for outline in outlines}
     ranges = {k: (x.low, x.high) for k, x in columns.items() if isinstance(x, Numbers)}
 
@@ -125,9 +129,9 @@ def _described(
         return np.array(sums), Extent.of(np.abs(x[x != 0]))
 
     found = {k: _labels(x, factors.get(k)) for k, x in columns.items() if k not in ranges}
-    summed = training.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
+    summed = model_frame.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
     for name, ((count, total, first, second, between), sizes) in zip(ranges, summed, strict=True):
-        each, n = _numbers(columns[name], factors.get(name), not between), len(training)
+        each, n = _numbers(columns[name], factors.get(name), not between), len(model_frame)
         spread = np.ptp(ranges[name]) * math.sqrt(max(second / n - (first / n) ** 2, 0))
         found[name] = replace(each, mean=total / count, spread=spread, least=sizes.low)
     return {name: found[name] for name in names}
@@ -165,7 +169,7 @@ def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
 class Averaged:
     """For each chosen value of one input, the averages over the rest of the grid."""
 
-    z: Encoded
+    raw: RawMatrix
     offsets: Floats
     exists: Mask  # false where the model has no level for some combination
     left_out: list[str]  # the cells with no finite estimate
@@ -186,15 +190,15 @@ class Grid:
     def of(
         cls,
         estimate: Estimate,
-        training: Training,
+        model_frame: ModelFrame,
         known: Mapping[str, Input],
         at: Mapping[str, object],
     ) -> Grid:
         """Make the grid for the columns that are `known`, with some held `at` given values."""
-        spec, kind = estimate.spec, weight_kind(estimate, training)
+        spec, kind = estimate.spec, weight_kind(estimate, model_frame)
         exposures = [name for name in spec.predictor_columns if name not in known]
         computed = _computed(estimate, known)
-        every = {**known, **_described(training, exposures, {}, kind)}
+        every = {**known, **_described(model_frame, exposures, {}, kind)}
         for variable, factor in computed.items():
             labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
             every[variable.text] = Input(labels, labels, factor.levels.tolist(), factor)
@@ -217,14 +221,14 @@ class Grid:
         offsets = [(k, e) for k, each in enumerate(spec.offsets_by_predictor) for e in each]
         moving = [(k, e) for k, e in offsets if not {*known, *at}.isdisjoint(e.columns)]
         still = [pair for pair in offsets if pair not in moving]
-        total, count = training.parts.sum(partial(_offset_total, estimate, still, kind))
+        total, count = model_frame.parts.sum(partial(_offset_total, estimate, still, kind))
         return cls(
             estimate,
             every,
             values,
             factors,
             {name: _fixed(name, every[name], value) for name, value in at.items()},
-            Cells(estimate, training, sizes, terms, codes),
+            Cells(estimate, model_frame, sizes, terms, codes),
             moving,
             total / count,
         )
@@ -265,16 +269,18 @@ class Grid:
         crossing = _Crossing(self, self.values | numbers | {name: chosen}, name, axes, averaging)
 
         identity = sparse.eye_array(predictors.width, format="csr")
-        in_z = predictors.functionals(identity, np.ones(len(predictors.roles))).tocsc()
+        raw_coefficients = predictors.functionals(identity, np.ones(len(predictors.roles))).tocsc()
         sharing = defaultdict(list)
         for term in predictors.terms:
             sharing[crossing.varying(term.variables)].append(term)
         average, exists = np.zeros((predictors.width, count)), np.ones(count, bool)
         for varying, terms in sharing.items():
-            columns = np.unique(in_z[:, np.concatenate([t.columns for t in terms])].indices)
+            columns = np.unique(
+                raw_coefficients[:, np.concatenate([t.columns for t in terms])].indices
+            )
             evaluator, weights = crossing.rows(varying)
-            z = predictors.encode(evaluator)[0].sparse()[:, columns]
-            average[columns] = (weights @ z).toarray().T
+            raw = predictors.encode(evaluator)[0].sparse()[:, columns]
+            average[columns] = (weights @ raw).toarray().T
             lacking = evaluator.lacking([v for term in terms for v in term.variables])
             exists &= (weights.sum(axis=1) > 0) & (weights @ lacking == 0)
         offsets = np.outer(self.offset, np.ones(count))
@@ -285,7 +291,7 @@ class Grid:
                 @ Evaluator(evaluator.data, evaluator.state).numbers(expression, "offset").values
             )
         left_out = [self._cell_name(cell) for cell in averaging.left_out]
-        return Averaged(Encoded.of(average[1:]), offsets, exists, left_out)
+        return Averaged(RawMatrix.of(average[1:]), offsets, exists, left_out)
 
     def _cell_name(self, cell: Mapping[int, int]) -> str:
         names = (self.factors[k] for k in cell)

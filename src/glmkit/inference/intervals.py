@@ -17,10 +17,10 @@ from glmkit.distributions.transformed import Transformed
 from glmkit.families.base import Family
 from glmkit.inference.wald import critical_value, symmetric
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Linear, law
+from glmkit.model.prediction import LinearPrediction, law
 
 
-def of_predictors(estimate: Estimate, linear: Linear, level: float) -> Floats:
+def of_predictors(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
     assert linear.cov is not None
     se = np.where(
         np.isfinite(linear.eta), np.sqrt(np.einsum("kkn->kn", linear.cov)), abs(linear.eta)
@@ -28,7 +28,9 @@ def of_predictors(estimate: Estimate, linear: Linear, level: float) -> Floats:
     return np.array([se, *symmetric(linear.eta, se, critical_value(estimate, level))])
 
 
-def of_mean(estimate: Estimate, linear: Linear, level: float, smeared: bool = True) -> Floats:
+def of_mean(
+    estimate: Estimate, linear: LinearPrediction, level: float, smeared: bool = True
+) -> Floats:
     """Found on the scale of a link and carried back, so that it holds only possible means."""
     if estimate.transform:
         return _of_retransformed(estimate, linear, level, smeared)
@@ -42,12 +44,14 @@ def of_mean(estimate: Estimate, linear: Linear, level: float, smeared: bool = Tr
     return np.where(np.isnan(mean), np.nan, [se, *_to_means(family, eta, lower, upper)])
 
 
-def _of_retransformed(estimate: Estimate, linear: Linear, level: float, smeared: bool) -> Floats:
+def _of_retransformed(
+    estimate: Estimate, linear: LinearPrediction, level: float, smeared: bool
+) -> Floats:
     """The correction for the transform is estimated too, and often less surely than the rest."""
     assert estimate.transform is not None
-    curve, errors = estimate.transform.curve, estimate.errors(linear.eta, linear.prior)
-    mean = estimate.mean(linear.eta, linear.prior, smeared)
-    variance = _delta(lambda eta: estimate.mean(eta, linear.prior, smeared), linear)[0]
+    curve, errors = estimate.transform.curve, estimate.errors(linear.eta, linear.prior_weight)
+    mean = estimate.mean(linear.eta, linear.prior_weight, smeared)
+    variance = _delta(lambda eta: estimate.mean(eta, linear.prior_weight, smeared), linear)[0]
     if smeared:
         variance += estimate.transform.doubt(errors, estimate.nobs)
     elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
@@ -60,7 +64,7 @@ def _of_retransformed(estimate: Estimate, linear: Linear, level: float, smeared:
     return np.array([se, *curve.inverse(np.array(ends))])
 
 
-def of_median(estimate: Estimate, linear: Linear, level: float) -> Floats:
+def of_median(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
     if transform := estimate.transform:
         se, *ends = of_mean(replace(estimate, transform=None), linear, level)
         median = transform.curve.inverse(estimate.family.mean(linear.eta))
@@ -77,7 +81,7 @@ def of_median(estimate: Estimate, linear: Linear, level: float) -> Floats:
     return np.where(_uncertainty_unknown(linear), np.nan, [(upper - lower) / (2 * c), lower, upper])
 
 
-def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
+def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
     """Each limit is a quantile at the estimates that most widen it, within a shared allowance.
 
     If the estimates put a variance s^2 on a limit's normal score, the response and the estimates
@@ -86,7 +90,7 @@ def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
     """
     if transform := estimate.transform:
         se, *ends = of_response(replace(estimate, transform=None), linear, level)
-        errors = estimate.errors(linear.eta, linear.prior)
+        errors = estimate.errors(linear.eta, linear.prior_weight)
         widened = errors.stretched(np.nan_to_num(se / np.sqrt(errors.var()), nan=1.0))
         spread = np.sqrt(Transformed(widened, transform.curve).var())
         return np.array(
@@ -107,12 +111,12 @@ def of_response(estimate: Estimate, linear: Linear, level: float) -> Floats:
     return np.where(_uncertainty_unknown(linear), np.nan, [se, *limits])
 
 
-def _uncertainty_unknown(linear: Linear) -> Mask:
+def _uncertainty_unknown(linear: LinearPrediction) -> Mask:
     assert linear.cov is not None
     return np.asarray(np.isnan(linear.cov).any(axis=(0, 1)))
 
 
-def _quantile(estimate: Estimate, linear: Linear, step: Floats, z: Floats) -> Floats:
+def _quantile(estimate: Estimate, linear: LinearPrediction, step: Floats, z: Floats) -> Floats:
     """At normal score z, once eta has moved by `step`."""
     eta = linear.eta + np.nan_to_num(step)
     if estimate.family.has_edge:  # stop just inside it
@@ -122,7 +126,9 @@ def _quantile(estimate: Estimate, linear: Linear, step: Floats, z: Floats) -> Fl
     return law(estimate, linear, eta).at_score(z)
 
 
-def _score_uncertainty(estimate: Estimate, linear: Linear, y: Floats) -> tuple[Floats, Floats]:
+def _score_uncertainty(
+    estimate: Estimate, linear: LinearPrediction, y: Floats
+) -> tuple[Floats, Floats]:
     def score(eta: Floats) -> Floats:
         return _normal_score(law(estimate, linear, eta), y, estimate.family.support.discrete)
 
@@ -137,7 +143,7 @@ def _normal_score(law: Distribution, y: Floats, discrete: bool) -> Floats:
     return np.where(lower < upper, special.ndtri_exp(lower), -special.ndtri_exp(upper))
 
 
-def _delta(function: Callable[[Floats], Floats], linear: Linear) -> tuple[Floats, Floats]:
+def _delta(function: Callable[[Floats], Floats], linear: LinearPrediction) -> tuple[Floats, Floats]:
     """The variance of a function of eta, and its covariance with eta, by the delta method."""
     eta, cov = linear.eta, linear.cov
     assert cov is not None

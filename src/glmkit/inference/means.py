@@ -17,8 +17,8 @@ from glmkit.errors import InputError, shown, unknown
 from glmkit.inference import grid, intervals, multiplicity, wald
 from glmkit.inference.effects import jacobian, smearing_error
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Linear, Wanted, on_encoded
-from glmkit.model.training import Part, Training
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.prediction import LinearPrediction, PredictOptions, on_raw
 
 _SCALES = ("response", "link", "ratio")
 _CURVE_POINTS = 100
@@ -34,11 +34,17 @@ class Means:
 
     @classmethod
     def of(
-        cls, estimate: Estimate, training: Training, factor: str, at: Mapping[str, object] | None
+        cls,
+        estimate: Estimate,
+        model_frame: ModelFrame,
+        factor: str,
+        at: Mapping[str, object] | None,
     ) -> Means:
         if not isinstance(at, Mapping | None):
             raise InputError(f'at must be a dict such as {{"age": 40}}, not {shown(at)}.')
-        reference = grid.Grid.of(estimate, training, grid.inputs(estimate, training), at or {})
+        reference = grid.Grid.of(
+            estimate, model_frame, grid.inputs(estimate, model_frame), at or {}
+        )
         target = reference.inputs[name := reference.named(factor)]
         if target.levels is None:
             raise InputError(
@@ -50,7 +56,7 @@ class Means:
     @np.errstate(all="ignore")
     def table(self, scale: str, level: float) -> pd.DataFrame:
         estimate, on_link = self.estimate, _is_link(scale, allowed=_SCALES[:2])
-        rows = self._linear(estimate, Wanted(cov=True, link=on_link, robust=True))
+        rows = self._linear(estimate, PredictOptions(cov=True, link=on_link, robust=True))
         value = rows.eta if on_link else estimate.mean(rows.eta)
         rest = (intervals.of_predictors if on_link else intervals.of_mean)(estimate, rows, level)
         parts = np.reshape([value, *rest], (4, -1, len(self.labels)))
@@ -118,7 +124,7 @@ class Means:
         if no other solution would change it.
         """
         estimate, solution = self.estimate, self.estimate.solution
-        eta = self._linear(estimate, Wanted()).eta
+        eta = self._linear(estimate, PredictOptions()).eta
         open_ = np.isnan(eta).any(axis=0)
         eta = np.where(open_, self._finite_eta(), eta)
         slopes, x = jacobian(estimate, eta), self._functionals()
@@ -140,20 +146,20 @@ class Means:
                 np.hypot(np.where(np.isfinite(gap), se, np.nan), gap * smearing_error(estimate)),
             )
 
-    def _linear(self, estimate: Estimate, wanted: Wanted) -> Linear:
-        rows = on_encoded(estimate, self.averaged.z, self.averaged.offsets, wanted)
+    def _linear(self, estimate: Estimate, wanted: PredictOptions) -> LinearPrediction:
+        rows = on_raw(estimate, self.averaged.raw, self.averaged.offsets, wanted)
         return replace(rows, eta=np.where(self.averaged.exists, rows.eta, np.nan))
 
     def _finite_eta(self) -> Floats:
         """Return eta at the solution as it was found, with no regard to aliasing or limits."""
         solution = replace(self.estimate.solution, aliased=None, separation=None)
-        return self._linear(replace(self.estimate, solution=solution), Wanted()).eta
+        return self._linear(replace(self.estimate, solution=solution), PredictOptions()).eta
 
     def _functionals(self) -> Floats:
         """Return the gradient of eta in the coefficients, as (K, levels, coefficients)."""
-        predictors, z = self.estimate.predictors, self.averaged.z.sparse()
+        predictors, raw = self.estimate.predictors, self.averaged.raw.sparse()
         return np.array(
-            [predictors.functionals(z, k).toarray() for k in np.eye(len(predictors.roles))]
+            [predictors.functionals(raw, k).toarray() for k in np.eye(len(predictors.roles))]
         )
 
     def _labelled(
@@ -194,7 +200,7 @@ def _is_link(scale: str, allowed: tuple[str, ...] = _SCALES) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class EffectCurve:
     """The marginal mean along one predictor."""
 
     table: pd.DataFrame
@@ -202,23 +208,25 @@ class Curve:
     left_out: list[str]  # the cells with no finite estimate
 
 
-def curves(estimate: Estimate, training: Training, level: float = 0.95) -> dict[str, Curve]:
-    known, found = grid.inputs(estimate, training), {}
+def curves(
+    estimate: Estimate, model_frame: ModelFrame, level: float = 0.95
+) -> dict[str, EffectCurve]:
+    known, found = grid.inputs(estimate, model_frame), {}
     if not known:
         raise InputError("This model has no predictors, and so no effects to draw. Add a term.")
-    reference = grid.Grid.of(estimate, training, known, {})
+    reference = grid.Grid.of(estimate, model_frame, known, {})
     for name in dict.fromkeys(map(reference.named, known)):
         each = reference.inputs[name]
         chosen, labels, observed = each.levels, each.names, None
         if chosen is None:
             assert isinstance(each.column, Numbers)
             observed = np.concatenate(
-                training.parts.collect(partial(_some, name, 1 + len(training) // 500))
+                model_frame.parts.collect(partial(_some, name, 1 + len(model_frame) // 500))
             )
             chosen = Numbers.of(np.linspace(each.column.low, each.column.high, _CURVE_POINTS))
             labels = chosen.values.tolist()
         means = Means(estimate, reference.along(name, chosen, skip_empty=True), name, labels)
-        found[name] = Curve(means.table("response", level), observed, means.averaged.left_out)
+        found[name] = EffectCurve(means.table("response", level), observed, means.averaged.left_out)
     return found
 
 

@@ -13,25 +13,25 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from glmkit.arrays import Floats, Integers
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed
+from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.inference import wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise, problem_of
-from glmkit.model.prediction import Wanted, on_training
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.predictors import placed
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts
 from glmkit.penalties.jeffreys import rise_within
 from glmkit.solver.rank import WeightedRows, every_row, rank_reveal
 from glmkit.solver.regressors import Regressors
 from glmkit.sources.base import Rows
-from glmkit.sources.divided import source_of
+from glmkit.sources.partitioned import source_of
 
-Fitted = tuple[Estimate, Training]
+Fitted = tuple[Estimate, ModelFrame]
 _COMPARE = "To rank models that are not nested, use gk.compare."
 
 
@@ -82,18 +82,18 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         chi_square, name = 2 * rise_within(loss, coords, *within), f"penalized {name}"
     else:
         chi_square = _likelihood_ratio(smaller, larger)
-    return wald.referred(large, chi_square, df), f"{name}, {wald.law_name(large)}"
+    return wald.referred(large, chi_square, df), f"{name}, {wald.null_distribution_name(large)}"
 
 
 def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
     """Within one family. Deviances do not compare where the estimated constants differ."""
-    (small, training), (large, _) = smaller, larger
+    (small, model_frame), (large, _) = smaller, larger
     solution = small.solution
     if small.family != large.family:
         if not large.family.free_dispersion:
             return _twice_the_gain(smaller, larger)
         _, solution = maximise(
-            large.family.with_fixed_constant(), small.predictors, training.source()
+            large.family.with_fixed_constant(), small.predictors, model_frame.source()
         )
     return float(2 * (solution.loss - large.solution.loss) / np.float64(large.scale))
 
@@ -146,7 +146,7 @@ def _check_rows(smaller: Fitted, larger: Fitted) -> None:
             )
 
 
-def _equal(ours: Training, theirs: Training, of: Callable[[Rows], Floats | None]) -> bool:
+def _equal(ours: ModelFrame, theirs: ModelFrame, of: Callable[[Rows], Floats | None]) -> bool:
     def close(*both: Part) -> bool:
         a, b = (1.0 if (x := of(part.rows)) is None else x for part in both)
         return np.allclose(a, b, 1e-12, 0)
@@ -154,7 +154,7 @@ def _equal(ours: Training, theirs: Training, of: Callable[[Rows], Floats | None]
     return _all(ours.beside(theirs, close))
 
 
-def _all(truths: Parts[bool]) -> bool:
+def _all(truths: Partitioned[bool]) -> bool:
     return truths.reduce(bool, operator.and_)
 
 
@@ -219,7 +219,7 @@ def _same_but_constant(one: Family, other: Family) -> bool:
 
 def _agree(smaller: Fitted, family: Family) -> bool:
     """Whether this family has the small one's score on these rows."""
-    (estimate, training), small = smaller, smaller[0].family
+    (estimate, model_frame), small = smaller, smaller[0].family
     if (len(small.predictors), small.free_dispersion) != (
         len(family.predictors),
         family.free_dispersion,
@@ -227,18 +227,18 @@ def _agree(smaller: Fitted, family: Family) -> bool:
         return False
 
     def close(part: Part) -> bool:
-        eta = on_training(estimate, part, Wanted()).eta
+        eta = on_fitted_rows(estimate, part, PredictOptions()).eta
         ours, theirs = (f.derivatives(part.rows.y, eta, Curvature.NONE)[0] for f in (small, family))
         return np.allclose(ours, theirs, equal_nan=True)
 
-    return _all(training.parts.map(close))
+    return _all(model_frame.parts.map(close))
 
 
-def _side_by_side(count: int, small: Part, large: Part) -> tuple[Encoded, list[Integers]]:
+def _side_by_side(count: int, small: Part, large: Part) -> tuple[RawMatrix, list[Integers]]:
     """Return both designs, and then the gap between their offsets in each of `count` predictors."""
     ours, theirs = (part.rows.plus_offsets(np.zeros((count, len(part)))) for part in (small, large))
     gap = np.where(np.isclose(ours, theirs, 1e-12, 1e-14), 0, ours - theirs)
-    return Encoded.side_by_side([large.z, small.z, Encoded.of(gap)])
+    return RawMatrix.side_by_side([large.raw, small.raw, RawMatrix.of(gap)])
 
 
 def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from glmkit.inference.profile_interval import ProfileInterval
 from glmkit.inference.wald import critical_value
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import problem_of
-from glmkit.model.training import Training
+from glmkit.model.frame import ModelFrame
 from glmkit.penalties.jeffreys import Jeffreys
 from glmkit.solver import boundary
 from glmkit.solver.mode import starting_points
@@ -25,7 +25,7 @@ from glmkit.threads import single_blas_thread
 
 @np.errstate(all="ignore")
 @single_blas_thread()
-def limits(estimate: Estimate, training: Training, level: float, which: Integers) -> Floats:
+def limits(estimate: Estimate, model_frame: ModelFrame, level: float, which: Integers) -> Floats:
     """Return the lower and the upper limit of each of these coefficients, one to a row."""
     family, solution, predictors = estimate.family, estimate.solution, estimate.predictors
     if solution.rows_at_edge:
@@ -35,7 +35,7 @@ def limits(estimate: Estimate, training: Training, level: float, which: Integers
         )
     rise, problem = (
         estimate.scale * critical_value(estimate, level) ** 2 / 2,
-        problem_of(estimate, training),
+        problem_of(estimate, model_frame),
     )
     found, penalty = np.full((len(which), 2), np.nan), problem.penalty
     if not rise > 0 or estimate.exact:

@@ -1,4 +1,4 @@
-"""How far a linear function a'coords of the coordinates can go before the least loss rises by a given amount."""
+"""How far a linear function of the coordinates can go before the least loss rises by a bound."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class ProfileInterval:
     other_starts: Sequence[tuple[Floats, Objective]] = ()
 
     def limit(self, a: Floats) -> float:
-        """Return the largest a'coords within the rise: perhaps infinite, and NaN if it was not found."""
+        """Return the largest a'coords within the rise: perhaps infinite, or NaN if not found."""
         size = np.abs(a).max()
         a, direct = a / size, self._by_newton(a / size) if self.finite else None
         found = self._by_search(a) if direct is None else direct

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from glmkit.errors import InputError, counted, shown, unknown
+from glmkit.execution.groups import count_groups
 from glmkit.inference.scores import Scores
 from glmkit.inference.weights import weight_kind
 from glmkit.linalg.sandwich import Meat, sandwich
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.estimation import with_constant
-from glmkit.model.keys import keys
-from glmkit.model.training import Training
-from glmkit.parts.groups import count_groups
+from glmkit.model.frame import ModelFrame
+from glmkit.model.groups import keys
 from glmkit.threads import single_blas_thread
 
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 - leverage, which divides a score
@@ -29,7 +29,7 @@ _FEW_CLUSTERS = 40
 @single_blas_thread()
 def robust(
     estimate: Estimate,
-    training: Training,
+    model_frame: ModelFrame,
     kind: str | None,
     cluster: str | Sequence[str] | None,
     time: str | None,
@@ -41,10 +41,10 @@ def robust(
     dependent = cluster is not None or time is not None
     kind = ("HC0" if dependent else "HC3") if kind is None else str(kind).upper()
     _check(estimate, kind, clusters if cluster is not None else None, time, lags)
-    scores = Scores(estimate, training)
+    scores = Scores(estimate, model_frame)
     n, df, remarks = estimate.nobs, None, []
     if clusters:
-        meat, sizes = _clustered(scores, training, clusters)
+        meat, sizes = _clustered(scores, model_frame, clusters)
         by = " and ".join(f"{name} ({size:,} clusters)" for name, size in sizes.items())
         name, df = f"clustered by {by}", min(sizes.values()) - 1
         if df + 1 < _FEW_CLUSTERS:
@@ -53,8 +53,8 @@ def robust(
                 f"tests and intervals use t on {counted(df, 'degree')} of freedom."
             )
     elif time is not None:
-        periods = keys(training, time, "time")
-        count = _varied(training, time, "time", count_groups(periods))
+        periods = keys(model_frame, time, "time")
+        count = _varied(model_frame, time, "time", count_groups(periods))
         lags = math.floor(4 * (count / 100) ** (2 / 9)) if lags is None else lags
         if lags >= count:
             raise InputError(
@@ -78,15 +78,15 @@ def robust(
 
 @np.errstate(all="ignore")
 @single_blas_thread()
-def if_sampled(estimate: Estimate, training: Training) -> Estimate:
+def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """Return the estimate, with sandwich errors if its weights can only be sampling weights.
 
     The model's own errors would take a row of weight 200 for 200 independent observations.
     """
     has_errors = estimate.family.support.discrete and estimate.covariance.available
-    if not has_errors or weight_kind(estimate, training) != "sampling":
+    if not has_errors or weight_kind(estimate, model_frame) != "sampling":
         return estimate
-    scores = Scores(estimate, training)
+    scores = Scores(estimate, model_frame)
     meat, _ = scores.by_row(0, by_trial=True)
     remark = (
         "These weights are not whole and the response is not a rate, so they are taken for "
@@ -147,17 +147,17 @@ def _check(
 
 
 def _clustered(
-    scores: Scores, training: Training, names: Sequence[str]
+    scores: Scores, model_frame: ModelFrame, names: Sequence[str]
 ) -> tuple[Meat, dict[str, int]]:
     """Return M and the numbers of clusters.
 
     Two ways, M is that of each less that of their cells (Cameron, Gelbach and Miller, 2011).
     """
-    ways = {name: keys(training, name, "cluster") for name in names}
+    ways = {name: keys(model_frame, name, "cluster") for name in names}
     meats, sizes = [], {}
     for name, clusters in ways.items():
         meat, count = scores.in_windows(clusters, 0)
-        sizes[name] = _varied(training, name, "cluster", count)
+        sizes[name] = _varied(model_frame, name, "cluster", count)
         meats.append(meat * (count / (count - 1)))
     if len(ways) == 2:
         first, second = ways.values()
@@ -166,9 +166,9 @@ def _clustered(
     return sum(meats[1:], meats[0]), sizes
 
 
-def _varied(training: Training, name: str, role: str, count: int) -> int:
+def _varied(model_frame: ModelFrame, name: str, role: str, count: int) -> int:
     if count < 2:
-        value = training.columns([name]).first(lambda data: data.named[name].at(0))
+        value = model_frame.columns([name]).first(lambda data: data.named[name].at(0))
         raise InputError(
             f"The {role} column {shown(name)} has the single value {shown(value)} in the rows "
             "used. Choose a column that varies."

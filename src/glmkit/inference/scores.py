@@ -12,15 +12,15 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.matrix import products
+from glmkit.execution.base import Partitioned
+from glmkit.execution.groups import by_group
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.covariance import Covariance, gather, scatter
 from glmkit.linalg.sandwich import Meat
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import problem_of
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts
-from glmkit.parts.groups import by_group
+from glmkit.model.frame import ModelFrame, Part
 from glmkit.solver.model_matrix import RowTerms
 from glmkit.solver.objective import eta_of
 from glmkit.solver.predictor_covariance import PredictorCovariance
@@ -32,7 +32,7 @@ from glmkit.sources.memory import Memory
 @dataclass(frozen=True, eq=False)
 class Scores:
     estimate: Estimate
-    training: Training
+    model_frame: ModelFrame
 
     @cached_property
     def bread(self) -> Covariance:
@@ -46,7 +46,7 @@ class Scores:
         """Return M for independent rows or trials, and how many rows have leverage 1."""
         estimate = self.estimate
         family, scale = estimate.family, estimate.scale
-        loss, coords = problem_of(estimate, self.training).at(estimate.solution)
+        loss, coords = problem_of(estimate, self.model_frame).at(estimate.solution)
         of_rows = PredictorCovariance.of(loss.basis.x, estimate.solution.covariance)
 
         def terms(block: Block, eta: Floats) -> RowTerms:
@@ -54,7 +54,7 @@ class Scores:
             u, weight = family.derivatives(y, eta, Curvature.EXPECTED)
             unseen = np.zeros((1, 1, 1))
             if power:
-                u, unseen = _unlevered(u, w * weight, of_rows(block.z), power)
+                u, unseen = _unlevered(u, w * weight, of_rows(block.raw), power)
             variance = w * u * u[:, None] + scale * unseen / w
             if by_trial and trials is not None:
                 failure, success = (
@@ -79,21 +79,26 @@ class Scores:
         variances, factor = self.estimate.scale * strengths[:, None], self.bread.factor
         return self._independent(factor.T @ (variances * factor), lambda b: variances * b)
 
-    def in_windows(self, groups: Parts[Integers], lags: int) -> tuple[Meat, int]:
-        """Return M from the totals of every `lags` + 1 consecutive groups, and the number of groups.
+    def in_windows(self, groups: Partitioned[Integers], lags: int) -> tuple[Meat, int]:
+        """Return M from the totals of every `lags` + 1 consecutive groups, and the group count.
 
         That is Bartlett's kernel.
         """
         estimate, levels = self.estimate, self.bread.levels
         predictors, solution = estimate.predictors, estimate.solution
-        root, count = np.vstack(predictors.in_z(self.bread.factor)), 0
+        root, count = np.vstack(predictors.raw_coefficients(self.bread.factor)), 0
         width = root.shape[1]
         inner, recent = np.zeros((width, width)), np.zeros((lags, width))
-        in_z = partial(
-            _totals, estimate.family, predictors.in_z(solution.coefficients), solution.separation
+        raw_coefficients = partial(
+            _totals,
+            estimate.family,
+            predictors.raw_coefficients(solution.coefficients),
+            solution.separation,
         )
         # A group has few of the columns of an absorbed factor.
-        found = by_group(self.training.parts, groups, in_z, 8 * width if levels else len(root))
+        found = by_group(
+            self.model_frame.parts, groups, raw_coefficients, 8 * width if levels else len(root)
+        )
         batches: Iterable[Sparse] = (batch.values for batch in found)
         if levels:
             batches = kept = list(batches)
@@ -109,7 +114,7 @@ class Scores:
         meat, count = Meat.without_levels(inner / (lags + 1)), count - lags
         if not levels:
             return meat, count
-        distances, in_z = np.arange(-lags, lags + 1), sparse.vstack(kept, "csr")
+        distances, raw_coefficients = np.arange(-lags, lags + 1), sparse.vstack(kept, "csr")
         kernel = sparse.diags_array(
             1 - abs(distances) / (lags + 1), offsets=distances, shape=(count, count)
         )
@@ -118,8 +123,10 @@ class Scores:
             np.eye(len(predictors.roles)),
         )
         coding = sparse.vstack([predictors.functionals(identity, k) for k in each], "csr")
-        totals = sparse.csc_array(in_z @ coding @ self._of_levels)
-        return Meat(meat.inner, totals.T @ (kernel @ (in_z @ root)), totals, kernel), count
+        totals = sparse.csc_array(raw_coefficients @ coding @ self._of_levels)
+        return Meat(
+            meat.inner, totals.T @ (kernel @ (raw_coefficients @ root)), totals, kernel
+        ), count
 
     @cached_property
     def _of_levels(self) -> Sparse:
@@ -148,27 +155,29 @@ class Scores:
 
 def _totals(
     family: Family,
-    in_z: list[Floats],
+    raw_coefficients: list[Floats],
     separation: Separation | None,
     part: Part,
     rows: Integers,
     members: Sparse,
 ) -> Sparse:
-    """Return each group's score in Z, for each predictor in turn."""
+    """Return each group's score in R, for each predictor in turn."""
 
     def scores(block: Block) -> Floats:
         pins = separation.pins(block) if separation else None
         if not family.exact_limits:
             block = replace(block, rows=replace(block.rows, pinned=pins))
-        u, _ = family.derivatives(block.rows.y, eta_of(family, block, in_z), Curvature.NONE)
+        u, _ = family.derivatives(
+            block.rows.y, eta_of(family, block, raw_coefficients), Curvature.NONE
+        )
         return block.weighted(
             u if pins is None or not family.exact_limits else np.where(pins, 0, u)
         )
 
-    source = Memory(part.z.take(rows), part.rows.take(rows), len(in_z))
-    z = source.z.sparse()
+    source = Memory(part.raw.take(rows), part.rows.take(rows), len(raw_coefficients))
+    raw = source.raw.sparse()
     return sparse.hstack(
-        [members.multiply(u) @ z for u in np.hstack(collect(source, scores))], "csr"
+        [members.multiply(u) @ raw for u in np.hstack(collect(source, scores))], "csr"
     )
 
 

@@ -16,8 +16,8 @@ from glmkit.errors import ConvergenceError, InputError
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise, problem_of
+from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import TermColumns
-from glmkit.model.training import Training
 from glmkit.penalties.jeffreys import rise_within
 from glmkit.solver.problem import Solution
 from glmkit.threads import single_blas_thread
@@ -37,8 +37,8 @@ def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
     return pd.DataFrame(rows, [term.name for term in terms], wald.TEST_COLUMNS)
 
 
-def by_likelihood(estimate: Estimate, training: Training) -> Test:
-    problem, predictors = problem_of(estimate, training), estimate.predictors
+def by_likelihood(estimate: Estimate, model_frame: ModelFrame) -> Test:
+    problem, predictors = problem_of(estimate, model_frame), estimate.predictors
 
     @cache
     def without(terms: Terms) -> Solution | None:

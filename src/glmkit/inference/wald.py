@@ -47,7 +47,7 @@ def referred(estimate: Estimate, chi_square: float, df: float) -> tuple[float, f
     return chi_square / df, df, special.fdtrc(df, estimate.df_tests, chi_square / df)
 
 
-def law_name(estimate: Estimate) -> str:
+def null_distribution_name(estimate: Estimate) -> str:
     """Of the statistics that `referred` gives."""
     df = estimate.df_tests
     return "chi-square" if df == math.inf else f"F over {df:,} degrees of freedom"

@@ -58,7 +58,7 @@ class Cholesky:
 
 
 def made_positive(matrices: Floats) -> Floats:
-    """Return each matrix, scaled to a unit diagonal, with its eigenvalues replaced by their sizes."""
+    """Return each matrix with its eigenvalues, at a unit diagonal, replaced by their sizes."""
     if not (matrices.size and np.isfinite(matrices).all()):
         return matrices
     diagonal = np.abs(np.einsum("...aa->...a", matrices))

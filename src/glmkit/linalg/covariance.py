@@ -59,7 +59,7 @@ class Covariance:
         return self.factor.shape[1] + int(in_levels)
 
     def require(self, wanted: str) -> None:
-        """Raise InputError with the reason, if there is no covariance from which to get `wanted`."""
+        """Raise InputError with the reason, if there is no covariance to give `wanted`."""
 
     def times(self, variance: float) -> Covariance:
         """Return the covariance multiplied by a number."""
@@ -158,7 +158,7 @@ def gather(x: Any, positions: Integers) -> Any:
 
 
 def scatter(values: Floats, positions: Integers, count: int) -> Floats:
-    """Return `count` rows of zeros with `values` at `positions`, which is the reverse of `gather`."""
+    """Return `count` rows of zeros with `values` at `positions`, the reverse of `gather`."""
     out = np.zeros((count + 1, *values.shape[positions.ndim :]))
     out[positions] = values
     return out[:count]

@@ -11,13 +11,13 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.distributions.transformed import Curve
+from glmkit.distributions.transformed import ResponseTransform
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import Search
 from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame
 from glmkit.model.statistics import family_loglik
-from glmkit.model.training import Training
 from glmkit.solver import outer
 from glmkit.solver.objective import eta_of
 from glmkit.sources.base import Block
@@ -26,13 +26,13 @@ WIDEST = 3.0  # of the powers searched
 _LOST = 20.0  # y^power is lost beside the 1 in (y^power - 1) / power as its log falls past this
 
 
-def usable(curve: Curve, median: float) -> tuple[float, float]:
+def usable(curve: ResponseTransform, median: float) -> tuple[float, float]:
     """Return the range of powers at which the transform keeps about seven digits of a typical y."""
     log = math.log(curve.stretch * median + curve.shift)
     return (-_LOST / log, math.inf) if log > 0 else (-math.inf, _LOST / max(-log, 1e-300))
 
 
-def check(curve: Curve, median: float, name: str) -> None:
+def check(curve: ResponseTransform, median: float, name: str) -> None:
     low, high = usable(curve, median)
     if not low <= curve.power <= high:
         raise InputError(
@@ -45,11 +45,11 @@ def check(curve: Curve, median: float, name: str) -> None:
 class PowerProfile:
     """The likelihood of the power, with the model refitted at each value."""
 
-    curve: Curve
+    curve: ResponseTransform
     median: float  # of the response
-    given: Training  # before the transform
-    refit: Callable[[Curve], tuple[Estimate, Training]]
-    _fits: dict[float, tuple[Estimate, Training] | None] = field(default_factory=dict)
+    given: ModelFrame  # before the transform
+    refit: Callable[[ResponseTransform], tuple[Estimate, ModelFrame]]
+    _fits: dict[float, tuple[Estimate, ModelFrame] | None] = field(default_factory=dict)
 
     def best(self) -> float:
         """Return the power at the peak."""
@@ -64,7 +64,7 @@ class PowerProfile:
         return float(outer.maximise(self._derivatives, search.grid, search).rho[0])
 
     def interval(self, power: float) -> tuple[float, float]:
-        """Return the 95% interval, which is infinite on a side where it passes the powers searched."""
+        """Return the 95% interval, which is infinite where it passes the powers searched."""
         from scipy.optimize import brentq  # slow to import
 
         cut = self._loglik(power) - special.chdtri(1, 0.05) / 2
@@ -83,7 +83,7 @@ class PowerProfile:
         low, high = np.clip(usable(self.curve, self.median), -WIDEST, WIDEST)
         return float(low), float(high)
 
-    def _at(self, power: float) -> tuple[Estimate, Training] | None:
+    def _at(self, power: float) -> tuple[Estimate, ModelFrame] | None:
         if power not in self._fits:
             self._fits = {power: None}  # only the latest, since each holds a column of the rows
             with suppress(ConvergenceError, InputError):
@@ -94,7 +94,9 @@ class PowerProfile:
         if not (fitted := self._at(power)):
             return -1e300
         curve = replace(self.curve, power=power)
-        (jacobian,) = self.given.pieces.sum(lambda zr: (curve.log_slope(zr[1].y) @ zr[1].count,))
+        (jacobian,) = self.given.pieces.sum(
+            lambda zr: (curve.log_slope(zr[1].y) @ zr[1].frequencies,)
+        )
         return math.inf if fitted[0].exact else family_loglik(*fitted) + float(jacobian)
 
     def _derivatives(self, rho: Floats) -> tuple[float, float]:
@@ -102,10 +104,13 @@ class PowerProfile:
         if not (fitted := self._at(power := float(rho[0]))):
             return math.nan, math.nan
         estimate, curve = fitted[0], replace(self.curve, power=power)
-        family, in_z = estimate.family, estimate.predictors.in_z(estimate.solution.coefficients)
+        family, raw_coefficients = (
+            estimate.family,
+            estimate.predictors.raw_coefficients(estimate.solution.coefficients),
+        )
 
         def sums(block: Block) -> tuple[Floats]:
-            rows, eta = block.rows, eta_of(family, block, in_z)
+            rows, eta = block.rows, eta_of(family, block, raw_coefficients)
             z, log = curve(rows.y), np.log(curve.stretch * rows.y + curve.shift)
             # A location family's slope in z is minus its slope in the mean.
             in_eta = family.derivatives(z, eta, Curvature.NONE)[0][0]
@@ -113,9 +118,9 @@ class PowerProfile:
                 in_eta / family.link.slope(eta[0], family.link.inverse(eta[0]))
             )
             along = in_mean @ _slope_in_power(log, power), in_mean @ z
-            return (np.array([*along, log @ rows.count, log**2 @ rows.count]),)
+            return (np.array([*along, log @ rows.frequencies, log**2 @ rows.frequencies]),)
 
-        n, source = estimate.nobs, self.given.source(len(in_z))
+        n, source = estimate.nobs, self.given.source(len(raw_coefficients))
         along_power, along_scale, logs, squares = source.sum(sums)[0]
         phi = estimate.deviance / n if family.free_dispersion else 1.0
         score = logs - along_power / phi

@@ -9,15 +9,15 @@ import pandas as pd
 
 from glmkit.design.expression import Expression
 from glmkit.design.functions import FACTORS
-from glmkit.model.predictors import Predictors
+from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
-from glmkit.tables.base import Blocks, Table
+from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.cells import Cells
 
 
-def with_codes(table: Table | Blocks, names: Collection[str]) -> Table | Blocks:
+def with_codes(table: Table | PartitionedTable, names: Collection[str]) -> Table | PartitionedTable:
     """Return a table in which these columns keep numerals such as 007, if it is of text."""
-    return table.with_codes(names) if isinstance(table, Cells | Blocks) else table
+    return table.with_codes(names) if isinstance(table, Cells | PartitionedTable) else table
 
 
 def code_columns(spec: Specification) -> set[str]:
@@ -33,7 +33,7 @@ def code_columns(spec: Specification) -> set[str]:
     return factors.union(responses[0].columns if classes else ()) - numbers
 
 
-def text_columns(predictors: Predictors) -> list[str]:
+def text_columns(predictors: LinearPredictors) -> list[str]:
     """Return the columns of the factors whose levels a file can hold only as text."""
     return [
         name

@@ -15,9 +15,9 @@ from glmkit.families.base import Family
 from glmkit.linalg.covariance import Unavailable
 from glmkit.model import validation
 from glmkit.model.fitting import maximise
+from glmkit.model.frame import ModelFrame
 from glmkit.model.penalty import ElasticNet, Shrinkage
-from glmkit.model.predictors import Predictors
-from glmkit.model.training import Training
+from glmkit.model.predictors import LinearPredictors
 from glmkit.penalties import elastic_net
 from glmkit.penalties.elastic_net import PATH, LassoAndRidge, is_wide
 from glmkit.penalties.quadratic import Ridge
@@ -37,10 +37,12 @@ _WIDE_COLUMNS = 2000  # the most for which a ridge fit to fewer rows than column
 @np.errstate(all="ignore")
 @single_blas_thread()
 def shrink(
-    family: Family, predictors: Predictors, training: Training, asked: ElasticNet
+    family: Family, predictors: LinearPredictors, model_frame: ModelFrame, asked: ElasticNet
 ) -> tuple[Family, Solution, Shrinkage]:
-    folds = validation.CrossValidation.of(family, training, asked) if asked.alpha == "cv" else None
-    net = _Net.of(family, predictors, training.source(len(predictors.roles)), asked)
+    folds = (
+        validation.CrossValidation.of(family, model_frame, asked) if asked.alpha == "cv" else None
+    )
+    net = _Net.of(family, predictors, model_frame.source(len(predictors.roles)), asked)
     alpha, cv = net.validated(folds, asked.rule) if folds else (float(asked.alpha), None)
     family, solution, df = net.solve(alpha, net.loss.family)
     if folds and family.profiled:
@@ -56,7 +58,11 @@ def shrink(
 @np.errstate(all="ignore")
 @single_blas_thread()
 def path(
-    family: Family, predictors: Predictors, source: Source, fitted: Shrinkage, alphas: Floats | None
+    family: Family,
+    predictors: LinearPredictors,
+    source: Source,
+    fitted: Shrinkage,
+    alphas: Floats | None,
 ) -> pd.DataFrame:
     """Return the coefficients at each alpha, strongest first; NaN once no minimum is reached."""
     net = _Net.of(family, predictors, source, fitted)
@@ -71,7 +77,7 @@ def path(
 class _Net:
     """The penalty alpha W (l1_ratio |s b|_1 + (1 - l1_ratio) |s b|^2 / 2), W the total weight."""
 
-    predictors: Predictors
+    predictors: LinearPredictors
     asked: ElasticNet | Shrinkage
     loss: Loss  # without the columns that only repeat an intercept, which stay at zero
     start: Floats  # the coefficients of the intercepts alone
@@ -80,7 +86,11 @@ class _Net:
 
     @classmethod
     def of(
-        cls, family: Family, predictors: Predictors, source: Source, asked: ElasticNet | Shrinkage
+        cls,
+        family: Family,
+        predictors: LinearPredictors,
+        source: Source,
+        asked: ElasticNet | Shrinkage,
     ) -> _Net:
         known = family.constant is None or not np.isnan(family.constant.value)
         intercepts = predictors.without(predictors.terms)
@@ -95,7 +105,7 @@ class _Net:
 
     @classmethod
     def _scaled(
-        cls, predictors: Predictors, asked: ElasticNet | Shrinkage, loss: Loss, start: Floats
+        cls, predictors: LinearPredictors, asked: ElasticNet | Shrinkage, loss: Loss, start: Floats
     ) -> _Net:
         designs = [predictors.designs[role.formula] for role in predictors.roles]
         total, mean, square = _moments(loss)
@@ -119,7 +129,7 @@ class _Net:
 
     @cached_property
     def alphas(self) -> Floats:
-        """The strengths from one that leaves next to nothing to one that removes next to nothing."""
+        """The strengths, from one that leaves next to nothing to one that removes as little."""
         loss, s = self.loss, self.s[self.loss.basis.columns]
         point, l1 = loss.at(loss.basis.coordinates(self.start)), np.float64(self.asked.l1_ratio)
         hessian = LassoAndRidge(*self.strengths(1)).added_to(loss).hessian(point)
@@ -186,7 +196,7 @@ class _Net:
         return validation.choice(cv, rule), cv.assign(nonzero=nonzero[: len(cv)])
 
 
-def _plain(predictors: Predictors, kept: Mask | None = None) -> Reparametrization:
+def _plain(predictors: LinearPredictors, kept: Mask | None = None) -> Reparametrization:
     return Reparametrization.plain(predictors.regressors(kept))
 
 

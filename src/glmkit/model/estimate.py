@@ -18,7 +18,7 @@ from glmkit.linalg.covariance import Covariance
 from glmkit.model.dispersion import Lazy
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
-from glmkit.model.predictors import Predictors
+from glmkit.model.predictors import LinearPredictors
 from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
@@ -49,7 +49,7 @@ class Estimate:
 
     spec: Specification
     family: Family  # as fitted, with its classes and constant
-    predictors: Predictors
+    predictors: LinearPredictors
     state: State
     solution: Solution
     nobs: int
@@ -66,30 +66,32 @@ class Estimate:
     edge_rows_withheld: bool = False  # by its model file, so that fewer limits are decided
     conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
 
-    def law(self, eta: Floats, prior: Floats | None, trials: Floats | None = None) -> Distribution:
+    def law(
+        self, eta: Floats, prior_weight: Floats | None, trials: Floats | None = None
+    ) -> Distribution:
         """Of the response as the family sees it, and so after any transform."""
         family, ones = self.family, np.ones(eta.shape[1])
-        if prior is None:
-            prior = ones * (self.transform.usual_weight if self.transform else 1)
+        if prior_weight is None:
+            prior_weight = ones * (self.transform.usual_weight if self.transform else 1)
         trials = ones if trials is None else trials
         if self.weighting == "exposure":
-            units = np.rint(prior * trials) if family.response == "binary" else prior
-            return PerUnit(family.distribution(eta, ones, units), prior)
+            units = np.rint(prior_weight * trials) if family.response == "binary" else prior_weight
+            return PerUnit(family.distribution(eta, ones, units), prior_weight)
         if family.weight_effect is not None:
-            eta = eta + np.outer(family.weight_effect, np.log(prior))
-        phi = self.law_dispersion / prior if family.free_dispersion else ones
+            eta = eta + np.outer(family.weight_effect, np.log(prior_weight))
+        phi = self.distribution_dispersion / prior_weight if family.free_dispersion else ones
         return family.distribution(eta, phi, trials)
 
-    def errors(self, eta: Floats, prior: Floats | None) -> LocationScale:
+    def errors(self, eta: Floats, prior_weight: Floats | None) -> LocationScale:
         """The law of a transformed response."""
-        law = self.law(eta, prior)
+        law = self.law(eta, prior_weight)
         assert isinstance(law, LocationScale)
         return law
 
-    def mean(self, eta: Floats, prior: Floats | None = None, smeared: bool = True) -> Floats:
+    def mean(self, eta: Floats, prior_weight: Floats | None = None, smeared: bool = True) -> Floats:
         """On the response's own scale."""
         if self.transform:
-            return self.transform.mean(self.errors(eta, prior), smeared)
+            return self.transform.mean(self.errors(eta, prior_weight), smeared)
         return self.family.mean(eta)
 
     def responses(self, rows: Rows) -> Floats:
@@ -124,7 +126,7 @@ class Estimate:
 
     @property
     def n_free(self) -> float:
-        """How many coefficients were free to move, or their effective number if they were shrunk."""
+        """The number of coefficients that were free to move, or their effective number."""
         return self.shrinkage.df if self.shrinkage else self.solution.covariance.rank
 
     @property
@@ -149,7 +151,7 @@ class Estimate:
         return math.nan if "dispersion" in self.predictors.designs else 1.0
 
     @property
-    def law_dispersion(self) -> float:
+    def distribution_dispersion(self) -> float:
         """The dispersion of each row's distribution, which is the maximum-likelihood one."""
         return self.ml_dispersion.value if self.ml_dispersion else self.scale
 
@@ -160,7 +162,9 @@ class Estimate:
         """
         if not (self.ml_dispersion and self.df_resid):
             return self
-        return replace(self, ml_dispersion=Lazy.of(self.law_dispersion * self.nobs / self.df_resid))
+        return replace(
+            self, ml_dispersion=Lazy.of(self.distribution_dispersion * self.nobs / self.df_resid)
+        )
 
     @property
     def scale(self) -> float:
@@ -226,7 +230,7 @@ class Estimate:
         return self.robust.covariance if self.robust else self.covariance
 
     def predictor_covariance(self, robust: bool = False, link: bool = False) -> PredictorCovariance:
-        """Return that of each row's predictors; with `link`, of the predictors as they are reported."""
+        """Return the covariance of each row's predictors; with `link`, as they are reported."""
         covariance = self.reported_covariance if robust else self.covariance
         covariance = covariance.mapped(self.predictors.reported) if link else covariance
         return PredictorCovariance.of(self.predictors.regressors(), covariance)

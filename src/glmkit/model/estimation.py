@@ -13,48 +13,48 @@ import numpy as np
 from glmkit.arrays import Floats, starts
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.matrix import Encoded
-from glmkit.distributions.transformed import Curve
+from glmkit.design.matrix import RawMatrix
+from glmkit.distributions.transformed import ResponseTransform
 from glmkit.errors import InputError, shown
+from glmkit.execution.base import Partitioned
+from glmkit.execution.values import Values
 from glmkit.families.base import Family
 from glmkit.model import box_cox
 from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
+from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.left_side import LeftSide
 from glmkit.model.observations import Observations, observe, rows_of, usable_in
-from glmkit.model.penalty import ElasticNet, Penalty, Shrinkage
-from glmkit.model.prediction import Wanted, on_encoded
-from glmkit.model.predictors import Predictors
+from glmkit.model.penalty import ElasticNet, PenaltyChoice, Shrinkage
+from glmkit.model.prediction import PredictOptions, on_raw
+from glmkit.model.predictors import LinearPredictors
 from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
 from glmkit.model.statistics import with_ml_dispersion
-from glmkit.model.training import Part, Training, columns_of
 from glmkit.model.transform import Bins, Smear, Transform
-from glmkit.parts.base import Parts
-from glmkit.parts.values import Values
 from glmkit.penalties.jeffreys import Jeffreys
 from glmkit.solver.penalty import NO_PENALTY
 from glmkit.sources.base import Rows
-from glmkit.sources.divided import Piece
-from glmkit.tables.base import Blocks, Table
+from glmkit.sources.partitioned import EncodedRows
+from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.provenance import conventions_of
 
 
 def fit(
-    spec: Specification, table: Table | Blocks, penalty: Penalty = None
-) -> tuple[Estimate, Training]:
+    spec: Specification, table: Table | PartitionedTable, penalty: PenaltyChoice = None
+) -> tuple[Estimate, ModelFrame]:
     table = with_codes(table, code_columns(spec))
     observed = observe(spec, columns_of(table, spec.columns))
-    lesson, family = observed.lesson, observed.response.family
+    fitter, family = observed.fitter, observed.response.family
     if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:
         raise InputError(
             f"This {family.name} model has a linear predictor for each of several columns, so an "
             "offset has no one place to go. Leave it out, or make it a term."
         )
-    predictors, z = Predictors.learn(family, spec.terms, lesson)
-    training = training_on(observed, z, predictors.width, table)
+    predictors, raw = LinearPredictors.learn(family, spec.terms, fitter)
+    model_frame = model_frame_on(observed, raw, predictors.width, table)
     columns = observed.numbers
     numeric = {
         name: column
@@ -67,16 +67,16 @@ def fit(
         Estimate,
         spec=spec,
         predictors=predictors,
-        state=lesson.state,
+        state=fitter.state,
         nobs=observed.nobs,
         dropped=observed.dropped,
         event=observed.response.event,
         weighting=observed.weighting,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
-        conventions=replace(conventions_of(table), text=training.parts.first(_text_columns)),
+        conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
     )
-    return _Task(record, family, predictors, penalty).transformed(spec.left, training)
+    return _Task(record, family, predictors, penalty).transformed(spec.left, model_frame)
 
 
 def _text_columns(part: Part) -> tuple[str, ...]:
@@ -86,26 +86,26 @@ def _text_columns(part: Part) -> tuple[str, ...]:
     )
 
 
-def training_on(
-    observed: Observations, z: Parts[Encoded], width: int, table: Table | Blocks
-) -> Training:
-    pieces = z.zip(observed.rows, lambda z, rows: (z, rows)).kept()
+def model_frame_on(
+    observed: Observations, raw: Partitioned[RawMatrix], width: int, table: Table | PartitionedTable
+) -> ModelFrame:
+    pieces = raw.zip(observed.rows, lambda raw, rows: (raw, rows)).persist()
     placed = pieces.beside(starts(observed.lengths), lambda piece, start: (*piece, start))
-    parts = observed.lesson.parts.zip(placed, lambda read, rest: Part(read[0], *rest)).cached()
-    return Training(
+    parts = observed.fitter.parts.zip(placed, lambda read, rest: Part(read[0], *rest)).cached()
+    return ModelFrame(
         parts, pieces, observed.lengths, width, table, observed.live, observed.used.cached()
     )
 
 
-def refit(estimate: Estimate, training: Training) -> Estimate:
+def refit(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """The same model and columns on other rows, whose responses are not yet transformed."""
-    (copies,) = training.pieces.sum(lambda piece: (piece[1].count.sum(),))
+    (copies,) = model_frame.pieces.sum(lambda piece: (piece[1].frequencies.sum(),))
     net, nobs = estimate.shrinkage, int(copies)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
     task = _Task(record, estimate.family, estimate.predictors, penalty)
-    return task.transformed(estimate.spec.left, training)[0]
+    return task.transformed(estimate.spec.left, model_frame)[0]
 
 
 def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
@@ -114,9 +114,9 @@ def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
     own, encoding = usable_in(spec, state, table), Encoding(estimate.family, estimate.event)
     if not len(own.data):
         return None
-    z, _ = estimate.predictors.encode(Evaluator(own.data, state))
+    raw, _ = estimate.predictors.encode(Evaluator(own.data, state))
     rows, _ = rows_of(spec, encoding, state, bool(spec.weights), own)
-    piece = _through(estimate.transform.curve, z, rows) if estimate.transform else (z, rows)
+    piece = _through(estimate.transform.curve, raw, rows) if estimate.transform else (raw, rows)
     return Part(own.data, *piece, start)
 
 
@@ -129,25 +129,29 @@ def with_constant(estimate: Estimate) -> Estimate:
     return replace(estimate, family=estimate.family.with_constant(value, se))
 
 
-def transformed(given: Training, curve: Curve) -> Training:
+def transformed(given: ModelFrame, curve: ResponseTransform) -> ModelFrame:
     return given.changed(partial(_through, curve))
 
 
-def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transform:
+def transform_of(
+    estimate: Estimate, curve: ResponseTransform, model_frame: ModelFrame
+) -> Transform:
     """From the residuals of these rows, whose responses are not yet transformed."""
 
-    def sums(piece: Piece) -> tuple[Bins, Floats]:
-        z, rows = piece
-        count, prior = rows.count, rows.given_weights
-        errors = estimate.errors(on_encoded(estimate, z, rows.offset, Wanted()).eta, prior)
+    def sums(piece: EncodedRows) -> tuple[Bins, Floats]:
+        raw, rows = piece
+        count, prior_weight = rows.frequencies, rows.given_weights
+        errors = estimate.errors(
+            on_raw(estimate, raw, rows.offset, PredictOptions()).eta, prior_weight
+        )
         residuals = curve(rows.y) - errors.location
         standard = np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0)
         factor, jacobian = count @ np.exp(curve.unit * residuals), count @ curve.log_slope(rows.y)
-        variance = count.sum() if prior is None else count @ (1 / prior)
+        variance = count.sum() if prior_weight is None else count @ (1 / prior_weight)
         usual = count @ errors.location, count @ errors.scale**2
         return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance, *usual])
 
-    bins, totals = training.pieces.sum(sums)
+    bins, totals = model_frame.pieces.sum(sums)
     count, factor, jacobian, variance, locations, squares = totals.tolist()
     return Transform(
         None if curve.power else factor / count,
@@ -165,11 +169,11 @@ def transform_of(estimate: Estimate, curve: Curve, training: Training) -> Transf
 class _Task:
     record: Callable[..., Estimate]
     family: Family
-    predictors: Predictors
-    penalty: Penalty
+    predictors: LinearPredictors
+    penalty: PenaltyChoice
 
     @np.errstate(all="ignore")
-    def transformed(self, left: LeftSide | None, given: Training) -> tuple[Estimate, Training]:
+    def transformed(self, left: LeftSide | None, given: ModelFrame) -> tuple[Estimate, ModelFrame]:
         """The estimate, and the rows as the family saw them."""
         if left is None:
             return self.solved(given), given
@@ -187,22 +191,22 @@ class _Task:
         transform = replace(transform_of(estimate, curve, given), power_interval=interval)
         return replace(estimate, transform=transform), seen
 
-    def solved(self, training: Training) -> Estimate:
+    def solved(self, model_frame: ModelFrame) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
-            family, solution, applied = shrink(family, predictors, training, penalty)
+            family, solution, applied = shrink(family, predictors, model_frame, penalty)
         else:
-            applied, source = penalty, training.source(len(predictors.roles))
+            applied, source = penalty, model_frame.source(len(predictors.roles))
             added = Jeffreys() if penalty else NO_PENALTY
             family, solution = maximise(family, predictors, source, penalty=added)
         estimate = with_constant(self.record(family=family, solution=solution, penalty=applied))
-        return with_ml_dispersion(estimate, training)
+        return with_ml_dispersion(estimate, model_frame)
 
     def _best_power(
-        self, curve: Curve, median: float, given: Training
-    ) -> tuple[Curve, tuple[float, float] | None]:
-        """Return the transform at its best power, and that power's interval if there is no penalty."""
+        self, curve: ResponseTransform, median: float, given: ModelFrame
+    ) -> tuple[ResponseTransform, tuple[float, float] | None]:
+        """Return the transform at its best power, and with no penalty that power's interval."""
         penalty = self.penalty
         chosen = isinstance(penalty, ElasticNet) and penalty.alpha == "cv"
         if chosen:  # a first round of cross-validation, on logs, settles how much to shrink
@@ -210,7 +214,7 @@ class _Task:
             assert net is not None
             penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize)
 
-        def refit(curve: Curve) -> tuple[Estimate, Training]:
+        def refit(curve: ResponseTransform) -> tuple[Estimate, ModelFrame]:
             task, seen = replace(self, penalty=penalty), transformed(given, curve)
             if chosen and isinstance(penalty, ElasticNet) and penalty.l1_ratio:
                 # The lasso's alpha has the units of the transformed response.
@@ -223,5 +227,5 @@ class _Task:
         return replace(curve, power=power), None if penalty else profile.interval(power)
 
 
-def _through(curve: Curve, z: Encoded, rows: Rows) -> Piece:
-    return z, replace(rows, y=curve(rows.y))
+def _through(curve: ResponseTransform, raw: RawMatrix, rows: Rows) -> EncodedRows:
+    return raw, replace(rows, y=curve(rows.y))

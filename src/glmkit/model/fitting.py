@@ -6,8 +6,8 @@ from glmkit.arrays import Mask
 from glmkit.errors import ConvergenceError, shown
 from glmkit.families.base import Family
 from glmkit.model.estimate import Estimate
-from glmkit.model.predictors import Predictors
-from glmkit.model.training import Training
+from glmkit.model.frame import ModelFrame
+from glmkit.model.predictors import LinearPredictors
 from glmkit.solver import outer
 from glmkit.solver.penalty import NO_PENALTY, Penalty
 from glmkit.solver.problem import NoMaximum, Problem, Solution
@@ -16,7 +16,7 @@ from glmkit.sources.base import Source
 
 def maximise(
     family: Family,
-    predictors: Predictors,
+    predictors: LinearPredictors,
     source: Source,
     kept: Mask | None = None,
     penalty: Penalty = NO_PENALTY,
@@ -43,8 +43,8 @@ def maximise(
         ) from None
 
 
-def problem_of(estimate: Estimate, training: Training) -> Problem:
+def problem_of(estimate: Estimate, model_frame: ModelFrame) -> Problem:
     """Return the problem that an estimate solves, with any profiled constant held."""
     family, predictors = estimate.family.with_fixed_constant(), estimate.predictors
-    source = training.source(len(predictors.roles))
+    source = model_frame.source(len(predictors.roles))
     return Problem(source, family, predictors.regressors(), estimate.solution.penalty)

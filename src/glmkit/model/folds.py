@@ -16,10 +16,10 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.errors import InputError, counted, shown
+from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
-from glmkit.model.keys import keyed
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.groups import keyed
 
 MOST_LABELS = 1000  # of a column of folds
 _SHUFFLED = 1 << 16  # a class of up to this many copies is shared out evenly
@@ -29,22 +29,22 @@ _SHUFFLED = 1 << 16  # a class of up to this many copies is shared out evenly
 class Folds:
     """A class that would lie wholly in one fold is never held out: no fit could predict it."""
 
-    held: list[Parts[Floats]]  # for each fold, how many copies of each row it holds out
-    unscored: Parts[Mask]  # the rows of such classes
+    held: list[Partitioned[Floats]]  # for each fold, how many copies of each row it holds out
+    unscored: Partitioned[Mask]  # the rows of such classes
 
     @classmethod
     def of(
         cls,
         family: Family,
-        training: Training,
+        model_frame: ModelFrame,
         folds: object,
         rng: np.random.Generator,
         rewrite: Callable[[Part], Part] | None = None,
     ) -> Folds:
         """Make `folds`, a number or a column's name, of the rows as `rewrite` leaves them."""
-        parts = (keyed(training, fold=folds) if isinstance(folds, str) else training).parts
+        parts = (keyed(model_frame, fold=folds) if isinstance(folds, str) else model_frame).parts
         parts = parts.map(rewrite) if rewrite else parts
-        copies = parts.map(partial(_Copies.of, family)).kept()
+        copies = parts.map(partial(_Copies.of, family)).persist()
         held, confined = (
             _by_column(copies, folds) if isinstance(folds, str) else _at_random(copies, folds, rng)
         )
@@ -58,21 +58,23 @@ class Folds:
     def __len__(self) -> int:
         return len(self.held)
 
-    def split(self, parts: Parts[Part], k: int) -> tuple[Parts[Part], Parts[Part]]:
+    def split(
+        self, parts: Partitioned[Part], k: int
+    ) -> tuple[Partitioned[Part], Partitioned[Part]]:
         """Return the rows that are fitted in fold k, and those that are held out."""
-        held = self.held[k].kept()
+        held = self.held[k].persist()
         return (
-            parts.zip(held, lambda part, out: _with_copies(part, part.rows.count - out)),
+            parts.zip(held, lambda part, out: _with_copies(part, part.rows.frequencies - out)),
             parts.zip(held, _with_copies),
         )
 
 
-def training_of(parts: Parts[Part]) -> Training:
+def model_frame_of(parts: Partitioned[Part]) -> ModelFrame:
     """Return one side of a split as rows to fit."""
     parts = parts.cached()
-    pieces = parts.map(lambda part: (part.z, part.rows)).kept()
+    pieces = parts.map(lambda part: (part.raw, part.rows)).persist()
     lengths, widths = zip(*pieces.collect(lambda p: (len(p[0]), p[0].width)), strict=True)
-    return Training(
+    return ModelFrame(
         parts.where(lengths), pieces.where(lengths), [*filter(None, lengths)], widths[0]
     )
 
@@ -98,7 +100,7 @@ class _Copies:
 
     @classmethod
     def of(cls, family: Family, part: Part) -> _Copies:
-        y, count, keys = part.rows.y, part.rows.count, part.keys.get("fold")
+        y, count, keys = part.rows.y, part.rows.frequencies, part.keys.get("fold")
         if not has_classes(family):
             return cls(count, np.zeros(len(part), np.intp), 1, keys)
         classes = (y if family.classes else y > 0).astype(np.intp)
@@ -108,7 +110,7 @@ class _Copies:
         return np.bincount(self.classes, copies, self.class_count).astype(np.int64)
 
 
-def _by_column(copies: Parts[_Copies], name: str) -> tuple[list[Parts[Floats]], Mask]:
+def _by_column(copies: Partitioned[_Copies], name: str) -> tuple[list[Partitioned[Floats]], Mask]:
     """Return what each fold holds out, and which classes are in only one fold."""
     keys: Integers = copies.reduce(
         lambda rows: pd.unique(np.asarray(rows.keys))[: MOST_LABELS + 1],
@@ -131,8 +133,8 @@ def _by_column(copies: Parts[_Copies], name: str) -> tuple[list[Parts[Floats]], 
 
 
 def _at_random(
-    copies: Parts[_Copies], folds: object, rng: np.random.Generator
-) -> tuple[list[Parts[Floats]], Mask]:
+    copies: Partitioned[_Copies], folds: object, rng: np.random.Generator
+) -> tuple[list[Partitioned[Floats]], Mask]:
     """Return what each fold holds out, and which classes have only one row."""
     by_part = np.array(copies.collect(lambda rows: rows.by_class(rows.count)))
     sizes, earlier = by_part.sum(axis=0), by_part.cumsum(axis=0) - by_part

@@ -16,11 +16,11 @@ from glmkit import expfam
 from glmkit.arrays import Floats, Mask, is_whole, runs
 from glmkit.design.columns import Columns
 from glmkit.design.design import Design
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.expfam.triangles import unpack
 from glmkit.linalg.cholesky import Cholesky, independent
-from glmkit.model.training import Part
+from glmkit.model.frame import Part
 
 _LAWS = {"normal": "normal", "gaussian": "normal", "poisson": "poisson", "bernoulli": "bernoulli"}
 _BLOCK_VALUES = 1 << 21
@@ -36,7 +36,7 @@ class Features:
 
     @classmethod
     def of(cls, design: Design, given: object) -> Features:
-        terms = {strand.name: strand for strand in design.strands}
+        terms = {strand.name: strand for strand in design.column_blocks}
         chosen = dict(given) if isinstance(given, Mapping) else dict.fromkeys(terms, given)
         for law in chosen.values() if terms else ():
             if str(law) not in _LAWS:
@@ -44,7 +44,7 @@ class Features:
         if set(chosen) != set(terms):
             raise InputError(f"features must give a law for {listed(list(terms))}, and no more.")
         laws = np.empty(len(design.names), object)
-        for strand in design.strands:
+        for strand in design.column_blocks:
             laws[strand.positions] = law = _LAWS[str(chosen[strand.name])]
             if law != "normal" and len(strand.positions) > 1:
                 raise InputError(
@@ -61,12 +61,12 @@ class Features:
     def having(self, law: str) -> Mask:
         return np.array([own == law for own in self.laws], bool)
 
-    def blocks(self, z: Encoded, data: Columns) -> Iterator[tuple[slice, Floats]]:
+    def blocks(self, raw: RawMatrix, data: Columns) -> Iterator[tuple[slice, Floats]]:
         """Runs of rows, in the units of the data."""
-        design, step = self.design, max(1, _BLOCK_VALUES // z.width)
+        design, step = self.design, max(1, _BLOCK_VALUES // raw.width)
         coding = design.coding().T
-        for run in runs(len(z), step):
-            x = ((coding @ z.take(run).dense()).T / design.scale + design.shift)[:, 1:]
+        for run in runs(len(raw), step):
+            x = ((coding @ raw.take(run).dense()).T / design.scale + design.shift)[:, 1:]
             self._check(x, Columns({}, data.index[run]))
             yield run, x
 
@@ -115,10 +115,10 @@ class Classifier:
         return (own[1:] - own[0]).ravel()
 
     @np.errstate(all="ignore")
-    def log_joint(self, z: Encoded, data: Columns) -> Floats:
+    def log_joint(self, raw: RawMatrix, data: Columns) -> Floats:
         """log p(class, x) for each row and class, up to a term that no class affects."""
-        out = np.tile(np.log(self.priors) + self.constant.sum(axis=1), (len(z), 1))
-        for run, x in self.features.blocks(z, data):
+        out = np.tile(np.log(self.priors) + self.constant.sum(axis=1), (len(raw), 1))
+        for run, x in self.features.blocks(raw, data):
             out[run] += _times(x - self.origin[0], self.up) + _times(1 - x, self.down)
         return out
 
@@ -131,15 +131,15 @@ def _times(x: Floats, logs: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def fit(features: Features, part: Part, priors: Floats | None, smoothing: float) -> Classifier:
-    z, rows = part.z, part.rows
-    w = np.ones(len(z)) if (weight := rows.weight()) is None else weight
+    raw, rows = part.raw, part.rows
+    w = np.ones(len(raw)) if (weight := rows.weight()) is None else weight
     counts = np.bincount(rows.y.astype(np.intp), w)
     normal, poisson, bernoulli = map(features.having, ("normal", "poisson", "bernoulli"))
 
     gaussian = expfam.get("multivariate_normal")
     within = [expfam.Summary.empty(gaussian)] * len(counts)
     present, absent = np.zeros((2, len(counts), len(normal)))
-    for run, x in features.blocks(z, part.data):
+    for run, x in features.blocks(raw, part.data):
         for k in range(len(counts)):
             own = rows.y[run] == k
             members, weights = x[own], w[run][own]

@@ -11,17 +11,17 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression, unwrapped
-from glmkit.distributions.transformed import Curve
+from glmkit.distributions.transformed import ResponseTransform
 from glmkit.errors import InputError, shown
 from glmkit.families.base import Family
 
 _CURVES = {
-    "log": Curve("log"),
-    "log2": Curve("log", unit=math.log(2)),
-    "log10": Curve("log", unit=math.log(10)),
-    "log1p": Curve("log", shift=1.0),
-    "sqrt": Curve("sqrt", 0.5),
-    "boxcox": Curve("boxcox"),
+    "log": ResponseTransform("log"),
+    "log2": ResponseTransform("log", unit=math.log(2)),
+    "log10": ResponseTransform("log", unit=math.log(10)),
+    "log1p": ResponseTransform("log", shift=1.0),
+    "sqrt": ResponseTransform("sqrt", 0.5),
+    "boxcox": ResponseTransform("boxcox"),
 }
 
 
@@ -29,7 +29,7 @@ _CURVES = {
 class LeftSide:
     text: str
     response: Expression  # y
-    curve: Curve
+    curve: ResponseTransform
     free: bool  # the power is still to be estimated
 
     def values(self, evaluator: Evaluator) -> Floats:

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats, Mask, is_whole
+from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
-from glmkit.design.lesson import Lesson
-from glmkit.design.outline import Outline
+from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, shown
+from glmkit.execution.base import Partitioned
 from glmkit.model import response
 from glmkit.model.response import Encoding, Weighting
 from glmkit.model.specification import Specification
-from glmkit.parts.base import Parts
 from glmkit.sources.base import Rows
 from glmkit.tables.base import Table
-from glmkit.tables.frames import select
+from glmkit.tables.opening import select
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Usable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    lesson: Lesson  # of the rows used
-    rows: Parts[Rows]
+    fitter: TransformFitter  # of the rows used
+    rows: Partitioned[Rows]
     lengths: list[int]
     live: list[bool]  # the parts that have any rows
-    used: Parts[Mask]
+    used: Partitioned[Mask]
     nobs: int
     dropped: Dropped
     response: Encoding
@@ -76,13 +76,15 @@ class Observations:
 _ROLES = ("frequency", "weights", "trials")
 
 
-def usable_parts(spec: Specification, given: Parts[Columns], state: State) -> Parts[Usable]:
+def usable_parts(
+    spec: Specification, given: Partitioned[Columns], state: State
+) -> Partitioned[Usable]:
     """Return the rows that a fit can use, adding any transforms in the weights to `state`."""
     for k, role in enumerate(_ROLES):  # each is evaluated on the rows that those before it leave
         if expression := getattr(spec, role):
             earlier = given.map(partial(usable, spec, state=state, roles=_ROLES[:k]))
             successes = spec.formula.responses if role == "trials" else ()
-            Lesson(earlier.map(_taught), 0, state).learn([expression, *successes])
+            TransformFitter(earlier.map(_taught), 0, state).learn([expression, *successes])
     return given.map(partial(usable, spec, state=state)).cached()
 
 
@@ -104,7 +106,9 @@ class Known(NamedTuple):
     weighting: Weighting
 
 
-def observe(spec: Specification, given: Parts[Columns], known: Known | None = None) -> Observations:
+def observe(
+    spec: Specification, given: Partitioned[Columns], known: Known | None = None
+) -> Observations:
     """Return the rows to fit, with their responses, weights and offsets."""
     state = known.state if known else State()
     parts = usable_parts(spec, given, state)
@@ -113,18 +117,18 @@ def observe(spec: Specification, given: Parts[Columns], known: Known | None = No
         raise NoRows(dropped)
     live = [length > 0 for length in lengths]
     parts = parts.where(live)
-    lesson = Lesson(parts.map(_taught), sum(lengths), state)
-    lesson.learn(
+    fitter = TransformFitter(parts.map(_taught), sum(lengths), state)
+    fitter.learn(
         [*([spec.left.response] if spec.left else spec.formula.responses), *spec.all_offsets]
     )
-    encoding = known.encoding if known else response.encoding(spec, lesson)
+    encoding = known.encoding if known else response.encoding(spec, fitter)
     found = parts.map(partial(rows_of, spec, encoding, state, bool(weighted))).cached()
     fractional, once_weighted = found.sum(lambda own: own[1])
     fractional += bool(known and known.weighting == "exposure")  # these rows may have no fractions
     weighting = response.weighting(spec, bool(weighted), fractional, once_weighted)
     rows, used = found.map(lambda own: own[0]), parts.map(lambda own: own.used)
     return Observations(
-        lesson,
+        fitter,
         rows,
         [*filter(None, lengths)],
         live,
@@ -141,10 +145,10 @@ def _taught(own: Usable) -> tuple[Columns, Floats | None]:
     return own.data, own.weights.get("frequency")
 
 
-def _counted(own: Usable) -> tuple[list[int], Dropped, int, int, tuple[Outline, ...]]:
+def _counted(own: Usable) -> tuple[list[int], Dropped, int, int, tuple[ColumnSummary, ...]]:
     frequency = own.weights.get("frequency")
     nobs = len(own.data) if frequency is None else int(frequency.sum())
-    numbers = (Outline.of(k, x) for k, x in own.data.named.items() if isinstance(x, Numbers))
+    numbers = (ColumnSummary.of(k, x) for k, x in own.data.named.items() if isinstance(x, Numbers))
     return [len(own.data)], own.dropped, nobs, is_weighted(own), tuple(numbers)
 
 
@@ -157,12 +161,16 @@ def rows_of(
 ) -> tuple[Rows, tuple[int, int]]:
     """With what `response.weighting` needs to know of them."""
     evaluator = Evaluator(own.data, state)
-    frequency, prior, trials = map(own.weights.get, _ROLES)
+    frequency, prior_weight, trials = map(own.weights.get, _ROLES)
     y = response.encode(spec, encoding, evaluator)
     y = y if trials is None else y / trials
-    fractions = response.check(spec, own.data, y, prior if weighted else None, trials)
-    prior, precision = (prior, None) if spec.family.weight_effect is None else (None, prior)
-    return Rows(y, offset(spec, evaluator), prior, trials, frequency, precision), fractions
+    fractions = response.check(spec, own.data, y, prior_weight if weighted else None, trials)
+    prior_weight, precision_weight = (
+        (prior_weight, None) if spec.family.weight_effect is None else (None, prior_weight)
+    )
+    return Rows(
+        y, offset(spec, evaluator), prior_weight, trials, frequency, precision_weight
+    ), fractions
 
 
 def usable(

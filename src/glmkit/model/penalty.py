@@ -76,7 +76,7 @@ class Shrinkage:
         return names.get(self.l1_ratio, f"elastic net with l1_ratio {self.l1_ratio:g}")
 
 
-Penalty: TypeAlias = Literal["firth"] | ElasticNet | None
+PenaltyChoice: TypeAlias = Literal["firth"] | ElasticNet | None
 
 
 def takes_firth(family: Family) -> bool:
@@ -84,7 +84,7 @@ def takes_firth(family: Family) -> bool:
     return (family.support.rates or family.response == "classes") and not family.has_edge
 
 
-def checked(penalty: object, family: Family) -> Penalty:
+def checked(penalty: object, family: Family) -> PenaltyChoice:
     if penalty is None or isinstance(penalty, ElasticNet):
         return penalty if penalty and penalty.alpha != 0 else None
     if not (isinstance(penalty, str) and penalty == "firth"):

@@ -12,35 +12,35 @@ from glmkit.arrays import Floats, Mask
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import RawMatrix
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
 from glmkit.model.estimate import Estimate, Robust
+from glmkit.model.frame import Part
 from glmkit.model.observations import offset, weight
-from glmkit.model.training import Part
 from glmkit.sources.base import Rows, collect, plus_offsets
 from glmkit.sources.memory import Memory
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class LinearPrediction:
     """NaN marks a row with a missing input, or one that the fit leaves open."""
 
     index: pd.Index
     eta: Floats  # (K, rows)
     cov: Floats | None  # (K, K, rows)
-    prior: Floats | None = None
+    prior_weight: Floats | None = None
     trials: Floats | None = None
-    cautions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
-    def take(self, rows: Mask) -> Linear:
+    def take(self, rows: Mask) -> LinearPrediction:
         arrays = {k: x[..., rows] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
         return replace(self, index=self.index[rows], **arrays)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PredictOptions:
     cov: bool = False
     law: bool = False  # the weights and trials that a distribution needs
     mean: bool = False  # and those that a mean needs, if the rows have them
@@ -48,14 +48,14 @@ class Wanted:
     robust: bool = False  # the covariance is the fit's robust one, if it has one
 
 
-def on_training(estimate: Estimate, part: Part, wanted: Wanted) -> Linear:
+def on_fitted_rows(estimate: Estimate, part: Part, wanted: PredictOptions) -> LinearPrediction:
     family, rows = estimate.family, part.rows
-    eta, cov = _finite_part(estimate, part.z, rows.offset, wanted)
+    eta, cov = _finite_part(estimate, part.raw, rows.offset, wanted)
     if not family.exact_limits:
-        eta, _ = _with_limits(estimate, part.z, eta, wanted)
+        eta, _ = _with_limits(estimate, part.raw, eta, wanted)
     elif (pins := _pins(estimate, part)) is not None:
         eta = np.where(pins == 0, eta, np.copysign(np.inf, pins))
-    return Linear(part.index, eta, cov, rows.given_weights, rows.trials)
+    return LinearPrediction(part.index, eta, cov, rows.given_weights, rows.trials)
 
 
 def separated(estimate: Estimate, part: Part) -> Mask | None:
@@ -66,38 +66,38 @@ def separated(estimate: Estimate, part: Part) -> Mask | None:
 
 def _pins(estimate: Estimate, part: Part) -> Floats | None:
     separation = estimate.solution.separation
-    return np.hstack(collect(Memory(part.z, part.rows), separation.pins)) if separation else None
+    return np.hstack(collect(Memory(part.raw, part.rows), separation.pins)) if separation else None
 
 
-def law_inputs(estimate: Estimate) -> dict[str, Expression]:
+def distribution_inputs(estimate: Estimate) -> dict[str, Expression]:
     """What a row's distribution needs beyond its predictors."""
     weights = estimate.spec.weights if estimate.weighting in ("dispersion", "exposure") else None
     given = {"weights": weights, "trials": estimate.spec.trials}
     return {role: expression for role, expression in given.items() if expression}
 
 
-def on_new(estimate: Estimate, data: Columns, wanted: Wanted) -> Linear:
-    extras = law_inputs(estimate) if wanted.law else {}
+def on_new(estimate: Estimate, data: Columns, wanted: PredictOptions) -> LinearPrediction:
+    extras = distribution_inputs(estimate) if wanted.law else {}
     data = data.with_units(estimate.units)
     complete, _ = data.complete()
     k = len(estimate.predictors.roles)
     eta = np.full((k, len(data)), np.nan)
     cov = np.full((k, k, len(data)), np.nan) if wanted.cov else None
     weights = {role: np.full(len(data), np.nan) for role in extras}
-    cautions: list[str] = []
+    warnings: list[str] = []
     if complete.any():
         evaluator = Evaluator(data.take(complete), estimate.state)
         check_units(estimate, evaluator.data.named)
-        z, outside = estimate.predictors.encode(evaluator)
-        known = on_encoded(estimate, z, offset(estimate.spec, evaluator), wanted)
-        eta[:, complete], cautions = known.eta, list(known.cautions)
+        raw, outside = estimate.predictors.encode(evaluator)
+        known = on_raw(estimate, raw, offset(estimate.spec, evaluator), wanted)
+        eta[:, complete], warnings = known.eta, list(known.warnings)
         if cov is not None:
             cov[..., complete] = known.cov
         for role, expression in extras.items():
             weights[role][complete] = weight(role, expression, evaluator)
-        cautions += _extrapolation(estimate, evaluator.data, outside)
-    return Linear(
-        data.index, eta, cov, weights.get("weights"), weights.get("trials"), tuple(cautions)
+        warnings += _extrapolation(estimate, evaluator.data, outside)
+    return LinearPrediction(
+        data.index, eta, cov, weights.get("weights"), weights.get("trials"), tuple(warnings)
     )
 
 
@@ -122,13 +122,15 @@ def _extrapolation(estimate: Estimate, data: Columns, splines: dict[str, int]) -
     ]
 
 
-def on_encoded(estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: Wanted) -> Linear:
-    finite, cov = _finite_part(estimate, z, offsets, wanted)
-    eta, cautions = _with_limits(estimate, z, finite, wanted)
-    return Linear(pd.RangeIndex(len(z)), eta, cov, cautions=tuple(cautions))
+def on_raw(
+    estimate: Estimate, raw: RawMatrix, offsets: Floats | None, wanted: PredictOptions
+) -> LinearPrediction:
+    finite, cov = _finite_part(estimate, raw, offsets, wanted)
+    eta, warnings = _with_limits(estimate, raw, finite, wanted)
+    return LinearPrediction(pd.RangeIndex(len(raw)), eta, cov, warnings=tuple(warnings))
 
 
-def require_law(estimate: Estimate, what: str) -> None:
+def require_distribution(estimate: Estimate, what: str) -> None:
     if estimate.weighting == "lawless" and not estimate.family.quasi:
         raise InputError(
             f"With these weights the {estimate.family.name} response has no distribution, and so "
@@ -136,21 +138,21 @@ def require_law(estimate: Estimate, what: str) -> None:
         )
 
 
-def law(estimate: Estimate, linear: Linear, eta: Floats | None = None) -> Distribution:
+def law(estimate: Estimate, linear: LinearPrediction, eta: Floats | None = None) -> Distribution:
     """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
-    require_law(estimate, "median or prediction interval")
+    require_distribution(estimate, "median or prediction interval")
     eta = linear.eta if eta is None else eta
     if estimate.transform:
-        return Transformed(estimate.errors(eta, linear.prior), estimate.transform.curve)
-    return estimate.law(eta, linear.prior, linear.trials)
+        return Transformed(estimate.errors(eta, linear.prior_weight), estimate.transform.curve)
+    return estimate.law(eta, linear.prior_weight, linear.trials)
 
 
-def has_law(estimate: Estimate, linear: Linear) -> Mask:
+def has_distribution(estimate: Estimate, linear: LinearPrediction) -> Mask:
     """The rows whose distribution is known."""
     with np.errstate(all="ignore"):
         mean = np.atleast_2d(estimate.family.mean(linear.eta))
     known = np.isfinite(mean).all(axis=0) & ~np.isnan(linear.eta).any(axis=0)
-    for x in (linear.prior, linear.trials):
+    for x in (linear.prior_weight, linear.trials):
         known &= True if x is None else x > 0
     known &= not estimate.family.free_dispersion or estimate.dispersion > 0
     return np.asarray(known)
@@ -167,23 +169,23 @@ def check_units(estimate: Estimate, columns: Mapping[str, Column]) -> None:
 
 
 def _finite_part(
-    estimate: Estimate, z: Encoded, offsets: Floats | None, wanted: Wanted
+    estimate: Estimate, raw: RawMatrix, offsets: Floats | None, wanted: PredictOptions
 ) -> tuple[Floats, Floats | None]:
-    def in_z(working: Floats) -> list[Floats]:
-        return estimate.predictors.in_z(
+    def raw_coefficients(working: Floats) -> list[Floats]:
+        return estimate.predictors.raw_coefficients(
             estimate.predictors.reported(working) if wanted.link else working
         )
 
-    b = in_z(estimate.solution.coefficients)
-    source = Memory(z, Rows(np.broadcast_to(np.nan, len(z))))
-    eta = np.hstack(collect(source, lambda block: np.array([block.z.times(each) for each in b])))
+    b = raw_coefficients(estimate.solution.coefficients)
+    source = Memory(raw, Rows(np.broadcast_to(np.nan, len(raw))))
+    eta = np.hstack(collect(source, lambda block: np.array([block.raw.matvec(each) for each in b])))
     eta = plus_offsets(eta, offsets)
     if not wanted.cov:
         return eta, None
 
     def covariance(robust: bool) -> Floats:
         spread = estimate.predictor_covariance(robust, wanted.link)
-        return np.concatenate(collect(source, lambda block: spread(block.z)), axis=-1)
+        return np.concatenate(collect(source, lambda block: spread(block.raw)), axis=-1)
 
     cov = covariance(wanted.robust)
     if wanted.robust and estimate.robust:
@@ -194,7 +196,7 @@ def _finite_part(
 
 
 def _with_limits(
-    estimate: Estimate, z: Encoded, eta: Floats, wanted: Wanted
+    estimate: Estimate, raw: RawMatrix, eta: Floats, wanted: PredictOptions
 ) -> tuple[Floats, list[str]]:
     """eta is infinite under separation, and NaN where the data leave it open."""
     family, aliased, separation = (
@@ -206,11 +208,11 @@ def _with_limits(
         return eta, []
     predictors, step = estimate.predictors, 1 << 16
     contrasts = np.eye(len(eta)) if wanted.link else family.contrasts
-    limits = np.zeros((len(contrasts), len(z)))
+    limits = np.zeros((len(contrasts), len(raw)))
     unseen = np.zeros(limits.shape, bool)
-    for at in range(0, len(z), step):
+    for at in range(0, len(raw), step):
         rows = slice(at, at + step)
-        wide = z.take(rows).sparse()
+        wide = raw.take(rows).sparse()
         for k, contrast in enumerate(contrasts):
             x = predictors.functionals(wide, contrast)
             x = x @ predictors.gauge if wanted.link and predictors.cuts else x
@@ -220,14 +222,14 @@ def _with_limits(
         limits[unseen] = np.nan
         eta = eta + limits if wanted.link else family.in_the_limit(eta, limits)
     used = [role.formula == "mean" or not wanted.link for role in predictors.roles]
-    unknown, cautions = np.isnan(eta[used]).any(axis=0), []
+    unknown, warnings = np.isnan(eta[used]).any(axis=0), []
     if count := int((unknown & unseen.any(axis=0)).sum()):
-        cautions.append(
+        warnings.append(
             f"The prediction is NaN in {counted(count)}: it depends on an aliased "
             "coefficient, because the fit saw no rows with such a combination of values."
         )
     if count := int((unknown & ~unseen.any(axis=0)).sum()):
-        cautions.append(
+        warnings.append(
             f"The prediction is NaN in {counted(count)} near the edge of the separated outcomes, "
             "where only the rows that the model file leaves out could say which limit holds. To "
             "keep those rows, save the fit with keep_rows=True or --keep-rows."
@@ -235,4 +237,4 @@ def _with_limits(
             else f"The prediction is NaN in {counted(count)} between the separated outcomes, "
             "where the data do not say which limit holds."
         )
-    return eta, cautions
+    return eta, warnings

@@ -17,11 +17,11 @@ from glmkit.design import limits
 from glmkit.design.design import Design, computes_much
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import Term
-from glmkit.design.lesson import Lesson
-from glmkit.design.matrix import AbsorbedFactor, Encoded
+from glmkit.design.matrix import AbsorbedFactor, RawMatrix
+from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, counted, shown
+from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family, Predictor
-from glmkit.parts.base import Parts
 from glmkit.solver.regressors import Regressors
 
 
@@ -46,37 +46,37 @@ class TermColumns:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictors:
-    """The designs of all the formulas share one wide matrix Z."""
+class LinearPredictors:
+    """The designs of all the formulas share one wide matrix R."""
 
     roles: tuple[Predictor, ...]
     designs: dict[str | None, Design]  # by formula; None is the intercept alone
-    codings: dict[str | None, Sparse]  # C in X = Z C. One row means that only Z's constant is used
+    codings: dict[str | None, Sparse]  # C in X = R C. One row means that only R's constant is used
     cuts: bool  # the later predictors take the first one's intercept
     absorbed: AbsorbedFactor | None  # a factor with many levels, which the solver eliminates
 
     @classmethod
     def learn(
-        cls, family: Family, terms: Mapping[str | None, Sequence[Term]], lesson: Lesson
-    ) -> tuple[Predictors, Parts[Encoded]]:
+        cls, family: Family, terms: Mapping[str | None, Sequence[Term]], fitter: TransformFitter
+    ) -> tuple[LinearPredictors, Partitioned[RawMatrix]]:
         formulas: dict[str | None, None] = dict.fromkeys(r.formula for r in family.predictors)
         if any(map(computes_much, terms.values())):  # a limit is then met before memory is spent
-            cls.of(family, lambda formula: Design.planned(terms.get(formula, [()]), lesson))
-        learnt = {formula: Design.learn(terms.get(formula, [()]), lesson) for formula in formulas}
+            cls.of(family, lambda formula: Design.planned(terms.get(formula, [()]), fitter))
+        learnt = {formula: Design.learn(terms.get(formula, [()]), fitter) for formula in formulas}
         designs, (first, *others) = zip(*learnt.values(), strict=True)
-        each = first.map(lambda z: [z])
+        each = first.map(lambda raw: [raw])
         for other in others:
-            each = each.zip(other, lambda zs, z: [*zs, z])
-        z = each.map(lambda zs: _side_by_side(designs, zs).z)
-        return cls.of(family, lambda formula: learnt[formula][0]), z
+            each = each.zip(other, lambda raws, raw: [*raws, raw])
+        raw = each.map(lambda raws: _side_by_side(designs, raws).raw)
+        return cls.of(family, lambda formula: learnt[formula][0]), raw
 
     @classmethod
-    def constants(cls, family: Family, without: Collection[str | None] = ()) -> Predictors:
+    def constants(cls, family: Family, without: Collection[str | None] = ()) -> LinearPredictors:
         """With an intercept alone in each formula, but for those `without` even that."""
-        return cls.of(family, lambda name: Design.recall([()] * (name not in without), {}, {}))
+        return cls.of(family, lambda name: Design.from_state([()] * (name not in without), {}, {}))
 
     @classmethod
-    def of(cls, family: Family, make: Callable[[str | None], Design]) -> Predictors:
+    def of(cls, family: Family, make: Callable[[str | None], Design]) -> LinearPredictors:
         """`make` gives the design of each formula that the family has."""
         roles = family.predictors
         formulas: dict[str | None, None] = dict.fromkeys(role.formula for role in roles)
@@ -84,29 +84,29 @@ class Predictors:
         codings = {formula: design.coding() for formula, design in designs.items()}
         absorbed = None
         if len(designs) > 1:
-            z, places, absorbed = _side_by_side(
+            raw, places, absorbed = _side_by_side(
                 designs.values(), [d.no_rows() for d in designs.values()]
             )
             codings = {
-                formula: placed(coding, at, z.width if formula == "mean" or len(at) > 1 else 1)
+                formula: placed(coding, at, raw.width if formula == "mean" or len(at) > 1 else 1)
                 for (formula, coding), at in zip(codings.items(), places, strict=True)
             }
-        elif strand := designs["mean"].absorbable:
-            absorbed = designs["mean"].place_of(strand)
+        elif column_block := designs["mean"].absorbable:
+            absorbed = designs["mean"].place_of(column_block)
         predictors = cls(roles, designs, codings, family.intercept_in_cuts, absorbed)
         predictors._check(family)
         return predictors
 
     @property
     def width(self) -> int:
-        """Of Z."""
+        """Of R."""
         return self.codings["mean"].shape[0]
 
-    def encode(self, evaluator: Evaluator) -> tuple[Encoded, dict[str, int]]:
-        """Z for any rows, and for each B-spline how many of them it had to extrapolate to."""
+    def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
+        """R for any rows, and for each B-spline how many of them it had to extrapolate to."""
         encoded = [design.encode(evaluator) for design in self.designs.values()]
         outside = {name: count for _, counts in encoded for name, count in counts.items()}
-        return _side_by_side(self.designs.values(), [z for z, _ in encoded]).z, outside
+        return _side_by_side(self.designs.values(), [raw for raw, _ in encoded]).raw, outside
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -139,7 +139,7 @@ class Predictors:
         return self.parts[-1].stop > limits.COEFFICIENTS
 
     def require_dense(self, wanted: str, advice: str) -> None:
-        """Refuse a result that has an entry for every pair of coefficients, if they are too many."""
+        """Refuse a result with an entry for every pair of coefficients, if they are too many."""
         if self.exceeds_dense_limit:
             raise InputError(
                 f"{wanted} needs a matrix over all pairs of coefficients, which is limited to "
@@ -205,14 +205,14 @@ class Predictors:
             [design.to_original(working[part]) for _, design, part in self._each()]
         )
 
-    def in_z(self, working: Floats) -> list[Floats]:
-        """For each predictor, its coefficients (along the first axis) as coefficients of Z."""
+    def raw_coefficients(self, working: Floats) -> list[Floats]:
+        """For each predictor, its coefficients (along the first axis) as coefficients of R."""
         found = [self.codings[role.formula] @ working[part] for role, _, part in self._each()]
         return [np.concatenate([b, np.zeros((self.width - len(b), *b.shape[1:]))]) for b in found]
 
-    def functionals(self, z: Sparse, contrast: Floats) -> Sparse:
+    def functionals(self, raw: Sparse, contrast: Floats) -> Sparse:
         """For each row, the linear function of the coefficients that gives contrast @ eta."""
-        return self.regressors().functionals(z, contrast)
+        return self.regressors().functionals(raw, contrast)
 
     def _each(self) -> Iterator[tuple[Predictor, Design, slice]]:
         return zip(
@@ -248,30 +248,30 @@ class Predictors:
 
 
 class _Joined(NamedTuple):
-    z: Encoded
+    raw: RawMatrix
     places: list[Integers]  # where the columns of each design went
     absorbed: AbsorbedFactor | None
 
 
-def _side_by_side(designs: Collection[Design], zs: Sequence[Encoded]) -> _Joined:
-    """Return one Z for all the designs, in which any that have the largest factor share its slots."""
-    large = {k: (d, strand) for k, d in enumerate(designs) if (strand := d.absorbable)}
+def _side_by_side(designs: Collection[Design], raws: Sequence[RawMatrix]) -> _Joined:
+    """Return one R for all the designs, in which those with the largest factor share its slots."""
+    large = {k: (d, column_block) for k, d in enumerate(designs) if (column_block := d.absorbable)}
     if not large:
-        return _Joined(*Encoded.side_by_side(zs), None)
+        return _Joined(*RawMatrix.side_by_side(raws), None)
     owner = max(large, key=lambda k: len(large[k][1].positions))
     sharing = {k: d.place_of(s) for k, (d, s) in large.items() if s.has_slots_of(large[owner][1])}
     factor = sharing.pop(owner)
-    zs = [z.without(sharing[k]) if k in sharing else z for k, z in enumerate(zs)]
-    z, places = Encoded.side_by_side(zs)
+    raws = [raw.without(sharing[k]) if k in sharing else raw for k, raw in enumerate(raws)]
+    raw, places = RawMatrix.side_by_side(raws)
     slots = places[owner][factor.slots]
     for k, twin in sharing.items():
         places[k] = np.insert(places[k], twin.slots.start, slots)
-    number = factor.number + sum(len(earlier.slots) for earlier in zs[:owner])
-    return _Joined(z, places, AbsorbedFactor(number, slice(int(slots[0]), int(slots[-1]) + 1)))
+    number = factor.number + sum(len(earlier.slots) for earlier in raws[:owner])
+    return _Joined(raw, places, AbsorbedFactor(number, slice(int(slots[0]), int(slots[-1]) + 1)))
 
 
 def placed(coding: Sparse, rows: Integers, height: int) -> Sparse:
-    """The coding, for a wider Z in which its own columns went to `rows`."""
+    """The coding, for a wider R in which its own columns went to `rows`."""
     if coding.shape[0] == height:
         return coding
     entries = coding.tocoo()

@@ -11,11 +11,11 @@ import pandas as pd
 
 from glmkit.arrays import Floats, is_whole
 from glmkit.design import limits
+from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, Value
 from glmkit.design.factors import Categorical, Factor, categorical
-from glmkit.design.lesson import Lesson
-from glmkit.design.outline import Outline
+from glmkit.design.transform_state import TransformFitter
 from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
@@ -32,7 +32,7 @@ class Encoding:
     event: tuple[object, object] | None = None  # of a binary response: the other class, then it
 
 
-def encoding(spec: Specification, lesson: Lesson) -> Encoding:
+def encoding(spec: Specification, fitter: TransformFitter) -> Encoding:
     """What all the rows together say of the response."""
     expressions, family = spec.formula.responses, spec.family
     if family.response == "shares":
@@ -45,7 +45,7 @@ def encoding(spec: Specification, lesson: Lesson) -> Encoding:
         return Encoding(family.with_classes(tuple(names)))
     if spec.left:
         return Encoding(family)
-    outline, others = lesson.map(partial(_outline, spec)).sum(lambda own: own)
+    outline, others = fitter.map(partial(_outline, spec)).sum(lambda own: own)
     if family.response == "binary":
         return _binary(spec, outline, others)
     if family.response != "number":
@@ -79,7 +79,7 @@ def _as_factor(value: Value) -> Categorical:
     return value if isinstance(value, Categorical) else categorical(value)
 
 
-def _outline(spec: Specification, evaluator: Evaluator) -> tuple[Outline, int]:
+def _outline(spec: Specification, evaluator: Evaluator) -> tuple[ColumnSummary, int]:
     """And for a binary family, how many numbers are neither 0 nor 1."""
     (expression,), kind = spec.formula.responses, spec.family.response
     value, others = evaluator.value(expression), 0
@@ -87,10 +87,10 @@ def _outline(spec: Specification, evaluator: Evaluator) -> tuple[Outline, int]:
         value = _as_factor(value)
     elif kind == "binary" and isinstance(value, Numbers):
         others = int(np.count_nonzero((value.values != 0) & (value.values != 1)))
-    return Outline.of(expression.text, value), others
+    return ColumnSummary.of(expression.text, value), others
 
 
-def _binary(spec: Specification, outline: Outline, others: int) -> Encoding:
+def _binary(spec: Specification, outline: ColumnSummary, others: int) -> Encoding:
     if not isinstance(value := outline.value, Labels | Categorical):
         if spec.trials or others or not isinstance(value, Numbers):
             return Encoding(spec.family)
@@ -111,7 +111,7 @@ def _binary(spec: Specification, outline: Outline, others: int) -> Encoding:
     return Encoding(spec.family, (classes[0], classes[1]))
 
 
-def _classes(spec: Specification, outline: Outline) -> Encoding:
+def _classes(spec: Specification, outline: ColumnSummary) -> Encoding:
     family, factor = spec.family, _as_factor(outline.value)
     labels, stated = factor.labels, family.classes or factor.levels
     levels, name = labels.levels, shown(outline.name)
@@ -150,7 +150,11 @@ def _shares(spec: Specification, evaluator: Evaluator) -> Floats:
 
 
 def check(
-    spec: Specification, data: Columns, y: Floats, prior: Floats | None, trials: Floats | None
+    spec: Specification,
+    data: Columns,
+    y: Floats,
+    prior_weight: Floats | None,
+    trials: Floats | None,
 ) -> tuple[int, int]:
     """Refuse impossible responses. Count those that are not whole, and not once weighted either."""
     family, name, support = spec.family, spec.formula.responses[0].text, spec.family.support
@@ -161,8 +165,8 @@ def check(
         return 0, 0
     counts = y if trials is None else y * trials
     fractional = ~is_whole(counts)
-    if prior is not None and support.rates:
-        return int(fractional.sum()), int((~is_whole(prior * counts, ROUNDED_COUNT)).sum())
+    if prior_weight is not None and support.rates:
+        return int(fractional.sum()), int((~is_whole(prior_weight * counts, ROUNDED_COUNT)).sum())
     data.refuse(fractional, y, _rule(family, name), support.advice_if_fractional)
     return 0, 0
 

@@ -7,30 +7,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmkit.design.matrix import Encoded
+from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families.base import Family
 from glmkit.families.totals import Total
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
-from glmkit.model.predictors import Predictors
-from glmkit.model.training import Training
+from glmkit.model.frame import ModelFrame
+from glmkit.model.predictors import LinearPredictors
 from glmkit.solver.objective import total_over
 from glmkit.sources.base import Rows, Source
 
 
-def null_deviance(estimate: Estimate, training: Training) -> float:
+def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
     """Of the model with only the offset and the intercepts. NaN if that has no fit."""
     family, designs = estimate.family.with_fixed_constant(), estimate.predictors.designs
     bare = [formula for formula, design in designs.items() if not design.intercept]
-    constant = replace(training.changed(_without_columns), width=1)
+    constant = replace(model_frame.changed(_without_columns), width=1)
     if family.variance_function and not (bare or estimate.spec.offsets):
         found = _about_the_mean(constant.source(), family)
         if math.isfinite(found):
             return found
     try:
-        predictors = Predictors.constants(family, bare)
+        predictors = LinearPredictors.constants(family, bare)
         return 2 * maximise(family, predictors, constant.source(len(predictors.roles)))[1].loss
     except (InputError, ConvergenceError):
         return math.nan
@@ -49,27 +49,27 @@ def _about_the_mean(source: Source, family: Family) -> float:
     return 2 * float(losses[0])
 
 
-def _without_columns(z: Encoded, rows: Rows) -> tuple[Encoded, Rows]:
-    return Encoded.of(np.empty((0, len(z)))), rows
+def _without_columns(raw: RawMatrix, rows: Rows) -> tuple[RawMatrix, Rows]:
+    return RawMatrix.of(np.empty((0, len(raw)))), rows
 
 
-def loglik(estimate: Estimate, training: Training) -> float:
+def loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
     """Of the response on its own scale."""
     jacobian = estimate.transform.log_jacobian if estimate.transform else 0.0
-    return family_loglik(estimate, training) + jacobian
+    return family_loglik(estimate, model_frame) + jacobian
 
 
-def family_loglik(estimate: Estimate, training: Training) -> float:
+def family_loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
     family = estimate.family
     if family.quasi:
         return math.nan
     if family.free_dispersion and estimate.df_resid == 0:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
     with np.errstate(all="ignore"):
-        return family.loglik(estimate.deviance, total_of(estimate, training))
+        return family.loglik(estimate.deviance, total_of(estimate, model_frame))
 
 
-def with_ml_dispersion(estimate: Estimate, training: Training) -> Estimate:
+def with_ml_dispersion(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """Return the estimate with its maximum-likelihood dispersion, to be found when read."""
     family, deviance = estimate.family, estimate.deviance
     if family.quasi or not family.free_dispersion:
@@ -78,16 +78,18 @@ def with_ml_dispersion(estimate: Estimate, training: Training) -> Estimate:
         return replace(estimate, ml_dispersion=Lazy.of(math.nan))
     phi = Lazy(
         np.errstate(all="ignore")(
-            lambda: family.ml_dispersion(deviance, total_of(estimate, training))
+            lambda: family.ml_dispersion(deviance, total_of(estimate, model_frame))
         )
     )
     # Rows on a cluster may be gone by the time it is read.
-    return replace(estimate, ml_dispersion=phi if training.parts.in_memory else Lazy.of(phi.value))
+    return replace(
+        estimate, ml_dispersion=phi if model_frame.parts.in_memory else Lazy.of(phi.value)
+    )
 
 
-def total_of(estimate: Estimate, training: Training) -> Total:
-    in_z = estimate.predictors.in_z(estimate.solution.coefficients)
-    return total_over(training.source(len(in_z)), estimate.family, in_z)
+def total_of(estimate: Estimate, model_frame: ModelFrame) -> Total:
+    raw_coefficients = estimate.predictors.raw_coefficients(estimate.solution.coefficients)
+    return total_over(model_frame.source(len(raw_coefficients)), estimate.family, raw_coefficients)
 
 
 def parameter_count(estimate: Estimate) -> float:

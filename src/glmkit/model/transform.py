@@ -9,7 +9,7 @@ from scipy import linalg
 
 from glmkit.arrays import Floats, Integers
 from glmkit.distributions.base import LocationScale
-from glmkit.distributions.transformed import Curve, Transformed, require_mean
+from glmkit.distributions.transformed import ResponseTransform, Transformed, require_mean
 
 _NODES = 32
 _BINS = 128  # to each unit of asinh(e), so about 0.01 standard deviations wide at the centre
@@ -82,7 +82,7 @@ class Transform:
 
     smearing_factor: float | None
     power_interval: tuple[float, float] | None
-    curve: Curve = field(repr=False)
+    curve: ResponseTransform = field(repr=False)
     smear: Smear = field(repr=False)
     log_jacobian: float = field(repr=False)
     usual_weight: float = field(repr=False)  # whose variance is the rows' mean variance

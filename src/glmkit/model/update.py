@@ -10,22 +10,22 @@ from glmkit.errors import ConvergenceError, InputError, listed, shown
 from glmkit.model import dispersion, statistics
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
-from glmkit.model.estimation import training_on, transform_of, transformed, with_constant
+from glmkit.model.estimation import model_frame_on, transform_of, transformed, with_constant
+from glmkit.model.frame import ModelFrame, columns_of
 from glmkit.model.observations import Known, NoRows, observe
 from glmkit.model.prediction import check_units
 from glmkit.model.response import Encoding, Weighting
-from glmkit.model.training import Training, columns_of
 from glmkit.penalties.earlier_rows import EarlierRows
 from glmkit.solver import outer
 from glmkit.solver.problem import NoMaximum, Problem
-from glmkit.tables.base import Blocks, Table
+from glmkit.tables.base import PartitionedTable, Table
 
 _UPDATED = "Updated with new rows"
 _WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
 
 
 @np.errstate(all="ignore")
-def update(before: Estimate, table: Table | Blocks) -> Estimate:
+def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
     _require_summary(before)
     spec, transform = before.spec, before.transform
     columns = columns_of(table, spec.columns).map(lambda data: data.with_units(before.units))
@@ -36,8 +36,8 @@ def update(before: Estimate, table: Table | Blocks) -> Estimate:
     except NoRows as none:
         return replace(estimate, dropped=before.dropped + none.dropped)
     check_units(before, observed.numbers)
-    z = observed.lesson.map(lambda evaluator: before.predictors.encode(evaluator)[0])
-    given = training_on(observed, z, before.predictors.width, table)
+    raw = observed.fitter.map(lambda evaluator: before.predictors.encode(evaluator)[0])
+    given = model_frame_on(observed, raw, before.predictors.width, table)
     seen = transformed(given, transform.curve) if transform else given
     (not_binary,) = given.pieces.sum(lambda piece: (not np.isin(piece[1].y, (0, 1)).all(),))
     estimate = replace(
@@ -53,7 +53,7 @@ def update(before: Estimate, table: Table | Blocks) -> Estimate:
     )
     if before.ml_dispersion and estimate.df_resid:
         earlier, total = (
-            (before.law_dispersion, before.deviance),
+            (before.distribution_dispersion, before.deviance),
             statistics.total_of(estimate, seen),
         )
         phi = dispersion.updated(estimate.family, *earlier, estimate.deviance, estimate.nobs, total)
@@ -62,11 +62,11 @@ def update(before: Estimate, table: Table | Blocks) -> Estimate:
         return estimate
     new = transform_of(estimate, transform.curve, given)
     # Residuals are kept in standard deviations.
-    rescale = np.sqrt(np.divide(before.law_dispersion, estimate.law_dispersion))
+    rescale = np.sqrt(np.divide(before.distribution_dispersion, estimate.distribution_dispersion))
     return replace(estimate, transform=transform.plus(new, observed.nobs / estimate.nobs, rescale))
 
 
-def _refitted(estimate: Estimate, new: Training) -> Estimate:
+def _refitted(estimate: Estimate, new: ModelFrame) -> Estimate:
     """Return the estimate with the coefficients, and any theta, of all the rows together."""
     old, predictors, net = estimate.solution, estimate.predictors, estimate.shrinkage
     source, x, added = new.source(len(predictors.roles)), predictors.regressors(), None

@@ -10,12 +10,12 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.errors import ConvergenceError
+from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
-from glmkit.model.folds import Folds, training_of
+from glmkit.model.folds import Folds, model_frame_of
+from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.penalty import ElasticNet
-from glmkit.model.training import Part, Training
 from glmkit.model.weights import SingleTrials
-from glmkit.parts.base import Parts
 from glmkit.solver.objective import Loss
 from glmkit.sources.base import Source
 
@@ -23,14 +23,16 @@ from glmkit.sources.base import Source
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
     folds: Folds
-    parts: Parts[Part]  # the rows that the folds share out
+    parts: Partitioned[Part]  # the rows that the folds share out
 
     @classmethod
-    def of(cls, family: Family, training: Training, asked: ElasticNet) -> CrossValidation:
+    def of(cls, family: Family, model_frame: ModelFrame, asked: ElasticNet) -> CrossValidation:
         # The trials of a quasibinomial row are correlated, so they stay in one fold.
-        single = None if family.quasi else SingleTrials.of(family, training)
-        folds = Folds.of(family, training, asked.folds, np.random.default_rng(asked.seed), single)
-        return cls(folds, training.parts.map(single).cached() if single else training.parts)
+        single = None if family.quasi else SingleTrials.of(family, model_frame)
+        folds = Folds.of(
+            family, model_frame, asked.folds, np.random.default_rng(asked.seed), single
+        )
+        return cls(folds, model_frame.parts.map(single).cached() if single else model_frame.parts)
 
     def deviances(
         self, loss: Loss, path_on: Callable[[Source], Iterable[Floats]], alphas: Floats
@@ -40,7 +42,7 @@ class CrossValidation:
         weights: list[float] = []
         for k in range(len(self.folds)):
             fitted, held_out = (
-                training_of(parts).source(len(loss.basis.x.parts))
+                model_frame_of(parts).source(len(loss.basis.x.parts))
                 for parts in self.folds.split(self.parts, k)
             )
             test = replace(loss, source=held_out)

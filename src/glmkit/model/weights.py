@@ -8,9 +8,9 @@ import numpy as np
 
 from glmkit.arrays import Floats, is_whole
 from glmkit.distributions.base import ROUNDED_COUNT
+from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
-from glmkit.model.training import Part, Training
-from glmkit.parts.base import Parts
+from glmkit.model.frame import ModelFrame, Part
 from glmkit.sources.base import Rows
 
 
@@ -21,21 +21,21 @@ def averaging_weights(rows: Rows) -> Floats:
     weight w, which gives a row the variance of a mean of w units: group means weighted by their
     sizes then average as their members do, and a fit that balances its score equations is unbiased.
     """
-    weights = rows.count
+    weights = rows.frequencies
     for factor in (rows.trials, rows.given_weights):
         if factor is not None:
             weights = weights * factor
     return weights
 
 
-def are_rates(parts: Parts[Rows]) -> bool:
+def are_rates(parts: Partitioned[Rows]) -> bool:
     """Tell whether the responses are counts divided by the weights, and not themselves counts."""
 
     def tally(rows: Rows) -> tuple[int, int]:
-        if rows.prior is None:
+        if rows.prior_weight is None:
             return 0, 0
         y = rows.y if rows.trials is None else rows.y * rows.trials
-        totals = y * rows.prior
+        totals = y * rows.prior_weight
         whole = is_whole(totals, ROUNDED_COUNT) & ((y == 0) | (totals > 0.5))
         return int((~is_whole(y)).sum()), int((~whole).sum())
 
@@ -43,9 +43,9 @@ def are_rates(parts: Parts[Rows]) -> bool:
     return bool(fractional and not fractional_once_weighted)
 
 
-def models_rates(family: Family, training: Training) -> bool:
+def models_rates(family: Family, model_frame: ModelFrame) -> bool:
     """Tell whether a family of counts is fitted to rates, with their exposure as weights."""
-    return family.of_counts and are_rates(training.pieces.map(lambda piece: piece[1]))
+    return family.of_counts and are_rates(model_frame.pieces.map(lambda piece: piece[1]))
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ class SingleTrials:
     weights_are_trials: bool
 
     @classmethod
-    def of(cls, family: Family, training: Training) -> SingleTrials | None:
+    def of(cls, family: Family, model_frame: ModelFrame) -> SingleTrials | None:
         """Return None unless the rows are groups of trials, with whole numbers of successes."""
         if family.response != "binary":
             return None
-        parts = training.pieces.map(lambda piece: piece[1])
+        parts = model_frame.pieces.map(lambda piece: piece[1])
         found = cls(are_rates(parts))
 
         def tally(rows: Rows) -> tuple[int, int]:
@@ -73,13 +73,13 @@ class SingleTrials:
     def __call__(self, part: Part) -> Part:
         trials = np.rint(self._trials(part.rows))
         successes = np.rint(part.rows.y * trials)
-        copies = np.column_stack([trials - successes, successes]) * part.rows.count[:, None]
+        copies = np.column_stack([trials - successes, successes]) * part.rows.frequencies[:, None]
         row, y = np.nonzero(copies)
         single = part.take(row)
-        prior = None if self.weights_are_trials else single.rows.prior
-        rows = Rows(y.astype(float), single.rows.offset, prior, frequency=copies[row, y])
+        prior_weight = None if self.weights_are_trials else single.rows.prior_weight
+        rows = Rows(y.astype(float), single.rows.offset, prior_weight, frequency=copies[row, y])
         return replace(single, rows=rows)
 
     def _trials(self, rows: Rows) -> Floats:
-        prior = rows.prior if self.weights_are_trials else None
-        return averaging_weights(Rows(rows.y, prior=prior, trials=rows.trials))
+        prior_weight = rows.prior_weight if self.weights_are_trials else None
+        return averaging_weights(Rows(rows.y, prior_weight=prior_weight, trials=rows.trials))

@@ -152,11 +152,11 @@ class ProximalSteps:
 
 def _root(loss: Loss, block: Block, coords: Floats) -> Floats:
     """Return W^(1/2) X, with the size of a row's information in place of any negative part."""
-    basis, z = loss.basis, block.z.sparse()
-    eta = eta_of(loss.family, block, basis.x.in_z(basis.coefficients(coords)))
+    basis, raw = loss.basis, block.raw.sparse()
+    eta = eta_of(loss.family, block, basis.x.raw_coefficients(basis.coefficients(coords)))
     _, weight = (loss.stand_in or loss.family).derivatives(block.rows.y, eta, Curvature.EXPECTED)
     values, vectors = np.linalg.eigh(block.weighted(weight).T)
     roots = (vectors * np.sqrt(np.abs(values))[:, None]).T
-    x = basis.x.functionals(z, np.ones(len(eta))).toarray()[:, basis.columns]
+    x = basis.x.functionals(raw, np.ones(len(eta))).toarray()[:, basis.columns]
     owner = np.searchsorted([part.stop for part in basis.x.parts], basis.columns, "right")
     return np.vstack([root[owner].T * x for root in roots])

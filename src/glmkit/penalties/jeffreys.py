@@ -69,7 +69,7 @@ def _log_determinant_gradient(loss: Loss, coords: Floats, factor: Cholesky) -> F
     covariance = PredictorCovariance.of(loss.basis.x, loss.basis.covariance(factor.inverse()))
 
     def terms(block: Block, eta: Floats) -> RowTerms:
-        cov = covariance(block.z)
+        cov = covariance(block.raw)
 
         def trace(moved: Floats) -> Floats:
             _, w = family.derivatives(block.rows.y, moved, Curvature.EXPECTED)

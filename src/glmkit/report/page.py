@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from glmkit.diagnostics.checks import Outcome
-from glmkit.diagnostics.pictures import Panel
+from glmkit.diagnostics.plot_data import Panel
 from glmkit.report import markup, plots
 from glmkit.report.markup import tag
 from glmkit.report.summary import Summary

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from glmkit.arrays import Floats
 from glmkit.diagnostics.influence import INFLUENTIAL
-from glmkit.diagnostics.pictures import QQ, Calibration, Leverage, Panel, Rootogram, Scatter
+from glmkit.diagnostics.plot_data import QQ, Calibration, Leverage, Panel, Rootogram, Scatter
 from glmkit.report import canvas
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure
 

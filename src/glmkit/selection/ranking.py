@@ -14,8 +14,8 @@ import pandas as pd
 from glmkit.arrays import Floats
 from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import counted
-from glmkit.parts.base import Parts, Sums
-from glmkit.selection.scale import Entrant, OnScale, reference
+from glmkit.execution.base import Partitioned, Sums
+from glmkit.selection.response_scale import ComparedFit, OnScale, reference
 from glmkit.selection.validation import cross_validate
 
 _LIKELIHOOD = ["loglik", "aic", "bic"]
@@ -24,7 +24,7 @@ _BIASED = 0.03  # of the mean
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    entrant: Entrant
+    entrant: ComparedFit
     likelihood: tuple[float, float, float]  # the log-likelihood, AIC and BIC
     checks: Outcome | None
 
@@ -94,7 +94,7 @@ def rank(
     return Ranking(table, order.tolist(), notes + [said] * bool(said), next(iter(keys)), rival)
 
 
-def _row(candidate: Candidate, weights: Parts[Floats]) -> dict[str, object]:
+def _row(candidate: Candidate, weights: Partitioned[Floats]) -> dict[str, object]:
     e = candidate.entrant
     squares, total = e.rows.zip(weights, _squared_errors).sum(tuple)
     return {
@@ -108,7 +108,7 @@ def _row(candidate: Candidate, weights: Parts[Floats]) -> dict[str, object]:
     }
 
 
-def _weights(e: Entrant) -> Parts[Floats]:
+def _weights(e: ComparedFit) -> Partitioned[Floats]:
     return e.rows.map(lambda rows: rows.count * rows.weight)
 
 
@@ -117,7 +117,7 @@ def _squared_errors(rows: OnScale, w: Floats) -> Sums:
 
 
 @np.errstate(all="ignore")
-def mean_bias(e: Entrant, smeared: bool, weights: Parts[Floats] | None = None) -> float:
+def mean_bias(e: ComparedFit, smeared: bool, weights: Partitioned[Floats] | None = None) -> float:
     """Return the mean prediction over the mean response, less 1; for classes, the worst one's."""
 
     def totals(rows: OnScale, w: Floats) -> Sums:
@@ -128,11 +128,11 @@ def mean_bias(e: Entrant, smeared: bool, weights: Parts[Floats] | None = None) -
     return float(bias[np.abs(bias).argmax()])
 
 
-def _names(entrants: Sequence[Entrant]) -> list[str]:
+def _names(entrants: Sequence[ComparedFit]) -> list[str]:
     """The law, and as much more as it takes to tell two apart."""
     names = [e.name for e in entrants]
 
-    details: list[Callable[[Entrant], str]] = [
+    details: list[Callable[[ComparedFit], str]] = [
         lambda e: f"{e.estimate.family.link.name} link",
         lambda e: net.name if (net := e.estimate.shrinkage) else str(e.estimate.penalty or ""),
         lambda e: ", ".join(f"{role} formula" for role in e.estimate.spec.submodels),
@@ -145,7 +145,9 @@ def _names(entrants: Sequence[Entrant]) -> list[str]:
     return [f"{name} ({k + 1})" if names.count(name) > 1 else name for k, name in enumerate(names)]
 
 
-def _comparable(entrants: Sequence[Entrant], table: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+def _comparable(
+    entrants: Sequence[ComparedFit], table: pd.DataFrame
+) -> tuple[np.ndarray, list[str]]:
     """The fits whose likelihoods are of the kind that best suits the response."""
     measures = [
         None if math.isnan(x) else e.measure for e, x in zip(entrants, table["loglik"], strict=True)
@@ -170,7 +172,7 @@ def _comparable(entrants: Sequence[Entrant], table: pd.DataFrame) -> tuple[np.nd
 
 
 def _disagreement(
-    table: pd.DataFrame, best: Entrant, weights: Parts[Floats]
+    table: pd.DataFrame, best: ComparedFit, weights: Partitioned[Floats]
 ) -> tuple[str | None, str]:
     """The best density is not always the best mean."""
     first, error = table.index[0], table["cv_rmse" if "cv_rmse" in table else "rmse"]
@@ -183,7 +185,8 @@ def _disagreement(
         )
     # Relative to a mean near zero, every bias would look large.
     size, total, copies = best.rows.zip(
-        weights, lambda rows, w: ((np.abs(rows.y) @ w).sum(), (rows.y @ w).sum(), rows.count.sum())
+        weights,
+        lambda rows, w: ((np.abs(rows.y) @ w).sum(), (rows.y @ w).sum(), rows.count.sum()),
     ).sum(tuple)
     signed = size > 2 * abs(total)
     plain = mean_bias(best, smeared=False, weights=weights) if best.estimate.transform else bias

@@ -12,8 +12,8 @@ from glmkit.arrays import Floats, Mask, runs
 from glmkit.distributions.base import Distribution
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import Linear, Wanted
-from glmkit.selection.scale import OnScale
+from glmkit.model.prediction import LinearPrediction, PredictOptions
+from glmkit.selection.response_scale import OnScale
 
 _DRAWS = 1 << 18  # behind each batch's CRPS, and at least 32 to a row
 
@@ -24,7 +24,7 @@ class HeldOut:
 
     y: Floats  # as its distribution takes it, so a count if there are trials
     eta: Floats
-    prior: Floats
+    prior_weight: Floats
     trials: Floats
     count: Floats
     weight: Floats  # of one copy, in an average of errors
@@ -36,19 +36,21 @@ class HeldOut:
     def of(cls, refit: Estimate | None, unscored: Mask | None, scaled: OnScale) -> HeldOut:
         """`refit` is None if it failed, and `unscored` marks the classes never held out."""
         rows, ones = scaled.part.rows, np.ones(len(scaled.part))
-        prior, trials = (ones if x is None else x for x in (rows.given_weights, rows.trials))
+        prior_weight, trials = (ones if x is None else x for x in (rows.given_weights, rows.trials))
         eta, squares, known = np.empty((0, len(ones))), ones * np.nan, ones > 0
         if refit and len(ones):
-            linear = prediction.on_encoded(refit, scaled.part.z, rows.offset, Wanted())
-            eta, linear = linear.eta, replace(linear, prior=rows.given_weights)
+            linear = prediction.on_raw(refit, scaled.part.raw, rows.offset, PredictOptions())
+            eta, linear = linear.eta, replace(linear, prior_weight=rows.given_weights)
             squares = ((scaled.y - scaled.mean(refit, linear)) ** 2).sum(axis=0)
             known &= ~np.isnan(eta).any(axis=0)
             if not refit.family.quasi:
-                known &= prediction.has_law(refit, linear)
+                known &= prediction.has_distribution(refit, linear)
             if unscored is not None:  # a lone row is easily separated, with all that lie beyond it
                 known &= refit.family.mean(eta)[~unscored].any(axis=0)
         y, units = scaled.estimate.responses(rows) * trials, scaled.units / trials
-        return cls(y, eta, prior, trials, rows.count, scaled.weight, units, squares, known)
+        return cls(
+            y, eta, prior_weight, trials, rows.frequencies, scaled.weight, units, squares, known
+        )
 
     def __len__(self) -> int:
         return len(self.count)
@@ -67,12 +69,16 @@ class HeldOut:
         log_score = crps = np.full(len(self), np.nan)
         if refit and not refit.family.quasi:
             family = refit.family
-            if "weights" not in prediction.law_inputs(refit):  # each unit of weight has the law
+            if "weights" not in prediction.distribution_inputs(
+                refit
+            ):  # each unit of weight has the law
                 refit = replace(refit, weighting="none")
-            linear = Linear(pd.RangeIndex(len(self)), self.eta, None, self.prior, self.trials)
+            linear = LinearPrediction(
+                pd.RangeIndex(len(self)), self.eta, None, self.prior_weight, self.trials
+            )
             law = prediction.law(refit, linear)
             log_score = law.logpdf(self.y)
-            trials = self.trials * (self.prior if refit.weighting == "exposure" else 1)
+            trials = self.trials * (self.prior_weight if refit.weighting == "exposure" else 1)
             if family.response in ("classes", "ordered"):  # with every two classes 1 apart
                 crps = self.squared_error / (2 if len(family.classes) > 2 else 1)
             elif family.response == "binary" and (trials == 1).all():

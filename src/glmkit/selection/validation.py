@@ -10,12 +10,12 @@ import numpy as np
 
 from glmkit.arrays import Mask, runs
 from glmkit.errors import ConvergenceError, InputError
+from glmkit.execution.base import Partitioned
 from glmkit.model import estimation
 from glmkit.model.estimate import Estimate
-from glmkit.model.folds import Folds, has_classes, training_of
-from glmkit.model.training import Part
-from glmkit.parts.base import Parts
-from glmkit.selection.scale import Entrant, OnScale
+from glmkit.model.folds import Folds, has_classes, model_frame_of
+from glmkit.model.frame import Part
+from glmkit.selection.response_scale import ComparedFit, OnScale
 from glmkit.selection.scores import HeldOut, PairedScores
 
 _BATCH = 1 << 13  # held-out rows that are scored together
@@ -30,9 +30,9 @@ class Validation:
 
 @np.errstate(all="ignore")
 def cross_validate(
-    entrants: Mapping[str, Entrant],
-    ranked: Entrant,
-    weighing: Entrant | None,
+    entrants: Mapping[str, ComparedFit],
+    ranked: ComparedFit,
+    weighing: ComparedFit | None,
     asked: object,
     rng: np.random.Generator,
     step: Callable[[str], None],
@@ -47,7 +47,7 @@ def cross_validate(
     by_trial = not all(e.estimate.family.quasi for e in fits)
     lead = max(fits, key=lambda e: has_classes(e.estimate.family))
     single = lead.scale.single if by_trial else None
-    folds = Folds.of(lead.estimate.family, lead.training, asked, rng, single)
+    folds = Folds.of(lead.estimate.family, lead.model_frame, asked, rng, single)
     scores = {name: PairedScores(len(fits)) for name in ("log_score", "crps", "squared_error")}
     failures = {}
     for k in range(len(folds)):
@@ -55,7 +55,7 @@ def cross_validate(
         predictions = []
         for name, e in entrants.items():
             step(f"Fold {k + 1} of {len(folds)}: {name}")
-            parts = e.rows.map(lambda rows: rows.part) if by_trial else e.training.parts
+            parts = e.rows.map(lambda rows: rows.part) if by_trial else e.model_frame.parts
             fitted, out = folds.split(parts, k)
             try:
                 refit = _refit(e, fitted)
@@ -69,7 +69,7 @@ def cross_validate(
         for j, batch in enumerate(_batches(predictions)):
             ones = np.ones(len(batch[0]))
             in_errors = batch[fits.index(weighing)].weight if weighing else ones
-            in_logs = batch[fits.index(ranked)].prior if ranked.weights_multiply else ones
+            in_logs = batch[fits.index(ranked)].prior_weight if ranked.weights_multiply else ones
             # The same draws for each fit, so that less of a difference is their noise.
             found = [
                 rows.scores(refit, np.random.default_rng([k, j]))
@@ -82,16 +82,16 @@ def cross_validate(
     return Validation(scores, round(copies - scores["crps"].count), [*failures.values()])
 
 
-def _refit(entrant: Entrant, parts: Parts[Part]) -> Estimate:
+def _refit(entrant: ComparedFit, parts: Partitioned[Part]) -> Estimate:
     estimate = entrant.estimate
 
     def untransformed(part: Part) -> Part:
         return replace(part, rows=replace(part.rows, y=estimate.responses(part.rows)))
 
-    return estimation.refit(estimate, training_of(parts.map(untransformed)))
+    return estimation.refit(estimate, model_frame_of(parts.map(untransformed)))
 
 
-def _unscored(folds: Folds, entrant: Entrant, parts: Parts[Part]) -> Mask | None:
+def _unscored(folds: Folds, entrant: ComparedFit, parts: Partitioned[Part]) -> Mask | None:
     """Return which of a fit's several classes are never held out, if there are any such."""
     family = entrant.estimate.family
     if family.response not in ("classes", "ordered"):
@@ -101,7 +101,7 @@ def _unscored(folds: Folds, entrant: Entrant, parts: Parts[Part]) -> Mask | None
     return unscored if unscored.any() else None
 
 
-def _batches(predictions: Sequence[Parts[HeldOut]]) -> Iterator[list[HeldOut]]:
+def _batches(predictions: Sequence[Partitioned[HeldOut]]) -> Iterator[list[HeldOut]]:
     """Yield each fit's predictions for a fixed number of the rows that all fits can predict.
 
     The CRPS is found from draws, which are then the same however the rows are cut into parts.

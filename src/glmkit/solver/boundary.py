@@ -23,7 +23,7 @@ _NEAR = 1e-4  # in units of eta
 
 @dataclass(frozen=True)
 class Barrier:
-    """A likelihood plus log(1 + unit / distance) for each edge. Being bounded, it pushes no row to infinity."""
+    """A loss plus log(1 + unit / distance) for each edge, which pushes no row to infinity."""
 
     family: Family
     unit: float
@@ -55,7 +55,7 @@ def rows_at_edge(loss: Loss, b: Floats, before: Floats | None = None) -> int:
 
     def count(block: Block) -> tuple[int]:
         def clearance(coefficients: Floats) -> Floats:
-            return family.clearance(eta_of(family, block, x.in_z(coefficients))[0])
+            return family.clearance(eta_of(family, block, x.raw_coefficients(coefficients))[0])
 
         bound = near if before is None else np.minimum(near, clearance(before) / 10)
         return (int(np.count_nonzero(clearance(b) <= bound)),)

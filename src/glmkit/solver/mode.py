@@ -184,10 +184,13 @@ def _solution(problem: Problem, loss: Loss, result: NewtonResult) -> Solution:
 def _reconditioned(problem: Problem, loss: Loss, b: Floats) -> Loss:
     """Return the same loss, in a basis that suits each predictor's weights at `b`."""
     family, likelihood, basis = loss.family, loss.stand_in or loss.family, loss.basis
-    in_z, free = basis.x.in_z(b), np.isin(basis.columns, problem.penalty.free_columns(problem.x))
+    raw_coefficients, free = (
+        basis.x.raw_coefficients(b),
+        np.isin(basis.columns, problem.penalty.free_columns(problem.x)),
+    )
 
     def weights(block: Block) -> Floats:
-        eta = eta_of(family, block, in_z)
+        eta = eta_of(family, block, raw_coefficients)
         _, weight = likelihood.derivatives(block.rows.y, eta, Curvature.EXPECTED)
         return block.weighted(np.abs(np.einsum("kkn->kn", weight)))
 

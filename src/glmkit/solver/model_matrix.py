@@ -1,6 +1,6 @@
 """The products X b, X'u and X'WX for K linear predictors, in the solver's coordinates.
 
-Each block sums in terms of Z, and the total is mapped to the coordinates once.
+Each block sums in terms of R, and the total is mapped to the coordinates once.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
 from glmkit.design.matrix import Matrix, SplitGram
+from glmkit.execution.base import Sums
 from glmkit.linalg.arrow import ArrowMatrix
 from glmkit.linalg.information import DenseInformation, Information
-from glmkit.parts.base import Sums
 from glmkit.solver.regressors import Regressors
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.sources.base import Block, Source
@@ -40,9 +40,12 @@ class Products(NamedTuple):
     gram: Information | None  # X'WX
 
 
-def predictors_of(z: Matrix, in_z: list[Floats]) -> Floats:
-    """Return X b, of shape (K, rows), from each predictor's coefficients of Z."""
-    eta = [z.times(b) if len(b) > 1 and b.any() else np.full(len(z), b[0]) for b in in_z]
+def predictors_of(raw: Matrix, raw_coefficients: list[Floats]) -> Floats:
+    """Return X b, of shape (K, rows), from each predictor's coefficients of R."""
+    eta = [
+        raw.matvec(b) if len(b) > 1 and b.any() else np.full(len(raw), b[0])
+        for b in raw_coefficients
+    ]
     return eta[0][None] if len(eta) == 1 else np.array(eta)
 
 
@@ -54,13 +57,24 @@ class ModelMatrix:
         self, source: Source, coords: Floats | None, terms: Callable[[Block, Floats], RowTerms]
     ) -> Products:
         """Take one pass. `terms` is given each block, with X coords for its rows."""
-        point = None if coords is None else (self.plain_in_z(coords), coords[self.basis.mixed])
-        x, mixed_in_z = self.basis.x, self._mixed_in_z
+        point = (
+            None
+            if coords is None
+            else (self.plain_raw_coefficients(coords), coords[self.basis.mixed])
+        )
+        x, mixed_raw_coefficients = self.basis.x, self._mixed_raw_coefficients
 
         def of_block(block: Block) -> Sums:
-            rows = _Rows(block.z, x, [predictors_of(block.z, in_z) for in_z in mixed_in_z])
-            totals, u, w = terms(block, rows.times(*point) if point else np.empty(0))
-            dots = np.empty(0) if u is None else rows.transposed(u)
+            rows = _Rows(
+                block.raw,
+                x,
+                [
+                    predictors_of(block.raw, raw_coefficients)
+                    for raw_coefficients in mixed_raw_coefficients
+                ],
+            )
+            totals, u, w = terms(block, rows.matvec(*point) if point else np.empty(0))
+            dots = np.empty(0) if u is None else rows.rmatvec(u)
             return totals, dots, *([] if w is None else rows.gram(w))
 
         totals, dots, *gram = source.sum(of_block)
@@ -70,15 +84,15 @@ class ModelMatrix:
             self._information(*gram) if gram else None,
         )
 
-    def plain_in_z(self, coords: Floats) -> list[Floats]:
-        """Return the coordinates that are not mixed as each predictor's coefficients of Z."""
-        plain = coords[~self.basis.mixed] if self._mixed_in_z else coords
+    def plain_raw_coefficients(self, coords: Floats) -> list[Floats]:
+        """Return the coordinates that are not mixed as each predictor's coefficients of R."""
+        plain = coords[~self.basis.mixed] if self._mixed_raw_coefficients else coords
         return [c @ plain[part] for c, part in zip(self._codings, self._parts, strict=True)]
 
     def gathered(self, dots: Floats) -> Floats:
-        """Return X'u, given each Z'u_k and then the products with the mixed columns."""
+        """Return X'u, given each R'u_k and then the products with the mixed columns."""
         plain = [c @ dots[rows] for c, rows in zip(self._transposed, self._in_dots, strict=True)]
-        if not self._mixed_in_z:
+        if not self._mixed_raw_coefficients:
             return np.concatenate(plain) if plain[1:] else plain[0]
         out = np.empty((len(self.basis), *dots.shape[1:]))
         out[~self.basis.mixed] = np.concatenate(plain)
@@ -100,7 +114,7 @@ class ModelMatrix:
             np.block([[cells[j, k] for k in every] for j in every]) if count > 1 else cells[0, 0]
         )
         others = layout.others if layout else np.ones(len(mixed), bool)
-        if self._mixed_in_z:
+        if self._mixed_raw_coefficients:
             with_mixed, plain = self.gathered(with_mixed.T), ~mixed[others]
             corner, plain_corner = np.empty((len(plain), len(plain))), corner
             corner[np.ix_(plain, plain)] = plain_corner
@@ -123,14 +137,14 @@ class ModelMatrix:
                     blocks[a, layout.predictors.index(k)] = gram.diagonal
         border *= layout.values[..., None]
         blocks *= layout.values * layout.values[:, None]
-        if self._mixed_in_z:
+        if self._mixed_raw_coefficients:
             present = (layout.positions >= 0)[..., None]
             border[..., self.basis.mixed[layout.others]] = mixed[layout.positions] * present
         return ArrowMatrix(layout.positions, layout.others, blocks, border, corner)
 
     @cached_property
-    def _mixed_in_z(self) -> list[list[Floats]]:
-        return [self.basis.x.in_z(b) for b in self.basis.combinations.T]
+    def _mixed_raw_coefficients(self) -> list[list[Floats]]:
+        return [self.basis.x.raw_coefficients(b) for b in self.basis.combinations.T]
 
     @cached_property
     def _plain(self) -> list[Integers]:
@@ -190,31 +204,31 @@ class _Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """A block's Z, and each mixed column as an array of shape (K, rows)."""
+    """A block's R, and each mixed column as an array of shape (K, rows)."""
 
-    z: Matrix
+    raw: Matrix
     x: Regressors
     mixed: list[Floats]
 
-    def times(self, in_z: list[Floats], of_mixed: Floats) -> Floats:
-        eta = predictors_of(self.z, in_z)
+    def matvec(self, raw_coefficients: list[Floats], of_mixed: Floats) -> Floats:
+        eta = predictors_of(self.raw, raw_coefficients)
         for coordinate, column in zip(of_mixed, self.mixed, strict=True):
             eta = eta + coordinate * column
         return eta
 
-    def transposed(self, u: Floats) -> Floats:
+    def rmatvec(self, u: Floats) -> Floats:
         dots = [
-            self.z.transposed(v) if coding.shape[0] > 1 else v.sum(keepdims=True)
+            self.raw.rmatvec(v) if coding.shape[0] > 1 else v.sum(keepdims=True)
             for coding, v in zip(self.x.codings, u, strict=True)
         ]
         dots += [np.array([np.vdot(column, u)]) for column in self.mixed]
         return np.concatenate(dots) if dots[1:] else dots[0]
 
     def gram(self, w: Floats) -> list[Any]:
-        """Return X'W times each mixed column, and then Z'W_jk Z for each pair of predictors."""
+        """Return X'W times each mixed column, and then R'W_jk R for each pair of predictors."""
         diagonal = w.ndim == 2
         weighted = (w * x if diagonal else np.einsum("jkn,kn->jn", w, x) for x in self.mixed)
-        grams: list[Any] = [np.array([self.transposed(v) for v in weighted])]
+        grams: list[Any] = [np.array([self.rmatvec(v) for v in weighted])]
         for j, k in combinations_with_replacement(range(len(w)), 2):
             if not diagonal:
                 grams.append(self._cross(j, k, w[j, k]))
@@ -230,10 +244,10 @@ class _Rows:
         left, right = (self.x.codings[i].shape[0] > 1 for i in (j, k))
         absorbed = self.x.absorbed
         if left and right:
-            return self.z.split_gram(w, absorbed) if absorbed else self.z.gram(w)
-        if not (left or right):  # a parameter shared by all rows needs only Z's constant
+            return self.raw.split_gram(w, absorbed) if absorbed else self.raw.gram(w)
+        if not (left or right):  # a parameter shared by all rows needs only R's constant
             return w.sum().reshape(1, 1)
-        dots = self.z.transposed(w)[:, None]
+        dots = self.raw.rmatvec(w)[:, None]
         corner = np.delete(dots, absorbed.slots, axis=0) if absorbed else dots
         corner = corner if left else corner.T
         return SplitGram(np.empty(0), dots[absorbed.slots], corner) if absorbed else corner

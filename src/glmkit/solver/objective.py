@@ -116,12 +116,12 @@ class Loss:
         """Return the score alone, by one compiled loop where the family allows."""
         if (form := self.family.score_form) is None or self.basis.mixed.any():
             return self.at(coords, with_loss=False)
-        (b,) = self.matrix.plain_in_z(coords)
+        (b,) = self.matrix.plain_raw_coefficients(coords)
 
         def dots(block: Block) -> tuple[Floats]:
-            z, rows = cast(Compiled, block.z), block.rows  # as wherever there is a sample
+            raw, rows = cast(Compiled, block.raw), block.rows  # as wherever there is a sample
             offset = None if rows.offset is None else rows.offset[0]
-            return (z.score(b, (form.p, form.q, form.r), rows.y, offset, block.weight),)
+            return (raw.score(b, (form.p, form.q, form.r), rows.y, offset, block.weight),)
 
         score = self.matrix.gathered(self.source.sum(dots)[0])
         return Evaluation(coords, Curvature.NONE, np.nan, np.nan, score)
@@ -146,24 +146,26 @@ class Loss:
 def shifted(family: Family, rows: Rows, xb: Floats) -> Floats:
     """Return eta: X b plus the offsets, the effect of the weights, and any pinned limits."""
     eta = rows.plus_offsets(xb)
-    if rows.precision is not None and family.weight_effect is not None:
-        eta = eta + np.outer(family.weight_effect, np.log(rows.precision))
+    if rows.precision_weight is not None and family.weight_effect is not None:
+        eta = eta + np.outer(family.weight_effect, np.log(rows.precision_weight))
     return eta if rows.pinned is None else eta + family.pinned(rows.y, rows.pinned)
 
 
-def eta_of(family: Family, block: Block, in_z: list[Floats]) -> Floats:
-    """Return a block's linear predictors, given each one's coefficients of Z."""
-    return shifted(family, block.rows, predictors_of(block.z, in_z))
+def eta_of(family: Family, block: Block, raw_coefficients: list[Floats]) -> Floats:
+    """Return a block's linear predictors, given each one's coefficients of R."""
+    return shifted(family, block.rows, predictors_of(block.raw, raw_coefficients))
 
 
-def total_over(source: Source, family: Family, in_z: list[Floats]) -> Total:
-    """Return the means by which a family sums over the rows, at these coefficients of Z."""
+def total_over(source: Source, family: Family, raw_coefficients: list[Floats]) -> Total:
+    """Return the means by which a family sums over the rows, at these coefficients of R."""
 
     def total(function: Callable[[Response], Floats | float]) -> Any:
         def sums(block: Block) -> tuple[Floats]:
-            rows, eta = block.rows, cache(lambda: eta_of(family, block, in_z))
-            prior, trials = (1.0 if x is None else x for x in (rows.prior, rows.trials))
-            values = function(Response(rows.y, prior, trials, eta))
+            rows, eta = block.rows, cache(lambda: eta_of(family, block, raw_coefficients))
+            prior_weight, trials = (
+                1.0 if x is None else x for x in (rows.prior_weight, rows.trials)
+            )
+            values = function(Response(rows.y, prior_weight, trials, eta))
             values = np.broadcast_to(values, (*np.shape(values)[:-1], len(block)))
             return (values.sum(axis=-1) if rows.frequency is None else values @ rows.frequency,)
 

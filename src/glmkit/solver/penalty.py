@@ -28,13 +28,13 @@ class Penalty:
         return NewtonSteps(self.added_to(loss))
 
     def free_columns(self, x: Regressors) -> Integers:
-        """Return the columns that only data identify, which are all that rank and separation see."""
+        """Return the columns that the penalty leaves open to aliasing and separation."""
         return x.used
 
     def prior_rows(self, weighted: bool) -> Floats | Sparse | None:
         """Return rows that identify those columns as further data would, if there are any.
 
-        They have the size of the data's own rows, times the root of their information if `weighted`.
+        They have the size of the data's rows, times the root of their information if `weighted`.
         """
         return None
 

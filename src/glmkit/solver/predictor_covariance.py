@@ -21,43 +21,43 @@ _CANCELLED = 1e-4  # a sum this small beside its terms has lost more than four d
 class PredictorCovariance:
     """The function that gives X V X' for each row of a block, with shape (K, K, rows)."""
 
-    roots: list[Floats]  # for each predictor, the covariance's factor in Z's leading columns
+    roots: list[Floats]  # for each predictor, the covariance's factor in R's leading columns
     of_levels: Floats | None  # (K, K, width): what each column of an absorbed factor adds
 
     @classmethod
     def of(cls, x: Regressors, covariance: Covariance) -> PredictorCovariance:
         if not (levels := covariance.levels):
-            return cls(x.in_z(covariance.factor), None)
+            return cls(x.raw_coefficients(covariance.factor), None)
         by_column = scatter(levels.roots.swapaxes(1, 2), levels.positions, len(x))
         width = max(coding.shape[0] for coding in x.codings)
-        roots = np.array([_padded(root, width) for root in x.in_z(by_column)])
-        return cls(x.in_z(covariance.factor), np.einsum("jwm,kwm->jkw", roots, roots))
+        roots = np.array([_padded(root, width) for root in x.raw_coefficients(by_column)])
+        return cls(x.raw_coefficients(covariance.factor), np.einsum("jwm,kwm->jkw", roots, roots))
 
-    def __call__(self, z: Matrix) -> Floats:
+    def __call__(self, raw: Matrix) -> Floats:
         cov = (
-            self._by_entries(z)
-            if isinstance(z, Compiled) and self._sparse(z)
-            else self._by_roots(z)
+            self._by_entries(raw)
+            if isinstance(raw, Compiled) and self._sparse(raw)
+            else self._by_roots(raw)
         )
         if self.of_levels is None:
             return cov
-        squares = z.sparse().power(2) @ self.of_levels.reshape(len(cov) ** 2, -1).T
+        squares = raw.sparse().power(2) @ self.of_levels.reshape(len(cov) ** 2, -1).T
         return cov + squares.T.reshape(cov.shape)
 
-    def _by_roots(self, z: Matrix) -> Floats:
+    def _by_roots(self, raw: Matrix) -> Floats:
         step = max(_CHUNK_VALUES // max(1, len(self.roots) * self.roots[0].shape[1]), 64)
-        chunks = (z.products(run, self.roots) for run in runs(len(z), step))
+        chunks = (raw.products(run, self.roots) for run in runs(len(raw), step))
         return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
-    def _sparse(self, z: Compiled) -> bool:
+    def _sparse(self, raw: Compiled) -> bool:
         """Whether a row meets far fewer entries of the covariance than of its factor."""
-        filled, (width, rank) = 1 + len(z.z.numeric) + len(z.z.slots), self.roots[0].shape
-        return 4 * filled < rank and len(self.roots) * width <= 2048 and len(z) > width
+        filled, (width, rank) = 1 + len(raw.raw.numeric) + len(raw.raw.slots), self.roots[0].shape
+        return 4 * filled < rank and len(self.roots) * width <= 2048 and len(raw) > width
 
-    def _by_entries(self, z: Compiled) -> Floats:
-        cov, size = z.quadratics(self._cov)
+    def _by_entries(self, raw: Compiled) -> Floats:
+        cov, size = raw.quadratics(self._cov)
         if (lost := ~(np.einsum("kkn->kn", cov) >= _CANCELLED * size).all(axis=0)).any():
-            cov[..., lost] = self._by_roots(z.take(lost))
+            cov[..., lost] = self._by_roots(raw.take(lost))
         return cov
 
     @cached_property

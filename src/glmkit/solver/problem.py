@@ -93,6 +93,6 @@ class Problem:
         return Located(loss, solution.basis.coordinates(solution.coefficients))
 
     def total(self, solution: Solution, finite: bool = False) -> Total:
-        """Return the sums over the rows at a solution; if `finite`, with separation at its limit."""
+        """Return the sums over the rows at a solution; if `finite`, with separation held."""
         source = self.at(solution).loss.source if finite else self.source
-        return total_over(source, self.family, self.x.in_z(solution.coefficients))
+        return total_over(source, self.family, self.x.raw_coefficients(solution.coefficients))

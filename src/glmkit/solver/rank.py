@@ -41,7 +41,7 @@ class NullSpace:
         return moved.tocsr()
 
     def cleared(self, b: Floats, columns: Integers) -> Floats:
-        """Move `b`, or each of its columns, along N until it is zero in the columns omitted for N."""
+        """Move `b`, or each of its columns, along N until the columns omitted for N are zero."""
         return b - self.directions @ self.components(b, columns)
 
     def components(self, b: Floats, columns: Integers) -> Floats:
@@ -78,10 +78,13 @@ class WeightedRows:
 
     def norms(self, x: Regressors, combinations: Floats) -> Floats:
         """Return the length of each combination of the columns, computed row by row."""
-        weights, in_z = self.weights, [x.in_z(b) for b in combinations.T]
+        weights, raw_coefficients = self.weights, [x.raw_coefficients(b) for b in combinations.T]
 
         def sums(block: Block) -> tuple[Floats]:
-            w, columns = weights(block), (predictors_of(block.z, each) for each in in_z)
+            w, columns = (
+                weights(block),
+                (predictors_of(block.raw, each) for each in raw_coefficients),
+            )
             if w.ndim == 2:
                 return (np.array([np.vdot(w, v**2) for v in columns]),)
             # By its root, since the quadratic form itself would cancel to half the digits.
@@ -175,7 +178,7 @@ def _unit_vectors(columns: Integers, count: int) -> Sparse:
 
 
 def _by_last_column(directions: Floats, size: Floats) -> tuple[Floats, list[int]]:
-    """Return the same span in directions that each end in a 1 where the others are 0, and those ends."""
+    """Return the same span in echelon form, and the column in which each direction ends."""
     share = np.abs(directions) * size[:, None]
     # Without its rounding errors, a direction is changed by few of the others.
     rows = np.where(share > 1e-13 * share.max(axis=0), directions, 0).T.copy()

@@ -14,9 +14,9 @@ from glmkit.design.matrix import AbsorbedFactor
 
 @dataclass(frozen=True, eq=False)
 class Regressors:
-    """Predictor k has the matrix X_k = Z C_k. Their coefficients are strung together in order."""
+    """Predictor k has the matrix X_k = R C_k. Their coefficients are strung together in order."""
 
-    codings: tuple[Sparse, ...]  # each C_k. One row means that only Z's constant is used
+    codings: tuple[Sparse, ...]  # each C_k. One row means that only R's constant is used
     used: Integers  # the coefficients that are in play; the others are held at zero
     origin: Floats  # what was subtracted from each column, in working units
     intercepts: tuple[bool, ...]  # whether each predictor's first column is one
@@ -46,20 +46,22 @@ class Regressors:
             (self.codings[k],), used, self.origin[part], (self.intercepts[k],), self.absorbed
         )
 
-    def in_z(self, b: Floats) -> list[Floats]:
-        """Return each predictor's coefficients as those of Z's leading columns."""
+    def raw_coefficients(self, b: Floats) -> list[Floats]:
+        """Return each predictor's coefficients as those of R's leading columns."""
         return [coding @ b[part] for coding, part in zip(self.codings, self.parts, strict=True)]
 
-    def functionals(self, z: Sparse, contrast: Floats) -> Sparse:
-        """Return, for each row of Z, the coefficients' linear function that is contrast @ eta.
+    def functionals(self, raw: Sparse, contrast: Floats) -> Sparse:
+        """Return, for each row of R, the coefficients' linear function that is contrast @ eta.
 
         The contrast has shape (K,), or (K, rows) if it differs between rows.
         """
         blocks = [
             # A product stores none of the zeros.
-            sparse.diags_array(np.broadcast_to(weights, z.shape[0]) * 1.0) @ z[:, : c.shape[0]] @ c
+            sparse.diags_array(np.broadcast_to(weights, raw.shape[0]) * 1.0)
+            @ raw[:, : c.shape[0]]
+            @ c
             if np.any(weights)
-            else sparse.csr_array((z.shape[0], c.shape[1]))
+            else sparse.csr_array((raw.shape[0], c.shape[1]))
             for weights, c in zip(contrast, self.codings, strict=True)
         ]
         return sparse.hstack(blocks, format="csr") if blocks[1:] else sparse.csr_array(blocks[0])

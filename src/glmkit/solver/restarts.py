@@ -46,11 +46,11 @@ def resistant_fits(loss: Loss) -> list[Floats]:
 
 
 def _has_convex_rows(loss: Loss, b: Floats) -> bool:
-    family, in_z = loss.family, loss.basis.x.in_z(b)
+    family, raw_coefficients = loss.family, loss.basis.x.raw_coefficients(b)
 
     def count(block: Block) -> tuple[int]:
         _, weight = family.derivatives(
-            block.rows.y, eta_of(family, block, in_z), Curvature.OBSERVED
+            block.rows.y, eta_of(family, block, raw_coefficients), Curvature.OBSERVED
         )
         return (int(np.count_nonzero(weight < 0)),)
 
@@ -87,13 +87,13 @@ def _elemental_fits(loss: Loss) -> _Elemental | None:
     basis, link, step = loss.basis, loss.family.link, 1 + len(loss.source) // _ROWS
     if not 0 < len(basis) <= _COLUMNS:
         return None
-    (to_basis,) = basis.x.in_z(basis.coefficients(np.eye(len(basis))))
+    (to_basis,) = basis.x.raw_coefficients(basis.coefficients(np.eye(len(basis))))
 
     def rows(block: Block) -> Floats:
         target = link(block.rows.y) - block.rows.plus_offsets(np.zeros((1, len(block))))[0]
         every = (block.start + np.arange(len(block))) % step == 0
         return np.column_stack(
-            [block.z.sparse(every)[:, : len(to_basis)] @ to_basis, target[every]]
+            [block.raw.sparse(every)[:, : len(to_basis)] @ to_basis, target[every]]
         )
 
     table = np.vstack(collect(loss.source, rows))
@@ -110,10 +110,12 @@ def _likeliest_elemental_fits(loss: Loss) -> list[Floats]:
     if not (found := _elemental_fits(loss)):
         return []
     fits, family = np.unique(found.coords, axis=0), loss.family
-    (in_z,) = loss.basis.x.in_z(loss.basis.coefficients(fits.T))
+    (raw_coefficients,) = loss.basis.x.raw_coefficients(loss.basis.coefficients(fits.T))
 
     def losses(block: Block) -> tuple[Floats]:
-        eta = block.rows.plus_offsets(block.z.products(slice(0, len(block)), [in_z])[0].T[None])
+        eta = block.rows.plus_offsets(
+            block.raw.products(slice(0, len(block)), [raw_coefficients])[0].T[None]
+        )
         y = np.broadcast_to(block.rows.y, eta.shape[1:])
         return (block.weighted(family.loss(y.ravel(), eta.reshape(1, -1)).reshape(y.shape)).sum(1),)
 
@@ -128,7 +130,7 @@ def _tilted(loss: Loss, start: Floats) -> Iterator[Floats]:
     coding = weights.codings[0][:, columns]
     values = np.vstack(
         collect(
-            loss.source, lambda block: (block.z.sparse()[:, : coding.shape[0]] @ coding).toarray()
+            loss.source, lambda block: (block.raw.sparse()[:, : coding.shape[0]] @ coding).toarray()
         )
     )
     for column, value in zip(columns, values.T, strict=True):

@@ -10,10 +10,10 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
+from glmkit.execution.values import Extent
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
 from glmkit.families.totals import Average
-from glmkit.parts.values import Extent
 from glmkit.solver.model_matrix import predictors_of
 from glmkit.solver.newton import NewtonSteps, newton
 from glmkit.solver.objective import Loss, shifted
@@ -140,11 +140,15 @@ def _possible_start(loss: Loss, coords: Floats) -> Floats:
 
 def _average(loss: Loss, first: Floats | None) -> Average:
     basis, link = loss.basis.first(), loss.family.link
-    in_z = basis.x.in_z(basis.coefficients(np.zeros(len(basis)) if first is None else first))
+    raw_coefficients = basis.x.raw_coefficients(
+        basis.coefficients(np.zeros(len(basis)) if first is None else first)
+    )
 
     def average(function: Callable[[Floats, Floats], Floats]) -> Floats:
         def sums(block: Block) -> tuple[Floats, float]:
-            mu = link.inverse(block.rows.plus_offsets(predictors_of(block.z, in_z))[0])
+            mu = link.inverse(
+                block.rows.plus_offsets(predictors_of(block.raw, raw_coefficients))[0]
+            )
             weight = block.weighted(np.ones(len(block)))
             return function(block.rows.y, mu) @ weight, weight.sum()
 

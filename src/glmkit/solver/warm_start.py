@@ -39,7 +39,7 @@ def _to_the_noise(sample: Loss) -> StepRule:
 
 
 def resume(loss: Loss, coords: Floats, guide: Cholesky | None) -> Evaluation:
-    """Approach the maximum from near it, given the factor of a Hessian that is near the true one."""
+    """Approach the maximum from near it, given the factor of a Hessian near the true one."""
     coords, arrived = _quasi_newton_passes(loss, coords, guide)
     return loss.at(coords, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
 

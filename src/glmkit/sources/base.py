@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Mask
 from glmkit.design.matrix import Matrix
-from glmkit.parts.base import Sums
+from glmkit.execution.base import Sums
 
 Result = TypeVar("Result")
 
@@ -21,10 +21,12 @@ class Rows:
 
     y: Floats
     offset: Floats | None = None  # (J, rows), for the first J predictors
-    prior: Floats | None = None
+    prior_weight: Floats | None = None
     trials: Floats | None = None
     frequency: Floats | None = None
-    precision: Floats | None = None  # prior weights that shift a predictor, in place of `prior`
+    precision_weight: Floats | None = (
+        None  # prior weights that shift a predictor, in place of `prior_weight`
+    )
     pinned: Floats | None = None  # for each margin of each row, the infinity it is held at, or 0
 
     def take(self, rows: Any) -> Rows:
@@ -36,27 +38,27 @@ class Rows:
         return cls(**{k: np.concatenate(x, -1) for k, x in columns.items() if x[0] is not None})
 
     @property
-    def count(self) -> Floats:
+    def frequencies(self) -> Floats:
         """How many times each occurred."""
         return np.ones(self.y.shape[-1]) if self.frequency is None else self.frequency
 
     @property
     def given_weights(self) -> Floats | None:
         """The user's `weights`, whichever way they enter."""
-        return self.prior if self.precision is None else self.precision
+        return self.prior_weight if self.precision_weight is None else self.precision_weight
 
     def plus_offsets(self, xb: Floats) -> Floats:
         return plus_offsets(xb, self.offset)
 
     def weight(self) -> Floats | None:
         """What multiplies each row's loss."""
-        parts = [x for x in (self.prior, self.trials, self.frequency) if x is not None]
+        parts = [x for x in (self.prior_weight, self.trials, self.frequency) if x is not None]
         return np.prod(parts, axis=0) if len(parts) > 1 else parts[0] if parts else None
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    z: Matrix
+    raw: Matrix
     rows: Rows
     weight: Floats | None
     start: int = 0  # the number of its first row in the source
@@ -94,7 +96,7 @@ class Source(Hashable, Protocol):
     def take(self, rows: Callable[[Block], Mask]) -> Source: ...
 
     def amended(self, change: Change) -> Source:
-        """The same Z, with other values beside it."""
+        """The same R, with other values beside it."""
         ...
 
     def sample(self) -> Source | None:

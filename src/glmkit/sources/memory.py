@@ -10,13 +10,13 @@ import numpy as np
 
 from glmkit.arrays import Integers, Mask, runs
 from glmkit.design.compiled import Compiled
-from glmkit.design.matrix import Dense, Encoded
-from glmkit.parts.base import Sums
+from glmkit.design.matrix import Dense, RawMatrix
+from glmkit.execution.base import Sums
 from glmkit.progress import counting
 from glmkit.sources.base import Block, Change, Rows, collect
 from glmkit.threads import in_order
 
-DENSE_VALUES = 1 << 21  # up to here Z is written out,
+DENSE_VALUES = 1 << 21  # up to here R is written out,
 DENSE_WORK = 1 << 30  # if its Gram matrix also takes no more multiplications than this
 BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 _WEIGHT_VALUES = 1 << 21  # in a block's information, which is K x K for each row
@@ -28,25 +28,25 @@ RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample 
 class Memory:
     in_memory = True
 
-    def __init__(self, z: Encoded, rows: Rows, predictors: int = 1, start: int = 0) -> None:
-        self.z, self.rows, self._predictors = z, rows, predictors
-        self._compiled = z.compiled or is_large(len(z), z.width, predictors)
+    def __init__(self, raw: RawMatrix, rows: Rows, predictors: int = 1, start: int = 0) -> None:
+        self.raw, self.rows, self._predictors = raw, rows, predictors
+        self._compiled = raw.compiled or is_large(len(raw), raw.width, predictors)
         # A block returns a sum that grows with the width, and must stay cheap beside its rows.
-        most = max(8 * BLOCK_ROWS, min(16 * z.width, len(z) // 4))
-        size = min(max(z.width**2 // 4, BLOCK_ROWS), most) if self._compiled else len(z)
+        most = max(8 * BLOCK_ROWS, min(16 * raw.width, len(raw) // 4))
+        size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self._compiled else len(raw)
         self._blocks = []
-        for run in runs(len(z), min(size, _WEIGHT_VALUES // predictors**2)):
-            whole = run.stop - run.start == len(z)
+        for run in runs(len(raw), min(size, _WEIGHT_VALUES // predictors**2)):
+            whole = run.stop - run.start == len(raw)
             matrix = (
-                Compiled(z, run.start, run.stop)
+                Compiled(raw, run.start, run.stop)
                 if self._compiled
-                else Dense((z if whole else z.take(run)).dense())
+                else Dense((raw if whole else raw.take(run)).dense())
             )
             part = rows if whole else rows.take(run)
             self._blocks.append(Block(matrix, part, part.weight(), start + run.start))
 
     def __len__(self) -> int:
-        return len(self.z)
+        return len(self.raw)
 
     @np.errstate(all="ignore")  # overflow and 0/0 at a trial point are read from the sums
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
@@ -57,10 +57,10 @@ class Memory:
 
     def take(self, rows: Callable[[Block], Mask]) -> Memory:
         kept = np.concatenate(collect(self, rows))
-        return Memory(self.z.take(kept), self.rows.take(kept), self._predictors)
+        return Memory(self.raw.take(kept), self.rows.take(kept), self._predictors)
 
     def amended(self, change: Change) -> Memory:
-        return Memory(self.z, Rows.joined(collect(self, change)), self._predictors)
+        return Memory(self.raw, Rows.joined(collect(self, change)), self._predictors)
 
     def sample(self) -> Memory | None:
         return self._sample
@@ -69,16 +69,16 @@ class Memory:
         if len(self) <= 2 * count:
             return self
         rows = sampled_rows(len(self), -(-count // RUN), 0, len(self))
-        return Memory(self.z.take(rows), self.rows.take(rows), self._predictors)
+        return Memory(self.raw.take(rows), self.rows.take(rows), self._predictors)
 
     @cached_property
     def _sample(self) -> Memory | None:
-        count = sampled_runs(len(self), self.z.width) if self._compiled else 0
+        count = sampled_runs(len(self), self.raw.width) if self._compiled else 0
         if not count:
             return None
         rows = sampled_rows(len(self), count, 0, len(self))
-        z = replace(self.z.take(rows), compiled=True)
-        return Memory(z, self.rows.take(rows), self._predictors)
+        raw = replace(self.raw.take(rows), compiled=True)
+        return Memory(raw, self.rows.take(rows), self._predictors)
 
 
 def is_large(rows: int, width: int, predictors: int) -> bool:

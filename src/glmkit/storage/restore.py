@@ -21,7 +21,7 @@ from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
-from glmkit.model.predictors import Predictors
+from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Smear, Transform
 from glmkit.penalties.elastic_net import SELECTED
@@ -94,15 +94,15 @@ def _fitted(family: Family, saved: schema.Family) -> Family:
 
 def _predictors(
     model: schema.Model, spec: Specification, family: Family, state: State
-) -> Predictors:
-    def recall(role: str | None) -> Design:
+) -> LinearPredictors:
+    def design_of(role: str | None) -> Design:
         saved = model.designs[role] if role else schema.Design({}, [0.0], [1.0])
         levels = {k: pd.Index(map(read_level, x), dtype=object) for k, x in saved.levels.items()}
-        design = Design.recall(spec.terms.get(role, [()]), levels, state)
+        design = Design.from_state(spec.terms.get(role, [()]), levels, state)
         shift, scale = np.reshape([saved.shift, saved.scale], (2, len(design.names)))
         return replace(design, shift=shift, scale=scale)
 
-    return Predictors.of(family, recall)
+    return LinearPredictors.of(family, design_of)
 
 
 def _solution(saved: schema.Solution, count: int, family: Family) -> Solution:

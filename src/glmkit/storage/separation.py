@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.model.estimate import Estimate
-from glmkit.model.predictors import Predictors
+from glmkit.model.predictors import LinearPredictors
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
 
@@ -52,7 +52,7 @@ def without_edge_rows(estimate: Estimate) -> Estimate:
     return replace(estimate, solution=solution, edge_rows_withheld=True)
 
 
-def _numeric(predictors: Predictors) -> Mask:
+def _numeric(predictors: LinearPredictors) -> Mask:
     """Tell which coefficients multiply something other than factors."""
     return ~predictors.without(
         term

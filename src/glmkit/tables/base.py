@@ -12,7 +12,7 @@ import pandas as pd
 
 from glmkit.arrays import Mask
 from glmkit.errors import InputError, shown, unknown
-from glmkit.parts.base import Parts, T
+from glmkit.execution.base import Partitioned, T
 from glmkit.tables.names import spelled
 
 
@@ -25,7 +25,7 @@ class Table(Protocol):
         ...
 
 
-class Blocks(ABC):
+class PartitionedTable(ABC):
     """A table that is never in memory all at once."""
 
     names: list[str]
@@ -34,10 +34,10 @@ class Blocks(ABC):
     @abstractmethod
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
-    ) -> Parts[T]:
+    ) -> Partitioned[T]:
         """Read these columns once, or `everything` with them, and keep a function of each block."""
 
-    def with_codes(self, names: Collection[str]) -> Blocks:
+    def with_codes(self, names: Collection[str]) -> PartitionedTable:
         """Return a table in which these columns keep numerals such as 007, if it is of text."""
         return self
 
@@ -49,7 +49,7 @@ class Blocks(ABC):
         self,
         names: Sequence[str],
         function: Callable[[Table, int], Any],
-        like: Parts[Any],
+        like: Partitioned[Any],
         counted: Callable[[Table], Mask] | None,
     ) -> Any:
         """The same, from a function that gives a result `like` those, or None for no rows.
@@ -66,8 +66,8 @@ def _no_collection() -> InputError:
     )
 
 
-def in_memory(table: Table | Blocks, wanted: str, advice: str) -> Table:
-    if isinstance(table, Blocks):
+def in_memory(table: Table | PartitionedTable, wanted: str, advice: str) -> Table:
+    if isinstance(table, PartitionedTable):
         raise InputError(f"{wanted} needs the rows in memory, and these are not. {advice}")
     return table
 

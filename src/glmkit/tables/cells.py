@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from glmkit.origin import ORIGIN, Origin
+from glmkit.row_location import ORIGIN, RowLocation
 from glmkit.tables import dates, numerals, totals
+from glmkit.tables.column_types import ColumnTypes
 from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded
 from glmkit.tables.options import Conventions, Options
-from glmkit.tables.reading import Reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +58,17 @@ class Cells:
         position = {name: k for k, name in self.header.items()}
         typed = {name: self.reading.typed(name, self.cells[position[name]]) for name in names}
         frame = pd.DataFrame(typed, index=self.cells.index).reset_index(drop=True)
-        frame.attrs[ORIGIN] = Origin(self.cells.index)
+        frame.attrs[ORIGIN] = RowLocation(self.cells.index)
         return frame
 
     def with_codes(self, names: Collection[str]) -> Cells:
         return replace(self, codes=self.codes.union(map(folded, names))) if names else self
 
     @cached_property
-    def reading(self) -> Reading:
+    def reading(self) -> ColumnTypes:
         mark = self.presumed_mark
         presumed = "" if mark and numerals.contradict(self.cells, mark) else mark
-        return Reading(self.options, presumed, self.factors, self.codes)
+        return ColumnTypes(self.options, presumed, self.factors, self.codes)
 
     @property
     def conventions(self) -> Conventions:

@@ -13,17 +13,17 @@ import pandas as pd
 import pyarrow as pa
 
 from glmkit.errors import InputError, reading, shown
-from glmkit.origin import ORIGIN, Origin
+from glmkit.row_location import ORIGIN, RowLocation
 from glmkit.tables import delimited, statistical, workbook
 from glmkit.tables.cells import Cells
+from glmkit.tables.column_types import refuse_mixed_case
 from glmkit.tables.compression import decompressed, plain_name
+from glmkit.tables.fingerprint import folder_factors
 from glmkit.tables.folders import find_files, refuse_versioned, refuse_versioned_folders
 from glmkit.tables.joined import Joined
 from glmkit.tables.memory import Arrow
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options
-from glmkit.tables.reading import refuse_mixed_case
-from glmkit.tables.stamps import folder_factors
 
 # Each format's suffixes, and how it starts, since standard input has no name.
 _FORMATS = {
@@ -74,7 +74,7 @@ class Typed:
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         frame, as_text = self.source.frame(names), set(map(folded, self.options.text))
         rows = pd.RangeIndex(1, len(frame) + 1, name="row")
-        frame.attrs[ORIGIN] = Origin(rows)
+        frame.attrs[ORIGIN] = RowLocation(rows)
         for name in names:
             if frame[name].dtype == "str" and folded(name) not in as_text:
                 refuse_mixed_case(name, frame[name].set_axis(rows))

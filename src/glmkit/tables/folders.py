@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from glmkit.errors import InputError, reading, shown
-from glmkit.tables.stamps import Stamp
+from glmkit.tables.fingerprint import FileFingerprint
 
 _REMARKS = r"(?i)(readme|licen[cs]e)\b.*|.*\.(md|json|ya?ml)"  # names passed over in a folder
 # What each of these table formats keeps in its folder to say which files are current.
@@ -21,7 +21,7 @@ _LOGS = {
 }
 
 
-def find_files(patterns: Sequence[str], folder: Path) -> list[Stamp]:
+def find_files(patterns: Sequence[str], folder: Path) -> list[FileFingerprint]:
     """Each file is found once. The patterns may be relative to the folder."""
     found: dict[Path, tuple[Path, int]] = {}
     for pattern in patterns:
@@ -38,11 +38,11 @@ def find_files(patterns: Sequence[str], folder: Path) -> list[Stamp]:
     stamps = []
     for path, _ in found.values():
         with reading(label := shown(str(path))):
-            stamps.append(Stamp.of(folder / path, label, path.parts[shared:-1]))
+            stamps.append(FileFingerprint.of(folder / path, label, path.parts[shared:-1]))
     return stamps
 
 
-def refuse_versioned(stamps: Sequence[Stamp], patterns: Sequence[str]) -> None:
+def refuse_versioned(stamps: Sequence[FileFingerprint], patterns: Sequence[str]) -> None:
     """Refuse the files of a table whose log alone says which of their rows are current."""
     if len(stamps) == 1 and stamps[0].path.name == Path(patterns[0]).name:
         return  # one file that is asked for by name is not taken for its table

@@ -11,18 +11,18 @@ import pandas as pd
 import pyarrow as pa
 
 from glmkit.errors import InputError, shown
-from glmkit.parts.levels import only_order
+from glmkit.execution.levels import only_order
 from glmkit.tables.base import own_names
+from glmkit.tables.fingerprint import FileFingerprint
 from glmkit.tables.memory import Arrow, is_text
 from glmkit.tables.names import in_any
-from glmkit.tables.stamps import Stamp
 
 
 @dataclass(frozen=True, eq=False)
 class Joined:
     """As in a scan, the files need to agree only on the columns that are used."""
 
-    files: dict[Stamp, Arrow]
+    files: dict[FileFingerprint, Arrow]
 
     @cached_property
     def names(self) -> list[str]:
@@ -62,7 +62,7 @@ def _cast(column: Any, kind: Any) -> Any:
     return column.cast(kind, safe=False)
 
 
-def _shared_type(name: str, types: dict[Stamp, Any]) -> Any:
+def _shared_type(name: str, types: dict[FileFingerprint, Any]) -> Any:
     (first, shared), *others = types.items()
     for stamp, kind in others:
         if kind == shared:

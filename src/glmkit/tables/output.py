@@ -18,11 +18,11 @@ from pyarrow import compute
 
 from glmkit.arrays import starts
 from glmkit.errors import InputError, counted, shown
-from glmkit.parts.base import Parts
+from glmkit.execution.base import Partitioned
 from glmkit.tables.base import Table, own_names
 from glmkit.tables.cells import Cells
+from glmkit.tables.column_types import NA_AMONG_NUMBERS
 from glmkit.tables.files import Typed
-from glmkit.tables.reading import NA_AMONG_NUMBERS
 from glmkit.tables.text_blocks import TextBlock
 
 _FORMULA = r"(?s)^([\t\r\n]*(=|[-+@].*[(|!]))"  # the rest can call nothing, and are mostly numbers
@@ -71,7 +71,7 @@ def with_results(table: Any, results: pd.Series | pd.DataFrame) -> Any:
     return table
 
 
-def alike(parts: Parts[Any]) -> Iterable[Any]:
+def alike(parts: Partitioned[Any]) -> Iterable[Any]:
     """Arrow tables with one order of columns, and for each column a type that holds them all."""
     if parts.in_memory:
         return parts

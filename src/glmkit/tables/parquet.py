@@ -12,8 +12,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from glmkit.tables.base import own_names
+from glmkit.tables.fingerprint import Keys
 from glmkit.tables.memory import Arrow, decoded
-from glmkit.tables.stamps import Keys
 
 
 class ParquetReader:

@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import InputError, reading
-from glmkit.origin import ORIGIN, Origin
-from glmkit.parts.base import Parts, Store, T
-from glmkit.parts.disk import Disk
-from glmkit.tables.base import Blocks, Table, own_names
+from glmkit.execution.base import Backend, Partitioned, T
+from glmkit.execution.disk import Disk
+from glmkit.row_location import ORIGIN, RowLocation
+from glmkit.tables.base import PartitionedTable, Table, own_names
+from glmkit.tables.column_types import refuse_mixed_case
+from glmkit.tables.fingerprint import FileFingerprint, Keys, folder_factors
 from glmkit.tables.memory import Arrow, is_text
 from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Options
 from glmkit.tables.parquet import ParquetReader
-from glmkit.tables.reading import refuse_mixed_case
-from glmkit.tables.stamps import Keys, Stamp, folder_factors
-from glmkit.tables.witnesses import Distinct
+from glmkit.tables.type_inference import Distinct
 
 BLOCK_ROWS = 1 << 18
 _BLOCK_VALUES = 1 << 23  # in all of a file's columns, so that the blocks do not depend on the model
@@ -31,7 +31,7 @@ _BLOCK_VALUES = 1 << 23  # in all of a file's columns, so that the blocks do not
 @dataclass(frozen=True, eq=False)
 class ParquetBlock:
     data: Any
-    origin: Origin
+    origin: RowLocation
 
     @property
     def names(self) -> list[str]:
@@ -48,7 +48,7 @@ class ParquetBlock:
 class _Piece:
     """Some row groups of a file."""
 
-    stamp: Stamp
+    stamp: FileFingerprint
     groups: range
     rows: range  # within the file
     first: int  # the number of its first row among all
@@ -60,11 +60,15 @@ class _Piece:
             for k, table in enumerate(tables):
                 rows = self.rows[k * size : (k + 1) * size]
                 lines = pd.RangeIndex(rows.start + 1, rows.stop + 1, name="row")
-                yield (ParquetBlock(table, Origin(lines, self.stamp.label, self.first + k * size)),)
+                yield (
+                    ParquetBlock(
+                        table, RowLocation(lines, self.stamp.label, self.first + k * size)
+                    ),
+                )
 
 
-class ParquetBlocks(Blocks):
-    def __init__(self, stamps: list[Stamp], store: Store, options: Options) -> None:
+class ParquetBlocks(PartitionedTable):
+    def __init__(self, stamps: list[FileFingerprint], store: Backend, options: Options) -> None:
         options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
         self._store, self._text = store, set(map(folded, options.text))
         self.paths = [stamp.path for stamp in stamps]
@@ -84,7 +88,7 @@ class ParquetBlocks(Blocks):
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
-    ) -> Parts[T]:
+    ) -> Partitioned[T]:
         own_names(self.names, names)
         read, checked = (
             None if everything else names,
@@ -93,10 +97,10 @@ class ParquetBlocks(Blocks):
         task = partial(_with_labels, function, checked)
         if isinstance(self._store, Disk):
             blocks = (block for piece in self._pieces for block in piece.blocks(read, self._size))
-            both = Parts.made(self._store, task, blocks)
+            both = Partitioned.made(self._store, task, blocks)
         else:
             whole = partial(_on_piece, task, read)
-            both = Parts.made(self._store, whole, [(piece,) for piece in self._pieces])
+            both = Partitioned.made(self._store, whole, [(piece,) for piece in self._pieces])
         for name, labels in zip(checked, both.sum(itemgetter(1)), strict=True):
             refuse_mixed_case(name, labels.cells("row"))
         return both.map(itemgetter(0))
@@ -132,7 +136,7 @@ class _Footer:
     lengths: list[int]  # of the row groups
 
     @classmethod
-    def of(cls, stamp: Stamp) -> _Footer:
+    def of(cls, stamp: FileFingerprint) -> _Footer:
         with stamp.unchanged(), reading(stamp.label):
             reader = ParquetReader(stamp.path)
             return cls(reader.names, reader.lengths)

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from glmkit.errors import InputError, reading, shown
-from glmkit.parts.base import Store
-from glmkit.parts.disk import Disk
-from glmkit.tables.base import Blocks
+from glmkit.execution.base import Backend
+from glmkit.execution.disk import Disk
+from glmkit.tables.base import PartitionedTable
 from glmkit.tables.compression import decompressed
 from glmkit.tables.files import kind_of
+from glmkit.tables.fingerprint import FileFingerprint
 from glmkit.tables.folders import find_files, refuse_versioned
 from glmkit.tables.names import folded
 from glmkit.tables.options import Options, as_names
-from glmkit.tables.stamps import Stamp
 
 
 def scan(
@@ -50,20 +50,20 @@ class Scan:
     patterns: tuple[str, ...]
     options: Options = field(repr=False)
     folder: Path = field(repr=False)  # to which they are relative
-    cluster: Store | None = field(default=None, repr=False)
+    cluster: Backend | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, patterns: Sequence[str], options: Options, cluster: Store | None = None) -> Scan:
+    def of(cls, patterns: Sequence[str], options: Options, cluster: Backend | None = None) -> Scan:
         (made := cls(tuple(patterns), options, Path.cwd(), cluster)).files()
         return made
 
-    def files(self) -> list[Stamp]:
+    def files(self) -> list[FileFingerprint]:
         refuse_versioned(stamps := find_files(self.patterns, self.folder), self.patterns)
         return stamps
 
     def open(
         self, wanted: Collection[str], factors: Collection[str], text: Sequence[str]
-    ) -> Blocks:
+    ) -> PartitionedTable:
         from glmkit.tables.parquet_blocks import ParquetBlocks  # slow to import
         from glmkit.tables.text_blocks import TextBlocks
 
@@ -81,7 +81,7 @@ class Scan:
                 f"{kinds['Parquet'].label} is Parquet, but {kinds[None].label} is not. Give a "
                 "pattern that matches one kind of file."
             )
-        store = self.cluster or Disk(lambda: Stamp.verify_all(stamps))
+        store = self.cluster or Disk(lambda: FileFingerprint.verify_all(stamps))
         options = replace(self.options, text=(*self.options.text, *text))
         blocks: Any = (
             ParquetBlocks(stamps, store, options)
@@ -92,14 +92,14 @@ class Scan:
         return blocks
 
 
-def _is_blank(stamp: Stamp) -> bool:
+def _is_blank(stamp: FileFingerprint) -> bool:
     if stamp.size > 1000 or _kind(stamp):
         return False
     with reading(stamp.label), stamp.path.open("rb") as file:
         return not decompressed(file).read().strip(b'\xef\xbb\xbf" \r\n')
 
 
-def _kind(stamp: Stamp) -> str | None:
+def _kind(stamp: FileFingerprint) -> str | None:
     with reading(stamp.label), stamp.path.open("rb") as file:
         stream = decompressed(file)
         kind = kind_of(stream.read(16), stamp.path.name)

@@ -18,19 +18,19 @@ import pandas as pd
 
 from glmkit.arrays import starts
 from glmkit.errors import InputError, reading, shown
-from glmkit.origin import ORIGIN, Origin
-from glmkit.parts.base import Parts, Store, T
-from glmkit.parts.disk import Disk
+from glmkit.execution.base import Backend, Partitioned, T
+from glmkit.execution.disk import Disk
+from glmkit.row_location import ORIGIN, RowLocation
 from glmkit.tables import delimited, numerals, totals
-from glmkit.tables.base import Blocks, Table, own_names
+from glmkit.tables.base import PartitionedTable, Table, own_names
 from glmkit.tables.cells import Cells
+from glmkit.tables.column_types import ColumnTypes
 from glmkit.tables.compression import decompressed, is_compressed
+from glmkit.tables.fingerprint import FileFingerprint, Keys, folder_factors
 from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded, in_any
 from glmkit.tables.options import Conventions, Options
-from glmkit.tables.reading import Reading
-from glmkit.tables.stamps import Keys, Stamp, folder_factors
-from glmkit.tables.witnesses import Witnesses
+from glmkit.tables.type_inference import TypeSample
 
 BLOCK_CHARACTERS = 1 << 23
 _LONGEST = 1 << 24  # characters of a line, or of a cell in quotes
@@ -43,7 +43,7 @@ class TextBlock:
     cells: pd.DataFrame  # by line, under their names
     file: str
     first: int  # the number of its first row among all
-    reading: Reading
+    reading: ColumnTypes
     witnesses: Sequence[pd.Series | None]  # for each column; None where it holds labels
     keys: Keys
 
@@ -55,7 +55,7 @@ class TextBlock:
         typed = {name: self._typed(name) for name in names}
         frame = pd.DataFrame(typed, index=self.cells.index)
         frame.index = pd.RangeIndex(self.first, self.first + len(frame))
-        frame.attrs[ORIGIN] = Origin(self.cells.index, self.file, self.first)
+        frame.attrs[ORIGIN] = RowLocation(self.cells.index, self.file, self.first)
         return frame
 
     def witnessed(self, k: int) -> pd.Series | None:
@@ -79,14 +79,16 @@ class TextBlock:
 
 @dataclass(frozen=True, eq=False)
 class _File:
-    stamp: Stamp
+    stamp: FileFingerprint
     encoding: str | None
     layout: delimited.Layout
     head: Cells
     keys: Keys
 
     @classmethod
-    def of(cls, options: Options, wanted: Collection[str], stamp: Stamp, keys: Keys) -> _File:
+    def of(
+        cls, options: Options, wanted: Collection[str], stamp: FileFingerprint, keys: Keys
+    ) -> _File:
         with _opened(stamp, options.encoding) as file:
             text = "".join(file.readline(_LONGEST) for _ in range(HEAD))
             text = delimited.checked(
@@ -150,11 +152,11 @@ class _File:
         return "".join(texts)
 
 
-class TextBlocks(Blocks):
+class TextBlocks(PartitionedTable):
     def __init__(
         self,
-        stamps: list[Stamp],
-        store: Store,
+        stamps: list[FileFingerprint],
+        store: Backend,
         options: Options,
         wanted: Collection[str],
         factors: frozenset[str],
@@ -163,7 +165,7 @@ class TextBlocks(Blocks):
         self._store, opened = store, partial(_File.of, options, wanted)
         self._files = [*map(opened, stamps, folder_factors(stamps))]
         marks = {file.head.reading.presumed for file in self._files if len(file.head.cells)}
-        self._reading = Reading(options, marks.pop() if len(marks) == 1 else "", factors)
+        self._reading = ColumnTypes(options, marks.pop() if len(marks) == 1 else "", factors)
         self.paths, self._keys = [stamp.path for stamp in stamps], list(self._files[0].keys)
         self.names = in_any([*file.head.names, *file.keys] for file in self._files)
 
@@ -179,11 +181,13 @@ class TextBlocks(Blocks):
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
-    ) -> Parts[T]:
+    ) -> Partitioned[T]:
         needed = own_names(self.names, names)
         read = [*self._files[0].every.values(), *self._keys] if everything else needed
         reading = self._reading
-        parsed = Parts.made(self._store, partial(_parsed, read, reading), self._items(everything))
+        parsed = Partitioned.made(
+            self._store, partial(_parsed, read, reading), self._items(everything)
+        )
         lengths, contradictions, suspects, columns = parsed.sum(_summary)
         stamps = {file.stamp.label: file.stamp for file in self._files}
         for label, blocks in groupby(suspects, itemgetter(0)):
@@ -196,7 +200,7 @@ class TextBlocks(Blocks):
         ]
         return parsed.beside(
             starts(lengths), partial(_on_block, function, reading, witnesses)
-        ).kept()
+        ).persist()
 
     def _items(self, everything: bool) -> Iterator[tuple[Any, ...]]:
         for file in self._files:
@@ -223,15 +227,20 @@ class _Parsed:
     """A block's cells, with what they say about the whole table."""
 
     cells: pd.DataFrame
-    stamp: Stamp
+    stamp: FileFingerprint
     keys: Keys
-    witnesses: tuple[Witnesses, ...]
+    witnesses: tuple[TypeSample, ...]
     contradicts: bool  # the decimal mark that was presumed
     suspects: totals.Suspects | None  # None if the block is a whole file, and so has been checked
 
 
 def _parsed(
-    names: Sequence[str], reading: Reading, file: _File, line: int, text: str | slice, last: bool
+    names: Sequence[str],
+    reading: ColumnTypes,
+    file: _File,
+    line: int,
+    text: str | slice,
+    last: bool,
 ) -> _Parsed:
     text = text if isinstance(text, str) else file.read(text.start, text.stop - text.start)
     whole = last and line == file.layout.line
@@ -249,7 +258,7 @@ def _parsed(
             cells.insert(k, name, pd.Series(file.stamp.keys[name] or "", cells.index, "str"))
     factors = reading.factors | reading.codes
     witnesses = tuple(
-        Witnesses.of(column, file.stamp.label, folded(str(name)) in factors)
+        TypeSample.of(column, file.stamp.label, folded(str(name)) in factors)
         for name, column in cells.items()
     )
     contradicts = bool(reading.presumed) and numerals.contradict(every, reading.presumed)
@@ -263,7 +272,9 @@ def _summary(block: _Parsed) -> tuple[Any, ...]:
     return [len(block.cells)], int(block.contradicts), suspects, block.witnesses
 
 
-def _settled(reading: Reading, contradictions: int, columns: dict[str, Witnesses]) -> Reading:
+def _settled(
+    reading: ColumnTypes, contradictions: int, columns: dict[str, TypeSample]
+) -> ColumnTypes:
     """Return the reading that all the blocks together call for."""
     factors = reading.factors | reading.codes
     numbers = {
@@ -272,10 +283,14 @@ def _settled(reading: Reading, contradictions: int, columns: dict[str, Witnesses
         if (key := folded(name)) in factors and column.are_whole_numbers()
     }
     presumed = "" if contradictions else reading.presumed
-    return Reading(reading.options, presumed, reading.factors - numbers, reading.codes - numbers)
+    return ColumnTypes(
+        reading.options, presumed, reading.factors - numbers, reading.codes - numbers
+    )
 
 
-def _judged(reading: Reading, name: str, witnesses: Witnesses, needed: bool) -> pd.Series | None:
+def _judged(
+    reading: ColumnTypes, name: str, witnesses: TypeSample, needed: bool
+) -> pd.Series | None:
     """Return the cells that fix how a column is read, or None if it holds plain labels."""
     cells, counts = witnesses.cells()
     try:
@@ -292,7 +307,7 @@ def _judged(reading: Reading, name: str, witnesses: Witnesses, needed: bool) -> 
 
 def _on_block(
     function: Callable[[Table], T],
-    reading: Reading,
+    reading: ColumnTypes,
     witnesses: Sequence[pd.Series | None],
     block: _Parsed,
     first: int,
@@ -303,7 +318,7 @@ def _on_block(
 
 
 @contextmanager
-def _opened(stamp: Stamp, encoding: str | None) -> Iterator[IO[str]]:
+def _opened(stamp: FileFingerprint, encoding: str | None) -> Iterator[IO[str]]:
     with (
         stamp.unchanged(),
         reading(stamp.label),

@@ -1,4 +1,4 @@
-"""Z b and Z'u, and the score that is one after the other."""
+"""R b and R'u, and the score that is one after the other."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from glmkit.design.kernels.base import (
     multiplied,
 )
 
-_CACHED = 1 << 16  # values of Z that stay in cache between its two products
+_CACHED = 1 << 16  # values of R that stay in cache between its two products
 _SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 
 
@@ -109,7 +109,7 @@ def score(
     weight: Floats,
     out: Floats,
 ) -> None:
-    """Z'u for a `ScoreForm`, with Z read from memory once. An empty offset or weight is none."""
+    """R'u for a `ScoreForm`, with R read from memory once. An empty offset or weight is none."""
     leading, (p, q, r) = 1 + len(shift), form
     step = max(256, min(4096, _CACHED // leading))
     slopes, buffer = b[1:leading] * scale, np.empty(step)

@@ -1,4 +1,4 @@
-"""Z'WZ, and z'Az for each row."""
+"""R'WR, and z'Az for each row."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def gram(
     out: Floats,
     border: Floats,
 ) -> None:
-    """Z's columns have their places in `out`, but those of the factor `apart` in `border`.
+    """R's columns have their places in `out`, but those of the factor `apart` in `border`.
 
     The last column of that is for their diagonal.
     """
@@ -154,7 +154,7 @@ def quadratics(
 ) -> None:
     """z'Az for each row, and the sum of its diagonal terms' sizes."""
     leading, count = 1 + len(shift), 1 + len(shift) + len(slots)
-    z, where = np.ones((count, _TILE)), np.zeros((count, _TILE), np.uint32)
+    raw, where = np.ones((count, _TILE)), np.zeros((count, _TILE), np.uint32)
     for j in range(leading):
         where[j] = j
     for at in range(0, len(out), _TILE):
@@ -163,20 +163,20 @@ def quadratics(
         for j in range(len(shift)):
             x = columns[j][first:]
             for i in range(rows):
-                z[1 + j, i] = (x[i] - shift[j]) * scale[j]
+                raw[1 + j, i] = (x[i] - shift[j]) * scale[j]
         for f in range(len(slots)):
             for i in range(rows):
                 where[leading + f, i] = slots[f, first + i]
-                z[leading + f, i] = 1.0 if which[f] < 0 else multipliers[which[f], first + i]
+                raw[leading + f, i] = 1.0 if which[f] < 0 else multipliers[which[f], first + i]
         for j in range(count):
             for i in range(rows):
-                term = a[where[j, i], where[j, i]] * z[j, i] ** 2
+                term = a[where[j, i], where[j, i]] * raw[j, i] ** 2
                 total[i], diagonal[i] = total[i] + term, diagonal[i] + abs(term)
             for k in range(j):
                 if j < leading:
                     entry = 2 * a[k, j]
                     for i in range(rows):
-                        total[i] += entry * z[j, i] * z[k, i]
+                        total[i] += entry * raw[j, i] * raw[k, i]
                 else:
                     for i in range(rows):
-                        total[i] += 2 * a[where[k, i], where[j, i]] * z[j, i] * z[k, i]
+                        total[i] += 2 * a[where[k, i], where[j, i]] * raw[j, i] * raw[k, i]

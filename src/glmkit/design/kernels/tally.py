@@ -1,4 +1,4 @@
-"""Z'u within the bins of some variables."""
+"""R'u within the bins of some variables."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ class Separation:
         return edges(self.constraints) if self.rounds else self.constraints
 
     def limits(self, functionals: Sparse) -> Floats:
-        """Return what separation adds to each linear function of the coefficients: 0, +-inf or NaN."""
+        """Return what separation adds to each linear function of b: 0, +-inf or NaN."""
         return limits(self.constraints, self.free.project(functionals))
 
 
@@ -80,9 +80,11 @@ class Margins:
     prior: Floats | Sparse | None  # further rows, which are never separated
 
     def separate(self, source: Source, b: Floats, step: Floats) -> Limit | None:
-        """Return the limit that Newton's method is heading for from `b`, or None if it is finite."""
+        """Return the limit that Newton's method is heading for from `b`, or None if it has none."""
         moving = np.isin(np.arange(len(step)), self.x.used)
-        candidates = _Candidates(self.family, self.x.in_z(b), self.x.in_z(step * moving))
+        candidates = _Candidates(
+            self.family, self.x.raw_coefficients(b), self.x.raw_coefficients(step * moving)
+        )
         if not source.sum(lambda block: (np.count_nonzero(candidates(block)),))[0]:
             return None
         basis, free = self._identified(source, candidates)
@@ -110,8 +112,10 @@ class Margins:
         rows = np.asarray(signs.any(axis=0))
         margin, row = np.nonzero(signs := signs[:, rows])
         contrasts = self.family.margins(block.rows.y[..., rows])[margin, :, row].T
-        z = block.z.sparse(rows)[row]
-        return sparse.csr_array(free.project(self.x.functionals(z, contrasts * signs[margin, row])))
+        raw = block.raw.sparse(rows)[row]
+        return sparse.csr_array(
+            free.project(self.x.functionals(raw, contrasts * signs[margin, row]))
+        )
 
     def _signed_by(self, free: NullSpace, pins: Pins, block: Block) -> Sparse:
         return self.signed(free, block, pins(block))
@@ -138,13 +142,13 @@ class _Candidates:
     """The margins, not yet pinned, that may be running to infinity."""
 
     family: Family
-    in_z: list[Floats]
-    step_in_z: list[Floats]
+    raw_coefficients: list[Floats]
+    raw_step: list[Floats]
 
     def __call__(self, block: Block) -> Floats:
         rows, margins = block.rows, self.family.margins(block.rows.y)
-        eta = rows.plus_offsets(predictors_of(block.z, self.in_z))
-        change = predictors_of(block.z, self.step_in_z)
+        eta = rows.plus_offsets(predictors_of(block.raw, self.raw_coefficients))
+        change = predictors_of(block.raw, self.raw_step)
         value, motion = (np.einsum("mkn,kn->mn", margins, v) for v in (eta, change))
         return self.family.limit_signs(rows.y, value, motion) * (_pinned(block) == 0)
 

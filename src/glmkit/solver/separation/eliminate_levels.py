@@ -1,4 +1,4 @@
-"""The signs of `limit_signs.limits` where a factor has many separated levels, in time linear in those.
+"""The signs of limits where a factor has many separated levels, in time linear in those.
 
 No row of A touches two levels, so each level is a leaf on a hub of the other columns. Eliminating
 the leaves (Fourier and Motzkin) gives the hub's own cone, and a question about a few leaves needs
@@ -23,24 +23,24 @@ _PAIRS = 5_000_000  # of rows that hold a leaf from opposite sides
 def limits(a: Sparse, functionals: Sparse) -> Floats:
     """For each row of `functionals`: 0 if it is all zeros, else +inf, -inf or NaN."""
     scale = cone.column_scale(a)
-    star = _Star.of(a * scale) if a.shape[1] > cone.MANY_COLUMNS else None
-    if star is None:
+    by_level = _LevelCone.of(a * scale) if a.shape[1] > cone.MANY_COLUMNS else None
+    if by_level is None:
         return limit_signs.limits(a, functionals)
     c = sparse.csr_array(functionals * scale)
-    on_leaves = c[:, star.leaf]
-    touched, crowded = np.diff(on_leaves.indptr), (star.counts > 1).any(axis=1)
+    on_leaves = c[:, by_level.leaf]
+    touched, crowded = np.diff(on_leaves.indptr), (by_level.counts > 1).any(axis=1)
     hard, found = (touched > 1) | (abs(on_leaves) @ crowded > 0), np.empty(c.shape[0])
-    found[~hard] = star.by_the_hub(c[~hard])
+    found[~hard] = by_level.by_the_hub(c[~hard])
     rows = np.flatnonzero(hard)
     batch = on_leaves.indices[on_leaves.indptr[rows]] // _TOGETHER
     order = np.argsort(batch, kind="stable")
     for own in filter(len, np.split(rows[order], np.flatnonzero(np.diff(batch[order])) + 1)):
-        found[own] = star.by_their_rows(c[own])
+        found[own] = by_level.by_their_rows(c[own])
     return found
 
 
 @dataclass(frozen=True, eq=False)
-class _Star:
+class _LevelCone:
     leaf: Mask  # by column
     inner: Sparse  # the rows that bound the hub's own cone
     on_hub: Sparse  # the rows that touch a leaf, scaled to 1 or -1 there
@@ -48,7 +48,7 @@ class _Star:
     counts: Integers  # (leaves, 2): of the rows that hold it from below, and from above
 
     @classmethod
-    def of(cls, a: Sparse) -> _Star | None:
+    def of(cls, a: Sparse) -> _LevelCone | None:
         """None where it would not pay."""
         a = limit_signs.distinct(sparse.csc_array(a), np.arange(a.shape[1]))[1]
         leaf = cone.leaves(a)

@@ -1,0 +1,66 @@
+"""A value without its rows: its kind, and its levels or its range. Those of parts add up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.design import limits
+from glmkit.design.columns import Labels, Numbers
+from glmkit.design.evaluate import Value
+from glmkit.design.factors import Categorical
+from glmkit.design.transforms import Basis
+from glmkit.errors import InputError, listed, shown
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnSummary:
+    name: str
+    value: Value  # any labels have only the levels that occur
+    declared: pd.Index | None = None  # all the levels, where their order is the user's
+
+    @classmethod
+    def of(cls, name: str, value: Value) -> ColumnSummary:
+        match value:
+            case Numbers(exact=exact):
+                none = None if exact is None else np.empty(0, exact.dtype)
+                return cls(name, Numbers(np.empty(0), value.low, value.high, none, value.unit))
+            case Labels():
+                bare = replace(value, codes=np.empty(0, int), levels=value.occurring())
+                return cls(name, bare, value.levels if value.declared else None)
+            case Categorical():
+                own: Any = cls.of(name, value.labels)
+                return replace(own, value=replace(value, labels=own.value))
+        return cls(name, Basis(dict.fromkeys(value.columns, np.empty(0)), value.redundant))
+
+    def __add__(self, other: ColumnSummary) -> ColumnSummary:
+        a, b = self.value, other.value
+        if isinstance(a, Numbers) and isinstance(b, Numbers):
+            return replace(self, value=replace(a, low=min(a.low, b.low), high=max(a.high, b.high)))
+        if isinstance(a, Labels) and isinstance(b, Labels):
+            return replace(self, value=self._both(a, b))
+        if isinstance(a, Categorical) and isinstance(b, Categorical):
+            return replace(self, value=replace(a, labels=self._both(a.labels, b.labels)))
+        return self
+
+    def _both(self, a: Labels, b: Labels) -> Labels:
+        if a.levels.equals(b.levels):
+            return a
+        levels, declared = union(self.name, a.levels, b.levels), self.declared
+        return replace(a, levels=levels if declared is None else declared[declared.isin(levels)])
+
+
+def union(name: str, a: pd.Index, b: pd.Index) -> pd.Index:
+    """In order of appearance."""
+    if a.equals(b):
+        return a
+    if len(levels := a.append(b).unique()) > limits.LEVELS:
+        raise InputError(
+            f"{shown(name)} has over {limits.LEVELS:,} levels, such as "
+            f"{listed(levels[:3].tolist())}, which is the limit. If they are times, convert them "
+            "to dates. Otherwise merge the rare ones, or leave the column out."
+        )
+    return levels

@@ -1,0 +1,90 @@
+"""The rows that a formula learns from, in parts, and the state of its transforms."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from inspect import signature
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design import limits
+from glmkit.design.column_summary import ColumnSummary
+from glmkit.design.columns import Columns, Labels
+from glmkit.design.evaluate import Evaluator, Orders, State, computing
+from glmkit.design.expression import Expression, unwrapped
+from glmkit.design.functions import LEARNT
+from glmkit.design.transforms import Basis
+from glmkit.execution.base import Partitioned, T
+from glmkit.execution.values import Values
+
+
+@dataclass(frozen=True, eq=False)
+class TransformFitter:
+    parts: Partitioned[tuple[Columns, Floats | None]]  # complete rows, and any frequencies
+    count: int  # of the rows
+    state: State = field(default_factory=dict)
+    orders: Orders = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Columns) -> TransformFitter:
+        return cls(Partitioned.of((data, None)), len(data))
+
+    def map(self, function: Callable[[Evaluator], T]) -> Partitioned[T]:
+        state, orders = self.state, self.orders
+        return self.parts.map(lambda part: function(Evaluator(part[0], state, orders)))
+
+    def learn(self, expressions: Iterable[Expression]) -> None:
+        """Each transform within them, the inner ones first."""
+        for within in expressions:
+            for node in () if within.is_column else reversed([*ast.walk(within.tree)]):
+                match node:
+                    case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in LEARNT:
+                        if (key := (within.text, within.part(node).text)) not in self.state:
+                            x = self.parts.map(partial(_argument, self.state, first, within))
+                            with computing(within):
+                                args, options = Evaluator(Columns.none()).options(node, within)
+                                self.state[key] = LEARNT[name](Values(x.cached()), *args, **options)
+                    case ast.Call(func=ast.Name(id="relevel"), args=[factor, *_]):
+                        self._learn_order(factor, within)
+                    case ast.Call(func=ast.Name(id="interaction"), args=factors):
+                        for factor in factors:
+                            self._learn_order(factor, within)
+
+    def _learn_order(self, node: ast.expr, within: Expression) -> None:
+        """Find a factor's levels in all the rows, so that every part recodes them alike."""
+        outlines = self.map(lambda rows: ColumnSummary.of(within.text, rows.labels(node, within)))
+        labels = outlines.sum(lambda outline: (outline,))[0].value
+        assert isinstance(labels, Labels)
+        levels = labels.levels if labels.declared else labels.levels.sort_values()
+        self.orders[within.text, within.part(node).text] = levels.tolist()
+
+
+def planned_basis(variable: Expression) -> Basis | None:
+    """Return a spline or polynomial with no rows, and the fewest columns that its call can give."""
+    match unwrapped(variable.tree):
+        case ast.Call(func=ast.Name(id="poly" | "bs" | "ns" | "cr" | "cc" as name)) as call:
+            with computing(variable):
+                args, options = Evaluator(Columns.none()).options(call, variable)
+                given = signature(LEARNT[name]).bind(None, *args, **options).arguments
+        case _:
+            return None
+    width = given.get("degree" if name == "poly" else "df")
+    if isinstance(knots := given.get("knots"), list):
+        width = len(knots)
+    if not isinstance(width, int) or not 1 <= width <= limits.BASIS_COLUMNS:
+        width = 1  # learning it will give the cause
+    spans_intercept = given.get("include_intercept") or given.get("intercept")
+    spans_intercept = spans_intercept or (name in ("cr", "cc") and not given.get("constraints"))
+    return Basis(dict.fromkeys(range(width), np.empty(0)), 0 if spans_intercept else None)
+
+
+def _argument(
+    state: State, node: ast.expr, within: Expression, part: tuple[Columns, Floats | None]
+) -> tuple[Floats, Floats]:
+    data, frequency = part
+    x = Evaluator(data, state).argument(node, within)
+    return x, np.ones(len(x)) if frequency is None else frequency

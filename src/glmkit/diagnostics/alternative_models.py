@@ -1,0 +1,80 @@
+"""Other models, fitted to tell two faults apart and to try advice before giving it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from glmkit.design.matrix import RawMatrix
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.errors import ConvergenceError, InputError
+from glmkit.families import links, registry
+from glmkit.families.base import Family
+from glmkit.model.fitting import maximise
+from glmkit.model.predictors import LinearPredictors
+from glmkit.solver.objective import total_over
+from glmkit.sources.base import Rows
+from glmkit.sources.memory import Memory
+
+_USUAL = ("log", "identity", "sqrt", "inverse")
+_ROWS = 5000
+_MOST_COEFFICIENTS = 200
+
+
+def better_link(study: FittedRows) -> tuple[str, float] | None:
+    """The usual link that fits best, with twice the log-likelihood that it gains."""
+    estimate = study.estimate
+    # An offset suits only one link, and a transform stands in for one.
+    has_offset = study.part.rows.offset is not None
+    if has_offset or estimate.transform or study.rank > _MOST_COEFFICIENTS:
+        return None
+    some = _sample(study)
+    family, rows = estimate.family.with_fixed_constant(), study.part.rows.take(some.positions)
+    # A sample's rows stand for unequal numbers of all.
+    rows = rows if study.total is None else replace(rows, frequency=some.count)
+    source = Memory(some.raw, rows, len(estimate.predictors.roles))
+    usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
+    losses = {}
+    for link in dict.fromkeys([family.link, *(links.LINKS[k] for k in usual if k in family.links)]):
+        with suppress(ConvergenceError, InputError):
+            solution = maximise(replace(family, link=link), estimate.predictors, source)[1]
+            if link == family.link or not solution.rows_at_edge:
+                losses[link] = solution.loss
+    if family.link not in losses:
+        return None
+    best = min(losses, key=losses.__getitem__)
+    gain = 2 * (losses[family.link] - losses[best]) / study.fitted.phi[0] * study.nobs / some.nobs
+    return (best.name, gain) if gain > 4 else None
+
+
+def wider_or_zeros(study: FittedRows) -> str | None:
+    """The check whose remedy fits the counts better, if the family has a form for each."""
+    some = _sample(study)
+    fitted = some.fitted
+    if not fitted.family.rivals:
+        return None
+    rows = Rows(fitted.counted, np.log(fitted.law.mean() + 1e-300)[None], frequency=some.count)
+    try:
+        wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.rivals)
+    except ConvergenceError:
+        return None
+    return "zeros" if inflated > wider else "dispersion"
+
+
+def _loglik(family: Family, rows: Rows) -> float:
+    """With the fit's means as the offset, and only intercepts to estimate."""
+    predictors, source = (
+        LinearPredictors.constants(family),
+        Memory(RawMatrix.of(np.empty((0, len(rows.y)))), rows),
+    )
+    family, solution = maximise(family, predictors, source)
+    raw_coefficients = predictors.raw_coefficients(solution.coefficients)
+    return family.loglik(2 * solution.loss, total_over(source, family, raw_coefficients))
+
+
+def _sample(study: FittedRows) -> FittedRows:
+    if len(study) <= _ROWS:
+        return study
+    return study.take(np.sort(np.random.default_rng(0).choice(len(study), _ROWS, replace=False)))

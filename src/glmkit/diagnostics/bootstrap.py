@@ -1,0 +1,135 @@
+"""Data drawn from a fit and fitted again, to show what its checks look like when it is right.
+
+Replicates lie end to end along the rows of one `Fitted`.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.fitted_rows import FittedRows, matrix
+from glmkit.errors import ConvergenceError
+from glmkit.model.fitting import maximise
+from glmkit.solver.penalty import NO_PENALTY
+from glmkit.sources.memory import Memory
+
+MANY = 100  # replicates enough to set a p-value, and not only to show a bias
+# Twice the log-likelihood left to gain. The tests allow for the scores, so this need not be small.
+_SETTLED = 0.01
+_LONGEST = 4.0  # standard errors in a step
+_PHI_STEPS = 40
+_STEP = 1e-3  # of a difference in log phi
+
+
+def many(study: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
+    """All climb together by Newton's method, in coordinates where the information is near 1."""
+    n, raw = len(study), matrix(study.raw, slice(None))
+    x = np.array([raw @ root for root in study.roots()])  # (K, rows, rank)
+    drawn = study.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
+    eta = drawn.eta.reshape(len(x), count, n).copy()
+    loss, step = np.full(count, np.inf), np.zeros((count, x.shape[2]))
+    active = np.arange(count)
+    for _ in range(25):
+        trial = eta[:, active] + step[active] @ x.transpose(0, 2, 1)
+        sample = replace(drawn.take(_rows(active, n)), eta=trial.reshape(len(x), -1))
+        new_loss = (sample.weight * sample.family.loss(sample.y, sample.eta)).reshape(-1, n).sum(1)
+        better = new_loss <= loss[active]
+        step[active[~better]] /= 4
+        moved = active[better]
+        eta[:, moved], loss[moved] = trial[:, better], new_loss[better]
+        step[moved], gain = _newton(sample.take(_rows(np.flatnonzero(better), n)), x)
+        active = np.setdiff1d(active, moved[~(gain > _SETTLED)])
+        if not len(active):
+            break
+    return _with_ml_phi(replace(drawn, eta=eta.reshape(len(x), -1)), n)
+
+
+def few(study: FittedRows, count: int, rng: np.random.Generator) -> list[Fitted]:
+    """One at a time by the fit's own solver, for data too large to climb together."""
+    estimate, fitted, found = study.estimate, study.fitted, []
+    family, predictors = estimate.family.with_fixed_constant(), estimate.predictors
+    part = study.part.take(study.positions)
+    penalty = estimate.solution.penalty if estimate.shrinkage else NO_PENALTY
+    for _ in range(count):
+        drawn = fitted.drawn(rng)
+        part = replace(part, rows=replace(part.rows, y=drawn.y, frequency=None))
+        with suppress(ConvergenceError):
+            source = Memory(part.raw, part.rows, len(predictors.roles))
+            solution = maximise(family, predictors, source, penalty=penalty)[1]
+            eta = Fitted.of(replace(estimate, solution=solution), part).eta
+            refit = replace(drawn, eta=np.where(np.isnan(eta).any(axis=0), drawn.eta, eta))
+            found.append(_with_ml_phi(refit, len(study)))
+    return found
+
+
+def has_phi(fitted: Fitted) -> bool:
+    """Whether the law has one estimated dispersion that is not among the coefficients."""
+    family = fitted.family
+    excess = family.has_excess
+    return not family.quasi and (family.free_dispersion or excess)
+
+
+def _with_ml_phi(fitted: Fitted, n: int) -> Fitted:
+    """Return the replicates, of n rows each, with phi at each one's maximum likelihood."""
+    if not has_phi(fitted):
+        return fitted
+    phi, active = fitted.phi.reshape(-1, n).copy(), np.arange(len(fitted) // n)
+    for _ in range(_PHI_STEPS):
+        sample = replace(fitted.take(_rows(active, n)), phi=phi[active].ravel())
+        factor, unsettled = _phi_step(sample.each(_around).reshape(3, -1, n).sum(axis=-1))
+        phi[active] *= factor[:, None]
+        if not len(active := active[unsettled]):
+            break
+    return replace(fitted, phi=phi.ravel())
+
+
+def _phi_step(logs: Floats) -> tuple[Floats, Mask]:
+    """From the sums of `_around`: what to multiply phi by, and whether that gains much."""
+    below, here, above = logs
+    score, bend = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
+    # Exact for a normal law, where a plain Newton step would crawl down or leap up.
+    ratio = np.clip(score / np.abs(bend), -20, 0.7)
+    return np.nan_to_num(1 / (1 - ratio), nan=1.0), np.abs(score * ratio) > 100 * _SETTLED
+
+
+def phi_score(fitted: Fitted) -> Floats:
+    """In log phi."""
+    return (_stretched(fitted, _STEP) - _stretched(fitted, -_STEP)) / (2 * _STEP)
+
+
+def _around(fitted: Fitted) -> Floats:
+    """The log density at phi, and just below and above it."""
+    logs = np.array([_stretched(fitted, t) for t in (-_STEP, 0, _STEP)])
+    return np.where(np.isfinite(logs).all(axis=0), logs, 0)
+
+
+def _stretched(fitted: Fitted, log_factor: float) -> Floats:
+    return replace(fitted, phi=fitted.phi * np.exp(log_factor)).law.logpdf(fitted.counted)
+
+
+def information(w: Floats, x: Floats) -> Floats:
+    """X'WX for each replicate, from w as (K, K, replicates, rows) and x as (K, rows, rank)."""
+    k, n, rank = x.shape
+    weighted = np.einsum("jkbn,knr->bjnr", w, x).reshape(w.shape[2], k * n, rank)
+    return x.reshape(k * n, rank).T @ weighted
+
+
+def _newton(sample: Fitted, x: Floats) -> tuple[Floats, Floats]:
+    """Each replicate's step, and twice the gain that it promises."""
+    k, n, _ = x.shape
+    s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.slopes())
+    score = (s.reshape(k, -1, n) @ x).sum(axis=0)
+    values, vectors = np.linalg.eigh(information(w.reshape(k, k, -1, n), x))
+    along = np.einsum("brs,br->bs", vectors, score) / (np.abs(values) + 1e-6)
+    step = np.einsum("brs,bs->br", vectors, along)
+    longest = np.abs(step).max(axis=1, initial=_LONGEST, keepdims=True)
+    return step * _LONGEST / longest, (step * score).sum(axis=1)
+
+
+def _rows(replicates: Integers, n: int) -> Integers:
+    return (replicates[:, None] * n + np.arange(n)).ravel()

@@ -1,0 +1,133 @@
+"""Score-type tests: a sum whose mean is zero under the model, set against its variance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Floats
+from glmkit.distributions.incomplete import log_gamma_tails
+from glmkit.execution.base import Sums
+
+_SPANNED = 1e-8  # of a probe's variance; the model already holds one that has less of it left
+_LASTING = 0.15  # standard deviations of a row, if each had a coefficient of its own
+
+
+class Finding(NamedTuple):
+    effect: str
+    matters: bool
+    advice: str
+
+
+class Scores(Protocol):
+    @property
+    def z(self) -> Floats:
+        """For each sample, a normal score that is large where the model is wrong."""
+        ...
+
+    @property
+    def robust(self) -> float:
+        """The data's, if the model's variances are not to be trusted."""
+        ...
+
+    def centred(self, rank: float, rows: float, share: float) -> Scores:
+        """For the data alone, less the bias that a few replicates show.
+
+        A replicate has this `share` of the rows.
+        """
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    share: float  # of its check's chance of a false alarm
+    scores: Scores
+    explain: Callable[[bool], Finding]  # told whether it fired, since good advice can be costly
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreStatistic:
+    """A sum in each sample, with its variance under the model and by the squares of its terms."""
+
+    total: Floats  # (samples, q)
+    modelled: Floats  # (samples, q, q)
+    observed: Floats
+    side: int = 0  # for one sum, the sign that counts against the model; 0 for both
+    skewness: Floats | None = None
+
+    @classmethod
+    def of(cls, sums: Sequence[Sums], side: int) -> ScoreStatistic:
+        """From `MomentFunction.sums`, of the data and of any replicates."""
+        total, modelled, observed = np.hstack([own[0] for own in sums])[..., None]
+        return cls(total, modelled[..., None], observed[..., None], side)
+
+    @classmethod
+    def unspanned(
+        cls, total: Floats, modelled: Floats, observed: Floats, rounding: float = 0.0
+    ) -> ScoreStatistic | None:
+        """In the directions that have some of their variance, 1, left."""
+        values, vectors = np.linalg.eigh(np.nan_to_num(modelled[0]))
+        if not (kept := np.abs(values) > max(_SPANNED, rounding)).any():
+            return None
+        t = vectors[:, kept] / np.sqrt(np.abs(values[kept]))
+        return cls(total @ t, t.T @ modelled @ t, t.T @ observed @ t)
+
+    @cached_property
+    def z(self) -> Floats:
+        """A third of the observed variance cancels the sum's skewness, as from rare events."""
+        values, vectors = _spectrum(self.modelled)
+        blend = (2 * (vectors * values[:, None]) @ vectors.mT + self.observed) / 3
+        return self._normal(np.minimum(self._chi_square(self.modelled), self._chi_square(blend)))
+
+    @cached_property
+    def robust(self) -> float:
+        sandwich = self._normal(self._chi_square(self.observed))[0]
+        return float(min(sandwich, self.z[0]))
+
+    @property
+    def excess(self) -> float:
+        """The data's chi-square beyond what chance would give it."""
+        chance = np.trace(np.linalg.pinv(self.modelled[0], hermitian=True) @ self.observed[0])
+        return max(float(self._chi_square(self.modelled)[0] - abs(chance)), 0.0)
+
+    def centred(self, rank: float, rows: float, share: float) -> ScoreStatistic:
+        """Bias and variance are found at noisy estimates, so both get a margin for doubt."""
+        bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
+        scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates
+        doubt = (share * self.modelled[0] + scatter) / replicates + np.outer(bias, bias) / 4
+        # With a few rows to each coefficient, some bias stays in every row however many they are.
+        doubt += (3 * rank + (_LASTING * rank) ** 2) / rows * self.modelled[0]
+        variances = {k: getattr(self, k)[:1] + doubt for k in ("modelled", "observed")}
+        skewness = None if self.skewness is None else self.skewness[:1]
+        return replace(self, total=self.total[:1] - bias, skewness=skewness, **variances)
+
+    def _chi_square(self, variance: Floats) -> Floats:
+        size, vectors = _spectrum(variance)
+        along = np.einsum("bqr,bq->br", vectors, self.total)
+        floor = 1e-10 * size.max(axis=1, keepdims=True) + 1e-300
+        return np.nan_to_num((along**2 / np.maximum(size, floor)).sum(axis=1))
+
+    def _normal(self, chi_square: Floats) -> Floats:
+        if not self.side:
+            upper = log_gamma_tails(np.array(self.total.shape[1] / 2), chi_square / 2)[1]
+            return from_log_p(upper)
+        z = self.side * np.sign(self.total[:, 0]) * np.sqrt(chi_square)
+        if self.skewness is None:
+            return z
+        g = np.maximum(self.skewness, 1e-6)  # Wilson and Hilferty's cube root of a gamma variate
+        return 6 / g * (np.cbrt(1 + g * z / 2) - 1) + g / 6
+
+
+def _spectrum(variance: Floats) -> tuple[Floats, Floats]:
+    """With the sizes of the eigenvalues, since an observed information need not be positive."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(variance, posinf=1e300, neginf=1e300))
+    return np.abs(values), vectors
+
+
+def from_log_p(log_p: Floats) -> Floats:
+    return -special.ndtri_exp(np.clip(log_p, -1e300, -1e-12))

@@ -1,0 +1,106 @@
+"""Totals by group, in order, however many groups there are and wherever their rows lie."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from pandas.util import hash_array
+from scipy import sparse
+
+from glmkit.arrays import Floats, Integers, Sparse, runs
+from glmkit.execution.base import Partitioned, T
+
+VALUES = 1 << 22  # in the totals that are held at once
+_MARKS = 16  # sampled keys to each range of them
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    keys: Integers  # (1 or 2, groups), in order
+    values: Floats | Sparse  # a row for each group
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals.joined([self, other])
+
+    @staticmethod
+    def joined(each: list[Totals]) -> Totals:
+        if len(each) == 1:
+            return each[0]
+        keys, values = np.hstack([t.keys for t in each]), [t.values for t in each]
+        order = np.lexsort(keys[::-1])
+        stacked = sparse.vstack(values, "csr") if sparse.issparse(values[0]) else np.vstack(values)
+        distinct, members = _members(keys[:, order])
+        return Totals(distinct, members @ stacked[order])
+
+
+def by_group(
+    parts: Partitioned[T],
+    keys: Partitioned[Integers],
+    totals: Callable[[T, Integers, Sparse], Floats | Sparse],
+    width: int,
+) -> Iterator[Totals]:
+    """A range of groups at a time. Groups that share their first key are never parted.
+
+    Args:
+        keys: For each part, one for each row, or two as (2, rows).
+        totals: Given some rows of a part, and a 0 or 1 for each group and row, their totals.
+        width: The most values that a group's total can have.
+    """
+    ordered, most = keys.map(_ordered).persist(), max(_MARKS, VALUES // width)
+    # Whether a key is sampled depends on it alone, so a group in many parts counts once.
+    marks = ordered.reduce(lambda own: _sampled(own[1], most // _MARKS), _union)
+    bounds = [None, *np.unique(marks[0, _MARKS::_MARKS]), None]
+    for low, high in pairwise(bounds):
+        within = parts.zip(ordered, partial(_within, totals, width, low, high))
+        if (found := within.reduce(lambda each: each, operator.add)).keys.shape[1]:
+            yield found
+
+
+def count_groups(keys: Partitioned[Integers]) -> int:
+    found = by_group(keys, keys, lambda part, rows, members: np.empty((members.shape[0], 0)), 1)
+    return sum(each.keys.shape[1] for each in found)
+
+
+def _ordered(keys: Integers) -> tuple[Integers, Integers]:
+    order = np.lexsort((keys := np.atleast_2d(keys))[::-1])
+    return order, keys[:, order]
+
+
+def _sampled(keys: Integers, every: int) -> Integers:
+    mixed = hash_array(keys[0])
+    mixed = mixed if len(keys) == 1 else hash_array(mixed ^ keys[1])
+    return np.unique(keys[:, mixed % every == 0], axis=1)
+
+
+def _union(a: Integers, b: Integers) -> Integers:
+    return np.unique(np.hstack([a, b]), axis=1)
+
+
+def _within(
+    totals: Callable[[T, Integers, Sparse], Floats | Sparse],
+    width: int,
+    low: int | None,
+    high: int | None,
+    part: T,
+    ordered: tuple[Integers, Integers],
+) -> Totals:
+    order, keys = ordered
+    own = slice(*(None if key is None else np.searchsorted(keys[0], key) for key in (low, high)))
+    order, keys, found = order[own], keys[:, own], []
+    for run in runs(len(order), max(VALUES // width, 1 << 15)):
+        distinct, members = _members(keys[:, run])
+        found.append(Totals(distinct, totals(part, order[run], members)))
+    return Totals.joined(found)
+
+
+def _members(keys: Integers) -> tuple[Integers, Sparse]:
+    """The distinct keys of some in order, and which rows have each."""
+    rows = keys.shape[1]
+    starts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))[:rows])
+    layout = (np.ones(rows), np.arange(rows), np.append(starts, rows))
+    return keys[:, starts], sparse.csr_array(layout, shape=(len(starts), rows))

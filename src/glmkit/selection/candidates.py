@@ -1,0 +1,120 @@
+"""The kind of a response, and the models that are worth trying for it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats, is_whole
+from glmkit.design.columns import Labels, Numbers
+from glmkit.design.evaluate import Value
+from glmkit.design.factors import Categorical
+from glmkit.execution.base import Partitioned
+from glmkit.execution.values import Values
+from glmkit.model.weights import are_rates
+from glmkit.sources.base import Rows
+
+
+class Option(NamedTuple):
+    family: str
+    link: str | None = None
+    transform: str | None = None
+    submodel: str | None = None  # "zeros" or "dispersion", to be given the main formula's terms
+
+
+class Plan(NamedTuple):
+    kind: str
+    first: list[Option]
+    further: list[Option]  # tried only if the best of the first fails its checks
+
+
+_LINKS = ("probit", "cloglog", "loglog")
+_BINARY = [Option("binomial")], [Option("binomial", link) for link in _LINKS]
+_TRIALS = _BINARY[0], [*_BINARY[1], Option("quasibinomial")]
+_REAL = [Option("gaussian"), Option("student_t")]
+_POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
+_POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
+
+
+def plan(values: list[Value], rows: Partitioned[Rows], trials: bool) -> Plan:
+    """`values` are the outlines of the left side, and `rows` hold it if it is a number."""
+    if len(values) > 1:
+        return Plan("shares", [Option("dirichlet")], [])
+    (value,) = values
+    if trials:
+        return Plan("successes out of trials", *_TRIALS)
+    if isinstance(value, Numbers):
+        return _per_unit(value, rows) or _numeric(Values(rows.map(lambda r: (r.y, r.frequencies))))
+    assert isinstance(value, Labels | Categorical)
+    labels, stated = (value, False) if isinstance(value, Labels) else (value.labels, value.levels)
+    if len(labels.levels) <= 2:
+        return Plan("binary", *_BINARY)
+    ordered = labels.ordered or stated or labels.levels.dtype.kind in "iuf"
+    if not ordered:
+        return Plan("classes", [Option("multinomial")], [])
+    links = [Option("ordinal", link) for link in _LINKS]
+    return Plan("ordered classes", [Option("ordinal"), Option("multinomial")], links)
+
+
+def _per_unit(y: Numbers, rows: Partitioned[Rows]) -> Plan | None:
+    """Return the plan for the counts, if the response is a count divided by its weights."""
+    if y.low < 0 or not are_rates(rows):
+        return None
+    if y.high <= 1 and all(rows.collect(lambda r: is_whole(_prior(r)).all())):
+        return Plan("successes out of trials", *_TRIALS)
+    counts = Values(rows.map(lambda r: (np.rint(r.y * _prior(r)), r.frequencies)))
+    return None if _in_whole_units(counts) else Plan("rates", *_counts(counts.low == 0))
+
+
+def _prior(rows: Rows) -> Floats:
+    assert rows.prior_weight is not None
+    return rows.prior_weight
+
+
+def _counts(zeros: bool) -> tuple[list[Option], list[Option]]:
+    distributions = ["poisson", "negative_binomial"]
+    inflated = [f"zero_inflated_{law}" for law in distributions if zeros]
+    hurdles = [f"hurdle_{law}" for law in distributions if zeros]
+    further = [Option(name, submodel="zeros") for name in inflated + hurdles]
+    further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
+    return [*map(Option, distributions + inflated)], [*further, Option("quasipoisson")]
+
+
+def _numeric(y: Values) -> Plan:
+    low, high = y.low, y.high
+    zeros, ones, whole = y.sum(lambda v: np.array([v == 0, v == 1, is_whole(v)]))
+    if zeros + ones == y.count:
+        return Plan("binary", *_BINARY)
+    if low < 0:
+        return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
+    if whole == y.count and not _in_whole_units(y):
+        first, further = _counts(bool(zeros))
+        # They may be rounded measurements, whose densities only the held-out scores can rank.
+        measured = _POSITIVE[:2] if not zeros and y.median >= 20 else []
+        return Plan("counts", first + measured, further)
+    if high <= 1 and (zeros or high == 1):
+        links = [Option("quasibinomial", link) for link in _LINKS]
+        return Plan("proportions", [Option("quasibinomial")], links)
+    if zeros:
+        others = [Option("quasipoisson"), Option("gaussian", transform="log1p")]
+        return Plan("positive with zeros", [Option("tweedie")], others)
+    further = [
+        *_POWERS,
+        Option("gamma", submodel="dispersion"),
+        Option("gaussian", None, "log", "dispersion"),
+    ]
+    if high < 1:
+        return Plan(
+            "proportions",
+            [Option("beta"), *_POSITIVE, *_REAL],
+            [Option("beta", submodel="dispersion")],
+        )
+    return Plan("positive", [*_POSITIVE, *_REAL], further)
+
+
+def _in_whole_units(y: Values) -> bool:
+    """Such prices are amounts: no count is both so large and so variable."""
+    mean = y.sum(lambda v: v) / y.count
+    variance = y.sum(lambda v: (v - mean) ** 2) / y.count
+    return bool(variance > 100 * mean and y.where(lambda v: v > 0).median >= 1000)

@@ -1,0 +1,104 @@
+"""Rows in parts, on disk or on a cluster. Each part is summed as memory is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from glmkit.arrays import Mask, slices, starts
+from glmkit.design.matrix import RawMatrix
+from glmkit.execution.base import Partitioned, Sums
+from glmkit.sources.base import Block, Change, Rows, Source
+from glmkit.sources.memory import RUN, Memory, is_large, sampled_rows, sampled_runs
+
+EncodedRows: TypeAlias = tuple[RawMatrix, Rows]
+
+
+def source_of(
+    pieces: Partitioned[EncodedRows], lengths: list[int], width: int, predictors: int
+) -> Source:
+    if pieces.in_memory:
+        return Memory(*pieces.only, predictors)
+    compiled = is_large(sum(lengths), width, predictors)
+    return PartitionedSource(pieces, lengths, width, predictors, compiled)
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedSource:
+    pieces: Partitioned[EncodedRows]
+    lengths: list[int]
+    width: int
+    predictors: int
+    compiled: bool
+
+    in_memory = False
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    def sum(self, function: Callable[[Block], Sums]) -> Sums:
+        return self._memories.sum(lambda memory: memory.sum(function))
+
+    def take(self, rows: Callable[[Block], Mask]) -> PartitionedSource:
+        pieces = self._memories.map(lambda memory: _piece(memory.take(rows))).persist()
+        return self._of(pieces, pieces.collect(lambda piece: len(piece[0])))
+
+    def amended(self, change: Change) -> PartitionedSource:
+        changed = self._memories.map(lambda memory: memory.amended(change).rows).persist()
+        return replace(self, pieces=self.pieces.zip(changed, lambda piece, rows: (piece[0], rows)))
+
+    def sample(self) -> PartitionedSource | None:
+        return self._sample
+
+    def subsample(self, count: int) -> Memory:
+        pieces = self.pieces if len(self) <= 2 * count else self._sampled(-(-count // RUN))
+        raws, rows = zip(*pieces.collect(lambda piece: piece), strict=True)
+        return Memory(RawMatrix.joined(raws), Rows.joined(rows), self.predictors)
+
+    @cached_property
+    def _sample(self) -> PartitionedSource | None:
+        """The rows that memory would take, left where they are."""
+        total = len(self)
+        if not (self.compiled and (count := sampled_runs(total, self.width))):
+            return None
+        lengths = [
+            len(sampled_rows(total, count, at.start, at.stop)) for at in slices(self.lengths)
+        ]
+        return self._of(self._sampled(count).persist(), lengths)
+
+    def _sampled(self, runs: int) -> Partitioned[EncodedRows]:
+        total = len(self)
+
+        def sampled(piece: EncodedRows, start: int) -> EncodedRows:
+            rows = sampled_rows(total, runs, start, start + len(piece[0]))
+            return piece[0].take(rows), piece[1].take(rows)
+
+        return self.pieces.beside(self._starts, sampled)
+
+    @property
+    def _starts(self) -> list[int]:
+        return starts(self.lengths)
+
+    @property
+    def _memories(self) -> Partitioned[Memory]:
+        predictors, compiled = self.predictors, self.compiled
+        return self.pieces.beside(
+            self._starts,
+            lambda own, start: Memory(
+                replace(own[0], compiled=compiled), own[1], predictors, start
+            ),
+        )
+
+    def _of(self, pieces: Partitioned[EncodedRows], lengths: list[int]) -> PartitionedSource:
+        live = [length > 0 or (k == 0 and not any(lengths)) for k, length in enumerate(lengths)]
+        return replace(self, pieces=pieces.where(live), lengths=[*filter(None, lengths)] or [0])
+
+    def __getstate__(self) -> dict[str, object]:
+        """A task that closes over an objective has no use for its source."""
+        return {}
+
+
+def _piece(memory: Memory) -> EncodedRows:
+    return memory.raw, memory.rows

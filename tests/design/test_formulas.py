@@ -18,7 +18,7 @@ from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import parse_formula
 from glmkit.design.transform_state import TransformFitter
 
-BASES = json.loads((Path(__file__).parent / "cases/bases.json").read_text("utf-8"))
+BASES = json.loads((Path(__file__).parents[1] / "cases/bases.json").read_text("utf-8"))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import glmkit as gk
 CASES = [
     case
     for name in ("classic", "extended", "hard", "penalized", "transformed")
-    for case in json.loads((Path(__file__).parent / f"cases/{name}.json").read_text("utf-8"))
+    for case in json.loads((Path(__file__).parents[1] / f"cases/{name}.json").read_text("utf-8"))
 ]
 
 

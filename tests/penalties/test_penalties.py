@@ -13,7 +13,7 @@ from support import close, draw, every_family, model, refused
 
 import glmkit as gk
 
-R = json.loads((Path(__file__).parent / "cases/inference.json").read_text("utf-8"))
+R = json.loads((Path(__file__).parents[1] / "cases/inference.json").read_text("utf-8"))
 DATA = pd.DataFrame(R["data"])
 
 

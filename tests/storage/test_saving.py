@@ -18,7 +18,7 @@ import glmkit as gk
 from glmkit.families.poisson import Poisson
 from glmkit.storage import envelope, schema
 
-SAVED = Path(__file__).parent / "models"
+SAVED = Path(__file__).parents[1] / "models"
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import glmkit as gk
 from glmkit.execution import groups
 from glmkit.inference import effects, multiplicity
 
-R = json.loads((Path(__file__).parent / "cases/inference.json").read_text("utf-8"))
+R = json.loads((Path(__file__).parents[1] / "cases/inference.json").read_text("utf-8"))
 DATA = pd.DataFrame(R["data"])
 TERMS = "b + g + h + ns(x, 2) + log(z) + g:log(z)"
 every_classic = pytest.mark.parametrize("name", R["classic"])

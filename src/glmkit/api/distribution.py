@@ -34,7 +34,7 @@ class FittedDistribution:
         self._labels = self._family.classes if coded or not self._event else self._event
         self._known = prediction.has_distribution(estimate, rows)
         with np.errstate(all="ignore"):
-            self._law = prediction.law(estimate, rows.take(self._known))
+            self._law = prediction.distribution(estimate, rows.take(self._known))
 
     def __repr__(self) -> str:
         return f"<{self._family.name} distribution of {counted(len(self._index))}>"

@@ -292,7 +292,7 @@ class Fit:
 
     def distribution(self, data: Any = None) -> FittedDistribution:
         """The law of y given each row of `data`, or of the fit, at the dispersion of `loglik`."""
-        estimate, wanted = self._estimate, PredictOptions(law=True)
+        estimate, wanted = self._estimate, PredictOptions(distribution=True)
         refusal = "distribution", "Pass some of them as a pandas frame, or use predict."
         if data is None:
             rows = on_fitted_rows(estimate, self._model_frame.whole(*refusal), wanted)

@@ -60,16 +60,16 @@ def needed(
     # A transformed response's mean depends on its variance, and so on its weight.
     weights = estimate.spec.weights
     warnings: tuple[str, ...] = ()
-    if wanted.mean and estimate.transform and weights and not wanted.law:
+    if wanted.mean and estimate.transform and weights and not wanted.distribution:
         if set(weights.columns) <= set(known):
-            wanted = replace(wanted, law=True)
+            wanted = replace(wanted, distribution=True)
         else:
             warnings = (
                 f"The new rows lack {listed(weights.columns)}, so each mean is that of a row "
                 "of the usual weight.",
             )
     for role, expression in (
-        prediction.distribution_inputs(estimate) if wanted.law else {}
+        prediction.distribution_inputs(estimate) if wanted.distribution else {}
     ).items():
         if absent := [name for name in expression.columns if name not in known]:
             raise InputError(
@@ -245,7 +245,7 @@ def _class(p: Floats, threshold: float | None) -> Floats:
 
 
 def _median(estimate: Estimate, rows: LinearPrediction) -> Floats:
-    return prediction.law(estimate, rows).ppf(np.full(1, 0.5))
+    return prediction.distribution(estimate, rows).ppf(np.full(1, 0.5))
 
 
 def _from_law(

@@ -22,7 +22,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.groups import keyed
 from glmkit.model.prediction import require_distribution
-from glmkit.model.weights import models_rates
+from glmkit.model.weights import Weights, models_rates
 from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
@@ -142,7 +142,7 @@ def _as_counts(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, M
             rows, y=np.rint(rows.y * rows.prior_weight), offset=offset, prior_weight=None
         )
 
-    return replace(estimate, weighting="none"), model_frame.changed(counts)
+    return replace(estimate, weights=Weights()), model_frame.changed(counts)
 
 
 def _obstacle(estimate: Estimate) -> str | None:

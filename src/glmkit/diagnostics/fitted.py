@@ -44,7 +44,7 @@ class Fitted:
         eta = np.where(np.isinf(eta), np.sign(eta) * PINNED, eta)
         if rows.precision_weight is not None and family.weight_effect is not None:
             eta += np.outer(family.weight_effect, np.log(rows.precision_weight))
-        units = prior_weight * trials if estimate.weighting == "exposure" else trials
+        units = prior_weight * trials if estimate.weights.are_exposure else trials
         units = np.rint(units) if family.response == "binary" else units
         phi = estimate.dispersion if family.free_dispersion else 1.0
         return cls(family, rows.y, eta, prior_weight * trials, units, phi * ones)

@@ -82,7 +82,7 @@ class MomentFunctions:
     def slopes(self) -> tuple[Floats, Floats]:
         """The scores, and their covariance under the model."""
         score, information = self.samples.slopes()
-        if self.study.estimate.weighting == "none" and not self.samples.family.free_dispersion:
+        if self.study.estimate.weights.effect == "none" and not self.samples.family.free_dispersion:
             information = information * self.samples.weight / self.samples.units
         return self.by_sample(score), self.by_sample(information)
 

@@ -69,7 +69,7 @@ def _excerpt(rate: float, seed: int, rng: np.random.Generator, study: FittedRows
 
 
 def has_distribution(estimate: Estimate) -> bool:
-    return not (estimate.family.quasi or estimate.weighting == "lawless")
+    return not (estimate.family.quasi or estimate.weights.effect == "no_distribution")
 
 
 def residual_points(

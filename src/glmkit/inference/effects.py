@@ -24,7 +24,6 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.inference import grid, wald
-from glmkit.inference.weights import WeightKind, in_effects, weight_kind
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.observations import offset
@@ -92,9 +91,8 @@ def effects(
     known, found, slopeless = grid.inputs(estimate, model_frame), {}, []
     # Each level takes a pass over the rows.
     usual = [name for name, each in known.items() if len(each.names) <= limits.COEFFICIENTS]
-    kind = weight_kind(estimate, model_frame)
-    (total,) = model_frame.pieces.sum(lambda piece: (in_effects(kind, piece[1]).sum(),))
-    rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), kind, total)).cached()
+    (total,) = model_frame.pieces.sum(lambda piece: (estimate.weights.in_effects(piece[1]).sum(),))
+    rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total)).cached()
     for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
         column = known[name]
         if column.is_factor or column.names == [0, 1]:
@@ -198,9 +196,7 @@ class _Rows:
     prior_weight: Floats  # on which the mean of a transformed response depends
 
     @classmethod
-    def of(
-        cls, estimate: Estimate, names: list[str], kind: WeightKind, total: float, part: Part
-    ) -> _Rows:
+    def of(cls, estimate: Estimate, names: list[str], total: float, part: Part) -> _Rows:
         rows, ones = part.rows, np.ones(len(part))
         names = [*names, *(name for e in estimate.spec.all_offsets for name in e.columns)]
         data = Columns({name: part.data.named[name] for name in names}, part.index)
@@ -209,7 +205,14 @@ class _Rows:
         family = estimate.family
         if family.link.name == "identity" and not estimate.transform:
             estimate = estimate.unaliased()  # what is open in two such means may cancel
-        return cls(estimate, data, part.raw, in_effects(kind, rows) / total, offsets, prior_weight)
+        return cls(
+            estimate,
+            data,
+            part.raw,
+            estimate.weights.in_effects(rows) / total,
+            offsets,
+            prior_weight,
+        )
 
     def with_level(self, name: str, levels: Column, k: int) -> Average:
         """The mean response if every row had this level."""

@@ -30,9 +30,9 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.execution.values import Extent
 from glmkit.inference.cells import WEIGHT, Averaging, Cells
-from glmkit.inference.weights import WeightKind, in_means, weight_kind
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.weights import Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def inputs(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
             found := _recoded(estimate, model_frame, variable, factor)
         ):
             factors[variable.columns[0]] = found
-    return _described(model_frame, names, factors, weight_kind(estimate, model_frame))
+    return _described(model_frame, names, factors, estimate.weights)
 
 
 def _factors(estimate: Estimate) -> dict[Expression, Factor]:
@@ -114,7 +114,7 @@ def _codes(levels: Sequence[object], value: Value) -> Integers:
 
 
 def _described(
-    model_frame: ModelFrame, names: list[str], factors: Mapping[str, _Recoded], kind: WeightKind
+    model_frame: ModelFrame, names: list[str], factors: Mapping[str, _Recoded], weights: Weights
 ) -> dict[str, Input]:
     outlines = model_frame.parts.sum(
         lambda p: tuple(ColumnSummary.of(k, p.data.named[k]) for k in names)
@@ -124,7 +124,7 @@ def _described(
 
     def moments(part: Part, name: str) -> tuple[Floats, Extent]:
         x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
-        u, count = (x - low) / (high - low or 1), in_means(kind, part.rows)
+        u, count = (x - low) / (high - low or 1), weights.in_means(part.rows)
         sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum()]
         return np.array(sums), Extent.of(np.abs(x[x != 0]))
 
@@ -195,10 +195,10 @@ class Grid:
         at: Mapping[str, object],
     ) -> Grid:
         """Make the grid for the columns that are `known`, with some held `at` given values."""
-        spec, kind = estimate.spec, weight_kind(estimate, model_frame)
+        spec = estimate.spec
         exposures = [name for name in spec.predictor_columns if name not in known]
         computed = _computed(estimate, known)
-        every = {**known, **_described(model_frame, exposures, {}, kind)}
+        every = {**known, **_described(model_frame, exposures, {}, estimate.weights)}
         for variable, factor in computed.items():
             labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
             every[variable.text] = Input(labels, labels, factor.levels.tolist(), factor)
@@ -221,7 +221,7 @@ class Grid:
         offsets = [(k, e) for k, each in enumerate(spec.offsets_by_predictor) for e in each]
         moving = [(k, e) for k, e in offsets if not {*known, *at}.isdisjoint(e.columns)]
         still = [pair for pair in offsets if pair not in moving]
-        total, count = model_frame.parts.sum(partial(_offset_total, estimate, still, kind))
+        total, count = model_frame.parts.sum(partial(_offset_total, estimate, still))
         return cls(
             estimate,
             every,
@@ -324,9 +324,9 @@ def _all_codes(state: State, levels: Mapping[Expression, list[Any]], part: Part)
 
 
 def _offset_total(
-    estimate: Estimate, offsets: Sequence[tuple[int, Expression]], kind: WeightKind, part: Part
+    estimate: Estimate, offsets: Sequence[tuple[int, Expression]], part: Part
 ) -> tuple[Floats, float]:
-    w, evaluator = in_means(kind, part.rows), Evaluator(part.data, estimate.state)
+    w, evaluator = estimate.weights.in_means(part.rows), Evaluator(part.data, estimate.state)
     totals = np.zeros(len(estimate.predictors.roles))
     for k, expression in offsets:
         totals[k] += w @ evaluator.numbers(expression, "offset").values

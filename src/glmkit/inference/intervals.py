@@ -17,7 +17,7 @@ from glmkit.distributions.transformed import Transformed
 from glmkit.families.base import Family
 from glmkit.inference.wald import critical_value, symmetric
 from glmkit.model.estimate import Estimate
-from glmkit.model.prediction import LinearPrediction, law
+from glmkit.model.prediction import LinearPrediction, distribution
 
 
 def of_predictors(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
@@ -75,7 +75,9 @@ def of_median(estimate: Estimate, linear: LinearPrediction, level: float) -> Flo
             ]
         )
     c, middle = critical_value(estimate, level), np.zeros(1)
-    variance, pull = _score_uncertainty(estimate, linear, law(estimate, linear).at_score(middle))
+    variance, pull = _score_uncertainty(
+        estimate, linear, distribution(estimate, linear).at_score(middle)
+    )
     step = c * np.nan_to_num(pull / np.sqrt(variance))
     lower, upper = (_quantile(estimate, linear, sign * step, middle) for sign in (1, -1))
     return np.where(_uncertainty_unknown(linear), np.nan, [(upper - lower) / (2 * c), lower, upper])
@@ -96,7 +98,7 @@ def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> F
         return np.array(
             [np.where(np.isnan(ends[0]), np.nan, spread), *transform.curve.inverse(np.array(ends))]
         )
-    family, plain = estimate.family, law(estimate, linear)
+    family, plain = estimate.family, distribution(estimate, linear)
     spread_estimated = family.estimated or "dispersion" in estimate.predictors.designs
     c, limits = critical_value(replace(estimate, robust=None), level, spread_estimated), []
     assert linear.cov is not None
@@ -107,7 +109,9 @@ def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> F
         variance, pull = _score_uncertainty(estimate, wider, y)
         share = 1 / np.sqrt(1 + variance)
         limits.append(_quantile(estimate, linear, -z * share * pull, z * share))
-    se = np.sqrt(plain.var() + _delta(lambda eta: law(estimate, linear, eta).mean(), linear)[0])
+    se = np.sqrt(
+        plain.var() + _delta(lambda eta: distribution(estimate, linear, eta).mean(), linear)[0]
+    )
     return np.where(_uncertainty_unknown(linear), np.nan, [se, *limits])
 
 
@@ -123,22 +127,24 @@ def _quantile(estimate: Estimate, linear: LinearPrediction, step: Floats, z: Flo
         low, high = estimate.family.eta_range
         room = 1e-12 * estimate.family.clearance(linear.eta[0])
         eta[0] = np.where(np.isfinite(room), np.clip(eta[0], low + room, high - room), eta[0])
-    return law(estimate, linear, eta).at_score(z)
+    return distribution(estimate, linear, eta).at_score(z)
 
 
 def _score_uncertainty(
     estimate: Estimate, linear: LinearPrediction, y: Floats
 ) -> tuple[Floats, Floats]:
     def score(eta: Floats) -> Floats:
-        return _normal_score(law(estimate, linear, eta), y, estimate.family.support.discrete)
+        return _normal_score(
+            distribution(estimate, linear, eta), y, estimate.family.support.discrete
+        )
 
     return _delta(score, linear)
 
 
-def _normal_score(law: Distribution, y: Floats, discrete: bool) -> Floats:
-    lower, upper = law.log_tails(y)
+def _normal_score(distribution: Distribution, y: Floats, discrete: bool) -> Floats:
+    lower, upper = distribution.log_tails(y)
     if discrete:  # half the mass at y goes to each side, so that neither tail is ever empty
-        half = law.logpdf(y) - np.log(2)
+        half = distribution.logpdf(y) - np.log(2)
         lower, upper = lower + np.log1p(-np.exp(half - lower)), np.logaddexp(upper, half)
     return np.where(lower < upper, special.ndtri_exp(lower), -special.ndtri_exp(upper))
 

@@ -13,7 +13,6 @@ import numpy as np
 from glmkit.errors import InputError, counted, shown, unknown
 from glmkit.execution.groups import count_groups
 from glmkit.inference.scores import Scores
-from glmkit.inference.weights import weight_kind
 from glmkit.linalg.sandwich import Meat, sandwich
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.estimation import with_constant
@@ -83,8 +82,7 @@ def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
 
     The model's own errors would take a row of weight 200 for 200 independent observations.
     """
-    has_errors = estimate.family.support.discrete and estimate.covariance.available
-    if not has_errors or weight_kind(estimate, model_frame) != "sampling":
+    if not (estimate.weights.are_sampling and estimate.covariance.available):
         return estimate
     scores = Scores(estimate, model_frame)
     meat, _ = scores.by_row(0, by_trial=True)

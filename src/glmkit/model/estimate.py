@@ -12,16 +12,16 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.design.evaluate import State
-from glmkit.distributions.base import Distribution, LocationScale, PerUnit
+from glmkit.distributions.base import Distribution, LocationScale
 from glmkit.families.base import Family
 from glmkit.linalg.covariance import Covariance
 from glmkit.model.dispersion import Lazy
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
-from glmkit.model.response import Weighting
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
+from glmkit.model.weights import Weights
 from glmkit.solver.predictor_covariance import PredictorCovariance
 from glmkit.solver.problem import Solution
 from glmkit.sources.base import Rows
@@ -55,7 +55,7 @@ class Estimate:
     nobs: int
     dropped: Dropped
     event: tuple[object, object] | None
-    weighting: Weighting
+    weights: Weights
     units: dict[str, str]  # of the predictors that were dates or durations
     ranges: dict[str, tuple[float, float]]  # of the columns that enter as numbers
     remarks: tuple[str, ...] = ()  # on how it was made, for the summary
@@ -66,27 +66,22 @@ class Estimate:
     edge_rows_withheld: bool = False  # by its model file, so that fewer limits are decided
     conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
 
-    def law(
+    def distribution(
         self, eta: Floats, prior_weight: Floats | None, trials: Floats | None = None
     ) -> Distribution:
-        """Of the response as the family sees it, and so after any transform."""
-        family, ones = self.family, np.ones(eta.shape[1])
+        """Return the distribution of the response as the family sees it, after any transform."""
+        ones = np.ones(eta.shape[1])
         if prior_weight is None:
             prior_weight = ones * (self.transform.usual_weight if self.transform else 1)
         trials = ones if trials is None else trials
-        if self.weighting == "exposure":
-            units = np.rint(prior_weight * trials) if family.response == "binary" else prior_weight
-            return PerUnit(family.distribution(eta, ones, units), prior_weight)
-        if family.weight_effect is not None:
-            eta = eta + np.outer(family.weight_effect, np.log(prior_weight))
-        phi = self.distribution_dispersion / prior_weight if family.free_dispersion else ones
-        return family.distribution(eta, phi, trials)
+        phi = self.distribution_dispersion
+        return self.weights.distribution(self.family, eta, phi, prior_weight, trials)
 
     def errors(self, eta: Floats, prior_weight: Floats | None) -> LocationScale:
-        """The law of a transformed response."""
-        law = self.law(eta, prior_weight)
-        assert isinstance(law, LocationScale)
-        return law
+        """Return the distribution of a transformed response."""
+        errors = self.distribution(eta, prior_weight)
+        assert isinstance(errors, LocationScale)
+        return errors
 
     def mean(self, eta: Floats, prior_weight: Floats | None = None, smeared: bool = True) -> Floats:
         """On the response's own scale."""
@@ -156,7 +151,7 @@ class Estimate:
         return self.ml_dispersion.value if self.ml_dispersion else self.scale
 
     def df_corrected(self) -> Estimate:
-        """Return the estimate with its law's dispersion corrected for the coefficients estimated.
+        """Return the estimate with its dispersion corrected for the coefficients estimated.
 
         The factor is n / (n - p), which gives a normal model its s^2 and its exact t interval.
         """

@@ -71,7 +71,7 @@ def fit(
         nobs=observed.nobs,
         dropped=observed.dropped,
         event=observed.response.event,
-        weighting=observed.weighting,
+        weights=observed.weights,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
         conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
@@ -115,7 +115,7 @@ def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
     if not len(own.data):
         return None
     raw, _ = estimate.predictors.encode(Evaluator(own.data, state))
-    rows, _ = rows_of(spec, encoding, state, bool(spec.weights), own)
+    rows = rows_of(spec, encoding, state, bool(spec.weights), own)
     piece = _through(estimate.transform.curve, raw, rows) if estimate.transform else (raw, rows)
     return Part(own.data, *piece, start)
 

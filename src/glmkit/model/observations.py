@@ -19,8 +19,9 @@ from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, shown
 from glmkit.execution.base import Partitioned
 from glmkit.model import response
-from glmkit.model.response import Encoding, Weighting
+from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
+from glmkit.model.weights import Weights
 from glmkit.sources.base import Rows
 from glmkit.tables.base import Table
 from glmkit.tables.opening import select
@@ -69,7 +70,7 @@ class Observations:
     nobs: int
     dropped: Dropped
     response: Encoding
-    weighting: Weighting
+    weights: Weights
     numbers: dict[str, Any]  # the columns that hold them, with their ranges but no rows
 
 
@@ -103,7 +104,7 @@ class Known(NamedTuple):
 
     state: State
     encoding: Encoding
-    weighting: Weighting
+    weights: Weights
 
 
 def observe(
@@ -122,11 +123,11 @@ def observe(
         [*([spec.left.response] if spec.left else spec.formula.responses), *spec.all_offsets]
     )
     encoding = known.encoding if known else response.encoding(spec, fitter)
-    found = parts.map(partial(rows_of, spec, encoding, state, bool(weighted))).cached()
-    fractional, once_weighted = found.sum(lambda own: own[1])
-    fractional += bool(known and known.weighting == "exposure")  # these rows may have no fractions
-    weighting = response.weighting(spec, bool(weighted), fractional, once_weighted)
-    rows, used = found.map(lambda own: own[0]), parts.map(lambda own: own.used)
+    rows = parts.map(partial(rows_of, spec, encoding, state, bool(weighted))).cached()
+    weights = Weights()
+    if spec.weights:
+        weights = Weights.of(spec.family, rows, not weighted, known.weights if known else None)
+    used = parts.map(lambda part: part.used)
     return Observations(
         fitter,
         rows,
@@ -136,7 +137,7 @@ def observe(
         nobs,
         dropped,
         encoding,
-        weighting,
+        weights,
         {x.name: x.value for x in numbers},
     )
 
@@ -158,19 +159,16 @@ def is_weighted(own: Usable) -> bool:
 
 def rows_of(
     spec: Specification, encoding: Encoding, state: State, weighted: bool, own: Usable
-) -> tuple[Rows, tuple[int, int]]:
-    """With what `response.weighting` needs to know of them."""
+) -> Rows:
     evaluator = Evaluator(own.data, state)
     frequency, prior_weight, trials = map(own.weights.get, _ROLES)
     y = response.encode(spec, encoding, evaluator)
     y = y if trials is None else y / trials
-    fractions = response.check(spec, own.data, y, prior_weight if weighted else None, trials)
+    response.check(spec, own.data, y, trials, weighted)
     prior_weight, precision_weight = (
         (prior_weight, None) if spec.family.weight_effect is None else (None, prior_weight)
     )
-    return Rows(
-        y, offset(spec, evaluator), prior_weight, trials, frequency, precision_weight
-    ), fractions
+    return Rows(y, offset(spec, evaluator), prior_weight, trials, frequency, precision_weight)
 
 
 def usable(

@@ -42,7 +42,7 @@ class LinearPrediction:
 @dataclass(frozen=True)
 class PredictOptions:
     cov: bool = False
-    law: bool = False  # the weights and trials that a distribution needs
+    distribution: bool = False  # the weights and trials that a distribution needs
     mean: bool = False  # and those that a mean needs, if the rows have them
     link: bool = False  # the predictors for their own sake, each with its own limit
     robust: bool = False  # the covariance is the fit's robust one, if it has one
@@ -71,13 +71,13 @@ def _pins(estimate: Estimate, part: Part) -> Floats | None:
 
 def distribution_inputs(estimate: Estimate) -> dict[str, Expression]:
     """What a row's distribution needs beyond its predictors."""
-    weights = estimate.spec.weights if estimate.weighting in ("dispersion", "exposure") else None
+    weights = estimate.spec.weights if estimate.weights.in_distribution else None
     given = {"weights": weights, "trials": estimate.spec.trials}
     return {role: expression for role, expression in given.items() if expression}
 
 
 def on_new(estimate: Estimate, data: Columns, wanted: PredictOptions) -> LinearPrediction:
-    extras = distribution_inputs(estimate) if wanted.law else {}
+    extras = distribution_inputs(estimate) if wanted.distribution else {}
     data = data.with_units(estimate.units)
     complete, _ = data.complete()
     k = len(estimate.predictors.roles)
@@ -131,20 +131,22 @@ def on_raw(
 
 
 def require_distribution(estimate: Estimate, what: str) -> None:
-    if estimate.weighting == "lawless" and not estimate.family.quasi:
+    if not (estimate.weights.have_distribution or estimate.family.quasi):
         raise InputError(
             f"With these weights the {estimate.family.name} response has no distribution, and so "
             f"no {what}. If they count repeated rows, give them as frequency."
         )
 
 
-def law(estimate: Estimate, linear: LinearPrediction, eta: Floats | None = None) -> Distribution:
+def distribution(
+    estimate: Estimate, linear: LinearPrediction, eta: Floats | None = None
+) -> Distribution:
     """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
     require_distribution(estimate, "median or prediction interval")
     eta = linear.eta if eta is None else eta
     if estimate.transform:
         return Transformed(estimate.errors(eta, linear.prior_weight), estimate.transform.curve)
-    return estimate.law(eta, linear.prior_weight, linear.trials)
+    return estimate.distribution(eta, linear.prior_weight, linear.trials)
 
 
 def has_distribution(estimate: Estimate, linear: LinearPrediction) -> Mask:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -16,14 +15,10 @@ from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, Value
 from glmkit.design.factors import Categorical, Factor, categorical
 from glmkit.design.transform_state import TransformFitter
-from glmkit.distributions.base import ROUNDED_COUNT
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
 from glmkit.families.options import position
 from glmkit.model.specification import Specification
-
-# What prior weights mean for the distribution of y.
-Weighting = Literal["none", "dispersion", "exposure", "lawless"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,38 +145,16 @@ def _shares(spec: Specification, evaluator: Evaluator) -> Floats:
 
 
 def check(
-    spec: Specification,
-    data: Columns,
-    y: Floats,
-    prior_weight: Floats | None,
-    trials: Floats | None,
-) -> tuple[int, int]:
-    """Refuse impossible responses. Count those that are not whole, and not once weighted either."""
+    spec: Specification, data: Columns, y: Floats, trials: Floats | None, weighted: bool
+) -> None:
+    """Refuse impossible responses. With weights, a count that is not whole may be a rate."""
     family, name, support = spec.family, spec.formula.responses[0].text, spec.family.support
     if family.response not in ("number", "binary"):
-        return 0, 0
+        return
     _check_range(family, name, y, data)
-    if not support.discrete:
-        return 0, 0
-    counts = y if trials is None else y * trials
-    fractional = ~is_whole(counts)
-    if prior_weight is not None and support.rates:
-        return int(fractional.sum()), int((~is_whole(prior_weight * counts, ROUNDED_COUNT)).sum())
-    data.refuse(fractional, y, _rule(family, name), support.advice_if_fractional)
-    return 0, 0
-
-
-def weighting(
-    spec: Specification, weighted: bool, fractional: int, once_weighted: int
-) -> Weighting:
-    """What the weights make of the response's distribution."""
-    family = spec.family
-    if not family.support.discrete:
-        divides = family.free_dispersion or family.weight_effect is not None
-        return "dispersion" if spec.weights and divides else "none"
-    if fractional and not once_weighted:
-        return "exposure"
-    return "lawless" if weighted else "none"
+    if support.discrete and not (weighted and support.rates):
+        fractional = ~is_whole(y if trials is None else y * trials)
+        data.refuse(fractional, y, _rule(family, name), support.advice_if_fractional)
 
 
 def _check_range(family: Family, name: str, y: Floats, data: Columns) -> None:

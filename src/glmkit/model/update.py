@@ -14,14 +14,13 @@ from glmkit.model.estimation import model_frame_on, transform_of, transformed, w
 from glmkit.model.frame import ModelFrame, columns_of
 from glmkit.model.observations import Known, NoRows, observe
 from glmkit.model.prediction import check_units
-from glmkit.model.response import Encoding, Weighting
+from glmkit.model.response import Encoding
 from glmkit.penalties.earlier_rows import EarlierRows
 from glmkit.solver import outer
 from glmkit.solver.problem import NoMaximum, Problem
 from glmkit.tables.base import PartitionedTable, Table
 
 _UPDATED = "Updated with new rows"
-_WEIGHTINGS: tuple[Weighting, ...] = ("none", "dispersion", "exposure", "lawless")  # later prevails
 
 
 @np.errstate(all="ignore")
@@ -29,7 +28,7 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
     _require_summary(before)
     spec, transform = before.spec, before.transform
     columns = columns_of(table, spec.columns).map(lambda data: data.with_units(before.units))
-    known = Known(before.state, Encoding(before.family, before.event), before.weighting)
+    known = Known(before.state, Encoding(before.family, before.event), before.weights)
     estimate = replace(before, remarks=_remarks(before))
     try:
         observed = observe(spec, columns, known)
@@ -48,7 +47,7 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
         },
         nobs=before.nobs + observed.nobs,
         dropped=before.dropped + observed.dropped,
-        weighting=max(before.weighting, observed.weighting, key=_WEIGHTINGS.index),
+        weights=observed.weights,
         event=None if not_binary else before.event,
     )
     if before.ml_dispersion and estimate.df_resid:

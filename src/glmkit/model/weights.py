@@ -1,17 +1,159 @@
-"""How much each row stands for in an average over rows."""
+"""What a fit's weights mean: for each row's distribution, and in averages over the rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from glmkit.arrays import Floats, is_whole
-from glmkit.distributions.base import ROUNDED_COUNT
+from glmkit.arrays import Floats, Integers, is_whole
+from glmkit.distributions.base import ROUNDED_COUNT, Distribution, PerUnit
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
-from glmkit.model.frame import ModelFrame, Part
 from glmkit.sources.base import Rows
+
+if TYPE_CHECKING:
+    from glmkit.model.frame import ModelFrame, Part
+
+Effect = Literal["none", "dispersion", "exposure", "no_distribution"]  # a later one prevails
+Saved = Literal["none", "dispersion", "exposure", "lawless"]
+Kind = Literal["none", "precision", "exposure", "units", "sampling"]
+
+
+class DistributionArguments(NamedTuple):
+    """What `Family.distribution` takes for each row."""
+
+    eta: Floats
+    phi: Floats
+    units: Floats  # the trials or exposure that make the response a count
+
+
+class Irregular(NamedTuple):
+    """The numbers of rows in which something that might be a count is not one."""
+
+    responses: int = 0
+    weighted_responses: int = 0
+    weights: int = 0
+    vanishing: int = 0  # positive responses that their weight rounds to zero
+
+    @classmethod
+    def count(cls, rows: Rows) -> Integers:
+        """Return the fields as an array, which adds over parts."""
+        if (w := rows.given_weights) is None or rows.y.ndim > 1:
+            return np.zeros(len(cls._fields), int)
+        y = rows.y if rows.trials is None else rows.y * rows.trials
+        masks = (
+            ~is_whole(y),
+            ~is_whole(w * y, ROUNDED_COUNT),
+            ~is_whole(w) | (w < 0.5),
+            (y > 0) & (w * y < 0.5),
+        )
+        return np.count_nonzero(masks, axis=1)
+
+    @classmethod
+    def of(cls, parts: Partitioned[Rows]) -> Irregular:
+        return cls(*parts.sum(lambda rows: (cls.count(rows),))[0])
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The meaning of a fit's `weights`. No other code decides it.
+
+    Attributes:
+        effect: What they do to a row's distribution. They divide its dispersion, or are the
+            exposure of a rate, or leave a discrete response with no distribution.
+        kind: What they measure: the precision of a measurement, an exposure, a number of units such
+            as trials, or else they are sampling weights. Only a fit that has its rows knows it.
+    """
+
+    effect: Effect = "none"
+    kind: Kind = "none"
+
+    @classmethod
+    def of(
+        cls, family: Family, parts: Partitioned[Rows], all_one: bool, earlier: Weights | None = None
+    ) -> Weights:
+        """Tell from the family and the rows, which have weights, what those weights mean."""
+        support, binary = family.support, family.response == "binary"
+        counting: Kind = "units" if binary else "exposure"
+        if not support.discrete:
+            divides = family.free_dispersion or family.weight_effect is not None
+            has_zeros = support.low == 0 and support.closed
+            return cls("dispersion" if divides else "none", counting if has_zeros else "precision")
+        found = Irregular.of(parts)
+        kind: Kind = "sampling"
+        if found.responses:
+            kind = counting
+        elif not found.weights:
+            kind = "units"
+        elif support.rates and not (binary or found.weighted_responses or found.vanishing):
+            kind = "exposure"
+        effect: Effect = "none" if all_one else "no_distribution"
+        rates = found.responses or (earlier and earlier.are_exposure)
+        if rates and not found.weighted_responses:
+            effect = "exposure"
+        return cls(max(effect, (earlier or cls()).effect, key=get_args(Effect).index), kind)
+
+    @classmethod
+    def restored(cls, saved: Saved) -> Weights:
+        return cls("no_distribution" if saved == "lawless" else saved)
+
+    @property
+    def saved(self) -> Saved:
+        """The effect as model files spell it."""
+        return "lawless" if self.effect == "no_distribution" else self.effect
+
+    @property
+    def have_distribution(self) -> bool:
+        """Whether the weighted response still has a distribution."""
+        return self.effect != "no_distribution"
+
+    @property
+    def in_distribution(self) -> bool:
+        """Whether a row's distribution depends on its weight."""
+        return self.effect in ("dispersion", "exposure")
+
+    @property
+    def are_exposure(self) -> bool:
+        """Whether each response is a count divided by its weight."""
+        return self.effect == "exposure"
+
+    @property
+    def are_sampling(self) -> bool:
+        return self.kind == "sampling"
+
+    def in_effects(self, rows: Rows) -> Floats:
+        """Return each row's weight in an average effect. A precise measurement is one unit."""
+        return rows.frequencies if self.kind == "precision" else averaging_weights(rows)
+
+    def in_means(self, rows: Rows) -> Floats:
+        """Return each row's weight in the mean of a predictor or an offset.
+
+        Exposure does not count, so that a rate has the same grid as its count with an offset.
+        """
+        unexposed = replace(rows, prior_weight=None) if self.kind == "exposure" else rows
+        return self.in_effects(unexposed)
+
+    def arguments(
+        self, family: Family, eta: Floats, dispersion: float, weights: Floats, trials: Floats
+    ) -> DistributionArguments:
+        """Return the arguments of each row's distribution, which for a rate is that of a count."""
+        if family.weight_effect is not None:
+            eta = eta + np.outer(family.weight_effect, np.log(weights))
+        units = weights * trials if self.are_exposure else trials
+        return DistributionArguments(
+            eta,
+            dispersion / weights if family.free_dispersion else np.ones(len(weights)),
+            np.rint(units) if family.response == "binary" else units,
+        )
+
+    def distribution(
+        self, family: Family, eta: Floats, dispersion: float, weights: Floats, trials: Floats
+    ) -> Distribution:
+        """Return the distribution of each row's response, which may be a rate."""
+        found = family.distribution(*self.arguments(family, eta, dispersion, weights, trials))
+        return PerUnit(found, weights) if self.are_exposure else found
 
 
 def averaging_weights(rows: Rows) -> Floats:
@@ -30,17 +172,8 @@ def averaging_weights(rows: Rows) -> Floats:
 
 def are_rates(parts: Partitioned[Rows]) -> bool:
     """Tell whether the responses are counts divided by the weights, and not themselves counts."""
-
-    def tally(rows: Rows) -> tuple[int, int]:
-        if rows.prior_weight is None:
-            return 0, 0
-        y = rows.y if rows.trials is None else rows.y * rows.trials
-        totals = y * rows.prior_weight
-        whole = is_whole(totals, ROUNDED_COUNT) & ((y == 0) | (totals > 0.5))
-        return int((~is_whole(y)).sum()), int((~whole).sum())
-
-    fractional, fractional_once_weighted = parts.sum(tally)
-    return bool(fractional and not fractional_once_weighted)
+    found = Irregular.of(parts)
+    return bool(found.responses and not (found.weighted_responses or found.vanishing))
 
 
 def models_rates(family: Family, model_frame: ModelFrame) -> bool:

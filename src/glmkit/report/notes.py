@@ -25,7 +25,7 @@ def notes(estimate: Estimate) -> list[str]:
         )
     if estimate.exact:
         found.append("The model fits exactly, but for rounding error, so no tests are given.")
-    if estimate.weighting == "lawless":
+    if not estimate.weights.have_distribution:
         found.append(
             "These weights multiply each row's log-likelihood, but do not define a distribution "
             "for a discrete response. If they count repeated rows, give them as frequency."

@@ -13,6 +13,7 @@ from glmkit.distributions.base import Distribution
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import LinearPrediction, PredictOptions
+from glmkit.model.weights import Weights
 from glmkit.selection.response_scale import OnScale
 
 _DRAWS = 1 << 18  # behind each batch's CRPS, and at least 32 to a row
@@ -72,13 +73,13 @@ class HeldOut:
             if "weights" not in prediction.distribution_inputs(
                 refit
             ):  # each unit of weight has the law
-                refit = replace(refit, weighting="none")
+                refit = replace(refit, weights=Weights())
             linear = LinearPrediction(
                 pd.RangeIndex(len(self)), self.eta, None, self.prior_weight, self.trials
             )
-            law = prediction.law(refit, linear)
+            law = prediction.distribution(refit, linear)
             log_score = law.logpdf(self.y)
-            trials = self.trials * (self.prior_weight if refit.weighting == "exposure" else 1)
+            trials = self.trials * (self.prior_weight if refit.weights.are_exposure else 1)
             if family.response in ("classes", "ordered"):  # with every two classes 1 apart
                 crps = self.squared_error / (2 if len(family.classes) > 2 else 1)
             elif family.response == "binary" and (trials == 1).all():

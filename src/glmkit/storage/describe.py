@@ -141,7 +141,7 @@ def _rows(estimate: Estimate) -> schema.Rows:
         incomplete=estimate.dropped.incomplete,
         missing=list(estimate.dropped.missing.items()),
         weightless=list(estimate.dropped.weightless.items()),
-        weighting=estimate.weighting,
+        weighting=estimate.weights.saved,
         units=list(estimate.units.items()),
         ranges=[(name, *ends) for name, ends in estimate.ranges.items()],
     )

@@ -24,6 +24,7 @@ from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Smear, Transform
+from glmkit.model.weights import Weights
 from glmkit.penalties.elastic_net import SELECTED
 from glmkit.solver.boundary import no_errors
 from glmkit.solver.problem import Solution
@@ -53,7 +54,7 @@ def restore(model: schema.Model) -> Estimate:
         nobs=rows.used,
         dropped=Dropped(rows.incomplete, dict(rows.missing), dict(rows.weightless)),
         event=outcomes and (read_level(outcomes[0]), read_level(outcomes[1])),
-        weighting=rows.weighting,
+        weights=Weights.restored(rows.weighting),
         units=dict(rows.units),
         ranges={name: (low, high) for name, low, high in rows.ranges},
         remarks=model.notes,

@@ -7,7 +7,7 @@ import pytest
 from support import close, draw
 
 import glmkit as gk
-from glmkit.design.functions import CONSTANTS, FUNCTION_NAMES, LEARNT
+from glmkit.design.functions import CONSTANTS, FUNCTION_NAMES, STATEFUL
 
 COLUMNS = ["x", "z", "g", "w", "`a b`", "flag"]
 VALUES = ["0", "1", "2", "3", "-1", "0.5", "1e308", "'a'", "None", "True", "[3, 4]", "[]", "{}"]
@@ -25,7 +25,7 @@ def expression(rng, depth):
     extras = [rng.choice(VALUES), f"{rng.choice(KEYWORDS)}={rng.choice(VALUES)}"]
     extras += [rng.choice(list(CONSTANTS)), expression(rng, depth - 1)]
     arguments = [expression(rng, depth - 1), *rng.sample(extras, rng.choice([0, 0, 1, 1, 2]))]
-    return f"{rng.choice(rng.choice([FUNCTION_NAMES, [*LEARNT, 'C']]))}({', '.join(arguments)})"
+    return f"{rng.choice(rng.choice([FUNCTION_NAMES, [*STATEFUL, 'C']]))}({', '.join(arguments)})"
 
 
 def formula(rng):

@@ -1,4 +1,4 @@
-"""A value without its rows: its kind, and its levels or its range. Those of parts add up."""
+"""The summary of a column: its kind, and its levels or range. Summaries of partitions add up."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class ColumnSummary:
                 bare = replace(value, codes=np.empty(0, int), levels=value.occurring())
                 return cls(name, bare, value.levels if value.declared else None)
             case Categorical():
-                own: Any = cls.of(name, value.labels)
-                return replace(own, value=replace(value, labels=own.value))
+                inner: Any = cls.of(name, value.labels)
+                return replace(inner, value=replace(value, labels=inner.value))
         return cls(name, Basis(dict.fromkeys(value.columns, np.empty(0)), value.redundant))
 
     def __add__(self, other: ColumnSummary) -> ColumnSummary:
@@ -41,12 +41,12 @@ class ColumnSummary:
         if isinstance(a, Numbers) and isinstance(b, Numbers):
             return replace(self, value=replace(a, low=min(a.low, b.low), high=max(a.high, b.high)))
         if isinstance(a, Labels) and isinstance(b, Labels):
-            return replace(self, value=self._both(a, b))
+            return replace(self, value=self._union(a, b))
         if isinstance(a, Categorical) and isinstance(b, Categorical):
-            return replace(self, value=replace(a, labels=self._both(a.labels, b.labels)))
+            return replace(self, value=replace(a, labels=self._union(a.labels, b.labels)))
         return self
 
-    def _both(self, a: Labels, b: Labels) -> Labels:
+    def _union(self, a: Labels, b: Labels) -> Labels:
         if a.levels.equals(b.levels):
             return a
         levels, declared = union(self.name, a.levels, b.levels), self.declared
@@ -54,7 +54,7 @@ class ColumnSummary:
 
 
 def union(name: str, a: pd.Index, b: pd.Index) -> pd.Index:
-    """In order of appearance."""
+    """Return the levels of both lists, in order of appearance."""
     if a.equals(b):
         return a
     if len(levels := a.append(b).unique()) > limits.LEVELS:

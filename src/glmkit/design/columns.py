@@ -107,7 +107,7 @@ class Columns:
 
     @staticmethod
     def joined(parts: Sequence[Columns]) -> Columns:
-        """Of parts whose labels have the same levels."""
+        """Concatenate partitions whose labels have the same levels."""
         first, *others = parts
         named = {k: _joined([part.named[k] for part in parts]) for k in first.named}
         return Columns(named, first.index.append([part.index for part in others]))
@@ -133,7 +133,7 @@ class Columns:
         return replace(self, named=self.named | converted)
 
     def complete(self) -> tuple[Mask, dict[str, int]]:
-        """The rows with no missing value, and how many values each column lacks."""
+        """Return a mask of the complete rows, and how many values each column lacks."""
         keep, gaps = np.ones(len(self), bool), {}
         for name, column in self.named.items():
             if (missing := column.missing()) is not None:

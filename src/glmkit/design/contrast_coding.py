@@ -1,6 +1,6 @@
 """Decide which factors of each term lose a column, so that the design has full rank.
 
-A term with factors a and b spans the pieces 1, a', b' and a':b', where a' is `a` less one column.
+A term with factors a and b spans the spaces 1, a', b' and a':b', where a' is `a` less one column.
 Those that earlier terms span are left out, and 1 + a' is then merged back into the full `a`.
 The outcome is formulaic's, which finds it only by building a matrix.
 """
@@ -14,16 +14,14 @@ from typing import TypeAlias
 from glmkit.design.expression import Expression
 from glmkit.design.formula import Term
 
-CodedTerm: TypeAlias = tuple[
-    tuple[Expression, bool], ...
-]  # each variable, and whether it is reduced
+CodedTerm: TypeAlias = tuple[tuple[Expression, bool], ...]  # variables, and which are reduced
 _Key: TypeAlias = frozenset[tuple[str, bool]]
 
 
 def coded_terms(
     terms: Iterable[Term], spanning: Collection[str]
 ) -> Iterator[tuple[Term, CodedTerm]]:
-    """`spanning` names the variables whose columns add up to the intercept."""
+    """Yield the codings of each term, given the variables that span the intercept."""
     covered: set[_Key] = set()
     for term in terms:
         fixed = frozenset((v.text, False) for v in term if v.text not in spanning)

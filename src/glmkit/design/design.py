@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, count, starmap
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,16 @@ from glmkit.execution.values import Extent
 
 ABSORBED_LEVELS = 250
 _FEW_COLUMNS = 40
-_Evaluated: TypeAlias = tuple[dict[str, Value], Columns]
+
+
+class _Evaluated(NamedTuple):
+    values: dict[str, Value]
+    data: Columns
+
+
+class _Filled(NamedTuple):
+    stored: list[Stored]
+    rows: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,18 +61,21 @@ class Design:
     def learn(
         cls, terms: Sequence[Term], fitter: TransformFitter
     ) -> tuple[Design, Partitioned[RawMatrix]]:
+        """Fit the transforms and factors of some terms, and return the design with its R."""
         variables = _variables(terms)
         fitter.learn(variables)
         evaluated = fitter.map(partial(_evaluated, variables)).cached()
-        outlines = evaluated.sum(lambda own: tuple(starmap(ColumnSummary.of, own[0].items())))
-        values = {outline.name: outline.value for outline in outlines}
+        summaries = evaluated.sum(
+            lambda part: tuple(starmap(ColumnSummary.of, part.values.items()))
+        )
+        values = {summary.name: summary.value for summary in summaries}
         for name, value in values.items():
             if isinstance(value, Labels) and not value.declared:
                 refuse_numbers_as_text(name, value.levels, evaluated.map(partial(_labels, name)))
         plain = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
-        design = plain._scaled(filled.sum(lambda own: tuple(map(_extent, own[0]))))
-        return design, filled.map(lambda own: design._assemble(*own))
+        design = plain._scaled(filled.sum(lambda part: tuple(map(_extent, part.stored))))
+        return design, filled.map(lambda part: design._assemble(part.stored, part.rows))
 
     @classmethod
     def planned(cls, terms: Sequence[Term], fitter: TransformFitter) -> Design:
@@ -72,34 +84,28 @@ class Design:
         values: dict[str, Value] = {v.text: b for v in variables if (b := planned_basis(v))}
         others = [v for v in variables if v.text not in values]
         fitter.learn(others)
-        outlines = fitter.map(
+        summaries = fitter.map(
             lambda rows: tuple(ColumnSummary.of(v.text, rows.value(v)) for v in others)
         )
-        values |= {outline.name: outline.value for outline in outlines.sum(tuple)}
+        values |= {summary.name: summary.value for summary in summaries.sum(tuple)}
         design = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
         columns = _computed(variables, values) + sum(s.computed for s in design.column_blocks)
         _check_memory(columns, fitter.parts.reduce(lambda part: len(part[0]), max))
         return design
 
-    def _filled(self, computed: int, own: _Evaluated) -> tuple[list[Stored], int]:
-        values, data = own
-        _check_memory(
-            computed + sum(column_block.computed for column_block in self.column_blocks), len(data)
-        )
-        return _fill(self.column_blocks, self.factors, values, data), len(data)
+    def _filled(self, computed: int, part: _Evaluated) -> _Filled:
+        rows = len(part.data)
+        _check_memory(computed + sum(block.computed for block in self.column_blocks), rows)
+        return _Filled(_fill(self.column_blocks, self.factors, part.values, part.data), rows)
 
     def _scaled(self, extents: Sequence[Extent]) -> Design:
-        """Given that of each of the values stored."""
+        """Return the design with a shift and scale that suit the range of each stored value."""
         shift, reach = self.shift.copy(), self.scale.copy()
-        stored = [
-            (column_block, at)
-            for column_block in self.column_blocks
-            for at in column_block.stored_positions
-        ]
-        for (column_block, positions), x in zip(stored, extents, strict=True):
+        stored = [(block, at) for block in self.column_blocks for at in block.stored_positions]
+        for (block, positions), x in zip(stored, extents, strict=True):
             if x != Extent():
                 # Towards zero only: that removes a large offset and never costs a digit.
-                shifted = self.intercept and not column_block.slotted
+                shifted = self.intercept and not block.slotted
                 origin = min(max(0.0, x.low), x.high) if shifted else 0.0
                 if origin and x.low < x.high and self._joins_columns(positions[0]):
                     step = 1 / (16 * unit_scale(x.high - x.low))
@@ -115,11 +121,11 @@ class Design:
     def from_state(
         cls, terms: Sequence[Term], levels: Mapping[str, pd.Index], state: State
     ) -> Design:
-        """From what was once learnt, with no rows, and so with no shift or scale."""
+        """Rebuild a design from saved levels and transforms, without its shift or scale."""
         evaluator = Evaluator(Columns.none(), state)
-        values = {v.text: evaluator.outline(v, levels.get(v.text)) for v in _variables(terms)}
+        values = {v.text: evaluator.without_rows(v, levels.get(v.text)) for v in _variables(terms)}
         factors = {
-            name: Factor(name, levels[name], _as_factor(value).contrasts or TreatmentContrasts())
+            name: Factor(name, levels[name], categorical(value).contrasts or TreatmentContrasts())
             for name, value in values.items()
             if isinstance(value, Labels | Categorical)
         }
@@ -136,7 +142,7 @@ class Design:
         return cls(_variables(terms), factors, *columns, () in terms, shift, scale)
 
     def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
-        """R for any rows, and for each B-spline how many of them it had to extrapolate to."""
+        """Return R for any rows, and for each B-spline the number of rows extrapolated to."""
         values = {variable.text: evaluator.value(variable) for variable in self.variables}
         for variable in self.variables:
             if isinstance(values[variable.text], Labels) and variable.text not in self.factors:
@@ -146,37 +152,30 @@ class Design:
         return self._assemble(stored, len(evaluator.data)), outside
 
     def no_rows(self) -> RawMatrix:
-        """R's columns alone."""
+        """Return R with its columns but no rows."""
         none = np.empty(0, int)
         numbers = {
-            key: Numbers.of(np.empty(0))
-            for column_block in self.column_blocks
-            for key in column_block.keys
+            key: Numbers.of(np.empty(0)) for block in self.column_blocks for key in block.keys
         }
         codes = dict.fromkeys(self.factors, none)
         return self._assemble(
-            [x for column_block in self.column_blocks for x in column_block.fill(numbers, codes)], 0
+            [x for block in self.column_blocks for x in block.fill(numbers, codes)], 0
         )
 
     def coding(self) -> Sparse:
-        """C in X = R C, where R lists the constant, the numeric columns, then the slots."""
-        slotted = [column_block for column_block in self.column_blocks if column_block.slotted]
-        plain = [0] * self.intercept
-        plain += [
-            j
-            for column_block in self.column_blocks
-            if not column_block.slotted
-            for j in column_block.positions
-        ]
+        """Return C in X = R C, where R lists the constant, the numeric columns, then the slots."""
+        slotted = [block for block in self.column_blocks if block.slotted]
+        plain = [0] if self.intercept else []
+        plain += [j for block in self.column_blocks if not block.slotted for j in block.positions]
         values = [np.ones(len(plain)), *(s.matrix.data for s in slotted)]
         targets = [np.array(plain, int), *(s.positions[s.matrix.indices] for s in slotted)]
-        counts = [[0] * (2 - self.intercept), [1] * len(plain)]
+        counts = [[0] if self.intercept else [0, 0], [1] * len(plain)]
         starts = np.concatenate([*counts, *(np.diff(s.matrix.indptr) for s in slotted)]).cumsum()
         parts = (np.concatenate(values), np.concatenate(targets), starts.astype(int))
         return sparse.csr_array(parts, shape=(len(starts) - 1, len(self.names)))
 
     def to_original(self, working: Floats) -> Floats:
-        """Coefficients, along the first axis, from working units to those of the data."""
+        """Convert coefficients, along the first axis, from working units to the data's units."""
         original = (working.T * self.scale).T
         if self.intercept:
             shifted = np.flatnonzero(self.shift)
@@ -184,7 +183,7 @@ class Design:
         return original
 
     def original(self) -> Sparse:
-        """The same, as a matrix."""
+        """Return the matrix that `to_original` applies."""
         first = sparse.eye_array(len(self.names), 1) @ sparse.csr_array([self.shift * self.scale])
         return sparse.diags_array(self.scale) - first
 
@@ -196,25 +195,18 @@ class Design:
         ]
         return max((s for s in large if s.slotted), key=lambda s: len(s.positions), default=None)
 
-    def place_of(self, column_block: ColumnBlock) -> AbsorbedFactor:
+    def place_of(self, block: ColumnBlock) -> AbsorbedFactor:
         """Return where a term that is stored by slots lies in R."""
         slotted = [s for s in self.column_blocks if s.slotted]
-        number, numeric = (
-            slotted.index(column_block),
-            (s for s in self.column_blocks if not s.slotted),
-        )
-        start = 1 + sum(len(s.positions) for s in numeric)
+        number = slotted.index(block)
+        start = 1 + sum(len(s.positions) for s in self.column_blocks if not s.slotted)
         start += sum(s.matrix.shape[0] for s in slotted[:number])
-        return AbsorbedFactor(number, slice(start, start + column_block.matrix.shape[0]))
+        return AbsorbedFactor(number, slice(start, start + block.matrix.shape[0]))
 
     def _assemble(self, stored: list[Stored], rows: int) -> RawMatrix:
         numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}
         slotted = [(at[0], slots, x) for at, slots, x in stored if slots is not None]
-        sizes = [
-            column_block.matrix.shape[0]
-            for column_block in self.column_blocks
-            if column_block.slotted
-        ]
+        sizes = [block.matrix.shape[0] for block in self.column_blocks if block.slotted]
         starts = [*accumulate(sizes, initial=1 + len(numeric))]
         slots = np.empty((len(slotted), rows), np.uint32)
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
@@ -239,7 +231,7 @@ def _variables(terms: Sequence[Term]) -> tuple[Expression, ...]:
 def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> dict[str, Factor]:
     """Learn the factors. As in R, a condition is one where no other term stands for its False."""
     factors = {
-        name: Factor.learn(name, _as_factor(value), rows)
+        name: Factor.learn(name, categorical(value), rows)
         for name, value in values.items()
         if isinstance(value, Labels | Categorical)
     }
@@ -278,16 +270,16 @@ def _evaluated(variables: Sequence[Expression], evaluator: Evaluator) -> _Evalua
         values[variable.text] = evaluator.value(variable)
         computed += _computed([variable], values)
         _check_memory(computed, len(evaluator.data))
-    return values, evaluator.data
+    return _Evaluated(values, evaluator.data)
 
 
 def _computed(variables: Sequence[Expression], values: Mapping[str, Value]) -> int:
-    own = (values[variable.text] for variable in variables if not variable.is_column)
-    return sum(len(x.columns) if isinstance(x, Basis) else isinstance(x, Numbers) for x in own)
+    made = (values[variable.text] for variable in variables if not variable.is_column)
+    return sum(len(x.columns) if isinstance(x, Basis) else isinstance(x, Numbers) for x in made)
 
 
-def _labels(name: str, own: _Evaluated) -> tuple[Labels, Columns]:
-    return _as_factor(own[0][name]).labels, own[1]
+def _labels(name: str, part: _Evaluated) -> tuple[Labels, Columns]:
+    return categorical(part.values[name]).labels, part.data
 
 
 def _extent(stored: Stored) -> Extent:
@@ -300,20 +292,14 @@ def _fill(
     values: Mapping[str, Value],
     data: Columns,
 ) -> list[Stored]:
-    codes = {k: factor.codes(_as_factor(values[k]).labels, data) for k, factor in factors.items()}
+    codes = {k: factor.codes(categorical(values[k]).labels, data) for k, factor in factors.items()}
     numbers: dict[Key, Numbers] = {}
     for name, value in values.items():
         if isinstance(value, Basis):
             numbers.update({(name, k): Numbers.of(x) for k, x in value.columns.items()})
         elif isinstance(value, Numbers):
             numbers[name, None] = value
-    return [
-        stored for column_block in column_blocks for stored in column_block.fill(numbers, codes)
-    ]
-
-
-def _as_factor(value: Value) -> Categorical:
-    return value if isinstance(value, Categorical) else categorical(value)
+    return [stored for block in column_blocks for stored in block.fill(numbers, codes)]
 
 
 def _check_memory(columns: int, rows: int) -> None:

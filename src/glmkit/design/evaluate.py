@@ -17,7 +17,14 @@ from glmkit.design import functions, limits, recoding
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.expression import Expression, is_condition, unwrapped
 from glmkit.design.factors import Categorical
-from glmkit.design.functions import CONSTANTS, CONTRASTS, FACTORS, LEARNT, OPERATORS, ROW_FUNCTIONS
+from glmkit.design.functions import (
+    CONSTANTS,
+    CONTRASTS,
+    FACTORS,
+    OPERATORS,
+    ROW_FUNCTIONS,
+    STATEFUL,
+)
 from glmkit.design.transforms import Affine, Basis, Transform
 from glmkit.errors import InputError, shown
 
@@ -33,7 +40,7 @@ _CAUSES = {
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """Evaluates on rows with no missing values."""
+    """An evaluator of expressions on rows that have no missing values."""
 
     data: Columns
     state: State = field(default_factory=dict)
@@ -50,7 +57,7 @@ class Evaluator:
             return self._defined(value, expression, expression.tree)
 
     def argument(self, node: ast.expr, within: Expression) -> Floats:
-        """What a transform is to be learnt from."""
+        """Return the values to which a stateful transform is fitted."""
         self.data.require_finite(within.columns)
         with computing(within):
             return self._finite(self._visit(node, within), within).values
@@ -64,9 +71,9 @@ class Evaluator:
         return recoding.reordered(labels, order) if order else labels
 
     def options(self, call: ast.Call, within: Expression) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments after the first."""
+        """Return a call's positional arguments after the first, and its named ones."""
         rest = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
-        learnt = any(_calls(part, LEARNT) for node in rest for part in ast.walk(node))
+        learnt = any(_calls(part, STATEFUL) for node in rest for part in ast.walk(node))
         if learnt or any(within.part(node).columns for node in rest):
             raise ValueError("only its first argument can be made from columns")
         args = [self._visit(arg, within) for arg in call.args[1:]]
@@ -82,15 +89,15 @@ class Evaluator:
             "Convert it to numbers, leaving missing values empty."
         )
 
-    def outline(self, expression: Expression, levels: pd.Index | None) -> Value:
-        """A variable's kind and columns, from `state` and any `levels`, with no rows to look at."""
+    def without_rows(self, expression: Expression, levels: pd.Index | None) -> Value:
+        """Return a variable's kind and columns, from `state` and any `levels` alone."""
         node, labels = unwrapped(expression.tree), None
         if levels is not None:
             labels = Labels(np.empty(0, int), levels, declared=True)
         if isinstance(node, ast.Call) and _calls(node, FACTORS):
             args, options = self.options(node, expression)
             return FACTORS[node.func.id](labels, *args, **options)  # type: ignore[attr-defined]
-        if _calls(node, LEARNT):
+        if _calls(node, STATEFUL):
             transform = self.state[expression.text, expression.part(node).text]
             # Any value shows the columns, but a spline may refuse one beyond its knots.
             if isinstance(value := transform(np.array(getattr(transform, "knots", [0.0]))), Basis):
@@ -158,19 +165,13 @@ class Evaluator:
             case ast.Call(func=ast.Name(id="interaction"), args=[_, *_] as args, keywords=keywords):
                 options = {str(keyword.arg): visit(keyword.value) for keyword in keywords}
                 return recoding.interaction(*(self.labels(arg, within) for arg in args), **options)
-            case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
-                options = {str(keyword.arg): visit(keyword.value) for keyword in keywords}
-                return self._call(name, [visit(arg) for arg in args], options, node, within)
+            case ast.Call(func=ast.Name(id=name)):
+                return self._call(name, node, within)
         raise ValueError("it uses a name that is neither a column nor a function")
 
-    def _call(
-        self,
-        name: str,
-        args: list[Any],
-        options: dict[str, Any],
-        node: ast.Call,
-        within: Expression,
-    ) -> Any:
+    def _call(self, name: str, node: ast.Call, within: Expression) -> Any:
+        options = {str(k.arg): self._visit(k.value, within) for k in node.keywords}
+        args = [self._visit(arg, within) for arg in node.args]
         if name in ROW_FUNCTIONS:
             function, count = ROW_FUNCTIONS[name]
             if len(args) != count or options:
@@ -179,7 +180,7 @@ class Evaluator:
         if name in functions.WITH_OPTIONS:
             named = {key: _floats(value) for key, value in options.items()}
             return functions.WITH_OPTIONS[name](*map(_floats, args), **named)
-        if name in LEARNT and args:
+        if name in STATEFUL and args:
             transform = self.state[within.text, within.part(node).text]
             if name in functions.STATISTICS and isinstance(transform, Affine):
                 return transform.center
@@ -235,7 +236,7 @@ def _combined(values: list[Any], call: ast.Call) -> list[Any]:
 
 
 def _floats(value: object) -> Floats:
-    """Arithmetic is always in floats, so that no product of integers can wrap around."""
+    """Return a value as floats, in which no product of integers can wrap around."""
     if isinstance(value, Numbers):
         return value.values
     if isinstance(value, np.ndarray | int | float):
@@ -267,9 +268,8 @@ def _compare(left: Any, op: ast.cmpop, right: Any) -> Floats:
         if isinstance(right, Labels):
             same = levels[left.codes] == right.levels.to_numpy(object)[right.codes]
         elif isinstance(right, str) == isinstance(levels[0], str):
-            same = (levels == (right if isinstance(right, str) else _floats(right).item()))[
-                left.codes
-            ]
+            constant = right if isinstance(right, str) else _floats(right).item()
+            same = (levels == constant)[left.codes]
         else:
             raise ValueError(f"it compares {shown(right)} with levels such as {shown(levels[0])}")
         undefined = sum(x.codes < 0 for x in (left, right) if isinstance(x, Labels))
@@ -278,7 +278,7 @@ def _compare(left: Any, op: ast.cmpop, right: Any) -> Floats:
 
 
 def _example(labels: Labels) -> str:
-    """A value that shows why the column is not numeric."""
+    """Describe a value that shows why the column is not numeric."""
     levels = labels.occurring()[:10_000].tolist()
     words = (level for level in levels if not str(level).lstrip("-").replace(".", "", 1).isdigit())
     return f"such as {shown(next(words, levels[0]))}"

@@ -20,7 +20,7 @@ from glmkit.errors import InputError, shown, unknown
 _WORD = r"[\w.\u0300-\U0010ffff]"
 _NUMBER = rf"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?!{_WORD})"
 _PACKAGE = r"[A-Za-z][\w.]{0,60}:::?"
-_PIECE = re.compile(
+_LEXEME = re.compile(
     rf"(?P<literal>{STRING}|{_NUMBER})|`(?P<quoted>[^`]*)`"
     rf"|(?:{_PACKAGE})?(?P<word>{_WORD}+)(?=\s*(?P<next>\(|=(?!=))?)"
 )
@@ -54,11 +54,11 @@ class Expression:
 
     @property
     def code(self) -> str:
-        """As a formula would have it."""
+        """The text as written in a formula, with any backticks."""
         return quoted(self.text) if self.is_column else self.text
 
     def part(self, node: ast.expr) -> Expression:
-        """Some of its tree, as an expression of its own."""
+        """Return a node of the tree as a separate expression."""
         if isinstance(node, ast.Name) and node.id in self.aliases:
             return Expression.column(self.aliases[node.id])
         names = [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in self.aliases]
@@ -94,7 +94,7 @@ def quoted(name: str) -> str:
 
 
 def mentioned(*sources: object) -> tuple[list[str], list[str]]:
-    """The names in formulas or arguments that may be columns, and those of them inside C(...).
+    """Return the names in formulas or arguments that may be columns, and those inside C(...).
 
     This needs no table, since a file's header is found by these names.
     """
@@ -103,14 +103,15 @@ def mentioned(*sources: object) -> tuple[list[str], list[str]]:
         if not isinstance(source, str) or len(source) > limits.FORMULA_LENGTH:
             continue
         before = ""
-        for match in _PIECE.finditer(source):
+        for match in _LEXEME.finditer(source):
             word = match["word"] or ""
             reserved = match["next"] or word in _KEYWORDS or canonical(word) in CONSTANTS
             if word in ("T", "F") and not source[: match.start()].rstrip().endswith((",", "=")):
                 reserved = match["next"]  # only as a value is it likelier a truth than a column
             if name := match["quoted"] or (not reserved and word):
                 names.append(name)
-                factors += [name] * (before in FACTORS)
+                if before in FACTORS:
+                    factors.append(name)
             before = canonical(word) if match["next"] == "(" else ""
     return names, factors
 
@@ -122,7 +123,7 @@ def parse(source: str, columns: Collection[str]) -> Expression:
     spellings: dict[str, str] = {}
 
     def rename(match: re.Match[str]) -> str:
-        """Python sees only aliases, so dots, keywords and any script are fine in a name."""
+        """Replace a name by an alias, so that it may have dots or be one of Python's keywords."""
         word, quoted = match["word"], match["quoted"]
         if match["literal"] or (word == "in" and source[match.end() :].startswith("%")):
             return match[0]
@@ -147,7 +148,7 @@ def parse(source: str, columns: Collection[str]) -> Expression:
             raise unknown("column", word, columns)
         return alias
 
-    tree = _checked(_PIECE.sub(rename, source), source)
+    tree = _checked(_LEXEME.sub(rename, source), source)
     text = _ALIAS.sub(lambda match: spellings.get(match[1], match[0]), ast.unparse(tree))
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id not in aliases:

@@ -21,12 +21,14 @@ from glmkit.design.spellings import positions
 from glmkit.errors import InputError, listed, shown
 from glmkit.execution.base import Partitioned
 
-_NUMERAL = re.compile(r"\s*[-+\u2212(]?[$€£¥]?\s?-?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*")
+_NUMERAL = re.compile(
+    "\\s*[-+\u2212(]?" r"[$€£¥]?\s?-?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Categorical:
-    """What C(...) evaluates to."""
+    """A column marked as a factor by C(...), with any contrasts and levels stated there."""
 
     labels: Labels
     contrasts: Any = None
@@ -36,6 +38,9 @@ class Categorical:
 def categorical(
     data: object, contrasts: Any = None, *, levels: Sequence[object] | None = None
 ) -> Categorical:
+    """Return a column as a factor. One that is a factor already is returned as it is."""
+    if isinstance(data, Categorical):
+        return data
     if isinstance(data, Numbers):
         codes, values = pd.factorize(data.values if data.exact is None else data.exact)
         data = Labels(codes, pd.Index(values), declared=False)
@@ -62,7 +67,7 @@ class Coding:
 
     @property
     def diagonal(self) -> bool:
-        """Whether each column is that of one level, and each level has one at most."""
+        """Whether the coding is one-hot: a column has one level, and a level one column at most."""
         columns = self.matrix.indices
         return len(columns) == self.matrix.shape[0] and bool((columns[1:] > columns[:-1]).all())
 
@@ -75,7 +80,7 @@ class Factor:
 
     @classmethod
     def learn(cls, name: str, value: Categorical, rows: int) -> Factor:
-        """The labels have just the levels that occur."""
+        """Fix the order of a factor's levels, given labels with only the levels that occur."""
         levels = value.labels.levels
         unique = len(levels) == rows > limits.UNIQUE_LEVELS
         if unique or len(levels) > limits.LEVELS:
@@ -143,12 +148,12 @@ class Factor:
         )
 
     def _treatment(self, levels: list[Any], reduced: bool) -> Coding:
-        """The usual coding, which costs a small fit a tenth of its time if formulaic makes it."""
-        start, count = f"{self.name}[{'T.' * reduced}", len(levels) - reduced
+        """Return treatment coding directly, since formulaic's costs a small fit a tenth more."""
+        prefix, count = "T." if reduced else "", len(levels) - reduced
         matrix = sparse.csr_array(
             (np.ones(count), np.arange(count), np.arange(count + 1)), (count, count)
         )
-        names = [f"{start}{level}]" for level in levels[reduced:]]
+        names = [f"{self.name}[{prefix}{level}]" for level in levels[reduced:]]
         return Coding(names, matrix, np.arange(len(levels)) - reduced)
 
 
@@ -165,7 +170,7 @@ def _same(ours: pd.Index, theirs: pd.Index) -> bool:
 def refuse_numbers_as_text(
     name: str, levels: pd.Index, parts: Partitioned[tuple[Labels, Columns]]
 ) -> None:
-    """A stray word makes a numeric column text, which must not pass for a factor."""
+    """Refuse a numeric column that a stray word made text, lest it pass for a factor."""
     if not any(_NUMERAL.fullmatch(level) for level in levels[:20]):
         return
 
@@ -177,7 +182,7 @@ def refuse_numbers_as_text(
         return part[1].where(rows) if rows.any() else ""
 
     texts = pd.Series(levels, dtype="str")
-    numeral = texts.str.fullmatch(_NUMERAL.pattern.replace(r"\u2212", "\u2212"))
+    numeral = texts.str.fullmatch(_NUMERAL.pattern)
     odd = texts[~numeral] if not numeral.all() else texts[~texts.str.fullmatch(r"-?\d+")]
     if odd.empty or 2 * numeral.sum() <= len(texts):
         return  # codes such as '01', or mostly words

@@ -61,7 +61,7 @@ class Formula:
 def parse_formula(
     text: str, columns: Collection[str], reserved: Iterable[str] = (), one_sided: bool = False
 ) -> Formula:
-    """`.` stands for each column that is not in the response, an offset or `reserved`."""
+    """Parse a formula, in which `.` is each column not in the response, an offset or `reserved`."""
     if not isinstance(text, str):
         raise InputError(
             f"The formula must be text such as 'y ~ x', not {type(text).__name__}. "
@@ -146,8 +146,10 @@ def _sides(tokens: list[Any], text: str, one_sided: bool) -> tuple[list[Any], li
         )
     split = next((i for i, symbol in enumerate(operators) if symbol.startswith("~")), None)
     if split is not None and (split == 0) == one_sided and "".join(operators).count("~") == 1:
-        rest = operators[split][1:]
-        if right := [Token(rest, kind="operator")] * bool(rest) + tokens[split + 1 :]:
+        right = tokens[split + 1 :]
+        if rest := operators[split][1:]:  # as in ~-1
+            right.insert(0, Token(rest, kind="operator"))
+        if right:
             left = tokens[:split]
             if "/" in operators[:split] or _has_condition(left):  # as in cured / n ~ dose
                 left = [Token(f"I({text[: tokens[split].source_start]})", kind="python")]
@@ -245,7 +247,7 @@ def _constant(text: str) -> InputError:
 
 
 class _Expansion:
-    """Expands formulaic's syntax tree, checking the size of each product before forming it."""
+    """The expansion of formulaic's syntax tree, which checks each product's size beforehand."""
 
     def __init__(self, names: dict[Expression, str], dot: list[Expression]) -> None:
         names = dict(names)

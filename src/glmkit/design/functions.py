@@ -17,7 +17,7 @@ from glmkit.design.factors import Categorical
 
 
 def _logical(test: Callable[..., Any]) -> Callable[..., Floats]:
-    """A test as 0 or 1, but NaN where an operand is, so that log(-1) > 0 is caught."""
+    """Make a test give 0 or 1, but NaN where an operand is, so that log(-1) > 0 is caught."""
 
     def apply(*operands: Floats) -> Floats:
         undefined = sum(np.isnan(x) for x in operands)
@@ -132,7 +132,7 @@ STATISTICS: dict[str, Callable[..., transforms.Transform]] = {
     "max": transforms.Statistic(lambda x: x.high),
 }
 
-LEARNT: dict[str, Callable[..., transforms.Transform]] = {
+STATEFUL: dict[str, Callable[..., transforms.Transform]] = {
     **STATISTICS,
     "scale": transforms.scale,
     "center": transforms.center,
@@ -171,11 +171,11 @@ CONSTANTS: dict[str, object] = {
 }
 FUNCTION_NAMES = (
     *("I", "offset", "cbind", "c", "seq", "ifelse", "if_else", "cut", "relevel", "interaction"),
-    *(*FACTORS, *LEARNT, *WITH_OPTIONS, *ROW_FUNCTIONS, *CONTRASTS),
+    *(*FACTORS, *STATEFUL, *WITH_OPTIONS, *ROW_FUNCTIONS, *CONTRASTS),
 )
 
 
 def canonical(word: str) -> str:
-    """np.log is log."""
+    """Return a function's name without NumPy's prefix, so that np.log is log."""
     short = word.removeprefix("np.")
     return short if short in ROW_FUNCTIONS or short in ("log", "round", "pi") else word

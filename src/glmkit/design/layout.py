@@ -1,4 +1,4 @@
-"""Lay the pieces of a formula out as named columns, grouped by how they will be stored."""
+"""The layout of a formula's terms as named columns, grouped by how they will be stored."""
 
 from __future__ import annotations
 
@@ -28,8 +28,13 @@ _NARROW = 2  # BLAS handles this many columns of a factor faster than a scatter 
 Key: TypeAlias = tuple[str, int | None]  # a numeric variable, and which column if it is a basis
 
 
+class _Size(NamedTuple):
+    coefficients: int
+    slots: int
+
+
 class Stored(NamedTuple):
-    """The values behind some coefficients: numbers, slots, or slots with a number in each."""
+    """The raw values behind some coefficients: numbers, slots, or slots with a number each."""
 
     positions: Integers
     slots: Integers | None
@@ -55,20 +60,20 @@ class ColumnBlock:
         return all(coding.diagonal for coding in self.codings.values())
 
     def has_slots_of(self, other: ColumnBlock) -> bool:
-        """Whether it puts every row in the same slot, with the same value, as another does."""
+        """Tell whether two blocks put every row in the same slot, with the same value."""
         ours, theirs = ([(k, c.names) for k, c in s.codings.items()] for s in (self, other))
         return (self.keys, ours) == (other.keys, theirs)
 
     @property
     def computed(self) -> int:
-        """How many new columns of floats it stores."""
+        """The number of new columns of floats that the block stores."""
         if self.slotted:
             return int(bool(self.keys))
         return len(self.positions) if self.codings or len(self.keys) > 1 else 0
 
     @property
     def stored_positions(self) -> list[Integers]:
-        """Those of each of the values that `fill` gives."""
+        """The positions among the coefficients of each value that `fill` returns."""
         return [self.positions] if self.slotted else list(self.positions[:, None])
 
     def fill(self, numbers: Mapping[Key, Numbers], codes: Mapping[str, Integers]) -> list[Stored]:
@@ -110,12 +115,12 @@ def lay_out(
     values: Mapping[str, Value],
     factors: Mapping[str, Factor],
 ) -> tuple[list[str], list[Term], list[ColumnBlock]]:
-    """Each column's name and term, a piece's first variable varying fastest; and the strands."""
+    """Return each column's name and term, first variable fastest, and the column blocks."""
     coding = cache(lambda name, reduced: factors[name].coding(reduced))
     names: list[str] = []
     owners: list[Term] = []
     column_blocks: list[ColumnBlock] = []
-    slots, apart = 0, (0, 0)  # the largest piece that can be kept apart: its columns and cells
+    slots, absorbed = 0, _Size(0, 0)  # the largest term that can be absorbed as fixed effects
     for term, coded in coded_terms:
         codings = {v.text: coding(v.text, reduced) for v, reduced in coded if v.text in factors}
         keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in coded}
@@ -127,15 +132,12 @@ def lay_out(
         numeric = {name: keys[name] for name in keys if name not in codings}
         cells = math.prod(c.matrix.shape[0] for c in codings.values())
         slots += cells * math.prod(map(len, numeric.values()))
-        count, single = math.prod(widths.values()), all(len(own) == 1 for own in numeric.values())
-        if (
-            single
-            and max(1, apart[0]) < count
-            and cells <= limits.LEVELS
-            and all(c.diagonal for c in codings.values())
-        ):
-            apart = max(apart, (count, cells))
-        _check_width(":".join(keys), len(names) + count, slots, *apart)
+        count = math.prod(widths.values())
+        single = all(len(columns) == 1 for columns in numeric.values())
+        diagonal = single and all(c.diagonal for c in codings.values())
+        if diagonal and count > max(1, absorbed.coefficients) and cells <= limits.LEVELS:
+            absorbed = _Size(count, cells)
+        _check_width(":".join(keys), _Size(len(names) + count, slots), absorbed)
         if coded:
             column_blocks += _column_blocks(widths, numeric, codings, len(names))
         combinations = product(*reversed(labels.values()))
@@ -173,17 +175,18 @@ def _label(key: Key) -> str:
     return name if column is None else f"{name}[{column}]"
 
 
-def _check_width(term: str, coefficients: int, slots: int, apart: int, its_slots: int) -> None:
-    others = coefficients - apart
-    if others > limits.COEFFICIENTS or slots - its_slots > 2 * limits.COEFFICIENTS:
+def _check_width(term: str, total: _Size, absorbed: _Size) -> None:
+    coefficients, slots = total
+    others = coefficients - absorbed.coefficients
+    if others > limits.COEFFICIENTS or slots - absorbed.slots > 2 * limits.COEFFICIENTS:
         raise InputError(
             f"With {shown(term)} the model has {coefficients:,} coefficients over {slots:,} cells; "
             f"the limits are {limits.COEFFICIENTS:,} and {2 * limits.COEFFICIENTS:,}, beside one "
             f"term of up to {limits.LEVELS:,} levels. Remove that term, or merge levels."
         )
-    if apart * others > limits.BORDER_VALUES:
+    if absorbed.coefficients * others > limits.BORDER_VALUES:
         raise InputError(
-            f"With {shown(term)} the model has a term of {apart:,} coefficients and {others:,} "
-            f"others, whose product is past the limit of {limits.BORDER_VALUES:,}. Remove terms, "
-            "or merge levels."
+            f"With {shown(term)} the model has a term of {absorbed.coefficients:,} coefficients "
+            f"and {others:,} others, whose product is past the limit of {limits.BORDER_VALUES:,}. "
+            "Remove terms, or merge levels."
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,7 @@ def as_text(level: object) -> str:
 
 def labels_of(value: object) -> Labels:
     """Return the labels of a column or a factor, in the order of any levels that it states."""
-    if not isinstance(value, Categorical):
-        return categorical(value).labels
+    value = categorical(value)
     if value.levels is None:
         return value.labels
     labels = reordered(value.labels, list(value.levels))
@@ -140,11 +139,10 @@ def _band_names(edges: Floats, right: bool, include_lowest: bool, least_digits: 
         ends = [f"{edge:.{digits}g}".replace("inf", "Inf") for edge in edges]
         if len(set(ends)) == len(ends):
             break
-    bands, names = len(edges) - 1, []
-    for k in range(bands):
-        opening = "[" if not right or (include_lowest and k == 0) else "("
-        closing = "]" if right or (include_lowest and k == bands - 1) else ")"
-        names.append(f"{opening}{ends[k]},{ends[k + 1]}{closing}")
+    names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(ends)]
+    if include_lowest:
+        end = 0 if right else -1
+        names[end] = f"[{names[end][1:-1]}]"
     return names
 
 

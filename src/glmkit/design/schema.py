@@ -17,15 +17,15 @@ from glmkit.execution.levels import only_order
 
 
 def unify_schema(parts: Partitioned[Columns], levels: bool = True) -> Partitioned[Columns]:
-    """Without `levels` each part keeps its own, so that there may be any number of them."""
+    """Give all partitions one schema. Without `levels`, their levels are not merged or limited."""
     if parts.in_memory:
         return parts
-    kinds = parts.sum(lambda data: tuple(_Kind.of(name, data, levels) for name in data.named))
-    return parts.map(partial(_conformed, [kind.settled() for kind in kinds]))
+    kinds = parts.sum(lambda data: tuple(_ColumnType.of(name, data, levels) for name in data.named))
+    return parts.map(partial(_conformed, [kind.resolved() for kind in kinds]))
 
 
 @dataclass(frozen=True, eq=False)
-class _Kind:
+class _ColumnType:
     name: str
     holds: str | None  # None where every value is missing
     part: str
@@ -35,7 +35,7 @@ class _Kind:
     ordered: bool = False
 
     @classmethod
-    def of(cls, name: str, data: Columns, levels: bool) -> _Kind:
+    def of(cls, name: str, data: Columns, levels: bool) -> _ColumnType:
         column, part = data.named[name], data.origin.part if data.origin else ""
         if ((missing := column.missing()) is not None and missing.all()) or not len(data):
             return cls(name, None, part)
@@ -51,7 +51,7 @@ class _Kind:
         orders = (column.levels,) if levels else ()
         return cls(name, holds, part, None, orders, column.declared, column.ordered)
 
-    def __add__(self, other: _Kind) -> _Kind:
+    def __add__(self, other: _ColumnType) -> _ColumnType:
         if not (self.holds and other.holds):
             return self if self.holds else other
         if self.holds != other.holds:
@@ -68,10 +68,10 @@ class _Kind:
             declared=declared,
             ordered=self.ordered and other.ordered,
         )
-        return both if declared and len(both.orders) < 64 else both.settled()
+        return both if declared and len(both.orders) < 64 else both.resolved()
 
-    def settled(self) -> _Kind:
-        """Declared orders hold if together they leave one choice. Otherwise levels are sorted."""
+    def resolved(self) -> _ColumnType:
+        """Merge the orders of levels if they allow one result, and otherwise sort the levels."""
         if len(self.orders) <= 1:
             return self
         every = reduce(partial(union, self.name), self.orders)
@@ -81,11 +81,11 @@ class _Kind:
         return replace(self, orders=orders, ordered=False)
 
 
-def _conformed(kinds: list[_Kind], data: Columns) -> Columns:
-    return replace(data, named={k.name: _as(k, data.named[k.name], len(data)) for k in kinds})
+def _conformed(kinds: list[_ColumnType], data: Columns) -> Columns:
+    return replace(data, named={k.name: _cast(k, data.named[k.name], len(data)) for k in kinds})
 
 
-def _as(kind: _Kind, column: Column, rows: int) -> Column:
+def _cast(kind: _ColumnType, column: Column, rows: int) -> Column:
     if not kind.orders:
         if isinstance(column, Labels) and (column.codes < 0).all():  # other parts may hold numbers
             return Numbers.of(np.full(rows, np.nan))
@@ -102,7 +102,7 @@ def _as(kind: _Kind, column: Column, rows: int) -> Column:
 
 
 def _with_exact(column: Numbers, kind: type | None) -> Numbers:
-    """Signed and unsigned integers would make different keys of one identifier."""
+    """Cast integers to one type, since signed and unsigned ones would be different keys."""
     if kind is None or column.exact is None:
         return replace(column, exact=None)
     alike = column.exact.dtype.kind == np.dtype(kind).kind

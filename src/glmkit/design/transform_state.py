@@ -1,4 +1,4 @@
-"""The rows that a formula learns from, in parts, and the state of its transforms."""
+"""The fitting of a formula's stateful transforms, such as scale and bs, to partitioned rows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels
 from glmkit.design.evaluate import Evaluator, Orders, State, computing
 from glmkit.design.expression import Expression, unwrapped
-from glmkit.design.functions import LEARNT
+from glmkit.design.functions import STATEFUL
 from glmkit.design.transforms import Basis
 from glmkit.execution.base import Partitioned, T
 from glmkit.execution.values import Values
@@ -38,16 +38,18 @@ class TransformFitter:
         return self.parts.map(lambda part: function(Evaluator(part[0], state, orders)))
 
     def learn(self, expressions: Iterable[Expression]) -> None:
-        """Each transform within them, the inner ones first."""
+        """Fit every stateful transform in the expressions, the inner ones first."""
         for within in expressions:
             for node in () if within.is_column else reversed([*ast.walk(within.tree)]):
                 match node:
-                    case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in LEARNT:
+                    case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in STATEFUL:
                         if (key := (within.text, within.part(node).text)) not in self.state:
                             x = self.parts.map(partial(_argument, self.state, first, within))
                             with computing(within):
                                 args, options = Evaluator(Columns.none()).options(node, within)
-                                self.state[key] = LEARNT[name](Values(x.cached()), *args, **options)
+                                self.state[key] = STATEFUL[name](
+                                    Values(x.cached()), *args, **options
+                                )
                     case ast.Call(func=ast.Name(id="relevel"), args=[factor, *_]):
                         self._learn_order(factor, within)
                     case ast.Call(func=ast.Name(id="interaction"), args=factors):
@@ -56,8 +58,8 @@ class TransformFitter:
 
     def _learn_order(self, node: ast.expr, within: Expression) -> None:
         """Find a factor's levels in all the rows, so that every part recodes them alike."""
-        outlines = self.map(lambda rows: ColumnSummary.of(within.text, rows.labels(node, within)))
-        labels = outlines.sum(lambda outline: (outline,))[0].value
+        summaries = self.map(lambda rows: ColumnSummary.of(within.text, rows.labels(node, within)))
+        labels = summaries.sum(lambda summary: (summary,))[0].value
         assert isinstance(labels, Labels)
         levels = labels.levels if labels.declared else labels.levels.sort_values()
         self.orders[within.text, within.part(node).text] = levels.tolist()
@@ -69,7 +71,7 @@ def planned_basis(variable: Expression) -> Basis | None:
         case ast.Call(func=ast.Name(id="poly" | "bs" | "ns" | "cr" | "cc" as name)) as call:
             with computing(variable):
                 args, options = Evaluator(Columns.none()).options(call, variable)
-                given = signature(LEARNT[name]).bind(None, *args, **options).arguments
+                given = signature(STATEFUL[name]).bind(None, *args, **options).arguments
         case _:
             return None
     width = given.get("degree" if name == "poly" else "df")

@@ -96,7 +96,7 @@ class Orthonormal:
         return p
 
     def _next(self, a: float | None, x: Floats) -> Floats:
-        """The terms of the next a or, given that, of the square of the next b."""
+        """Return the summands of the next a or, given that, of the square of the next b."""
         z, (*_, before, p) = self.standardize(x), self._polynomials(x)
         return z * p**2 if a is None else ((z - a) * p - self.b[-1] * before) ** 2
 
@@ -263,7 +263,7 @@ def _knots(
     low: float | None,
     high: float | None,
 ) -> tuple[float, ...]:
-    """Boundary and inner knots, for a basis that has `plain` columns with no inner knot."""
+    """Return boundary and inner knots, for a basis of `plain` columns plus one per inner knot."""
     least, most = float(x.low if low is None else low), float(x.high if high is None else high)
     inside = x if low is high is None else x.where(lambda v: (least <= v) & (v <= most))
     low, high = least, most

@@ -68,7 +68,7 @@ def test_names_and_values_equal_formulaics(terms, data):
 
     rng, dense, compiled = np.random.default_rng(1), z.dense()[:, 7:], Compiled(z, 7, 300)
     b, w = rng.normal(size=z.width), rng.normal(size=293)
-    close(compiled.times(b), b @ dense, atol=1e-12)
+    close(compiled.matvec(b), b @ dense, atol=1e-12)
     close(compiled.rmatvec(w), dense @ w, atol=1e-12)
     close(compiled.gram(w), dense * w @ dense.T, atol=1e-12)
     close(compiled.sparse().toarray(), dense.T)

@@ -174,12 +174,12 @@ def _convert(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.CategoricalDtype):
         categories = series.dtype.categories
         if categories.dtype == np.float32:
-            categories = pd.Index(_widened(categories.to_numpy()))
+            categories = pd.Index(widened(categories.to_numpy()))
         return Labels(np.array(series.array.codes), categories, True, bool(series.dtype.ordered))
     if series.dtype == np.float64:
         return Numbers.of(series.to_numpy())
     if getattr(series.dtype, "numpy_dtype", series.dtype) == np.float32:
-        return Numbers.of(_widened(series.to_numpy(dtype=np.float32, na_value=np.nan)))
+        return Numbers.of(widened(series.to_numpy(dtype=np.float32, na_value=np.nan)))
     kind = types.infer_dtype(series, skipna=True)
     if kind == "string":
         codes, levels = series.factorize()
@@ -208,7 +208,7 @@ def _convert(series: pd.Series) -> Column:
     )
 
 
-def _widened(x: np.ndarray[Any, Any]) -> Floats:
+def widened(x: np.ndarray[Any, Any]) -> Floats:
     """Convert float32 to float64, giving 0.2 for the value that stands for 0.2.
 
     A plain cast gives 0.20000000298, which is above 0.2. No value moves by more than its rounding.

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Integers
+from glmkit.design.columns import widened
 
 
 def positions(values: Sequence[object], levels: Sequence[object]) -> Integers:
@@ -25,6 +26,17 @@ def positions(values: Sequence[object], levels: Sequence[object]) -> Integers:
     found = np.array([position.get(value, -1) for value in values], np.int32)
     if found.min(initial=0) >= 0:
         return found
+    if floats := [level for level in levels if isinstance(level, float)]:
+        # Model files of version 1 have a float32 level 0.2 as 0.20000000298.
+        with np.errstate(over="ignore"):
+            narrow = np.array(floats, np.float32)
+        exact = narrow[narrow == np.array(floats)]
+        decimals = dict(
+            zip(widened(exact).tolist(), map(position.get, exact.tolist()), strict=True)
+        )
+        found = np.where(
+            found < 0, np.array([decimals.get(x, -1) for x in values], np.int32), found
+        )
     for kind in dict.fromkeys(type(x) for x in (*levels, *values) if not isinstance(x, str)):
         keys = [(isinstance(level, str), _meaning(level, kind)) for level in levels]
         counts = Counter(keys)

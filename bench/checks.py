@@ -1,7 +1,8 @@
-"""How often `check()` fires: checks.py {misfits,faults,alarms,speed} [REPLICATES [PATTERN]].
+"""How often `check()` fires: checks.py {misfits,faults,alarms,ridge,speed} [REPLICATES [PATTERN]].
 
 misfits: the right and wrong models of misfits.py.  faults: other things that can be wrong.
 alarms: right models of every family on several designs. PATTERN picks rows and designs by name.
+ridge: right and wrong models with a ridge penalty.
 speed: the time and memory of one check.
 """
 
@@ -17,6 +18,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -116,6 +118,11 @@ DESIGNS = {
 }
 
 
+# The rows, and the predictors beside x and z.
+RIDGE_DESIGNS = {"narrow": (100, 4), "long": (2000, 4), "wide": (40, 40)}
+RIDGE_MODELS = ["gaussian", "binomial", "poisson", "funnel", "strong curve", "very overdispersed"]
+
+
 class Fault(NamedTuple):
     family: str
     draw: Draw
@@ -203,6 +210,17 @@ def fault(name: str, replicate: int) -> tuple[float, str | None]:
     return checked("y ~ x + z", d, {"family": family}, *columns)
 
 
+def ridge(name: str, design: str, alpha: Any, replicate: int) -> tuple[float, str | None]:
+    r = np.random.default_rng([crc32(f"{name} {design}".encode()), replicate])
+    family, draw = FAULTS[name][:2] if name in FAULTS else (name, RIGHT[name])
+    rows, further = RIDGE_DESIGNS[design]
+    d, eta = table(r, Design(rows), False)
+    more = pd.DataFrame(r.normal(size=(rows, further))).add_prefix("v")
+    d["y"] = draw(r, eta + more.to_numpy() @ r.normal(0, 0.4 / further**0.5, further), d)
+    options = {"family": family, "penalty": gk.ElasticNet(alpha, 0, folds=5)}
+    return checked(" + ".join(["y ~ x + z", *more]), d.join(more), options)
+
+
 def misfit(name: str, replicate: int) -> tuple[float, str | None]:
     return checked("y ~ x1 + x2", misfits.draw(name, replicate), {"family": misfits.FITTED[name]})
 
@@ -257,12 +275,18 @@ def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
         missed |= not ok
         print(line, "" if ok else f"MISSED {dict(blamed)}", flush=True)
 
-    for name in {"misfits": misfits.FITTED, "faults": FAULTS, "alarms": RIGHT}[part]:
+    parts = {"misfits": misfits.FITTED, "faults": FAULTS, "alarms": RIGHT, "ridge": RIDGE_MODELS}
+    for name in parts[part]:
         if part == "misfits":
             least, cause = TARGETS.get(name, (2, None))
             run(name, partial(misfit, name), replicates, cause, least)
         elif part == "faults":
             run(name, partial(fault, name), replicates, FAULTS[name].cause, 0)
+        elif part == "ridge":
+            cause = FAULTS[name].cause if name in FAULTS else None
+            for rows, alpha in product(RIDGE_DESIGNS, ("cv", 0.5)):
+                one = partial(ridge, name, rows, alpha)
+                run(f"{name}: {rows}, alpha {alpha}", one, replicates, cause, 0)
         else:
             for label, design in DESIGNS.items():
                 if design.intercept > 0 or name in CAN_BE_SPARSE:

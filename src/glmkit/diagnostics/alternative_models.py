@@ -12,7 +12,10 @@ from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families import links, registry
 from glmkit.families.base import Family
+from glmkit.model.estimate import Estimate
+from glmkit.model.estimation import refit, transformed
 from glmkit.model.fitting import maximise
+from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
 from glmkit.solver.objective import total_over
 from glmkit.sources.base import Rows
@@ -21,6 +24,23 @@ from glmkit.sources.memory import Memory
 _USUAL = ("log", "identity", "sqrt", "inverse")
 _ROWS = 5000
 _MOST_COEFFICIENTS = 200
+
+
+def without_ridge(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
+    """Return the unpenalized fit and its rows, or the ridge fit if the data cannot support one.
+
+    The checks would take deliberate shrinkage for a wrong mean, and what it leaves in the residuals
+    for too much variance. A projection of the scores removes only the first order of that.
+    """
+    if 2 * estimate.rank > estimate.nobs:
+        return estimate, model_frame
+    given = model_frame.changed(lambda raw, rows: (raw, replace(rows, y=estimate.responses(rows))))
+    with suppress(ConvergenceError, InputError):
+        plain = refit(replace(estimate, penalty=None), given)
+        separation = plain.solution.separation
+        if not (plain.solution.rows_at_edge or (separation and 2 * separation.count > len(given))):
+            return plain, transformed(given, plain.transform.curve) if plain.transform else given
+    return estimate, model_frame
 
 
 def better_link(study: FittedRows) -> tuple[str, float] | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,23 +27,45 @@ _PHI_STEPS = 40
 _STEP = 1e-3  # of a difference in log phi
 
 
+class _Ridge(NamedTuple):
+    """A fit's penalty |at_fit + root coords|^2 / 2, which has no terms if there is none."""
+
+    root: Floats
+    at_fit: Floats
+    phi: float  # which divides it, as it does the loss
+
+    @classmethod
+    def of(cls, study: FittedRows) -> _Ridge:
+        net, b = study.estimate.shrinkage, study.estimate.solution.coefficients
+        roots = np.sqrt(net.strengths) if net and net.strengths is not None else np.zeros(len(b))
+        root = roots[:, None] * study.covariance.written_out().factor
+        return cls(root[roots > 0], (roots * b)[roots > 0], float(study.fitted.phi[0]))
+
+    def residuals(self, coords: Floats) -> Floats:
+        return self.at_fit + coords @ self.root.T
+
+
 def many(study: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
     """All climb together by Newton's method, in coordinates where the information is near 1."""
     n, raw = len(study), matrix(study.raw, slice(None))
     x = np.array([raw @ root for root in study.roots()])  # (K, rows, rank)
     drawn = study.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
     eta = drawn.eta.reshape(len(x), count, n).copy()
-    loss, step = np.full(count, np.inf), np.zeros((count, x.shape[2]))
+    loss, ridge = np.full(count, np.inf), _Ridge.of(study)
+    coords, step = np.zeros((2, count, x.shape[2]))
     active = np.arange(count)
     for _ in range(25):
         trial = eta[:, active] + step[active] @ x.transpose(0, 2, 1)
         sample = replace(drawn.take(_rows(active, n)), eta=trial.reshape(len(x), -1))
         new_loss = (sample.weight * sample.family.loss(sample.y, sample.eta)).reshape(-1, n).sum(1)
+        new_loss += (ridge.residuals(coords[active] + step[active]) ** 2).sum(axis=1) / 2
         better = new_loss <= loss[active]
         step[active[~better]] /= 4
         moved = active[better]
         eta[:, moved], loss[moved] = trial[:, better], new_loss[better]
-        step[moved], gain = _newton(sample.take(_rows(np.flatnonzero(better), n)), x)
+        coords[moved] += step[moved]
+        improved = sample.take(_rows(np.flatnonzero(better), n))
+        step[moved], gain = _newton(improved, x, ridge, coords[moved])
         active = np.setdiff1d(active, moved[~(gain > _SETTLED)])
         if not len(active):
             break
@@ -119,12 +142,13 @@ def information(w: Floats, x: Floats) -> Floats:
     return x.reshape(k * n, rank).T @ weighted
 
 
-def _newton(sample: Fitted, x: Floats) -> tuple[Floats, Floats]:
+def _newton(sample: Fitted, x: Floats, ridge: _Ridge, coords: Floats) -> tuple[Floats, Floats]:
     """Each replicate's step, and twice the gain that it promises."""
     k, n, _ = x.shape
     s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.slopes())
-    score = (s.reshape(k, -1, n) @ x).sum(axis=0)
-    values, vectors = np.linalg.eigh(information(w.reshape(k, k, -1, n), x))
+    score = (s.reshape(k, -1, n) @ x).sum(axis=0) - ridge.residuals(coords) @ ridge.root / ridge.phi
+    hessian = information(w.reshape(k, k, -1, n), x) + ridge.root.T @ ridge.root / ridge.phi
+    values, vectors = np.linalg.eigh(hessian)
     along = np.einsum("brs,br->bs", vectors, score) / (np.abs(values) + 1e-6)
     step = np.einsum("brs,bs->br", vectors, along)
     longest = np.abs(step).max(axis=1, initial=_LONGEST, keepdims=True)

@@ -16,7 +16,7 @@ from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import spread
 from glmkit.diagnostics.retransformation import retransformation
-from glmkit.diagnostics.runner import check_context, run_checks
+from glmkit.diagnostics.runner import check_context, run_checks, with_influence_of
 from glmkit.diagnostics.score_statistic import ScoreStatistic, Test
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -81,13 +81,16 @@ def check(
     require_distribution(estimate, "checks")
     estimate, model_frame = _as_counts(estimate, model_frame)
     nothing = model_frame.parts.first(lambda part: part.index[:0])
-    obstacle = _obstacle(estimate)
-    if obstacle or not (
-        context := check_context(estimate, keyed(model_frame, group=group, time=time), rng)
-    ):
+    obstacle, given = _obstacle(estimate), (estimate, model_frame)
+    model_frame = keyed(model_frame, group=group, time=time) if not obstacle else model_frame
+    if not obstacle and estimate.shrinkage:
+        estimate, model_frame = alternative_models.without_ridge(estimate, model_frame)
+    if obstacle or not (context := check_context(estimate, model_frame, rng)):
         names = [name for name in SHARES if estimate.transform or name != "retransformation"]
         reason = obstacle or (_SEPARATED if estimate.separated else _EXACT)
         return Outcome({}, dict.fromkeys(names, reason), math.nan, None, nothing, nothing)
+    if estimate is not given[0]:
+        context = with_influence_of(*given, context)
     asking = {
         "dispersion": distribution.dispersion(context),
         "zeros": distribution.zeros(context),

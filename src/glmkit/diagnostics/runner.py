@@ -146,6 +146,22 @@ def check_context(
     )
 
 
+def with_influence_of(
+    estimate: Estimate, model_frame: ModelFrame, context: CheckContext
+) -> CheckContext:
+    """Return the context with the influential rows and standardized residuals of another fit."""
+    covariance = estimate.predictor_covariance()
+    influential, within = summed(
+        estimate,
+        model_frame.parts,
+        lambda study: _influence(
+            study, Deletion(estimate, study.raw, study.fitted, spread=covariance)
+        ),
+    )
+    within_two = within / estimate.nobs if estimate.family.least_squares else None
+    return replace(context, influential=influential.table, within_two=within_two)
+
+
 def _survey(
     spread: PredictorCovariance, rate: float, rows_for_each: float, study: FittedRows
 ) -> Sums:
@@ -175,7 +191,8 @@ def _with_replicates(study: FittedRows, rng: np.random.Generator) -> MomentFunct
     """Many if the data are small, or a few if the coefficients are many."""
     study = study.at(study.estimate.distribution_dispersion)
     k = len(study.fitted.eta)
-    work = study.nobs * k * study.rank * (study.rank + 10 * k * len(study.variables))
+    columns = study.estimate.covariance.rank
+    work = study.nobs * k * columns * (columns + 10 * k * len(study.variables))
     small = study.nobs <= SIMULATED_ROWS and work <= _SIMULATED_WORK
     if study.fitted.family.quasi or not (small or _is_crowded(study)):
         return MomentFunctions.of(study)

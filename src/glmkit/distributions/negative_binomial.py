@@ -10,6 +10,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.incomplete import log_beta_tails, log_gamma_tails
+from glmkit.distributions.poisson import draw_counts
 from glmkit.distributions.special import (
     binomial_peak,
     by_count,
@@ -75,4 +76,4 @@ class NegativeBinomial(Univariate):
 
     def sample(self, rng: np.random.Generator) -> Floats:
         theta = np.minimum(self.theta, _POISSON)
-        return rng.poisson(rng.gamma(theta, self.mean() / theta)).astype(float)
+        return draw_counts(rng, rng.gamma(theta, self.mean() / theta))

@@ -14,6 +14,7 @@ import numpy as np
 from glmkit.arrays import Floats, Integers
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.incomplete import log_gamma_tails
+from glmkit.distributions.poisson import draw_counts
 from glmkit.distributions.special import by_count, log_complement, poisson_peak
 
 _NEGLIGIBLE = 38.0  # in logs, beside the sum
@@ -114,7 +115,7 @@ class Tweedie(Univariate):
         return y
 
     def sample(self, rng: np.random.Generator) -> Floats:
-        return rng.gamma(rng.poisson(self.rate) * self.shape, self.scale)
+        return rng.gamma(draw_counts(rng, self.rate) * self.shape, self.scale)
 
 
 def _divergence(k: Floats, mu: Floats) -> Floats:

@@ -55,9 +55,18 @@ def _penalty(estimate: Estimate) -> list[str]:
             "separated or few, trust profile intervals and anova over the Wald tests."
         )
         return [firth] if estimate.penalty else []
+    if not estimate.covariance.available:
+        errors = "and so have no standard errors or p-values."
+    elif estimate.robust:
+        errors = "and robust errors measure only their variance, so intervals leave out that bias."
+    else:
+        errors = (
+            "and their standard errors are posterior ones, which take the penalty for a normal "
+            "prior. Intervals and p-values are approximate, and take alpha as known."
+        )
     found = [
-        "These coefficients are shrunk, and so have no standard errors or p-values. The deviance "
-        f"leaves the penalty out; degrees of freedom count {round(net.df, 1):,} coefficients."
+        f"These coefficients are shrunk, {errors} The deviance leaves the penalty out; degrees of "
+        f"freedom count {round(net.df, 1):,} coefficients."
     ]
     if net.cv is not None and len(net.cv) > 1 and net.alpha == net.cv.index[-1]:
         found.append(

@@ -38,7 +38,7 @@ def to_json(summary: Summary) -> str:
         **{str(key): {name: _finite(x) for name, x in table[key].items()} for key in table},
         "exponentiated": summary.ratio,
         "level": summary.level,
-        "intervals": None if net else summary.intervals,
+        "intervals": None if net and not estimate.covariance.available else summary.intervals,
         "robust": estimate.robust and estimate.robust.name,
         "penalty": {key: getattr(net, key) for key in _OF_NET} if net else estimate.penalty,
         "transform": estimate.transform and _transform(estimate.transform),

@@ -92,6 +92,8 @@ class Summary:
             yield "Penalty", "Firth's"
         if estimate.robust:
             yield "Errors", f"robust, {estimate.robust.name}"
+        elif net and estimate.covariance.available:
+            yield "Errors", "posterior, with the penalty as a prior"
         if self.intervals != "Wald":
             yield "Intervals", self.intervals
         yield "Rows", f"{estimate.nobs:,}" + (", counting frequencies" if spec.frequency else "")

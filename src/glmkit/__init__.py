@@ -68,7 +68,7 @@ _HOMES = {
     "glm": "api.glm",
     "link": "families.links",
     "load": "api.load",
-    "read": "tables.frames",
+    "read": "tables.opening",
     "scan": "tables.scan",
     "suggest": "api.suggest",
 }

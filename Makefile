@@ -4,13 +4,16 @@ BIN := .venv/bin
 PEERS := .venv/peers
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 
-.PHONY: demo test lint bench lasso costs scale intervals confidence checks suggest docs samples
+.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
 
 test: .venv/has-test
 	$(BIN)/pytest -q --dist loadgroup -n auto --maxprocesses 4
+
+quick: .venv/has-test
+	$(BIN)/pytest -q -m quick -n auto --maxprocesses 4
 
 lint: .venv/has-lint
 	$(BIN)/ruff check src tests bench

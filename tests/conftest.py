@@ -1,43 +1,96 @@
+"""The quick subset, and the thresholds that tests lower so that small data act as large data."""
+
 import pytest
 
-from glmkit.design import design
-from glmkit.diagnostics import plot_sample, runner, runs
-from glmkit.execution import groups
-from glmkit.sources import memory
-from glmkit.tables import parquet_blocks, text_blocks
+from glmkit.design.compiled import Compiled
+
+# For each path that only large data take, the library's thresholds and the values that force it.
+THRESHOLDS = {
+    "fast_path": {
+        "sources.memory.DENSE_VALUES": 0,
+        "sources.memory.BLOCK_ROWS": 300,
+        "sources.memory.SAMPLE_ROWS": 128,
+        "design.design.ABSORBED_LEVELS": 3,
+    },
+    "many_levels": {
+        "design.design.ABSORBED_LEVELS": 3,
+        "design.limits.COEFFICIENTS": 30,
+    },
+    "many_separated_columns": {
+        "solver.separation.cone.MANY_COLUMNS": 1,
+    },
+    "small_blocks": {
+        "tables.parquet_blocks.BLOCK_ROWS": 170,
+        "tables.text_blocks.BLOCK_CHARACTERS": 9000,
+        "execution.groups.VALUES": 600,
+    },
+    "many_rows": {
+        "diagnostics.runner.WHOLE_ROWS": 0,
+        "diagnostics.runner.SAMPLE_ROWS": 300,
+        "diagnostics.runner._FOR_EACH": 5,
+        "diagnostics.runs.RUN_ROWS": 700,
+        "diagnostics.plot_sample.SAMPLE_ROWS": 300,
+        "diagnostics.plot_sample.EXTREMES": 20,
+    },
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marker
+def pytest_collection_modifyitems(items):
+    """Mark as quick the first case of each test that is not slow and needs no cluster."""
+    seen = set()
+    for item in items:
+        test = item.path, item.originalname
+        if not (test in seen or {"slow", "xdist_group"} & {m.name for m in item.iter_markers()}):
+            item.add_marker("quick")
+            seen.add(test)
 
 
 @pytest.fixture
-def fast_path(monkeypatch):
-    """Call it to give small data kernels, blocks, threads, a sample and an eliminated factor."""
+def lower_thresholds(monkeypatch):
+    """Call it with a key of THRESHOLDS. A threshold that no longer exists is an error."""
+
+    def lower(path):
+        for name, value in THRESHOLDS[path].items():
+            monkeypatch.setattr(f"glmkit.{name}", value)
+
+    return lower
+
+
+@pytest.fixture
+def fast_path(lower_thresholds, monkeypatch):
+    """Call it to give small data kernels, blocks, threads, a sample and an absorbed factor.
+
+    The test then fails unless it makes a compiled block.
+    """
+    blocks, calls, build = [], [], Compiled.__init__
+
+    def recorded(block, *args):
+        build(block, *args)
+        blocks.append(True)
 
     def switch_on():
-        monkeypatch.setattr(memory, "DENSE_VALUES", 0)
-        monkeypatch.setattr(memory, "BLOCK_ROWS", 300)
-        monkeypatch.setattr(memory, "SAMPLE_ROWS", 128)
-        monkeypatch.setattr(design, "ABSORBED_LEVELS", 3)
+        lower_thresholds("fast_path")
+        monkeypatch.setattr(Compiled, "__init__", recorded)
+        calls.append(True)
 
-    return switch_on
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    """Small files are read in several blocks, and groups are totalled in several ranges."""
-    monkeypatch.setattr(parquet_blocks, "BLOCK_ROWS", 170)
-    monkeypatch.setattr(text_blocks, "BLOCK_CHARACTERS", 9000)
-    monkeypatch.setattr(groups, "VALUES", 600)
+    yield switch_on
+    assert blocks or not calls, "The fast path was switched on, but no compiled block was made."
 
 
 @pytest.fixture
-def many_rows(monkeypatch):
+def many_levels(lower_thresholds):
+    """Call it to have a model of 40 levels treated as one of over 5,000 is."""
+    return lambda: lower_thresholds("many_levels")
+
+
+@pytest.fixture
+def many_rows(lower_thresholds):
     """Call it to have small data checked and plotted as large data are."""
+    return lambda: lower_thresholds("many_rows")
 
-    def switch_on():
-        monkeypatch.setattr(runner, "WHOLE_ROWS", 0)
-        monkeypatch.setattr(runner, "SAMPLE_ROWS", 300)
-        monkeypatch.setattr(runner, "_FOR_EACH", 5)
-        monkeypatch.setattr(runs, "RUN_ROWS", 700)
-        monkeypatch.setattr(plot_sample, "SAMPLE_ROWS", 300)
-        monkeypatch.setattr(plot_sample, "EXTREMES", 20)
 
-    return switch_on
+@pytest.fixture
+def small_blocks(lower_thresholds):
+    """Small files are read in several blocks, and groups are totalled in several ranges."""
+    lower_thresholds("small_blocks")

@@ -16,6 +16,23 @@ CASES = [
     for name in ("classic", "extended", "hard", "penalized", "transformed")
     for case in json.loads((Path(__file__).parents[1] / f"cases/{name}.json").read_text("utf-8"))
 ]
+FITTED = [case for case in CASES if "error" not in case["expect"]]
+
+
+class Expected(dict):
+    """A case's expected values, which notes the keys whose values have been read."""
+
+    def __init__(self, values):
+        super().__init__(values)
+        self.unread = set(values)
+
+    def __getitem__(self, key):
+        self.unread.discard(key)
+        return super().__getitem__(key)
+
+    def get(self, key, default=None):
+        self.unread.discard(key)
+        return super().get(key, default)
 
 
 def frame(data):
@@ -38,11 +55,20 @@ def fit_case(case):
     return quietly(data=data, **args)
 
 
-@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_case(case, compiled, fast_path):
-    if compiled:
-        fast_path()
+def test_case(case):
+    expect = Expected(case["expect"])
+    check_case(case | {"expect": expect})
+    assert not expect.unread
+
+
+@pytest.mark.parametrize("case", FITTED, ids=lambda case: case["id"])
+def test_case_on_the_fast_path(case, fast_path):
+    fast_path()
+    check_case(case)
+
+
+def check_case(case):
     expect, tolerance = case["expect"], (case["rtol"], case.get("atol", 1e-12))
     if "error" in expect:
         with refused(*expect["error"]["mentions"]):
@@ -80,7 +106,7 @@ def check_diagnostics(fit, expect, rows, rtol, atol):
     got = {kind: fit.residuals(kind) for kind in expect.get("resid", {})}
     got |= {key: fit.influence()[key] for key in expect.keys() & {"leverage", "cooks_distance"}}
     for key, values in got.items():
-        want = np.array((expect | expect.get("resid", {}))[key], float)
+        want = np.array(expect.get("resid", {}).get(key) or expect[key], float)
         close(values.iloc[rows], want, rtol, atol + 0.01 * rtol * np.nanmax(np.abs(want)))
     if want := expect.get("quantile_residual"):
         assert want["between"][0] <= fit.residuals().iloc[want["row"]] <= want["between"][1]

@@ -23,10 +23,8 @@ from support import (
 
 import glmkit as gk
 from glmkit import threads
-from glmkit.design import design, limits
 from glmkit.diagnostics import mean, runner
 from glmkit.model.fitting import problem_of
-from glmkit.solver.separation import cone
 
 TERMS = {
     "plain": "x + z + f + g",
@@ -53,20 +51,9 @@ def levelled(family, count=40, rows=3000, seed=0):
     ).sort_values("y", ignore_index=True)
 
 
-@pytest.fixture
-def vast(monkeypatch):
-    """Call it to have a model of 40 levels treated as one of over 5,000 is."""
-
-    def switch_on():
-        monkeypatch.setattr(design, "ABSORBED_LEVELS", 3)
-        monkeypatch.setattr(limits, "COEFFICIENTS", 30)
-
-    return switch_on
-
-
 @every_family
 @pytest.mark.parametrize("terms", ["x + f", "f + x + by_level + near"])
-def test_every_family_absorbs_a_factor(family, terms, vast):
+def test_every_family_absorbs_a_factor(family, terms, many_levels):
     data = levelled(family, rows=1500)
     data.loc[data["f"] == "level 000007", "y"] = data["y"].min()
     name, sub = family.split("+")[0], "~ f" if "+dispersion" in family else None
@@ -80,7 +67,7 @@ def test_every_family_absorbs_a_factor(family, terms, vast):
             return found, found.predict(data[::7], interval="confidence"), found.influence()
 
     want, *wanted = fit()
-    vast()
+    many_levels()
     got, *found = fit()
     assert got._estimate.covariance.levels and not want._estimate.covariance.levels
     same_fit(got, want, 1e-5)
@@ -92,14 +79,16 @@ def test_every_family_absorbs_a_factor(family, terms, vast):
 @pytest.mark.parametrize("separated", [False, True])
 @pytest.mark.parametrize("family", ["binomial", "negative_binomial", "gamma"])
 @pytest.mark.parametrize("terms", TERMS)
-def test_an_eliminated_factor_changes_nothing(terms, family, separated, compiled, fast_path, vast):
+def test_an_eliminated_factor_changes_nothing(
+    terms, family, separated, compiled, fast_path, many_levels
+):
     data = levelled(family)
     if separated and family != "gamma":
         data.loc[data["f"].isin(["level 000000", "level 000007", "level 000039"]), "y"] = 0
     want = quietly(f"y ~ {TERMS[terms]}", data, family, frequency="w", offset="o")
     new, tolerance = data[::9], 1e-5 if terms == "ill-conditioned" else 1e-7
     band = want.predict(new, interval="confidence")
-    vast()
+    many_levels()
     if compiled:
         fast_path()
     fit = quietly(f"y ~ {TERMS[terms]}", data, family, frequency="w", offset="o")
@@ -110,7 +99,7 @@ def test_an_eliminated_factor_changes_nothing(terms, family, separated, compiled
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "multinomial", "gaussian+dispersion"])
-def test_inference_beside_a_factor_past_the_dense_limit(family, vast, many_rows, tmp_path):
+def test_inference_beside_a_factor_past_the_dense_limit(family, many_levels, many_rows, tmp_path):
     many_rows()
     data = levelled(family, rows=4000)[::-1].assign(day=lambda d: np.arange(len(d)) % 300)
     data["f"] = data["f"].replace("level 000000", "level 000001")
@@ -141,7 +130,7 @@ def test_inference_beside_a_factor_past_the_dense_limit(family, vast, many_rows,
     ]
     want = model(family, data, TERMS["plain"])
     wanted = [ask(want) for ask in asks]
-    vast()
+    many_levels()
     fit = model(family, data, TERMS["plain"])
     assert fit._estimate.covariance.levels and not want._estimate.covariance.levels
     for k, (ask, same) in enumerate(zip(asks, wanted, strict=True)):
@@ -185,12 +174,12 @@ SEPARATED_PANELS = [
 @pytest.mark.filterwarnings("ignore:The prediction is NaN")
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("formula", SEPARATED_PANELS)
-def test_many_separated_levels_get_the_signs_that_few_do(formula, seed, monkeypatch):
+def test_many_separated_levels_get_the_signs_that_few_do(formula, seed, lower_thresholds):
     data = sparse_panel(40, seed)
     new = data.assign(x=data["x"].to_numpy()[::-1])
     want = quietly(formula, data, "binomial")
     predicted = want.predict(new, "link")
-    monkeypatch.setattr(cone, "MANY_COLUMNS", 1)
+    lower_thresholds("many_separated_columns")
     fit = quietly(formula, data, "binomial")
     assert fit.separated
     same_fit(fit, want, 1e-6)

@@ -18,20 +18,20 @@ SIGN_BIT = np.uint64(1 << 63)
 
 
 def unit_scale(size: Floats | float) -> Floats:
-    """The power of two that brings `size` into [1, 2). Multiplying by it rounds nothing."""
+    """Return the power of two that brings `size` into [1, 2), and so rounds nothing."""
     exponent = np.where(np.asarray(size) > 0, 1 - np.frexp(size)[1], 0)
     return np.ldexp(1.0, np.minimum(exponent, 1000))
 
 
 def is_whole(x: Floats, tolerance: float = 1e-9) -> Mask:
-    """Whole up to rounding, as 0.1 * 30 is."""
+    """Tell which numbers are whole up to rounding, as 0.1 * 30 is."""
     nearest = np.rint(x)
     exact = x == nearest
     return exact if exact.all() else np.abs(x - nearest) <= tolerance + 1e-15 * np.abs(x)
 
 
 def slices(widths: Iterable[int]) -> list[slice]:
-    """Consecutive runs of these lengths."""
+    """Return consecutive slices of these lengths."""
     return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
@@ -40,13 +40,13 @@ def starts(lengths: Iterable[int]) -> list[int]:
 
 
 def runs(count: int, length: int) -> list[slice]:
-    """At least one run, and none longer than `length` unless that is below 1."""
+    """Split a range into one slice or more, none longer than `length` unless that is below 1."""
     length = max(1, length)
     return [slice(at, min(at + length, count)) for at in range(0, max(count, 1), length)]
 
 
 def ordered_keys(x: NDArray[Any]) -> Integers:
-    """Unsigned integers in the order of these numbers, and equal just where they are."""
+    """Return unsigned integers in the order of these numbers, and equal just where they are."""
     if x.dtype.kind in "ub":
         return x.astype(np.uint64)
     if x.dtype.kind == "i":

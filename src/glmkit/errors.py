@@ -62,7 +62,7 @@ def counted(count: int, noun: str = "row") -> str:
 
 
 def shown(value: object) -> str:
-    """A value as a message quotes it: short, and with no raw control characters."""
+    """Return a value as a message quotes it: short, and with no raw control characters."""
     if isinstance(value, float):
         return f"{value:.15g}"
     text = repr(str(value)) if isinstance(value, str) else printable(str(value))
@@ -80,7 +80,7 @@ def listed(values: Sequence[object], most: int = 8) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str], most: int = 12) -> InputError:
-    """The error for a misspelt name: its near matches or, failing those, the choices."""
+    """Return the error for a misspelt name, with its near matches or else the choices."""
     choices = list(known)
     folded = {choice.casefold(): choice for choice in choices}
     near = [folded[match] for match in difflib.get_close_matches(name[:200].casefold(), folded)]

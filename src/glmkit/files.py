@@ -15,7 +15,7 @@ from glmkit.errors import InputError, shown
 
 
 def read(path: str | os.PathLike[str], most: int) -> bytes | None:
-    """None if it has more than `most` bytes, which for a pipe shows only on reading."""
+    """Return a file's bytes, or None if there are more than `most`, even in a pipe."""
     with _trying("read", path) as source, source.open("rb") as file:
         if source.stat().st_size > most or len(content := file.read(most + 1)) > most:
             return None
@@ -29,7 +29,7 @@ def write(path: str | os.PathLike[str], content: bytes) -> None:
 
 @contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Beside the target and then renamed over it, so that a failure leaves the old file whole."""
+    """Write a draft beside the target and rename it, so that a failure keeps the old file."""
     with _trying("write", path) as target:
         if target.exists() and not target.is_file():  # a device or a pipe cannot be replaced
             with target.open("wb") as file:
@@ -53,7 +53,7 @@ def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def refuse_overwriting(
     inputs: Iterable[tuple[str, Path]], outputs: Mapping[str, str | os.PathLike[str] | None]
 ) -> None:
-    """No output may replace an input or another output. Each has a name for the message."""
+    """Refuse an output that would replace an input or another output, naming both."""
     taken = {_identity(file): name for name, path in inputs for file in within(path)}
     for option, path in outputs.items():
         if path is None:
@@ -76,7 +76,7 @@ def within(path: Path) -> list[Path]:
 
 
 def _identity(path: str | os.PathLike[str]) -> object:
-    """The same through any link or spelling. None for a device or pipe, which holds nothing."""
+    """Return what all links to a file share, or None for a device or a pipe."""
     name = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for an unknown user)
     try:
         found = os.fstat(0) if name == "-" else Path(name).stat()

@@ -69,7 +69,7 @@ _current: ContextVar[_Display | None] = ContextVar("display", default=None)
 
 @contextmanager
 def progress(wanted: bool | None, step: str = "") -> Iterator[Callable[[str], None]]:
-    """Call what this yields with each step as it begins. True also writes the steps to a log.
+    """Yield a function to call with each step as it begins. True also logs the steps.
 
     Within another, it leaves the line to that one.
     """
@@ -89,13 +89,15 @@ def progress(wanted: bool | None, step: str = "") -> Iterator[Callable[[str], No
 
 
 def counting(results: Iterable[T], total: int | None, at_once: bool = False) -> Iterator[T]:
-    """The results of one pass over the rows, counted on the line if there is one."""
+    """Yield the results of one pass over the rows, counting them on any progress line."""
     if not (display := _current.get()):
         yield from results
         return
     display.passes += 1
-    own = f": pass {display.passes}"
-    display.show(own, at_once)
+    label = f": pass {display.passes}"
+    display.show(label, at_once)
     for done, result in enumerate(results, 1):
-        display.show(f"{own}, {done / total:.0%}" if total else f"{own}, block {done:,}", at_once)
+        display.show(
+            f"{label}, {done / total:.0%}" if total else f"{label}, block {done:,}", at_once
+        )
         yield result

@@ -21,11 +21,12 @@ class RowLocation:
 
 
 def located(origin: RowLocation | None, label: Any, count: int) -> str:
-    """Words for some offending rows, of which the first has this label."""
+    """Describe where some offending rows are, given the label of the first."""
     origin = origin or RowLocation()
-    rows = f"in {'at least ' * bool(origin.part)}{counted(count)}"
     if origin.lines is None:
-        place = f"{'the first ' * (count > 1)}labelled {shown(label)}"
-        return f"{rows}, {place}" + f" in {origin.part}" * bool(origin.part)
-    place = f"{'first ' * (count > 1)}on {origin.lines.name} {origin.lines[label - origin.first]}"
-    return f"{rows}, {place}" + f" of {origin.part}" * bool(origin.part)
+        first, place, within = "the first ", f"labelled {shown(label)}", "in"
+    else:
+        line = origin.lines[label - origin.first]
+        first, place, within = "first ", f"on {origin.lines.name} {line}", "of"
+    rows = f"{counted(count)}, {first if count > 1 else ''}{place}"
+    return f"in at least {rows} {within} {origin.part}" if origin.part else f"in {rows}"

@@ -51,7 +51,7 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
 
 
 def is_alone() -> bool:
-    """Whether this thread is one of several that share out the work, and so starts no more."""
+    """Tell whether this thread is one of several that share the work, and so starts no more."""
     return _alone.get()
 
 

@@ -49,13 +49,13 @@ app.command(demo)
 
 
 def run() -> int:
-    """As a process, which on being told to end first removes any half-written file."""
+    """Run as a process, which on being told to end first removes any half-written file."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status 0, 2 for bad input, and 1 for anything else."""
+    """Run a command and return its exit status: 0, 2 for bad input, or 1 for anything else."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names the terminal cannot encode
     try:
@@ -80,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _expanded(error: Exception, arguments: Sequence[str]) -> bool:
-    """Whether the shell has made several files of a pattern, so that one stands for the formula."""
+    """Tell whether the shell has expanded a pattern, so that a file stands for the formula."""
     command, *rest = [*takewhile(lambda word: not word.startswith("-"), arguments)] or [""]
     files = [word for word in rest if os.path.isfile(word)]  # noqa: PTH113 (Path raises if it is long)
     return isinstance(error, CycloptsError) and len(files) > 1 + (command == "predict")

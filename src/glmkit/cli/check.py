@@ -15,7 +15,7 @@ def check(
     formula: str,
     /,
     *,
-    law: FamilyOptions = FamilyOptions(),
+    family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
     file: File = File(),
     time: str | None = None,
@@ -43,7 +43,7 @@ def check(
     from glmkit.api import diagnose
 
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
-        fit = gk.glm(formula, table, **law.arguments(), **vars(inputs))
+        fit = gk.glm(formula, table, **family_options.arguments(), **vars(inputs))
         checks = fit.check(time, group, seed)
         saving.write(fit)
         if report:

@@ -22,9 +22,9 @@ LARGE, LARGE_ZIPPED = 100_000_000, 25_000_000
 @dataclass(frozen=True, kw_only=True)
 class File:
     sheet: str | None = None
-    """Its name, where a workbook has several tables."""
+    """The sheet's name, where a workbook has several tables."""
     encoding: str | None = None
-    """Of a text file that is not UTF-8, such as gbk or cp1252."""
+    """The encoding of a text file that is not UTF-8, such as gbk or cp1252."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where numbers such as 1,234 leave it unclear."""
     na: Literal["missing", "label"] | None = None
@@ -33,6 +33,8 @@ class File:
     """The order of day, month and year, where dates such as 01/02/2024 leave it unclear."""
     text: tuple[str, ...] = ()
     """A column to take as labels just as they are written. Give it once for each."""
+    totals: Literal["none"] | None = None
+    """Say that every row is an observation, even one that looks like a total."""
     stream: Annotated[bool | None, Parameter(negative="--no-stream")] = None
     """Whether to read it a block at a time, as a folder, a pattern or a large file otherwise is."""
     scheduler: str | None = None
@@ -46,7 +48,9 @@ class File:
         from glmkit.tables.options import Options
         from glmkit.tables.scan import Scan
 
-        options = Options(self.encoding, self.sheet, self.decimal, self.na, self.dates, self.text)
+        options = Options(
+            self.encoding, self.sheet, self.decimal, self.na, self.dates, self.text, self.totals
+        )
         if not self._streams(path, needs_memory):
             refuse_overwriting([("the data", path)], outputs)
             yield open_file(path, options)
@@ -54,7 +58,9 @@ class File:
         if str(path) == "-":
             raise InputError("Standard input cannot be streamed. Save it to a file.")
         scan = Scan.of([str(path)], options)
-        refuse_overwriting([("the data", stamp.path) for stamp in scan.files()], outputs)
+        refuse_overwriting(
+            [("the data", fingerprint.path) for fingerprint in scan.files()], outputs
+        )
         with ExitStack() as closing:
             yield replace(scan, cluster=self._cluster(closing)) if self.scheduler else scan
 

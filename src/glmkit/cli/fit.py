@@ -14,7 +14,7 @@ def fit(
     formula: str,
     /,
     *,
-    law: FamilyOptions = FamilyOptions(),
+    family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
     penalty: Penalty = Penalty(),
     errors: Errors = Errors(),
@@ -39,7 +39,9 @@ def fit(
     shrinking = penalty.argument()
     validated = getattr(shrinking, "alpha", None) == "cv"
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
-        result = gk.glm(formula, table, **law.arguments(), **vars(inputs), penalty=shrinking)
+        result = gk.glm(
+            formula, table, **family_options.arguments(), **vars(inputs), penalty=shrinking
+        )
         result = errors.applied(result)
         text = (result.to_json if json else result.summary)(**vars(shown))
         saving.write(result)

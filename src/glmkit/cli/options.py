@@ -45,20 +45,20 @@ class FamilyOptions:
     power. Each family has a default.
     """
     exponent: float | None = None
-    """Of the power link."""
+    """The exponent of the power link."""
     theta: str | None = None
-    """Of a negative binomial family; estimated if left out."""
+    """The shape of a negative binomial family; estimated if left out."""
     power: str | None = None
-    """Of the Tweedie family; estimated if left out."""
+    """The variance power of the Tweedie family; estimated if left out."""
     df: str | None = None
-    """Of the Student t family, as a number or "estimate"; 4 if left out."""
+    """The Student t family's degrees of freedom, or "estimate"; 4 if left out."""
     levels: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """The classes in order, split by commas, such as low,mid,high."""
     reference: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """The class that a multinomial fit compares the others with."""
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `glm`."""
+        """Return the `family` and `link` arguments of `glm`."""
         if self.exponent is not None and self.link is None:
             raise gk.InputError("--exponent belongs to the power link. Add --link power.")
         constants = {
@@ -92,7 +92,7 @@ class Penalty:
     """Choose the least held-out deviance, or the strongest penalty within one standard error."""
 
     def argument(self) -> Any:
-        """That of `glm`."""
+        """Return the `penalty` argument of `glm`."""
         given = {
             k: x
             for k, x in vars(self).items()
@@ -105,10 +105,8 @@ class Penalty:
                 raise gk.InputError(f"--{name.replace('_', '-')} goes with --penalty {kinds}.")
         if self.penalty not in takes:
             return self.penalty
-        given["alpha"], given["standardize"] = (
-            number(self.alpha or "cv"),
-            not given.pop("no_standardize", False),
-        )
+        given["alpha"] = number(self.alpha or "cv")
+        given["standardize"] = not given.pop("no_standardize", False)
         return gk.ElasticNet(**{"l1_ratio": takes[self.penalty], **given})
 
 
@@ -122,7 +120,7 @@ class Errors:
     newey_west: str | None = None
     """The time column for Newey-West errors."""
     lags: int | None = None
-    """Of Newey-West errors; set by the number of times if left out."""
+    """The lags of Newey-West errors; set by the number of times if left out."""
 
     def applied(self, fit: gk.Fit) -> gk.Fit:
         if self == Errors():
@@ -163,7 +161,7 @@ class Saving:
 
 
 def number(text: str | None) -> float | str | None:
-    """Other words, such as "estimate", are for the library to judge."""
+    """Convert a numeral, and leave other words, such as "estimate", for the library to judge."""
     try:
         return None if text is None else float(text)
     except ValueError:

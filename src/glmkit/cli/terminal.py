@@ -20,13 +20,13 @@ def console(stderr: bool = False) -> Console:
 
 
 def tell(kind: str, message: object) -> None:
-    """One line on standard error."""
+    """Print one line on standard error."""
     label = _styled(f"{kind}:", "bold red" if kind == "error" else "yellow", console(stderr=True))
     print("glmkit:", label, printable(" ".join(str(message).splitlines())), file=sys.stderr)
 
 
 def show(checks: str) -> None:
-    """With each verdict, which follows the name of its check, in its colour."""
+    """Print the checks, with each verdict in its colour."""
     screen = console()
 
     def coloured(row: re.Match[str]) -> str:
@@ -36,7 +36,7 @@ def show(checks: str) -> None:
 
 
 class Screen:
-    """Takes whole lines of a file, and prints them with nothing that a terminal would obey."""
+    """A file that prints whole lines, with nothing that a terminal would obey."""
 
     def write(self, lines: bytes) -> None:
         for line in lines.decode().split("\n")[:-1]:
@@ -44,7 +44,7 @@ class Screen:
 
 
 def _styled(word: str, style: str, screen: Console) -> str:
-    """Users' text never goes through rich, which would wrap it and read markup in it."""
+    """Style one word. Users' text never goes through rich, which would read markup in it."""
     with screen.capture() as captured:
         screen.out(word, style=style, end="", highlight=False)
     return captured.get()

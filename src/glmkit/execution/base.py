@@ -13,12 +13,12 @@ import numpy as np
 T = TypeVar("T")
 U = TypeVar("U")
 Part = TypeVar("Part", covariant=True)
-Item: TypeAlias = tuple[Any, ...]  # the arguments for one part, some of which a store may hold
+Item: TypeAlias = tuple[Any, ...]  # the arguments for one part, some of which a backend may hold
 Sums: TypeAlias = tuple[Any, ...]  # anything that + adds, place by place
 
 
 class Backend(Protocol):
-    """Results are always taken in the order of the parts, so none depends on the workers."""
+    """A place where tasks run. Results come in the order of the parts, whatever the workers."""
 
     def each(self, task: Callable[..., T], items: Sequence[Item]) -> Iterator[T]: ...
 
@@ -32,7 +32,7 @@ class Backend(Protocol):
 
 
 class InMemory:
-    """Memory, in the caller's thread."""
+    """The backend that keeps parts in memory and runs tasks in the caller's thread."""
 
     def each(self, task: Callable[..., T], items: Sequence[Item]) -> Iterator[T]:
         return (task(*item) for item in items)
@@ -57,7 +57,7 @@ def _quietly(function: Callable[..., T], *values: Any) -> T:
 
 @dataclass(frozen=True, eq=False)
 class Partitioned(Generic[Part]):
-    """Part k is function(*items[k]), which is worked out anew on each pass until it is kept."""
+    """A lazy sequence, whose part k is function(*items[k]) on each pass until persisted."""
 
     backend: Backend
     items: Sequence[Item]
@@ -83,7 +83,7 @@ class Partitioned(Generic[Part]):
 
     @property
     def only(self) -> Part:
-        """The whole, of what is in memory."""
+        """The single part of data that are in memory."""
         assert self.in_memory
         (item,) = self.items
         return self.function(*item)
@@ -100,7 +100,7 @@ class Partitioned(Generic[Part]):
         )
 
     def beside(self, values: Iterable[T], function: Callable[[Part, T], U]) -> Partitioned[U]:
-        """With one small value for each part."""
+        """Map a function over each part and the small value that goes with it."""
         return self.zip(Partitioned(self.backend, [(value,) for value in values]), function)
 
     def where(self, wanted: Iterable[object]) -> Partitioned[Part]:
@@ -111,7 +111,7 @@ class Partitioned(Generic[Part]):
         return Partitioned.made(self.backend, self.function, self.items)
 
     def cached(self) -> Partitioned[Part]:
-        """Kept if that costs no writing."""
+        """Persist the parts if they are in memory, where that costs no writing."""
         return self.persist() if self.in_memory else self
 
     def reduce(self, function: Callable[[Part], U], combine: Callable[[U, U], U]) -> U:
@@ -121,7 +121,7 @@ class Partitioned(Generic[Part]):
         return self.reduce(function, add)
 
     def collect(self, function: Callable[[Part], U]) -> list[U]:
-        """For small results."""
+        """Return a list of the function's results, which should be small."""
         return self.reduce(lambda part: [function(part)], operator.add)
 
     def first(self, function: Callable[[Part], U]) -> U:
@@ -129,7 +129,7 @@ class Partitioned(Generic[Part]):
 
 
 def add(left: Sums, right: Sums) -> Sums:
-    """Tuples within them are added place by place too."""
+    """Add two tuples place by place, and likewise any tuples within them."""
     return tuple(
         add(a, b) if isinstance(a, tuple) else a + b for a, b in zip(left, right, strict=True)
     )

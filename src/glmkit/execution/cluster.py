@@ -49,13 +49,13 @@ class Cluster:
         return functools.reduce(combine, results)
 
     def keep(self, task: Callable[..., object], items: Iterable[Item]) -> list[Item]:
-        """It does not wait, since the next pass must, and will raise any error."""
+        """Submit the tasks without waiting, since the next pass waits and raises any error."""
         return [(future,) for future in self._submit(*_graph(_keep, task, list(items)))]
 
     def keep_delayed(
         self, task: Callable[..., T], inputs: Sequence[tuple[Any, ...]]
     ) -> Partitioned[T]:
-        """For inputs that Dask has yet to compute, which are dropped once the task has run."""
+        """Persist a task's results for delayed inputs, which are dropped once it has run."""
         job, keep = dask.delayed(cloudpickle.dumps(task)), dask.delayed(_keep, name="glmkit-read")
         futures = self.client.compute([keep(job, *item) for item in inputs], optimize_graph=False)
         return Partitioned(self, self._finished(futures))
@@ -91,7 +91,7 @@ class Cluster:
 
 @dataclass(frozen=True, eq=False)
 class _Kept:
-    """Dask leaves a value on its worker, and spills it in time, only if it knows its size."""
+    """A value with its size, which Dask needs to leave it on its worker and spill it in time."""
 
     value: Any
     size: int
@@ -108,9 +108,8 @@ def _graph(
         (key,) = _keys("task", 1)
         job, graph = TaskRef(key), {key: DataNode(key, job)}
     keys = _keys(function.__name__.strip("_"), len(items))
-    return graph | {
-        k: Task(k, function, job, *item) for k, item in zip(keys, items, strict=True)
-    }, keys
+    tasks = {k: Task(k, function, job, *item) for k, item in zip(keys, items, strict=True)}
+    return graph | tasks, keys
 
 
 def _keys(name: str, count: int) -> list[tuple[str, int]]:

@@ -52,7 +52,7 @@ def _run(task: Callable[..., T], *item: Any) -> T:
 
 
 class Spool:
-    """The file has no name, so the system takes it back however the process ends."""
+    """A temporary file with no name, which the system takes back however the process ends."""
 
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (as long as this lives)
@@ -62,17 +62,17 @@ class Spool:
     def put(self, value: object) -> Spooled:
         buffers: list[pickle.PickleBuffer] = []
         head = pickle.dumps(value, 5, buffer_callback=buffers.append)
-        pieces, spans, size = [memoryview(head), *(b.raw() for b in buffers)], [], 0
-        for piece in pieces:
+        chunks, spans, size = [memoryview(head), *(b.raw() for b in buffers)], [], 0
+        for chunk in chunks:
             size += -size % _ALIGNMENT
-            spans.append(slice(size, size := size + len(piece)))
+            spans.append(slice(size, size := size + len(chunk)))
         with self._lock:
             start, self._end = self._end, self._end + size + -size % mmap.ALLOCATIONGRANULARITY
             try:
-                for piece, span in zip(pieces, spans, strict=True):
+                for chunk, span in zip(chunks, spans, strict=True):
                     self.file.seek(start + span.start)
-                    while piece:
-                        piece = piece[self.file.write(piece) :]
+                    while chunk:
+                        chunk = chunk[self.file.write(chunk) :]
                 self.file.truncate(self._end)
             except OSError as error:
                 raise InputError(
@@ -89,7 +89,7 @@ class Spooled:
     spans: list[slice]
 
     def load(self) -> Any:
-        """Its arrays are mapped and not read, so those that a pass does not touch cost nothing."""
+        """Return the value with its arrays memory-mapped, so that unused ones cost nothing."""
         file, size = self.spool.file.fileno(), self.spans[-1].stop
         view = memoryview(mmap.mmap(file, size, access=mmap.ACCESS_COPY, offset=self.start))
         head, *buffers = (view[span] for span in self.spans)

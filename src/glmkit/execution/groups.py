@@ -44,7 +44,7 @@ def by_group(
     totals: Callable[[T, Integers, Sparse], Floats | Sparse],
     width: int,
 ) -> Iterator[Totals]:
-    """A range of groups at a time. Groups that share their first key are never parted.
+    """Yield the totals of a range of groups at a time, never parting those with one first key.
 
     Args:
         keys: For each part, one for each row, or two as (2, rows).
@@ -53,7 +53,7 @@ def by_group(
     """
     ordered, most = keys.map(_ordered).persist(), max(_MARKS, VALUES // width)
     # Whether a key is sampled depends on it alone, so a group in many parts counts once.
-    marks = ordered.reduce(lambda own: _sampled(own[1], most // _MARKS), _union)
+    marks = ordered.reduce(lambda part: _sampled(part[1], most // _MARKS), _union)
     bounds = [None, *np.unique(marks[0, _MARKS::_MARKS]), None]
     for low, high in pairwise(bounds):
         within = parts.zip(ordered, partial(_within, totals, width, low, high))
@@ -90,8 +90,8 @@ def _within(
     ordered: tuple[Integers, Integers],
 ) -> Totals:
     order, keys = ordered
-    own = slice(*(None if key is None else np.searchsorted(keys[0], key) for key in (low, high)))
-    order, keys, found = order[own], keys[:, own], []
+    inside = slice(*(None if key is None else np.searchsorted(keys[0], key) for key in (low, high)))
+    order, keys, found = order[inside], keys[:, inside], []
     for run in runs(len(order), max(VALUES // width, 1 << 15)):
         distinct, members = _members(keys[:, run])
         found.append(Totals(distinct, totals(part, order[run], members)))
@@ -99,7 +99,7 @@ def _within(
 
 
 def _members(keys: Integers) -> tuple[Integers, Sparse]:
-    """The distinct keys of some in order, and which rows have each."""
+    """Return the distinct keys among sorted ones, and a 0 or 1 for each of them and each row."""
     rows = keys.shape[1]
     starts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))[:rows])
     layout = (np.ones(rows), np.arange(rows), np.append(starts, rows))

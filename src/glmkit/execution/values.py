@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class Extent:
         return Extent(min(self.low, other.low), max(self.high, other.high))
 
 
+class _Summary(NamedTuple):
+    extent: Extent
+    frequency: float
+    rows: int
+
+
 @dataclass(frozen=True, eq=False)
 class Values:
     parts: Partitioned[tuple[Floats, Floats]]
@@ -39,35 +46,35 @@ class Values:
         return cls(parts.map(lambda x: (x, np.ones(len(x)))))
 
     @cached_property
-    def _outline(self) -> tuple[Extent, float, int]:
-        return self.parts.sum(lambda part: (Extent.of(part[0]), part[1].sum(), len(part[0])))
+    def _summary(self) -> _Summary:
+        return _Summary(*self.parts.sum(lambda x: (Extent.of(x[0]), x[1].sum(), len(x[0]))))
 
     @property
     def low(self) -> float:
-        return self._outline[0].low
+        return self._summary.extent.low
 
     @property
     def high(self) -> float:
-        return self._outline[0].high
+        return self._summary.extent.high
 
     @property
     def count(self) -> float:
-        return float(self._outline[1])
+        return float(self._summary.frequency)
 
     @property
     def rows(self) -> int:
-        """In the largest run of them that is worked on at once, or thereabouts."""
-        return max(1, self._outline[2] // len(self.parts))
+        """The mean number of rows in a part."""
+        return max(1, self._summary.rows // len(self.parts))
 
     def sum(self, function: Callable[[Floats], Floats]) -> Floats:
-        """Along the last axis, by the counts."""
+        """Return the sum of a function along its last axis, weighted by the counts."""
         return self.parts.sum(lambda part: (function(part[0]) @ part[1],))[0]
 
     def where(self, test: Callable[[Floats], np.ndarray]) -> Values:
         return Values(self.parts.map(lambda x: (x[0][kept := test(x[0])], x[1][kept])).cached())
 
     def distinct(self, most: int | None = None) -> Floats:
-        """In order, and only the least of them if there are more than `most`."""
+        """Return the distinct values in order, or only the least `most` of them."""
         return self.parts.reduce(
             lambda part: np.unique(part[0])[:most], lambda a, b: np.union1d(a, b)[:most]
         )
@@ -77,7 +84,7 @@ class Values:
         return float(self.quantiles(np.full(1, 0.5))[0])
 
     def quantiles(self, shares: Floats) -> Floats:
-        """Interpolated, of the sample that repeats each value by its count."""
+        """Return interpolated quantiles of the sample that repeats each value by its count."""
         position = shares * (self.count - 1)
         below, above = np.split(self._ranked(np.append(np.floor(position), np.ceil(position))), 2)
         return below + (position % 1) * (above - below)
@@ -103,7 +110,7 @@ class Values:
         return np.where(low >> 63, low ^ SIGN_BIT, ~low).view(float)
 
     def _histograms(self, low: Integers, high: Integers) -> tuple[Floats, Integers, Integers]:
-        """For each bracket and bin: the count, and the least and the greatest key."""
+        """Return the count and the least and greatest key, each of shape (brackets, bins)."""
         bins = max(256, min(1 << 16, _BINS // len(low)))
         width, size = (high - low) // bins + 1, bins * len(low)
 

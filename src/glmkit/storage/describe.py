@@ -41,7 +41,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
 
 
 def _columns(spec: Specification) -> list[str]:
-    """Those used, and any that a formula names only to remove, as in y ~ . - id."""
+    """Return the columns used, and any that a formula names only to remove, as in y ~ . - id."""
     used = set(spec.columns)
     written = " ".join(f.text for f in (spec.formula, *spec.submodels.values())).casefold()
     return [name for name in spec.names if name in used or name.casefold() in written]

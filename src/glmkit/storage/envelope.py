@@ -36,7 +36,7 @@ def write(path: str | os.PathLike[str], model: Model) -> None:
 
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Model]:
-    """Whatever fails while the model is rebuilt from it is also put down to the file."""
+    """Yield a file's model. Whatever fails while it is in use is put down to the file."""
     content, name = files.read(path, _BYTES), shown(str(path))
     if content is None or _too_large(content):
         raise InputError(f"{name} is too large: {_TOO_LARGE}.")
@@ -72,7 +72,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Model]:
 
 
 def checksum(body: dict[str, Any]) -> str:
-    """Of the values alone, so that spacing, the order of keys and 1.0 for 1 do not count."""
+    """Hash the values alone, so that spacing, the order of keys and 1.0 for 1 do not count."""
     canonical = _with_floats(body, lambda x: int(x) if x.is_integer() else x)
     text = json.dumps(canonical, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()

@@ -37,7 +37,7 @@ from glmkit.tables.options import Conventions
 
 @np.errstate(all="ignore")
 def restore(model: schema.Model) -> Estimate:
-    """Raises ValueError or the like where the parts do not agree."""
+    """Rebuild an estimate, raising ValueError or the like where the parts do not agree."""
     spec, rows, outcomes = _specification(model), model.rows, model.family.outcomes
     family = _fitted(spec.family, model.family)
     state = {(basis.expression, basis.call): read_basis(basis) for basis in model.bases}
@@ -79,7 +79,8 @@ def _specification(model: schema.Model) -> Specification:
 
 
 def _fitted(family: Family, saved: schema.Family) -> Family:
-    require(bool(family.constant) == bool(saved.constant), "its constant is not the family's")
+    ours, theirs = (getattr(each, "name", None) for each in (family.constant, saved.constant))
+    require(ours == theirs, "its constant is not the family's")
     found: dict[str, Any] = {}
     if constant := saved.constant:
         family = family.with_constant(constant.value, constant.se)
@@ -135,7 +136,9 @@ def _model_levels(saved: schema.Solution, count: int) -> LevelCovariance | None:
 def _levels(saved: schema.Levels, count: int) -> tuple[Integers, Floats]:
     positions, roots = np.array(saved.positions, np.intp), np.array(saved.roots, float)
     suits = positions.ndim == 2 and roots.shape == (len(positions), *positions.shape)
-    require(suits and positions.max(initial=0) < count, "its levels do not suit its coefficients")
+    used = positions[positions >= 0]
+    distinct = 0 < len(np.unique(used[used < count])) == len(used)
+    require(suits and distinct, "its levels do not suit its coefficients")
     return positions, roots
 
 
@@ -165,7 +168,10 @@ def _penalty(
         return "firth" if saved else None
     rows, columns = saved.validation, ["alpha", *schema.VALIDATION]
     cv = pd.DataFrame(rows, columns=columns).set_index("alpha") if rows else None
-    strengths = None if saved.strengths is None else np.reshape(saved.strengths, count)
+    strengths = None if saved.strengths is None else np.array(saved.strengths)
+    if strengths is not None:
+        suits = len(strengths) == count and saved.total_weight > 0
+        require(suits, "its ridge needs a strength for each coefficient, and a total weight")
     return Shrinkage(
         saved.alpha, saved.l1_ratio, saved.standardize, saved.df, cv, strengths, saved.total_weight
     )

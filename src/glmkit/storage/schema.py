@@ -19,6 +19,7 @@ VALIDATION = ["deviance", "se", "nonzero"]  # what follows alpha in each row of 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Position: TypeAlias = Annotated[int, Meta(ge=0, le=limits.BORDER_VALUES)]
 Finite: TypeAlias = Annotated[float, Meta(ge=-1.7976931348623157e308, le=1.7976931348623157e308)]
+NonNegative: TypeAlias = Annotated[float, Meta(ge=0, le=1.7976931348623157e308)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1.7976931348623157e308)]
 Degree: TypeAlias = Annotated[int, Meta(ge=0, le=limits.BASIS_COLUMNS)]
 Short: TypeAlias = Annotated[tuple[Finite, ...], Meta(max_length=2 * limits.BASIS_COLUMNS)]
@@ -43,21 +44,21 @@ Level: TypeAlias = str | bool | int | Typed
 
 
 class Dense(Part):
-    """Each row leaves out its leading zeros."""
+    """A matrix whose rows leave out their leading zeros."""
 
     width: Position
     rows: list[list[float]]
 
 
 class Sparse(Part):
-    """Each row lists a column and a value for every entry that is not zero."""
+    """A matrix whose rows list a column and a value for every entry that is not zero."""
 
     width: Position
     rows: list[list[tuple[Position, Finite]]]
 
 
 class Constant(Part):
-    name: Literal["theta", "power", "df"]
+    name: str  # which must be that of the family's constant
     value: Annotated[float, Meta(ge=0)]
     se: float | None
     estimated: bool
@@ -134,7 +135,7 @@ class Separation(Part):
 
 
 class Levels(Part):
-    """For each of the m predictors of an absorbed factor, and each of its levels."""
+    """The covariance within each level of an absorbed factor, over its m linear predictors."""
 
     positions: list[list[Annotated[int, Meta(ge=-1)]]]  # of its coefficient, or -1
     roots: list[list[list[Finite]]]  # (m, m, levels): a factor of what it adds to their covariance
@@ -173,8 +174,8 @@ class ElasticNet(Part, tag="elastic_net"):
     standardize: bool
     df: Count | Finite
     validation: list[tuple[float, float, float, Count]] | None
-    strengths: list[Finite] | None = None  # these two since version 2
-    total_weight: float = 0.0
+    strengths: list[NonNegative] | None = None  # these two since version 2
+    total_weight: NonNegative = 0.0
 
 
 class Retransformation(Part):
@@ -208,7 +209,7 @@ class Totals(Part):
 
 
 class Reading(Part):
-    """How the text of the fitted file was read."""
+    """The conventions by which the text of the fitted file was read."""
 
     decimal: Literal[".", ","] | None = None
     na: Literal["missing", "label"] | None = None

@@ -21,7 +21,7 @@ class Table(Protocol):
     def names(self) -> list[str]: ...
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        """These columns, safe from any later change to the user's data."""
+        """Return these columns, safe from any later change to the user's data."""
         ...
 
 
@@ -42,7 +42,7 @@ class PartitionedTable(ABC):
         return self
 
     def mapped(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
-        """A lazy result for each row, from a function of these columns."""
+        """Return a lazy result for each row, from a function of these columns."""
         raise _no_collection()
 
     def collection(
@@ -52,9 +52,9 @@ class PartitionedTable(ABC):
         like: Partitioned[Any],
         counted: Callable[[Table], Mask] | None,
     ) -> Any:
-        """The same, from a function that gives a result `like` those, or None for no rows.
+        """Return a lazy result from a function whose values are `like` those, or None.
 
-        It is told how many rows before its block are `counted`.
+        The function is told how many rows before its block are `counted`.
         """
         raise _no_collection()
 
@@ -73,12 +73,12 @@ def in_memory(table: Table | PartitionedTable, wanted: str, advice: str) -> Tabl
 
 
 def own_names(given: Sequence[str], names: Sequence[str], place: str = "") -> list[str]:
-    """Each as the table has it, which may be in another letter case."""
+    """Return the names as the table spells them, which may be in another letter case."""
     for name in names:
         if not isinstance(name, str):
             raise InputError(f"A column is given by its name, not by a {type(name).__name__}.")
     known = spelled(given, names)
-    counts, own = Counter(known), dict(zip(known, given, strict=True))
+    counts, actual = Counter(known), dict(zip(known, given, strict=True))
     for name in names:
         if name not in counts:
             raise unknown("column", name, counts)
@@ -86,4 +86,4 @@ def own_names(given: Sequence[str], names: Sequence[str], place: str = "") -> li
             raise InputError(
                 f"{counts[name]} columns are named {shown(name)}{place}. Rename all but one."
             )
-    return [own[name] for name in names]
+    return [actual[name] for name in names]

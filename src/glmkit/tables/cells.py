@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from glmkit.row_location import ORIGIN, RowLocation
@@ -40,14 +39,14 @@ class Cells:
         continental: bool,
         whole: bool = True,
     ) -> Cells:
-        """`whole` says that these are all the table's rows."""
+        """Strip the cells and drop empty rows. If they are the `whole` table, refuse totals."""
         header = {k: " ".join(name.split()) for k, name in enumerate(names) if name.strip()}
         body = body.apply(lambda column: column.str.strip()) if len(body) else body
         body = body[(body != "").any(axis=1)]
         table = cls(header, line, body, options, continental)
-        if whole:
+        if whole and not options.totals:
             totals.refuse_labelled_total(body)
-            totals.Suspects.of(body, table.numeric_marks).refuse_totals()
+            totals.Candidates.of(body, table.numeric_marks).refuse_totals()
         return table
 
     @property
@@ -56,7 +55,7 @@ class Cells:
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         position = {name: k for k, name in self.header.items()}
-        typed = {name: self.reading.typed(name, self.cells[position[name]]) for name in names}
+        typed = {name: self.column_types.typed(name, self.cells[position[name]]) for name in names}
         frame = pd.DataFrame(typed, index=self.cells.index).reset_index(drop=True)
         frame.attrs[ORIGIN] = RowLocation(self.cells.index)
         return frame
@@ -65,7 +64,7 @@ class Cells:
         return replace(self, codes=self.codes.union(map(folded, names))) if names else self
 
     @cached_property
-    def reading(self) -> ColumnTypes:
+    def column_types(self) -> ColumnTypes:
         mark = self.presumed_mark
         presumed = "" if mark and numerals.contradict(self.cells, mark) else mark
         return ColumnTypes(self.options, presumed, self.factors, self.codes)
@@ -74,15 +73,12 @@ class Cells:
     def conventions(self) -> Conventions:
         """The options as given, with a decimal comma or an order of dates that the cells show."""
         given, cells = self.options, self.cells
-        comma = numerals.contradict(cells, ".") and not numerals.contradict(cells, ",")
-        head = pd.Series(cells.iloc[:HEAD].to_numpy().ravel(), dtype="str")
-        dated = (
-            head.str.fullmatch(dates.ANY).to_numpy().reshape(cells.iloc[:HEAD].shape).any(axis=0)
-        )
-        orders = {dates.evident_order(cells[k]) for k in np.flatnonzero(dated).tolist()} - {None}
-        order = orders.pop() if len(orders) == 1 else None
-        decimal = given.decimal or ("," if comma else None)
-        return Conventions(decimal, given.na, given.dates or order, tuple(given.text))
+        comma = self.column_types.presumed != "." and numerals.contradict(cells, ".")
+        decimal = "," if comma and not numerals.contradict(cells, ",") else None
+        dated = (k for k, x in cells.iloc[:HEAD].items() if x.str.contains(dates.IN_DIGITS).any())
+        orders = {dates.evident_order(cells[k]) for k in dated} - {None}
+        order = given.dates or (orders.pop() if len(orders) == 1 else None)
+        return Conventions(given.decimal or decimal, given.na, order, tuple(given.text))
 
     @cached_property
     def numeric_marks(self) -> dict[int, str]:
@@ -92,18 +88,17 @@ class Cells:
     @cached_property
     def presumed_mark(self) -> str:
         """The decimal mark that the first rows suggest. It settles 1,234 only as a decimal."""
-        if (usual := self.options.usual.decimal) and not numerals.contradict(
-            self.cells.iloc[:HEAD], usual
-        ):
+        head, usual = self.cells.iloc[:HEAD], self.options.usual.decimal
+        if usual and not numerals.contradict(head, usual):
             return usual
         if not self.continental:
             return "."
-        sample = pd.Series(self.cells.iloc[:HEAD].to_numpy().ravel(), dtype="str")
+        sample = pd.Series(head.to_numpy().ravel(), dtype="str")
         return marks if len(marks := numerals.evident_marks(sample)) == 1 else ""
 
 
 def normalized(text: str) -> str:
-    """Cells that look the same must be the same level, whichever program wrote them."""
+    """Normalize text, so that cells that look the same are the same level."""
     for invisible in "\ufeff\u200b":
         text = text.replace(invisible, "")
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")

@@ -9,6 +9,12 @@ import pandas as pd
 LEADING_ZERO = r"0\d"
 
 
+def padded_unevenly(cells: pd.Series) -> pd.Series:
+    """Return the numerals with a leading zero that a shorter one could equal, as 7 equals 007."""
+    lengths = cells.str.len()
+    return cells[cells.str.fullmatch(rf"{LEADING_ZERO}+") & (lengths > lengths.min())]
+
+
 def lose_digits(cells: pd.Series, mark: str) -> bool:
     """Return whether some of these numerals could differ as text and yet be equal as numbers.
 

@@ -28,6 +28,10 @@ class ColumnTypes:
         return frozenset(map(folded, self.options.text))
 
     @property
+    def named_factors(self) -> frozenset[str]:
+        return self.factors | self.codes
+
+    @property
     def na(self) -> str | None:
         return self.options.na or self.options.usual.na
 
@@ -37,9 +41,14 @@ class ColumnTypes:
         return self.options.decimal or (usual if usual == self.presumed else None)
 
     def typed(self, name: str, cells: pd.Series, counts: pd.Series | None = None) -> pd.Series:
-        """Missing values may be left out. `counts` says how many cells each one stands for."""
+        """Convert a column, perhaps without its gaps. Each cell stands for `counts` of them."""
         checked = folded(name) not in self.text
         if checked:
+            plain = (
+                folded(name) not in self.named_factors and (self.decimal or self.presumed) == "."
+            )
+            if plain and cells.str.fullmatch(numerals.PLAIN).all():  # most columns need no more
+                return numerals.converted(cells)
             present = cells[~(lowered := cells.str.lower()).isin(NA_AMONG_NUMBERS)]
             if present.empty:  # so there are no numbers for these words to be gaps among
                 present = cells[cells != "" if self.na == "label" else lowered == "none"]
@@ -61,16 +70,16 @@ class ColumnTypes:
         return cells.mask(cells.isin(["", *NA_WORDS] if self.na == "missing" else [""]))
 
     def _values(self, name: str, cells: pd.Series, counts: pd.Series | None) -> pd.Series | None:
-        """Numbers, booleans, dates or durations; None for labels."""
+        """Convert to numbers, booleans, dates or durations, or return None for labels."""
         if (numeric := cells.str.fullmatch(numerals.ANY)).all():
-            if self._are_codes(folded(name), cells):
+            if self._are_codes(name, cells):
                 return None
             return numerals.parse(name, cells, self.decimal, self.presumed)
         if (lowered := cells.str.lower()).isin(["true", "false"]).all():
             return (lowered == "true").astype("boolean")
         if (dated := cells.str.fullmatch(dates.ANY)).all():
             return dates.parse(name, cells, self.options.dates, self.options.usual.dates)
-        if folded(name) not in self.factors | self.codes:
+        if folded(name) not in self.named_factors:
             if (timed := cells.str.fullmatch(durations.ANY)).all():
                 return durations.parse(name, cells)
             _refuse_stray(name, cells, counts, timed, "durations")
@@ -80,10 +89,15 @@ class ColumnTypes:
 
     def _are_codes(self, name: str, cells: pd.Series) -> bool:
         """Return whether a factor's numerals say more as text than they would as numbers."""
-        if name not in self.factors | self.codes:
+        if folded(name) not in self.named_factors:
             return False
-        if name in self.codes and cells.str.match(codes.LEADING_ZERO).any():
+        if folded(name) in self.codes and cells.str.match(codes.LEADING_ZERO).any():
             return True
+        if len(padded := codes.padded_unevenly(cells)):
+            raise InputError(
+                f"Column {shown(name)} is used both as a factor and as a number, and has "
+                f"{first(padded)}, which as a number would lose its zeros. Give each use a column."
+            )
         mark = self.decimal or numerals.evident_marks(cells) or self.presumed or "."
         return codes.lose_digits(cells, mark[0])
 
@@ -91,7 +105,7 @@ class ColumnTypes:
 def _refuse_stray(
     name: str, cells: pd.Series, counts: pd.Series | None, regular: pd.Series, kind: str
 ) -> None:
-    """Codes that mix digits and words, and scales such as 1, 2, 3+, are still labels."""
+    """Refuse a few words among regular values. Codes, and scales such as 1, 2, 3+, may mix them."""
     if not regular.any():
         return
     counts = pd.Series(1, cells.index) if counts is None else counts[cells.index]

@@ -41,7 +41,7 @@ class Partitions(PartitionedTable):
 
     @property
     def paths(self) -> list[Path]:  # type: ignore[override]
-        return [stamp.path for stamp in self._files]
+        return [fingerprint.path for fingerprint in self._files]
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
@@ -60,10 +60,12 @@ class Partitions(PartitionedTable):
             FileFingerprint.verify_all(self._files)
 
     def _blame(self, lacking: Sequence[str]) -> None:
-        """Dask's own errors do not say which file is at fault."""
-        for stamp in self._parquet_files:
-            with stamp.blamed(), reading(stamp.label):
-                own_names([*parquet.read_schema(stamp.path).names, *stamp.keys], lacking)
+        """Raise an error that names the file at fault, which Dask's errors do not."""
+        for fingerprint in self._parquet_files:
+            with fingerprint.blamed(), reading(fingerprint.label):
+                own_names(
+                    [*parquet.read_schema(fingerprint.path).names, *fingerprint.keys], lacking
+                )
 
     def _read(self, names: Sequence[str], function: Callable[[Table], T]) -> Partitioned[T]:
         # Columns that are read later must match these row by row. But Dask's full optimizer merges
@@ -80,13 +82,12 @@ class Partitions(PartitionedTable):
 
     @cached_property
     def _cluster(self) -> Cluster | None:
-        """That of the first read, since later columns must lie beside those."""
+        """The cluster of the first read, since later columns must lie beside those."""
         with suppress(ValueError):
             return Cluster(get_client())
         return None
 
     def mapped(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
-        """A lazy collection with the frame's own partitions."""
         frame, task = self._picked(names), partial(_on_partition, function, None)
         return frame.map_partitions(task, meta=task(frame._meta), enforce_metadata=False)
 
@@ -97,7 +98,7 @@ class Partitions(PartitionedTable):
         like: Partitioned[Any],
         counted: Callable[[Table], Mask] | None,
     ) -> Any:
-        """Made from the frame, since Dask would match any other to it by labels that may repeat."""
+        """Map the frame itself, since Dask would align any other by labels that may repeat."""
         FileFingerprint.verify_all(self._files)
         frame, none = self._picked(names), like.first(lambda result: result.iloc[:0])
 
@@ -112,20 +113,20 @@ class Partitions(PartitionedTable):
         if counted is None:
             return frame.map_partitions(result, unchanged, meta=none, enforce_metadata=False)
         # The count is a column, since the optimizer may merge partitions and so renumber them.
-        own = frame.map_partitions(
+        counted_rows = frame.map_partitions(
             lambda rows: pd.Series(_on_partition(counted, None, rows), rows.index, "int64"),
             meta=(None, "int64"),
             enforce_metadata=False,
         )
-        counts = own.cumsum(), own
+        counts = counted_rows.cumsum(), counted_rows
         return frame.map_partitions(result, unchanged, *counts, meta=none, enforce_metadata=False)
 
     def _picked(self, names: Sequence[str]) -> Any:
         labels = dict(zip(self.names, self._frame.columns, strict=True))
-        own = [labels[name] for name in own_names(self.names, names)]
+        picked = [labels[name] for name in own_names(self.names, names)]
         # Picking copies the columns, and Dask's optimizer fails to pick from a categorized frame.
-        whole = len(own) == len(self.names) or self._steps("Categorize")
-        return self._frame if whole else self._frame[own]
+        whole = len(picked) == len(self.names) or self._steps("Categorize")
+        return self._frame if whole else self._frame[picked]
 
     def _steps(self, kind: str) -> list[Any]:
         return [step for step in self._frame.expr.walk() if type(step).__name__.startswith(kind)]
@@ -142,15 +143,17 @@ class Partitions(PartitionedTable):
 
     @cached_property
     def _parquet_files(self) -> list[FileFingerprint]:
-        stamps = []
+        fingerprints = []
         for step in self._steps("ReadParquet"):
             given = step.path if isinstance(step.path, list | tuple) else [step.path]
             patterns, found = [str(path).removeprefix("file://") for path in given], []
             with suppress(InputError):  # they are elsewhere
                 found = find_files(patterns, Path.cwd())
             refuse_versioned(found, patterns)
-            stamps += [stamp for stamp in found if stamp.path.suffix in _SUFFIXES] or found
-        return stamps
+            fingerprints += [
+                fingerprint for fingerprint in found if fingerprint.path.suffix in _SUFFIXES
+            ] or found
+        return fingerprints
 
 
 def _local_files(argument: object) -> Iterator[Path]:

@@ -10,6 +10,7 @@ from glmkit.errors import InputError, shown
 from glmkit.tables.options import first, option
 
 ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*( ?[-+]\d{4})?)?"
+IN_DIGITS = r"\b\d\d?[-/.] ?\d\d?[-/.] ?\d\d"  # only such dates can show an order of day and month
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(st|nd|rd|th|\.)?", r"(\d{4}|\d\d)"
 _DATES = [
@@ -97,8 +98,5 @@ def _clock(parts: pd.DataFrame) -> pd.Series:
     hour = hour.where(hour < 24).where(
         parts["half"].isna(), hour % 12 + 12 * (parts["half"] == "pm")
     )
-    return (
-        pd.to_timedelta(3600 * hour + 60 * minute + second, unit="s")
-        .dt.round("us")
-        .dt.as_unit("us")
-    )
+    time = pd.to_timedelta(3600 * hour + 60 * minute + second, unit="s")
+    return time.dt.round("us").dt.as_unit("us")

@@ -72,7 +72,7 @@ def split(label: str, text: str, options: Options, wanted: Collection[str]) -> C
 def split_head(
     label: str, text: str, options: Options, wanted: Collection[str], whole: bool = False
 ) -> tuple[Layout, Cells]:
-    """The first lines of a file, or all of them if the text is `whole`."""
+    """Split the first lines of a file into cells, or all of them if the text is `whole`."""
     head = "\n".join(text.split("\n", HEAD)[:HEAD])
     layouts = [_layout(head, separator, wanted) for separator in _SEPARATORS]
     layout = max(layouts, key=lambda each: each.merit)
@@ -90,7 +90,7 @@ def split_head(
 
 
 def split_block(label: str, text: str, layout: Layout, head: Cells) -> pd.DataFrame:
-    """Whole lines, which follow the layout's `line`."""
+    """Split whole lines, which follow the layout's `line`, into cells."""
     cells = _parsed(label, _unpadded(text, layout.separator), layout)
     if len(beyond := _beyond(cells, len(layout.header))):
         raise _ragged(label, beyond.index[0], beyond.iloc[0].tolist(), layout)
@@ -116,7 +116,7 @@ def _long_cells() -> Iterator[None]:
 
 
 def _beyond(cells: pd.DataFrame, width: int) -> pd.DataFrame:
-    """The rows that have text past the header's end."""
+    """Return the rows that have text past the header's end."""
     return cells[(cells.iloc[:, width:].map(str.strip) != "").any(axis=1)]
 
 
@@ -141,7 +141,7 @@ def _layout(head: str, separator: str, wanted: Collection[str]) -> Layout:
 
 
 def _unpadded(text: str, separator: str) -> str:
-    """Parsers see a quote only at the very start of a cell, and count each space as a separator."""
+    """Remove spaces that would hide a cell's opening quote, or count as further separators."""
     if separator == " ":
         return re.sub(rf"(?m)((?<![^ \n]){_QUOTED})|^ +| +$| +(?= )", r"\1", text)
     if ' "' not in text:
@@ -187,7 +187,7 @@ def _cells(label: str, body: str, layout: Layout) -> pd.DataFrame:
 
 
 def _first_lines(label: str, body: str, layout: Layout) -> list[int]:
-    """Of each row. Arrow would let a stray quote take the rows after it into one cell."""
+    """Return each row's first line, refusing a stray quote that would swallow later rows."""
     reader = csv.reader(io.StringIO(body + "\n"), delimiter=layout.separator, strict=True)
     lines = [layout.line + 1]
     try:
@@ -203,7 +203,7 @@ def _first_lines(label: str, body: str, layout: Layout) -> list[int]:
 
 
 def _has_row_names(cells: pd.DataFrame, layout: Layout, body: str) -> bool:
-    """R's write.table starts each row with a name of its own, and has no header cell for them."""
+    """Tell whether rows start with a name that has no header, as R's write.table gives."""
     names = cells[0][cells[0] != ""]
     if layout.width != len(layout.header) + 1 or not names.is_unique:
         return False

@@ -82,7 +82,7 @@ class Typed:
 
 
 def open_file(path: Path, options: Options) -> Document | Typed:
-    """The path - stands for standard input."""
+    """Open a file, a Parquet folder or, for the path -, standard input."""
     piped = str(path) == "-"
     label, path = "standard input" if piped else shown(str(path)), path.expanduser()
     with reading(label):
@@ -107,7 +107,7 @@ def open_file(path: Path, options: Options) -> Document | Typed:
 
 
 def kind_of(start: bytes, name: str) -> str | None:
-    """None for text."""
+    """Return a file's format from its first bytes or its name, or None for text."""
     kinds = [kind for kind, (_, starts) in _FORMATS.items() if start.startswith(starts)]
     kinds += [kind for kind, (ends, _) in _FORMATS.items() if name.lower().endswith(ends)]
     return next(iter(kinds), None)
@@ -135,10 +135,10 @@ def _partitioned(folder: Path, options: Options) -> Typed:
     from glmkit.tables.parquet import ParquetReader  # slow to import
 
     options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
-    refuse_versioned(stamps := find_files([str(folder)], Path.cwd()), [str(folder)])
+    refuse_versioned(fingerprints := find_files([str(folder)], Path.cwd()), [str(folder)])
     tables = {}
-    for stamp, keys in zip(stamps, folder_factors(stamps), strict=True):
-        with stamp.unchanged(), reading(stamp.label):
-            tables[stamp] = Arrow(ParquetReader(stamp.path, keys).whole())
-    tables = {stamp: table for stamp, table in tables.items() if table.names} or tables
-    return Typed(Joined(tables), options, [stamp.path for stamp in stamps])
+    for fingerprint, keys in zip(fingerprints, folder_factors(fingerprints), strict=True):
+        with fingerprint.unchanged(), reading(fingerprint.label):
+            tables[fingerprint] = Arrow(ParquetReader(fingerprint.path, keys).whole())
+    tables = {fingerprint: table for fingerprint, table in tables.items() if table.names} or tables
+    return Typed(Joined(tables), options, [fingerprint.path for fingerprint in fingerprints])

@@ -1,4 +1,4 @@
-"""A file as it was when first seen, so that any later change to it is noticed."""
+"""A file's size and time when first seen, by which any later change to it is noticed."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ class FileFingerprint:
         )
 
     @staticmethod
-    def verify_all(stamps: Iterable[FileFingerprint]) -> None:
-        for stamp in stamps:
-            stamp.verify()
+    def verify_all(fingerprints: Iterable[FileFingerprint]) -> None:
+        for fingerprint in fingerprints:
+            fingerprint.verify()
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """A change is also the likelier cause of whatever else goes wrong."""
+        """Verify the file before and after, and on any error, whose likeliest cause is a change."""
         self.verify()
         try:
             yield
@@ -71,18 +71,18 @@ class FileFingerprint:
             raise InputError(f"In {self.label}: {error}") from None
 
 
-def folder_factors(stamps: Sequence[FileFingerprint]) -> list[Keys]:
-    """The levels are whole numbers if they all can be."""
-    for stamp in stamps:
-        if odd := stamp.keys.keys() ^ stamps[0].keys.keys():
+def folder_factors(fingerprints: Sequence[FileFingerprint]) -> list[Keys]:
+    """Return each file's Hive partition keys as factors, of whole numbers if they all can be."""
+    for fingerprint in fingerprints:
+        if odd := fingerprint.keys.keys() ^ fingerprints[0].keys.keys():
             raise InputError(
-                f"Only one of {stamps[0].label} and {stamp.label} is in a folder named for "
+                f"Only one of {fingerprints[0].label} and {fingerprint.label} is in a folder named for "
                 f"{shown(min(odd))}. Give a pattern that matches files of one layout."
             )
     columns = {}
-    for key in stamps[0].keys:
-        values: list[Any] = [stamp.keys[key] for stamp in stamps]
+    for key in fingerprints[0].keys:
+        values: list[Any] = [fingerprint.keys[key] for fingerprint in fingerprints]
         if all(value is None or re.fullmatch(r"-?\d{1,18}", value) for value in values):
             values = [value and int(value) for value in values]
         columns[key] = pd.Categorical(values)
-    return [{key: x[k : k + 1] for key, x in columns.items()} for k in range(len(stamps))]
+    return [{key: x[k : k + 1] for key, x in columns.items()} for k in range(len(fingerprints))]

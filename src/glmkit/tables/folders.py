@@ -22,7 +22,7 @@ _LOGS = {
 
 
 def find_files(patterns: Sequence[str], folder: Path) -> list[FileFingerprint]:
-    """Each file is found once. The patterns may be relative to the folder."""
+    """Find each matching file once. The patterns may be relative to the folder."""
     found: dict[Path, tuple[Path, int]] = {}
     for pattern in patterns:
         with reading(shown(pattern)):
@@ -35,18 +35,18 @@ def find_files(patterns: Sequence[str], folder: Path) -> list[FileFingerprint]:
     # A folder that every pattern spells out is only where the data are kept, and is no column.
     depths = zip(*(path.parts[:fixed] for path, fixed in found.values()), strict=False)
     shared = len([*takewhile(lambda names: len(set(names)) == 1, depths)])
-    stamps = []
+    fingerprints = []
     for path, _ in found.values():
         with reading(label := shown(str(path))):
-            stamps.append(FileFingerprint.of(folder / path, label, path.parts[shared:-1]))
-    return stamps
+            fingerprints.append(FileFingerprint.of(folder / path, label, path.parts[shared:-1]))
+    return fingerprints
 
 
-def refuse_versioned(stamps: Sequence[FileFingerprint], patterns: Sequence[str]) -> None:
+def refuse_versioned(fingerprints: Sequence[FileFingerprint], patterns: Sequence[str]) -> None:
     """Refuse the files of a table whose log alone says which of their rows are current."""
-    if len(stamps) == 1 and stamps[0].path.name == Path(patterns[0]).name:
+    if len(fingerprints) == 1 and fingerprints[0].path.name == Path(patterns[0]).name:
         return  # one file that is asked for by name is not taken for its table
-    refuse_versioned_folders({s.path.parent for s in stamps if s.path.suffix == ".parquet"})
+    refuse_versioned_folders({s.path.parent for s in fingerprints if s.path.suffix == ".parquet"})
 
 
 def refuse_versioned_folders(folders: Iterable[Path]) -> None:
@@ -85,5 +85,5 @@ def _matches(pattern: Path, folder: Path) -> Iterator[tuple[Path, int]]:
 
 
 def _is_hidden(name: str) -> bool:
-    """Writers leave such files, as _SUCCESS and .crc, beside the data."""
+    """Tell whether a name is like _SUCCESS or .crc, which writers leave beside the data."""
     return name.startswith(("_", ".")) and "=" not in name

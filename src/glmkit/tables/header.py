@@ -14,7 +14,7 @@ _NUMERAL = re.compile(numerals.ANY)
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, int]:
-    """The first stripped row to hold the most `wanted` names, and how many it holds."""
+    """Return the first stripped row to hold the most `wanted` names, and how many it holds."""
     keys = set(map(folded, wanted))
     held = [len(keys.intersection(map(folded, row))) if keys else 0 for row in rows]
     most, likeliest = max(held), _by_shape(rows)
@@ -27,7 +27,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
 
 
 def reach(row: Sequence[str]) -> int:
-    """Its length without the empty cells at its end."""
+    """Return a row's length without the empty cells at its end."""
     return max((k for k, cell in enumerate(row, 1) if cell), default=0)
 
 

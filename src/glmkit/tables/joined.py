@@ -14,13 +14,13 @@ from glmkit.errors import InputError, shown
 from glmkit.execution.levels import only_order
 from glmkit.tables.base import own_names
 from glmkit.tables.fingerprint import FileFingerprint
-from glmkit.tables.memory import Arrow, is_text
+from glmkit.tables.memory import Arrow, common_type, is_text
 from glmkit.tables.names import in_any
 
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """As in a scan, the files need to agree only on the columns that are used."""
+    """The files of a folder, which as in a scan need to agree only on the columns used."""
 
     files: dict[FileFingerprint, Arrow]
 
@@ -39,20 +39,25 @@ class Joined:
 
     def _column(self, name: str) -> Any:
         tables = {}
-        for stamp, table in self.files.items():
-            with stamp.blamed():
-                tables[stamp] = Arrow(table.data.select(own_names(table.names, [name])))
-        columns = {stamp: table.data[0] for stamp, table in tables.items()}
+        for fingerprint, table in self.files.items():
+            with fingerprint.blamed():
+                tables[fingerprint] = Arrow(table.data.select(own_names(table.names, [name])))
+        columns = {fingerprint: table.data[0] for fingerprint, table in tables.items()}
         # A file with no value in the column has no say in its type.
-        filled = {stamp: x for stamp, x in columns.items() if x.null_count < len(x)} or columns
-        kind = _shared_type(name, {stamp: x.type for stamp, x in filled.items()})
+        filled = {
+            fingerprint: x for fingerprint, x in columns.items() if x.null_count < len(x)
+        } or columns
+        kind = _shared_type(name, {fingerprint: x.type for fingerprint, x in filled.items()})
         if all(pa.types.is_dictionary(x.type) for x in filled.values()):
-            factors = [tables[stamp].frame(tables[stamp].names).iloc[:, 0] for stamp in filled]
+            factors = [
+                tables[fingerprint].frame(tables[fingerprint].names).iloc[:, 0]
+                for fingerprint in filled
+            ]
             filled = dict(zip(filled, _with_shared_levels(factors), strict=True))
             kind = next(iter(filled.values())).type
         return pa.chunked_array(
-            _cast(filled[stamp], kind) if stamp in filled else pa.nulls(len(x), kind)
-            for stamp, x in columns.items()
+            _cast(filled[fingerprint], kind) if fingerprint in filled else pa.nulls(len(x), kind)
+            for fingerprint, x in columns.items()
         )
 
 
@@ -64,17 +69,14 @@ def _cast(column: Any, kind: Any) -> Any:
 
 def _shared_type(name: str, types: dict[FileFingerprint, Any]) -> Any:
     (first, shared), *others = types.items()
-    for stamp, kind in others:
+    for fingerprint, kind in others:
         if kind == shared:
             continue
-        try:
-            both = [pa.schema([("", _widest(each))]) for each in (shared, kind)]
-            shared = pa.unify_schemas(both, promote_options="permissive").types[0]
-        except pa.ArrowException:
+        if (shared := common_type(_widest(shared), _widest(kind))) is None:
             raise InputError(
-                f"Column {shown(name)} holds {kind} in {stamp.label}, but {types[first]} in "
+                f"Column {shown(name)} holds {kind} in {fingerprint.label}, but {types[first]} in "
                 f"{first.label}. Give it one type throughout."
-            ) from None
+            )
     return shared
 
 
@@ -91,7 +93,7 @@ def _widest(kind: Any) -> Any:
 
 
 def _with_shared_levels(factors: list[pd.Series]) -> list[Any]:
-    """Declared orders hold if together they leave one choice. Otherwise levels are sorted."""
+    """Give the factors one list of levels: in the one order that suits them all, or sorted."""
     orders = [factor.cat.categories for factor in factors]
     every = orders[0].append(orders[1:]).unique()
     order = every if all(map(every.equals, orders)) else only_order(every, orders)

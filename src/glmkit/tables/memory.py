@@ -85,12 +85,19 @@ def _to_arrow(data: Any) -> Any:
         ) from None
 
 
+def common_type(*types: Any) -> Any:
+    """Return the Arrow type that holds all of these, or None."""
+    schemas = [pa.schema([("", kind)]) for kind in types]
+    with suppress(pa.ArrowException):
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+
+
 def is_text(kind: Any) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def decoded(column: Any) -> Any:
-    """Views become plain text, and so do bytes in UTF-8, which some writers do not mark as text."""
+    """Convert views to plain text, and also bytes in UTF-8, which some writers leave unmarked."""
     if column.type in _AS_TEXT:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.large_string())
@@ -106,7 +113,7 @@ def _series(column: Any, declared: bool) -> pd.Series:
 
 
 def _categorical(column: Any, declared: bool) -> pd.Categorical:
-    """Each chunk has a dictionary of its own, which may hold a null or repeat a value."""
+    """Merge the dictionaries of the chunks, any of which may hold a null or repeat a value."""
     entries = pa.chunked_array([x.dictionary for x in column.chunks], column.type.value_type)
     with reading("the levels of a factor"):
         values = decoded(entries).to_pandas(integer_object_nulls=True)
@@ -123,7 +130,7 @@ def _categorical(column: Any, declared: bool) -> pd.Categorical:
 
 
 def snapshot(data: Any) -> Pandas | Arrow | Polars:
-    """A table that no later change to `data` can reach. No values are copied for that."""
+    """Return a table that no later change to `data` can reach, without copying its values."""
     if isinstance(data, pd.DataFrame):
         return Pandas(data.copy(deep=False))
     if isinstance(data, Mapping):

@@ -12,14 +12,14 @@ def folded(name: str) -> str:
 
 
 def spelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
-    """The names, each in the letter case in which it is wanted, where only one can be meant."""
+    """Respell each name in the letter case in which it is wanted, where only one can be meant."""
     asked, found = Counter(map(folded, set(wanted))), Counter(map(folded, set(names)))
     keys = {key: name for name in wanted if asked[key := folded(name)] == 1 == found[key]}
     return [keys.get(folded(name), name) for name in names]
 
 
 def in_any(tables: Iterable[Sequence[str]]) -> list[str]:
-    """The names of the first, and then any that only later ones have."""
+    """Return the first table's names, and then any that only later tables have."""
     first, *others = tables
     known = set(map(folded, first))
     later = {folded(name): name for names in others for name in names}

@@ -11,14 +11,14 @@ from glmkit.errors import InputError, shown
 from glmkit.tables.options import first, option
 
 _CURRENCY = "[$€£¥]"
-_PLAIN = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"  # most files have no more, and skip the other passes
+PLAIN = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"  # most files have no more, and skip the other passes
 _FOREIGN = re.compile(r"[^\D0-9]|[\uff0b-\uff0f\uff1a]")
 _GAP = "[ '\u2019\u2009\u202f]"  # between thousands, whatever the decimal mark
 
 
 def pattern(mark: str) -> str:
     point, group = (r"\.", ",") if mark == "." else (",", r"\.")
-    lakhs = r"[1-9]\d?(,\d\d)+,\d{3}|" * (mark == ".")
+    lakhs = r"[1-9]\d?(,\d\d)+,\d{3}|" if mark == "." else ""
     whole = rf"({lakhs}[1-9]\d{{0,2}}(({group}\d{{3}})+|({_GAP}\d{{3}})+)|\d+)"
     digits = rf"({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?"
     return f"[-+\u2212]?({_CURRENCY} ?-?)?({digits}|(?i:inf(inity)?))( ?{_CURRENCY})?"
@@ -28,7 +28,7 @@ ANY = f"({pattern('.')}|{pattern(',')})"
 
 
 def in_ascii(cells: pd.Series) -> pd.Series:
-    """With the digits of other scripts, and full-width digits and marks, as plain ones."""
+    """Convert the digits of other scripts, and full-width digits and marks, to plain ones."""
     if (plain := cells.str.isascii()).all():
         return cells
     odd = cells[~plain].drop_duplicates()
@@ -41,9 +41,11 @@ def _ascii(found: re.Match[str]) -> str:
 
 
 def evident_marks(cells: pd.Series) -> str:
-    """The marks that some of these cells can only be using for decimals."""
+    """Return the marks that some of these cells can only be using for decimals."""
     point, comma = (cells.str.fullmatch(pattern(mark)) for mark in ".,")
-    return "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
+    return "".join(
+        k for k, only in {".": point & ~comma, ",": comma & ~point}.items() if only.any()
+    )
 
 
 def contradict(table: pd.DataFrame, mark: str) -> bool:
@@ -57,9 +59,9 @@ def contradict(table: pd.DataFrame, mark: str) -> bool:
 
 
 def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd.Series:
-    """Cells that all match ANY. A `presumed` mark is for decimals unless the column denies it."""
-    if (decimal or presumed) == "." and cells.str.fullmatch(_PLAIN).all():
-        return _converted(cells)
+    """Convert cells that all match ANY. The `presumed` mark holds unless the column denies it."""
+    if (decimal or presumed) == "." and cells.str.fullmatch(PLAIN).all():
+        return converted(cells)
     fits = {mark: cells.str.fullmatch(pattern(mark)) for mark in decimal or ".,"}
     marks = [mark for mark, fit in fits.items() if fit.all()]
     if not marks:
@@ -78,7 +80,7 @@ def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd
             )
         marks = [presumed or "."]
     _require_one_currency(name, cells)
-    return _converted(without_marks(cells, marks[0]))
+    return converted(without_marks(cells, marks[0]))
 
 
 def without_marks(cells: pd.Series, mark: str) -> pd.Series:
@@ -88,7 +90,7 @@ def without_marks(cells: pd.Series, mark: str) -> pd.Series:
     return plain.str.replace(",", ".").str.replace("\u2212", "-")
 
 
-def _converted(plain: pd.Series) -> pd.Series:
+def converted(plain: pd.Series) -> pd.Series:
     whole = len(plain) and plain.str.fullmatch(r"-?[0-8]?\d{1,18}").all()
     return plain.astype("Int64") if whole else plain.astype("float64[pyarrow]").astype(float)
 

@@ -28,13 +28,13 @@ def open_table(
     text: Sequence[str] = (),
     usual: Conventions | None = None,
 ) -> Table | PartitionedTable:
-    """Any data as a table. The other arguments are what a model knows of a file's columns.
+    """Open any data as a table, given what a model knows of its columns.
 
     Args:
-        wanted: They mark the header.
-        factors: They may mix numbers and words.
-        text: They are labels just as they are written.
-        usual: How the model's own file was read, which settles the same doubts in this one.
+        wanted: The columns by which the header is found.
+        factors: The columns that may mix numbers and words.
+        text: The columns that are labels just as they are written.
+        usual: How the fitted file was read, which settles the same doubts in this one.
     """
     paths = []
     if isinstance(data, str | os.PathLike):
@@ -58,10 +58,10 @@ def open_table(
 
 
 def select(table: Table, names: Sequence[str]) -> pd.DataFrame:
-    """A frame with at least these columns, which the table may have in another letter case."""
+    """Return a frame with at least these columns, matched in any letter case."""
     place = f" on {table.cells.index.name} {table.line}" if isinstance(table, Cells) else ""
-    frame = table.frame(own := own_names(table.names, names, place))
-    renamed = {given: name for given, name in zip(own, names, strict=True) if given != name}
+    frame = table.frame(actual := own_names(table.names, names, place))
+    renamed = {given: name for given, name in zip(actual, names, strict=True) if given != name}
     return frame.rename(columns=renamed) if renamed else frame
 
 
@@ -75,6 +75,7 @@ def read(
     na: str | None = None,
     dates: str | None = None,
     text: str | Sequence[str] = (),
+    totals: str | None = None,
 ) -> pd.DataFrame:
     """Read a text, spreadsheet, Parquet, Arrow, Stata, SAS or SPSS file as `glm` would.
 
@@ -87,10 +88,11 @@ def read(
         na: "missing" or "label": what NA means in a column of text.
         dates: "dmy", "mdy" or "ymd": the order in dates such as 01/02/2024.
         text: Columns to take as labels just as they are written, such as the codes 01 and 1.
+        totals: "none" says that every row is an observation, even one that looks like a total.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The path must be text or a Path, not {type(path).__name__}.")
-    options = Options(encoding, sheet, decimal, na, dates, as_names(text))
+    options = Options(encoding, sheet, decimal, na, dates, as_names(text), totals)
     names = None if columns is None else as_names(columns)
     table = open_table(open_file(Path(path), options), names or ())
     assert not isinstance(table, PartitionedTable)

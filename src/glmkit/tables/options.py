@@ -1,4 +1,4 @@
-"""What a user can say about a file, and the phrases that ask for it."""
+"""The options for reading a file, and the phrases by which messages offer them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,17 @@ import pandas as pd
 from glmkit.errors import InputError, shown, unknown
 from glmkit.tables.names import folded
 
-_CHOICES = {"decimal": (".", ","), "na": ("missing", "label"), "dates": ("dmy", "mdy", "ymd")}
+_CHOICES = {
+    "decimal": (".", ","),
+    "na": ("missing", "label"),
+    "dates": ("dmy", "mdy", "ymd"),
+    "totals": ("none",),
+}
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """How a model's own file was read, which settles the same doubts in new rows."""
+    """The way in which a fitted file was read, which settles the same doubts in new rows."""
 
     decimal: str | None = None
     na: str | None = None
@@ -31,6 +36,7 @@ class Options:
     na: str | None = None
     dates: str | None = None
     text: Sequence[str] = ()
+    totals: str | None = None
     usual: Conventions = Conventions()  # for what neither an option nor the file itself settles
 
     def __post_init__(self) -> None:
@@ -54,11 +60,11 @@ def as_names(given: str | Sequence[str]) -> list[str]:
 
 
 def option(name: str, *values: str) -> str:
-    """An option as a message offers it."""
+    """Return the phrase by which a message offers an option."""
     flags = " or ".join(f"--{name} {value}" for value in values)
     return f"{flags} (in Python, gk.read(path, {name}=...))"
 
 
 def first(cells: pd.Series) -> str:
-    """The first of some offending cells, whose index is of lines or rows and is named so."""
+    """Describe the first of some offending cells, whose index is named "line" or "row"."""
     return f"{shown(cells.iloc[0])} on {cells.index.name} {cells.index[0]}"

@@ -23,6 +23,7 @@ from glmkit.tables.base import Table, own_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.column_types import NA_AMONG_NUMBERS
 from glmkit.tables.files import Typed
+from glmkit.tables.memory import common_type
 from glmkit.tables.text_blocks import TextBlock
 
 _FORMULA = r"(?s)^([\t\r\n]*(=|[-+@].*[(|!]))"  # the rest can call nothing, and are mostly numbers
@@ -60,7 +61,7 @@ def as_given(table: Table, numbers: Collection[str]) -> Any:
 
 
 def with_results(table: Any, results: pd.Series | pd.DataFrame) -> Any:
-    """More columns, under names that the table does not have."""
+    """Append the results as columns, under names that the table does not have."""
     frame = results.to_frame() if isinstance(results, pd.Series) else results
     names = ["_".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in frame.columns]
     while set(names) & set(table.column_names):
@@ -72,7 +73,7 @@ def with_results(table: Any, results: pd.Series | pd.DataFrame) -> Any:
 
 
 def alike(parts: Partitioned[Any]) -> Iterable[Any]:
-    """Arrow tables with one order of columns, and for each column a type that holds them all."""
+    """Give Arrow tables one order of columns, and each column a type that holds them all."""
     if parts.in_memory:
         return parts
     return parts.map(partial(_conformed, parts.reduce(lambda table: table.schema, _either)))
@@ -82,17 +83,9 @@ def _either(a: Any, b: Any) -> Any:
     if a.names != b.names and (odd := set(a.names) ^ set(b.names)):
         raise InputError(f"Only some of the files have {shown(min(odd))}. Give them one at a time.")
     return pa.schema(
-        ours.with_type(_wider(ours.type, b.field(k if a.names == b.names else ours.name).type))
-        for k, ours in enumerate(a)
+        ours.with_type(common_type(ours.type, theirs.type) or pa.large_string())
+        for ours, theirs in zip(a, b if a.names == b.names else map(b.field, a.names), strict=True)
     )
-
-
-def _wider(a: Any, b: Any) -> Any:
-    try:
-        both = [pa.schema([("", kind)]) for kind in (a, b)]
-        return pa.unify_schemas(both, promote_options="permissive").types[0]
-    except pa.ArrowException:
-        return pa.large_string()
 
 
 def _conformed(schema: Any, table: Any) -> Any:
@@ -139,14 +132,14 @@ def _suits(spelling: str, cells: pd.Series) -> bool:
 
 
 class _Rows(io.StringIO):
-    """Takes rows that end in CR LF, so that a cell with either is quoted, and ends them in LF."""
+    """A buffer that ends rows in LF. The writer uses CR LF, so that it quotes cells with either."""
 
     def write(self, row: str) -> int:
         return super().write(row.removesuffix("\r\n") + "\n")
 
 
 def _delimited(tables: Iterable[Any], file: BinaryIO, separator: str) -> None:
-    """A space keeps a spreadsheet from taking text for a formula, and glmkit reads past it."""
+    """Write CSV, with a space before any text that a spreadsheet would take for a formula."""
 
     def inert(column: Any) -> pd.Series:
         values = (column := _printable(column)).to_pandas(types_mapper=pd.ArrowDtype)
@@ -223,7 +216,7 @@ def _printable(column: Any) -> Any:
 
 
 def _cell(value: object) -> object:
-    """Text, for whatever a sheet would round or cannot hold."""
+    """Return a value for a sheet, as text if the sheet would round it or cannot hold it."""
     match value:
         case float():
             return None if math.isnan(value) else value if math.isfinite(value) else str(value)

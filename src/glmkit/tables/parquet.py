@@ -74,7 +74,7 @@ class ParquetReader:
 
     @cached_property
     def _factors(self) -> dict[str, bool]:
-        """Whether each column that was written as a factor is ordered.
+        """The columns that were written as factors, and whether each is ordered.
 
         Arrow restores only the factors whose levels are text.
         """
@@ -90,7 +90,7 @@ class ParquetReader:
 
 
 def _factor(column: Any, ordered: bool) -> Any:
-    """The levels are sorted, since the file does not keep their order."""
+    """Encode a column as a factor with sorted levels, since the file does not keep their order."""
     from pyarrow import compute
 
     if pa.types.is_null(column.type) or isinstance(column.type, pa.BaseExtensionType):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import InputError, reading
+from glmkit.errors import reading
 from glmkit.execution.base import Backend, Partitioned, T
 from glmkit.execution.disk import Disk
 from glmkit.row_location import ORIGIN, RowLocation
@@ -32,6 +32,7 @@ _BLOCK_VALUES = 1 << 23  # in all of a file's columns, so that the blocks do not
 class ParquetBlock:
     data: Any
     origin: RowLocation
+    fingerprint: FileFingerprint
 
     @property
     def names(self) -> list[str]:
@@ -45,76 +46,83 @@ class ParquetBlock:
 
 
 @dataclass(frozen=True, eq=False)
-class _Piece:
+class _RowGroups:
     """Some row groups of a file."""
 
-    stamp: FileFingerprint
+    fingerprint: FileFingerprint
     groups: range
     rows: range  # within the file
     first: int  # the number of its first row among all
     keys: Keys
 
     def blocks(self, names: Sequence[str] | None, size: int) -> Iterator[tuple[ParquetBlock]]:
-        with self.stamp.unchanged(), self.stamp.blamed(), reading(self.stamp.label):
-            tables = ParquetReader(self.stamp.path, self.keys).blocks(names, self.groups, size)
+        with (
+            self.fingerprint.unchanged(),
+            self.fingerprint.blamed(),
+            reading(self.fingerprint.label),
+        ):
+            tables = ParquetReader(self.fingerprint.path, self.keys).blocks(
+                names, self.groups, size
+            )
             for k, table in enumerate(tables):
                 rows = self.rows[k * size : (k + 1) * size]
                 lines = pd.RangeIndex(rows.start + 1, rows.stop + 1, name="row")
-                yield (
-                    ParquetBlock(
-                        table, RowLocation(lines, self.stamp.label, self.first + k * size)
-                    ),
-                )
+                origin = RowLocation(lines, self.fingerprint.label, self.first + k * size)
+                yield (ParquetBlock(table, origin, self.fingerprint),)
 
 
 class ParquetBlocks(PartitionedTable):
-    def __init__(self, stamps: list[FileFingerprint], store: Backend, options: Options) -> None:
+    def __init__(
+        self, fingerprints: list[FileFingerprint], backend: Backend, options: Options
+    ) -> None:
         options.refuse("Parquet", "encoding", "sheet", "decimal", "na", "dates")
-        self._store, self._text = store, set(map(folded, options.text))
-        self.paths = [stamp.path for stamp in stamps]
-        footers = {stamp: _Footer.of(stamp) for stamp in stamps}
-        stamps = [stamp for stamp in stamps if footers[stamp].names] or stamps
-        keys = folder_factors(stamps)
-        stored = in_any(footers[stamp].names for stamp in stamps)
+        self._backend, self._text = backend, set(map(folded, options.text))
+        self.paths = [fingerprint.path for fingerprint in fingerprints]
+        footers = {fingerprint: _Footer.of(fingerprint) for fingerprint in fingerprints}
+        fingerprints = [
+            fingerprint for fingerprint in fingerprints if footers[fingerprint].names
+        ] or fingerprints
+        keys = folder_factors(fingerprints)
+        stored = in_any(footers[fingerprint].names for fingerprint in fingerprints)
         self.names = stored + [key for key in keys[0] if key not in stored]
         self._size = min(BLOCK_ROWS, max(_BLOCK_VALUES // max(len(self.names), 1), 1 << 12))
         # Here a file is read straight through. On a cluster each task takes some row groups.
-        least = np.inf if isinstance(store, Disk) else self._size
-        self._pieces, first = list[_Piece](), 0
-        for stamp, own in zip(stamps, keys, strict=True):
-            for groups, rows in footers[stamp].runs(least):
-                self._pieces.append(_Piece(stamp, groups, rows, first, own))
+        least = np.inf if isinstance(backend, Disk) else self._size
+        self._runs, first = list[_RowGroups](), 0
+        for fingerprint, folder_keys in zip(fingerprints, keys, strict=True):
+            for groups, rows in footers[fingerprint].runs(least):
+                self._runs.append(_RowGroups(fingerprint, groups, rows, first, folder_keys))
                 first += len(rows)
 
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Partitioned[T]:
         own_names(self.names, names)
-        read, checked = (
-            None if everything else names,
-            [n for n in names if folded(n) not in self._text],
-        )
+        read = None if everything else names
+        checked = [name for name in names if folded(name) not in self._text]
         task = partial(_with_labels, function, checked)
-        if isinstance(self._store, Disk):
-            blocks = (block for piece in self._pieces for block in piece.blocks(read, self._size))
-            both = Partitioned.made(self._store, task, blocks)
+        if isinstance(self._backend, Disk):
+            blocks = (block for run in self._runs for block in run.blocks(read, self._size))
+            both = Partitioned.made(self._backend, task, blocks)
         else:
-            whole = partial(_on_piece, task, read)
-            both = Partitioned.made(self._store, whole, [(piece,) for piece in self._pieces])
+            whole = partial(_on_row_groups, task, read)
+            both = Partitioned.made(self._backend, whole, [(run,) for run in self._runs])
         for name, labels in zip(checked, both.sum(itemgetter(1)), strict=True):
             refuse_mixed_case(name, labels.cells("row"))
         return both.map(itemgetter(0))
 
 
-def _on_piece(task: Callable[[ParquetBlock], T], names: Sequence[str] | None, piece: _Piece) -> T:
-    ((block,),) = piece.blocks(names, max(len(piece.rows), 1))
+def _on_row_groups(
+    task: Callable[[ParquetBlock], T], names: Sequence[str] | None, run: _RowGroups
+) -> T:
+    ((block,),) = run.blocks(names, max(len(run.rows), 1))
     return task(block)
 
 
 def _with_labels(
     function: Callable[[Table], T], names: Sequence[str], block: ParquetBlock
 ) -> tuple[T, tuple[Distinct, ...]]:
-    """With the different values of each column of text."""
+    """Return the function's result, and the distinct values of each column of text."""
 
     def labels(name: str) -> Distinct:
         if not is_text(block.data.schema.field(name).type):
@@ -122,12 +130,8 @@ def _with_labels(
         cells = block.frame([name])[name].set_axis(block.origin.lines)
         return Distinct.of(cells.dropna(), block.origin.part)
 
-    try:
+    with block.fingerprint.blamed():
         return function(block), tuple(map(labels, own_names(block.names, names)))
-    except InputError as error:
-        if block.origin.part in str(error):
-            raise
-        raise InputError(f"In {block.origin.part}: {error}") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +140,13 @@ class _Footer:
     lengths: list[int]  # of the row groups
 
     @classmethod
-    def of(cls, stamp: FileFingerprint) -> _Footer:
-        with stamp.unchanged(), reading(stamp.label):
-            reader = ParquetReader(stamp.path)
+    def of(cls, fingerprint: FileFingerprint) -> _Footer:
+        with fingerprint.unchanged(), reading(fingerprint.label):
+            reader = ParquetReader(fingerprint.path)
             return cls(reader.names, reader.lengths)
 
     def runs(self, least: float) -> Iterator[tuple[range, range]]:
-        """Of row groups, with their rows."""
+        """Yield runs of row groups that have at least so many rows, each with its rows."""
         first = start = stop = 0
         for k, length in enumerate(self.lengths, 1):
             stop += length

@@ -28,7 +28,7 @@ def conventions_of(table: Table | PartitionedTable) -> Conventions:
 
 
 def mark(frame: pd.DataFrame, path: Path, table: Table) -> None:
-    """Record both on a frame of the table's columns. pandas hands them on to its subsets."""
+    """Record the path and conventions on a frame, which pandas hands on to its subsets."""
     absolute = str(path.expanduser().absolute())
     frame.attrs = {_KEY: {"path": absolute, "read": asdict(conventions_of(table))}}
 

@@ -28,24 +28,25 @@ def scan(
     na: str | None = None,
     dates: str | None = None,
     text: str | Sequence[str] = (),
+    totals: str | None = None,
 ) -> Scan:
-    """Parquet or CSV files as data, to be streamed and never held in memory.
+    """Open Parquet or CSV files as data that are streamed and never held in memory.
 
     Args:
         path: A file, a folder, a pattern such as "claims/*.parquet", or a list of those. A folder
             such as year=2024 gives a factor.
-        encoding: As for `read`, and so are `decimal`, `na`, `dates` and `text`.
+        encoding: As for `read`, and so are `decimal`, `na`, `dates`, `text` and `totals`.
     """
     given = path if isinstance(path, list | tuple) else [path]
     if not (given and all(isinstance(each, str | os.PathLike) for each in given)):
         raise InputError(f"scan takes a path, a pattern or a list of them, not {shown(path)}.")
-    options = Options(encoding, None, decimal, na, dates, as_names(text))
+    options = Options(encoding, None, decimal, na, dates, as_names(text), totals)
     return Scan.of([str(each) for each in given], options)
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """What `scan` returns. Each use of it reads the files as they then are."""
+    """The files of a `scan`, which each use reads as they then are."""
 
     patterns: tuple[str, ...]
     options: Options = field(repr=False)
@@ -58,8 +59,8 @@ class Scan:
         return made
 
     def files(self) -> list[FileFingerprint]:
-        refuse_versioned(stamps := find_files(self.patterns, self.folder), self.patterns)
-        return stamps
+        refuse_versioned(fingerprints := find_files(self.patterns, self.folder), self.patterns)
+        return fingerprints
 
     def open(
         self, wanted: Collection[str], factors: Collection[str], text: Sequence[str]
@@ -67,13 +68,15 @@ class Scan:
         from glmkit.tables.parquet_blocks import ParquetBlocks  # slow to import
         from glmkit.tables.text_blocks import TextBlocks
 
-        stamps = self.files()
-        stamps = [stamp for stamp in stamps if not _is_blank(stamp)] or stamps
-        kinds = {_kind(stamp): stamp for stamp in reversed(stamps)}
-        for kind, stamp in kinds.items():
+        fingerprints = self.files()
+        fingerprints = [
+            fingerprint for fingerprint in fingerprints if not _is_blank(fingerprint)
+        ] or fingerprints
+        kinds = {_kind(fingerprint): fingerprint for fingerprint in reversed(fingerprints)}
+        for kind, fingerprint in kinds.items():
             if kind not in (None, "Parquet"):
                 raise InputError(
-                    f"{stamp.label} is {kind}, and only Parquet and CSV can be streamed. Give its "
+                    f"{fingerprint.label} is {kind}, and only Parquet and CSV can be streamed. Give its "
                     "path alone to read it into memory."
                 )
         if len(kinds) > 1:
@@ -81,26 +84,26 @@ class Scan:
                 f"{kinds['Parquet'].label} is Parquet, but {kinds[None].label} is not. Give a "
                 "pattern that matches one kind of file."
             )
-        store = self.cluster or Disk(lambda: FileFingerprint.verify_all(stamps))
+        store = self.cluster or Disk(lambda: FileFingerprint.verify_all(fingerprints))
         options = replace(self.options, text=(*self.options.text, *text))
         blocks: Any = (
-            ParquetBlocks(stamps, store, options)
+            ParquetBlocks(fingerprints, store, options)
             if "Parquet" in kinds
-            else TextBlocks(stamps, store, options, wanted, frozenset(map(folded, factors)))
+            else TextBlocks(fingerprints, store, options, wanted, frozenset(map(folded, factors)))
         )
         self.options.require_text_columns(blocks.names)
         return blocks
 
 
-def _is_blank(stamp: FileFingerprint) -> bool:
-    if stamp.size > 1000 or _kind(stamp):
+def _is_blank(fingerprint: FileFingerprint) -> bool:
+    if fingerprint.size > 1000 or _kind(fingerprint):
         return False
-    with reading(stamp.label), stamp.path.open("rb") as file:
+    with reading(fingerprint.label), fingerprint.path.open("rb") as file:
         return not decompressed(file).read().strip(b'\xef\xbb\xbf" \r\n')
 
 
-def _kind(stamp: FileFingerprint) -> str | None:
-    with reading(stamp.label), stamp.path.open("rb") as file:
+def _kind(fingerprint: FileFingerprint) -> str | None:
+    with reading(fingerprint.label), fingerprint.path.open("rb") as file:
         stream = decompressed(file)
-        kind = kind_of(stream.read(16), stamp.path.name)
+        kind = kind_of(stream.read(16), fingerprint.path.name)
         return f"compressed {kind}" if kind == "Parquet" and stream is not file else kind

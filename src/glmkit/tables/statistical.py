@@ -19,7 +19,7 @@ _STATA_EPOCH = pd.Timestamp("1960-01-01").as_unit("s")
 
 
 def stata(content: bytes) -> Any:
-    """Days and clock times become dates. Years, months and other periods stay Stata's numbers."""
+    """Read a Stata file. Days and clock times become dates, and other periods stay numbers."""
     reader: Any = pd.read_stata(io.BytesIO(content), iterator=True)
     with reader:
         frame = reader.read(convert_dates=False, convert_categoricals=False)
@@ -70,11 +70,11 @@ def _table(frame: pd.DataFrame, labels: Mapping[str, Mapping[Any, str] | None]) 
 
 
 def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
-    """A scale with labels on only some values, such as its ends, is still numbers."""
+    """Return a factor if every value has a label. A scale with labelled ends stays numbers."""
     codes, values = column.factorize(sort=True)
     if not len(values) or not all(value in labels for value in values):
         return column
-    # Codes that share a label are different levels to these programs, so they stay apart.
+    # Codes that share a label are different levels to these programs, and stay so.
     uses = Counter(labels.values())
     levels = [labels[x] if uses[labels[x]] == 1 else f"{labels[x]} ({shown(x)})" for x in values]
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels), ordered=True))

@@ -43,8 +43,8 @@ class TextBlock:
     cells: pd.DataFrame  # by line, under their names
     file: str
     first: int  # the number of its first row among all
-    reading: ColumnTypes
-    witnesses: Sequence[pd.Series | None]  # for each column; None where it holds labels
+    types: ColumnTypes
+    samples: Sequence[pd.Series | None]  # for each column; None where it holds labels
     keys: Keys
 
     @property
@@ -58,28 +58,19 @@ class TextBlock:
         frame.attrs[ORIGIN] = RowLocation(self.cells.index, self.file, self.first)
         return frame
 
-    def witnessed(self, k: int) -> pd.Series | None:
-        """A column after its witnesses, which are on lines below 0; None if it holds labels."""
-        if (before := self.witnesses[k]) is None:
-            return None
-        before = before.set_axis(pd.RangeIndex(-len(before), 0, name="line"))
-        return pd.concat([before, self.cells.iloc[:, k]])
-
     def _typed(self, name: str) -> pd.Series:
         if name in self.keys:
             return pd.Series(self.keys[name].repeat(len(self.cells)), self.cells.index)
-        k = list(self.cells.columns).index(name)
-        cells = self.witnessed(k)
-        return (
-            self.reading.labels(self.cells[name])
-            if cells is None
-            else self.reading.typed(name, cells)
-        )
+        if (sample := self.samples[list(self.cells.columns).index(name)]) is None:
+            return self.types.labels(self.cells[name])
+        # The sample of the whole column goes first, so that every block gets the same type.
+        sample = sample.set_axis(pd.RangeIndex(-len(sample), 0, name="line"))
+        return self.types.typed(name, pd.concat([sample, self.cells[name]]))
 
 
 @dataclass(frozen=True, eq=False)
 class _File:
-    stamp: FileFingerprint
+    fingerprint: FileFingerprint
     encoding: str | None
     layout: delimited.Layout
     head: Cells
@@ -87,20 +78,20 @@ class _File:
 
     @classmethod
     def of(
-        cls, options: Options, wanted: Collection[str], stamp: FileFingerprint, keys: Keys
+        cls, options: Options, wanted: Collection[str], fingerprint: FileFingerprint, keys: Keys
     ) -> _File:
-        with _opened(stamp, options.encoding) as file:
+        with _opened(fingerprint, options.encoding) as file:
             text = "".join(file.readline(_LONGEST) for _ in range(HEAD))
             text = delimited.checked(
-                stamp.label, _completed(text, file, ",;\t| "), options.encoding
+                fingerprint.label, _completed(text, file, ",;\t| "), options.encoding
             )
-        layout, head = delimited.split_head(stamp.label, text, options, wanted)
+        layout, head = delimited.split_head(fingerprint.label, text, options, wanted)
         keys = {key: value for key, value in keys.items() if key not in head.names}
-        return cls(stamp, options.encoding, layout, head, keys)
+        return cls(fingerprint, options.encoding, layout, head, keys)
 
     def texts(self) -> Iterator[tuple[int, int, str, bool]]:
-        """Each block's place in the file, the line before it, its text, and whether it is last."""
-        with _opened(self.stamp, self.encoding) as file:
+        """Yield each block's offset, the line before it, its text, and whether it is the last."""
+        with _opened(self.fingerprint, self.encoding) as file:
             for _ in range(line := self.layout.line):
                 file.readline()
             place, text = file.tell(), self._block(file)
@@ -114,12 +105,12 @@ class _File:
                 place, line, text = after, line + text.count("\n"), more
 
     def read(self, place: int, length: int) -> str:
-        with _opened(self.stamp, self.encoding) as file:
+        with _opened(self.fingerprint, self.encoding) as file:
             file.seek(place)
             return file.read(length)
 
     def cells(self, line: int, text: str) -> pd.DataFrame:
-        label, layout = self.stamp.label, replace(self.layout, line=line)
+        label, layout = self.fingerprint.label, replace(self.layout, line=line)
         text = delimited.checked(label, text, self.encoding, empty=True)
         return delimited.split_block(label, text, layout, self.head)
 
@@ -133,7 +124,7 @@ class _File:
 
     @property
     def every(self) -> dict[int, str]:
-        """By position, the columns that have a name or, in the first lines, any text."""
+        """The names, by position, of the columns that have one or that start with any text."""
         header, cells = self.head.header, self.head.cells
         return {
             k: header.get(k, "")
@@ -142,12 +133,14 @@ class _File:
         }
 
     def _block(self, file: IO[str]) -> str:
-        """It ends in empty rows only at the file's end, so the last row is in the last block."""
+        """Read a block, which ends in empty rows only at the end of the file."""
         texts: list[str] = []
         while not texts or _is_padded(texts[-1]):
             text = file.read(BLOCK_CHARACTERS) + (rest := file.readline(_LONGEST))
             if len(rest) == _LONGEST:
-                raise InputError(f"{self.stamp.label} has a line of over {_LONGEST:,} characters.")
+                raise InputError(
+                    f"{self.fingerprint.label} has a line of over {_LONGEST:,} characters."
+                )
             texts.append(_completed(text, file, self.layout.separator))
         return "".join(texts)
 
@@ -155,28 +148,31 @@ class _File:
 class TextBlocks(PartitionedTable):
     def __init__(
         self,
-        stamps: list[FileFingerprint],
-        store: Backend,
+        fingerprints: list[FileFingerprint],
+        backend: Backend,
         options: Options,
         wanted: Collection[str],
         factors: frozenset[str],
     ) -> None:
         options.refuse("a text file", "sheet")
-        self._store, opened = store, partial(_File.of, options, wanted)
-        self._files = [*map(opened, stamps, folder_factors(stamps))]
-        marks = {file.head.reading.presumed for file in self._files if len(file.head.cells)}
-        self._reading = ColumnTypes(options, marks.pop() if len(marks) == 1 else "", factors)
-        self.paths, self._keys = [stamp.path for stamp in stamps], list(self._files[0].keys)
+        self._backend, opened = backend, partial(_File.of, options, wanted)
+        self._files = [*map(opened, fingerprints, folder_factors(fingerprints))]
+        marks = {file.head.column_types.presumed for file in self._files if len(file.head.cells)}
+        self._types = ColumnTypes(options, marks.pop() if len(marks) == 1 else "", factors)
+        self.paths, self._keys = (
+            [fingerprint.path for fingerprint in fingerprints],
+            list(self._files[0].keys),
+        )
         self.names = in_any([*file.head.names, *file.keys] for file in self._files)
 
     @property
     def conventions(self) -> Conventions:
-        """Those of the first file's first lines."""
+        """The conventions that the first file's first lines show."""
         return self._files[0].head.conventions
 
     def with_codes(self, names: Collection[str]) -> TextBlocks:
         coded = copy.copy(self)
-        coded._reading = replace(self._reading, codes=self._reading.codes.union(map(folded, names)))
+        coded._types = replace(self._types, codes=self._types.codes.union(map(folded, names)))
         return coded
 
     def parts(
@@ -184,22 +180,22 @@ class TextBlocks(PartitionedTable):
     ) -> Partitioned[T]:
         needed = own_names(self.names, names)
         read = [*self._files[0].every.values(), *self._keys] if everything else needed
-        reading = self._reading
+        types = self._types
         parsed = Partitioned.made(
-            self._store, partial(_parsed, read, reading), self._items(everything)
+            self._backend, partial(_parsed, read, types), self._items(everything)
         )
-        lengths, contradictions, suspects, columns = parsed.sum(_summary)
-        stamps = {file.stamp.label: file.stamp for file in self._files}
-        for label, blocks in groupby(suspects, itemgetter(0)):
-            with stamps[label].blamed():
+        lengths, contradictions, candidates, columns = parsed.sum(_summary)
+        fingerprints = {file.fingerprint.label: file.fingerprint for file in self._files}
+        for label, blocks in groupby(candidates, itemgetter(0)):
+            with fingerprints[label].blamed():
                 reduce(add, map(itemgetter(1), blocks)).refuse_totals()
-        reading = _settled(reading, contradictions, dict(zip(read, columns, strict=True)))
-        witnesses = [
-            _judged(reading, k, column, k in needed and k not in self._keys)
+        types = _resolved(types, contradictions, dict(zip(read, columns, strict=True)))
+        samples = [
+            _deciding_cells(types, k, column, k in needed and k not in self._keys)
             for k, column in zip(read, columns, strict=True)
         ]
         return parsed.beside(
-            starts(lengths), partial(_on_block, function, reading, witnesses)
+            starts(lengths), partial(_on_block, function, types, samples)
         ).persist()
 
     def _items(self, everything: bool) -> Iterator[tuple[Any, ...]]:
@@ -207,17 +203,17 @@ class TextBlocks(PartitionedTable):
             ours, first = (Counter(each.every.values()) for each in (file, self._files[0]))
             if everything and (odd := (ours - first) + (first - ours)):
                 raise InputError(
-                    f"Only one of {self._files[0].stamp.label} and {file.stamp.label} has the "
+                    f"Only one of {self._files[0].fingerprint.label} and {file.fingerprint.label} has the "
                     f"column {shown(min(odd))}. Give them one at a time."
                 )
             for count, (place, line, text, last) in enumerate(file.texts()):
-                if isinstance(self._store, Disk):
+                if isinstance(self._backend, Disk):
                     yield file, line, text, last
-                elif count < _ZIPPED_BLOCKS or not is_compressed(file.stamp.path):
+                elif count < _ZIPPED_BLOCKS or not is_compressed(file.fingerprint.path):
                     yield file, line, slice(place, place + len(text)), last
                 else:
                     raise InputError(
-                        f"{file.stamp.label} is compressed, so workers cannot share it out. Unzip "
+                        f"{file.fingerprint.label} is compressed, so workers cannot share it out. Unzip "
                         "it, or leave out the scheduler."
                     )
 
@@ -227,103 +223,103 @@ class _Parsed:
     """A block's cells, with what they say about the whole table."""
 
     cells: pd.DataFrame
-    stamp: FileFingerprint
+    fingerprint: FileFingerprint
     keys: Keys
-    witnesses: tuple[TypeSample, ...]
+    samples: tuple[TypeSample, ...]
     contradicts: bool  # the decimal mark that was presumed
-    suspects: totals.Suspects | None  # None if the block is a whole file, and so has been checked
+    candidates: totals.Candidates | None  # None if the block needs no further search for totals
 
 
 def _parsed(
     names: Sequence[str],
-    reading: ColumnTypes,
+    types: ColumnTypes,
     file: _File,
     line: int,
     text: str | slice,
     last: bool,
 ) -> _Parsed:
     text = text if isinstance(text, str) else file.read(text.start, text.stop - text.start)
-    whole = last and line == file.layout.line
-    with file.stamp.blamed():
+    with file.fingerprint.blamed():
         every = file.cells(line, text)
-        suspects = totals.Suspects.of(every, file.head.numeric_marks)
-        if last:
-            totals.refuse_labelled_total(every)
-        if whole:
-            suspects.refuse_totals()
+        candidates = None
+        if not types.options.totals:
+            if last:
+                totals.refuse_labelled_total(every)
+            candidates = totals.Candidates.of(every, file.head.numeric_marks)
+            if last and line == file.layout.line:  # the block is a whole file
+                candidates.refuse_totals()
+                candidates = None
         stored = [name for name in names if name not in file.keys]
         cells = every[file.positions(stored)].set_axis(stored, axis=1)
     for k, name in enumerate(names):
         if name in file.keys:
-            cells.insert(k, name, pd.Series(file.stamp.keys[name] or "", cells.index, "str"))
-    factors = reading.factors | reading.codes
-    witnesses = tuple(
-        TypeSample.of(column, file.stamp.label, folded(str(name)) in factors)
+            cells.insert(k, name, pd.Series(file.fingerprint.keys[name] or "", cells.index, "str"))
+    factors = types.named_factors
+    samples = tuple(
+        TypeSample.of(column, file.fingerprint.label, folded(str(name)) in factors)
         for name, column in cells.items()
     )
-    contradicts = bool(reading.presumed) and numerals.contradict(every, reading.presumed)
-    return _Parsed(
-        cells, file.stamp, file.keys, witnesses, contradicts, None if whole else suspects
-    )
+    contradicts = bool(types.presumed) and numerals.contradict(every, types.presumed)
+    return _Parsed(cells, file.fingerprint, file.keys, samples, contradicts, candidates)
 
 
 def _summary(block: _Parsed) -> tuple[Any, ...]:
-    suspects = [(block.stamp.label, block.suspects)] if block.suspects else []
-    return [len(block.cells)], int(block.contradicts), suspects, block.witnesses
+    candidates = [(block.fingerprint.label, block.candidates)] if block.candidates else []
+    return [len(block.cells)], int(block.contradicts), candidates, block.samples
 
 
-def _settled(
-    reading: ColumnTypes, contradictions: int, columns: dict[str, TypeSample]
+def _resolved(
+    types: ColumnTypes, contradictions: int, columns: dict[str, TypeSample]
 ) -> ColumnTypes:
-    """Return the reading that all the blocks together call for."""
-    factors = reading.factors | reading.codes
+    """Return the column types that all the blocks together call for."""
+    factors = types.named_factors
     numbers = {
         key
         for name, column in columns.items()
         if (key := folded(name)) in factors and column.are_whole_numbers()
     }
-    presumed = "" if contradictions else reading.presumed
-    return ColumnTypes(
-        reading.options, presumed, reading.factors - numbers, reading.codes - numbers
-    )
+    presumed = "" if contradictions else types.presumed
+    return ColumnTypes(types.options, presumed, types.factors - numbers, types.codes - numbers)
 
 
-def _judged(
-    reading: ColumnTypes, name: str, witnesses: TypeSample, needed: bool
+def _deciding_cells(
+    types: ColumnTypes, name: str, sample: TypeSample, needed: bool
 ) -> pd.Series | None:
     """Return the cells that fix how a column is read, or None if it holds plain labels."""
-    cells, counts = witnesses.cells()
+    cells, counts = sample.cells()
     try:
-        if folded(name) not in reading.factors | reading.codes | reading.text:
-            witnesses.refuse_two_types(name)
-        typed = reading.typed(name, cells, counts)
+        if folded(name) not in types.named_factors | types.text:
+            sample.refuse_two_types(name)
+        typed = types.typed(name, cells, counts)
     except InputError:
         if needed:
             raise
         return None
-    plain = typed.dtype == "str" and typed.count() == reading.labels(cells).count()
+    plain = typed.dtype == "str" and typed.count() == types.labels(cells).count()
     return None if plain else cells
 
 
 def _on_block(
     function: Callable[[Table], T],
-    reading: ColumnTypes,
-    witnesses: Sequence[pd.Series | None],
+    types: ColumnTypes,
+    samples: Sequence[pd.Series | None],
     block: _Parsed,
     first: int,
 ) -> T:
-    stamp = block.stamp
-    with stamp.blamed():
-        return function(TextBlock(block.cells, stamp.label, first, reading, witnesses, block.keys))
+    fingerprint = block.fingerprint
+    with fingerprint.blamed():
+        return function(
+            TextBlock(block.cells, fingerprint.label, first, types, samples, block.keys)
+        )
 
 
 @contextmanager
-def _opened(stamp: FileFingerprint, encoding: str | None) -> Iterator[IO[str]]:
+def _opened(fingerprint: FileFingerprint, encoding: str | None) -> Iterator[IO[str]]:
     with (
-        stamp.unchanged(),
-        reading(stamp.label),
-        delimited.decoding(stamp.label, encoding),
-        stamp.path.open("rb") as stored,
+        fingerprint.unchanged(),
+        reading(fingerprint.label),
+        delimited.decoding(fingerprint.label, encoding),
+        fingerprint.path.open("rb") as stored,
         io.TextIOWrapper(decompressed(stored), encoding or "utf-8") as file,
     ):
         yield file
@@ -334,7 +330,7 @@ def _is_padded(text: str) -> bool:
 
 
 def _completed(text: str, file: IO[str], separators: str) -> str:
-    """With more lines, while a cell that begins with a quote is still open."""
+    """Extend the text by more lines, while a cell that begins with a quote is still open."""
     if '"' not in text:
         return text
     inside = f"[^{re.escape(separators)} \n\ufeff]"  # a quote after this is not a cell's first mark

@@ -1,6 +1,6 @@
 """Find a row of totals by its arithmetic, whatever its label and wherever it stands.
 
-A row is suspect if, in some column, it is the sum of the rows above it, of those below it or of
+A row is a candidate if, in some column, it is the sum of the rows above it, of those below or of
 all the others. Small numbers do that by chance, so each match is weighed in bits: roughly minus
 the base-2 logarithm of its chance in a table of observations.
 """
@@ -20,9 +20,10 @@ from pyarrow import compute
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.errors import InputError, shown
 from glmkit.tables import numerals
-from glmkit.tables.options import first
+from glmkit.tables.options import first, option
 
 _LABEL = r"(?i)((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?"
+_ADVICE = f"Remove that row or, if it is an observation, give {option('totals', 'none')}."
 _ENDS = 200  # rows that are examined at each end of a table
 _LARGEST = 10  # and between them, the rows with the largest values of each column
 _BESIDE = 4  # rows, such as an average, that may stand between a total and what it adds up
@@ -33,7 +34,7 @@ _MOST = 12  # bits, for a match's digits and again for its size
 
 
 @dataclass(frozen=True, eq=False)
-class Suspects:
+class Candidates:
     """The rows of a table that could be totals. Those of consecutive blocks add up."""
 
     cells: pd.DataFrame
@@ -45,8 +46,8 @@ class Suspects:
     count: int  # of those rows
 
     @classmethod
-    def of(cls, cells: pd.DataFrame, marks: dict[int, str]) -> Suspects:
-        """`marks` has the decimal mark of each numeric column."""
+    def of(cls, cells: pd.DataFrame, marks: dict[int, str]) -> Candidates:
+        """Find the candidates among some cells, given each numeric column's decimal mark."""
         columns = [_numbers(cells[k], mark) for k, mark in marks.items()]
         values = np.reshape(columns, (len(marks), len(cells)))
         values[np.abs(values) > 1e100] = np.nan
@@ -58,8 +59,8 @@ class Suspects:
         positions = np.arange(len(cells))
         return cls(cells, list(marks), values.T, above, sums, positions, len(cells))._thinned()
 
-    def __add__(self, later: Suspects) -> Suspects:
-        return Suspects(
+    def __add__(self, later: Candidates) -> Candidates:
+        return Candidates(
             pd.concat([self.cells, later.cells]),
             self.columns,
             np.vstack([self.values, later.values]),
@@ -69,7 +70,7 @@ class Suspects:
             self.count + later.count,
         )._thinned()
 
-    def _thinned(self) -> Suspects:
+    def _thinned(self) -> Candidates:
         if len(self.cells) <= 2 * _ENDS:
             return self
         kept = (self.positions < _ENDS) | (self.positions >= self.count - _ENDS)
@@ -78,7 +79,7 @@ class Suspects:
             large = np.flatnonzero(size >= np.partition(size, -_LARGEST)[-_LARGEST])
             kept[large[np.argsort(-size[large], kind="stable")[:_LARGEST]]] = True
         rows = self.cells[kept], self.columns, self.values[kept], self.above[kept]
-        return Suspects(*rows, self.sums, self.positions[kept], self.count)
+        return Candidates(*rows, self.sums, self.positions[kept], self.count)
 
     def refuse_totals(self) -> None:
         """Raise for a row of totals, which would pass for one more observation."""
@@ -89,8 +90,7 @@ class Suspects:
             raise InputError(
                 f"The row that starts with {first(self.cells[(cells != '').idxmax()].iloc[row:])} "
                 f"looks like a row of totals, since it adds up other rows: "
-                f"{shown(', '.join(filter(None, cells)))}. Remove it or, if it is an observation, "
-                "give the table as Parquet or as a data frame."
+                f"{shown(', '.join(filter(None, cells)))}. {_ADVICE}"
             )
 
     def _total(self) -> int | None:
@@ -131,7 +131,7 @@ class Suspects:
             yield _Run(below, down + 1, end, self.positions[down] + skipped)
 
     def _is_odd(self, row: int) -> bool:
-        """Return whether its cells set a row apart, as a gap or a word among numbers does."""
+        """Tell whether a row differs from the rest, as by a gap or a word among numbers."""
         for k, label in self.cells.iloc[row].items():
             repeated = self.cells[k].duplicated(keep=False).to_numpy()
             new_level = k not in self.columns and not repeated[row] and repeated.mean() > 0.75
@@ -144,7 +144,7 @@ class Suspects:
 
 @dataclass(frozen=True, eq=False)
 class _Run:
-    """For each suspect, some other rows that it could be the total of."""
+    """The rows that each candidate could be the total of."""
 
     sums: Floats
     start: Integers
@@ -173,11 +173,11 @@ def refuse_labelled_total(cells: pd.DataFrame) -> None:
     """Raise for a last row that says it is a total, though rows may since have been removed."""
     if len(cells) < 3:
         return
-    column = cells[(cells.iloc[-1] != "").idxmax()]
-    if column.iloc[-1:].str.fullmatch(_LABEL).all() and (column == column.iloc[-1]).sum() == 1:
+    column = next(column for _, column in cells.items() if column.iloc[-1])
+    if re.fullmatch(_LABEL, label := column.iloc[-1]) and (column == label).sum() == 1:
         raise InputError(
             f"The table ends with {first(column.iloc[-1:])}, which looks like a row of totals. "
-            "Remove that row or, if it is an observation, change its label."
+            f"{_ADVICE}"
         )
 
 

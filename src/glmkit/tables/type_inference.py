@@ -35,8 +35,8 @@ class Distinct:
     ) -> Distinct:
         codes, distinct = (cells if keys is None else keys).factorize()
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[:most]
-        own = cells.iloc[first]
-        table = {"text": own.array, "line": own.index, "count": np.bincount(codes)[:most]}
+        examples = cells.iloc[first]
+        table = {"text": examples.array, "line": examples.index, "count": np.bincount(codes)[:most]}
         return cls(pd.DataFrame({**table, "file": file}, distinct[:most]), most)
 
     def __add__(self, other: Distinct) -> Distinct:
@@ -47,7 +47,7 @@ class Distinct:
         return Distinct(both[~both.index.duplicated()].assign(count=counts)[: self.most], self.most)
 
     def cells(self, unit: str) -> pd.Series:
-        """Indexed by their places, for a message."""
+        """Return the cells, indexed by their places for a message."""
         if self.table.empty:
             return pd.Series([], pd.Index([], name=unit, dtype="str"), "str")
         places = self.table["line"].astype("str") + " of " + self.table["file"]
@@ -92,14 +92,14 @@ class TypeSample:
         return TypeSample(self.kinds + other.kinds, self.some + other.some, files, points)
 
     def are_whole_numbers(self) -> bool:
-        """Return whether they are, though one file may write 7 and another 7.0, as pandas does."""
+        """Tell whether all are whole numbers, though one file may write 7 and another 7.0."""
         cells = self.kinds.cells("line")
         present = cells[~cells.str.lower().isin(NA_AMONG_NUMBERS)]
         whole = present.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0)?").all()
         return bool(whole) and len(dict(self.points)) == len(self.points)
 
     def cells(self) -> tuple[pd.Series, pd.Series]:
-        """And how many cells each stands for."""
+        """Return the sampled cells, and how many cells each stands for."""
         kinds, some = self.kinds.cells("line"), self.some.cells("line")
         cells = pd.concat([kinds, some[~some.index.isin(kinds.index)]])
         counts = np.zeros(len(cells), int)
@@ -107,7 +107,7 @@ class TypeSample:
         return cells, pd.Series(counts, cells.index)
 
     def refuse_two_types(self, name: str) -> None:
-        """Codes such as 1, 2 and 3+ may be sorted into files of their own, but not words."""
+        """Refuse numbers in one file and words in another, unless they are codes such as 3+."""
         files = {has: file for file, has in reversed(self.files.items())}
         if (True, False) in files and (False, True) in files:
             words = self.kinds.table["text"][self.kinds.table["file"] == files[False, True]]
@@ -121,7 +121,7 @@ class TypeSample:
 
 
 def _shapes(cells: pd.Series) -> pd.Series:
-    """With every digit made a 1, but for a 0 that leads, since 0.123 cannot be a thousand."""
+    """Make every digit a 1, but for a 0 that leads, since 0.123 cannot be a thousand."""
     text = pa.array(cells, pa.large_string())
     text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
     valid, offsets, data = text.buffers()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Collection
+import zipfile
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
+from xml.etree import ElementTree
 
 import pandas as pd
 from python_calamine import (
@@ -23,6 +25,7 @@ from glmkit.tables.cells import Cells, normalized
 from glmkit.tables.header import HEAD, find_header, reach
 from glmkit.tables.options import Options, option
 
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _CODE = rf"{codes.LEADING_ZERO}+"  # which a sheet keeps only in a cell that was made text
 
 
@@ -30,8 +33,8 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
     mark = options.decimal or "."
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {k: _rows(book, k) for k in _candidates(book, options.sheet)}
-    except CalamineError as error:
+        sheets = {k: _rows(book, k, content) for k in _candidates(book, options.sheet)}
+    except (CalamineError, ElementTree.ParseError) as error:
         raise InputError(f"Cannot read {label} as a workbook: {error}.") from None
     found = {}
     for name, rows in sheets.items():
@@ -41,10 +44,10 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
     if not found:
         raise InputError(f"{label} has no cells in {listed(list(sheets))}.")
     best = max(merit for merit, _, _ in found.values())
-    name, *rivals = (name for name, (merit, _, _) in found.items() if merit == best)
-    if rivals:
+    name, *others = (name for name, (merit, _, _) in found.items() if merit == best)
+    if others:
         raise InputError(
-            f"{label} has tables on the sheets {listed([name, *rivals])}. "
+            f"{label} has tables on the sheets {listed([name, *others])}. "
             f"Choose one with {option('sheet', 'NAME')}."
         )
     _, k, header = found[name]
@@ -76,13 +79,14 @@ def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
     return names
 
 
-def _rows(book: CalamineWorkbook, name: str) -> dict[int, list[Any]]:
+def _rows(book: CalamineWorkbook, name: str, content: bytes) -> dict[int, list[Any]]:
     """Return the rows that are not empty, by number. A cell merged down belongs to each row."""
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         ranges = sheet.merged_cell_ranges
     except MergedCellsNotSupported:  # in OpenDocument
-        sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        ranges = list(_open_document_merges(content, name))
     if sheet.start is None:
         return {}
     margin, width = [""] * sheet.start[1], sheet.width
@@ -91,11 +95,36 @@ def _rows(book: CalamineWorkbook, name: str) -> dict[int, list[Any]]:
         for number, row in enumerate(sheet.iter_rows(), 1)
         if row.count("") < width
     }
+    last = max(rows, default=0)
     for (top, left), (bottom, right) in ranges:
         if left == right and (merged := rows.get(top + 1, [])[left : left + 1]):
-            for number in filter(rows.get, range(top + 2, bottom + 2)):
+            for number in filter(rows.get, range(top + 2, min(bottom + 1, last) + 1)):
                 rows[number][left : left + 1] = merged
     return rows
+
+
+def _open_document_merges(content: bytes, name: str) -> Iterator[Any]:
+    """Yield the first and last (row, column) of each merged range, which calamine cannot."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    xml = archive.read("content.xml") if "content.xml" in archive.namelist() else b""  # not .xlsb
+    if not re.search(rb"number-rows-spanned=.(?!1\D)", xml):
+        return
+
+    def number(element: ElementTree.Element, of: str) -> int:
+        return int(text) if (text := element.get(f"{_TABLE}number-{of}", "")).isdecimal() else 1
+
+    for table in ElementTree.fromstring(xml).iter(f"{_TABLE}table"):
+        top = 0
+        for row in table.iter(f"{_TABLE}table-row") if table.get(f"{_TABLE}name") == name else ():
+            left = 0
+            for cell in row:
+                if (height := number(cell, "rows-spanned")) > 1:
+                    yield (
+                        (top, left),
+                        (top + height - 1, left + number(cell, "columns-spanned") - 1),
+                    )
+                left += number(cell, "columns-repeated")
+            top += number(row, "rows-repeated")
 
 
 def _text(value: object, mark: str, padded: bool = False) -> str:

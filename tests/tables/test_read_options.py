@@ -71,3 +71,10 @@ def test_a_merged_open_document_cell_fills_its_rows(tmp_path):
             "</office:spreadsheet></office:body></office:document-content>",
         )
     assert gk.read(path)["g"].fillna("").tolist() == ["a", "a", "", "b"]
+
+
+def test_a_column_inside_a_factor_of_an_expression_is_numbers(tmp_path):
+    rows = (f"{k % 5},{dose}" for k, dose in enumerate(["0.5", "1.0", "2", "2.50"] * 5))
+    (path := tmp_path / "doses.csv").write_text("y,dose\n" + "\n".join(rows))
+    expected = gk.glm("y ~ C(dose > 1)", pd.read_csv(path)).coef
+    np.testing.assert_allclose(gk.glm("y ~ C(dose > 1)", path).coef, expected)

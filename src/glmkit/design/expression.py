@@ -25,6 +25,7 @@ _LEXEME = re.compile(
     rf"|(?:{_PACKAGE})?(?P<word>{_WORD}+)(?=\s*(?P<next>\(|=(?!=))?)"
 )
 _ALIAS = re.compile(rf"{STRING}|(_\d+)")
+_ARGUMENT_END = re.compile(r"\s*[,)]")
 _KEYWORDS = {"and", "or", "not", "in", "True", "False", "None"}
 _SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.keyword, ast.Name, ast.Load),
@@ -110,7 +111,7 @@ def mentioned(*sources: object) -> tuple[list[str], list[str]]:
                 reserved = match["next"]  # only as a value is it likelier a truth than a column
             if name := match["quoted"] or (not reserved and word):
                 names.append(name)
-                if before in FACTORS:
+                if before in FACTORS and _ARGUMENT_END.match(source, match.end()):
                     factors.append(name)
             before = canonical(word) if match["next"] == "(" else ""
     return names, factors

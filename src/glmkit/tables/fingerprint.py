@@ -76,8 +76,8 @@ def folder_factors(fingerprints: Sequence[FileFingerprint]) -> list[Keys]:
     for fingerprint in fingerprints:
         if odd := fingerprint.keys.keys() ^ fingerprints[0].keys.keys():
             raise InputError(
-                f"Only one of {fingerprints[0].label} and {fingerprint.label} is in a folder named for "
-                f"{shown(min(odd))}. Give a pattern that matches files of one layout."
+                f"Only one of {fingerprints[0].label} and {fingerprint.label} is in a folder "
+                f"named for {shown(min(odd))}. Give a pattern that matches files of one layout."
             )
     columns = {}
     for key in fingerprints[0].keys:

@@ -76,8 +76,8 @@ class Scan:
         for kind, fingerprint in kinds.items():
             if kind not in (None, "Parquet"):
                 raise InputError(
-                    f"{fingerprint.label} is {kind}, and only Parquet and CSV can be streamed. Give its "
-                    "path alone to read it into memory."
+                    f"{fingerprint.label} is {kind}, and only Parquet and CSV can be streamed. "
+                    "Give its path alone to read it into memory."
                 )
         if len(kinds) > 1:
             raise InputError(

@@ -203,8 +203,8 @@ class TextBlocks(PartitionedTable):
             ours, first = (Counter(each.every.values()) for each in (file, self._files[0]))
             if everything and (odd := (ours - first) + (first - ours)):
                 raise InputError(
-                    f"Only one of {self._files[0].fingerprint.label} and {file.fingerprint.label} has the "
-                    f"column {shown(min(odd))}. Give them one at a time."
+                    f"Only one of {self._files[0].fingerprint.label} and {file.fingerprint.label} "
+                    f"has the column {shown(min(odd))}. Give them one at a time."
                 )
             for count, (place, line, text, last) in enumerate(file.texts()):
                 if isinstance(self._backend, Disk):
@@ -213,8 +213,8 @@ class TextBlocks(PartitionedTable):
                     yield file, line, slice(place, place + len(text)), last
                 else:
                     raise InputError(
-                        f"{file.fingerprint.label} is compressed, so workers cannot share it out. Unzip "
-                        "it, or leave out the scheduler."
+                        f"{file.fingerprint.label} is compressed, so workers cannot share it out. "
+                        "Unzip it, or leave out the scheduler."
                     )
 
 

@@ -66,5 +66,6 @@ nav:
   - Reference:
       - API: reference.md
       - Limits: limits.md
-      - Performance: performance.md
+      - Combinations: combinations.md
+      - Benchmarks: performance.md
       - Architecture: architecture.md

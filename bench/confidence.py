@@ -56,8 +56,8 @@ if __name__ == "__main__":
         (clustered, k) for k in CLUSTERED
     ]:
         rng = np.random.default_rng(0)
-        own, wald = np.mean([study(rng, *arguments) for _ in range(replicates)], axis=0)
-        met &= (ok := 0.93 <= own <= 0.97)
+        coverage, wald = np.mean([study(rng, *arguments) for _ in range(replicates)], axis=0)
+        met &= (ok := 0.93 <= coverage <= 0.97)
         name = " ".join(filter(None, [study.__name__, *arguments]))
-        print(f"{name:30}{own:8.1%}{wald:12.1%}  {'ok' if ok else 'MISSED'}", flush=True)
+        print(f"{name:30}{coverage:8.1%}{wald:12.1%}  {'ok' if ok else 'MISSED'}", flush=True)
     sys.exit(0 if met else 1)

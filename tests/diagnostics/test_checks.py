@@ -238,8 +238,8 @@ def test_large_data_need_no_seed_and_units_do_not_matter():
 def test_the_curvature_test_is_the_score_test_of_the_square():
     data = draw("gaussian", 300)
     fit, wider = gk.glm("y ~ x", data), gk.glm("y ~ x + I(x**2)", data)
-    signals = MomentFunctions.of(FittedRows.of(fit._estimate, fit._model_frame.parts.only))
-    context = CheckContext(signals, pd.DataFrame(), None)
+    moments = MomentFunctions.of(FittedRows.of(fit._estimate, fit._model_frame.parts.only))
+    context = CheckContext(moments, pd.DataFrame(), None)
     evidence = run_checks(context, {"": curvature(context)})[""][0].scores
     close(
         evidence.total**2 / evidence.modelled[0],

@@ -37,7 +37,7 @@ def residuals(
             return pd.Series(values, part.index, name=kind)
         return pd.DataFrame(values.T, part.index, list(estimate.family.classes[: len(values)]))
 
-    return of_rows(estimate, model_frame, of, output, numbered=kind in kinds.FROM_LAW)
+    return of_rows(estimate, model_frame, of, output, numbered=kind in kinds.FROM_DISTRIBUTION)
 
 
 def influence(estimate: Estimate, model_frame: ModelFrame, output: Output) -> Any:

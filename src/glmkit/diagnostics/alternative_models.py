@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,34 +27,41 @@ _ROWS = 5000
 _MOST_COEFFICIENTS = 200
 
 
-def without_ridge(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
-    """Return the unpenalized fit and its rows, or the ridge fit if the data cannot support one.
+class BetterLink(NamedTuple):
+    name: str
+    gain: float  # in twice the log-likelihood
+
+
+def without_ridge(
+    estimate: Estimate, model_frame: ModelFrame
+) -> tuple[Estimate, ModelFrame] | None:
+    """Return the unpenalized fit and its rows, or None if the data cannot support one.
 
     The checks would take deliberate shrinkage for a wrong mean, and what it leaves in the residuals
     for too much variance. A projection of the scores removes only the first order of that.
     """
     if 2 * estimate.rank > estimate.nobs:
-        return estimate, model_frame
+        return None
     given = model_frame.changed(lambda raw, rows: (raw, replace(rows, y=estimate.responses(rows))))
     with suppress(ConvergenceError, InputError):
         plain = refit(replace(estimate, penalty=None), given)
         separation = plain.solution.separation
         if not (plain.solution.rows_at_edge or (separation and 2 * separation.count > len(given))):
             return plain, transformed(given, plain.transform.curve) if plain.transform else given
-    return estimate, model_frame
+    return None
 
 
-def better_link(study: FittedRows) -> tuple[str, float] | None:
-    """The usual link that fits best, with twice the log-likelihood that it gains."""
-    estimate = study.estimate
+def better_link(cases: FittedRows) -> BetterLink | None:
+    """Return the usual link that fits best, if it is clearly better than the fit's."""
+    estimate = cases.estimate
     # An offset suits only one link, and a transform stands in for one.
-    has_offset = study.part.rows.offset is not None
-    if has_offset or estimate.transform or study.rank > _MOST_COEFFICIENTS:
+    has_offset = cases.part.rows.offset is not None
+    if has_offset or estimate.transform or cases.rank > _MOST_COEFFICIENTS:
         return None
-    some = _sample(study)
-    family, rows = estimate.family.with_fixed_constant(), study.part.rows.take(some.positions)
+    some = _sample(cases)
+    family, rows = estimate.family.with_fixed_constant(), cases.part.rows.take(some.positions)
     # A sample's rows stand for unequal numbers of all.
-    rows = rows if study.total is None else replace(rows, frequency=some.count)
+    rows = rows if cases.total is None else replace(rows, frequency=some.count)
     source = Memory(some.raw, rows, len(estimate.predictors.roles))
     usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
     losses = {}
@@ -65,17 +73,19 @@ def better_link(study: FittedRows) -> tuple[str, float] | None:
     if family.link not in losses:
         return None
     best = min(losses, key=losses.__getitem__)
-    gain = 2 * (losses[family.link] - losses[best]) / study.fitted.phi[0] * study.nobs / some.nobs
-    return (best.name, gain) if gain > 4 else None
+    gain = 2 * (losses[family.link] - losses[best]) / cases.fitted.phi[0] * cases.nobs / some.nobs
+    return BetterLink(best.name, gain) if gain > 4 else None
 
 
-def wider_or_zeros(study: FittedRows) -> str | None:
-    """The check whose remedy fits the counts better, if the family has a form for each."""
-    some = _sample(study)
+def wider_or_zeros(cases: FittedRows) -> str | None:
+    """Return the check whose remedy fits the counts better, if the family has a form for each."""
+    some = _sample(cases)
     fitted = some.fitted
     if not fitted.family.rivals:
         return None
-    rows = Rows(fitted.counted, np.log(fitted.law.mean() + 1e-300)[None], frequency=some.count)
+    rows = Rows(
+        fitted.counted, np.log(fitted.distribution.mean() + 1e-300)[None], frequency=some.count
+    )
     try:
         wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.rivals)
     except ConvergenceError:
@@ -84,17 +94,15 @@ def wider_or_zeros(study: FittedRows) -> str | None:
 
 
 def _loglik(family: Family, rows: Rows) -> float:
-    """With the fit's means as the offset, and only intercepts to estimate."""
-    predictors, source = (
-        LinearPredictors.constants(family),
-        Memory(RawMatrix.of(np.empty((0, len(rows.y)))), rows),
-    )
+    """Return the greatest log-likelihood with only intercepts beside the offset."""
+    predictors = LinearPredictors.constants(family)
+    source = Memory(RawMatrix.of(np.empty((0, len(rows.y)))), rows)
     family, solution = maximise(family, predictors, source)
     raw_coefficients = predictors.raw_coefficients(solution.coefficients)
     return family.loglik(2 * solution.loss, total_over(source, family, raw_coefficients))
 
 
-def _sample(study: FittedRows) -> FittedRows:
-    if len(study) <= _ROWS:
-        return study
-    return study.take(np.sort(np.random.default_rng(0).choice(len(study), _ROWS, replace=False)))
+def _sample(cases: FittedRows) -> FittedRows:
+    if len(cases) <= _ROWS:
+        return cases
+    return cases.take(np.sort(np.random.default_rng(0).choice(len(cases), _ROWS, replace=False)))

@@ -1,7 +1,7 @@
-"""The score tests of `probes` on many rows, in one pass.
+"""The score tests for added variables on many rows, in one pass.
 
-Each probe is a step function of its variable, so that its products with the design are sums within
-bins. What a regression on the design leaves of it is then worked out from those sums.
+Each added column is a step function, so that its products with the design are sums within bins.
+Its residual on the design is then worked out from those sums.
 """
 
 from __future__ import annotations
@@ -22,111 +22,123 @@ from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
 from glmkit.diagnostics.runner import CheckCoroutine
 from glmkit.diagnostics.score_statistic import ScoreStatistic
-from glmkit.diagnostics.variables import Bins
+from glmkit.diagnostics.variables import Binning
 from glmkit.execution.base import Sums
 from glmkit.solver.model_matrix import ModelMatrix
 
 _TALLIED = 1 << 23  # values held at once
 _WIDE = 2000  # columns, past which a Gram matrix is mostly zeros
-_ROUNDING = 1e-13  # of the terms that cancel in a probe's variance
+_ROUNDING = 1e-13  # of the terms that cancel in an added variable's variance
 
 
-class Step(NamedTuple):
-    bins: Bins
+class StepFunction(NamedTuple):
+    bins: Binning
     predictor: int | None
     table: Floats  # (functions, bins)
 
 
-Steps: TypeAlias = list[Step]
+StepFunctions: TypeAlias = list[StepFunction]
+
+
+class _Products(NamedTuple):
+    """The sums for added columns a. M is the scores' modelled covariance, then their square."""
+
+    score: Floats  # a's
+    cross: Floats  # a'MR
+    square: Floats  # a'Ma
+
+
+class _Totals(NamedTuple):
+    score: Floats  # R's
+    grams: tuple[Floats | Sparse, ...]  # R'MR, for each M
+    added: tuple[Sums, ...]  # the fields of `_Products`, for each added variable
 
 
 def against_predictors(
-    study: FittedRows, probes: list[Steps]
+    cases: FittedRows, candidates: list[StepFunctions]
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
-    widening, root, of_levels = _conditioned(study)
-    sums = yield partial(_of_slopes, widening, probes)
-    return [_evidence(sums, k, root, of_levels) for k in range(len(probes))]
+    widening, root, of_levels = _conditioned(cases)
+    sums = [_Totals(*each) for each in (yield partial(_of_scores, widening, candidates))]
+    return [_statistic(sums, k, root, of_levels) for k in range(len(candidates))]
 
 
 def against_constant(
-    of: Callable[[MomentFunctions], MomentFunction], level: float | None, probes: list[Steps]
+    of: Callable[[MomentFunctions], MomentFunction],
+    level: float | None,
+    candidates: list[StepFunctions],
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
-    """`level` is near the mean of a signal whose variance no law gives."""
-    sums = yield partial(_of_signal, of, level, probes)
-    total, squares = (gram[0, 0] for gram in sums[0][1])
+    """Return the statistics for trends. With no modelled variance, `level` is near the mean."""
+    sums = [_Totals(*each) for each in (yield partial(_of_moment, of, level, candidates))]
+    total, squares = (gram[0, 0] for gram in sums[0].grams)
     pooled = None if level is None else squares / total
     return [
-        _evidence(sums, k, np.full((1, 1), total**-0.5), np.zeros((1, 0)), pooled)
-        for k in range(len(probes))
+        _statistic(sums, k, np.full((1, 1), total**-0.5), np.zeros((1, 0)), pooled)
+        for k in range(len(candidates))
     ]
 
 
-def _of_slopes(widening: Floats, probes: list[Steps], signals: MomentFunctions) -> Sums:
-    s, w = signals.slopes
-    return _sums(signals, _widened(signals.study.raw, widening)[0], s[:, 0], w[:, :, 0], probes)
+def _of_scores(widening: Floats, candidates: list[StepFunctions], moments: MomentFunctions) -> Sums:
+    s, w = moments.derivatives
+    return _sums(moments, _widened(moments.cases.raw, widening)[0], s[:, 0], w[:, :, 0], candidates)
 
 
-def _of_signal(
+def _of_moment(
     of: Callable[[MomentFunctions], MomentFunction],
     level: float | None,
-    probes: list[Steps],
-    signals: MomentFunctions,
+    candidates: list[StepFunctions],
+    moments: MomentFunctions,
 ) -> Sums:
-    signal = of(signals)
-    variance = np.ones(len(signals.study)) if signal.variance is None else signal.variance
+    moment = of(moments)
+    variance = np.ones(len(moments.cases)) if moment.variance is None else moment.variance
     constant = RawMatrix.of(np.empty((0, len(variance))))
-    return _sums(signals, constant, signal.values - (level or 0), variance[None, None], probes)
+    return _sums(moments, constant, moment.values - (level or 0), variance[None, None], candidates)
 
 
 def _sums(
-    signals: MomentFunctions, raw: RawMatrix, s: Floats, w: Floats, probes: list[Steps]
+    moments: MomentFunctions, raw: RawMatrix, s: Floats, w: Floats, candidates: list[StepFunctions]
 ) -> Sums:
-    """R's and both Gram matrices, then for each probe a its a's, a'MR and a'Ma.
-
-    M is the scores' covariance under the model, and then their outer product.
-    """
-    study, design, k = signals.study, Compiled(raw, 0, len(raw)), len(s)
-    m = np.array([w, s * s[:, None]]) * study.count
-    s = s * study.count
-    steps: dict[int | None, dict[str, list[Step]]] = defaultdict(lambda: defaultdict(list))
-    for step in (step for probe in probes for step in probe):
+    """Return the fields of `_Totals`, from scores s and their covariance w."""
+    cases, design, k = moments.cases, Compiled(raw, 0, len(raw)), len(s)
+    m = np.array([w, s * s[:, None]]) * cases.count
+    s = s * cases.count
+    steps: dict[int | None, dict[str, list[StepFunction]]] = defaultdict(lambda: defaultdict(list))
+    for step in (step for candidate in candidates for step in candidate):
         steps[step.predictor][step.bins.name].append(step)
-    found: dict[int, tuple[Floats, Floats, Floats]] = {}
-    towards = {key: _direction(study, key, k) for key in steps}
+    found: dict[int, _Products] = {}
+    towards = {key: _direction(cases, key, k) for key in steps}
     for key, by_variable in steps.items():
         d, groups = towards[key], list(by_variable.values())
         md = (m * d).sum(axis=2)
         plain = np.array([(d * s).sum(axis=0), *(md * d).sum(axis=1)])
         for run in runs(len(groups), _TALLIED // (128 * k * raw.width)):
-            bins = [signals.binned(group[0].bins) for group in groups[run]]
+            bins = [moments.binned(group[0].bins) for group in groups[run]]
             tallies = design.tallies(bins, md.reshape(2 * k, -1), plain)
-            for group, crosses, own in zip(groups[run], *tallies, strict=True):
+            for group, crosses, by_bin in zip(groups[run], *tallies, strict=True):
                 for step in group:
                     a, size = step.table, step.table.shape[1]
                     cross = (a @ crosses[:size].reshape(size, -1)).reshape(len(a), 2, -1)
-                    found[id(step)] = (
-                        a @ own[:size, 0],
-                        cross,
-                        (a * own[:size, 1:].T[:, None]) @ a.T,
-                    )
+                    square = (a * by_bin[:size, 1:].T[:, None]) @ a.T
+                    found[id(step)] = _Products(a @ by_bin[:size, 0], cross, square)
 
-    def joined(probe: Steps) -> Sums:
-        totals, crosses, squares = zip(*(found[id(step)] for step in probe), strict=True)
+    def joined(candidate: StepFunctions) -> Sums:
+        totals, crosses, squares = zip(*(found[id(step)] for step in candidate), strict=True)
         parts = slices(map(len, totals))
         square = np.zeros((2, parts[-1].stop, parts[-1].stop))
-        for part, own in zip(parts, squares, strict=True):
-            square[:, part, part] = own
-        for (rows, a), (columns, b) in combinations(zip(parts, probe, strict=True), 2):
+        for part, block in zip(parts, squares, strict=True):
+            square[:, part, part] = block
+        for (rows, a), (columns, b) in combinations(zip(parts, candidate, strict=True), 2):
             shape = a.table.shape[1], b.table.shape[1]
-            cell = np.ravel_multi_index((signals.binned(a.bins), signals.binned(b.bins)), shape)
+            cell = np.ravel_multi_index((moments.binned(a.bins), moments.binned(b.bins)), shape)
             weights = (m * towards[a.predictor][:, None] * towards[b.predictor]).sum(axis=(1, 2))
             table = np.array([np.bincount(cell, x, np.prod(shape)).reshape(shape) for x in weights])
             square[:, rows, columns] = both = a.table @ table @ b.table.T
             square[:, columns, rows] = both.mT
-        return np.concatenate(totals), np.concatenate(crosses), square
+        return _Products(np.concatenate(totals), np.concatenate(crosses), square)
 
     grams = tuple(_gram(design, each) for each in m)
-    return np.concatenate([design.rmatvec(u) for u in s]), grams, *map(joined, probes)
+    return _Totals(
+        np.concatenate([design.rmatvec(u) for u in s]), grams, (*map(joined, candidates),)
+    )
 
 
 def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
@@ -136,27 +148,27 @@ def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
         return sparse.block_array(
             [[raw.T @ (raw * x[:, None]) for x in row] for row in w], format="csr"
         )
-    cells = {(j, k): design.gram(w[j, k]) for j, k in combinations_with_replacement(every, 2)}
-    return np.block([[cells[min(j, k), max(j, k)] for k in every] for j in every])
+    strata = {(j, k): design.gram(w[j, k]) for j, k in combinations_with_replacement(every, 2)}
+    return np.block([[strata[min(j, k), max(j, k)] for k in every] for j in every])
 
 
-def _direction(study: FittedRows, predictor: int | None, count: int) -> Floats:
+def _direction(cases: FittedRows, predictor: int | None, count: int) -> Floats:
     if predictor is None:
-        scale_direction = study.fitted.family.scale_direction(study.fitted.eta)
+        scale_direction = cases.fitted.family.scale_direction(cases.fitted.eta)
         assert scale_direction is not None
         return scale_direction
     return np.eye(count)[predictor, :, None]
 
 
-def _evidence(
-    sums: list[Sums], k: int, root: Floats, of_levels: Sparse, pooled: float | None = None
+def _statistic(
+    sums: list[_Totals], k: int, root: Floats, of_levels: Sparse, pooled: float | None = None
 ) -> ScoreStatistic | None:
     """Return one score statistic, given the inverse information's dense and sparse factors."""
-    grams, (_, cross, square) = sums[0][1], sums[0][2 + k]
-    fit = (
-        root @ (cross[:, 0] @ root).T + of_levels @ (cross[:, 0] @ of_levels).T
-    )  # of the probe on the design
-    totals = np.array([probes[k][0] - dots @ fit for dots, _, *probes in sums])
+    added = [_Products(*each.added[k]) for each in sums]
+    grams, cross, square = sums[0].grams, added[0].cross, added[0].square
+    # The coefficients of the added columns' regression on the design.
+    fit = root @ (cross[:, 0] @ root).T + of_levels @ (cross[:, 0] @ of_levels).T
+    totals = np.array([a.score - each.score @ fit for a, each in zip(added, sums, strict=True)])
     scale = 1 / np.sqrt(np.abs(square[0].diagonal()) + 1e-300)
     modelled, observed = (
         (square[j] - (both := cross[:, j] @ fit) - both.T + fit.T @ (grams[j] @ fit))
@@ -164,43 +176,35 @@ def _evidence(
         for j in (0, 1)
     )
     cancelled = ((np.abs(fit.T) @ np.sqrt(np.abs(grams[0].diagonal())) * scale) ** 2).sum()
-    evidence = ScoreStatistic.unspanned(
+    statistic = ScoreStatistic.unspanned(
         totals * scale, modelled[None], observed[None], _ROUNDING * cancelled
     )
-    if evidence is None or pooled is None:
-        return evidence
-    variance = (pooled * evidence.modelled + evidence.observed) / 2
-    return ScoreStatistic(evidence.total, variance, evidence.observed)
+    if statistic is None or pooled is None:
+        return statistic
+    variance = (pooled * statistic.modelled + statistic.observed) / 2
+    return ScoreStatistic(statistic.total, variance, statistic.observed)
 
 
-def _conditioned(study: FittedRows) -> tuple[Floats, Floats, Sparse]:
-    """The solver's own combinations of R, and the inverse information in a R widened by them.
+def _conditioned(cases: FittedRows) -> tuple[Floats, Floats, Sparse]:
+    """Return the solver's combinations of R, and the covariance's factors in R widened by them.
 
     In R alone, a regression on nearly dependent columns would cancel to nothing.
     """
-    predictors, basis, covariance = (
-        study.estimate.predictors,
-        study.estimate.solution.basis,
-        study.covariance,
-    )
+    predictors, basis = cases.estimate.predictors, cases.estimate.solution.basis
     assert basis is not None
-    raw_coefficients = np.array(
-        predictors.raw_coefficients(basis.combinations)
-    )  # (K, width, mixed columns)
-    owner, column = np.nonzero(raw_coefficients.any(axis=1))
-    widening = raw_coefficients[owner, :, column]
-    raw, (plain, added) = _widened(study.raw.take(slice(1)), widening)
+    covariance = cases.covariance
+    mixed = np.array(predictors.raw_coefficients(basis.combinations))  # (K, width, mixed columns)
+    owner, column = np.nonzero(mixed.any(axis=1))
+    widening = mixed[owner, :, column]
+    raw, (plain, added) = _widened(cases.raw.take(slice(1)), widening)
     coords = basis.coordinates(covariance.factor)
-    roots = np.zeros((len(raw_coefficients), raw.width, coords.shape[1]))
-    for root, of_plain in zip(
-        roots, ModelMatrix(basis).plain_raw_coefficients(coords), strict=True
-    ):
+    roots = np.zeros((len(mixed), raw.width, coords.shape[1]))
+    unmixed = ModelMatrix(basis).plain_raw_coefficients(coords)
+    for root, of_plain in zip(roots, unmixed, strict=True):
         root[plain[: len(of_plain)]] = of_plain
     roots[owner, added[1:]] = coords[basis.mixed][column]
     to_raw = sparse.eye_array(raw.width, format="csr")[:, plain]
-    coding = sparse.vstack(
-        [predictors.functionals(to_raw, k) for k in np.eye(len(raw_coefficients))], "csr"
-    )
+    coding = sparse.vstack([predictors.functionals(to_raw, k) for k in np.eye(len(mixed))], "csr")
     levels = covariance.levels
     of_levels = levels.sparse_factor(len(covariance)) if levels else np.zeros((len(covariance), 0))
     return widening, roots.reshape(coding.shape[0], -1), coding @ of_levels

@@ -1,4 +1,4 @@
-"""Data drawn from a fit and fitted again, to show what its checks look like when it is right.
+"""The parametric bootstrap, which shows what the checks look like when the model is right.
 
 Replicates lie end to end along the rows of one `Fitted`.
 """
@@ -35,23 +35,23 @@ class _Ridge(NamedTuple):
     phi: float  # which divides it, as it does the loss
 
     @classmethod
-    def of(cls, study: FittedRows) -> _Ridge:
-        net, b = study.estimate.shrinkage, study.estimate.solution.coefficients
+    def of(cls, cases: FittedRows) -> _Ridge:
+        net, b = cases.estimate.shrinkage, cases.estimate.solution.coefficients
         roots = np.sqrt(net.strengths) if net and net.strengths is not None else np.zeros(len(b))
-        root = roots[:, None] * study.covariance.written_out().factor
-        return cls(root[roots > 0], (roots * b)[roots > 0], float(study.fitted.phi[0]))
+        root = roots[:, None] * cases.covariance.written_out().factor
+        return cls(root[roots > 0], (roots * b)[roots > 0], float(cases.fitted.phi[0]))
 
     def residuals(self, coords: Floats) -> Floats:
         return self.at_fit + coords @ self.root.T
 
 
-def many(study: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
-    """All climb together by Newton's method, in coordinates where the information is near 1."""
-    n, raw = len(study), matrix(study.raw, slice(None))
-    x = np.array([raw @ root for root in study.roots()])  # (K, rows, rank)
-    drawn = study.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
+def many(cases: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
+    """Return replicates refitted together by Newton's method, in whitened coordinates."""
+    n, raw = len(cases), matrix(cases.raw, slice(None))
+    x = np.array([raw @ root for root in cases.roots()])  # (K, rows, rank)
+    drawn = cases.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
     eta = drawn.eta.reshape(len(x), count, n).copy()
-    loss, ridge = np.full(count, np.inf), _Ridge.of(study)
+    loss, ridge = np.full(count, np.inf), _Ridge.of(cases)
     coords, step = np.zeros((2, count, x.shape[2]))
     active = np.arange(count)
     for _ in range(25):
@@ -72,11 +72,11 @@ def many(study: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
     return _with_ml_phi(replace(drawn, eta=eta.reshape(len(x), -1)), n)
 
 
-def few(study: FittedRows, count: int, rng: np.random.Generator) -> list[Fitted]:
-    """One at a time by the fit's own solver, for data too large to climb together."""
-    estimate, fitted, found = study.estimate, study.fitted, []
+def few(cases: FittedRows, count: int, rng: np.random.Generator) -> list[Fitted]:
+    """Return replicates refitted one at a time by the solver, for data too large for `many`."""
+    estimate, fitted, found = cases.estimate, cases.fitted, []
     family, predictors = estimate.family.with_fixed_constant(), estimate.predictors
-    part = study.part.take(study.positions)
+    part = cases.part.take(cases.positions)
     penalty = estimate.solution.penalty if estimate.shrinkage else NO_PENALTY
     for _ in range(count):
         drawn = fitted.drawn(rng)
@@ -86,15 +86,14 @@ def few(study: FittedRows, count: int, rng: np.random.Generator) -> list[Fitted]
             solution = maximise(family, predictors, source, penalty=penalty)[1]
             eta = Fitted.of(replace(estimate, solution=solution), part).eta
             refit = replace(drawn, eta=np.where(np.isnan(eta).any(axis=0), drawn.eta, eta))
-            found.append(_with_ml_phi(refit, len(study)))
+            found.append(_with_ml_phi(refit, len(cases)))
     return found
 
 
 def has_phi(fitted: Fitted) -> bool:
-    """Whether the law has one estimated dispersion that is not among the coefficients."""
+    """Tell whether there is one estimated dispersion that is not among the coefficients."""
     family = fitted.family
-    excess = family.has_excess
-    return not family.quasi and (family.free_dispersion or excess)
+    return not family.quasi and (family.free_dispersion or family.has_excess)
 
 
 def _with_ml_phi(fitted: Fitted, n: int) -> Fitted:
@@ -112,40 +111,40 @@ def _with_ml_phi(fitted: Fitted, n: int) -> Fitted:
 
 
 def _phi_step(logs: Floats) -> tuple[Floats, Mask]:
-    """From the sums of `_around`: what to multiply phi by, and whether that gains much."""
+    """Return what to multiply phi by, and whether that gains much, from the sums of `_around`."""
     below, here, above = logs
-    score, bend = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
-    # Exact for a normal law, where a plain Newton step would crawl down or leap up.
-    ratio = np.clip(score / np.abs(bend), -20, 0.7)
+    score, curvature = (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2
+    # Exact for a normal distribution, where a plain Newton step would crawl down or leap up.
+    ratio = np.clip(score / np.abs(curvature), -20, 0.7)
     return np.nan_to_num(1 / (1 - ratio), nan=1.0), np.abs(score * ratio) > 100 * _SETTLED
 
 
 def phi_score(fitted: Fitted) -> Floats:
-    """In log phi."""
+    """Return each row's score for log phi."""
     return (_stretched(fitted, _STEP) - _stretched(fitted, -_STEP)) / (2 * _STEP)
 
 
 def _around(fitted: Fitted) -> Floats:
-    """The log density at phi, and just below and above it."""
+    """Return the log density just below phi, at it and just above it."""
     logs = np.array([_stretched(fitted, t) for t in (-_STEP, 0, _STEP)])
     return np.where(np.isfinite(logs).all(axis=0), logs, 0)
 
 
 def _stretched(fitted: Fitted, log_factor: float) -> Floats:
-    return replace(fitted, phi=fitted.phi * np.exp(log_factor)).law.logpdf(fitted.counted)
+    return replace(fitted, phi=fitted.phi * np.exp(log_factor)).distribution.logpdf(fitted.counted)
 
 
 def information(w: Floats, x: Floats) -> Floats:
-    """X'WX for each replicate, from w as (K, K, replicates, rows) and x as (K, rows, rank)."""
+    """Return X'WX for each replicate, from w (K, K, replicates, rows) and x (K, rows, rank)."""
     k, n, rank = x.shape
     weighted = np.einsum("jkbn,knr->bjnr", w, x).reshape(w.shape[2], k * n, rank)
     return x.reshape(k * n, rank).T @ weighted
 
 
 def _newton(sample: Fitted, x: Floats, ridge: _Ridge, coords: Floats) -> tuple[Floats, Floats]:
-    """Each replicate's step, and twice the gain that it promises."""
+    """Return each replicate's Newton step, and twice the gain that it promises."""
     k, n, _ = x.shape
-    s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.slopes())
+    s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.derivatives())
     score = (s.reshape(k, -1, n) @ x).sum(axis=0) - ridge.residuals(coords) @ ridge.root / ridge.phi
     hessian = information(w.reshape(k, k, -1, n), x) + ridge.root.T @ ridge.root / ridge.phi
     values, vectors = np.linalg.eigh(hessian)

@@ -11,12 +11,13 @@ import pandas as pd
 from scipy import special
 
 from glmkit.design.matrix import RawMatrix
-from glmkit.diagnostics import alternative_models, distribution, mean, min_p
+from glmkit.diagnostics import distribution, mean, min_p
+from glmkit.diagnostics.alternative_models import better_link, wider_or_zeros, without_ridge
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import spread
 from glmkit.diagnostics.retransformation import retransformation
-from glmkit.diagnostics.runner import check_context, run_checks, with_influence_of
+from glmkit.diagnostics.runner import CheckContext, check_context, run_checks, with_influence_of
 from glmkit.diagnostics.score_statistic import ScoreStatistic, Test
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -40,7 +41,7 @@ SHARES = {
     "dependence": 5,
     "retransformation": 2,
 }
-_OF_THE_LAW = ("dispersion", "zeros", "shape", "outliers")
+_DISTRIBUTIONAL = ("dispersion", "zeros", "shape", "outliers")
 _SEPARATED = 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
 _EXACT = "the model fits every row, or all but one, exactly"
 _EXPLAINED = 12  # of one check's tests, in search of a fault that matters
@@ -81,17 +82,14 @@ def check(
     require_distribution(estimate, "checks")
     estimate, model_frame = _as_counts(estimate, model_frame)
     nothing = model_frame.parts.first(lambda part: part.index[:0])
-    obstacle, given = _obstacle(estimate), (estimate, model_frame)
-    model_frame = keyed(model_frame, group=group, time=time) if not obstacle else model_frame
-    if not obstacle and estimate.shrinkage:
-        estimate, model_frame = alternative_models.without_ridge(estimate, model_frame)
-    if obstacle or not (context := check_context(estimate, model_frame, rng)):
-        names = [name for name in SHARES if estimate.transform or name != "retransformation"]
-        reason = obstacle or (_SEPARATED if estimate.separated else _EXACT)
+    names = [name for name in SHARES if estimate.transform or name != "retransformation"]
+    context, reason = None, _obstacle(estimate)
+    if not reason:
+        context = _context(estimate, keyed(model_frame, group=group, time=time), rng)
+    if not context:
+        reason = reason or (_SEPARATED if estimate.separated else _EXACT)
         return Outcome({}, dict.fromkeys(names, reason), math.nan, None, nothing, nothing)
-    if estimate is not given[0]:
-        context = with_influence_of(*given, context)
-    asking = {
+    coroutines = {
         "dispersion": distribution.dispersion(context),
         "zeros": distribution.zeros(context),
         "shape": distribution.shape(context),
@@ -101,12 +99,12 @@ def check(
         "outliers": distribution.outliers(context),
     }
     if estimate.transform:
-        asking["retransformation"] = retransformation(context)
-    found = {**run_checks(context, asking), "dependence": dependence(context, time, group)}
-    study, planned = context.study, {name: found[name] for name in SHARES if name in found}
-    tests = {name: own for name, own in planned.items() if not isinstance(own, str)}
+        coroutines["retransformation"] = retransformation(context)
+    found = {**run_checks(context, coroutines), "dependence": dependence(context, time, group)}
+    cases, planned = context.cases, {name: found[name] for name in names}
+    tests = {name: each for name, each in planned.items() if not isinstance(each, str)}
     if context.biased:
-        sizes = study.rank, study.nobs, context.share
+        sizes = cases.rank, cases.nobs, context.share
         tests = {
             k: [replace(t, scores=t.scores.centred(*sizes)) for t in ts] for k, ts in tests.items()
         }
@@ -121,29 +119,34 @@ def check(
         verdicts,
         {name: reason for name, reason in planned.items() if isinstance(reason, str)},
         min((verdict.p_value for verdict in verdicts.values()), default=math.nan),
-        _diagnosis(study, {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}),
+        _diagnosis(cases, {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}),
         outliers,
         context.influential.index,
         context.within_two,
     )
 
 
+def _context(
+    estimate: Estimate, model_frame: ModelFrame, rng: np.random.Generator
+) -> CheckContext | None:
+    plain = without_ridge(estimate, model_frame) if estimate.shrinkage else None
+    if plain and (context := check_context(*plain, rng)):
+        return with_influence_of(estimate, model_frame, context)
+    return check_context(estimate, model_frame, rng)
+
+
 def _as_counts(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
     """Write a log-linear fit of rates as the same fit of their counts, with an offset."""
     family = estimate.family
-    if (
-        family.response != "number"
-        or family.link.name != "log"
-        or not models_rates(family, model_frame)
-    ):
+    log_linear = family.response == "number" and family.link.name == "log"
+    if not (log_linear and models_rates(family, model_frame)):
         return estimate, model_frame
 
     def counts(raw: RawMatrix, rows: Rows) -> EncodedRows:
         assert rows.prior_weight is not None
         offset = rows.plus_offsets(np.log(rows.prior_weight)[None])
-        return raw, replace(
-            rows, y=np.rint(rows.y * rows.prior_weight), offset=offset, prior_weight=None
-        )
+        y = np.rint(rows.y * rows.prior_weight)
+        return raw, replace(rows, y=y, offset=offset, prior_weight=None)
 
     return replace(estimate, weights=Weights()), model_frame.changed(counts)
 
@@ -157,18 +160,20 @@ def _obstacle(estimate: Estimate) -> str | None:
 
 
 def _ranked(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]:
-    """Each check's tests, strongest first, with their p-values among all."""
+    """Return each check's tests, strongest first, with their p-values among all."""
     if not tests:
         return {}
     each = [(name, test) for name, ts in tests.items() for test in ts]
     shares = np.array([SHARES[k] * t.share / sum(x.share for x in tests[k]) for k, t in each])
     shares, z = shares / shares.sum(), np.array([test.scores.z for _, test in each])
     p = min_p.adjusted(z, shares)
-    of_law = np.array([name in _OF_THE_LAW for name, _ in each])
+    distributional = np.array([name in _DISTRIBUTIONAL for name, _ in each])
     strength = np.log(shares) - special.log_ndtr(-z[:, 0])
-    if (p[of_law] < LEVEL).any():  # then the model's variances would flatter the other tests
+    if (
+        p[distributional] < LEVEL
+    ).any():  # then the model's variances would flatter the other tests
         robust = np.array([[test.scores.robust] for _, test in each])
-        p = np.where(of_law, p, np.maximum(p, min_p.adjusted(robust, shares)))
+        p = np.where(distributional, p, np.maximum(p, min_p.adjusted(robust, shares)))
     ordered: dict[str, list[tuple[Test, float]]] = {name: [] for name in tests}
     for k in np.lexsort((-strength, p)):
         ordered[each[k][0]].append((each[k][1], float(p[k])))
@@ -176,36 +181,32 @@ def _ranked(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]
 
 
 def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
-    """The surest fault need not be the largest, so the first one that matters speaks."""
+    """Return the verdict of the strongest test whose fault is large enough to matter."""
     strongest, p = tests[0]
     if p >= LEVEL:
         found = strongest.explain(False)
         return Verdict(found.effect + (" (within chance)" if found.matters else ""), p, "ok", "")
     findings = []
-    for test in [test for test, own in tests if own < LEVEL][:_EXPLAINED]:
+    for test in [test for test, adjusted in tests if adjusted < LEVEL][:_EXPLAINED]:
         findings.append(found := test.explain(True))
         if found.matters:
             return Verdict(found.effect, p, "problem", found.advice)
     return Verdict(findings[0].effect, p, "minor", findings[0].advice)
 
 
-def _diagnosis(study: FittedRows, problems: dict[str, list[Test]]) -> str | None:
-    """The fault that explains most, by variances that do not trust the model."""
-    evidence = {name: max(t.scores.robust for t in tests) for name, tests in problems.items()}
-    if "outliers" in evidence:
-        evidence["outliers"] = 2.0  # what a few rows cause has less than this behind it
-    if "shape" in evidence:
-        evidence["shape"] *= 0.8  # nearly any other fault bends the shape as well
-    lead = max(evidence, key=evidence.__getitem__, default=None)
+def _diagnosis(cases: FittedRows, problems: dict[str, list[Test]]) -> str | None:
+    """Return the fault that explains most, judged by sandwich variances."""
+    strength = {name: max(t.scores.robust for t in tests) for name, tests in problems.items()}
+    if "outliers" in strength:
+        strength["outliers"] = 2.0  # what a few rows cause has less than this behind it
+    if "shape" in strength:
+        strength["shape"] *= 0.8  # nearly any other fault bends the shape as well
+    lead = max(strength, key=strength.__getitem__, default=None)
     # The first test of each is for an excess.
     both = all(k in problems and problems[k][0].scores.z[0] > 0 for k in ("dispersion", "zeros"))
     if both and lead in ("dispersion", "zeros", "shape"):
-        return alternative_models.wider_or_zeros(study) or lead
-    if (
-        lead == "curvature"
-        and "link" in problems
-        and (better := alternative_models.better_link(study))
-    ):
-        bend = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, ScoreStatistic))
-        return "link" if better[1] > bend else lead
+        return wider_or_zeros(cases) or lead
+    if lead == "curvature" and "link" in problems and (link := better_link(cases)):
+        gain = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, ScoreStatistic))
+        return "link" if link.gain > gain else lead
     return lead

@@ -1,4 +1,4 @@
-"""Are the rows independent? Correlation along time, and within groups."""
+"""Tests of independence: serial correlation along time, and correlation within groups."""
 
 from __future__ import annotations
 
@@ -30,54 +30,49 @@ class _Errors(NamedTuple):
 def dependence(context: CheckContext, time: str | None, group: str | None) -> list[Test] | str:
     if time is None and group is None:
         return "give time or group to run it"
-    found = context.results(partial(_errors, context.signals.error_sizes))
+    found = context.results(partial(_errors, context.moments.error_sizes))
     sets = [parts.map(_joined).cached() for parts in found]
     tests = [] if group is None else _within(sets, group)
     tests += [] if time is None else _serial(sets, time, group)
     return tests or "there are too few times, or no two rows in a group"
 
 
-def _errors(sizes: Floats, signals: MomentFunctions) -> _Errors:
-    study = signals.study
-    keys = {role: study.on_rows(own) for role, own in study.part.keys.items()}
-    return _Errors(signals.errors / sizes[:, None, None], study.count, keys)
+def _errors(sizes: Floats, moments: MomentFunctions) -> _Errors:
+    cases = moments.cases
+    keys = {role: cases.on_rows(key) for role, key in cases.part.keys.items()}
+    return _Errors(moments.errors / sizes[:, None, None], cases.count, keys)
 
 
 def _joined(runs: list[_Errors]) -> _Errors:
     e, copies, keys = zip(*runs, strict=True)
-    joined = {role: np.concatenate([own[role] for own in keys]) for role in keys[0]}
+    joined = {role: np.concatenate([each[role] for each in keys]) for role in keys[0]}
     return _Errors(np.concatenate(e, axis=-1), np.concatenate(copies), joined)
 
 
 def _cells(
     errors: Partitioned[_Errors], roles: list[str], powers: tuple[int, ...]
 ) -> Iterator[tuple[Integers, Floats, Floats]]:
-    """Some cells at a time, in order: their keys, their sizes, and their sums of each power."""
-    shape = (len(powers), *errors.first(lambda own: own.e.shape[:2]))
+    """Yield batches of cells in order: their keys, their sizes, and their sums of each power."""
+    shape = (len(powers), *errors.first(lambda part: part.e.shape[:2]))
 
-    def totals(own: _Errors, rows: Integers, members: Sparse) -> Floats:
-        values = np.array([own.e[..., rows] ** k for k in powers]).reshape(math.prod(shape), -1)
-        return members @ (np.vstack([np.ones(len(rows)), values]) * own.copies[rows]).T
+    def totals(part: _Errors, rows: Integers, members: Sparse) -> Floats:
+        values = np.array([part.e[..., rows] ** k for k in powers]).reshape(math.prod(shape), -1)
+        return members @ (np.vstack([np.ones(len(rows)), values]) * part.copies[rows]).T
 
-    keys = errors.map(lambda own: np.array([own.keys[role] for role in roles]))
+    keys = errors.map(lambda part: np.array([part.keys[role] for role in roles]))
     for cells in by_group(errors, keys, totals, 1 + math.prod(shape)):
         yield cells.keys, cells.values[:, 0], cells.values[:, 1:].T.reshape(*shape, -1)
 
 
 def _within(sets: list[Partitioned[_Errors]], name: str) -> list[Test]:
-    """The sum of products over pairs in a group, given the residuals' sizes."""
+    """Return the test of the sum of products over pairs in a group, given the residuals' sizes."""
 
     def sums(errors: Partitioned[_Errors]) -> Floats:
         found = []
         for _, sizes, (first, second, fourth, sixth) in _cells(errors, ["group"], (1, 2, 4, 6)):
             cubes = second**3 - 3 * second * fourth + 2 * sixth
-            terms = (
-                first**2 - second,
-                2 * (second**2 - fourth),
-                8 * cubes,
-                second,
-                second * (sizes - 1),
-            )
+            cumulants = first**2 - second, 2 * (second**2 - fourth), 8 * cubes
+            terms = *cumulants, second, second * (sizes - 1)
             counts = np.outer([len(sizes), (sizes >= 2).sum()], np.ones(first.shape[1]))
             found.append([*np.sum(terms, axis=(1, 3)), *counts])
         return np.sum(found, axis=0)
@@ -86,52 +81,59 @@ def _within(sets: list[Partitioned[_Errors]], name: str) -> list[Test]:
     if groups[0] < 2 or not plural[0]:
         return []
     both = (variance := variance + 1e-300)[:, None, None]
-    evidence = ScoreStatistic(total[:, None], both, both, 1, np.nan_to_num(third / variance**1.5))
+    statistic = ScoreStatistic(total[:, None], both, both, 1, np.nan_to_num(third / variance**1.5))
 
     def explain(fired: bool) -> Finding:
         inflation = 1 + max(total[0], 0) / squares[0]
         effect = f"correlation {total[0] / pairs[0]:.2g} within {name}"
-        effect += f"; standard errors up to {math.sqrt(inflation):.1f} times too small" * fired
+        if fired:
+            effect += f"; standard errors up to {math.sqrt(inflation):.1f} times too small"
         return Finding(effect, inflation > 1.1, _for_clusters(name))
 
-    return [Test(1.0, evidence, explain)]
+    return [Test(1.0, statistic, explain)]
 
 
-def _lagged(errors: Partitioned[_Errors], grouped: bool) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each lag the products' sum and squares and the pairs, and then the mean square."""
+class _Lagged(NamedTuple):
+    total: Floats  # of the products at each lag
+    squares: Floats  # of those products
+    pairs: Floats
+    mean_square: Floats  # of each component of the errors
+
+
+def _lagged(errors: Partitioned[_Errors], grouped: bool) -> _Lagged:
     sums, pairs, squares, count = [], np.zeros(_LAGS), [], 0
     recent: tuple[Integers, Floats] | None = None
-    for keys, sizes, (e,) in _cells(errors, ["group"] * grouped + ["time"], (1,)):
-        e, series = e / np.sqrt(sizes), keys[0] * grouped
+    for keys, sizes, (e,) in _cells(errors, ["group", "time"] if grouped else ["time"], (1,)):
+        e, series = e / np.sqrt(sizes), keys[0] if grouped else np.zeros_like(keys[0])
         squares.append((e**2).sum(axis=2))
         count, new = count + len(sizes), len(sizes)
         if recent:
             series, e = np.append(recent[0], series), np.concatenate([recent[1], e], axis=-1)
-        own = []
+        by_lag = []
         for lag in range(1, _LAGS + 1):
             later = np.arange(max(lag, len(series) - new), len(series))
             later = later[series[later] == series[later - lag]]
             products = e[..., later] * e[..., later - lag]
-            own.append([products.sum(axis=(0, 2)), (products**2).sum(axis=(0, 2))])
+            by_lag.append([products.sum(axis=(0, 2)), (products**2).sum(axis=(0, 2))])
             pairs[lag - 1] += len(later)
-        sums.append(own)
+        sums.append(by_lag)
         recent = series[-_LAGS:], e[..., -_LAGS:]
     total, squared = np.transpose(np.sum(sums, axis=0), (1, 2, 0))
-    return total, squared, pairs, np.sum(squares, axis=0) / count
+    return _Lagged(total, squared, pairs, np.sum(squares, axis=0) / count)
 
 
 def _serial(sets: list[Partitioned[_Errors]], name: str, group: str | None) -> list[Test]:
-    """Rows that share a time in a group are pooled, and a lag is a step to the next such time."""
-    totals, squared, (pairs, *_), powers = zip(
-        *(_lagged(e, bool(group)) for e in sets), strict=True
-    )
-    span = count_groups(sets[0].map(lambda own: own.keys["time"]))
+    """Return the autocorrelation tests. Rows that share a time in a group are pooled."""
+    found = [_lagged(errors, bool(group)) for errors in sets]
+    pairs = found[0].pairs
+    span = count_groups(sets[0].map(lambda part: part.keys["time"]))
     if not (longest := min(int(np.cumprod(pairs >= 4).sum()), max(span // 4, 1))):
         return []
-    total, squares, power = np.vstack(totals), np.vstack(squared), np.hstack(powers)
+    total, squares = np.vstack([x.total for x in found]), np.vstack([x.squares for x in found])
+    power = np.hstack([x.mean_square for x in found])
     modelled = np.outer((power**2).sum(axis=0), pairs)
 
-    def evidence(lags: int) -> ScoreStatistic:
+    def statistic(lags: int) -> ScoreStatistic:
         # Neighbours' variances may move together, so the larger of two estimates is taken.
         larger = np.maximum(modelled, squares)[:, :lags, None] * np.eye(lags)
         return ScoreStatistic(total[:, :lags], larger, larger)
@@ -146,7 +148,7 @@ def _serial(sets: list[Partitioned[_Errors]], name: str, group: str | None) -> l
         return Finding(effect, abs(correlations[lag]) > 0.05, advice)
 
     shares = {longest: 0.3, 1: 0.7}
-    return [Test(share, evidence(lags), partial(explain, lags)) for lags, share in shares.items()]
+    return [Test(share, statistic(lags), partial(explain, lags)) for lags, share in shares.items()]
 
 
 def _for_clusters(name: str) -> str:

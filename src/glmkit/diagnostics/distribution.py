@@ -1,8 +1,9 @@
-"""Is the law right about its mean? Its dispersion, its zeros, its shape and its extremes."""
+"""Tests of the distribution about the mean: its dispersion, zeros, shape and outliers."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,9 +16,9 @@ from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.bootstrap import MANY, has_phi
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows
-from glmkit.diagnostics.moment_functions import Aspect, Cells, MomentFunction, MomentFunctions
+from glmkit.diagnostics.moment_functions import Aspect, MomentFunction, MomentFunctions, Strata
 from glmkit.diagnostics.runner import LISTED, CheckContext, CheckCoroutine
-from glmkit.diagnostics.runs import Top
+from glmkit.diagnostics.runs import TopRows
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test, from_log_p
 from glmkit.diagnostics.wording import size
 from glmkit.errors import counted, listed
@@ -25,38 +26,43 @@ from glmkit.execution.base import Sums
 from glmkit.families.base import Fault
 
 _SHAPES: tuple[Aspect, ...] = ("skew", "tails")
-_NO_LAW = "a quasi family states no distribution"
+_NO_DISTRIBUTION = "a quasi family states no distribution"
 _ONLY_A_MEAN = "the probabilities of such a response fix its whole distribution"
 
 
 def dispersion(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    study, family = context.study, context.study.fitted.family
-    if (
-        family.quasi
-        or has_phi(study.fitted)
-        or family.scale_direction(study.fitted.eta) is not None
-    ):
+    cases, family = context.cases, context.cases.fitted.family
+    modelled = family.scale_direction(cases.fitted.eta) is not None
+    if family.quasi or has_phi(cases.fitted) or modelled:
         return _ONLY_A_MEAN if family.response == "ordered" else "the fit estimates it"
-    if not (part := context.signals.parts[0]).shows("width"):
+    if not (part := context.moments.parts[0]).shows("width"):
         return _ONLY_A_MEAN
-    width = partial(_sums, 0, "width", part.cells)
-    sums = yield lambda rows: (*width(rows), _squares(rows.study.fitted) @ rows.study.count)
+    width = partial(_sums, 0, "width", part.strata)
+    sums = yield lambda rows: (*width(rows), _pearson(rows.cases))
+    _, pearson = sums[0]
 
     def explain(side: int, fired: bool) -> Finding:
-        ratio = sums[0][1] / max(study.nobs - study.rank, 1)
+        ratio = pearson / max(cases.nobs - cases.rank, 1)
         times = size(ratio, ".2f" if ratio < 1.5 else ".1f")
         effect = f"variance {times} times what {family.name} allows"
-        advice = study.remedy("wider" if side > 0 else "narrower")
+        advice = cases.remedy("wider" if side > 0 else "narrower")
         return Finding(effect, not 1 / 1.1 < ratio < 1.1, advice)
 
-    return [
-        Test(share, ScoreStatistic.of(sums, side), partial(explain, side))
-        for side, share in ((1, 0.85), (-1, 0.15))
-    ]
+    return _each_side(sums, explain)
 
 
-def _sums(k: int, aspect: Aspect, cells: Cells, signals: MomentFunctions) -> Sums:
-    return signals.parts[k].of(aspect, cells).sums(signals.study.count)
+def _each_side(sums: list[Sums], explain: Callable[[int, bool], Finding]) -> list[Test]:
+    """Return the test for an excess, which is the commoner fault, and that for a deficit."""
+    sides = ((1, 0.85), (-1, 0.15))
+    return [Test(share, ScoreStatistic.of(sums, k), partial(explain, k)) for k, share in sides]
+
+
+def _pearson(cases: FittedRows) -> Floats:
+    return _squares(cases.fitted) @ cases.count
+
+
+def _sums(k: int, aspect: Aspect, strata: Strata, moments: MomentFunctions) -> Sums:
+    return moments.parts[k].of(aspect, strata).sums(moments.cases.count)
 
 
 def _squares(fitted: Fitted) -> Floats:
@@ -64,81 +70,76 @@ def _squares(fitted: Fitted) -> Floats:
 
 
 def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    study, family = context.study, context.study.fitted.family
+    cases, family = context.cases, context.cases.fitted.family
     if family.quasi:
-        return _NO_LAW
+        return _NO_DISTRIBUTION
     if family.classes or not family.support.contains(np.zeros(1))[0] or family.support.low < 0:
         return "zero has no special place in this family"
-    if "zeros" in study.estimate.predictors.designs:
+    if "zeros" in cases.estimate.predictors.designs:
         return "the zeros formula fits them"
-    cells = part.cells if (part := context.signals.parts[0]).shows("zeros") else None
-    if cells is None and _chance_of_zero(study).max() > 1e-3:
+    strata = part.strata if (part := context.moments.parts[0]).shows("zeros") else None
+    if strata is None and _chance_of_zero(cases).max() > 1e-3:
         return _ONLY_A_MEAN
-    sums = yield partial(_zeros, cells)
+    sums = yield partial(_zeros, strata)
     _, seen, expected = sums[0]
-    if cells is None and not seen:
+    if strata is None and not seen:
         return "none are expected, and there are none"
 
     def explain(side: int, fired: bool) -> Finding:
         about = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
         about = "almost none" if expected < 0.001 else about
-        small = max(0.05 * min(expected, study.nobs - expected), 0.001 * study.nobs)
+        small = max(0.05 * min(expected, cases.nobs - expected), 0.001 * cases.nobs)
         effect = f"{counted(round(seen), 'zero')} where {about} are expected"
-        advice = study.remedy("more zeros" if side > 0 else "fewer zeros")
+        advice = cases.remedy("more zeros" if side > 0 else "fewer zeros")
         return Finding(effect, abs(seen - expected) > small, advice)
 
-    return [
-        Test(share, ScoreStatistic.of(sums, side), partial(explain, side))
-        for side, share in ((1, 0.85), (-1, 0.15))
-    ]
+    return _each_side(sums, explain)
 
 
-def _zeros(cells: Cells | None, signals: MomentFunctions) -> Sums:
-    study, chance = signals.study, _chance_of_zero(signals.study)
-    plain = MomentFunction(1.0 * signals.by_sample(signals.samples.y == 0), chance)
-    sums = _sums(0, "zeros", cells, signals) if cells else plain.sums(study.count)
-    return *sums, (study.fitted.y == 0) @ study.count, chance @ study.count
+def _zeros(strata: Strata | None, moments: MomentFunctions) -> Sums:
+    cases, chance = moments.cases, _chance_of_zero(moments.cases)
+    plain = MomentFunction(1.0 * moments.by_sample(moments.samples.y == 0), chance)
+    sums = _sums(0, "zeros", strata, moments) if strata else plain.sums(cases.count)
+    return *sums, (cases.fitted.y == 0) @ cases.count, chance @ cases.count
 
 
-def _chance_of_zero(study: FittedRows) -> Floats:
-    return np.exp(study.fitted.each(lambda run: run.law.log_atom(np.zeros(len(run)))))
+def _chance_of_zero(cases: FittedRows) -> Floats:
+    return np.exp(cases.fitted.each(lambda run: run.distribution.log_atom(np.zeros(len(run)))))
 
 
 def shape(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    family = context.study.fitted.family
+    family = context.cases.fitted.family
     if family.quasi or family.response in ("classes", "ordered"):
-        return _NO_LAW if family.quasi else _ONLY_A_MEAN
+        return _NO_DISTRIBUTION if family.quasi else _ONLY_A_MEAN
     faults: dict[Fault, tuple[Aspect, int, float]] = {
         "right": ("skew", 1, 0.45),
         "left": ("skew", -1, 0.25),
         "heavy": ("tails", 1, 0.2),
         "light": ("tails", -1, 0.1),
     }
-    shown = [
-        (k, aspect, part.cells)
-        for k, part in enumerate(context.signals.parts)
+    testable = [
+        (k, aspect, part.strata)
+        for k, part in enumerate(context.moments.parts)
         for aspect in _SHAPES
         if part.shows(aspect)
     ]
-    if not shown:
+    if not testable:
         return _ONLY_A_MEAN
     sums = yield lambda rows: tuple(
-        (*_sums(*own, rows), rows.parts[own[0]].moments()) for own in shown
+        (*_sums(k, aspect, strata, rows), rows.parts[k].moments()) for k, aspect, strata in testable
     )
-    return [
-        Test(
-            share,
-            ScoreStatistic.of([each[j] for each in sums], side),
-            partial(_shaped, context.study, sums[0][j][1], fault),
-        )
-        for j, (_, aspect, _) in enumerate(shown)
-        for fault, (own, side, share) in faults.items()
-        if own == aspect
-    ]
+    tests = []
+    for (_, aspect, _), *samples in zip(testable, *sums, strict=True):
+        _, powers = samples[0]
+        for fault, (tested, side, share) in faults.items():
+            if tested == aspect:
+                explain = partial(_explain_shape, context.cases, powers, fault)
+                tests.append(Test(share, ScoreStatistic.of(samples, side), explain))
+    return tests
 
 
-def _shaped(study: FittedRows, moments: Floats, fault: Fault, fired: bool) -> Finding:
-    variance, third, fourth = moments / study.nobs
+def _explain_shape(cases: FittedRows, powers: Floats, fault: Fault, fired: bool) -> Finding:
+    variance, third, fourth = powers / cases.nobs
     skewness, kurtosis = third / variance**1.5, (fourth - 3 * (variance - 1) ** 2) / variance**2
     effect = (
         f"quantile residuals have skewness {size(skewness, '.2f')} "
@@ -147,37 +148,37 @@ def _shaped(study: FittedRows, moments: Floats, fault: Fault, fired: bool) -> Fi
     if fault == "heavy" and abs(skewness) > 0.5 and skewness**2 > kurtosis / 4:
         fault = "right" if skewness > 0 else "left"  # one long tail, not two
     small = abs(skewness) < 0.15 and abs(kurtosis) < 0.4
-    return Finding(effect, not small, study.remedy(fault))
+    return Finding(effect, not small, cases.remedy(fault))
 
 
 @dataclass(frozen=True, eq=False)
 class Extremes:
-    """By each row's tail probability, times the number of rows."""
+    """The outlier statistic: the least tail probability of a row, times the number of rows."""
 
     least: Floats  # of its log, in each sample
-    worst: Top  # rows of the data
+    worst: TopRows  # rows of the data
 
     @classmethod
-    def of(cls, nobs: float, signals: MomentFunctions) -> Extremes:
-        study, family = signals.study, signals.samples.family
+    def of(cls, nobs: float, moments: MomentFunctions) -> Extremes:
+        cases, family = moments.cases, moments.samples.family
         if family.response == "classes":
-            logs = signals.by_sample(signals.samples.law.logpdf(signals.samples.y))
+            logs = moments.by_sample(moments.samples.distribution.logpdf(moments.samples.y))
             logs = logs + math.log(len(family.classes))
         else:
-            logs = np.min([part.log_extremity for part in signals.parts], axis=0)
-            logs = logs + math.log(len(signals.parts))
+            logs = np.min([part.log_extremity for part in moments.parts], axis=0)
+            logs = logs + math.log(len(moments.parts))
         if not family.support.discrete:  # as the scale's maximum-likelihood estimate is too small
-            logs = logs * (1 - study.rank / nobs)
+            logs = logs * (1 - cases.rank / nobs)
         least = (logs := logs + math.log(nobs)).min(axis=1)
         # An outlier is a row that one sample in twenty could not match.
         bar = np.quantile(least[1:], 0.05) if len(least) >= MANY else math.log(0.05)
 
         def more(rows: Integers) -> dict[str, Any]:
-            squares, copies = _squares(study.fitted.take(rows)), study.count[rows]
+            squares, copies = _squares(cases.fitted.take(rows)), cases.count[rows]
             return {"copies": copies, "squares": squares * copies, "far": logs[0, rows] <= bar}
 
         key = np.where(logs[0] <= max(bar, least[0]), logs[0], np.nan)
-        return cls(least, Top.of(study, key, LISTED, more))
+        return cls(least, TopRows.of(cases, key, LISTED, more))
 
     def __add__(self, other: Extremes) -> Extremes:
         return Extremes(np.minimum(self.least, other.least), self.worst + other.worst)
@@ -202,18 +203,15 @@ class Extremes:
 
     @property
     def labels(self) -> pd.Index:
-        """Each once, though a row may have been written out as copies."""
+        """The outliers' labels, each once, though a row may have been written out as copies."""
         return self.rows.drop_duplicates("number").index
 
 
 def outliers(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    study, nobs = context.study, context.study.nobs
-    if study.fitted.family.quasi:
-        return _NO_LAW
-    (extremes, squares), *_ = yield lambda rows: (
-        Extremes.of(nobs, rows),
-        _squares(rows.study.fitted) @ rows.study.count,
-    )
+    cases, nobs = context.cases, context.cases.nobs
+    if cases.fitted.family.quasi:
+        return _NO_DISTRIBUTION
+    (extremes, squares), *_ = yield lambda rows: (Extremes.of(nobs, rows), _pearson(rows.cases))
 
     def explain(fired: bool) -> Finding:
         rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
@@ -221,14 +219,14 @@ def outliers(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         if not fired:
             return Finding(f"the farthest row is like a normal value {worst} sd out", False, "")
         number, full = round(rows["copies"].sum()), len(rows) == LISTED
-        effect = f"{counted(number)}{' or more' * full} too extreme (as far as {worst} sd)"
+        effect = f"{counted(number)}{' or more' if full else ''} too extreme (as far as {worst} sd)"
         matters = (
             full
             or number > nobs / 1000
             or rows["number"].isin(context.influential["number"]).any()
             or rows["squares"].sum() / squares > 0.005
         )
-        advice = f"Check those rows for errors. {study.remedy('heavy')}"
+        advice = f"Check those rows for errors. {cases.remedy('heavy')}"
         return Finding(f"{effect}, labelled {names}", bool(matters), advice)
 
     return [Test(1.0, extremes, explain)]

@@ -1,4 +1,4 @@
-"""Responses beside the laws that a fit gives them."""
+"""Responses beside the distributions that a fit gives them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _RUN = 1 << 14  # rows that a thread takes at a time
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """The last axis of every array runs over rows."""
+    """Responses with their fitted parameters. The last axis of every array runs over rows."""
 
     family: Family
     y: Floats  # as the family takes it, so a proportion if there are trials
@@ -42,10 +42,8 @@ class Fitted:
         prior_weight, trials = (ones if x is None else x for x in (rows.prior_weight, rows.trials))
         eta = on_fitted_rows(estimate, part, PredictOptions()).eta
         eta = np.where(np.isinf(eta), np.sign(eta) * PINNED, eta)
-        if rows.precision_weight is not None and family.weight_effect is not None:
-            eta += np.outer(family.weight_effect, np.log(rows.precision_weight))
-        units = prior_weight * trials if estimate.weights.are_exposure else trials
-        units = np.rint(units) if family.response == "binary" else units
+        given = ones if rows.given_weights is None else rows.given_weights
+        eta, _, units = estimate.weights.arguments(family, eta, 1.0, given, trials)
         phi = estimate.dispersion if family.free_dispersion else 1.0
         return cls(family, rows.y, eta, prior_weight * trials, units, phi * ones)
 
@@ -61,7 +59,7 @@ class Fitted:
         return cls(parts[0].family, *(np.concatenate(x, axis=-1) for x in columns))
 
     def each(self, function: Callable[..., Floats], *beside: Floats) -> Floats:
-        """A function of these rows and of arrays beside them, a run at a time on every core."""
+        """Apply a function to these rows and to arrays beside them, in batches on every core."""
 
         @np.errstate(all="ignore")
         def on(run: slice) -> Floats:
@@ -70,8 +68,8 @@ class Fitted:
         return np.concatenate([*in_order(on, runs(len(self), _RUN))], axis=-1)
 
     @property
-    def law(self) -> Distribution:
-        """Of `counted`."""
+    def distribution(self) -> Distribution:
+        """The distribution of `counted`."""
         phi = self.phi / self.weight if self.family.free_dispersion else self.phi
         return self.family.distribution(self.eta, phi, self.units)
 
@@ -85,33 +83,33 @@ class Fitted:
 
     @property
     def error(self) -> Floats:
-        """y less its mean; for classes, in the indicator of each."""
+        """The response less its mean; for classes, in the indicator of each."""
         mean = self.mean
         classes = mean.ndim > self.y.ndim
         return (self.y == np.arange(len(mean))[:, None] if classes else self.y) - mean
 
     @property
     def pearson(self) -> Floats:
-        """Where there is one dispersion, it is not divided out."""
+        """The Pearson residuals. Where there is one dispersion, it is not divided out."""
         return np.sign(self.error) * np.sqrt(self.weight * self.family.pearson(self.y, self.eta))
 
-    def slopes(self) -> tuple[Floats, Floats]:
-        """The score, (K, rows), and the information that the covariance is based on."""
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """Return the score, (K, rows), and the information that the covariance is based on."""
         score, information = self.family.derivatives(self.y, self.eta, Curvature.EXPECTED)
         gain = self.weight / self.phi
         if self.family.has_excess and (variance := self.family.variance_function):
-            gain = self.weight * variance(self.mean) / self.law.var()
+            gain = self.weight * variance(self.mean) / self.distribution.var()
         return gain * score, gain * information
 
     def drawn(self, rng: np.random.Generator) -> Fitted:
-        """The same rows with new responses, none of which has rounded to an impossible value."""
-        y, support = self.law.sample(rng) / self.units, self.family.support
+        """Return the same rows with new responses, none rounded to an impossible value."""
+        y, support = self.distribution.sample(rng) / self.units, self.family.support
         if not support.closed:
             y = np.clip(y, support.low + 1e-300, np.nextafter(support.high, 0))
         return replace(self, y=y)
 
     def components(self) -> list[Fitted]:
-        """Ordered responses whose laws, each given the ones before, multiply to this one's."""
+        """Return ordered responses whose conditional distributions multiply to this one's."""
         match self.family.response:
             case "classes":  # is it class k, given that it is not an earlier one?
                 log_p = np.log(self.mean + 1e-300)
@@ -132,7 +130,7 @@ class Fitted:
 
     @property
     def settled(self) -> Any:
-        """For each component of a class, the rows that an earlier one has already decided."""
+        """The rows whose class an earlier component has decided, for each component."""
         return self.y < np.arange(len(self.family.classes) - 1)[:, None]
 
     def _of(self, family: Family, y: Floats, eta: Floats) -> Fitted:

@@ -28,7 +28,7 @@ from glmkit.model.prediction import separated
 
 @dataclass(frozen=True, eq=False)
 class FittedRows:
-    """Rows that a limit of the coefficients fits perfectly are left out: they test nothing."""
+    """The cases that the checks examine, which leave out separated rows."""
 
     estimate: Estimate
     part: Part
@@ -42,11 +42,11 @@ class FittedRows:
     @np.errstate(all="ignore")
     def of(cls, estimate: Estimate, part: Part) -> FittedRows:
         fitted = Fitted.of(estimate, part)
-        study = cls(estimate, part, np.arange(len(fitted)), fitted, part.raw, part.rows.frequencies)
+        cases = cls(estimate, part, np.arange(len(fitted)), fitted, part.raw, part.rows.frequencies)
         keep = ~np.isnan(fitted.eta).any(axis=0)
         if (perfect := separated(estimate, part)) is not None:
             keep &= ~perfect
-        return study if keep.all() else study.take(np.flatnonzero(keep))
+        return cases if keep.all() else cases.take(np.flatnonzero(keep))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -57,23 +57,18 @@ class FittedRows:
 
     @property
     def rank(self) -> float:
-        """The coefficients that were free to move."""
+        """The number of coefficients that were free to move, or their effective number."""
         return self.estimate.n_free
 
     def take(self, rows: Integers) -> FittedRows:
-        parts = (
-            self.positions[rows],
-            self.fitted.take(rows),
-            self.raw.take(rows),
-            self.count[rows],
-        )
-        return FittedRows(self.estimate, self.part, *parts)
+        fitted, raw, count = self.fitted.take(rows), self.raw.take(rows), self.count[rows]
+        return FittedRows(self.estimate, self.part, self.positions[rows], fitted, raw, count)
 
     def at(self, phi: float) -> FittedRows:
         return replace(self, fitted=replace(self.fitted, phi=np.full(len(self), phi)))
 
     def expanded(self) -> FittedRows:
-        """With each row written as many times as it occurred, so that each copy can be redrawn."""
+        """Return each row as many times as it occurred, so that each copy can be redrawn."""
         if self.nobs == len(self):
             return self
         copies = self.take(np.repeat(np.arange(len(self)), self.count.astype(int)))
@@ -93,36 +88,29 @@ class FittedRows:
 
     @cached_property
     def trials(self) -> Floats:
-        """How many single trials each row stands for, which is `count` unless it is binomial."""
-        return (
-            self.count * self.fitted.weight
-            if self.fitted.family.response == "binary"
-            else self.count
-        )
+        """The number of single trials in each row, which is `count` unless it is binomial."""
+        binary = self.fitted.family.response == "binary"
+        return self.count * self.fitted.weight if binary else self.count
 
     def remedy(self, fault: Fault) -> str:
         spec, family = self.estimate.spec, self.fitted.family
         if not spec.left:
-            return family.remedy(fault, self.fitted.y).replace(
-                "{y}", spec.formula.responses[0].code
-            )
+            response = spec.formula.responses[0].code
+            return family.remedy(fault, self.fitted.y).replace("{y}", response)
         if fault in ("right", "left"):
-            y, other = (
-                spec.left.response.code,
-                f"boxcox({spec.left.response.code}) on the left, or ",
-            )
-            positive = spec.left.curve.low == 0 and spec.left.curve.kind != "sqrt"
-            itself = f'{y} itself with family="{"gamma" if positive else "tweedie"}"'
-            return f"Try {other * (positive and not spec.left.free)}{itself}."
+            y, curve = spec.left.response.code, spec.left.curve
+            positive = curve.low == 0 and curve.kind != "sqrt"
+            other = f"boxcox({y}) on the left, or " if positive and not spec.left.free else ""
+            return f'Try {other}{y} itself with family="{"gamma" if positive else "tweedie"}".'
         return family.remedy(fault, None)
 
     @property
     def numbers(self) -> Integers:
-        """Of these rows among those of the fit."""
+        """The numbers of these rows among those of the fit."""
         return self.part.start + self.positions
 
     def on_rows(self, values: Any) -> Any:
-        """From the rows of the part to these."""
+        """Return these rows' values, given those of the whole part."""
         return values if self.raw is self.part.raw else values[..., self.positions]
 
     def variable(self, name: str, source: Callable[[FittedRows], Floats], **more: Any) -> Variable:
@@ -130,7 +118,7 @@ class FittedRows:
 
     @cached_property
     def variables(self) -> list[Variable]:
-        """One for each column or expression. Several functions of a column count as one."""
+        """The model's columns and expressions. Several functions of a column count as one."""
         uses: dict[tuple[str, ...], dict[Expression, list[str | None]]] = defaultdict(dict)
         factors: dict[str, Factor] = {}
         for formula, design in self.estimate.predictors.designs.items():
@@ -142,9 +130,8 @@ class FittedRows:
             formulas = tuple({f: None for each in expressions.values() for f in each})
             values = {e: evaluator.value(e) for e in expressions}
             terms = sum(len(v.columns) if isinstance(v, Basis) else 1 for v in values.values())
-            if len(names) == 1 and (
-                terms > 1 or any(isinstance(v, Basis) for v in values.values())
-            ):
+            expanded = terms > 1 or any(isinstance(v, Basis) for v in values.values())
+            if len(names) == 1 and expanded:
                 values = {(e := Expression.column(names[0])): evaluator.value(e)}
             for e, value in values.items():
                 value = value.labels if isinstance(value, Categorical) else value
@@ -153,28 +140,20 @@ class FittedRows:
                     found.append(self.variable(e.code, source, formulas=formulas, terms=terms))
                 elif isinstance(value, Labels):
                     factor = factors.get(e.text) or Factor(e.text, value.levels, None)
-                    own = {
-                        "levels": factor.levels,
-                        "formulas": formulas,
-                        "declared": value.declared,
-                    }
-                    found.append(self.variable(e.code, partial(_values, e, factor), **own))
+                    x = self.variable(e.code, partial(_values, e, factor), formulas=formulas)
+                    found.append(replace(x, levels=factor.levels, declared=value.declared))
         return found
 
 
-def _values(expression: Expression, factor: Factor | None, study: FittedRows) -> Floats:
-    value: Any = Evaluator(study.part.data, study.estimate.state).value(expression)
+def _values(expression: Expression, factor: Factor | None, cases: FittedRows) -> Floats:
+    value: Any = Evaluator(cases.part.data, cases.estimate.state).value(expression)
     if factor is None:
-        return study.on_rows(value.values)
+        return cases.on_rows(value.values)
     labels = value.labels if isinstance(value, Categorical) else value
-    return study.on_rows(factor.codes(labels, study.part.data).astype(float))
+    return cases.on_rows(factor.codes(labels, cases.part.data).astype(float))
 
 
 def matrix(raw: RawMatrix, rows: slice) -> Floats | Sparse:
-    """Some rows of R, in whichever form multiplies faster."""
-    part = raw.take(rows)
-    return (
-        part.dense().T
-        if raw.width < 12 * (1 + len(raw.numeric) + len(raw.slots))
-        else part.sparse()
-    )
+    """Return some rows of R, in whichever form multiplies faster."""
+    part, filled = raw.take(rows), 1 + len(raw.numeric) + len(raw.slots)
+    return part.dense().T if raw.width < 12 * filled else part.sparse()

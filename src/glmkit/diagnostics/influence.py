@@ -1,7 +1,8 @@
-"""What leaving out one row would change, by a single Newton step from the fit.
+"""Case-deletion diagnostics, by a single Newton step from the fit.
 
 With a row's score s, information W and predictors' covariance V, the step is I^-1 X' u, where
-u = (1 - W V)^-1 s. For one predictor that gives the textbook formulas.
+u = (1 - W V)^-1 s. For one predictor that gives the textbook formulas. Under a ridge penalty,
+I includes it.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ _RUN_VALUES = 1 << 20
 
 
 class Deletion:
-    """A row with a frequency stands for one of its copies."""
+    """What leaving out each row would change. A row with a frequency loses one copy."""
 
     @np.errstate(all="ignore")
     def __init__(
@@ -35,24 +36,23 @@ class Deletion:
         raw: RawMatrix,
         fitted: Fitted,
         perfect: Mask | None = None,
-        spread: PredictorCovariance | None = None,
+        covariance: PredictorCovariance | None = None,
     ) -> None:
-        """`perfect` rows are separated, and so have no figures."""
+        """Take the steps. The `perfect` rows are separated, and so have no figures."""
         estimate.require_inference("leverages, influence or residuals that rest on those")
         self._estimate, self._raw, self._fitted = estimate, raw, fitted
-        self._spread = spread or estimate.predictor_covariance()
-        own = runs(len(fitted), _RUN_VALUES // (32 * len(fitted.eta) ** 2))
-        sums = np.concatenate([*in_order(self._leave_out, own)], axis=-1)
+        self._covariance = covariance or estimate.predictor_covariance()
+        batches = runs(len(fitted), _RUN_VALUES // (32 * len(fitted.eta) ** 2))
+        sums = np.concatenate([*in_order(self._leave_out, batches)], axis=-1)
         if perfect is not None:
             sums[:, perfect] = np.nan
-        self.leverage, self._of_mean, self._distance, self._moved = sums[:4]
-        self._step = sums[4:]
+        self.leverage, self._of_mean, self._distance, self._moved, *step = sums
+        self._step = np.array(step)
 
     @classmethod
     def of(cls, estimate: Estimate, part: Part, fitted: Fitted | None = None) -> Deletion:
-        return cls(
-            estimate, part.raw, fitted or Fitted.of(estimate, part), separated(estimate, part)
-        )
+        fitted = fitted or Fitted.of(estimate, part)
+        return cls(estimate, part.raw, fitted, separated(estimate, part))
 
     @property
     def cooks_distance(self) -> Floats:
@@ -61,37 +61,34 @@ class Deletion:
     @property
     def dffits(self) -> Floats:
         """The change in the row's own first predictor, in standard errors."""
-        return self._moved / self._shrinkage
+        return self._moved / self._scale_ratio
 
     def dfbetas(self) -> Floats:
-        """(rows, coefficients)."""
+        """Return each coefficient's change in standard errors, with shape (rows, coefficients)."""
         estimate = self._estimate
         factor = estimate.covariance.written_out().factor
-        root, raw_coefficients = (
-            estimate.predictors.to_original(factor),
-            estimate.predictors.raw_coefficients(factor),
-        )
-        root = root[estimate.predictors.shown]
+        raw_coefficients = estimate.predictors.raw_coefficients(factor)
+        root = estimate.predictors.to_original(factor)[estimate.predictors.shown]
         root = root / np.linalg.norm(root, axis=1)[:, None]
         root[estimate.limits != 0] = np.nan
         out = np.empty((len(self._fitted), len(root)))
         for run in runs(len(out), _RUN_VALUES // max(self._step.shape[0] * len(root), 1)):
             whitened = self._matrix(run).products(slice(0, len(out[run])), raw_coefficients)
             out[run] = np.einsum("kn,knr->nr", self._step[:, run], whitened) @ root.T
-        return np.divide(out, self._shrinkage[:, None], out=out)
+        return np.divide(out, self._scale_ratio[:, None], out=out)
 
     def residual_scale(self) -> Floats:
-        """The standard deviation of a deviance residual."""
+        """Return the standard deviation of each deviance residual."""
         return np.sqrt(self._fitted.phi * self._rest)
 
     def studentized(self) -> Floats:
         fitted = self._fitted
         squared = self._deviances + self.leverage * fitted.pearson**2 / self._rest
-        return np.sign(fitted.error) * np.sqrt(squared / fitted.phi) / self._shrinkage
+        return np.sign(fitted.error) * np.sqrt(squared / fitted.phi) / self._scale_ratio
 
     @cached_property
     def _rest(self) -> Floats:
-        """1 - h, or NaN for a row that the model must fit exactly."""
+        """One less the leverage, or NaN for a row that the model must fit exactly."""
         return np.where(self._of_mean > 1 - 1e-10, np.nan, 1 - self._of_mean)
 
     @cached_property
@@ -100,7 +97,7 @@ class Deletion:
         return 2 * fitted.weight * np.abs(fitted.family.excess_loss(fitted.y, fitted.eta))
 
     @cached_property
-    def _shrinkage(self) -> Floats:
+    def _scale_ratio(self) -> Floats:
         """The root of the dispersion without the row, over that with it."""
         estimate = self._estimate
         if not estimate.family.free_dispersion:
@@ -115,15 +112,15 @@ class Deletion:
 
     @np.errstate(all="ignore")
     def _leave_out(self, run: slice) -> Floats:
-        (s, w), v = self._fitted.take(run).slopes(), self._spread(self._matrix(run))
+        (s, w), v = self._fitted.take(run).derivatives(), self._covariance(self._matrix(run))
         wv = np.einsum("jln,lkn->njk", w, v)
         rest = np.eye(len(s)) - wv
         if len(s) == 1:
             u = s / np.where(rest[:, 0, 0] > 1e-10, rest[:, 0, 0], np.nan)
         else:
-            alone = ~(np.abs(np.linalg.det(rest)) > 1e-10)  # some coefficient rests on this row
-            rest[alone] = np.eye(len(s))
-            u = np.where(alone, np.nan, np.linalg.solve(rest, s.T[..., None])[..., 0].T)
+            singular = ~(np.abs(np.linalg.det(rest)) > 1e-10)  # some coefficient rests on this row
+            rest[singular] = np.eye(len(s))
+            u = np.where(singular, np.nan, np.linalg.solve(rest, s.T[..., None])[..., 0].T)
         moved = np.einsum("jkn,kn->jn", v, u)
         leverage, distance = np.einsum("nkk->n", wv), (u * moved).sum(axis=0)
         dffits = np.where(v[0, 0] == 0, 0.0, moved[0] / np.sqrt(v[0, 0]))

@@ -1,14 +1,13 @@
-"""Is the mean right? The curvature of each numeric predictor, and the link."""
+"""Tests of the mean: the curvature of each numeric predictor, and the link."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from glmkit.arrays import Floats
 from glmkit.diagnostics import alternative_models
-from glmkit.diagnostics.added_variables import AddedVariable, against_predictors
+from glmkit.diagnostics.added_variables import AddedVariable, against_predictors, as_tests
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.moment_functions import MOST_COMPONENTS, MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
@@ -16,67 +15,56 @@ from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.variables import Variable
 from glmkit.diagnostics.wording import size
 
-_SQUARE = 0.65  # its share; a richer basis alone has far less power against a gentle bend
-_WAVES = 6
+_SQUARE = 0.65  # its share; a richer basis alone has far less power against a gentle curve
+_COSINES = 6
 _SMALL = 0.05  # in standard deviations of the response, and in the log of its mean or odds
 
 
 def curvature(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    study, roles = context.study, context.study.estimate.predictors.roles
-    probes = [
-        (share, probe, partial(_bent, study, x, formula), which)
-        for x in study.variables
+    cases, roles = context.cases, context.cases.estimate.predictors.roles
+    candidates = [
+        candidate
+        for x in cases.variables
         if x.levels is None and x.distinct > 2
         for formula in x.formulas
         if (which := [k for k, role in enumerate(roles) if role.formula == formula])
-        for share, probe in _bends([x] * len(which), which)
+        for candidate in _curves([x] * len(which), which)
     ]
-    return (yield from _tests(context, probes)) or "no numeric predictor could bend any further"
+    found = yield from against_predictors(context, candidates)
+    tests = as_tests(candidates, found, partial(_explain_curvature, context.moments))
+    return tests or "no numeric predictor could bend any further"
 
 
 def link(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    study, roles = context.study, context.study.estimate.predictors.roles
+    cases, roles = context.cases, context.cases.estimate.predictors.roles
     which = [k for k, role in enumerate(roles) if role.formula == "mean"][:MOST_COMPONENTS]
-    etas = [study.variable(f"predictor {k}", partial(_eta, k)) for k in which]
-    explain = partial(_linked, study)
-    probes = [(share, probe, explain, which) for share, probe in _bends(etas, which)]
-    return (
-        yield from _tests(context, probes)
-    ) or "the terms leave each fitted mean free, whatever the link"
+    etas = [cases.variable(f"predictor {k}", partial(_eta, k)) for k in which]
+    candidates = _curves(etas, which)
+    found = yield from against_predictors(context, candidates)
+    tests = as_tests(candidates, found, partial(_explain_link, context.moments))
+    return tests or "the terms leave each fitted mean free, whatever the link"
 
 
-def _eta(k: int, study: FittedRows) -> Floats:
-    return study.fitted.eta[k]
+def _eta(k: int, cases: FittedRows) -> Floats:
+    return cases.fitted.eta[k]
 
 
-def _bends(xs: list[Variable], which: list[int]) -> Iterator[tuple[float, AddedVariable]]:
-    """The square of a variable, and its waves, in each of some predictors."""
-    placed = xs[:MOST_COMPONENTS], which[:MOST_COMPONENTS]
-    yield _SQUARE, AddedVariable(*placed, Variable.square)
-    yield 1 - _SQUARE, AddedVariable(*placed, partial(Variable.waves, count=_WAVES))
-
-
-def _tests(
-    context: CheckContext,
-    probes: Sequence[tuple[float, AddedVariable, Callable[..., Finding], list[int]]],
-) -> CheckCoroutine[list[Test]]:
-    signals = context.signals
-    found = yield from against_predictors(context, [probe for _, probe, _, _ in probes])
-    return [
-        Test(share, evidence, partial(explain, partial(_shift, signals, evidence, which)))
-        for (share, _, explain, which), evidence in zip(probes, found, strict=True)
-        if evidence
-    ]
+def _curves(xs: list[Variable], which: list[int]) -> list[AddedVariable]:
+    """Return the square of a variable, and its cosine basis, in each of some predictors."""
+    added = partial(AddedVariable, xs[:MOST_COMPONENTS], which[:MOST_COMPONENTS])
+    cosines = partial(Variable.cosines, count=_COSINES)
+    return [added(Variable.square, _SQUARE), added(cosines, 1 - _SQUARE)]
 
 
 def _shift(
-    signals: MomentFunctions, evidence: ScoreStatistic, which: list[int]
+    moments: MomentFunctions, statistic: ScoreStatistic, which: list[int]
 ) -> tuple[str, bool]:
-    """How far the probe would move the fit, as a root mean square."""
-    study, link = signals.study, signals.samples.family.link
-    trials = study.trials.sum() / study.count.sum()  # in a row, so that grouping changes nothing
-    information = sum(study.average(signals.slopes[1][k, k, 0]) for k in which) / trials
-    if not (deviations := math.sqrt(evidence.excess / (study.nobs * trials))):
+    """Return in words how far an added variable would move the fit, and whether that matters."""
+    cases, link = moments.cases, moments.samples.family.link
+    trials = cases.trials.sum() / cases.count.sum()  # in a row, so that grouping changes nothing
+    _, w = moments.derivatives
+    information = sum(cases.average(w[k, k, 0]) for k in which) / trials
+    if not (deviations := math.sqrt(statistic.excess / (cases.nobs * trials))):
         return "no more of a trend than chance gives", False
     if which[0] == 0 and link.means[0] == 0 and link.unit(2.0) == 1 and information > 0:
         shift = deviations / math.sqrt(information)
@@ -89,21 +77,24 @@ def _shift(
     return effect, deviations > _SMALL
 
 
-def _bent(
-    study: FittedRows,
-    x: Variable,
-    formula: str | None,
-    shift: Callable[[], tuple[str, bool]],
-    fired: bool,
+def _explain_curvature(
+    moments: MomentFunctions, candidate: AddedVariable, statistic: ScoreStatistic, fired: bool
 ) -> Finding:
-    text, matters = shift()
+    x, formulas = (
+        candidate.xs[0],
+        [role.formula for role in moments.cases.estimate.predictors.roles],
+    )
+    formula = formulas[candidate.predictors[0] or 0]
+    text, matters = _shift(moments, statistic, [k for k, f in enumerate(formulas) if f == formula])
     term = f"C({x.name})" if x.distinct <= 5 else f"bs({x.name}, df={x.terms + 3})"
     where = "" if formula == "mean" else f" in the {formula} formula"
     return Finding(f"{text} along {x.name}", matters, f"Let {x.name} enter as {term}{where}.")
 
 
-def _linked(study: FittedRows, shift: Callable[[], tuple[str, bool]], fired: bool) -> Finding:
+def _explain_link(
+    moments: MomentFunctions, candidate: AddedVariable, statistic: ScoreStatistic, fired: bool
+) -> Finding:
     advice = "Look for a missing interaction or curve."
-    if fired and (better := alternative_models.better_link(study)):
-        advice = f'Try link="{better[0]}", or look for a missing interaction.'
-    return Finding(*shift(), advice)
+    if fired and (better := alternative_models.better_link(moments.cases)):
+        advice = f'Try link="{better.name}", or look for a missing interaction.'
+    return Finding(*_shift(moments, statistic, [k or 0 for k in candidate.predictors]), advice)

@@ -1,4 +1,4 @@
-"""A response carried through its own CDF to the normal scale, where every law looks the same.
+"""Normal scores: a response carried through its CDF to the standard normal scale.
 
 A value with a probability of its own covers an interval there. Everything is taken from the smaller
 tail, in logs, so that it holds however far out the value lies.
@@ -19,14 +19,14 @@ from glmkit.distributions.special import log_complement
 class Interval:
     """The probabilities below, at and above y, in logs."""
 
-    def __init__(self, law: Distribution, y: Floats) -> None:
-        self.up_to, self.above = law.log_tails(y)
-        self.at = np.minimum(law.log_atom(y), self.up_to)
+    def __init__(self, dist: Distribution, y: Floats) -> None:
+        self.up_to, self.above = dist.log_tails(y)
+        self.at = np.minimum(dist.log_atom(y), self.up_to)
         gap = np.where(self.at > -np.inf, self.at - self.up_to, -np.inf)
         self.below = self.up_to + log_complement(np.where(gap > -1e-13, 0, gap))
 
     def score(self, share: Floats | float) -> Floats:
-        """The normal score at that share of the way across."""
+        """Return the normal score at that share of the way across."""
         lower = np.logaddexp(self.below, self.at + np.log(share))
         upper = np.logaddexp(self.above, self.at + np.log1p(-share))
         return _score(lower, upper)
@@ -36,13 +36,13 @@ class Interval:
         return np.logaddexp(self.above, self.at)
 
     def log_extremity(self) -> Floats:
-        """Of twice the probability of a value as far out in its own tail."""
+        """Return the log of twice the probability of a value as far out in the same tail."""
         return np.log(2) + np.minimum(self.up_to, self._from)
 
     def moments(self) -> Floats:
-        """z, z^2 - 1, a skew and a tail function, then He(3) and He(4), averaged over the interval.
+        """Return z, z^2 - 1, a skew and a tail function, He(3) and He(4), each averaged.
 
-        Each has mean zero under the law, and needs no random tie-breaking. The skew and tail
+        Each has mean zero under the model, and needs no random tie-breaking. The skew and tail
         functions are He(3) and He(4) tamed, so that a few far values cannot drown out the rest.
         """
         high = np.clip(_score(self.up_to, self.above), -1e6, 1e6)
@@ -71,7 +71,7 @@ def _functions(z: Floats) -> Floats:
 
 
 def _integrals(z: Floats, log_mass: Floats) -> Floats:
-    """Of each function's own part times the normal density, up to z and over the mass."""
+    """Return each function's integral against the normal density up to z, over the mass."""
     he2, density = z * z - 1, np.exp(-z * z / 2 - log_mass) / np.sqrt(2 * np.pi)
     skew = density * np.exp(-z * z / 2) / np.sqrt(2)
     bell = np.exp(special.log_ndtr(np.sqrt(2) * z) - log_mass)

@@ -16,10 +16,11 @@ from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.moment_functions import MOST_COMPONENTS
 from glmkit.diagnostics.plot_sample import (
-    Far,
-    excerpt,
+    ExtremeRows,
+    ResidualPoints,
     has_distribution,
     influences,
+    plotted_rows,
     residual_points,
 )
 from glmkit.errors import InputError, listed, unknown
@@ -82,19 +83,19 @@ class Calibration(Panel):
 def panels(
     estimate: Estimate, model_frame: ModelFrame, kind: str | None, rng: np.random.Generator
 ) -> list[Panel]:
-    study, far = excerpt(estimate, model_frame, rng)
-    pictures = _Pictures(study, rng, far)
-    if not len(study):
+    cases, extreme = plotted_rows(estimate, model_frame, rng)
+    maker = _PanelMaker(cases, rng, extreme)
+    if not len(cases):
         raise InputError("The model fits every row perfectly, so there are no residuals to plot.")
-    caption = f"sample of {len(study):,} in {len(model_frame):,} rows" if far else ""
-    return [replace(panel, caption=caption) for panel in _chosen(pictures, kind)]
+    caption = f"sample of {len(cases):,} in {len(model_frame):,} rows" if extreme else ""
+    return [replace(panel, caption=caption) for panel in _chosen(maker, kind)]
 
 
-def _chosen(pictures: _Pictures, kind: str | None) -> list[Panel]:
-    suited, estimate = pictures.kinds(), pictures.study.estimate
+def _chosen(maker: _PanelMaker, kind: str | None) -> list[Panel]:
+    suited, estimate = maker.kinds(), maker.cases.estimate
     if kind is None:
-        others = [p for k in suited if k != "predictors" for p in getattr(pictures, k)()]
-        return others + list(pictures.predictors(_PREDICTORS))
+        others = [p for k in suited if k != "predictors" for p in getattr(maker, k)()]
+        return others + list(maker.predictors(_PREDICTORS))
     if kind not in KINDS:
         raise unknown("plot", str(kind), (*KINDS, "effects", "cv"))
     if kind not in suited:
@@ -102,40 +103,41 @@ def _chosen(pictures: _Pictures, kind: str | None) -> list[Panel]:
         raise InputError(
             f"This {estimate.family.name} fit has no {kind} plot. Choose from {listed(suited)}."
         )
-    return list(getattr(pictures, kind)())
+    return list(getattr(maker, kind)())
 
 
-class _Pictures:
-    def __init__(self, study: FittedRows, rng: np.random.Generator, far: Far | None) -> None:
-        self.study, self._rng, self._family = study, rng, study.fitted.family
-        self._has_distribution, self._far = has_distribution(study.estimate), far
+class _PanelMaker:
+    def __init__(
+        self, cases: FittedRows, rng: np.random.Generator, extreme: ExtremeRows | None
+    ) -> None:
+        self.cases, self._rng, self._family = cases, rng, cases.fitted.family
+        self._has_distribution, self._extreme = has_distribution(cases.estimate), extreme
         self._label = "quantile residual" if self._has_distribution else "Pearson residual"
         self._guides = special.ndtri(_QUARTILES) if self._has_distribution else np.zeros(1)
 
     def kinds(self) -> list[str]:
-        family, fitted = self._family, self.study.fitted
+        family, fitted = self._family, self.cases.fitted
         binary = family.response == "binary"
         counts = family.support.discrete and not family.classes
+        single_trials = binary and fitted.units.max() == 1
         suits = {
             "qq": self._has_distribution,
-            "leverage": self.study.estimate.covariance.available,
-            "rootogram": self._has_distribution
-            and counts
-            and not (binary and fitted.units.max() == 1),
+            "leverage": self.cases.estimate.covariance.available,
+            "rootogram": self._has_distribution and counts and not single_trials,
             "calibration": binary or family.response in ("classes", "ordered"),
-            "predictors": bool(self.study.variables),
+            "predictors": bool(self.cases.variables),
         }
         return [kind for kind in KINDS if suits.get(kind, True)]
 
     def qq(self) -> Iterator[QQ]:
-        z = np.sort(self._residuals[1])
+        z = np.sort(self._residuals.z)
         n = len(z)
         # Every point in the tails, where the eye looks, and enough between to draw the line.
         steps = np.unique(np.geomspace(1, (n + 1) / 2, 400).round().astype(int))
         k = np.arange(1, n + 1) if n <= 1000 else np.union1d(steps, n + 1 - steps)
         points = _ranked(z[k - 1], k, n)
-        if far := self._far:  # the tails are those of all the rows
-            (low, below), (high, above), total = far.tail(-1), far.tail(1), far.count
+        if extreme := self._extreme:  # the tails are those of all the rows
+            (low, below), (high, above), total = extreme.tail(-1), extreme.tail(1), extreme.count
             low, high = _ranked(low, below, total), _ranked(high, total + 1 - above, total)[:, ::-1]
             between = (low[0, -1] < points[0]) & (points[0] < high[0, 0])
             points = np.hstack([low, points[:, between], high])
@@ -144,16 +146,16 @@ class _Pictures:
     def fitted(self) -> Iterator[Scatter]:
         _, z, mean = self._residuals
         axes = (self._fit_label, self._label)
-        yield self._with_far(
-            _scatter("Residuals against the fit", axes, mean, z, self._guides), "mean"
-        )
+        panel = _scatter("Residuals against the fit", axes, mean, z, self._guides)
+        yield self._with_extreme(panel, "mean")
 
     def scale(self) -> Iterator[Scatter]:
         _, z, mean = self._residuals
-        guides = np.sqrt(special.ndtri((1 + _QUARTILES) / 2))[: 3 * self._has_distribution]
+        guides = np.sqrt(special.ndtri((1 + _QUARTILES) / 2))
+        guides = guides if self._has_distribution else np.empty(0)
         axes = (self._fit_label, f"\u221a|{self._label}|")
         panel = _scatter("Scale and location", axes, mean, np.sqrt(np.abs(z)), guides)
-        yield self._with_far(panel, "mean", lambda z: np.sqrt(np.abs(z)))
+        yield self._with_extreme(panel, "mean", lambda z: np.sqrt(np.abs(z)))
 
     def predictors(self, most: int = _PREDICTORS_ALONE) -> Iterator[Scatter]:
         rows, z, _ = self._residuals
@@ -161,24 +163,23 @@ class _Pictures:
             values, axes = x.values[rows], (x.name.strip("`"), self._label)
             if x.levels is None:
                 panel = _scatter("Residuals against a predictor", axes, values, z, self._guides)
-                yield self._with_far(panel, j)
+                yield self._with_extreme(panel, j)
                 continue
             common = np.sort(x.commonest(_LEVELS))
             if not x.declared:
                 common = common[x.levels[common].argsort()]
             place = pd.Index(common).get_indexer(pd.Index(values.astype(int)))
-            title = "Residuals by level" + f" (the {_LEVELS} commonest)" * bool((place < 0).any())
-            panel = _scatter(
-                title, axes, place[place >= 0].astype(float), z[place >= 0], self._guides
-            )
-            panel = self._with_far(panel, j, common=common)
+            kept = place >= 0
+            title = "Residuals by level" + ("" if kept.all() else f" (the {_LEVELS} commonest)")
+            panel = _scatter(title, axes, place[kept].astype(float), z[kept], self._guides)
+            panel = self._with_extreme(panel, j, common=common)
             yield replace(panel, levels=x.levels[common].tolist())
 
     def leverage(self) -> Iterator[Leverage]:
-        study = self.study
-        table = pd.DataFrame(influences(study), study.part.index[study.positions]).dropna()
-        if self._far:
-            table = pd.concat([*(top.table for top in self._far.influential), table])
+        cases = self.cases
+        table = pd.DataFrame(influences(cases), cases.part.index[cases.positions]).dropna()
+        if self._extreme:
+            table = pd.concat([*(top.table for top in self._extreme.influential), table])
             table = table[~table.duplicated(["leverage", "distance"]) | ~table.index.duplicated()]
         yield Leverage(table["leverage"].to_numpy(), table["distance"].to_numpy(), table.index)
 
@@ -189,7 +190,9 @@ class _Pictures:
         # Rows spread evenly over the fitted means stand for all of them.
         step = 1 + len(y) // 4000
         some = fitted.take(np.argsort(fitted.mean * fitted.units)[step // 2 :: step])
-        below = np.exp(some.law.log_tails(edges[:, None] + np.zeros(len(some)))[0]).mean(axis=1)
+        below = np.exp(some.distribution.log_tails(edges[:, None] + np.zeros(len(some)))[0]).mean(
+            axis=1
+        )
         observed, expected = np.histogram(y, edges + 0.5)[0].astype(float), len(y) * np.diff(below)
         # The ends that hold no row, and where under half of one is expected, are left out.
         rows = observed + expected
@@ -197,15 +200,14 @@ class _Pictures:
         yield Rootogram(edges[kept[0] : kept[-1] + 2], observed[kept], expected[kept])
 
     def calibration(self) -> Iterator[Calibration]:
-        fitted, event = self.study.fitted, self.study.estimate.event
+        fitted, event = self.cases.fitted, self.cases.estimate.event
         names = self._family.classes or [event[1] if event else "success"]
         p, errors = np.atleast_2d(fitted.mean), np.atleast_2d(fitted.error)
-        weight, curves = fitted.weight * self.study.count, {}
+        weight, curves = fitted.weight * self.cases.count, {}
         bins = int(np.clip(math.sqrt(weight.sum()) / 2, 3, 20 if len(names) == 1 else 10))
+        levels = np.arange(1, bins) / bins
         for k in np.sort(np.argsort(-p @ weight)[:MOST_COMPONENTS]):
-            edges = np.quantile(
-                p[k], np.arange(1, bins) / bins, weights=weight, method="inverted_cdf"
-            )
+            edges = np.quantile(p[k], levels, weights=weight, method="inverted_cdf")
             which = np.unique(np.searchsorted(edges, p[k]), return_inverse=True)[1]
             size, predicted, error = (np.bincount(which, weight * x) for x in (1, p[k], errors[k]))
             seen = np.clip(predicted + error, 0, size)
@@ -213,17 +215,17 @@ class _Pictures:
             curves[names[k]] = np.array([predicted / size, seen / size, *jeffreys])
         yield Calibration(curves)
 
-    def _with_far(
+    def _with_extreme(
         self,
         panel: Scatter,
         along: int | str,
         height: Callable[[Floats], Floats] = np.asarray,
         common: Integers | None = None,
     ) -> Scatter:
-        """The extreme rows are drawn, but do not move the quartiles."""
-        if not self._far:
+        """Add the extreme rows to a panel, without moving its quartiles."""
+        if not self._extreme:
             return panel
-        table = pd.concat([top.table for top in self._far.residuals])
+        table = pd.concat([top.table for top in self._extreme.residuals])
         x, z = table[along].to_numpy(), table["z"].to_numpy()
         if common is not None:
             place = pd.Index(common).get_indexer(pd.Index(x.astype(int)))
@@ -232,24 +234,24 @@ class _Pictures:
 
     @cached_property
     def _copies(self) -> FittedRows:
-        study = self.study
-        if study.nobs <= max(_COPIES, len(study)):
-            return study.expanded()
-        rows = self._rng.choice(len(study), _COPIES, p=study.count / study.nobs)
-        return replace(study.take(rows), count=np.ones(_COPIES))
+        cases = self.cases
+        if cases.nobs <= max(_COPIES, len(cases)):
+            return cases.expanded()
+        rows = self._rng.choice(len(cases), _COPIES, p=cases.count / cases.nobs)
+        return replace(cases.take(rows), count=np.ones(_COPIES))
 
     @property
     def _fit_label(self) -> str:
-        if left := self.study.estimate.spec.left:
+        if left := self.cases.estimate.spec.left:
             return f"fitted {left.text}"
         if self._family.response == "ordered":
             return "linear predictor"
         return "fitted share, given the earlier ones" if self._family.classes else "fitted mean"
 
     @cached_property
-    def _residuals(self) -> tuple[Integers, Floats, Floats]:
+    def _residuals(self) -> ResidualPoints:
         found = residual_points(self._copies, self._rng, 0)
-        if not len(found[0]):
+        if not len(found.rows):
             raise InputError("The model fits every row exactly, so there are no residuals to plot.")
         return found
 
@@ -275,14 +277,14 @@ def _count_edges(y: Floats) -> Floats:
 
 
 def _ranked(z: Floats, k: Any, n: float) -> Floats:
-    """The expected value of each rank among n, the value itself, and its envelope."""
+    """Return the expected value of each rank among n, the value itself, and its envelope."""
     tail = np.array([[_local_level(n) / 2], [1 - _local_level(n) / 2]])
     envelope = special.ndtri(special.betaincinv(k, n + 1 - k, tail))
     return np.array([special.ndtri((k - 0.375) / (n + 0.25)), z, *envelope])
 
 
 def _scatter(title: str, axes: tuple[str, str], x: Floats, y: Floats, guides: Floats) -> Scatter:
-    """Quartiles at each of a few values, or else in windows of x that overlap to smooth them."""
+    """Return a panel with quartiles at each of a few values, or in overlapping windows of x."""
     order = np.argsort(x)
     n, sorted_x, sorted_y = len(x), x[order], y[order]
     starts = np.flatnonzero(np.diff(sorted_x, prepend=-np.inf))
@@ -307,10 +309,7 @@ def _scatter(title: str, axes: tuple[str, str], x: Floats, y: Floats, guides: Fl
 
 
 def _local_level(n: float) -> float:
-    """For each order statistic, so that about 95% of normal samples lie wholly inside the band."""
+    """Return the pointwise level at which about 95% of normal samples stay inside the band."""
     log = math.log(max(n, 20))
-    return (
-        -math.log(0.95)
-        / (2 * log * math.log(log))
-        * (1 - 1.3 * math.log(math.log(log)) / math.log(log))
-    )
+    log_log = math.log(log)
+    return -math.log(0.95) / (2 * log * log_log) * (1 - 1.3 * math.log(log_log) / log_log)

@@ -18,9 +18,9 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
 from glmkit.model.prediction import PredictOptions, on_fitted_rows, require_distribution, separated
 
-FROM_LAW = ("quantile", "simulated")
+FROM_DISTRIBUTION = ("quantile", "simulated")
 _FROM_MEAN = ("deviance", "working", "standardized")
-KINDS = (*FROM_LAW, "response", "pearson", *_FROM_MEAN, "anscombe", "studentized")
+KINDS = (*FROM_DISTRIBUTION, "response", "pearson", *_FROM_MEAN, "anscombe", "studentized")
 DRAWS = 250  # for each simulated residual
 
 
@@ -34,7 +34,7 @@ def require(estimate: Estimate, kind: str) -> None:
             f"The {family.name} family {cause}has no {kind} residuals. "
             f"Choose from {listed(kinds(family))}."
         )
-    if kind in FROM_LAW:
+    if kind in FROM_DISTRIBUTION:
         require_distribution(estimate, f"{kind} residuals")
     if kind in ("standardized", "studentized"):
         estimate.require_inference("residuals that rest on leverages")
@@ -42,15 +42,14 @@ def require(estimate: Estimate, kind: str) -> None:
 
 @np.errstate(all="ignore")
 def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generator) -> Floats:
-    """(rows,), or (components, rows) where the response has several."""
+    """Return residuals of shape (rows,), or (components, rows) if the response has several."""
     family, fitted = estimate.family, Fitted.of(estimate, part)
-    if kind in FROM_LAW:
+    if kind in FROM_DISTRIBUTION:
         fitted = replace(fitted, phi=np.full(len(fitted), estimate.distribution_dispersion))
         # Quantile residuals take a number for each row, and draws may take many.
-        of, skipped = (
-            (quantile, part.start) if kind == "quantile" else (simulated, part.start << 40)
-        )
-        parts = np.array([of(own, stream(rng, skipped)) for own in fitted.components()])
+        of = quantile if kind == "quantile" else simulated
+        skipped = part.start if kind == "quantile" else part.start << 40
+        parts = np.array([of(each, stream(rng, skipped)) for each in fitted.components()])
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
         case "response" if estimate.transform:
@@ -76,7 +75,7 @@ def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generato
 
 
 def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
-    """The generator's next child, past the numbers that earlier rows take from it."""
+    """Return the generator's next child, past the numbers that earlier rows take from it."""
     (child,) = rng.spawn(1)
     if skipped:
         cast(np.random.PCG64, child.bit_generator).advance(skipped)
@@ -84,36 +83,38 @@ def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
 
 
 def kinds(family: Family) -> list[str]:
-    lacking = set(FROM_LAW if family.quasi else ())
+    lacking = set(FROM_DISTRIBUTION if family.quasi else ())
     if not family.variance_function:
         lacking |= {"anscombe", "studentized", *(_FROM_MEAN if family.mean_link else ())}
     return [kind for kind in KINDS if kind not in lacking]
 
 
 def quantile(fitted: Fitted, rng: np.random.Generator) -> Floats:
-    """Dunn and Smyth's (1996): ties are broken at random, so that they are exactly normal."""
+    """Return Dunn and Smyth's (1996) randomized quantile residuals."""
     shares = rng.uniform(1e-12, 1, len(fitted))
-    return fitted.each(lambda run, share: Interval(run.law, run.counted).score(share), shares)
+    return fitted.each(
+        lambda run, share: Interval(run.distribution, run.counted).score(share), shares
+    )
 
 
 def simulated(fitted: Fitted, rng: np.random.Generator) -> Floats:
-    """The same, from the response's rank among draws of its law."""
-    law, y, shares = fitted.law, fitted.counted, rng.uniform(1e-12, 1, len(fitted))
+    """Return quantile residuals from each response's rank among draws of its distribution."""
+    dist, y, shares = fitted.distribution, fitted.counted, rng.uniform(1e-12, 1, len(fitted))
     below, tied = np.zeros(len(y)), np.ones(len(y))
     for _ in range(DRAWS):
-        draw = law.sample(rng)
+        draw = dist.sample(rng)
         below, tied = below + (draw < y), tied + (draw == y)
     return special.ndtri((below + tied * shares) / (DRAWS + 1))
 
 
 def deviance(fitted: Fitted) -> Floats:
-    """With several predictors, each row keeps its dispersion, which is then divided out."""
+    """Return deviance residuals. A modelled dispersion is divided out."""
     half = fitted.family.excess_loss(fitted.y, fitted.eta)
     return np.sign(fitted.error) * np.sqrt(2 * fitted.weight * np.abs(half))
 
 
 def anscombe(fitted: Fitted) -> Floats:
-    """The integral of V^(-1/3) from mu to y, over V(mu)^(1/6)."""
+    """Return the integral of V^(-1/3) from mu to y, over V(mu)^(1/6)."""
     from scipy.integrate import tanhsinh  # slow to import
 
     mu, y, variance = fitted.mean, fitted.y, fitted.family.variance_function

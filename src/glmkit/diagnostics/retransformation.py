@@ -1,4 +1,4 @@
-"""After a transform, are the predicted means right in every group and along the fitted values?"""
+"""Tests for retransformation bias in the means predicted after a transform."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from glmkit.diagnostics.added_variables import against_constant
+from glmkit.diagnostics.added_variables import AddedVariable, against_constant, as_tests
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import contrasts, groups, terms_for
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
-from glmkit.diagnostics.score_statistic import Finding, Test
-from glmkit.diagnostics.variables import Variable
+from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.wording import size
 from glmkit.distributions.base import LocationScale
 from glmkit.model.weights import averaging_weights
@@ -22,44 +21,40 @@ _SMALL = 0.05  # of a mean
 
 
 def retransformation(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    if not (study := context.study).estimate.has_mean:
+    if not (cases := context.cases).estimate.has_mean:
         return "this model gives the response no mean"
-    if not _bend(context.signals).varies(study):
+    if not _nonlinear_part(context.moments).varies(cases):
         return "the transform is a straight line"
-    probes = contrasts(study, 0)
-    found = yield from against_constant(context, _bend, [probe for _, _, probe in probes])
-    return [
-        Test(share, evidence, partial(_explain, study, x))
-        for (x, share, _), evidence in zip(probes, found, strict=True)
-        if evidence
-    ] or "the model has no predictors"
+    candidates = contrasts(cases, 0)
+    found = yield from against_constant(context, _nonlinear_part, candidates)
+    return as_tests(candidates, found, partial(_explain, cases)) or "the model has no predictors"
 
 
-def _bend(signals: MomentFunctions) -> MomentFunction:
-    """The fit takes up the part of y that is linear in the residual, so this is the rest."""
-    samples, transform = signals.samples, signals.study.estimate.transform
+def _nonlinear_part(moments: MomentFunctions) -> MomentFunction:
+    """Return the part of y that is not linear in the residual, which the fit cannot take up."""
+    samples, transform = moments.samples, moments.cases.estimate.transform
     assert transform is not None
-    errors, curve = samples.law, transform.curve
+    errors, curve = samples.distribution, transform.curve
     assert isinstance(errors, LocationScale)
     mean = transform.mean(errors, smeared=True)
     middle = curve(mean)
-    bent = (curve.inverse(samples.y) - mean) * np.exp(curve.log_slope(mean)) - (
-        samples.y - errors.location
-    )
-    # Under the model its size is the same in every row, once the curve's bend there is divided out.
+    linearized = (curve.inverse(samples.y) - mean) * np.exp(curve.log_slope(mean))
+    remainder = linearized - (samples.y - errors.location)
+    # Under the model its size is the same in every row, once the curvature there is divided out.
     size = np.abs(middle - errors.location) + 1e-9 * errors.scale
-    return MomentFunction(signals.by_sample(bent / size), None)
+    return MomentFunction(moments.by_sample(remainder / size), None)
 
 
-def _explain(study: FittedRows, x: Variable, fired: bool) -> Finding:
-    estimate, errors = study.estimate, study.fitted.law
+def _explain(
+    cases: FittedRows, candidate: AddedVariable, _: ScoreStatistic, fired: bool
+) -> Finding:
+    (x,), estimate, errors = candidate.xs, cases.estimate, cases.fitted.distribution
     assert estimate.transform and estimate.spec.left and isinstance(errors, LocationScale)
-    errors = errors.stretched(np.sqrt(estimate.distribution_dispersion / study.fitted.phi))
+    errors = errors.stretched(np.sqrt(estimate.distribution_dispersion / cases.fitted.phi))
     mean = estimate.transform.mean(errors, smeared=True)
-    y = estimate.transform.curve.inverse(study.fitted.y)
-    weights = study.count * study.on_rows(
-        averaging_weights(replace(study.part.rows, frequency=None))
-    )
+    y = estimate.transform.curve.inverse(cases.fitted.y)
+    per_copy = averaging_weights(replace(cases.part.rows, frequency=None))
+    weights = cases.count * cases.on_rows(per_copy)
     bias = {
         name: (mean * weights)[at].sum() / (y * weights)[at].sum() - 1
         for name, at in groups(x).items()
@@ -69,8 +64,7 @@ def _explain(study: FittedRows, x: Variable, fired: bool) -> Finding:
     family = "gamma" if y.min() > 0 else "tweedie"
     advice = (
         f'Fit {estimate.spec.left.response.code} itself with family="{family}", '
-        f'or add dispersion="{terms_for(study, x)}".'
+        f'or add dispersion="{terms_for(cases, x)}".'
     )
-    return Finding(
-        f"along {x.name}, predicted means are {error} {worst}", abs(bias[worst]) > _SMALL, advice
-    )
+    effect = f"along {x.name}, predicted means are {error} {worst}"
+    return Finding(effect, abs(bias[worst]) > _SMALL, advice)

@@ -22,25 +22,24 @@ RUN_ROWS = 1 << 15
 
 
 def each_run(estimate: Estimate, function: Callable[[FittedRows], T], part: Part) -> Iterator[T]:
-    """But for runs in which every row is fitted perfectly."""
+    """Yield a function of each run of rows, skipping runs that are wholly separated."""
 
     @np.errstate(all="ignore")
     def on(run: slice) -> list[T]:
-        own = part.take(run)
-        own = replace(own, raw=replace(own.raw, compiled=True), start=part.start + run.start)
-        return [function(study)] if len(study := FittedRows.of(estimate, own)) else []
+        rows = part.take(run)
+        rows = replace(rows, raw=replace(rows.raw, compiled=True), start=part.start + run.start)
+        return [function(cases)] if len(cases := FittedRows.of(estimate, rows)) else []
 
-    own = runs(
-        len(part), RUN_ROWS * min(1 + part.raw.width // 256, 16)
-    )  # wide sums are costly to add
-    for found in counting(in_order(on, own), len(own)):
+    # Wide sums are costly to add, so their runs are longer.
+    batches = runs(len(part), RUN_ROWS * min(1 + part.raw.width // 256, 16))
+    for found in counting(in_order(on, batches), len(batches)):
         yield from found
 
 
 def summed(
     estimate: Estimate, parts: Partitioned[Part], function: Callable[[FittedRows], Sums]
 ) -> Sums:
-    """Empty if there is no row to study."""
+    """Return a function's sums over all the runs, which are empty if every row is separated."""
     return parts.reduce(lambda part: reduce(_add, each_run(estimate, function, part), ()), _add)
 
 
@@ -48,13 +47,13 @@ def _add(left: Sums, right: Sums) -> Sums:
     return add(left, right) if left and right else left or right
 
 
-def lots(study: FittedRows, seed: int) -> Floats:
-    """For each row, a uniform number that depends on only its place among the rows of the fit."""
-    return pd.util.hash_array(study.numbers.astype(np.uint64) + np.uint64(seed)) / 2.0**64
+def row_uniforms(cases: FittedRows, seed: int) -> Floats:
+    """Return a uniform number for each row, which depends on only its place in the fit."""
+    return pd.util.hash_array(cases.numbers.astype(np.uint64) + np.uint64(seed)) / 2.0**64
 
 
 @dataclass(frozen=True, eq=False)
-class Top:
+class TopRows:
     """The rows that are least in a key, in order, with other values of theirs. They add up."""
 
     columns: dict[Any, Any]
@@ -64,33 +63,33 @@ class Top:
     @classmethod
     def of(
         cls,
-        study: FittedRows,
+        cases: FittedRows,
         key: Floats,
         most: int,
         more: Callable[[Integers], dict[Any, Any]] | None = None,
         rows: Integers | None = None,
-    ) -> Top:
-        """NaN leaves a key out. Given which keys are kept, `more` has the other values for them.
+    ) -> TopRows:
+        """Keep the least keys that are not NaN. `more` gives other values for those kept.
 
-        Each key is of one of the study's `rows`, and by default there is one for each.
+        Each key is of one of the `rows`, and by default there is one for each.
         """
         kept = np.flatnonzero(~np.isnan(key))
         if len(kept) > most:
             kept = kept[key[kept] <= np.partition(key[kept], most - 1)[most - 1]]
         kept = kept[np.argsort(key[kept], kind="stable")][:most]
-        positions = study.positions[kept if rows is None else rows[kept]]
-        columns = {"key": key[kept], "number": study.part.start + positions}
-        return cls(columns | (more(kept) if more else {}), study.part.index[positions], most)
+        positions = cases.positions[kept if rows is None else rows[kept]]
+        columns = {"key": key[kept], "number": cases.part.start + positions}
+        return cls(columns | (more(kept) if more else {}), cases.part.index[positions], most)
 
-    def __add__(self, other: Top) -> Top:
+    def __add__(self, other: TopRows) -> TopRows:
         if not (len(self.labels) and len(other.labels)):
             return self if len(self.labels) else other
         both = {name: np.append(x, other.columns[name]) for name, x in self.columns.items()}
         kept = np.argsort(both["key"], kind="stable")[: self.most]
         labels = self.labels.append(other.labels)[kept]
-        return Top({name: x[kept] for name, x in both.items()}, labels, self.most)
+        return TopRows({name: x[kept] for name, x in both.items()}, labels, self.most)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Under their labels, with each one's number among the rows of the fit."""
+        """The rows under their labels, with each one's number among the rows of the fit."""
         return pd.DataFrame(self.columns, self.labels)

@@ -14,7 +14,9 @@ from glmkit.arrays import Floats
 from glmkit.distributions.incomplete import log_gamma_tails
 from glmkit.execution.base import Sums
 
-_SPANNED = 1e-8  # of a probe's variance; the model already holds one that has less of it left
+_SPANNED = (
+    1e-8  # of an added variable's variance; the model already holds one that has less of it left
+)
 _LASTING = 0.15  # standard deviations of a row, if each had a coefficient of its own
 
 
@@ -24,19 +26,19 @@ class Finding(NamedTuple):
     advice: str
 
 
-class Scores(Protocol):
+class Statistic(Protocol):
     @property
     def z(self) -> Floats:
-        """For each sample, a normal score that is large where the model is wrong."""
+        """A normal score for each sample, which is large where the model is wrong."""
         ...
 
     @property
     def robust(self) -> float:
-        """The data's, if the model's variances are not to be trusted."""
+        """The data's normal score by a sandwich variance."""
         ...
 
-    def centred(self, rank: float, rows: float, share: float) -> Scores:
-        """For the data alone, less the bias that a few replicates show.
+    def centred(self, rank: float, rows: float, share: float) -> Statistic:
+        """Return the data's statistic, less the bias that a few replicates show.
 
         A replicate has this `share` of the rows.
         """
@@ -46,7 +48,7 @@ class Scores(Protocol):
 @dataclass(frozen=True, eq=False)
 class Test:
     share: float  # of its check's chance of a false alarm
-    scores: Scores
+    scores: Statistic
     explain: Callable[[bool], Finding]  # told whether it fired, since good advice can be costly
 
 
@@ -62,15 +64,15 @@ class ScoreStatistic:
 
     @classmethod
     def of(cls, sums: Sequence[Sums], side: int) -> ScoreStatistic:
-        """From `MomentFunction.sums`, of the data and of any replicates."""
-        total, modelled, observed = np.hstack([own[0] for own in sums])[..., None]
+        """Return the statistic from `MomentFunction.sums`, of the data and of any replicates."""
+        total, modelled, observed = np.hstack([each[0] for each in sums])[..., None]
         return cls(total, modelled[..., None], observed[..., None], side)
 
     @classmethod
     def unspanned(
         cls, total: Floats, modelled: Floats, observed: Floats, rounding: float = 0.0
     ) -> ScoreStatistic | None:
-        """In the directions that have some of their variance, 1, left."""
+        """Return the statistic in the directions that keep some of their unit variance."""
         values, vectors = np.linalg.eigh(np.nan_to_num(modelled[0]))
         if not (kept := np.abs(values) > max(_SPANNED, rounding)).any():
             return None
@@ -79,7 +81,7 @@ class ScoreStatistic:
 
     @cached_property
     def z(self) -> Floats:
-        """A third of the observed variance cancels the sum's skewness, as from rare events."""
+        """The normal scores. A third of the observed variance cancels the sum's skewness."""
         values, vectors = _spectrum(self.modelled)
         blend = (2 * (vectors * values[:, None]) @ vectors.mT + self.observed) / 3
         return self._normal(np.minimum(self._chi_square(self.modelled), self._chi_square(blend)))
@@ -96,7 +98,7 @@ class ScoreStatistic:
         return max(float(self._chi_square(self.modelled)[0] - abs(chance)), 0.0)
 
     def centred(self, rank: float, rows: float, share: float) -> ScoreStatistic:
-        """Bias and variance are found at noisy estimates, so both get a margin for doubt."""
+        """Return the statistic less its bias, with a margin for the noise in bias and variance."""
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
         scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates
         doubt = (share * self.modelled[0] + scatter) / replicates + np.outer(bias, bias) / 4
@@ -124,7 +126,7 @@ class ScoreStatistic:
 
 
 def _spectrum(variance: Floats) -> tuple[Floats, Floats]:
-    """With the sizes of the eigenvalues, since an observed information need not be positive."""
+    """Return absolute eigenvalues and their vectors: observed information may be indefinite."""
     values, vectors = np.linalg.eigh(np.nan_to_num(variance, posinf=1e300, neginf=1e300))
     return np.abs(values), vectors
 

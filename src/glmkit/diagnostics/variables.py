@@ -1,4 +1,4 @@
-"""What the checks look along: a predictor as a formula has it, or the fitted values."""
+"""The variables that the checks look along: a model's predictors, or its fitted values."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pandas as pd
 from glmkit.arrays import Floats, Integers, unit_scale
 
 _KNOTS = 64
-_KNOT_ROWS = 20_000  # quantiles only shape a probe, so a sample's will do
+_KNOT_ROWS = 20_000  # quantiles only shape an added variable, so a sample's will do
 LEVELS = 10  # the commonest of a factor are tested, and the rest together
 # The shares of the rows at which 64 bins part, closer in the tails, where a curve strays furthest.
 _TAIL = 2.0 ** np.arange(-12, -6)
@@ -21,7 +21,7 @@ _CUTS = np.concatenate([_TAIL, np.arange(1, 52) / 52, 1 - _TAIL[::-1]])
 
 
 @dataclass(frozen=True, eq=False)
-class Bins:
+class Binning:
     """A variable as a step function, which can be found on any rows."""
 
     name: str
@@ -34,7 +34,7 @@ class Bins:
 @dataclass(frozen=True, eq=False)
 class Variable:
     name: str
-    source: Callable[[Any], Floats]  # of a study, its values there
+    source: Callable[[Any], Floats]  # gives its values on any rows
     values: Floats  # for a factor, the number of each row's level
     count: Floats
     levels: pd.Index | None = None
@@ -61,45 +61,42 @@ class Variable:
         return distinct[kept], middle[kept]
 
     @cached_property
-    def bins(self) -> Bins:
+    def bins(self) -> Binning:
         if self.levels is not None:
             of_level = np.full(len(self.levels), len(common := self._common), np.uint8)
             of_level[common] = np.arange(len(common))
-            return Bins(self.name, self.source, np.empty(0), of_level, np.append(common, -1.0))
+            return Binning(self.name, self.source, np.empty(0), of_level, np.append(common, -1.0))
         distinct, mass = self._masses
         # No edge may pass between values that differ only by rounding.
-        gaps = np.flatnonzero(
-            np.diff(distinct)
-            > 1e-9 * np.abs(distinct[1:] - np.median(distinct)) + 1e-13 * np.abs(distinct[1:])
-        )
+        rounding = 1e-9 * np.abs(distinct[1:] - np.median(distinct)) + 1e-13 * np.abs(distinct[1:])
+        gaps = np.flatnonzero(np.diff(distinct) > rounding)
         if len(gaps) > len(_CUTS):
             gaps = gaps[np.unique(np.searchsorted(np.cumsum(mass)[gaps[:-1]], _CUTS))]
         firsts = np.append(0, gaps + 1)
         middles = np.add.reduceat(mass * distinct, firsts) / np.add.reduceat(mass, firsts)
-        return Bins(
-            self.name, self.source, distinct[gaps] / 2 + distinct[gaps + 1] / 2, None, middles
-        )
+        edges = distinct[gaps] / 2 + distinct[gaps + 1] / 2
+        return Binning(self.name, self.source, edges, None, middles)
 
     @property
     def distinct(self) -> int:
-        """Counted only roughly above a few."""
+        """The number of distinct values, counted only roughly above a few."""
         return len(self._knots[0])
 
     def commonest(self, most: int) -> Integers:
-        """The numbers of a factor's largest levels."""
+        """Return the numbers of a factor's largest levels."""
         sizes = np.bincount(self.values.astype(int), self.count)
         return np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
 
     def rank(self, values: Floats) -> Floats:
-        """From 0 to 1. Unlike the values, ranks have no far outliers."""
+        """Return ranks from 0 to 1, which unlike the values have no far outliers."""
         return np.interp(values, *self._knots)
 
     def square(self, values: Floats) -> Floats:
         middle, unit = self._frame
         return ((values[None] - middle) * unit) ** 2
 
-    def waves(self, values: Floats, count: int) -> Floats:
-        """cos(k pi rank) for k from 1: a smooth basis, gentlest first, that no far value rules."""
+    def cosines(self, values: Floats, count: int) -> Floats:
+        """Return cos(k pi rank) for k from 1, a smooth basis that no far value dominates."""
         out = [np.ones_like(values), np.cos(np.pi * self.rank(values))]
         while len(out) <= count:
             out.append(2 * out[1] * out[-1] - out[-2])

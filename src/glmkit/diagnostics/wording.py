@@ -6,8 +6,8 @@ _LARGEST = 10_000
 
 
 def size(x: float, form: str, about: bool = False) -> str:
-    """Write a number in this format, or give a bound if it is vast or infinite."""
+    """Write a number in this format, or give a bound if it is huge or infinite."""
     largest, unit = (_LARGEST / 100, "%") if form.endswith("%") else (_LARGEST, "")
     if abs(x) > largest:
         return f"over {_LARGEST:,}{unit}" if x > 0 else f"below -{_LARGEST:,}{unit}"
-    return f"{'about ' * about}{x:z,{form}}"
+    return f"{'about ' if about else ''}{x:z,{form}}"

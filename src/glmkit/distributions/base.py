@@ -32,22 +32,22 @@ class Distribution(ABC):
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Floats:
-        """One draw for each row."""
+        """Return one draw for each row."""
 
     def log_tails(self, y: Floats) -> tuple[Floats, Floats]:
-        """log P(Y <= y) and log P(Y > y)."""
+        """Return log P(Y <= y) and log P(Y > y)."""
         raise self._unordered()
 
     def log_atom(self, y: Floats) -> Floats:
-        """log P(Y = y)."""
+        """Return log P(Y = y)."""
         return self.logpdf(y) if self.discrete else np.full(np.shape(y), -np.inf)
 
     def ppf(self, q: Floats) -> Floats:
-        """The least y with P(Y <= y) >= q."""
+        """Return the least y with P(Y <= y) >= q."""
         raise self._unordered()
 
     def at_score(self, z: Floats) -> Floats:
-        """The quantile whose normal score is z."""
+        """Return the quantile whose normal score is z."""
         return self.ppf(special.ndtr(z))
 
     def take(self, rows: Mask | Integers) -> Self:
@@ -76,11 +76,11 @@ class Univariate(Distribution):
 
     @abstractmethod
     def _logpdf(self, y: Floats) -> Floats:
-        """Within the support."""
+        """Return the log density of values within the support."""
 
     @abstractmethod
     def _log_tails(self, y: Floats) -> tuple[Floats, Floats]:
-        """Within the support. Only the smaller of the two need be accurate."""
+        """Return the log tails within the support. Only the smaller need be accurate."""
 
     def logpdf(self, y: Floats) -> Floats:
         impossible = (y < self.low) | (y > self.high) | np.isinf(y)
@@ -108,7 +108,7 @@ class Univariate(Distribution):
         return y
 
     def _ppf(self, q: Floats) -> Floats:
-        """One q for each row, strictly between 0 and 1."""
+        """Return the quantiles, given one q strictly between 0 and 1 for each row."""
         return self._search(q) if self.discrete else self._solve(q)
 
     def _search(self, q: Floats) -> Floats:
@@ -127,7 +127,7 @@ class Univariate(Distribution):
         return enough
 
     def _solve(self, q: Floats) -> Floats:
-        """For a positive variable, on the log scale and in the smaller tail."""
+        """Return a positive variable's quantiles, found on the log scale in the smaller tail."""
         from scipy.optimize import elementwise  # slow to import
 
         def gap(log_y: Floats, rows: Floats) -> Floats:
@@ -143,7 +143,7 @@ class Univariate(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class LocationScale(Univariate):
-    """A location plus a scale times an error whose law is the same in every row."""
+    """A location plus a scale times an error whose distribution is the same in every row."""
 
     low = -np.inf
     location: Floats
@@ -158,7 +158,7 @@ class LocationScale(Univariate):
         return replace(self, scale=self.scale * factor)
 
     def nodes(self) -> tuple[Floats, Floats]:
-        """Values of that error and their chances, for integrals: even steps in its normal score."""
+        """Return quadrature nodes for the error, even in normal score, and their weights."""
         normal = self.tail_index == np.inf
         z = np.arange(-9, 13 if normal else 30, 0.2)
         t = z if normal else -np.sign(z) * special.stdtrit(self.tail_index, special.ndtr(-abs(z)))

@@ -36,7 +36,7 @@ class BetaBinomial(Univariate):
         return self.mean() * self.beta / total * (total + self.trials) / (total + 1)
 
     def _logpdf(self, y: Floats) -> Floats:
-        """Likelihood times prior over posterior, at a p where none of the three cancels."""
+        """Return log(likelihood prior / posterior), at a p where none of the three cancels."""
         before = np.array([self.alpha, self.beta])
         after = np.array([self.alpha + y, self.beta + (self.trials - y)])
         p = after / after.sum(axis=0)

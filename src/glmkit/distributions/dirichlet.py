@@ -29,7 +29,7 @@ class Dirichlet(Distribution):
         return self.mean() * (1 - self.mean()) / (1 + self.alpha.sum(axis=0))
 
     def logpdf(self, y: Floats) -> Floats:
-        """Each row of y is first divided by its sum."""
+        """Return the log density of each row of y divided by its sum."""
         alpha, total, log_y = (
             self.alpha,
             self.alpha.sum(axis=0),
@@ -40,11 +40,11 @@ class Dirichlet(Distribution):
         return np.where((y <= 0).any(axis=-2), -np.inf, log)
 
     def slopes(self, y: Floats) -> tuple[Floats, Floats]:
-        """The score and the expected information in log alpha."""
+        """Return the score and the expected information in log alpha."""
         alpha, total = self.alpha, self.alpha.sum(axis=0)
         gap = np.log(y * total / alpha) + log_minus_digamma(alpha) - log_minus_digamma(total)
-        own = np.eye(len(alpha))[..., None] * (alpha + alpha**2 * trigamma_excess(alpha))
-        return alpha * gap, own - alpha * alpha[:, None] * (1 / total + trigamma_excess(total))
+        diagonal = np.eye(len(alpha))[..., None] * (alpha + alpha**2 * trigamma_excess(alpha))
+        return alpha * gap, diagonal - alpha * alpha[:, None] * (1 / total + trigamma_excess(total))
 
     def sample(self, rng: np.random.Generator) -> Floats:
         # A gamma variate of small shape underflows, so its log is drawn instead.

@@ -13,20 +13,20 @@ _SMALL = np.arange(140.0)[:, None]
 _NODES = np.linspace(0, 1, 600)[:, None]
 
 
-def count_entropy(law: Univariate) -> Floats:
-    """For each row, of a law with no peak at a large count that is only a few counts wide.
+def count_entropy(dist: Univariate) -> Floats:
+    """Return each row's entropy, for counts with no narrow peak at a large value.
 
     Small counts are summed. Over large ones the terms change so slowly that their sum is an
     integral, to rounding, and so the cost does not grow with the mean. A smooth hand-over between
     the two keeps the trapezoid rule that accurate.
     """
-    rows = np.arange(len(law.mean()))
+    rows = np.arange(len(dist.mean()))
     chunks = np.array_split(rows, 1 + len(rows) // _ROWS)
-    return np.concatenate([_entropy(law.take(chunk)) for chunk in chunks])
+    return np.concatenate([_entropy(dist.take(chunk)) for chunk in chunks])
 
 
-def _entropy(law: Univariate) -> Floats:
-    mean, var = law.mean(), law.var()
+def _entropy(dist: Univariate) -> Floats:
+    mean, var = dist.mean(), dist.var()
     low = np.maximum(mean - 12 * np.sqrt(var), 30)
     high = np.fmax(mean + 12 * np.sqrt(var) + 50 * var / mean, low)
     span = np.log(high / low)
@@ -34,7 +34,7 @@ def _entropy(law: Univariate) -> Floats:
     steps = large * span * _NODES[1]
 
     def sums(k: Floats, share: Floats) -> Floats:
-        log_p = np.where(k <= law.high, law._logpdf(np.minimum(k, law.high)), -np.inf)
+        log_p = np.where(k <= dist.high, dist._logpdf(np.minimum(k, dist.high)), -np.inf)
         mass = share * np.exp(log_p)
         return np.array([mass, np.where(mass > 0, -mass * log_p, 0)]).sum(axis=1)
 

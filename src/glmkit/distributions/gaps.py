@@ -14,14 +14,14 @@ _NEAR = 0.03  # ten terms of the series are exact to rounding within this
 
 
 def log_gap(y: Floats, m: Floats, delta: Floats) -> Floats:
-    """(y - m) / m - log(y / m)."""
+    """Return (y - m) / m - log(y / m)."""
     u = delta / m
     direct = u - np.where(u > -0.5, np.log1p(u), np.log(y) - np.log(m))
     return np.where(np.abs(u) < _NEAR, _series(u), direct)
 
 
 def log_det_gap(y: Floats, m: Floats, delta: Floats) -> Floats:
-    """tr(m^-1 (y - m)) - log(det y / det m)."""
+    """Return tr(m^-1 (y - m)) - log(det y / det m)."""
     root = whitener(m)
     u: Floats = np.linalg.eigvalsh(root @ delta @ root.mT).astype(float)
     direct = u.sum(axis=-1) - (log_det(y) - log_det(m))

@@ -22,9 +22,9 @@ def log_gamma_tails(a: Floats, x: Floats) -> tuple[Floats, Floats]:
     a, x = np.broadcast_arrays(a, x)
     # On either side of the mean, the tail on that side gives the other, which is then over 1/3.
     left, lower, upper = x < a, np.empty(a.shape), np.empty(a.shape)
-    own = special.gammainc(a[left], x[left]), special.gammaincc(a[~left], x[~left])
-    lower[left], upper[left] = np.log(own[0]), np.log1p(-own[0])
-    upper[~left], lower[~left] = np.log(own[1]), np.log1p(-own[1])
+    below, above = special.gammainc(a[left], x[left]), special.gammaincc(a[~left], x[~left])
+    lower[left], upper[left] = np.log(below), np.log1p(-below)
+    upper[~left], lower[~left] = np.log(above), np.log1p(-above)
     if (skewed := left & (a < 1)).any():
         upper[skewed] = np.log(special.gammaincc(a[skewed], x[skewed]))
     # SciPy's series also stops short for a large shape, from about 4.5 standard deviations.
@@ -42,7 +42,7 @@ def log_gamma_tails(a: Floats, x: Floats) -> tuple[Floats, Floats]:
 
 
 def log_beta_tails(a: Floats, b: Floats, x: Floats, rest: Floats) -> tuple[Floats, Floats]:
-    """`rest` is 1 - x, which the caller knows to more digits than a subtraction would give."""
+    """Return the beta's log tails at x. `rest` is 1 - x, to more digits than a subtraction."""
     a, b, x, rest = np.broadcast_arrays(a, b, x, rest)
     return _log_beta(a, b, x, rest), _log_beta(b, a, rest, x)
 
@@ -64,7 +64,7 @@ def _log_beta(a: Floats, b: Floats, x: Floats, rest: Floats) -> Floats:
 
 
 def _log_fraction(odd: Callable[[int], Floats], even: Callable[[int], Floats]) -> Floats:
-    """log(1 + odd(0) / (1 + even(1) / (1 + odd(1) / ...)))."""
+    """Return log(1 + odd(0) / (1 + even(1) / (1 + odd(1) / ...)))."""
     tail = np.ones(1)
     for m in range(_DEPTH, 0, -1):
         tail = 1 + odd(m - 1) / (1 + even(m) / tail)

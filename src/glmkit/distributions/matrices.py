@@ -20,13 +20,13 @@ def log_det(a: Floats) -> Floats:
 
 
 def correlation(a: Floats) -> Floats:
-    """Scaled to a unit diagonal, so that no verdict on a matrix depends on its units."""
+    """Scale a matrix to a unit diagonal, so that no verdict on it depends on its units."""
     spread = np.sqrt(diagonal(a))
     return a / spread[..., None] / spread[..., None, :]
 
 
 def is_definite(a: Floats, least: float = 1e-15) -> Mask:
-    """Symmetric, and positive definite by more than rounding."""
+    """Tell whether a matrix is symmetric, and positive definite by more than rounding."""
     scaled = np.nan_to_num(correlation(a), nan=2, posinf=2, neginf=2)
     symmetric = (np.abs(scaled - scaled.mT) <= 1e-6).all(axis=(-2, -1))
     positive = ((diagonal(a) > 0) & (diagonal(a) < np.inf)).all(axis=-1)
@@ -34,14 +34,14 @@ def is_definite(a: Floats, least: float = 1e-15) -> Mask:
 
 
 def inverse(a: Floats, least: float = 1e-15) -> Floats:
-    """NaN for a matrix that is not positive definite."""
+    """Return the inverse, or NaN for a matrix that is not positive definite."""
     sound = is_definite(a, least)[..., None, None]
     root = whitener(np.where(sound, a, np.eye(a.shape[-1])))
     return np.where(sound, root.mT @ root, np.nan)
 
 
 def whitener(a: Floats) -> Floats:
-    """The triangular R for which R a R' is the identity."""
+    """Return the triangular R for which R a R' is the identity."""
     return np.linalg.inv(np.linalg.cholesky(correlation(a))) / np.sqrt(diagonal(a))[..., None, :]
 
 

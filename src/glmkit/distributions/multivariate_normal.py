@@ -27,7 +27,7 @@ class MultivariateNormal:
         return diagonal(self.covariance)
 
     def distance(self, y: Floats) -> Floats:
-        """Mahalanobis's, squared."""
+        """Return the squared Mahalanobis distance."""
         squared = (times(whitener(self.covariance), y - self.mu) ** 2).sum(axis=-1)
         return np.where(np.isinf(y).any(axis=-1), np.inf, squared)
 

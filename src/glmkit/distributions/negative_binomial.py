@@ -40,12 +40,12 @@ class NegativeBinomial(Univariate):
         return poisson_divergence(y, self.log_mu + log_ratio) + theta * (u - log_ratio)
 
     def log_peak(self, y: Floats) -> Floats:
-        """The log-probability of y at mean y."""
+        """Return the log-probability of y at mean y."""
         theta = np.minimum(self.theta, _INFINITE)
         return self._by_count(lambda k: binomial_peak(k, theta) - np.log1p(k / theta), y)
 
     def theta_derivatives(self, y: Floats) -> tuple[Floats, Floats]:
-        """The score and the observed information in log theta, still accurate as theta grows."""
+        """Return the score and observed information in log theta, accurate for any theta."""
         theta, u, log_ratio = self._ratio(y)
         first = self._by_count(lambda k: log_minus_digamma(theta) - log_minus_digamma(k + theta), y)
         second = self._by_count(lambda k: trigamma_excess(k + theta) - trigamma_excess(theta), y)
@@ -56,7 +56,7 @@ class NegativeBinomial(Univariate):
         return function(y) if np.ndim(self.theta) else by_count(function, y)
 
     def _ratio(self, y: Floats) -> tuple[Floats, Floats, Floats]:
-        """theta, and (y + theta) / (mu + theta) as 1 + u and as a log."""
+        """Return theta, and (y + theta) / (mu + theta) as 1 + u and as a log."""
         theta, mu = np.minimum(self.theta, _INFINITE), self.mean()
         u = (y - mu) / (mu + theta)
         # u cancels near -1, and the ratio near 1. Times u / (ratio - 1), its log is exact in both.

@@ -1,4 +1,4 @@
-"""Pieces of log-likelihoods whose textbook forms cancel to noise at large arguments."""
+"""Terms of log-likelihoods whose textbook forms cancel to noise at large arguments."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _ASYMPTOTIC = 100.0  # three terms of Stirling's series are exact to rounding fr
 
 
 def by_count(function: Callable[[Floats], Floats], k: Floats) -> Floats:
-    """Rows mostly share a few small counts, so a table saves the gamma functions."""
+    """Apply a function to counts, through a table if the rows share a few small ones."""
     if k.size > 256 and 0 <= k.min() <= (most := k.max()) < k.size / 4:
         whole = k.astype(np.intp)
         if (whole == k).all():
@@ -22,7 +22,7 @@ def by_count(function: Callable[[Floats], Floats], k: Floats) -> Floats:
 
 
 def poisson_peak(k: Floats) -> Floats:
-    """k log k - k - log k!, the log-probability of k at mean k."""
+    """Return k log k - k - log k!, the log-probability of k at mean k."""
     return by_count(_poisson_peak, np.asarray(k))
 
 
@@ -34,12 +34,12 @@ def _poisson_peak(k: Floats) -> Floats:
 
 
 def binomial_peak(k: Floats, rest: Floats) -> Floats:
-    """The log-probability of k successes and `rest` failures, at the p that suits them best."""
+    """Return the log-probability of k successes and `rest` failures, at their best p."""
     return poisson_peak(k) + (poisson_peak(rest) - poisson_peak(k + rest))
 
 
 def poisson_divergence(y: Floats, log_mu: Floats) -> Floats:
-    """y log(y / mu) - (y - mu), still finite where mu would underflow."""
+    """Return y log(y / mu) - (y - mu), still finite where mu would underflow."""
     if np.shape(y) != np.shape(log_mu):
         y, log_mu = np.broadcast_arrays(y, log_mu)
     divergence, positive = np.exp(log_mu).ravel(), np.flatnonzero(y > 0)
@@ -50,7 +50,7 @@ def poisson_divergence(y: Floats, log_mu: Floats) -> Floats:
 
 
 def log_poisson(k: Floats, log_mu: Floats) -> Floats:
-    """log(mu^k exp(-mu) / k!), for any real k."""
+    """Return log(mu^k exp(-mu) / k!), for any real k."""
     return poisson_peak(k) - poisson_divergence(k, log_mu)
 
 
@@ -61,12 +61,12 @@ def log_minus_digamma(a: Floats) -> Floats:
 
 
 def trigamma_excess(a: Floats) -> Floats:
-    """trigamma(a) - 1/a, by ten steps of its recurrence and then its asymptotic series."""
+    """Return trigamma(a) - 1/a, by ten steps of its recurrence and then its asymptotic series."""
     r = 1 / (a + 10)
     bernoulli = np.polyval([-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], r**2)
     return sum(1 / ((a + k) ** 2 * (a + k + 1)) for k in range(10)) + r**2 * (0.5 + r * bernoulli)
 
 
 def log_complement(log_p: Floats) -> Floats:
-    """log(1 - p)."""
+    """Return log(1 - p)."""
     return np.where(log_p > -0.7, np.log(-np.expm1(np.minimum(log_p, 0))), np.log1p(-np.exp(log_p)))

@@ -1,4 +1,4 @@
-"""The law of y when an increasing function of it is normal or Student t."""
+"""The distribution of y when an increasing function of it is normal or Student t."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class ResponseTransform:
         return special.boxcox(self.stretch * y + self.shift, self.power) / self.unit
 
     def inverse(self, z: Floats) -> Floats:
-        """Past the range of g, the nearer end of y's."""
+        """Return y, or past the range of g the nearer end of y's range."""
         if self.kind == "sqrt":
             return (np.maximum(z, 0) ** 2 - self.shift) / self.stretch
         log = np.log1p(np.maximum(self.power * z, -1)) / self.power if self.power else self.unit * z
@@ -47,13 +47,13 @@ class ResponseTransform:
         return special.xlogy(self.power - 1, self.stretch * y + self.shift) + math.log(gain)
 
     def has_moment(self, order: int, df: float) -> bool:
-        """Under errors with `df` degrees of freedom."""
+        """Tell whether y has this moment, under errors with `df` degrees of freedom."""
         return self.power >= 0 if df == math.inf else self.power * df > order
 
     def average(self, errors: LocationScale, nodes: Floats, weights: Floats) -> Floats:
-        """The mean of y, when the errors take these standardized values with these chances."""
+        """Return the mean of y, when the standardized errors have these values and chances."""
         location, scale = errors.location, np.nan_to_num(errors.scale)
-        if self.kind == "sqrt":  # E z^2, whatever the errors' law
+        if self.kind == "sqrt":  # E z^2, whatever the errors' distribution
             middle = np.maximum(location, 0)
             square = (
                 middle**2 + 2 * middle * scale * (weights @ nodes) + scale**2 * (weights @ nodes**2)
@@ -70,7 +70,7 @@ class ResponseTransform:
 
 @dataclass(frozen=True, eq=False)
 class Transformed(Univariate):
-    errors: LocationScale  # the law of z
+    errors: LocationScale  # the distribution of z
     curve: ResponseTransform
 
     @property

@@ -41,7 +41,7 @@ class Wishart:
         return np.where(inside, (peak - h).sum(axis=-1) - kernel / 2, outside)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-        """By Bartlett's decomposition."""
+        """Draw by Bartlett's decomposition."""
         d = self.scale.shape[-1]
         lower = np.tril(rng.standard_normal((*shape, d, d)), -1)
         lower[..., range(d), range(d)] = np.sqrt(rng.gamma(half_dfs(self.df, d), 2, (*shape, d)))

@@ -2,7 +2,7 @@
 
 The textbook's E[T], entropy and divergence subtract large numbers wherever the mean dwarfs the
 spread. So we expand about m = E[y]: E[T] = T(m) + J, where J is Jensen's gap. As log p - log b is
-linear in T, its expectation is its value at m, which the laws give accurately, plus eta . J.
+linear in T, its expectation is its value at m, which is known accurately, plus eta . J.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from glmkit.arrays import Floats, Mask
 from glmkit.errors import InputError, counted, listed, shown
 from glmkit.expfam import inputs
-from glmkit.expfam.batches import Law
+from glmkit.expfam.batches import Batched
 from glmkit.expfam.inputs import floats, plain, quiet, require
 from glmkit.expfam.prior import Prior
 from glmkit.expfam.summary import Summary
@@ -40,33 +40,33 @@ class ExponentialFamily(ABC):
 
     @quiet
     def sufficient(self, y: Any) -> Floats:
-        """T(y), with a row for each observation."""
+        """Return T(y), with a row for each observation."""
         return self._sufficient(self._possible(y))
 
     @quiet
     def log_base(self, y: Any) -> Any:
-        """log b(y)."""
+        """Return log b(y)."""
         return plain(self._log_base(self._possible(y)))
 
     @quiet
     def log_partition(self, eta: Any) -> Any:
-        """a(eta)."""
+        """Return a(eta)."""
         return plain(self._log_partition(self._eta(eta)))
 
     @quiet
     def logpdf(self, y: Any, eta: Any) -> Any:
-        """-inf outside the support. A batch of eta is broadcast against the observations."""
+        """Return the log density, -inf outside the support. A batch of eta is broadcast."""
         eta = self._eta(eta)
-        return self.log_density(self._law(eta), y, eta.shape[:-1])
+        return self.log_density(self._distribution(eta), y, eta.shape[:-1])
 
     @quiet
     def mean(self, eta: Any) -> Any:
-        """E[T], the gradient of a."""
+        """Return E[T], the gradient of a."""
         return self._like(eta, self._mean(self._eta(eta)))
 
     @quiet
     def natural(self, mean: Any) -> Any:
-        """The eta at which E[T] is `mean`."""
+        """Return the eta at which E[T] is `mean`."""
         moments = self._vector(mean, "mean")
         eta = self._solve(*self._split(moments))
         rule = f"mean must be E[T] under some {self.name} distribution"
@@ -75,17 +75,17 @@ class ExponentialFamily(ABC):
 
     @quiet
     def fisher(self, eta: Any) -> Any:
-        """Cov[T], the Hessian of a."""
+        """Return Cov[T], the Hessian of a."""
         return self._like(eta, self._fisher(self._eta(eta)))
 
     @quiet
     def entropy(self, eta: Any) -> Any:
-        """In nats."""
+        """Return the entropy in nats."""
         return plain(self._entropy(self._eta(eta)))
 
     @quiet
     def kl(self, eta: Any, other: Any) -> Any:
-        """E[log p(y; eta) - log p(y; other)], with y drawn under eta."""
+        """Return E[log p(y; eta) - log p(y; other)], with y drawn under eta."""
         eta, other = self._eta(eta), self._eta(other)
         if eta.shape[-1] != other.shape[-1]:
             raise InputError(f"eta has {eta.shape[-1]} entries, but other has {other.shape[-1]}.")
@@ -94,19 +94,19 @@ class ExponentialFamily(ABC):
 
     @quiet
     def sample(self, eta: Any, size: Any = None, seed: Any = None) -> Any:
-        """`size` draws along the first axis, for each eta of a batch."""
+        """Return `size` draws along the first axis, for each eta of a batch."""
         eta = self._eta(eta)
         shape = inputs.sample_shape(size) + eta.shape[:-1]
-        return self.draw(self._law(eta), shape, inputs.generator(seed))
+        return self.draw(self._distribution(eta), shape, inputs.generator(seed))
 
     @quiet
     def parameters(self, eta: Any) -> dict[str, Any]:
-        """eta in textbook terms."""
+        """Return eta in textbook terms."""
         return {name: plain(x) for name, x in self._parameters(self._eta(eta)).items()}
 
     @quiet
     def from_parameters(self, **parameters: Any) -> Floats:
-        """The inverse of `parameters`."""
+        """Return eta, given the textbook parameters."""
         names = list(inspect.signature(self._from_parameters).parameters)
         if set(parameters) != set(names):
             raise InputError(f"The parameters of the {self.name} family are {listed(names)}.")
@@ -122,7 +122,7 @@ class ExponentialFamily(ABC):
 
     @quiet
     def summarize(self, y: Any, weights: Any = None) -> Summary:
-        """All that these observations say, in a fixed size. A weight of 3 equals three copies."""
+        """Return these observations' sufficient statistics. A weight of 3 equals three copies."""
         if isinstance(y, Summary):
             if weights is not None:
                 raise InputError("A summary already holds its weights. Give them to summarize(y).")
@@ -136,7 +136,7 @@ class ExponentialFamily(ABC):
 
     @quiet
     def fit(self, y: Any, weights: Any = None) -> Floats:
-        """The maximum-likelihood eta, from observations or their summary."""
+        """Return the maximum-likelihood eta, from observations or their summary."""
         summary = self.summarize(y, weights)
         if not summary.count:
             raise InputError("There are no observations to fit, or their weights are all zero.")
@@ -149,7 +149,7 @@ class ExponentialFamily(ABC):
         return eta
 
     def prior(self, *hyperparameters: Any, **named: Any) -> Any:
-        """The conjugate prior. Each of its hyperparameters has a default."""
+        """Return the conjugate prior. Each of its hyperparameters has a default."""
         if self.conjugate is None:
             raise InputError(
                 f"The {self.name} family has no conjugate prior here. There is one for normal, "
@@ -160,25 +160,25 @@ class ExponentialFamily(ABC):
 
     # For summaries and priors.
 
-    def log_density(self, law: Law, y: Any, batch: tuple[int, ...] = ()) -> Any:
-        y, mean = self._shaped(self._numbers(y)), law.mean()
+    def log_density(self, dist: Batched, y: Any, batch: tuple[int, ...] = ()) -> Any:
+        y, mean = self._shaped(self._numbers(y)), dist.mean()
         if self.axes and y.shape[-1] != mean.shape[-1]:
             raise InputError(
                 f"The distribution has {counted(mean.shape[-1], 'dimension')}, but y has shape "
                 f"{y.shape}. Put one observation in each row."
             )
         inputs.common_shape(y=self._batch(y), eta=batch)
-        return plain(law.logpdf(y))
+        return plain(dist.logpdf(y))
 
-    def draw(self, law: Law, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
-        return plain(law.sample(rng, shape))
+    def draw(self, dist: Batched, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+        return plain(dist.sample(rng, shape))
 
     def gap(self, y: Floats, m: Floats, delta: Floats, w: Floats) -> Floats:
-        """The weighted sum of T(y) - T(m) - T'(m) delta, where delta = y - m."""
+        """Return the weighted sum of T(y) - T(m) - T'(m) delta, where delta = y - m."""
         return np.zeros_like(self.at_mean(m))
 
     def at_mean(self, m: Floats) -> Floats:
-        """T(m)."""
+        """Return T(m)."""
         return self._sufficient(m)
 
     def aligned(self, one: Summary, other: Summary) -> tuple[Summary, Summary]:
@@ -190,18 +190,18 @@ class ExponentialFamily(ABC):
         return one, other
 
     def could_average(self, m: Floats) -> bool:
-        """Whether some data could have this mean."""
+        """Tell whether some data could have this mean."""
         return m.ndim == self.axes and len(set(m.shape)) <= 1 and bool(self._supports(m))
 
     def could_spread(self, m: Floats, gap: Floats) -> bool:
-        """Whether some data with that mean could have this gap."""
+        """Tell whether some data with that mean could have this gap."""
         signed = (gap == 0) | (np.sign(gap) == self.curvature)
         return gap.shape == self.at_mean(m).shape and bool(signed.all())
 
     # What a family states.
 
     @abstractmethod
-    def _law(self, eta: Floats) -> Law: ...
+    def _distribution(self, eta: Floats) -> Batched: ...
 
     @abstractmethod
     def _supports(self, y: Floats) -> Mask: ...
@@ -211,7 +211,7 @@ class ExponentialFamily(ABC):
 
     @abstractmethod
     def _solve(self, m: Floats, gap: Floats) -> Floats:
-        """The eta with E[y] = m and E[T] = T(m) + gap; if there is none, one that is unsound."""
+        """Return the eta with E[y] = m and E[T] = T(m) + gap, or an unsound one if none has."""
 
     @abstractmethod
     def _parameters(self, eta: Floats) -> dict[str, Floats]: ...
@@ -231,22 +231,22 @@ class ExponentialFamily(ABC):
         return np.ones(eta.shape[:-1], bool)
 
     def _jensen(self, eta: Floats) -> Floats:
-        """E[T] - T(E[y])."""
+        """Return E[T] - T(E[y])."""
         return np.zeros_like(eta)
 
     def _base_jensen(self, eta: Floats) -> Floats | float:
-        """E[log b] - log b(E[y])."""
+        """Return E[log b] - log b(E[y])."""
         return 0.0
 
     def _fisher(self, eta: Floats) -> Floats:
-        return self._law(eta).var()[..., None, None]
+        return self._distribution(eta).var()[..., None, None]
 
     def _centre(self, moments: Floats) -> Floats:
-        """E[y], given E[T]."""
+        """Return E[y], given E[T]."""
         return moments[..., 0]
 
     def _cause(self, summary: Summary) -> str:
-        """Why these data have no estimate."""
+        """Say why these data have no estimate."""
         return f"all the observations equal {shown(np.asarray(summary.mean).tolist())}"
 
     def _fits(self, width: int) -> bool:
@@ -255,18 +255,20 @@ class ExponentialFamily(ABC):
     # What follows.
 
     def _mean(self, eta: Floats) -> Floats:
-        return self.at_mean(self._law(eta).mean()) + self._jensen(eta)
+        return self.at_mean(self._distribution(eta).mean()) + self._jensen(eta)
 
     def _split(self, moments: Floats) -> tuple[Floats, Floats]:
         m = self._centre(moments)
         return m, moments - self.at_mean(m)
 
     def _entropy(self, eta: Floats) -> Floats:
-        law = self._law(eta)
-        return -law.logpdf(law.mean()) - np.vecdot(eta, self._jensen(eta)) - self._base_jensen(eta)
+        dist = self._distribution(eta)
+        return (
+            -dist.logpdf(dist.mean()) - np.vecdot(eta, self._jensen(eta)) - self._base_jensen(eta)
+        )
 
     def _kl(self, eta: Floats, other: Floats) -> Floats:
-        p, q = self._law(eta), self._law(other)
+        p, q = self._distribution(eta), self._distribution(other)
         return p.logpdf(m := p.mean()) - q.logpdf(m) + np.vecdot(eta - other, self._jensen(eta))
 
     def _summary(self, y: Floats, w: Floats) -> Summary:
@@ -284,7 +286,7 @@ class ExponentialFamily(ABC):
         return y
 
     def _rows(self, y: Any) -> Floats:
-        """Observations along the first axis. One alone, or a lone column, will do."""
+        """Return observations along the first axis. One alone, or a lone column, will do."""
         if np.shape(y := self._numbers(y))[:1] == (0,):
             return y
         y = self._shaped(y[:, 0] if not self.axes and y.shape[1:] == (1,) else y)
@@ -320,7 +322,7 @@ class ExponentialFamily(ABC):
         return x
 
     def _is_bare(self, x: Any) -> bool:
-        """A family with one parameter also takes it without its axis, and answers in kind."""
+        """Tell whether a family's one parameter was given without its axis."""
         return self.width == 1 and np.shape(x)[-1:] != (1,)
 
     def _like(self, given: Any, result: Floats) -> Any:
@@ -337,10 +339,10 @@ class ExponentialFamily(ABC):
 
 
 def join(*parts: Floats | float) -> Floats:
-    """Numbers, as the entries of a last axis."""
+    """Stack numbers as the entries of a last axis."""
     return np.stack(np.broadcast_arrays(*parts), axis=-1)
 
 
 def symmetric(a: Floats, b: Floats, c: Floats) -> Floats:
-    """[[a, b], [b, c]]."""
+    """Return [[a, b], [b, c]]."""
     return np.stack([join(a, b), join(b, c)], axis=-2)

@@ -1,4 +1,4 @@
-"""The regression families' laws, whose parameters run over rows, for batches of any shape."""
+"""Distributions whose parameters run over rows, adapted to batches of any shape."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from glmkit.distributions.dirichlet import Dirichlet
 SIMPLEX_SLACK = 1e-6  # shares from a file, or in single precision, sum to 1 only roughly
 
 
-class Law(Protocol):
+class Batched(Protocol):
     """Batch axes come first, and then those of one observation."""
 
     def mean(self) -> Floats: ...
@@ -27,7 +27,7 @@ class Law(Protocol):
     def logpdf(self, y: Floats) -> Floats: ...
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-        """`shape` ends with that of the batch."""
+        """Return draws of a shape that ends with that of the batch."""
         ...
 
 
@@ -55,8 +55,8 @@ class Batch:
 
     def _logpdf(self, y: Floats, observations: tuple[int, ...]) -> Floats:
         shape, each = np.broadcast_shapes(observations, self.shape), y.shape[len(observations) :]
-        law = self.rows if math.prod(self.shape) == 1 else self._repeated(shape)
-        return law.logpdf(np.broadcast_to(y, shape + each).reshape(-1, *each).T).reshape(shape)
+        dist = self.rows if math.prod(self.shape) == 1 else self._repeated(shape)
+        return dist.logpdf(np.broadcast_to(y, shape + each).reshape(-1, *each).T).reshape(shape)
 
     def _repeated(self, shape: tuple[int, ...]) -> Distribution:
         numbers = np.arange(math.prod(self.shape)).reshape(self.shape)

@@ -14,7 +14,7 @@ from glmkit.arrays import Floats, Mask
 from glmkit.distributions.matrices import outer
 from glmkit.errors import InputError, listed, shown
 from glmkit.expfam.base import ExponentialFamily
-from glmkit.expfam.batches import SIMPLEX_SLACK, Classes, Law
+from glmkit.expfam.batches import SIMPLEX_SLACK, Batched, Classes
 from glmkit.expfam.conjugate import DirichletPrior
 from glmkit.expfam.inputs import floats
 from glmkit.expfam.summary import Summary
@@ -42,7 +42,7 @@ class Categorical(ExponentialFamily):
 
     @property
     def classes(self) -> int:
-        """0 if the data are left to say."""
+        """The number of classes, or 0 if the data are left to say."""
         return len(self.levels) if isinstance(self.levels, tuple) else self.levels or 0
 
     def sufficient(self, y: Any) -> Floats:
@@ -56,19 +56,19 @@ class Categorical(ExponentialFamily):
             return super().summarize(y, weights)
         return replace(Categorical(marks.shape[1]).summarize(marks.argmax(1), weights), family=self)
 
-    def log_density(self, law: Law, y: Any, batch: tuple[int, ...] = ()) -> Any:
+    def log_density(self, dist: Batched, y: Any, batch: tuple[int, ...] = ()) -> Any:
         marks = None if batch else self._marks(y)  # with a batch, columns of y pair up with it
-        return super().log_density(law, y if marks is None else marks.argmax(axis=1), batch)
+        return super().log_density(dist, y if marks is None else marks.argmax(axis=1), batch)
 
     def _marks(self, y: Any) -> Floats | None:
-        """y, if it is rows of indicators."""
+        """Return y, if it is rows of indicators."""
         if isinstance(y, Summary) or isinstance(self.levels, tuple):
             return None
         y = self._numbers(y)
         table = y.ndim == 2 and self._fits(y.shape[1] - 1) and np.isin(y, (0, 1)).all()
         return y if table and (y.sum(axis=1) == 1).all() else None
 
-    def _law(self, eta: Floats) -> Classes:
+    def _distribution(self, eta: Floats) -> Classes:
         return Classes(_log_p(eta))
 
     def _supports(self, y: Floats) -> Mask:
@@ -81,16 +81,16 @@ class Categorical(ExponentialFamily):
         return 1.0 * (y[..., None] == np.arange(1, self._count(y)))
 
     def at_mean(self, m: Floats) -> Floats:
-        """The mean of a class is the share of each."""
+        """Return T(m), where the mean m is the share of each class."""
         return m[..., 1:]
 
     def _log_partition(self, eta: Floats) -> Floats:
         return -_log_p(eta)[..., 0]
 
     def _fisher(self, eta: Floats) -> Floats:
-        law, own = self._law(eta), np.eye(eta.shape[-1], dtype=bool)
-        p = law.mean()[..., 1:]
-        return np.where(own, law.var()[..., 1:, None], -outer(p, p))
+        dist, diagonal = self._distribution(eta), np.eye(eta.shape[-1], dtype=bool)
+        p = dist.mean()[..., 1:]
+        return np.where(diagonal, dist.var()[..., 1:, None], -outer(p, p))
 
     def _entropy(self, eta: Floats) -> Floats:
         return -np.vecdot(np.exp(_log_p(eta)), _log_p(eta))
@@ -121,7 +121,7 @@ class Categorical(ExponentialFamily):
         return Summary.pooled(self, shares[None], w.sum(keepdims=True), log_base=0.0)
 
     def aligned(self, one: Summary, other: Summary) -> tuple[Summary, Summary]:
-        """A batch may lack the last classes."""
+        """Align batches that may lack the last classes."""
 
         def padded(part: Summary) -> Summary:
             room = (0, max(len(one.centre), len(other.centre)) - len(part.centre))
@@ -134,8 +134,8 @@ class Categorical(ExponentialFamily):
         shares = m.min() >= 0 and abs(m.sum() - 1) <= SIMPLEX_SLACK
         return m.ndim == 1 and self._fits(len(m) - 1) and bool(shares)
 
-    def draw(self, law: Law, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
-        return self._labels(law.sample(rng, shape).astype(np.intp)[()])
+    def draw(self, dist: Batched, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+        return self._labels(dist.sample(rng, shape).astype(np.intp)[()])
 
     def _labels(self, numbers: Any) -> Any:
         return np.array(self.levels, object)[numbers] if isinstance(self.levels, tuple) else numbers
@@ -166,7 +166,7 @@ def _log_p(eta: Floats) -> Floats:
 
 
 def _checked(levels: Any) -> int | tuple[Any, ...]:
-    """Labels are plain values, so that JSON can hold them."""
+    """Return the labels as plain values, so that JSON can hold them."""
     if isinstance(levels, Integral) and 2 <= int(levels) <= _MOST_CLASSES:
         return int(levels)
     if isinstance(levels, Iterable) and not isinstance(levels, str | set):

@@ -82,7 +82,7 @@ class OfCovariance(Prior):
     def _check(self, d: int | None) -> None:
         scale = floats(self.scale, "scale")
         if d is None and scale.ndim == 0:
-            self._positive("scale", *["df"] * (self.df is not None))
+            self._positive("scale", *([] if self.df is None else ["df"]))
             return
         d = len(scale) if d is None else d
         scale = scale if scale.ndim else number(scale, "scale") * np.eye(d)
@@ -215,7 +215,7 @@ class InverseWishart(OfCovariance):
 
 
 def _located(mu: Any, kappa: float, summary: Summary) -> tuple[Any, float, Any]:
-    """The posterior's mu and kappa, and what the data's distance from mu adds to the spread."""
+    """Return the posterior's mu and kappa, and what the mean's shift adds to the spread."""
     n, delta = summary.count, (summary.centre - mu) + summary.residue
     total = kappa + n
     # From the heavier of the two, so that a far but light one costs no digits.

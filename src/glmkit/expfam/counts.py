@@ -30,7 +30,7 @@ class Counts(ExponentialFamily):
         return np.inf
 
     @abstractmethod
-    def _law(self, eta: Floats) -> Batch: ...
+    def _distribution(self, eta: Floats) -> Batch: ...
 
     def _supports(self, y: Floats) -> Mask:
         return (y >= 0) & (y <= self.most) & (y < np.inf) & is_whole(y)
@@ -39,7 +39,7 @@ class Counts(ExponentialFamily):
         return m.ndim == 0 and 0 <= float(m) <= self.most
 
     def _entropy(self, eta: Floats) -> Floats:
-        return count_entropy(cast(Univariate, self._law(eta).rows)).reshape(eta.shape[:-1])
+        return count_entropy(cast(Univariate, self._distribution(eta).rows)).reshape(eta.shape[:-1])
 
 
 class Poisson(Counts):
@@ -48,7 +48,7 @@ class Poisson(Counts):
     name = "poisson"
     conjugate = PoissonRatePrior
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         return Batch.of(poisson.Poisson, eta[..., 0])
 
     def _log_base(self, y: Floats) -> Floats:
@@ -88,7 +88,7 @@ class Binomial(Counts):
     def most(self) -> float:
         return float(self.trials)
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         return Batch.of(
             binomial.Binomial, *special.log_expit([eta[..., 0], -eta[..., 0]]), self.most
         )
@@ -101,7 +101,9 @@ class Binomial(Counts):
         return self.most * np.logaddexp(0, eta[..., 0])
 
     def _entropy(self, eta: Floats) -> Floats:
-        return super()._entropy(-np.abs(eta))  # the same law mirrored, with its peak nearer 0
+        return super()._entropy(
+            -np.abs(eta)
+        )  # the same distribution mirrored, with its peak nearer 0
 
     def _kl(self, eta: Floats, other: Floats) -> Floats:
         p, log_q = special.expit(eta * [1, -1]), special.log_expit(other * [1, -1])
@@ -139,7 +141,7 @@ class NegativeBinomial(Counts):
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", number(self.theta, "theta"))
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         return Batch.of(negative_binomial.NegativeBinomial, self._log_mean(eta), self.theta)
 
     def _log_base(self, y: Floats) -> Floats:
@@ -152,8 +154,8 @@ class NegativeBinomial(Counts):
         return -self.theta * log_complement(eta[..., 0])
 
     def _kl(self, eta: Floats, other: Floats) -> Floats:
-        law = negative_binomial.NegativeBinomial(self._log_mean(other), np.array(self.theta))
-        return law.half_deviance(np.exp(self._log_mean(eta)))
+        dist = negative_binomial.NegativeBinomial(self._log_mean(other), np.array(self.theta))
+        return dist.half_deviance(np.exp(self._log_mean(eta)))
 
     def _solve(self, m: Floats, gap: Floats) -> Floats:
         return self._from_parameters(m)

@@ -14,7 +14,7 @@ quiet = np.errstate(all="ignore")  # what is not finite is either refused or the
 
 
 def floats(value: Any, name: str) -> Floats:
-    """From lists, arrays and pandas objects, with NaN for whatever is missing."""
+    """Return floats from a list, array or pandas object, with NaN for whatever is missing."""
     try:
         kind = getattr(getattr(value, "dtype", None), "kind", "")
         if value is None or kind in ("c", "m", "M"):
@@ -39,7 +39,7 @@ def number(value: Any, name: str, above: float = 0.0) -> float:
 
 
 def require(sound: Mask, values: Floats, rule: str, advice: str = "") -> None:
-    """`sound` has a verdict for each number, vector or matrix in `values`."""
+    """Raise InputError unless `sound` holds for each number, vector or matrix in `values`."""
     if sound.all():
         return
     first = np.unravel_index(np.argmin(sound), sound.shape)
@@ -82,12 +82,12 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 def tail_areas(level: Any) -> Floats:
-    """The two probabilities that bound a central interval."""
+    """Return the two probabilities that bound a central interval."""
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {shown(level)}.")
     return np.array([1 - float(level), 1 + float(level)]) / 2
 
 
 def plain(x: Any) -> Any:
-    """A lone number as a float, and anything else as an array."""
+    """Return a lone number as a float, and anything else as an array."""
     return float(x) if np.ndim(x) == 0 else x

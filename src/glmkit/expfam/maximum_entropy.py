@@ -33,7 +33,7 @@ class MaximumEntropy:
 
 @quiet
 def maxent(features: Any, targets: Any, base: Any = None) -> MaximumEntropy:
-    """The distribution of greatest entropy on some points, whose feature means are `targets`.
+    """Return the maximum-entropy distribution on some points, with feature means `targets`.
 
     Args:
         features: A row for each point and a column for each feature, or one feature's values.
@@ -108,7 +108,7 @@ def _check_ranges(f: Floats, t: Floats, names: list[str]) -> None:
 
 
 def _at_extremes(x: Floats, kept: Mask, rounding: Floats) -> tuple[Mask, Floats]:
-    """A target at the end of its feature's range rules out every point that is not there."""
+    """Rule out the points that a target at the end of its feature's range excludes."""
     above, below = x[kept].max(axis=0) > 0, x[kept].min(axis=0) < 0
     outward = 1.0 * below - above
     return kept & ((np.abs(x) <= rounding) | (outward == 0)).all(axis=1), outward
@@ -149,7 +149,7 @@ def _newton(x: Floats, log_b: Floats, flat: Floats) -> tuple[Floats, Floats, boo
 
 
 def _face(x: Floats) -> tuple[Mask, Floats]:
-    """The points that can have probability, and the signs of a direction that falls on the rest."""
+    """Return the points that can have probability, and the signs of a direction to the rest."""
     from scipy.optimize import linprog  # slow to import
 
     n, k = x.shape

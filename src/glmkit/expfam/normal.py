@@ -31,7 +31,7 @@ class Normal(ExponentialFamily):
     width, curvature = 2, (0, 1)
     conjugate = NormalInverseGamma
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         mean, variance = self._parameters(eta).values()
         return Batch.of(normal.Normal, mean, np.sqrt(variance))
 
@@ -81,7 +81,7 @@ class MultivariateNormal(ExponentialFamily):
     axes, width = 1, None
     conjugate = NormalInverseWishart
 
-    def _law(self, eta: Floats) -> multivariate_normal.MultivariateNormal:
+    def _distribution(self, eta: Floats) -> multivariate_normal.MultivariateNormal:
         linear, quadratic = _parts(eta)
         covariance = inverse(to_precision(quadratic))
         return multivariate_normal.MultivariateNormal(times(covariance, linear), covariance)
@@ -112,15 +112,15 @@ class MultivariateNormal(ExponentialFamily):
         return is_definite(to_precision(_parts(eta)[1]))
 
     def _log_partition(self, eta: Floats) -> Floats:
-        law = self._law(eta)
-        return (np.vecdot(law.mu, _parts(eta)[0]) + log_det(law.covariance)) / 2
+        dist = self._distribution(eta)
+        return (np.vecdot(dist.mu, _parts(eta)[0]) + log_det(dist.covariance)) / 2
 
     def _jensen(self, eta: Floats) -> Floats:
-        law = self._law(eta)
-        return concatenate(np.zeros_like(law.mu), pack(law.covariance))
+        dist = self._distribution(eta)
+        return concatenate(np.zeros_like(dist.mu), pack(dist.covariance))
 
     def _fisher(self, eta: Floats) -> Floats:
-        """By Isserlis's theorem."""
+        """Return Cov[T] by Isserlis's theorem."""
         mu, s = self._parameters(eta).values()
         (i, j), squares = np.triu_indices(mu.shape[-1]), outer(mu, mu)
         cross = s[..., j] * mu[..., None, i] + s[..., i] * mu[..., None, j]
@@ -144,8 +144,8 @@ class MultivariateNormal(ExponentialFamily):
         )
 
     def _parameters(self, eta: Floats) -> dict[str, Floats]:
-        law = self._law(eta)
-        return {"mean": law.mu, "covariance": law.covariance}
+        dist = self._distribution(eta)
+        return {"mean": dist.mu, "covariance": dist.covariance}
 
     def _from_parameters(self, mean: Floats, covariance: Floats) -> Floats:
         precision = inverse(covariance, SINGULAR)
@@ -153,6 +153,6 @@ class MultivariateNormal(ExponentialFamily):
 
 
 def _parts(vector: Floats) -> tuple[Floats, Floats]:
-    """The entries that go with y, and those that go with y y'."""
+    """Return the entries that go with y, and those that go with y y'."""
     d = side(vector.shape[-1] + 1) - 1
     return vector[..., :d], vector[..., d:]

@@ -23,7 +23,7 @@ class Exponential(ExponentialFamily):
     domain = "one negative number"
     conjugate = ExponentialRatePrior
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         return Batch.of(gamma.Gamma, -1 / eta[..., 0], 1.0)
 
     def _supports(self, y: Floats) -> Mask:
@@ -60,7 +60,7 @@ class Gamma(Positive):
     domain = "a number above -1 and a negative one"
     curvature = (-1, 0)
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         shape, rate = self._parameters(eta).values()
         return Batch.of(gamma.Gamma, shape / rate, shape)
 
@@ -106,7 +106,7 @@ class InverseGaussian(Positive):
     domain = "two negative numbers"
     curvature = (0, 1)
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         mu, shape = self._parameters(eta).values()
         return Batch.of(inverse_gaussian.InverseGaussian, mu, 1 / shape)
 
@@ -130,7 +130,7 @@ class InverseGaussian(Positive):
         return join(0, -0.5 / eta[..., 1])
 
     def _base_jensen(self, eta: Floats) -> Floats:
-        """E[log y] = log(mu) - exp(x) E1(x), which has a series for where exp would overflow."""
+        """Use E[log y] = log(mu) - exp(x) E1(x), with a series where exp would overflow."""
         mu, shape = self._parameters(eta).values()
         x = 2 * shape / mu
         series = np.polyval([-120, 24, -6, 2, -1, 1, 0], 1 / x)

@@ -1,4 +1,4 @@
-"""What every conjugate prior offers, and the law that it predicts."""
+"""What every conjugate prior offers, and the distribution that it predicts."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from glmkit.arrays import Floats
 from glmkit.distributions.base import Distribution, Univariate
 from glmkit.errors import InputError, listed
 from glmkit.expfam import inputs
-from glmkit.expfam.batches import Batch, Law
+from glmkit.expfam.batches import Batch, Batched
 from glmkit.expfam.inputs import floats, plain, quiet
 from glmkit.expfam.summary import Summary
 
@@ -42,13 +42,13 @@ class Prior(ABC):
 
     @quiet
     def update(self, y: Any, weights: Any = None) -> Self:
-        """The posterior, given observations or their summary."""
+        """Return the posterior, given observations or their summary."""
         summary = self.family.summarize(y, weights)
         return self._sized(summary)._given(summary) if summary.count else self
 
     @quiet
     def log_evidence(self, y: Any, weights: Any = None) -> float:
-        """log p(y), with the parameters integrated out."""
+        """Return log p(y), with the parameters integrated out."""
         if not (summary := self.family.summarize(y, weights)).count:
             return 0.0
         prior = self._sized(summary)
@@ -57,32 +57,32 @@ class Prior(ABC):
 
     @quiet
     def predictive(self) -> Predictive:
-        """The law of one more observation."""
+        """Return the distribution of one more observation."""
         self._require_dimension()
         return Predictive(self.family, self._predictive())
 
     @quiet
     def mean(self) -> dict[str, Any]:
-        """The expectation of each textbook parameter."""
+        """Return the expectation of each textbook parameter."""
         self._require_dimension()
         return {name: plain(x) for name, x in self._means().items()}
 
     @quiet
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
-        """The central credible interval of each textbook parameter, as (lower, upper)."""
+        """Return the central credible interval of each textbook parameter, as (lower, upper)."""
         self._require_dimension()
         ends = self._quantiles(inputs.tail_areas(level)[:, None])
         return {name: (plain(x[0]), plain(x[1])) for name, x in ends.items()}
 
     @quiet
     def expected_natural(self) -> Floats:
-        """E[eta]."""
+        """Return E[eta]."""
         self._require_dimension()
         return self._expected_natural()
 
     @quiet
     def expected_log_partition(self) -> float:
-        """E[a(eta)]."""
+        """Return E[a(eta)]."""
         self._require_dimension()
         return float(self._expected_log_partition())
 
@@ -97,20 +97,20 @@ class Prior(ABC):
 
     @abstractmethod
     def _log_normaliser(self) -> float:
-        """The log of the integral of the prior's kernel, up to a constant."""
+        """Return the log of the integral of the prior's kernel, up to a constant."""
 
     @abstractmethod
-    def _predictive(self) -> Law: ...
+    def _predictive(self) -> Batched: ...
 
     @abstractmethod
     def _means(self) -> dict[str, Any]: ...
 
     @abstractmethod
     def _quantiles(self, q: Floats) -> dict[str, Floats]:
-        """`q` is a column."""
+        """Return each parameter's quantiles at a column of probabilities."""
 
     def _sized(self, summary: Summary) -> Self:
-        """With the dimension of these data, where that was left open."""
+        """Return the prior with the dimension of these data, where that was left open."""
         return self
 
     def _set(self, **values: Any) -> None:
@@ -129,57 +129,59 @@ class Predictive:
     """For vectors and matrices, `var` gives the variance of each entry."""
 
     family: ExponentialFamily
-    law: Law
+    distribution: Batched
 
     @quiet
     def mean(self) -> Any:
-        """Of a new observation."""
-        return plain(self.law.mean())
+        """Return the mean of a new observation."""
+        return plain(self.distribution.mean())
 
     @quiet
     def var(self) -> Any:
-        """Of a new observation, with the doubt about the parameters included."""
-        return plain(self.law.var())
+        """Return the variance of a new observation, with the doubt about the parameters."""
+        return plain(self.distribution.var())
 
     @quiet
     def logpdf(self, y: Any) -> Any:
-        """The log density, or the log probability of a discrete value."""
-        return self.family.log_density(self.law, y)
+        """Return the log density, or the log probability of a discrete value."""
+        return self.family.log_density(self.distribution, y)
 
     @quiet
     def cdf(self, y: Any) -> Any:
-        """P(Y <= y)."""
+        """Return P(Y <= y)."""
         return self._tail(y, 0)
 
     @quiet
     def sf(self, y: Any) -> Any:
-        """P(Y > y)."""
+        """Return P(Y > y)."""
         return self._tail(y, 1)
 
     @quiet
     def ppf(self, q: Any) -> Any:
-        """The least y whose `cdf` is q or more."""
+        """Return the least y whose `cdf` is q or more."""
         q = floats(q, "q")
         inputs.require(~((q < 0) | (q > 1)), q, "q must be from 0 to 1")
         return plain(self._ordered().ppf(q.ravel()).reshape(q.shape))
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The central interval with this probability."""
+        """Return the central interval with this probability."""
         lower, upper = self.ppf(inputs.tail_areas(level)).tolist()
         return lower, upper
 
     @quiet
     def sample(self, size: Any = None, seed: Any = None) -> Any:
-        """Draws, along the first axes."""
-        return self.family.draw(self.law, inputs.sample_shape(size), inputs.generator(seed))
+        """Return draws, along the first axes."""
+        return self.family.draw(
+            self.distribution, inputs.sample_shape(size), inputs.generator(seed)
+        )
 
     def _tail(self, y: Any, side: int) -> Any:
-        law, y = self._ordered(), floats(y, "y")
-        return plain(np.exp(law.log_tails(y.ravel())[side]).reshape(y.shape))
+        dist, y = self._ordered(), floats(y, "y")
+        return plain(np.exp(dist.log_tails(y.ravel())[side]).reshape(y.shape))
 
     def _ordered(self) -> Distribution:
-        if isinstance(self.law, Batch) and isinstance(self.law.rows, Univariate):
-            return self.law.rows
+        if isinstance(self.distribution, Batch) and isinstance(self.distribution.rows, Univariate):
+            return self.distribution.rows
         raise InputError(
             f"Values of the {self.family.name} family have no order, and so no tails or "
             "quantiles. Use mean(), var(), logpdf() or sample()."

@@ -34,7 +34,7 @@ _IN_REGRESSION = {"gaussian": "normal", "multinomial": "categorical"}  # as `glm
 
 
 def get(name: str, /, **constants: Any) -> ExponentialFamily:
-    """The family p(y) = b(y) exp(eta . T(y) - a(eta)) of this name.
+    """Return the family p(y) = b(y) exp(eta . T(y) - a(eta)) of this name.
 
     Args:
         name: normal, multivariate_normal, bernoulli, binomial, categorical, poisson, exponential,

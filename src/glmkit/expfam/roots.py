@@ -10,7 +10,7 @@ from glmkit.arrays import Floats
 
 
 def positive_root(f: Callable[..., Floats], guess: Floats, *args: Floats) -> Floats:
-    """The x > 0 at which f(x, *args) changes sign, for each entry of a batch; NaN if none does.
+    """Return the x > 0 at which f(x, *args) changes sign, or NaN, for each entry of a batch.
 
     The shape of each argument starts with that of `guess`.
     """

@@ -28,8 +28,8 @@ class OfShares(ExponentialFamily):
         return log_minus_digamma(_total(eta + 1)) - log_minus_digamma(eta + 1)
 
     def _fisher(self, eta: Floats) -> Floats:
-        own, shared = special.polygamma(1, eta + 1), special.polygamma(1, _total(eta + 1))
-        return own[..., None] * np.eye(eta.shape[-1]) - shared[..., None]
+        diagonal, shared = special.polygamma(1, eta + 1), special.polygamma(1, _total(eta + 1))
+        return diagonal[..., None] * np.eye(eta.shape[-1]) - shared[..., None]
 
 
 class Dirichlet(OfShares):
@@ -38,7 +38,7 @@ class Dirichlet(OfShares):
     domain = "a number above -1 for each of two or more shares"
     axes, width = 1, None
 
-    def _law(self, eta: Floats) -> Shares:
+    def _distribution(self, eta: Floats) -> Shares:
         return Shares(eta + 1)
 
     def _supports(self, y: Floats) -> Mask:
@@ -58,7 +58,7 @@ class Dirichlet(OfShares):
         return super()._summary(y / _total(y), w)
 
     def _centre(self, moments: Floats) -> Floats:
-        """E[T] does not show E[y], but `_solve` can expand about any shares."""
+        """Return any shares: E[T] does not show E[y], but `_solve` can expand about these."""
         return np.maximum(special.softmax(moments, axis=-1), 1e-100)
 
     def _solve(self, m: Floats, gap: Floats) -> Floats:
@@ -83,7 +83,7 @@ class Beta(OfShares):
     domain = "two numbers above -1"
     width = 2
 
-    def _law(self, eta: Floats) -> Batch:
+    def _distribution(self, eta: Floats) -> Batch:
         return Batch(dirichlet.Beta(dirichlet.Dirichlet(eta.reshape(-1, 2).T + 1)), eta.shape[:-1])
 
     def _supports(self, y: Floats) -> Mask:
@@ -122,7 +122,7 @@ def _total(x: Floats) -> Floats:
 
 
 def _tilt(total: Floats, m: Floats, gap: Floats) -> Floats:
-    """u = log(alpha / (total m)), where digamma(alpha) - digamma(total) = log(m) + gap.
+    """Return u = log(alpha / (total m)), where digamma(alpha) - digamma(total) = log(m) + gap.
 
     Newton's method runs on u, which is tiny when alpha is huge and so loses nothing to rounding.
     """

@@ -51,7 +51,7 @@ class Summary:
         residues: Floats | float = 0.0,
         within: Floats | float = 0.0,
     ) -> Summary:
-        """Of groups whose means are y + residues, and whose own gaps sum to `within`."""
+        """Pool groups whose means are y + residues, and whose gaps sum to `within`."""
         count = float(w.sum())
         share, first = w / count, y[w.argmax()]  # measured from one of them, equal values stay so
         centre = np.asarray(first + np.tensordot(share, y - first, 1))
@@ -64,7 +64,7 @@ class Summary:
 
     @property
     def mean(self) -> Any:
-        """Of y; for classes, the share of each."""
+        """The mean of y; for classes, the share of each."""
         return plain(self.centre + self.residue) if self.count else np.nan
 
     @property
@@ -92,14 +92,14 @@ class Summary:
         return self.pooled(self.family, y, w, float(log_bases.sum()), residues, gaps.sum(axis=0))
 
     def __radd__(self, other: object) -> Summary:
-        """So that `sum` works."""
+        """Add to zero, so that `sum` works."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def __repr__(self) -> str:
         return f"Summary({self.family}, count={self.count:g}, mean={self.mean})"
 
     def to_json(self) -> str:
-        """Strict JSON that keeps every digit."""
+        """Return strict JSON that keeps every digit."""
         constants = {f.name: getattr(self.family, f.name) for f in fields(self.family) if f.init}
         record = {"format": _FORMAT, "family": self.family.name, "constants": constants}
         return json.dumps(record | {k: np.asarray(getattr(self, k)).tolist() for k in _FIELDS})

@@ -12,7 +12,7 @@ SINGULAR = 1e-13  # an eigenvalue of estimated correlations that could be all ro
 
 
 def side(entries: int) -> int:
-    """Of the square whose triangle has this many entries, or 0 if there is none."""
+    """Return the side of the square whose triangle has this many entries, or else 0."""
     d = math.isqrt(2 * max(entries, 0))
     return d if d * (d + 1) == 2 * entries else 0
 
@@ -29,7 +29,7 @@ def unpack(entries: Floats) -> Floats:
 
 
 def from_precision(precision: Floats) -> Floats:
-    """The eta for which eta . pack(Y) = -tr(precision Y) / 2."""
+    """Return the eta for which eta . pack(Y) = -tr(precision Y) / 2."""
     return pack(precision * (np.eye(precision.shape[-1]) / 2 - 1))
 
 
@@ -39,7 +39,7 @@ def to_precision(eta: Floats) -> Floats:
 
 
 def pairings(a: Floats, b: Floats) -> Floats:
-    """a_ik b_jl + a_il b_jk, for the entries ij and kl of a triangle."""
+    """Return a_ik b_jl + a_il b_jk, for the entries ij and kl of a triangle."""
     k, m = np.triu_indices(a.shape[-1])
     i, j = k[:, None], m[:, None]
     return a[..., i, k] * b[..., j, m] + a[..., i, m] * b[..., j, k]

@@ -45,7 +45,7 @@ class Wishart(OfMatrices):
     domain = "the upper triangle of a negative definite matrix, and then a number above -1"
     curvature = (-1,)
 
-    def _law(self, eta: Floats) -> wishart.Wishart:
+    def _distribution(self, eta: Floats) -> wishart.Wishart:
         scale = inverse(to_precision(eta[..., :-1]))
         return wishart.Wishart(np.asarray(2 * eta[..., -1] + scale.shape[-1] + 1), scale)
 
@@ -88,8 +88,8 @@ class Wishart(OfMatrices):
         return "all the matrices are equal, so df is infinite"
 
     def _parameters(self, eta: Floats) -> dict[str, Floats]:
-        law = self._law(eta)
-        return {"df": law.df, "scale": law.scale}
+        dist = self._distribution(eta)
+        return {"df": dist.df, "scale": dist.scale}
 
     def _from_parameters(self, df: Floats, scale: Floats) -> Floats:
         return concatenate(from_precision(inverse(scale)), join((df - scale.shape[-1] - 1) / 2))
@@ -106,7 +106,7 @@ class WishartScale(OfMatrices):
     def __post_init__(self) -> None:
         object.__setattr__(self, "df", number(self.df, "df"))
 
-    def _law(self, eta: Floats) -> wishart.Wishart:
+    def _distribution(self, eta: Floats) -> wishart.Wishart:
         return wishart.Wishart(np.array(self.df), inverse(to_precision(eta)))
 
     def require_room(self, d: int) -> None:
@@ -138,7 +138,7 @@ class WishartScale(OfMatrices):
         return (d + 1 - self.df) / 2 * _shortfall(np.array(self.df), d)
 
     def _fisher(self, eta: Floats) -> Floats:
-        scale = self._law(eta).scale
+        scale = self._distribution(eta).scale
         return self.df * pairings(scale, scale)
 
     def _centre(self, moments: Floats) -> Floats:
@@ -148,7 +148,7 @@ class WishartScale(OfMatrices):
         return self._from_parameters(m / self.df)
 
     def _parameters(self, eta: Floats) -> dict[str, Floats]:
-        return {"scale": self._law(eta).scale}
+        return {"scale": self._distribution(eta).scale}
 
     def _from_parameters(self, scale: Floats) -> Floats:
         return from_precision(inverse(scale))
@@ -163,6 +163,6 @@ def _log_constant(df: Floats, d: int) -> Floats:
 
 
 def _shortfall(df: Floats, d: int) -> Floats:
-    """log det E[Y] - E[log det Y]."""
+    """Return log det E[Y] - E[log det Y]."""
     each = log_minus_digamma(wishart.half_dfs(df, d)) - np.log1p(-np.arange(d) / df[..., None])
     return each.sum(axis=-1)

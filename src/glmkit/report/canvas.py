@@ -48,7 +48,7 @@ class Figure(figure.Figure):
         return image.getvalue()
 
     def svg(self) -> str:
-        """With text left as text, so that a browser finds the fonts for it."""
+        """Return SVG with text left as text, so that a browser finds the fonts for it."""
         with (
             mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
             warnings.catch_warnings(),
@@ -63,7 +63,7 @@ _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 @contextmanager
 def panels(count: int) -> Iterator[tuple[Figure, list[Axes]]]:
-    """A grid of up to three columns. Draw inside the `with`, where the style holds."""
+    """Yield a grid of up to three columns. Draw inside the `with`, where the style holds."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     with mpl.rc_context(_style()):
@@ -111,7 +111,7 @@ def _width(text: str) -> float:
 
 
 def name(text: object, longest: int = 44) -> str:
-    """A user's name or label, cut in the middle if it would crowd out the panel."""
+    """Return a user's name or label, cut in the middle if it would crowd out the panel."""
     shown = printable(str(text))
     half = longest // 2
     return shown if len(shown) <= longest else f"{shown[:half]}\u2026{shown[1 - half :]}"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 
 from glmkit.inference.means import EffectCurve
 from glmkit.model.estimate import Estimate
@@ -20,51 +21,32 @@ def effects(estimate: Estimate, curves: Mapping[str, EffectCurve]) -> Figure:
     classes, drawn = estimate.family.classes, list(curves.items())[:_PANELS]
     response = name(estimate.spec.formula.responses[0].text)
     of_events = estimate.family.response in ("binary", "classes", "ordered")
-    label = (
-        "share"
-        if estimate.family.response == "shares"
-        else f"{'probability' if of_events else 'mean'} of {response}"
-    )
+    label = f"{'probability' if of_events else 'mean'} of {response}"
+    label = "share" if estimate.family.response == "shares" else label
     with panels(len(drawn)) as (figure, axes):
         for ax, (column, curve) in zip(axes, drawn, strict=True):
             tables = [curve.table.iloc[k :: len(classes)].droplevel(1) for k in range(len(classes))]
             for k, table in enumerate(tables or [curve.table]):
-                colour, shift = (
-                    (f"C{k}", 0.5 * (k + 0.5) / len(tables) - 0.25) if tables else (LINE, 0.0)
-                )
+                colour = f"C{k}" if tables else LINE
                 if curve.observed is None:
-                    _levels(ax, table, colour, shift)
-                else:
-                    ax.fill_between(
-                        table.index,
-                        table["lower"],
-                        table["upper"],
-                        color=colour if tables else BAND,
-                        alpha=0.2 if tables else 1,
-                        lw=0,
+                    _levels(
+                        ax, table, colour, 0.5 * (k + 0.5) / len(tables) - 0.25 if tables else 0
                     )
-                    ax.plot(table.index, table["estimate"], color=colour)
+                    continue
+                band = to_rgba(colour, 0.2) if tables else BAND
+                ax.fill_between(table.index, table["lower"], table["upper"], color=band, lw=0)
+                ax.plot(table.index, table["estimate"], color=colour)
             if curve.observed is not None:
-                rug = np.full(len(curve.observed), 0.02)
-                ax.plot(
-                    curve.observed,
-                    rug,
-                    "|",
-                    color=POINTS,
-                    alpha=0.4,
-                    transform=ax.get_xaxis_transform(),
-                )
+                rug, at_foot = np.full(len(curve.observed), 0.02), ax.get_xaxis_transform()
+                ax.plot(curve.observed, rug, "|", color=POINTS, alpha=0.4, transform=at_foot)
             ax.set(xlabel=name(column), ylabel=label, title=_caveats(curve))
         if classes:
-            figure.legend(
-                axes[0].lines[: len(classes)], map(name, classes), loc="outside right center"
-            )
+            lines = axes[0].lines[: len(classes)]
+            figure.legend(lines, map(name, classes), loc="outside right center")
         bands = ", with 95% intervals" if estimate.covariance.available else ""
-        first = (
-            f"the first {_PANELS} of {len(curves):,} predictors"
-            if len(curves) > _PANELS
-            else "each predictor"
-        )
+        first = "each predictor"
+        if len(curves) > _PANELS:
+            first = f"the first {_PANELS} of {len(curves):,} predictors"
         figure.suptitle(f"Marginal means along {first}{bands}", fontsize=9)
     return figure
 
@@ -74,7 +56,7 @@ def _caveats(curve: EffectCurve) -> str:
     if unknown.any():
         lines.append("Not estimable" if unknown.all() else "Gaps are not estimable")
     if curve.left_out:
-        more = f" and {len(curve.left_out) - 1:,} more" * (len(curve.left_out) > 1)
+        more = f" and {len(curve.left_out) - 1:,} more" if len(curve.left_out) > 1 else ""
         lines += ["Over levels with finite estimates:", f"not {name(curve.left_out[0])}{more}"]
     return "\n".join(lines)
 

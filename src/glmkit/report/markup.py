@@ -1,4 +1,4 @@
-"""The summary and the checks as pieces of HTML, for the report and for notebooks."""
+"""The summary and the checks as HTML, for the report and for notebooks."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ _NOTEBOOK_STYLE = """
 
 
 def in_notebook(parts: Iterable[str]) -> str:
-    """MathJax is kept out, since it would take the text between two $ signs for a formula."""
+    """Wrap HTML for a notebook, keeping out MathJax, which would read $ as a formula."""
     opening = '<div class="glmkit tex2jax_ignore mathjax_ignore">'
     return "\n".join([opening, f"<style>{_NOTEBOOK_STYLE}</style>", *parts, "</div>"])
 
 
 def summary(fit: Summary, titled: bool) -> Iterable[str]:
-    """`titled` leaves out the formula, which a title has given."""
-    yield _table(list(fit.heading())[titled:], "<<")
+    """Yield a summary's HTML. If `titled`, it leaves out the formula that a title has given."""
+    yield _table(list(fit.heading())[1 if titled else 0 :], "<<")
     yield _table(list(fit.coefficients()), "<>>>>>>", headed=True)
     yield _table(list(fit.statistics()), "<><")
     yield from (tag("p", note) for note in notes(fit.estimate))
@@ -46,18 +46,18 @@ def checks(outcome: Outcome) -> Iterable[str]:
 
 
 def _table(rows: Sequence[Sequence[str]], sides: str, headed: bool = False) -> str:
-    """A side is < for text, > for a number, or * for a verdict."""
+    """Return a table. A side is < for text, > for a number, or * for a verdict."""
 
     def line(row: Sequence[str], cell: str) -> str:
         kinds = [{">": "number", "*": x}.get(side, "") for x, side in zip(row, sides, strict=False)]
         return f"<tr>{''.join(tag(cell, *pair) for pair in zip(row, kinds, strict=True))}</tr>"
 
     head = f"<thead>{line(rows[0], 'th')}</thead>" if headed else ""
-    body = "\n".join(line(row, "td") for row in rows[headed:])
+    body = "\n".join(line(row, "td") for row in (rows[1:] if headed else rows))
     return f'<div class="scroll"><table>{head}<tbody>\n{body}</tbody></table></div>'
 
 
 def tag(name: str, text: str, kind: str = "") -> str:
-    """The one way by which text reaches the page."""
+    """Return escaped text in an element. No text reaches the page in any other way."""
     opening = f'{name} class="{escape(kind)}"' if kind else name
     return f"<{opening}>{escape(printable(text), quote=False)}</{name}>"

@@ -31,7 +31,7 @@ thead th { color: #56657a; border-bottom: 1px solid #d9e2ea }
 
 
 def page(summary: Summary, checks: Outcome | str, panels: Sequence[Panel] | str) -> str:
-    """Text in place of the checks or the plots says why there are none."""
+    """Return the page. Text in place of the checks or the plots says why there are none."""
     _, formula = next(summary.heading())
     body = [
         tag("h1", formula),

@@ -39,9 +39,8 @@ def _qq(panel: QQ, ax: Axes) -> None:
     ax.fill_between(panel.expected, *panel.envelope, color=BAND, label="95% envelope")
     ax.plot(panel.expected, panel.expected, color=GUIDE, linewidth=0.8)
     outside = (panel.observed < panel.envelope[0]) | (panel.observed > panel.envelope[1])
-    ax.scatter(
-        panel.expected, panel.observed, s=7, c=np.where(outside, LINE, POINTS), lw=0, zorder=3
-    )
+    colours = np.where(outside, LINE, POINTS)
+    ax.scatter(panel.expected, panel.observed, s=7, c=colours, lw=0, zorder=3)
     ax.legend(loc="upper left")
     _label(ax, "Residuals against the normal", "normal quantile", "quantile residual")
 
@@ -116,12 +115,8 @@ def _rootogram(panel: Rootogram, ax: Axes) -> None:
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     ax.legend()
-    _label(
-        ax,
-        "Rootogram: bars should end at zero",
-        "counts in each bar" if pooled else "count",
-        "\u221arows",
-    )
+    across = "counts in each bar" if pooled else "count"
+    _label(ax, "Rootogram: bars should end at zero", across, "\u221arows")
 
 
 @_draw.register
@@ -140,7 +135,7 @@ def _calibration(panel: Calibration, ax: Axes) -> None:
 
 
 def _points(ax: Axes, x: Floats, y: Floats, logarithmic: bool) -> None:
-    """Many points become a density, with those that stand alone still drawn as points."""
+    """Draw points, or if they are many a density with those that stand alone."""
     logarithmic = logarithmic and len(x) > 0 and x.min() > 0 and x.max() > 8 * np.median(x)
     if logarithmic:
         ax.set_xscale("log")

@@ -15,7 +15,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.report.notes import notes
 from glmkit.report.text import aligned, number, p_value, paragraph, total
 
-_LEVELS = 10  # shown of a vast model's largest factor
+_LEVELS = 10  # listed of a very wide model's largest factor
 _LISTED = 50  # coefficients; with more, those shrunk to zero are only counted
 
 
@@ -65,15 +65,10 @@ class Summary:
             response = spec.formula.responses[0].text
             yield "Models", f"the probability that {response} is {event} rather than {other}"
         if estimate.family.classes:
-            yield (
-                "Classes",
-                (" < " if estimate.family.response == "ordered" else ", ").join(
-                    map(str, estimate.family.classes)
-                ),
-            )
-        for formula, meaning in {
-            p.formula: p.meaning for p in estimate.predictors.roles if p.meaning
-        }.items():
+            between = " < " if estimate.family.response == "ordered" else ", "
+            yield "Classes", between.join(map(str, estimate.family.classes))
+        meanings = {p.formula: p.meaning for p in estimate.predictors.roles if p.meaning}
+        for formula, meaning in meanings.items():
             if formula == "mean":
                 yield "Models", meaning
             elif formula:
@@ -146,30 +141,18 @@ class Summary:
         estimate, family = self.estimate, self.estimate.family
         if (transform := estimate.transform) and transform.curve.kind == "boxcox":
             ends = " to ".join(map(number, transform.power_interval or ()))
-            yield (
-                "Box-Cox power",
-                number(transform.power),
-                f"estimated, with 95% profile interval {ends}"
-                if ends
-                else "estimated"
-                if estimate.spec.free_power
-                else "fixed",
-            )
+            how = "estimated" if estimate.spec.free_power else "fixed"
+            how = f"estimated, with 95% profile interval {ends}" if ends else how
+            yield "Box-Cox power", number(transform.power), how
         if constant := family.constant:
             how = "estimated" if constant.estimated else "fixed"
             se = "" if constant.se is None else f", with standard error {number(constant.se)}"
-            yield (
-                constant.name if constant.name == "df" else constant.name.capitalize(),
-                number(constant.value),
-                how + se,
-            )
+            name = constant.name if constant.name == "df" else constant.name.capitalize()
+            yield name, number(constant.value), how + se
         if family.variance_function:  # for the rest a deviance only repeats the likelihood
             null_df = estimate.nobs - estimate.predictors.designs["mean"].intercept
-            yield (
-                "Deviance",
-                total(estimate.deviance),
-                f"on {round(estimate.df_resid, 1):,} degrees of freedom",
-            )
+            df = round(estimate.df_resid, 1)
+            yield "Deviance", total(estimate.deviance), f"on {df:,} degrees of freedom"
             if self.figures:
                 yield "Null deviance", total(self.figures.null_deviance()), f"on {null_df:,}"
             if family.free_dispersion:

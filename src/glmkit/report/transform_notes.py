@@ -100,7 +100,7 @@ def _equation(estimate: Estimate) -> str | None:
 
 
 def _logged(variable: Expression) -> tuple[str, float] | None:
-    """x and the natural log of the base, if the variable is a log of x."""
+    """Return x and the natural log of the base, if the variable is a log of x."""
     match variable.tree:
         case ast.Call(func=ast.Name(id=name), args=[inner]) if name in _LOGS:
             x = variable.part(inner)
@@ -110,4 +110,6 @@ def _logged(variable: Expression) -> tuple[str, float] | None:
 
 def _sum(terms: dict[str, float]) -> str:
     parts = [f"{number(b)} {name}".strip() for name, b in terms.items()]
-    return " + ".join(parts[:_TERMS] + ["..."] * (len(parts) > _TERMS)).replace(" + -", " - ")
+    return " + ".join(parts if len(parts) <= _TERMS else [*parts[:_TERMS], "..."]).replace(
+        " + -", " - "
+    )

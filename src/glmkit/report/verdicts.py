@@ -24,11 +24,13 @@ def headline(outcome: Outcome) -> str:
 
 
 def advice(outcome: Outcome) -> list[str]:
-    """For the leading cause, and for any fault of another kind that mending it would leave."""
+    """Return advice for the leading cause, and for any fault that mending it would leave."""
     if not (lead := outcome.diagnosis):
         return []
     problems = {k: v.advice for k, v in outcome.verdicts.items() if v.verdict == "problem"}
-    again = " Then check again, since one fault can trip several checks." * (len(problems) > 1)
+    again = (
+        " Then check again, since one fault can trip several checks." if len(problems) > 1 else ""
+    )
     others = [k for k in ("curvature", "dependence") if k in problems and k != lead]
     return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others)]
 

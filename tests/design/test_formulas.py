@@ -213,21 +213,6 @@ def test_a_formula_cannot_run_code(code, data, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_random_formulas_give_a_fit_or_an_input_error(data):
-    rng = np.random.default_rng(0)
-    words = (
-        "x z b k . 1 0 2 + + + - * : / ^ ( ) , I( C( log( poly( bs( offset( 'p' ` [ ] == contr.sum"
-    )
-    fitted = 0
-    for _ in range(3000):
-        formula = "y ~ " + " ".join(rng.choice(words.split(), rng.integers(1, 7)))
-        try:
-            fitted += gk.glm(formula, data[:40]).nobs == 40
-        except gk.InputError as error:
-            assert len(str(error)) < 1000
-    assert fitted > 50
-
-
 @pytest.mark.parametrize(
     ("terms", "mentions"),
     [

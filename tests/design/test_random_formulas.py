@@ -12,6 +12,9 @@ from glmkit.design.functions import CONSTANTS, FUNCTION_NAMES, STATEFUL
 COLUMNS = ["x", "z", "g", "w", "`a b`", "flag"]
 VALUES = ["0", "1", "2", "3", "-1", "0.5", "1e308", "'a'", "None", "True", "[3, 4]", "[]", "{}"]
 KEYWORDS = ["df", "degree", "knots", "levels", "raw", "center", "ddof", "lower_bound", "base"]
+WORDS = (
+    "x z flag w . 1 0 2 + + + - * : / ^ ( ) , I( C( log( poly( bs( offset( 'a' ` [ ] == contr.sum"
+)
 LITTER = [*"()[]{}~+-*/:^|`'\",.=%\\\n\0 é", "0", "in", "lambda", "__class__"]
 
 
@@ -38,21 +41,26 @@ def formula(rng):
     return text
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_formula_is_fitted_and_saved_or_else_refused(seed, tmp_path):
-    rng, path, fitted = random.Random(seed), tmp_path / "m.json", 0
+def jumble(rng):
+    return "y ~ " + " ".join(rng.choices(WORDS.split(), k=rng.randint(1, 6)))
+
+
+@pytest.mark.parametrize(("written", "count"), [(formula, 300), (jumble, 1500)])
+def test_a_formula_is_fitted_and_saved_or_else_refused(written, count, tmp_path):
+    rng, path, fitted = random.Random(0), tmp_path / "m.json", 0
     data = draw("gaussian", 40).assign(
         **{"a b": lambda d: d["o"] * 9, "flag": lambda d: d["w"] > 1}
     )
-    for _ in range(150):
-        print(text := formula(rng))  # shown if it fails
+    for _ in range(count):
+        print(text := written(rng))  # shown if it fails
         with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
             try:
                 fit = gk.glm(text, data)
-            except gk.InputError:
+            except gk.InputError as error:
+                assert len(str(error)) < 1000
                 continue
             fit.save(path)
             loaded, fitted = gk.load(path), fitted + 1
             assert str(loaded) == str(fit)
             close(loaded.predict(data, "link"), fit.predict(data, "link"), 0)
-    assert fitted > 20
+    assert fitted > 40

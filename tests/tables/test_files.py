@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import random
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -75,15 +74,22 @@ def test_each_format_from_a_path_and_from_standard_input(name, data, tmp_path, m
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_damage_gives_a_table_or_a_message(name, data, tmp_path):
+def test_damage_is_refused_or_spoils_only_the_values_that_it_touches(name, data, tmp_path):
     WRITERS[name](data[:8], path := tmp_path / name)
     whole, rng = path.read_bytes(), random.Random(0)
     for _ in range(15):
         damaged = bytearray(whole)
         damaged[rng.randrange(len(whole))] = rng.choice(b'",\n\t \x00\xff')
         path.write_bytes(damaged[: rng.choice([None, rng.randrange(len(whole))])])
-        with suppress(gk.InputError):
-            assert isinstance(gk.read(path), pd.DataFrame)
+        try:
+            table = gk.read(path)
+        except gk.InputError:
+            continue
+        # No two values of z are alike. The byte may spoil one of them, and the cut another.
+        z = pd.to_numeric(table.get("z", pd.Series()), errors="coerce").dropna()
+        spoilt = ~z.round(9).isin(data["z"].round(9))
+        assert spoilt.sum() <= (2 if path.stat().st_size < len(whole) else 1)
+        assert len(table) <= 9  # a stray newline may split one row
 
 
 def test_sheets(data, tmp_path, capsys):

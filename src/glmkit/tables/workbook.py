@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -29,6 +29,12 @@ _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _CODE = rf"{codes.LEADING_ZERO}+"  # which a sheet keeps only in a cell that was made text
 
 
+class _Header(NamedTuple):
+    position: int  # among the rows that are not empty
+    names: list[str]
+    merit: tuple[int, ...]  # how likely its sheet is to hold the table
+
+
 def split(label: str, content: bytes, options: Options, wanted: Collection[str]) -> Cells:
     mark = options.decimal or "."
     try:
@@ -40,17 +46,18 @@ def split(label: str, content: bytes, options: Options, wanted: Collection[str])
     for name, rows in sheets.items():
         if head := [[_text(value, mark) for value in row] for row in islice(rows.values(), HEAD)]:
             k, held = find_header(head, wanted)
-            found[name] = (held, len(rows) > k + 1, bool(held) or reach(head[k]) > 1), k, head[k]
+            merit = held, len(rows) > k + 1, bool(held) or reach(head[k]) > 1
+            found[name] = _Header(k, head[k], merit)
     if not found:
         raise InputError(f"{label} has no cells in {listed(list(sheets))}.")
-    best = max(merit for merit, _, _ in found.values())
-    name, *others = (name for name, (merit, _, _) in found.items() if merit == best)
+    best = max(each.merit for each in found.values())
+    name, *others = (name for name, each in found.items() if each.merit == best)
     if others:
         raise InputError(
             f"{label} has tables on the sheets {listed([name, *others])}. "
             f"Choose one with {option('sheet', 'NAME')}."
         )
-    _, k, header = found[name]
+    k, header = found[name].position, found[name].names
     numbers, below = list(sheets[name]), list(sheets[name].values())[k + 1 :]
     # Each column's different cells of type text.
     texts = [

@@ -22,7 +22,7 @@ from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.model.penalty import ElasticNet, PenaltyChoice
-from glmkit.tables.base import in_memory, own_names
+from glmkit.tables.base import actual_names, in_memory
 from glmkit.tables.opening import open_table, select
 
 try:
@@ -77,7 +77,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         slopes = np.zeros((len(table), len(inputs := self._inputs)))
         for name, term, coef in zip(design.names, design.owners, table.T, strict=True):
             if len(term) == 1 and term[0].is_column and term[0].text not in design.factors:
-                slopes[:, inputs.index(own_names(inputs, term[0].columns)[0])] = coef
+                slopes[:, inputs.index(actual_names(inputs, term[0].columns)[0])] = coef
             elif term:
                 raise AttributeError(
                     f"There is no coef_, since {shown(name)} is not the slope of one column of X. "

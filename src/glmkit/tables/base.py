@@ -72,7 +72,7 @@ def in_memory(table: Table | PartitionedTable, wanted: str, advice: str) -> Tabl
     return table
 
 
-def own_names(given: Sequence[str], names: Sequence[str], place: str = "") -> list[str]:
+def actual_names(given: Sequence[str], names: Sequence[str], place: str = "") -> list[str]:
     """Return the names as the table spells them, which may be in another letter case."""
     for name in names:
         if not isinstance(name, str):

@@ -25,7 +25,7 @@ from glmkit.execution import disk
 from glmkit.execution.base import Partitioned, T
 from glmkit.execution.cluster import Cluster
 from glmkit.row_location import ORIGIN, RowLocation
-from glmkit.tables.base import PartitionedTable, Table, own_names
+from glmkit.tables.base import PartitionedTable, Table, actual_names
 from glmkit.tables.fingerprint import FileFingerprint
 from glmkit.tables.folders import find_files, refuse_versioned
 from glmkit.tables.memory import Pandas
@@ -63,7 +63,7 @@ class Partitions(PartitionedTable):
         """Raise an error that names the file at fault, which Dask's errors do not."""
         for fingerprint in self._parquet_files:
             with fingerprint.blamed(), reading(fingerprint.label):
-                own_names(
+                actual_names(
                     [*parquet.read_schema(fingerprint.path).names, *fingerprint.keys], lacking
                 )
 
@@ -123,7 +123,7 @@ class Partitions(PartitionedTable):
 
     def _picked(self, names: Sequence[str]) -> Any:
         labels = dict(zip(self.names, self._frame.columns, strict=True))
-        picked = [labels[name] for name in own_names(self.names, names)]
+        picked = [labels[name] for name in actual_names(self.names, names)]
         # Picking copies the columns, and Dask's optimizer fails to pick from a categorized frame.
         whole = len(picked) == len(self.names) or self._steps("Categorize")
         return self._frame if whole else self._frame[picked]

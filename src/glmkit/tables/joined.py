@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from glmkit.errors import InputError, shown
 from glmkit.execution.levels import only_order
-from glmkit.tables.base import own_names
+from glmkit.tables.base import actual_names
 from glmkit.tables.fingerprint import FileFingerprint
 from glmkit.tables.memory import Arrow, common_type, is_text
 from glmkit.tables.names import in_any
@@ -41,7 +41,7 @@ class Joined:
         tables = {}
         for fingerprint, table in self.files.items():
             with fingerprint.blamed():
-                tables[fingerprint] = Arrow(table.data.select(own_names(table.names, [name])))
+                tables[fingerprint] = Arrow(table.data.select(actual_names(table.names, [name])))
         columns = {fingerprint: table.data[0] for fingerprint, table in tables.items()}
         # A file with no value in the column has no say in its type.
         filled = {

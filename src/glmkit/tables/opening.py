@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from glmkit.errors import InputError, needing_dask
-from glmkit.tables.base import PartitionedTable, Table, own_names
+from glmkit.tables.base import PartitionedTable, Table, actual_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.files import Document, Typed, open_file
 from glmkit.tables.memory import Arrow, Pandas, Polars, snapshot
@@ -60,7 +60,7 @@ def open_table(
 def select(table: Table, names: Sequence[str]) -> pd.DataFrame:
     """Return a frame with at least these columns, matched in any letter case."""
     place = f" on {table.cells.index.name} {table.line}" if isinstance(table, Cells) else ""
-    frame = table.frame(actual := own_names(table.names, names, place))
+    frame = table.frame(actual := actual_names(table.names, names, place))
     renamed = {given: name for given, name in zip(actual, names, strict=True) if given != name}
     return frame.rename(columns=renamed) if renamed else frame
 

@@ -19,7 +19,7 @@ from pyarrow import compute
 from glmkit.arrays import starts
 from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
-from glmkit.tables.base import Table, own_names
+from glmkit.tables.base import Table, actual_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.column_types import NA_AMONG_NUMBERS
 from glmkit.tables.files import Typed
@@ -48,7 +48,7 @@ def as_given(table: Table, numbers: Collection[str]) -> Any:
         return table.source.data
     if not isinstance(table, Cells | TextBlock):
         return cast(Any, table).data
-    fields, columns, parsed = [], [], own_names(table.names, list(numbers))
+    fields, columns, parsed = [], [], actual_names(table.names, list(numbers))
     for k, (position, cells) in enumerate(table.cells.items()):
         name = table.header.get(k, "") if isinstance(table, Cells) else str(position)
         if name in parsed and (values := table.frame([name])[name]).dtype.kind in "if":

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from glmkit.tables.base import own_names
+from glmkit.tables.base import actual_names
 from glmkit.tables.fingerprint import Keys
 from glmkit.tables.memory import Arrow, decoded
 
@@ -46,7 +46,7 @@ class ParquetReader:
     def blocks(self, names: Sequence[str] | None, groups: range, size: int) -> Iterator[Any]:
         """Yield tables of exactly `size` rows but for the last, whichever columns are read."""
         every = [*self._empty.column_names, *self._keys]
-        wanted = every if names is None else own_names(every, names)
+        wanted = every if names is None else actual_names(every, names)
         stored = [name for name in wanted if name not in self._keys]
         batches = self._file.iter_batches(size, list(groups), stored)
         held, footer = self._empty.select(stored), self._file.metadata

@@ -15,7 +15,7 @@ from glmkit.errors import reading
 from glmkit.execution.base import Backend, Partitioned, T
 from glmkit.execution.disk import Disk
 from glmkit.row_location import ORIGIN, RowLocation
-from glmkit.tables.base import PartitionedTable, Table, own_names
+from glmkit.tables.base import PartitionedTable, Table, actual_names
 from glmkit.tables.column_types import refuse_mixed_case
 from glmkit.tables.fingerprint import FileFingerprint, Keys, folder_factors
 from glmkit.tables.memory import Arrow, is_text
@@ -97,7 +97,7 @@ class ParquetBlocks(PartitionedTable):
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Partitioned[T]:
-        own_names(self.names, names)
+        actual_names(self.names, names)
         read = None if everything else names
         checked = [name for name in names if folded(name) not in self._text]
         task = partial(_with_labels, function, checked)
@@ -131,7 +131,7 @@ def _with_labels(
         return Distinct.of(cells.dropna(), block.origin.part)
 
     with block.fingerprint.blamed():
-        return function(block), tuple(map(labels, own_names(block.names, names)))
+        return function(block), tuple(map(labels, actual_names(block.names, names)))
 
 
 @dataclass(frozen=True, eq=False)

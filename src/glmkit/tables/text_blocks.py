@@ -22,7 +22,7 @@ from glmkit.execution.base import Backend, Partitioned, T
 from glmkit.execution.disk import Disk
 from glmkit.row_location import ORIGIN, RowLocation
 from glmkit.tables import delimited, numerals, totals
-from glmkit.tables.base import PartitionedTable, Table, own_names
+from glmkit.tables.base import PartitionedTable, Table, actual_names
 from glmkit.tables.cells import Cells
 from glmkit.tables.column_types import ColumnTypes
 from glmkit.tables.compression import decompressed, is_compressed
@@ -118,7 +118,7 @@ class _File:
         if list(names) == list((every := self.every).values()):
             return list(every)
         place = {name: k for k, name in self.head.header.items()}
-        named = iter(own_names(self.head.names, [*filter(None, names)]))
+        named = iter(actual_names(self.head.names, [*filter(None, names)]))
         unnamed = (k for k, name in every.items() if not name)
         return [place[next(named)] if name else next(unnamed) for name in names]
 
@@ -178,7 +178,7 @@ class TextBlocks(PartitionedTable):
     def parts(
         self, names: Sequence[str], function: Callable[[Table], T], everything: bool = False
     ) -> Partitioned[T]:
-        needed = own_names(self.names, names)
+        needed = actual_names(self.names, names)
         read = [*self._files[0].every.values(), *self._keys] if everything else needed
         types = self._types
         parsed = Partitioned.made(

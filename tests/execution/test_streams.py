@@ -179,10 +179,6 @@ def test_what_needs_memory_is_refused(tmp_path):
     fit = gk.glm("y ~ x", scan, "poisson")
     for asks, advice in {
         (fit.predict, fit.residuals, fit.influence, lambda: fit.predict(scan)): "output=",
-        (
-            fit.distribution,
-            lambda: gk.generative("g ~ x", scan),
-        ): "memory",
         (lambda: pickle.dumps(fit),): "fit.save",
         (lambda: fit.predict(output=tmp_path / "part-0.parquet"),): "overwrite the data",
     }.items():

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import pandas as pd
 
 from glmkit.api.fit import Fit
+from glmkit.api.infer import NO_WALD_TEST
 from glmkit.api.warn import warn_user
 from glmkit.errors import InputError
 from glmkit.inference import nested, wald
@@ -32,4 +35,6 @@ def anova(small: Fit, large: Fit) -> pd.Series:
     )
     if large._estimate.robust:
         warn_user("The likelihood would ignore the robust covariance, so this is a Wald test.")
+        if math.isnan(result[0]):
+            warn_user(f"There is no Wald test: {NO_WALD_TEST}")
     return pd.Series(result, wald.TEST_COLUMNS, float, name)

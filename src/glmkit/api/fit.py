@@ -35,7 +35,6 @@ from glmkit.storage import envelope
 from glmkit.storage.describe import describe
 from glmkit.storage.privacy import without_rows
 from glmkit.storage.schema import Totals
-from glmkit.tables.base import in_memory
 from glmkit.tables.provenance import paths_of
 
 if TYPE_CHECKING:
@@ -291,16 +290,20 @@ class Fit:
         return rowwise.predicted(request, data, output)
 
     def distribution(self, data: Any = None) -> FittedDistribution:
-        """The law of y given each row of `data`, or of the fit, at the dispersion of `loglik`."""
+        """Return the distribution of y given each row of `data`, or of the fit.
+
+        Its dispersion is that of `loglik`. It holds a few numbers for each row in memory.
+        """
         estimate, wanted = self._estimate, PredictOptions(distribution=True)
-        refusal = "distribution", "Pass some of them as a pandas frame, or use predict."
         if data is None:
-            rows = on_fitted_rows(estimate, self._model_frame.whole(*refusal), wanted)
+            parts = self._model_frame.parts.map(lambda rows: on_fitted_rows(estimate, rows, wanted))
         else:
             table = predict.new_table(
                 data, estimate.spec, estimate.predictors, estimate.conventions
             )
-            rows = predict.linear(estimate, in_memory(table, *refusal), wanted)
+            names = predict.needed(estimate, table.names, wanted)[0]
+            parts = rowwise.over(table, names, lambda rows: predict.linear(estimate, rows, wanted))
+        rows = rowwise.joined(list(parts))
         predict.warn(predict.prediction_warnings(estimate, rows, of_means=True))
         return FittedDistribution(self._estimate, rows)
 

@@ -13,9 +13,10 @@ from scipy import special
 
 from glmkit.api.glm import opened
 from glmkit.api.predict import labelled, new_table
+from glmkit.api.rowwise import over
 from glmkit.api.warn import warn_user
 from glmkit.design.columns import Columns, Numbers
-from glmkit.design.evaluate import Evaluator, State
+from glmkit.design.evaluate import Evaluator
 from glmkit.errors import (
     InputError,
     PredictionWarning,
@@ -28,13 +29,14 @@ from glmkit.errors import (
 from glmkit.expfam.inputs import floats, number
 from glmkit.families.registry import family
 from glmkit.model.codes import code_columns, with_codes
-from glmkit.model.frame import Part, columns_of
+from glmkit.model.estimation import model_frame_on
+from glmkit.model.frame import ModelFrame, columns_of
 from glmkit.model.generative import Classifier, Features, fit
-from glmkit.model.observations import Dropped, observe
+from glmkit.model.observations import Observations, observe
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.report import text
-from glmkit.tables.base import Table, in_memory
+from glmkit.tables.base import Table
 from glmkit.tables.opening import select
 from glmkit.tables.provenance import conventions_of
 
@@ -77,18 +79,21 @@ def generative(
             "Bayes' rule gives each class an intercept and no offset. Remove any offset(), 0 or "
             "- 1 from the formula."
         )
-    table = in_memory(table, "generative", 'Use gk.glm with family="multinomial".')
-    observed = observe(spec, columns_of(with_codes(table, code_columns(spec)), spec.columns))
+    table = with_codes(table, code_columns(spec))
+    observed = observe(spec, columns_of(table, spec.columns))
     predictors, raw = LinearPredictors.learn(observed.response.family, spec.terms, observed.fitter)
-    part = Part(observed.fitter.parts.only[0], raw.only, observed.rows.only)
+    rows, classes = (
+        model_frame_on(observed, raw, predictors.width, table),
+        observed.response.family.classes,
+    )
     classifier = fit(
         Features.of(predictors.designs["mean"], features),
-        part,
-        None if priors is None else _priors(priors, observed.response.family.classes),
+        rows.parts,
+        len(classes),
+        None if priors is None else _priors(priors, classes),
         0.0 if np.array_equal(smoothing, 0) else number(smoothing, "smoothing"),
     )
-    learnt = observed.response.family.classes, observed.fitter.state, observed.dropped
-    result = GenerativeFit(spec, predictors, classifier, part, *learnt, table)
+    result = GenerativeFit(spec, predictors, classifier, rows, observed)
     if note := result._infinite():
         warn_user(note, SeparationWarning)
     return result
@@ -112,16 +117,13 @@ class GenerativeFit:
     _spec: Specification
     _predictors: LinearPredictors
     _classifier: Classifier
-    _part: Part
-    _classes: tuple[object, ...]
-    _state: State
-    _dropped: Dropped
-    _table: Table  # while it lives, pandas copies before anyone writes to these values
+    _rows: ModelFrame
+    _observed: Observations
 
     @property
     def classes(self) -> tuple[object, ...]:
         """The reference class, and then the others."""
-        return self._classes
+        return self._observed.response.family.classes
 
     @property
     def coef(self) -> pd.Series:
@@ -142,12 +144,12 @@ class GenerativeFit:
     @property
     def nobs(self) -> int:
         """The rows used."""
-        return int(self._part.rows.frequencies.sum())
+        return self._observed.nobs
 
     @property
     def dropped(self) -> int:
         """The rows left out for a missing value or a zero weight."""
-        return self._dropped.total
+        return self._observed.dropped.total
 
     def predict(self, data: Any = None, what: str = "mean") -> Any:
         """A column of probabilities for each class or, if `what` is "class", the likeliest one.
@@ -156,33 +158,34 @@ class GenerativeFit:
         """
         if what not in ("mean", "class"):
             raise unknown("prediction of", str(what), ("mean", "class"))
-        columns = self._part.data if data is None else self._columns(data)
-        complete, p = columns.complete()[0], np.full((len(columns), len(self.classes)), np.nan)
-        if complete.any():
-            evaluator = Evaluator(columns.take(complete), self._state)
-            joint = self._classifier.log_joint(
-                self._predictors.encode(evaluator)[0], evaluator.data
-            )
-            with np.errstate(invalid="ignore"):
-                p[complete] = special.softmax(joint, axis=1)
-        if count := int(np.isnan(p[complete, 0]).sum()):
+        if data is None:
+            parts = self._rows.parts.map(lambda part: self._posterior(part.data))
+        else:
+            usual, names = conventions_of(self._rows.table), self._spec.predictor_columns
+            table = new_table(data, self._spec, self._predictors, usual)
+            parts = over(table, names, lambda rows: self._posterior(self._columns(rows)))
+        frames, impossible = zip(*parts, strict=True)
+        if count := sum(impossible):
             message = f"The prediction is NaN in {counted(count)} that no class could have given."
             warn_user(f"{message} Fit with smoothing=1.", PredictionWarning)
+        frame = pd.concat(frames)
         if what == "mean":
-            return pd.DataFrame(p, columns.index, list(self.classes))
+            return frame
+        p = frame.to_numpy()
         likeliest = np.where(np.isnan(p[:, 0]), np.nan, p.argmax(axis=1))
-        return labelled(self.classes, likeliest, columns.index, what)
+        return labelled(self.classes, likeliest, frame.index, what)
 
     def __repr__(self) -> str:
-        features, dropped = self._classifier.features, self._dropped
+        features, dropped = self._classifier.features, self._observed.dropped
         heading: list[Sequence[str]] = [
             ("Formula", " ".join(self._spec.formula.text.split())),
             ("Features", ", ".join(dict.fromkeys(features.laws)) or "none"),
             ("Priors", ", ".join(f"{k} {text.number(p)}" for k, p in self.priors.items())),
             ("Models", self._predictors.roles[0].meaning),
             ("Rows", f"{self.nobs:,}"),
-            *[("Dropped", f"{counted(dropped.total)}: {dropped}")] * bool(dropped.total),
         ]
+        if dropped.total:
+            heading.append(("Dropped", f"{counted(dropped.total)}: {dropped}"))
         table: list[Sequence[str]] = [(str(k), text.number(b)) for k, b in self.coef.items()]
         notes = [self._infinite()]
         if aliased := self._named(np.isnan(self._classifier.up)):
@@ -190,16 +193,22 @@ class GenerativeFit:
         sections = [text.aligned(heading, "<<"), text.aligned([("", "estimate"), *table], "<>")]
         return "\n\n".join(sections + [text.paragraph(note) for note in notes if note])
 
-    def _columns(self, data: Any) -> Columns:
-        names, fitted = self._spec.predictor_columns, self._part.data.named
-        table = in_memory(
-            new_table(data, self._spec, self._predictors, conventions_of(self._table)),
-            "This",
-            "Give a batch at a time.",
-        )
+    def _posterior(self, columns: Columns) -> tuple[pd.DataFrame, int]:
+        """Return each class's probability, and how many rows no class could have given."""
+        complete, p = columns.complete()[0], np.full((len(columns), len(self.classes)), np.nan)
+        if complete.any():
+            evaluator = Evaluator(columns.take(complete), self._observed.fitter.state)
+            raw, _ = self._predictors.encode(evaluator)
+            with np.errstate(invalid="ignore"):
+                p[complete] = special.softmax(self._classifier.log_joint(raw, evaluator.data), 1)
+        impossible = int(np.isnan(p[complete, 0]).sum())
+        return pd.DataFrame(p, columns.index, list(self.classes)), impossible
+
+    def _columns(self, table: Table) -> Columns:
+        names = self._spec.predictor_columns
         columns = Columns.of(select(table, names), names)
         for name, new in columns.named.items():
-            old = fitted[name]
+            old = self._observed.numbers.get(name)
             if isinstance(new, Numbers) and isinstance(old, Numbers) and new.unit != old.unit:
                 raise InputError(f"Column {shown(name)} must have the same type as in the fit.")
         return columns

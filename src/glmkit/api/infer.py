@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Rows = Callable[[], ModelFrame]  # asked for only where needed, since a fit may have none
+NO_WALD_TEST = (
+    "a coefficient that it needs has no standard error, or there are too few clusters for so many "
+    "coefficients, or their robust covariance is past the limit on size."
+)
 
 
 def confint(
@@ -61,11 +65,7 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     table = terms.type_two(estimate, terms.by_wald(estimate))
     lost = table.index[table["statistic"].isna() & (table["df"] > 0)]
     if len(lost) and not estimate.exact:
-        warn_user(
-            f"There is no Wald test of {listed(lost.tolist())}: a coefficient that it needs has no "
-            "standard error, or there are too few clusters for so many coefficients, or they are "
-            "past the limit on size."
-        )
+        warn_user(f"There is no Wald test of {listed(lost.tolist())}: {NO_WALD_TEST}")
     return tested(table, estimate, "Wald")
 
 

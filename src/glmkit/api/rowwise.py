@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from glmkit import files
 from glmkit.api.predict import Request, needed, new_table, warn
 from glmkit.arrays import Mask
-from glmkit.execution.base import Partitioned
+from glmkit.execution.base import Partitioned, T
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import part_of
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.observations import usable_in
+from glmkit.model.prediction import LinearPrediction
 from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.output import alike, as_given, format_of, with_results
 from glmkit.tables.provenance import paths_of
@@ -46,6 +49,29 @@ def of_rows(
         return function(part) if (part := part_of(estimate, block, start)) else None
 
     return table.collection(estimate.spec.columns, result, results, used if numbered else None)
+
+
+def over(
+    table: Table | PartitionedTable, names: list[str], function: Callable[[Table], T]
+) -> Partitioned[T]:
+    """Apply a function to each part of a table, of which it reads only these columns."""
+    if isinstance(table, PartitionedTable):
+        return table.parts(names, function)
+    return Partitioned.of(function(table))
+
+
+def joined(parts: list[LinearPrediction]) -> LinearPrediction:
+    """Return the predictions of all the parts, with the warnings of the first that has any."""
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        for name, value in vars(parts[0]).items()
+        if isinstance(value, np.ndarray)
+    }
+    index = (
+        parts[0].index.append([part.index for part in parts[1:]]) if parts[1:] else parts[0].index
+    )
+    warnings = next((part.warnings for part in parts if part.warnings), ())
+    return replace(parts[0], index=index, warnings=warnings, **arrays)
 
 
 def fitted(request: Request, model_frame: ModelFrame, output: Output) -> Any:

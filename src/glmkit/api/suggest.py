@@ -21,6 +21,7 @@ from glmkit.design.formula import parse_formula
 from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
+from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.frame import columns_of
 from glmkit.model.observations import NoRows, usable_parts
 from glmkit.model.specification import Specification
@@ -192,6 +193,7 @@ def _plan(
 ) -> Plan:
     """Look at the response on the rows that a fit would use."""
     state = State()
+    table = with_codes(table, code_columns(spec))
     parts = usable_parts(spec, columns_of(table, spec.columns), state)
     lengths, dropped = parts.sum(lambda part: ([len(part.data)], part.dropped))
     if not any(lengths):

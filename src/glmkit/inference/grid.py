@@ -1,7 +1,7 @@
 """The reference grid: one column takes chosen values, while the others are averaged over.
 
 A number is held at its mean, and a factor's levels count equally, on the scale of the link. Each
-term is averaged over its own factors alone, so the full grid, which may be vast, never exists.
+term is averaged over its own factors alone, so the full grid, which may be huge, never exists.
 """
 
 from __future__ import annotations
@@ -20,13 +20,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers, Mask
+from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Categorical, Factor, categorical
-from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.execution.values import Extent
 from glmkit.inference.cells import WEIGHT, Averaging, Cells
@@ -169,7 +168,7 @@ def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
 class Averaged:
     """For each chosen value of one input, the averages over the rest of the grid."""
 
-    raw: RawMatrix
+    raw: Sparse  # a row of R for each value
     offsets: Floats
     exists: Mask  # false where the model has no level for some combination
     left_out: list[str]  # the cells with no finite estimate
@@ -273,14 +272,17 @@ class Grid:
         sharing = defaultdict(list)
         for term in predictors.terms:
             sharing[crossing.varying(term.variables)].append(term)
-        average, exists = np.zeros((predictors.width, count)), np.ones(count, bool)
+        average, exists = sparse.csr_array((count, predictors.width)), np.ones(count, bool)
+        filled = np.zeros(predictors.width, bool)
         for varying, terms in sharing.items():
             columns = np.unique(
                 raw_coefficients[:, np.concatenate([t.columns for t in terms])].indices
             )
+            columns = columns[~filled[columns] & (columns > 0)]
+            filled[columns] = True
             evaluator, weights = crossing.rows(varying)
             raw = predictors.encode(evaluator)[0].sparse()[:, columns]
-            average[columns] = (weights @ raw).toarray().T
+            average += (weights @ raw)[np.arange(count) % weights.shape[0]] @ identity[columns]
             lacking = evaluator.lacking([v for term in terms for v in term.variables])
             exists &= (weights.sum(axis=1) > 0) & (weights @ lacking == 0)
         offsets = np.outer(self.offset, np.ones(count))
@@ -291,7 +293,7 @@ class Grid:
                 @ Evaluator(evaluator.data, evaluator.state).numbers(expression, "offset").values
             )
         left_out = [self._cell_name(cell) for cell in averaging.left_out]
-        return Averaged(RawMatrix.of(average[1:]), offsets, exists, left_out)
+        return Averaged(average + identity[np.zeros(count, int)], offsets, exists, left_out)
 
     def _cell_name(self, cell: Mapping[int, int]) -> str:
         names = (self.factors[k] for k in cell)

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Floats, Sparse, unit_scale
+from glmkit.arrays import Floats, Sparse, runs, unit_scale
+from glmkit.design import limits
 from glmkit.design.columns import Numbers
+from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, shown, unknown
 from glmkit.inference import grid, intervals, multiplicity, wald
 from glmkit.inference.effects import jacobian, smearing_error
@@ -22,6 +24,7 @@ from glmkit.model.prediction import LinearPrediction, PredictOptions, on_raw
 
 _SCALES = ("response", "link", "ratio")
 _CURVE_POINTS = 100
+_CHUNK_VALUES = 1 << 22
 _AT_LIMIT = 1e-30  # a mean's slope, beside the largest
 
 
@@ -56,7 +59,8 @@ class Means:
     @np.errstate(all="ignore")
     def table(self, scale: str, level: float) -> pd.DataFrame:
         estimate, on_link = self.estimate, _is_link(scale, allowed=_SCALES[:2])
-        rows = self._linear(estimate, PredictOptions(cov=True, link=on_link, robust=True))
+        index = pd.RangeIndex(len(self.labels))
+        rows = LinearPrediction(index, self._eta(estimate, on_link), self._covariance(on_link))
         value = rows.eta if on_link else estimate.mean(rows.eta)
         rest = (intervals.of_predictors if on_link else intervals.of_mean)(estimate, rows, level)
         parts = np.reshape([value, *rest], (4, -1, len(self.labels)))
@@ -70,11 +74,16 @@ class Means:
 
     @np.errstate(all="ignore")
     def pairs(self, scale: str, adjust: str, level: float) -> pd.DataFrame:
-        """Each level less each later one. For classes or shares, each is adjusted on its own."""
+        """Compare each level with each later one, adjusting within each class or share."""
         estimate, ratio = self.estimate, wald.main_ratio_name(self.estimate)
         # No one predictor of a two-part model is its mean.
         of_means = scale == "ratio" and "zeros" in estimate.predictors.designs
         on_link = _is_link(scale) and not of_means
+        if len(self.labels) > limits.COEFFICIENTS:
+            raise InputError(
+                f"{shown(self.name)} has {len(self.labels):,} levels, and all pairs are compared "
+                f"only up to {limits.COEFFICIENTS:,}. Use test() for the pairs that matter."
+            )
         if adjust not in multiplicity.METHODS:
             raise unknown("adjustment", str(adjust), multiplicity.METHODS)
         if scale == "ratio" and not ratio.endswith("ratio"):
@@ -124,7 +133,7 @@ class Means:
         if no other solution would change it.
         """
         estimate, solution = self.estimate, self.estimate.solution
-        eta = self._linear(estimate, PredictOptions()).eta
+        eta = self._eta(estimate)
         open_ = np.isnan(eta).any(axis=0)
         eta = np.where(open_, self._finite_eta(), eta)
         slopes, x = jacobian(estimate, eta), self._functionals()
@@ -146,26 +155,51 @@ class Means:
                 np.hypot(np.where(np.isfinite(gap), se, np.nan), gap * smearing_error(estimate)),
             )
 
-    def _linear(self, estimate: Estimate, wanted: PredictOptions) -> LinearPrediction:
-        rows = on_raw(estimate, self.averaged.raw, self.averaged.offsets, wanted)
-        return replace(rows, eta=np.where(self.averaged.exists, rows.eta, np.nan))
+    def _eta(self, estimate: Estimate, link: bool = False) -> Floats:
+        raw, offsets, wanted = self.averaged.raw, self.averaged.offsets, PredictOptions(link=link)
+        found = [
+            on_raw(estimate, RawMatrix.of(raw[run].toarray().T[1:]), offsets[:, run], wanted).eta
+            for run in self._runs()
+        ]
+        return np.where(self.averaged.exists, np.hstack(found), np.nan)
 
     def _finite_eta(self) -> Floats:
         """Return eta at the solution as it was found, with no regard to aliasing or limits."""
         solution = replace(self.estimate.solution, aliased=None, separation=None)
-        return self._linear(replace(self.estimate, solution=solution), PredictOptions()).eta
+        return self._eta(replace(self.estimate, solution=solution))
 
-    def _functionals(self) -> Floats:
-        """Return the gradient of eta in the coefficients, as (K, levels, coefficients)."""
-        predictors, raw = self.estimate.predictors, self.averaged.raw.sparse()
-        return np.array(
-            [predictors.functionals(raw, k).toarray() for k in np.eye(len(predictors.roles))]
-        )
+    def _covariance(self, link: bool) -> Floats:
+        """Return the covariance of eta at each value, with shape (K, K, values).
+
+        An average can span many levels of a large factor, whose robust errors are correlated.
+        """
+        estimate, found = self.estimate, []
+        for run in self._runs():
+            x = self._functionals(run)
+            flat = x.reshape(-1, x.shape[-1])
+            flat = flat @ estimate.predictors.gauge if link and estimate.predictors.cuts else flat
+            root = estimate.reported_covariance.factor_of(flat).reshape(*x.shape[:2], -1)
+            cov = np.einsum("jnr,knr->jkn", root, root)
+            k, at = np.nonzero(np.isnan(wald.standard_errors(estimate, flat)).reshape(x.shape[:2]))
+            cov[k, k, at] = np.nan
+            found.append(cov)
+        return np.concatenate(found, axis=-1)
+
+    def _functionals(self, run: slice = slice(None)) -> Floats:
+        """Return the gradient of eta in the coefficients, as (K, values, coefficients)."""
+        predictors, raw = self.estimate.predictors, self.averaged.raw[run]
+        units = np.eye(len(predictors.roles))
+        return np.array([predictors.functionals(raw, unit).toarray() for unit in units])
+
+    def _runs(self) -> list[slice]:
+        predictors = self.estimate.predictors
+        size = _CHUNK_VALUES // (len(predictors.roles) * len(predictors.names) + 1)
+        return runs(len(self.labels), int(np.clip(size, 1, 256)))
 
     def _labelled(
         self, tables: list[pd.DataFrame], labels: list[Any], on_link: bool
     ) -> pd.DataFrame:
-        """One table for each component of the mean, or for each predictor."""
+        """Join the tables of the components of the mean, or of the predictors."""
         parts = list(self.estimate.family.classes)
         if on_link:
             parts = [

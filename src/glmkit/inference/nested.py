@@ -12,13 +12,14 @@ from functools import partial
 import numpy as np
 from scipy import linalg, sparse, special
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
-from glmkit.inference import wald
+from glmkit.families.registry import resolve
+from glmkit.inference import terms, wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise, problem_of
@@ -26,6 +27,8 @@ from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.predictors import placed
 from glmkit.penalties.jeffreys import rise_within
+from glmkit.solver import outer
+from glmkit.solver.problem import Problem
 from glmkit.solver.rank import WeightedRows, every_row, rank_reveal
 from glmkit.solver.regressors import Regressors
 from glmkit.sources.base import Rows
@@ -39,8 +42,6 @@ _COMPARE = "To rank models that are not nested, use gk.compare."
 def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], str]:
     """The `TEST_COLUMNS`, and the name of the test."""
     (small, _), (large, _) = smaller, larger
-    for estimate in (small, large):
-        estimate.predictors.require_dense("gk.anova", "Use the larger fit's own anova().")
     if small.shrinkage or large.shrinkage:
         raise InputError(
             "Two models are shrunk differently, so their likelihoods give no test. Use the larger "
@@ -60,7 +61,11 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "against another. Give both fits the same one, or leave out robust() and any sampling "
             "weights."
         )
-    origin, directions = _embedding(smaller, larger)
+    dense = not (small.predictors.exceeds_dense_limit or large.predictors.exceeds_dense_limit)
+    if dense:
+        origin, directions = _embedding(smaller, larger)
+    else:
+        kept = _spanning_columns(smaller, larger)
     if (df := statistics.parameter_count(large) - statistics.parameter_count(small)) <= 0:
         raise InputError(
             "The fits are one model, so there is nothing to test. Add a term to the large one."
@@ -72,7 +77,14 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         if relation == "limit":
             return (chi_square, df, _at_boundary(chi_square, df)), f"{name}, boundary mixture"
         return (chi_square, df, special.chdtrc(df, chi_square)), f"{name}, chi-square"
-    if large.robust:
+    if large.robust and not dense:
+        chi_square, name = terms.wald_without(large, ~kept)[0], "Wald"
+    elif large.penalty and not dense:
+        problem = problem_of(*larger)
+        free = replace(problem, x=large.predictors.regressors(kept)).identified()[0].columns
+        rise = terms.penalized_rise(problem, large.solution, free, np.ones_like(kept))
+        chi_square, name = 2 * rise, f"penalized {name}"
+    elif large.robust:
         estimable, restrictions = large.solution.estimable, np.zeros((int(df), len(origin)))
         restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
         chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
@@ -279,6 +291,44 @@ def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
         blocks.append(-linalg.lstsq(d[added].T, d[: len(x.origin)].T)[0].T)
     origin = np.concatenate([block[:, -1] for block in blocks])
     return origin, linalg.block_diag(*(block[:, :-1] for block in blocks))
+
+
+def _spanning_columns(smaller: Fitted, larger: Fitted) -> Mask:
+    """Return columns of the large model that span the small one, without a matrix over both.
+
+    The small model is nested if least squares on them reproduces a random one of its predictors.
+    """
+    (small, small_rows), (large, rows) = smaller, larger
+    count, rng = len(large.predictors.roles), np.random.default_rng(0)
+    by_terms = bool(large.robust or large.penalty)  # these tests set some coefficients to zero
+    shared = {(term.formula, frozenset(term.variables)) for term in small.predictors.terms}
+    added = [t for t in large.predictors.terms if (t.formula, frozenset(t.variables)) not in shared]
+    kept = large.predictors.without(added if by_terms else [])
+    b = small.predictors.raw_coefficients(rng.normal(size=len(small.predictors.names)))
+
+    def with_predictor(k: int, ours: Part, theirs: Part) -> tuple[RawMatrix, Rows]:
+        zeros = np.zeros((count, len(ours)))
+        gap = ours.rows.plus_offsets(zeros)[k] - theirs.rows.plus_offsets(zeros)[k]
+        return theirs.raw, Rows(gap + (ours.raw.sparse() @ b[k] if k < len(b) else 1))
+
+    ranks = 0
+    for k in range(count):
+        x = large.predictors.regressors(kept).only(k)
+        if not len(x.used):  # the first cut point, for which the intercept stands in
+            continue
+        pieces = small_rows.beside(rows, partial(with_predictor, k)).cached()
+        source = source_of(pieces, rows.lengths, rows.width, 1)
+        solution = outer.fit(Problem(source, resolve("gaussian", None), x))[1]
+        ranks += len(solution.estimable)
+        if solution.loss > 1e-14 * len(rows):
+            break
+    else:
+        if not by_terms or ranks == small.rank:
+            return kept
+    raise InputError(
+        "The small fit is not nested in the large one. Give the small fit first, and write the "
+        f"large one as that with further terms. {_COMPARE}"
+    )
 
 
 def _estimable(estimate: Estimate) -> list[Regressors]:

@@ -8,9 +8,10 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 
-from glmkit.arrays import Floats, Mask
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.design import limits
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.inference import wald
@@ -18,8 +19,8 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise, problem_of
 from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import TermColumns
-from glmkit.penalties.jeffreys import rise_within
-from glmkit.solver.problem import Solution
+from glmkit.penalties.jeffreys import rise_within, rise_without
+from glmkit.solver.problem import Problem, Solution
 from glmkit.threads import single_blas_thread
 
 Terms = frozenset[TermColumns]
@@ -28,7 +29,7 @@ Test = Callable[[TermColumns, Terms], tuple[float, int]]
 
 
 def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
-    """Each term is tested after all the others, but for the interactions that contain it."""
+    """Test each term after all the others, except the interactions that contain it."""
     terms = estimate.predictors.terms
     rows = [
         wald.referred(estimate, *test(term, frozenset(t for t in terms if term.is_within(t))))
@@ -56,27 +57,57 @@ def by_likelihood(estimate: Estimate, model_frame: ModelFrame) -> Test:
             return math.nan, by_wald(estimate)(term, higher)[1]
         rise = small.loss - large.loss
         if estimate.penalty:
-            loss, coords = problem.at(large)
-            within = np.eye(len(large.coefficients))[:, small.estimable]
-            if large.aliased:
-                aliased = np.setdiff1d(np.flatnonzero(predictors.without(higher)), large.estimable)
-                within = large.aliased.cleared(within, aliased)
-            rise = rise_within(loss, coords, 0 * coords, loss.basis.coordinates(within))
+            rise = penalized_rise(problem, large, small.estimable, predictors.without(higher))
+        df = len(large.estimable) - len(small.estimable)
         with np.errstate(all="ignore"):
-            return 2 * rise / np.float64(estimate.scale), len(large.estimable) - len(
-                small.estimable
-            )
+            return 2 * rise / np.float64(estimate.scale), df
 
     return test
 
 
-def by_wald(estimate: Estimate) -> Test:
-    def statistic(terms: Terms) -> tuple[float, int]:
-        dropped = ~estimate.predictors.without(terms)
-        if dropped.sum() * len(dropped) > limits.COEFFICIENTS**2:
-            return math.nan, int(dropped[estimate.solution.estimable].sum())
+def penalized_rise(problem: Problem, large: Solution, kept: Integers, used: Mask) -> float:
+    """Return the rise in Firth's penalized loss when only the `kept` columns of those used stay."""
+    loss, coords = problem.at(large)
+    if len(kept) * len(used) > limits.COEFFICIENTS**2 and np.isin(kept, large.estimable).all():
+        return rise_without(loss, large.coefficients, np.isin(np.arange(len(used)), kept))
+    within = sparse.eye_array(len(used), format="csc")[:, kept].toarray()
+    if large.aliased:
+        within = large.aliased.cleared(within, np.setdiff1d(np.flatnonzero(used), large.estimable))
+    return rise_within(loss, coords, 0 * coords, loss.basis.coordinates(within))
+
+
+def wald_without(estimate: Estimate, dropped: Mask) -> tuple[float, int]:
+    """Return Wald's chi-square for leaving these coefficients out, and its df."""
+    if dropped.sum() * len(dropped) <= limits.COEFFICIENTS**2:
         restrictions = _restrictions(estimate.solution, dropped)
         return wald.chi_square(estimate, restrictions), len(restrictions)
+    solution, covariance = estimate.solution, estimate.covariance
+    null = np.empty((dropped.sum(), 0))
+    if solution.aliased:
+        null = linalg.orth(solution.aliased.directions[dropped].toarray(), rcond=1e-8)
+    df = len(null) - null.shape[1]
+    infinite = (
+        solution.separation
+        and solution.separation.free.moves(
+            sparse.eye_array(len(dropped), format="csr")[dropped]
+        ).any()
+    )
+    # A robust covariance correlates all pairs of levels, and so lacks the structure used below.
+    if infinite or estimate.robust or not covariance.levels:
+        return math.nan, df
+    # The statistic is b' V^-1 b, least over the aliased directions N, where V = B + F F' and B is
+    # block diagonal. Giving F and N unknowns of their own keeps the system sparse.
+    root = covariance.levels.sparse_factor(len(dropped))[dropped]
+    border = sparse.csr_array(np.hstack([covariance.factor[dropped], null]))
+    corner = -sparse.diags_array(1.0 * (np.arange(border.shape[1]) < covariance.factor.shape[1]))
+    system = sparse.block_array([[root @ root.T, border], [border.T, corner]], format="csc")
+    b = np.pad(solution.coefficients[dropped], (0, border.shape[1]))
+    return float(b @ splu(system, "NATURAL", diag_pivot_thresh=0).solve(b)), df
+
+
+def by_wald(estimate: Estimate) -> Test:
+    def statistic(terms: Terms) -> tuple[float, int]:
+        return wald_without(estimate, ~estimate.predictors.without(terms))
 
     def test(term: TermColumns, higher: Terms) -> tuple[float, int]:
         (both, df), (others, their_df) = statistic(higher | {term}), statistic(higher)
@@ -86,7 +117,7 @@ def by_wald(estimate: Estimate) -> Test:
 
 
 def _restrictions(solution: Solution, dropped: Mask) -> Floats:
-    """The functions of the dropped coefficients that the other columns cannot make up for."""
+    """Return the functions of the dropped coefficients that the other columns cannot make up for."""
     rows = np.eye(dropped.sum())
     if solution.aliased and dropped.any():
         rows = linalg.null_space(solution.aliased.directions[dropped].toarray().T, rcond=1e-8).T

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from glmkit.design.columns import Columns
 from glmkit.design.design import Design
 from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.execution.base import Partitioned
 from glmkit.expfam.triangles import unpack
 from glmkit.linalg.cholesky import Cholesky, independent
 from glmkit.model.frame import Part
@@ -129,26 +131,43 @@ def _times(x: Floats, logs: Floats) -> Floats:
     return np.where((x > 0.5) @ impossible.T, -np.inf, finite) if impossible.any() else finite
 
 
+class _ClassSums(NamedTuple):
+    """The sufficient statistics of some rows, by class."""
+
+    counts: Floats
+    present: Floats  # the total of each feature
+    absent: Floats  # and that of 1 less it
+    within: tuple[expfam.Summary, ...]  # of the normal features
+
+    @classmethod
+    def of(cls, features: Features, classes: int, part: Part) -> _ClassSums:
+        rows, normal = part.rows, features.having("normal")
+        w = np.ones(len(part)) if (weight := rows.weight()) is None else weight
+        gaussian = expfam.get("multivariate_normal")
+        within = [expfam.Summary.empty(gaussian)] * classes
+        present, absent = np.zeros((2, classes, len(normal)))
+        for run, x in features.blocks(part.raw, part.data):
+            for k in np.unique(rows.y[run]).astype(int):
+                in_class = rows.y[run] == k
+                members, weights = x[in_class], w[run][in_class]
+                if normal.any():
+                    within[k] += gaussian.summarize(members[:, normal], weights)
+                if not normal.all():
+                    present[k] += weights @ members
+                    absent[k] += weights @ (1 - members)
+        return cls(np.bincount(rows.y.astype(np.intp), w, classes), present, absent, tuple(within))
+
+
 @np.errstate(all="ignore")
-def fit(features: Features, part: Part, priors: Floats | None, smoothing: float) -> Classifier:
-    raw, rows = part.raw, part.rows
-    w = np.ones(len(raw)) if (weight := rows.weight()) is None else weight
-    counts = np.bincount(rows.y.astype(np.intp), w)
+def fit(
+    features: Features,
+    rows: Partitioned[Part],
+    classes: int,
+    priors: Floats | None,
+    smoothing: float,
+) -> Classifier:
+    counts, present, absent, within = rows.sum(partial(_ClassSums.of, features, classes))
     normal, poisson, bernoulli = map(features.having, ("normal", "poisson", "bernoulli"))
-
-    gaussian = expfam.get("multivariate_normal")
-    within = [expfam.Summary.empty(gaussian)] * len(counts)
-    present, absent = np.zeros((2, len(counts), len(normal)))
-    for run, x in features.blocks(raw, part.data):
-        for k in range(len(counts)):
-            own = rows.y[run] == k
-            members, weights = x[own], w[run][own]
-            if normal.any():
-                within[k] += gaussian.summarize(members[:, normal], weights)
-            if not normal.all():
-                present[k] += weights @ members
-                absent[k] += weights @ (1 - members)
-
     parts = [
         (poisson, _poisson((present[:, poisson] + smoothing) / counts[:, None])),
         (
@@ -176,7 +195,7 @@ def _bernoulli(ones: Floats, zeros: Floats) -> Terms:
     return Terms(p, np.where(varies, np.log(p), np.nan), np.where(varies, np.log(q), 0))
 
 
-def _normal(classes: list[expfam.Summary], names: list[str]) -> Terms:
+def _normal(classes: Sequence[expfam.Summary], names: list[str]) -> Terms:
     """With one covariance for all the classes, by maximum likelihood."""
     everything, d = sum(classes[1:], classes[0]), len(names)
     origin = everything.centre

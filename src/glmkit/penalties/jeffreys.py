@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.covariance import scatter
 from glmkit.linalg.information import DenseInformation
-from glmkit.solver.model_matrix import RowTerms
+from glmkit.solver.model_matrix import ModelMatrix, RowTerms
 from glmkit.solver.newton import SecantSteps, descend
 from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
 from glmkit.solver.penalty import Penalty
 from glmkit.solver.predictor_covariance import PredictorCovariance
+from glmkit.solver.reparametrization import Reparametrization
 from glmkit.sources.base import Block
 from glmkit.threads import single_blas_thread
 
@@ -27,7 +29,7 @@ _STEP = 1e-5  # in eta, for the slope of a row's information
 
 @dataclass(frozen=True, eq=False)
 class Jeffreys(Penalty):
-    """The loss and the covariance stay the ordinary ones, at the penalized estimate."""
+    """Firth's penalty. The loss and the covariance stay the ordinary ones, at its estimate."""
 
     strength: float = 1.0
 
@@ -82,8 +84,6 @@ def _log_determinant_gradient(loss: Loss, coords: Floats, factor: Cholesky) -> F
     return loss.sums(coords, terms).dots
 
 
-@np.errstate(all="ignore")
-@single_blas_thread()
 def rise_within(loss: Loss, coords: Floats, origin: Floats, directions: Floats) -> float:
     """Return how far the penalized loss must rise from `coords` to reach a smaller model, or NaN.
 
@@ -91,10 +91,43 @@ def rise_within(loss: Loss, coords: Floats, origin: Floats, directions: Floats) 
     """
     objective, (directions, _) = Jeffreys().added_to(loss), np.linalg.qr(directions)
     within = _Within(objective, origin, directions)
-    starts = (np.zeros(directions.shape[1]), (coords - origin) @ directions)
-    ends = (descend(within, start, 1e-14, Jeffreys.secant_memory) for start in starts)
+    return _rise(objective, coords, within, (coords - origin) @ directions)
+
+
+def rise_without(loss: Loss, coefficients: Floats, kept: Mask) -> float:
+    """Return that rise where the coefficients not `kept` are zero. It forms no dense matrix."""
+    basis = Reparametrization.plain(loss.basis.x)
+    objective = Jeffreys().added_to(replace(loss, matrix=ModelMatrix(basis)))
+    coords, free = coefficients[basis.columns], kept[basis.columns]
+    return _rise(objective, coords, _Restricted(objective, free), coords[free])
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def _rise(objective: Objective, coords: Floats, smaller: Objective, start: Floats) -> float:
+    ends = (descend(smaller, x, 1e-14, Jeffreys.secant_memory) for x in (0 * start, start))
     least = min((end.point.value for end in ends if end.converged), default=np.nan)
     return least - objective.at(coords).value
+
+
+@dataclass(frozen=True, eq=False)
+class _Restricted:
+    """An objective with the coordinates that are not `free` held at zero."""
+
+    objective: Objective
+    free: Mask
+    longest_step = 1.0
+
+    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        point = self.objective.at(self._padded(coords))
+        information = point.information.restricted(self.free)
+        return replace(point, coords=coords, score=point.score[self.free], information=information)
+
+    def size(self, step: Floats, coords: Floats) -> float:
+        return self.objective.size(self._padded(step), self._padded(coords))
+
+    def _padded(self, coords: Floats) -> Floats:
+        return scatter(coords, np.flatnonzero(self.free), len(self.free))
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,6 +99,7 @@ def test_an_eliminated_factor_changes_nothing(
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "multinomial", "gaussian+dispersion"])
+@pytest.mark.slow
 def test_inference_beside_a_factor_past_the_dense_limit(family, many_levels, many_rows, tmp_path):
     many_rows()
     data = levelled(family, rows=4000)[::-1].assign(day=lambda d: np.arange(len(d)) % 300)

@@ -61,6 +61,7 @@ def test_checks_of_many_rows_equal_memory(family, tmp_path, many_rows):
 
 
 @pytest.mark.parametrize("family", ["gamma", "poisson", "ordinal", "beta+dispersion"])
+@pytest.mark.slow
 def test_inference_equals_memory(family, tmp_path, fast_path):
     fast_path()
     data = hostile(family, 1600)
@@ -168,6 +169,7 @@ def test_rows_are_written_as_memory_gives_them(tmp_path):
     assert np.corrcoef(pd.read_csv(path)["simulated"], want.residuals())[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_models_are_compared_and_suggested_as_in_memory(tmp_path):
     data = hostile("gamma")
     found, want = (gk.suggest("y ~ x + g", d) for d in (written(data, tmp_path), data))

@@ -54,7 +54,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """With a formula, a table keeps its types. The columns of an array are x0, x1 and so on."""
+        """Return X as a frame. With a formula a table keeps its types; an array has x0, x1 ..."""
         if self.formula is not None and hasattr(X, "columns"):
             table = open_table(validate_data(self, X, reset=reset, skip_check_array=True))
             table = in_memory(table, "scikit-learn", "Use gk.glm.")
@@ -86,7 +86,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         return slopes if is_classifier(self) else slopes[0]
 
     def _fitter(self, X: Any, y: Any, weights: Any) -> Callable[..., Fit]:
-        """`glm` on one table of X, y and the weights, with all but its family given."""
+        """Return `glm` on one table of X, y and the weights, with all but its family given."""
         if self.penalty is not None and self.alpha != 0:
             raise InputError("Give alpha or penalty, but not both.")
         check_consistent_length(X, y)
@@ -105,7 +105,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         return partial(glm, f"{left} ~ {right.strip()}", data, **arguments)
 
     def _mean(self, X: Any) -> Any:
-        """Held-out rows have no weights, and routinely pass the range or the span of a fold's."""
+        """Predict for held-out rows, which have no weights and often pass a fold's range."""
         check_is_fitted(self)
         estimate = self.fit_._estimate.unaliased()
         estimate = replace(estimate, ranges={}, spec=replace(estimate.spec, weights=None))
@@ -124,7 +124,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` gives prior weights."""
+        """Fit the model, with `sample_weight` as prior weights."""
         y, weights = _targets(y, sample_weight)
         self.fit_ = self._fitter(X, y.astype(float), weights)(self.family or "gaussian")
         (self.intercept_,) = _intercepts(self.fit_)
@@ -143,7 +143,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` gives prior weights."""
+        """Fit the model, with `sample_weight` as prior weights."""
         dtype = getattr(y, "dtype", None)
         y, weights = _targets(y, sample_weight)
         check_classification_targets(y)
@@ -173,7 +173,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Any:
-        """A column for each of `classes_`."""
+        """Return the probabilities, with a column for each of `classes_`."""
         p = self._mean(X)
         if isinstance(p, pd.Series):
             return np.column_stack([1 - p, p])

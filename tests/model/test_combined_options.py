@@ -51,6 +51,7 @@ def test_ridge_with_an_absorbed_factor(family, past_the_limit):
 
 @pytest.mark.parametrize("terms", ["x + f + g", "x + f + by_level", "by_level + x + f", "g + f:x"])
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "gamma+dispersion", "ordinal"])
+@pytest.mark.slow
 def test_tests_and_means_of_a_large_factor(family, terms, past_the_limit):
     data = panel(family)
 
@@ -67,6 +68,7 @@ def test_tests_and_means_of_a_large_factor(family, terms, past_the_limit):
 
 @pytest.mark.filterwarnings("ignore:The likelihood would ignore")
 @pytest.mark.parametrize("terms", ["x + f + z", "x + f + z + by_level"])
+@pytest.mark.slow
 def test_nested_fits_with_a_large_factor(terms, past_the_limit):
     data = panel("poisson")
 
@@ -89,6 +91,7 @@ def test_nested_fits_with_a_large_factor(terms, past_the_limit):
         large.means("f", pairwise=True)
 
 
+@pytest.mark.slow
 def test_six_thousand_levels_against_closed_forms():
     data = panel("gaussian", 6000, 18_000)
     fit = gk.glm("y ~ x + f", data)

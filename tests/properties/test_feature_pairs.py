@@ -18,6 +18,8 @@ from support import DRAWS, close, written
 import glmkit as gk
 from glmkit.design import design, limits
 
+pytestmark = pytest.mark.slow
+
 ROWS, LEVELS = 240, 14
 FAMILIES = ["gaussian", "gamma", "binomial", "poisson", "quasipoisson", "negative_binomial"]
 FAMILIES += ["beta", "multinomial", "ordinal", "dirichlet", "zero_inflated_poisson"]

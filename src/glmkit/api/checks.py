@@ -18,7 +18,7 @@ class Checks:
 
     @property
     def table(self) -> pd.DataFrame:
-        """Columns effect, p_value, verdict and advice, for each check that was run.
+        """The effect, p_value, verdict and advice of each check that was run.
 
         Each p-value allows for all the checks. The verdict is "ok", "minor" or "problem".
         """
@@ -28,7 +28,7 @@ class Checks:
 
     @property
     def p_value(self) -> float:
-        """For all the checks together; NaN if none could be run."""
+        """The p-value of all the checks together; NaN if none could be run."""
         return self._outcome.p_value
 
     @property
@@ -57,7 +57,7 @@ class Checks:
         return self._outcome.influential
 
     def to_json(self) -> str:
-        """All of the above as one strict JSON object."""
+        """Return the checks and their results as one strict JSON object."""
         return verdicts.to_json(self._outcome)
 
     def __repr__(self) -> str:

@@ -78,12 +78,12 @@ def compare(
 
 def candidates(fits: Sequence[Fit], step: Callable[[str], None]) -> list[Candidate]:
     found = []
-    for fit, entrant in zip(
+    for fit, compared in zip(
         fits, aligned([(f._estimate, f._model_frame) for f in fits]), strict=True
     ):
-        step(f"Checking {entrant.name}")
+        step(f"Checking {compared.name}")
         outcome = None
         with suppress(InputError):  # weights that define no distribution
             outcome = fit._checks._outcome
-        found.append(Candidate(entrant, (fit.loglik, fit.aic, fit.bic), outcome))
+        found.append(Candidate(compared, (fit.loglik, fit.aic, fit.bic), outcome))
     return found

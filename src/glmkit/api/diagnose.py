@@ -99,7 +99,7 @@ def report(
 
 
 def generator(seed: Any) -> np.random.Generator:
-    """A stream of its own, unrelated to any from which the user's seed also drew the data."""
+    """Return a random stream unrelated to any from which the same seed drew the data."""
     try:
         return np.random.default_rng(seed).spawn(1)[0]
     except (TypeError, ValueError):

@@ -21,7 +21,7 @@ _MOST_DRAWN = 100_000_000  # each takes about 50 bytes on the way
 
 
 class FittedDistribution:
-    """The law of y given each row, at the estimates.
+    """The distribution of y given each row, at the estimates.
 
     An argument is one value, or one for each row, and the result is a Series by row. Any other
     shape is broadcast against the rows, which are its last axis, and gives an array.
@@ -34,55 +34,65 @@ class FittedDistribution:
         self._labels = self._family.classes if coded or not self._event else self._event
         self._known = prediction.has_distribution(estimate, rows)
         with np.errstate(all="ignore"):
-            self._law = prediction.distribution(estimate, rows.take(self._known))
+            self._distribution = prediction.distribution(estimate, rows.take(self._known))
 
     def __repr__(self) -> str:
         return f"<{self._family.name} distribution of {counted(len(self._index))}>"
 
     def mean(self) -> pd.Series | pd.DataFrame:
-        """With classes or shares, a column for each."""
-        return self._moment(self._law.mean, "mean")
+        """Return the mean, with a column for each class or share."""
+        return self._moment(self._distribution.mean, "mean")
 
     def var(self) -> pd.Series | pd.DataFrame:
-        """The variance; a column for each class or share."""
-        return self._moment(self._law.var, "var")
+        """Return the variance, with a column for each class or share."""
+        return self._moment(self._distribution.var, "var")
 
     def logpdf(self, y: Any) -> Result:
-        """The log of the density, or of the probability where y has one of its own."""
-        return self._by_row(self._law.logpdf, self._response(y), "logpdf")
+        """Return the log of the density, or of the probability where y has one."""
+        return self._by_row(self._distribution.logpdf, self._response(y), "logpdf")
 
     def pdf(self, y: Any) -> Result:
-        """The density, or the probability where y has one."""
-        return self._by_row(lambda v: np.exp(self._law.logpdf(v)), self._response(y), "pdf")
+        """Return the density, or the probability where y has one."""
+        return self._by_row(
+            lambda v: np.exp(self._distribution.logpdf(v)), self._response(y), "pdf"
+        )
 
     def cdf(self, y: Any) -> Result:
-        """P(Y <= y)."""
-        return self._by_row(lambda v: np.exp(self._law.log_tails(v)[0]), self._response(y), "cdf")
+        """Return P(Y <= y)."""
+        return self._by_row(
+            lambda v: np.exp(self._distribution.log_tails(v)[0]), self._response(y), "cdf"
+        )
 
     def sf(self, y: Any) -> Result:
-        """P(Y > y), which is not found as 1 - cdf."""
-        return self._by_row(lambda v: np.exp(self._law.log_tails(v)[1]), self._response(y), "sf")
+        """Return P(Y > y), which is not found as 1 - cdf."""
+        return self._by_row(
+            lambda v: np.exp(self._distribution.log_tails(v)[1]), self._response(y), "sf"
+        )
 
     def logcdf(self, y: Any) -> Result:
-        """Finite and accurate even where `cdf` underflows, as `logsf` is."""
-        return self._by_row(lambda v: self._law.log_tails(v)[0], self._response(y), "logcdf")
+        """Return log P(Y <= y), which is accurate far past underflow."""
+        return self._by_row(
+            lambda v: self._distribution.log_tails(v)[0], self._response(y), "logcdf"
+        )
 
     def logsf(self, y: Any) -> Result:
-        """log P(Y > y), accurate far past underflow."""
-        return self._by_row(lambda v: self._law.log_tails(v)[1], self._response(y), "logsf")
+        """Return log P(Y > y), which is accurate far past underflow."""
+        return self._by_row(
+            lambda v: self._distribution.log_tails(v)[1], self._response(y), "logsf"
+        )
 
     def ppf(self, q: Any) -> Result:
-        """The least y whose `cdf` is q or more."""
+        """Return the least y whose `cdf` is q or more."""
         q = _floats(self._aligned(q))
         if (bad := (q < 0) | (q > 1)).any():
             raise InputError(f"q must be from 0 to 1, not {shown(float(q[bad][0]))}.")
-        values = self._by_row(self._law.ppf, q, "ppf")
+        values = self._by_row(self._distribution.ppf, q, "ppf")
         if isinstance(values, pd.Series) and self._labels:
             return labelled(self._labels, values.to_numpy(), self._index, "ppf")
         return self._named(np.asarray(values)) if self._labels else values
 
     def sample(self, size: int | None = None, seed: Any = 0) -> pd.Series | pd.DataFrame:
-        """One draw for each row or, with `size`, a column for each of that many."""
+        """Return one draw for each row or, with `size`, a column for each of that many."""
         if size is not None and (size is True or not isinstance(size, Integral) or size < 1):
             raise InputError(f"size must be a whole number above 0, not {shown(size)}.")
         count, rows, classes = size or 1, int(self._known.sum()), self._family.classes
@@ -91,7 +101,7 @@ class FittedDistribution:
                 f"{size:,} draws for each of {counted(len(self._index))} pass the limit of "
                 f"{_MOST_DRAWN:,} values. Ask for fewer at a time, with a new seed for each."
             )
-        repeated = self._law.take(np.tile(np.arange(rows), count))
+        repeated = self._distribution.take(np.tile(np.arange(rows), count))
         try:
             with np.errstate(all="ignore"):
                 draws = repeated.sample(np.random.default_rng(seed))
@@ -144,7 +154,7 @@ class FittedDistribution:
         return out
 
     def _aligned(self, x: Any) -> Any:
-        """A pandas argument that has all the rows' labels is matched by them."""
+        """Match a pandas argument to the rows by their labels, if it has them all."""
         labelled_rows = isinstance(x, pd.Series | pd.DataFrame) and not x.index.equals(self._index)
         matches = labelled_rows and len(self._index) > 1 and x.index.is_unique
         return x.loc[self._index] if matches and self._index.isin(x.index).all() else x

@@ -45,7 +45,7 @@ _TEXT = pd.StringDtype(na_value=math.nan)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """What `glm` returns. It never changes, and printing it gives the summary."""
+    """A fitted model from `glm`. It never changes, and printing it gives the summary."""
 
     _estimate: Estimate
     _rows: ModelFrame | None  # None once it has been updated or loaded
@@ -54,7 +54,7 @@ class Fit:
 
     @property
     def formula(self) -> str:
-        """As it was given."""
+        """The formula as it was given."""
         return self._estimate.spec.formula.text
 
     @property
@@ -64,12 +64,12 @@ class Fit:
 
     @property
     def coef(self) -> pd.Series:
-        """NaN if aliased. Under separation inf or -inf, or NaN if even the sign is open."""
+        """The coefficients: NaN if aliased. Separation gives infinity, or NaN for an open sign."""
         return pd.Series(self._estimate.coef, self._names, name="coef", copy=True)
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors."""
+        """The standard errors of the coefficients."""
         return pd.Series(self._estimate.se, self._names, name="se", copy=True)
 
     @property
@@ -84,7 +84,7 @@ class Fit:
 
     @property
     def transform(self) -> Transform | None:
-        """Of a transformed response: its `power`, `power_interval` and `smearing_factor`."""
+        """The response's transform, with its `power`, `power_interval` and `smearing_factor`."""
         return self._estimate.transform
 
     @property
@@ -114,7 +114,7 @@ class Fit:
 
     @property
     def deviance(self) -> float:
-        """Not divided by the dispersion; -2 `loglik` with several predictors."""
+        """The deviance, not divided by the dispersion; -2 `loglik` with several predictors."""
         return self._estimate.deviance
 
     @cached_property
@@ -138,12 +138,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        """It counts any estimated dispersion or constant. NaN for a quasi family."""
+        """Akaike's criterion, counting any estimated dispersion or constant. NaN if quasi."""
         return 2 * statistics.parameter_count(self._estimate) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        """As `aic`, with log(`nobs`) for each parameter."""
+        """The Bayesian criterion, which is `aic` with log(`nobs`) for each parameter."""
         return math.log(self.nobs) * statistics.parameter_count(self._estimate) - 2 * self.loglik
 
     @property
@@ -153,7 +153,7 @@ class Fit:
         return mean.rename("fitted") if mean.ndim == 1 else mean
 
     def table(self, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """Columns estimate, se, statistic, p_value, lower and upper, by Wald's method.
+        """Return the columns estimate, se, statistic, p_value, lower and upper, by Wald's method.
 
         `exponentiate` gives exp of the estimates and limits, with `se` by the delta method. The
         name of the columns then says what they are, such as odds ratios.
@@ -169,7 +169,7 @@ class Fit:
         time: str | None = None,
         lags: int | None = None,
     ) -> Fit:
-        """The same fit, with a robust covariance behind every standard error, test and interval.
+        """Return the same fit, with a robust covariance behind every error, test and interval.
 
         Args:
             kind: "HC0", "HC1", "HC2" or "HC3". By default HC3, or HC0 with `cluster` or `time`.
@@ -184,7 +184,7 @@ class Fit:
     def confint(
         self, level: float = 0.95, method: str = "profile", names: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """Columns lower and upper, for all the coefficients or for those in `names`.
+        """Return the columns lower and upper, for all the coefficients or for those in `names`.
 
         `method` is "profile", for the profile likelihood, or "wald". A robust fit gives Wald's.
         """
@@ -192,7 +192,7 @@ class Fit:
 
     @progress(None, "Tests")
     def anova(self, method: str = "likelihood") -> pd.DataFrame:
-        """A type II test of each term, with the columns statistic, df and p_value.
+        """Return a type II test of each term, with the columns statistic, df and p_value.
 
         `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
         `table` gives t, and otherwise chi-square.
@@ -200,7 +200,7 @@ class Fit:
         return infer.anova(self._estimate, lambda: self._model_frame, method)
 
     def test(self, equations: str | Sequence[str], level: float = 0.95) -> pd.Series:
-        """A Wald test of linear equations in the coefficients, such as "a = b" or "a = 0, b = 1".
+        """Test linear equations in the coefficients, such as "a = b, c = 1", by Wald's method.
 
         Returns:
             statistic, df and p_value. For one equation, also the estimate of its left side less
@@ -210,7 +210,7 @@ class Fit:
         return hypothesis.test(self._estimate, equations, level)
 
     def vif(self) -> pd.Series:
-        """The generalized variance inflation factor of each term, with no root taken."""
+        """Return the generalized variance inflation factor of each term, with no root taken."""
         self._estimate.require_inference("variances to inflate")
         return terms.inflation(self._estimate)
 
@@ -225,7 +225,7 @@ class Fit:
         at: Mapping[str, object] | None = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """The mean at each level, with numbers at their means and other factors averaged equally.
+        """Return each level's mean, with numbers at their means and other factors balanced.
 
         Args:
             factor: A predictor with levels.
@@ -250,7 +250,7 @@ class Fit:
 
     @progress(None, "Path")
     def path(self, alphas: Any = None) -> pd.DataFrame:
-        """An elastic net's coefficients at each of these penalties, or at 100 that span it."""
+        """Return an elastic net's coefficients at these penalties, or at 100 that span its path."""
         return infer.path(self._estimate, self._model_frame, alphas)
 
     @progress(None, "Predicting")
@@ -265,7 +265,7 @@ class Fit:
         retransform: str = "smearing",
         output: Output = None,
     ) -> Any:
-        """One prediction for each row of `data`, NaN where an input is missing.
+        """Return one prediction for each row of `data`, NaN where an input is missing.
 
         Args:
             data: Any table that `glm` takes; by default, the rows used in the fit.
@@ -309,7 +309,7 @@ class Fit:
 
     @progress(None, "Residuals")
     def residuals(self, kind: str = "quantile", seed: Any = 0, *, output: Output = None) -> Any:
-        """One residual for each row used; a frame where the response has several components.
+        """Return a residual for each row used, or a frame if the response has components.
 
         Args:
             kind: "quantile", which is standard normal if the model is right, or "simulated",
@@ -323,13 +323,13 @@ class Fit:
 
     @progress(None, "Influence")
     def influence(self, *, output: Output = None) -> Any:
-        """Columns leverage, cooks_distance and dffits, for each row used."""
+        """Return the columns leverage, cooks_distance and dffits, for each row used."""
         self._spare_the_data(output)
         return diagnose.influence(self._estimate, self._model_frame, output)
 
     @progress(None, "Influence")
     def dfbetas(self, *, output: Output = None) -> Any:
-        """How far each row moves each coefficient, in standard errors."""
+        """Return how far each row moves each coefficient, in standard errors."""
         self._spare_the_data(output)
         return diagnose.dfbetas(self._estimate, self._model_frame, output)
 
@@ -346,7 +346,7 @@ class Fit:
 
     @progress(None, "Plotting")
     def plot(self, kind: str | None = None, seed: Any = 0) -> Figure:
-        """A matplotlib figure: by default, every diagnostic plot that suits the family.
+        """Return a matplotlib figure: by default, every diagnostic plot that suits the family.
 
         Args:
             kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
@@ -370,7 +370,7 @@ class Fit:
         diagnose.report(self._summary(), self._model_frame, path, time, group, seed)
 
     def update(self, data: Any) -> Fit:
-        """The fit to these rows and the earlier ones together, made without the earlier ones.
+        """Return the fit to these rows and the earlier ones, made without the earlier ones.
 
         It is exact for the normal linear model and approximate otherwise, and keeps no rows.
         """
@@ -401,7 +401,7 @@ class Fit:
         profile: bool = False,
         anova: bool = False,
     ) -> str:
-        """The text that printing the fit gives; if asked, with profile intervals and `anova`."""
+        """Return the text that printing gives; if asked, with profile intervals and `anova`."""
         return str(self._summary(exponentiate, level, profile, anova))
 
     def to_json(
@@ -412,7 +412,7 @@ class Fit:
         profile: bool = False,
         anova: bool = False,
     ) -> str:
-        """The summary's numbers as one strict JSON object."""
+        """Return the summary's numbers as one strict JSON object."""
         return to_json(self._summary(exponentiate, level, profile, anova))
 
     def __repr__(self) -> str:

@@ -52,7 +52,7 @@ def generative(
     smoothing: float = 0.0,
     reference: object = None,
 ) -> GenerativeFit:
-    """Fit the law of the features in each class, in one pass, and classify by Bayes' rule.
+    """Fit the features' distribution in each class, in one pass, and classify by Bayes' rule.
 
     Args:
         formula: The class and the features, such as "species ~ length + width".
@@ -112,7 +112,7 @@ def _priors(given: Any, classes: tuple[object, ...]) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GenerativeFit:
-    """What `generative` returns. It never changes, and printing it gives a summary."""
+    """A classifier from `generative`. It never changes, and printing it gives a summary."""
 
     _spec: Specification
     _predictors: LinearPredictors
@@ -137,7 +137,7 @@ class GenerativeFit:
 
     @property
     def means(self) -> pd.DataFrame:
-        """Of each feature, with a row for each class."""
+        """The mean of each feature, with a row for each class."""
         names = list(self._classifier.features.names)
         return pd.DataFrame(self._classifier.means, list(self.classes), names, copy=True)
 
@@ -152,7 +152,7 @@ class GenerativeFit:
         return self._observed.dropped.total
 
     def predict(self, data: Any = None, what: str = "mean") -> Any:
-        """A column of probabilities for each class or, if `what` is "class", the likeliest one.
+        """Return each class's probability or, if `what` is "class", the likeliest class.
 
         There is a row for each row of `data`, or of the fit. It is NaN where an input is missing.
         """
@@ -179,7 +179,7 @@ class GenerativeFit:
         features, dropped = self._classifier.features, self._observed.dropped
         heading: list[Sequence[str]] = [
             ("Formula", " ".join(self._spec.formula.text.split())),
-            ("Features", ", ".join(dict.fromkeys(features.laws)) or "none"),
+            ("Features", ", ".join(dict.fromkeys(features.kinds)) or "none"),
             ("Priors", ", ".join(f"{k} {text.number(p)}" for k, p in self.priors.items())),
             ("Models", self._predictors.roles[0].meaning),
             ("Rows", f"{self.nobs:,}"),

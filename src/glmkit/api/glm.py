@@ -100,7 +100,7 @@ def _totals(estimate: Estimate, model_frame: ModelFrame) -> Totals:
 
 
 def opened(data: Any, *sources: object) -> tuple[Table | PartitionedTable, list[str]]:
-    """The table for a formula and its arguments, and its columns' names as they spell them."""
+    """Return the table for a formula and its arguments, and its columns as they spell them."""
     wanted, factors = mentioned(*sources)
     wanted += [text for text in sources if isinstance(text, str)]  # as in weights="Sample size"
     table = open_table(data, wanted, factors)

@@ -56,12 +56,13 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     # Each smaller model would be shrunk differently, so a ridge fit's likelihoods do not compare.
     if not (by_wald(estimate, method, "likelihood") or estimate.shrinkage):
         table = terms.type_two(estimate, terms.by_likelihood(estimate, rows()))
-        if failed := _labels(table, table["statistic"].isna() & (table["df"] > 0)) * has_tests:
+        if has_tests and (failed := _labels(table, table["statistic"].isna() & (table["df"] > 0))):
             warn_user(
                 f"There is no test of {listed(failed)}: a smaller model that it needs has no "
                 'maximum within reach. Use method="wald".'
             )
-        return tested(table, estimate, "penalized " * bool(estimate.penalty) + "likelihood ratio")
+        name = "penalized likelihood ratio" if estimate.penalty else "likelihood ratio"
+        return tested(table, estimate, name)
     table = terms.type_two(estimate, terms.by_wald(estimate))
     lost = table.index[table["statistic"].isna() & (table["df"] > 0)]
     if len(lost) and not estimate.exact:
@@ -75,7 +76,7 @@ def effects(
     found = marginal.effects(estimate, model_frame, names, level)
     if found.inestimable:
         warn_user(f"The effect of {listed(found.inestimable)} is NaN: {_why_open(estimate)}")
-    _caution_untested(estimate, found.table)
+    _warn_untested(estimate, found.table)
     if found.slopeless:
         warn_user(
             f"The effect of {listed(found.slopeless)} is NaN: it is constant, enters only by "
@@ -107,7 +108,7 @@ def marginal_means(
             f"The {'comparison' if pairwise else 'mean of'} {listed(open_)} is NaN: "
             f"{_why_open(estimate)} Use at to hold other columns at values that the data cover."
         )
-    _caution_untested(estimate, table)
+    _warn_untested(estimate, table)
     return table
 
 
@@ -129,10 +130,10 @@ def _why_open(estimate: Estimate) -> str:
     return f"the data do not determine it, since it rests on {', or on '.join(causes)}."
 
 
-def _caution_untested(estimate: Estimate, table: pd.DataFrame) -> None:
+def _warn_untested(estimate: Estimate, table: pd.DataFrame) -> None:
     untested = _labels(table, np.isfinite(table["estimate"]) & table["se"].isna())
     if untested and estimate.robust:
-        limit = ", or it rests on an infinite coefficient" * estimate.separated
+        limit = ", or it rests on an infinite coefficient" if estimate.separated else ""
         warn_user(
             f"There is no standard error for {listed(untested)}: its robust variance is zero but "
             f"for rounding{limit}."

@@ -10,7 +10,7 @@ from glmkit.storage.restore import restore
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
-    """The fit that `Fit.save` wrote, without its rows. Nothing in the file is run as code.
+    """Return the fit that `Fit.save` wrote, without its rows. Nothing in the file is run as code.
 
     Raises:
         InputError: The file is not a model, is damaged or edited, or needs a newer glmkit.

@@ -55,7 +55,7 @@ def new_table(
 def needed(
     estimate: Estimate, given: list[str], wanted: PredictOptions
 ) -> tuple[list[str], PredictOptions, tuple[str, ...]]:
-    """Which of the columns given a prediction reads, what it can have, and any caution on that."""
+    """Return the columns that a prediction reads, what it can have, and any warnings."""
     names, known = estimate.spec.predictor_columns, spelled(given, estimate.spec.columns)
     # A transformed response's mean depends on its variance, and so on its weight.
     weights = estimate.spec.weights
@@ -129,7 +129,7 @@ class Request:
         return self._answer(linear(self.estimate, table, self.wanted))
 
     def _answer(self, rows: LinearPrediction) -> tuple[Any, str]:
-        """The predictions, and any doubts of them."""
+        """Return the predictions, and any warning about them."""
         options = (
             self.what,
             self.interval,
@@ -186,7 +186,9 @@ def _predict(
             _classes(estimate), _class(family.mean(rows.eta), threshold), rows.index, what
         )
     if what == "median" and family.classes:
-        return labelled(family.classes, _from_law(estimate, rows, _median), rows.index, what)
+        return labelled(
+            family.classes, _from_distribution(estimate, rows, _median), rows.index, what
+        )
     columns = list(family.classes)
     if what == "link":
         columns = [role.name for role in estimate.predictors.roles if role.formula == "mean"]
@@ -202,15 +204,15 @@ def _predict(
         elif estimate.transform:
             value = estimate.transform.curve.inverse(family.mean(rows.eta))
         else:
-            value = _from_law(estimate, rows, _median)
+            value = _from_distribution(estimate, rows, _median)
         if interval == "confidence" and what == "mean":
             extra = intervals.of_mean(of_means, rows, level, smeared)
         elif interval == "prediction":
-            extra = _from_law(
+            extra = _from_distribution(
                 estimate.df_corrected(), rows, partial(intervals.of_response, level=level)
             )
         elif interval:
-            extra = _from_law(estimate, rows, partial(intervals.of_median, level=level))
+            extra = _from_distribution(estimate, rows, partial(intervals.of_median, level=level))
     parts = {"estimate": value}
     if interval:
         parts.update(zip(("se", "lower", "upper"), extra, strict=True))
@@ -226,7 +228,7 @@ def _predict(
 
 
 def labelled(classes: tuple[object, ...], numbers: Floats, index: pd.Index, name: str) -> pd.Series:
-    """Classes by their own labels, in their own type unless a gap rules that out."""
+    """Return classes by their labels, in the labels' type unless a gap rules that out."""
     labels = pd.Series(list(classes)).reindex(np.nan_to_num(numbers, nan=-1).astype(int))
     return labels.set_axis(index).rename(name)
 
@@ -238,7 +240,7 @@ def _classes(estimate: Estimate) -> tuple[object, ...]:
 
 
 def _class(p: Floats, threshold: float | None) -> Floats:
-    """The likeliest class or, of two, the second where its probability is above the threshold."""
+    """Return the likeliest class or, of two, the second where it passes the threshold."""
     p = np.array([1 - p, p]) if p.ndim == 1 else p
     chosen = p.argmax(axis=0) if threshold is None else p[1] > threshold
     return np.where(np.isnan(p).any(axis=0), np.nan, chosen)
@@ -248,12 +250,12 @@ def _median(estimate: Estimate, rows: LinearPrediction) -> Floats:
     return prediction.distribution(estimate, rows).ppf(np.full(1, 0.5))
 
 
-def _from_law(
+def _from_distribution(
     estimate: Estimate,
     rows: LinearPrediction,
     function: Callable[[Estimate, LinearPrediction], Floats],
 ) -> Floats:
-    """On the scale of the mean, which with trials is a proportion."""
+    """Return quantiles on the scale of the mean, which with trials is a proportion."""
     known = prediction.has_distribution(estimate, rows)
     values = function(estimate, rows.take(known))
     out = np.full((*values.shape[:-1], len(known)), np.nan)

@@ -37,7 +37,7 @@ def of_rows(
     output: Output,
     numbered: bool = False,
 ) -> Any:
-    """A function of the rows that were fitted, which if `numbered` reads their `start`."""
+    """Apply a function to the rows that were fitted. If `numbered`, it reads their `start`."""
     results, table = model_frame.parts.map(function), model_frame.table
     if output is not None or not isinstance(table, PartitionedTable):
         return _delivered(results, table, output)
@@ -100,7 +100,7 @@ def predicted(request: Request, data: Any, output: Output) -> Any:
 
 
 def scored(request: Request, data: Any, numbers: Collection[str]) -> Iterable[Any]:
-    """Arrow tables of a file's columns and then the predictions. See `as_given` for `numbers`."""
+    """Return Arrow tables of a file's columns and the predictions. See `as_given` for `numbers`."""
     estimate, task = request.estimate, partial(_scored, request, numbers)
     table = new_table(data, estimate.spec, estimate.predictors, estimate.conventions)
     if isinstance(table, PartitionedTable):
@@ -111,7 +111,7 @@ def scored(request: Request, data: Any, numbers: Collection[str]) -> Iterable[An
 def _delivered(
     results: Partitioned[Any], table: Table | PartitionedTable | None, output: Output
 ) -> Any:
-    """None, if they were written."""
+    """Return the results, or write them and return None."""
     if output is None:
         return results.only
     form = format_of(path := _target(output, table))

@@ -81,7 +81,7 @@ def suggest(
     if best.checks and best.checks.diagnosis:
         advice = best.checks.verdicts[best.checks.diagnosis].advice
         result.notes.append(f"The checks' advice for {result.index[0]}: {advice}")
-    if separation := notes.separation(best.entrant.estimate):
+    if separation := notes.separation(best.compared.estimate):
         result.notes.append(f"In {result.index[0]}: {separation}")
     return result
 
@@ -162,7 +162,7 @@ class _Search:
             raise InputError(f"Its predicted means add up to {1 + bias:.2g} times the responses.")
 
     def _arguments_of(self, option: Option) -> dict[str, Any] | None:
-        """The arguments particular to an option, or None if it adds nothing."""
+        """Return the arguments particular to an option, or None if it adds nothing."""
         family, particular = registry.family(option.family), {"family": option.family}
         if option.link:
             particular["link"] = option.link
@@ -204,7 +204,7 @@ def _plan(
     outlined = fitter.map(
         lambda rows: tuple(ColumnSummary.of(e.text, rows.value(e)) for e in responses)
     )
-    values = [outline.value for outline in outlined.sum(tuple)]
+    values = [summary.value for summary in outlined.sum(tuple)]
     if (
         len(values) == 1
         and not spec.trials

@@ -32,7 +32,7 @@ _MOST_CELLS = 1 << 18  # in a table that is made to leave some of them out
 
 @dataclass(frozen=True, eq=False)
 class Averaging:
-    """Tables with a column of level numbers for each of their factors, and a column of weights."""
+    """The weights of a grid's cells, in tables with a column of level numbers for each factor."""
 
     tables: list[pd.DataFrame]
     left_out: list[dict[int, int]]  # cells, as the level of each of their factors
@@ -40,7 +40,7 @@ class Averaging:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Which combinations of levels the rows have, and which of those have finite estimates."""
+    """The combinations of levels that the rows have, and which of them have finite estimates."""
 
     estimate: Estimate
     model_frame: ModelFrame

@@ -24,6 +24,7 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.inference import grid, wald
+from glmkit.inference.intervals import slopes_in_eta
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.observations import offset
@@ -41,33 +42,24 @@ _JUMP = 1e-2  # in R, whose columns are about 1 in size; so large a change is a 
 
 
 def jacobian(estimate: Estimate, eta: Floats, prior_weight: Floats | None = None) -> Floats:
-    """(K, C, rows): the slope of each component of the mean in each predictor."""
-
-    def slope(h: Floats) -> Floats:
-        above, below = (
-            np.atleast_2d(estimate.mean(eta + sign * h, prior_weight)) for sign in (1, -1)
-        )
-        return (above - below) / (2 * h.sum(axis=0))
-
-    steps = 1e-5 * _reach(estimate, eta)
-    return np.array([slope(unit * steps) for unit in np.eye(len(eta))[..., None]])
+    """Return the slope of each component of the mean in each predictor, as (K, C, rows)."""
+    mean = partial(estimate.mean, prior_weight=prior_weight)
+    slopes = slopes_in_eta(mean, eta, 1e-5 * _reach(estimate, eta))
+    return slopes.reshape(len(eta), -1, eta.shape[1])
 
 
 def smearing_error(estimate: Estimate) -> float:
-    """The relative error of a log's smearing factor, which every difference of means shares."""
-    if (
-        not (transform := estimate.transform)
-        or transform.power
-        or not estimate.family.free_dispersion
-    ):
+    """Return the relative error of a log's smearing factor, which all differences share."""
+    transform = estimate.transform
+    if not transform or transform.power or not estimate.family.free_dispersion:
         return 0.0
     errors = estimate.errors(estimate.family.link(np.ones((1, 1))), None)
     mean = transform.mean(errors, smeared=True) - transform.curve.low
-    return float(np.sqrt(transform.doubt(errors, estimate.nobs))[0] / mean[0])
+    return float(np.sqrt(transform.smearing_variance(errors, estimate.nobs))[0] / mean[0])
 
 
 def _reach(estimate: Estimate, eta: Floats) -> Floats:
-    """How far each predictor can move before the mean's curvature tells."""
+    """Return how far each predictor can move before the mean's curvature matters."""
     reach = np.where(np.abs(eta) < 1e300, 1 + np.abs(eta) / 30, 1)
     reach[0] = np.where(np.isfinite(eta[0]), estimate.solution.unit + np.abs(eta[0]) / 30, 1)
     if estimate.family.has_edge:
@@ -91,7 +83,9 @@ def effects(
     known, found, slopeless = grid.inputs(estimate, model_frame), {}, []
     # Each level takes a pass over the rows.
     usual = [name for name, each in known.items() if len(each.names) <= limits.COEFFICIENTS]
-    (total,) = model_frame.pieces.sum(lambda piece: (estimate.weights.in_effects(piece[1]).sum(),))
+    (total,) = model_frame.pieces.sum(
+        lambda encoded: (estimate.weights.in_effects(encoded[1]).sum(),)
+    )
     rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total)).cached()
     for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
         column = known[name]
@@ -100,7 +94,8 @@ def effects(
                 found[label] = _judged(estimate, difference, has_limit=True)
         else:
             found[name] = _judged(estimate, slope := _slope(rows, name, column), has_limit=False)
-            slopeless += [name] * (slope is None)
+            if slope is None:
+                slopeless.append(name)
     classes = estimate.family.classes
     both = np.reshape(list(found.values()), (-1, 2, len(classes) or 1))
     table = wald.z_table(estimate, both[:, 0].ravel(), both[:, 1].ravel(), level)
@@ -116,7 +111,7 @@ def effects(
 def _differences(
     rows: Partitioned[_Rows], name: str, column: grid.Input
 ) -> Iterator[tuple[str, Average | None]]:
-    """Each is named as its coefficient would be under treatment coding."""
+    """Yield each level's difference, named as under treatment coding."""
     levels, factor = column.levels, column.factor
     assert levels is not None
 
@@ -215,7 +210,7 @@ class _Rows:
         )
 
     def with_level(self, name: str, levels: Column, k: int) -> Average:
-        """The mean response if every row had this level."""
+        """Return the mean response if every row had this level."""
         raw, offsets = self._encoded(name, levels.take(np.full(len(self.raw), k)))
         eta, parts = on_raw(self.estimate, raw, offsets, PredictOptions()).eta, []
         for run in self._runs():
@@ -226,7 +221,7 @@ class _Rows:
         return _total(parts)
 
     def slope(self, name: str, given: grid.Input) -> Average:
-        """By the chain rule through R and eta, so that no difference is taken of a difference."""
+        """Return the average slope, by the chain rule through R and eta."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
         x = column.values
@@ -235,10 +230,8 @@ class _Rows:
         (above, upper), (below, lower) = (
             self._encoded(name, Numbers.of(x + s * h)) for s in (1, -1)
         )
-        b, parts = (
-            np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients)),
-            [],
-        )
+        b = np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
+        parts = []
         width = (x + h) - (x - h)
         offset_slope = np.where(np.abs(upper - lower) > _JUMP, 0, upper - lower) / width
         for run in self._runs():
@@ -250,9 +243,9 @@ class _Rows:
             speed, slopes = (change @ b.T).T, slopes_at(eta)
             speed[: len(offset_slope)] += offset_slope[:, run]
             t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
-            bends = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
+            curvature = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
-                self.raw.take(run), bends * w
+                self.raw.take(run), curvature * w
             )
             value = np.einsum("kcn,kn->c", slopes, speed * w)
             parts.append((value, gradients, (self._finite[:, run] * w) @ change))
@@ -264,7 +257,7 @@ class _Rows:
 
     @cached_property
     def _finite(self) -> Mask:
-        """Which predictors of which rows have not run to a limit, as (K, rows)."""
+        """The predictors of each row that have not run to a limit, as (K, rows)."""
         if self.estimate.solution.separation:
             return np.isfinite(self._fitted_eta)
         return np.ones((len(self.estimate.predictors.roles), len(self.raw)), bool)
@@ -292,7 +285,7 @@ class _Rows:
 
 
 def _dots(raw: RawMatrix, u: Floats) -> Floats:
-    """R'u, for each u along the last axis."""
+    """Return R'u for each u along the last axis."""
     source = Memory(raw, Rows(u.reshape(-1, len(raw))))
     (sums,) = source.sum(lambda block: (np.array([block.raw.rmatvec(v) for v in block.rows.y]),))
     return sums.reshape(*u.shape[:-1], -1)

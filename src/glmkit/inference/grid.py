@@ -25,7 +25,7 @@ from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
-from glmkit.design.factors import Categorical, Factor, categorical
+from glmkit.design.factors import Factor, categorical
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.execution.values import Extent
 from glmkit.inference.cells import WEIGHT, Averaging, Cells
@@ -94,7 +94,7 @@ def _recoded(
 
     def pairs(part: Part) -> pd.DataFrame:
         level = _codes(factor.levels.tolist(), Evaluator(part.data, state).value(variable))
-        column = _as_labels(part.data.named[name])
+        column = categorical(part.data.named[name]).labels
         both = pd.DataFrame({"level": level, "value": column.levels[column.codes]})
         return both.drop_duplicates().head(count + 1)
 
@@ -102,23 +102,19 @@ def _recoded(
     return _Recoded(factor, pd.Index(found["value"])) if len(found) == count else None
 
 
-def _as_labels(value: Value) -> Labels:
-    return (value if isinstance(value, Categorical) else categorical(value)).labels
-
-
 def _codes(levels: Sequence[object], value: Value) -> Integers:
     """Number each row's level, with -1 for any that is not among these."""
-    labels, position = _as_labels(value), {level: k for k, level in enumerate(levels)}
+    labels, position = categorical(value).labels, {level: k for k, level in enumerate(levels)}
     return np.array([position.get(x, -1) for x in labels.levels.tolist()], int)[labels.codes]
 
 
 def _described(
     model_frame: ModelFrame, names: list[str], factors: Mapping[str, _Recoded], weights: Weights
 ) -> dict[str, Input]:
-    outlines = model_frame.parts.sum(
+    summaries = model_frame.parts.sum(
         lambda p: tuple(ColumnSummary.of(k, p.data.named[k]) for k in names)
     )
-    columns: dict[str, Any] = {outline.name: outline.value for outline in outlines}
+    columns: dict[str, Any] = {summary.name: summary.value for summary in summaries}
     ranges = {k: (x.low, x.high) for k, x in columns.items() if isinstance(x, Numbers)}
 
     def moments(part: Part, name: str) -> tuple[Floats, Extent]:
@@ -154,7 +150,7 @@ def _numbers(column: Numbers, recoded: _Recoded | None, only_its_ends: bool) -> 
 
 
 def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
-    """An input, by its own name or by that of a variable such as C(race)."""
+    """Find an input by its name, or by that of a variable such as C(race)."""
     variables = (v for d in estimate.predictors.designs.values() for v in d.variables)
     spellings = {v.text: v.columns[0] for v in variables if len(v.columns) == 1} | {
         k: k for k in known
@@ -166,7 +162,7 @@ def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Averaged:
-    """For each chosen value of one input, the averages over the rest of the grid."""
+    """The averages over the rest of the grid, at each chosen value of one input."""
 
     raw: Sparse  # a row of R for each value
     offsets: Floats
@@ -233,7 +229,7 @@ class Grid:
         )
 
     def named(self, name: object) -> str:
-        """Find an input by its name, or by that of a column that enters only through it."""
+        """Find an input by its name, or by that of a variable such as C(race)."""
         if isinstance(name, str) and name in self.factors:
             return name
         variables = [v for d in self.estimate.predictors.designs.values() for v in d.variables]
@@ -354,7 +350,7 @@ class _WithLevels(Evaluator):
 
 @dataclass(frozen=True, eq=False)
 class _Crossing:
-    """Makes the rows of the grid over the few inputs that a term depends on."""
+    """The maker of the grid's rows over the few inputs that a term depends on."""
 
     grid: Grid
     values: dict[str, Column]

@@ -54,7 +54,7 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
 
 
 def _equations(text: str, names: list[str]) -> Floats:
-    """One row for each: the multiples of the coefficients, and a constant, that sum to zero."""
+    """Return a row for each equation: multiples of coefficients and a constant that sum to 0."""
     written = [name for name in names if name in text] or names[:1]
     known = "|".join(map(re.escape, sorted(written, key=len, reverse=True)))
     token = re.compile(
@@ -62,7 +62,7 @@ def _equations(text: str, names: list[str]) -> Floats:
     )
 
     def plain(match: re.Match[str]) -> str:
-        """Python's parser sees only numbers, operators and placeholders."""
+        """Return a token as a number, an operator or a placeholder, for Python's parser."""
         if match[5]:
             raise unknown("coefficient", match[5].strip("`"), names)
         if name := match[1] or match[2]:

@@ -31,7 +31,7 @@ def of_predictors(estimate: Estimate, linear: LinearPrediction, level: float) ->
 def of_mean(
     estimate: Estimate, linear: LinearPrediction, level: float, smeared: bool = True
 ) -> Floats:
-    """Found on the scale of a link and carried back, so that it holds only possible means."""
+    """Return the mean's interval, found on a link's scale so that it holds only possible means."""
     if estimate.transform:
         return _of_retransformed(estimate, linear, level, smeared)
     family, mean = estimate.family, estimate.family.mean(linear.eta)
@@ -47,13 +47,13 @@ def of_mean(
 def _of_retransformed(
     estimate: Estimate, linear: LinearPrediction, level: float, smeared: bool
 ) -> Floats:
-    """The correction for the transform is estimated too, and often less surely than the rest."""
+    """Return the interval of a retransformed mean, whose correction is estimated too."""
     assert estimate.transform is not None
     curve, errors = estimate.transform.curve, estimate.errors(linear.eta, linear.prior_weight)
     mean = estimate.mean(linear.eta, linear.prior_weight, smeared)
     variance = _delta(lambda eta: estimate.mean(eta, linear.prior_weight, smeared), linear)[0]
     if smeared:
-        variance += estimate.transform.doubt(errors, estimate.nobs)
+        variance += estimate.transform.smearing_variance(errors, estimate.nobs)
     elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
         wider = estimate.transform.mean(errors.stretched(1 + 1e-6), smeared)
         variance += ((wider - mean) / 1e-6) ** 2 / (2 * estimate.df_resid)
@@ -75,16 +75,16 @@ def of_median(estimate: Estimate, linear: LinearPrediction, level: float) -> Flo
             ]
         )
     c, middle = critical_value(estimate, level), np.zeros(1)
-    variance, pull = _score_uncertainty(
+    variance, cross = _score_uncertainty(
         estimate, linear, distribution(estimate, linear).at_score(middle)
     )
-    step = c * np.nan_to_num(pull / np.sqrt(variance))
+    step = c * np.nan_to_num(cross / np.sqrt(variance))
     lower, upper = (_quantile(estimate, linear, sign * step, middle) for sign in (1, -1))
     return np.where(_uncertainty_unknown(linear), np.nan, [(upper - lower) / (2 * c), lower, upper])
 
 
 def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
-    """Each limit is a quantile at the estimates that most widen it, within a shared allowance.
+    """Return quantiles at the estimates that most widen them, within a shared allowance.
 
     If the estimates put a variance s^2 on a limit's normal score, the response and the estimates
     take the shares 1 and s^2 of the allowance c^2. For a normal linear model that is the exact t
@@ -106,9 +106,9 @@ def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> F
     wider = replace(linear, cov=linear.cov * max(1, critical_value(estimate, level) / c) ** 2)
     for z in (-c, c):
         y = plain.at_score(np.full(1, np.clip(z, -4, 4)))
-        variance, pull = _score_uncertainty(estimate, wider, y)
+        variance, cross = _score_uncertainty(estimate, wider, y)
         share = 1 / np.sqrt(1 + variance)
-        limits.append(_quantile(estimate, linear, -z * share * pull, z * share))
+        limits.append(_quantile(estimate, linear, -z * share * cross, z * share))
     se = np.sqrt(
         plain.var() + _delta(lambda eta: distribution(estimate, linear, eta).mean(), linear)[0]
     )
@@ -121,7 +121,7 @@ def _uncertainty_unknown(linear: LinearPrediction) -> Mask:
 
 
 def _quantile(estimate: Estimate, linear: LinearPrediction, step: Floats, z: Floats) -> Floats:
-    """At normal score z, once eta has moved by `step`."""
+    """Return the quantile at normal score z, once eta has moved by `step`."""
     eta = linear.eta + np.nan_to_num(step)
     if estimate.family.has_edge:  # stop just inside it
         low, high = estimate.family.eta_range
@@ -149,19 +149,24 @@ def _normal_score(distribution: Distribution, y: Floats, discrete: bool) -> Floa
     return np.where(lower < upper, special.ndtri_exp(lower), -special.ndtri_exp(upper))
 
 
+def slopes_in_eta(function: Callable[[Floats], Floats], eta: Floats, steps: Floats) -> Floats:
+    """Return a function's slope in each predictor, by central differences, as (K, ..., rows)."""
+    widths = np.where(np.isfinite(eta), (eta + steps) - (eta - steps), 2 * steps)
+    moves = np.eye(len(eta))[..., None] * steps
+    changes = (function(eta + move) - function(eta - move) for move in moves)
+    return np.array([change / width for change, width in zip(changes, widths, strict=True)])
+
+
 def _delta(function: Callable[[Floats], Floats], linear: LinearPrediction) -> tuple[Floats, Floats]:
-    """The variance of a function of eta, and its covariance with eta, by the delta method."""
+    """Return the delta-method variance of a function of eta, and its covariance with eta."""
     eta, cov = linear.eta, linear.cov
     assert cov is not None
     size = np.where(np.abs(eta) < 1e19, np.abs(eta), 0)
     steps = np.minimum(1e-3 * np.sqrt(np.einsum("kkn->kn", cov)), 1e-4 * (1 + size)) + 1e-12 * size
-    gradient = []
-    for k, unit in enumerate(np.eye(len(eta))[..., None]):
-        above, below = eta + unit * steps, eta - unit * steps
-        slope = (function(above) - function(below)) / (above[k] - below[k])
-        gradient.append(np.where(np.isfinite(slope), slope, 0))  # at a limit, nothing moves
-    pull = np.einsum("jkn,k...n->j...n", cov, np.array(gradient))
-    return np.maximum((pull * gradient).sum(axis=0), 0), pull
+    gradient = slopes_in_eta(function, eta, steps)
+    gradient[~np.isfinite(gradient)] = 0  # at a limit, nothing moves
+    cross = np.einsum("jkn,k...n->j...n", cov, gradient)
+    return np.maximum((cross * gradient).sum(axis=0), 0), cross
 
 
 def _to_means(family: Family, eta: Floats, lower: Floats, upper: Floats) -> Floats:

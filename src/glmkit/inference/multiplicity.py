@@ -17,7 +17,7 @@ _NODES = 300  # each value of the studentized range costs a double integral
 def adjusted(
     method: str, statistic: Floats, means: int, df: float, level: float
 ) -> tuple[Floats, float]:
-    """The p-values, and the critical value for intervals. Holm's intervals are Bonferroni's."""
+    """Return the p-values and the critical value. Holm's intervals are Bonferroni's."""
     p, tests, critical = (
         two_sided(statistic, df),
         np.count_nonzero(~np.isnan(statistic)),
@@ -41,12 +41,12 @@ def adjusted(
 def _studentized_range(q: Floats, means: int, df: float, level: float) -> tuple[Floats, float]:
     from scipy import integrate, interpolate, stats  # slow to import
 
-    law, known, tail = stats.studentized_range(means, df), np.isfinite(q), np.zeros(len(q))
+    distribution, known, tail = stats.studentized_range(means, df), np.isfinite(q), np.zeros(len(q))
     # SciPy doubts its integral where that is next to nothing, and the tail is 1 all the same.
     with warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):
         if known.sum() <= _NODES:
-            tail[known] = law.sf(q[known])
+            tail[known] = distribution.sf(q[known])
         else:
             nodes = np.sinh(np.linspace(0, np.arcsinh(q[known].max() + 1), _NODES))
-            tail[known] = interpolate.CubicSpline(nodes, law.sf(nodes))(q[known])
-        return np.minimum(tail, 1), float(law.ppf(level))
+            tail[known] = interpolate.CubicSpline(nodes, distribution.sf(nodes))(q[known])
+        return np.minimum(tail, 1), float(distribution.ppf(level))

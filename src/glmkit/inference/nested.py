@@ -40,7 +40,7 @@ _COMPARE = "To rank models that are not nested, use gk.compare."
 
 @np.errstate(all="ignore")
 def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], str]:
-    """The `TEST_COLUMNS`, and the name of the test."""
+    """Return the `TEST_COLUMNS`, and the name of the test."""
     (small, _), (large, _) = smaller, larger
     if small.shrinkage or large.shrinkage:
         raise InputError(
@@ -98,7 +98,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
 
 
 def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
-    """Within one family. Deviances do not compare where the estimated constants differ."""
+    """Return the statistic within one family, allowing for its estimated constant."""
     (small, model_frame), (large, _) = smaller, larger
     solution = small.solution
     if small.family != large.family:
@@ -111,7 +111,7 @@ def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:
 
 
 def _twice_the_gain(smaller: Fitted, larger: Fitted) -> float:
-    """In log-likelihood. A shared transform's Jacobian cancels, and may not exist."""
+    """Return twice the gain in log-likelihood, in which a shared Jacobian cancels."""
     if larger[0].spec.free_power:
         return 2 * (statistics.loglik(*larger) - statistics.loglik(*smaller))
     small, large = (statistics.family_loglik(*fit) for fit in (smaller, larger))
@@ -119,7 +119,7 @@ def _twice_the_gain(smaller: Fitted, larger: Fitted) -> float:
 
 
 def _at_boundary(chi_square: float, df: float) -> float:
-    """Half the time the estimate is on the boundary, and adds nothing (Self and Liang, 1987)."""
+    """Return the p-value where the null is on a boundary (Self and Liang, 1987)."""
     if df == 1:
         return float(special.chdtrc(1, chi_square) / 2) if chi_square > 1e-8 else 1.0
     return float(special.chdtrc([df - 1, df], chi_square).mean())
@@ -171,7 +171,7 @@ def _all(truths: Partitioned[bool]) -> bool:
 
 
 def _is_box_cox(smaller: Fitted, larger: Fitted) -> bool:
-    """Whether the small fit's response is the large one's at some power."""
+    """Tell whether the small fit's response is the large one's at some power."""
     (small, small_rows), (large, rows) = smaller, larger
     assert large.transform is not None
     curve = large.transform.curve
@@ -184,10 +184,13 @@ def _is_box_cox(smaller: Fitted, larger: Fitted) -> bool:
     if not _all(small_rows.beside(rows, close)):
         return False
     if small.transform:
-        own = small.transform.curve
-        if own.kind != "sqrt" and replace(own, kind="boxcox", power=curve.power) == curve:
+        inner_curve = small.transform.curve
+        if (
+            inner_curve.kind != "sqrt"
+            and replace(inner_curve, kind="boxcox", power=curve.power) == curve
+        ):
             return True
-        if not math.isclose(own.low, curve.low):
+        if not math.isclose(inner_curve.low, curve.low):
             return False
     # y, sqrt(y) and log10(y) are powers but for an origin and a unit, which coefficients absorb.
     return (
@@ -198,7 +201,7 @@ def _is_box_cox(smaller: Fitted, larger: Fitted) -> bool:
 
 
 def _relation(smaller: Fitted, large: Family) -> str:
-    """Whether the small family is the "same", a "special" case, or the "limit" of an estimate."""
+    """Tell whether the small family is the "same", a "special" case or a "limit"."""
     small = smaller[0].family
     if small.link == large.link:
         if _alike(small, large) and small.estimated == large.estimated:
@@ -225,12 +228,12 @@ def _alike(one: Family, other: Family) -> bool:
 
 
 def _same_but_constant(one: Family, other: Family) -> bool:
-    """Whether the second family is the first, but perhaps for estimating a constant."""
+    """Tell whether the second family is the first, perhaps with its constant estimated."""
     return _alike(one, other) and (other.estimated or one.constant == other.constant)
 
 
 def _agree(smaller: Fitted, family: Family) -> bool:
-    """Whether this family has the small one's score on these rows."""
+    """Tell whether this family has the small one's score on these rows."""
     (estimate, model_frame), small = smaller, smaller[0].family
     if (len(small.predictors), small.free_dispersion) != (
         len(family.predictors),
@@ -254,7 +257,7 @@ def _side_by_side(count: int, small: Part, large: Part) -> tuple[RawMatrix, list
 
 
 def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
-    """The small model among the large one's coefficients, as origin + directions @ b."""
+    """Return the small model among the large one's coefficients, as origin + directions @ b."""
     (small, small_rows), (large, rows) = smaller, larger
     count = len(large.predictors.roles)
     places = small_rows.beside(rows, partial(_side_by_side, count)).first(lambda both: both[1])

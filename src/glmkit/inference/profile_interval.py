@@ -106,7 +106,7 @@ class ProfileInterval:
 
         @cache
         def reach(strides: float) -> tuple[float, float]:
-            """By how much the loss passes the rise, and the value of a'coords there."""
+            """Return how far the loss passes the rise, and the value of a'coords there."""
             nonlocal start
             if not strides:
                 return point.value - self.least - self.rise, first

@@ -59,10 +59,8 @@ def robust(
             raise InputError(
                 f"lags must be below the {count:,} times in {shown(time)}, not {lags}."
             )
-        meat, name = (
-            scores.in_windows(periods, lags)[0],
-            f"Newey-West along {time}, {counted(lags, 'lag')}",
-        )
+        meat, _ = scores.in_windows(periods, lags)
+        name = f"Newey-West along {time}, {counted(lags, 'lag')}"
     else:
         (meat, exact), name = scores.by_row(_POWERS[kind]), kind
         if exact:
@@ -71,7 +69,8 @@ def robust(
                 "the model's own variance stands in."
             )
     if kind == "HC1":
-        meat, name = meat * ((n - bool(clusters)) / estimate.df_resid), name + ", HC1" * dependent
+        meat *= (n - bool(clusters)) / estimate.df_resid
+        name = f"{name}, HC1" if dependent else name
     return _from_meat(scores, meat, name, df, remarks)
 
 

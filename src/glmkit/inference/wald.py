@@ -25,7 +25,7 @@ def critical_value(estimate: Estimate, level: float, student: bool = False) -> f
 
 
 def quantile(level: float, df: float) -> float:
-    """Of |t|, or of |z| where df is infinite."""
+    """Return the quantile of |t|, or of |z| where df is infinite."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {shown(level)}.")
     tail = (1 - level) / 2
@@ -38,7 +38,7 @@ def two_sided(statistic: Floats, df: float) -> Floats:
 
 
 def referred(estimate: Estimate, chi_square: float, df: float) -> tuple[float, float, float]:
-    """The `TEST_COLUMNS`. The statistic becomes F wherever the table of coefficients has t."""
+    """Return the `TEST_COLUMNS`, with F wherever the table of coefficients has t."""
     if estimate.exact or not df:
         return math.nan, df, math.nan
     chi_square = float(np.maximum(chi_square, 0))
@@ -48,7 +48,7 @@ def referred(estimate: Estimate, chi_square: float, df: float) -> tuple[float, f
 
 
 def null_distribution_name(estimate: Estimate) -> str:
-    """Of the statistics that `referred` gives."""
+    """Name the null distribution of the statistics that `referred` gives."""
     df = estimate.df_tests
     return "chi-square" if df == math.inf else f"F over {df:,} degrees of freedom"
 
@@ -69,7 +69,7 @@ def z_table(estimate: Estimate, value: Floats, se: Floats, level: float) -> pd.D
 
 @np.errstate(all="ignore")
 def exponentiated(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    """`name` heads the printed table. The standard error is by the delta method."""
+    """Return the table as ratios headed by `name`, with errors by the delta method."""
     ratios = {key: np.exp(table[key]) for key in ("estimate", "lower", "upper")}
     se = table["se"].where(np.isinf(table["se"]), table["se"] * ratios["estimate"])
     return table.assign(**ratios, se=se).rename_axis(columns=name)
@@ -127,7 +127,7 @@ def _errors(estimate: Estimate, gradients: Floats, norms: Callable[[Floats], Flo
 
 
 def is_infinite(estimate: Estimate, functionals: Floats) -> bool:
-    """Whether separation leaves any of these functions of the working coefficients unbounded."""
+    """Tell whether separation leaves any of these functions of the coefficients unbounded."""
     separation = estimate.solution.separation
     return bool(separation and _moves(separation.free, functionals))
 
@@ -144,7 +144,7 @@ def _moves(space: NullSpace, functionals: Floats) -> bool:
 
 
 def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float = 0.0) -> float:
-    """For independent restrictions L b = values. NaN where the covariance cannot support it."""
+    """Return Wald's statistic for independent restrictions L b = values, or NaN if it has none."""
     if not len(restrictions):
         return 0.0
     modelled, spread = (

@@ -1,4 +1,4 @@
-"""The maximum-likelihood dispersion, at which the log-likelihood and each row's law are taken."""
+"""The maximum-likelihood dispersion, of the log-likelihood and of each row's distribution."""
 
 from __future__ import annotations
 

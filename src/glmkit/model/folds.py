@@ -91,7 +91,7 @@ def _with_copies(part: Part, copies: Floats) -> Part:
 
 @dataclass(frozen=True, eq=False)
 class _Copies:
-    """What the folds need to know of some rows."""
+    """The frequencies, classes and fold labels of some rows."""
 
     count: Floats
     classes: Integers

@@ -1,7 +1,7 @@
-"""Classify by Bayes' rule, from a law of the features within each class.
+"""Classify by Bayes' rule, from the distribution of the features within each class.
 
-If those laws are of one exponential family, log p(class | x) is eta . x - a(eta) + log p(class), up
-to a term that no class affects. That is a softmax regression, found with no iteration.
+In one exponential family, log p(class | x) is eta . x - a(eta) + log p(class), up to a
+term that no class affects. That is a softmax regression, found with no iteration.
 """
 
 from __future__ import annotations
@@ -24,47 +24,49 @@ from glmkit.expfam.triangles import unpack
 from glmkit.linalg.cholesky import Cholesky, independent
 from glmkit.model.frame import Part
 
-_LAWS = {"normal": "normal", "gaussian": "normal", "poisson": "poisson", "bernoulli": "bernoulli"}
+_KINDS = {"normal": "normal", "gaussian": "normal", "poisson": "poisson", "bernoulli": "bernoulli"}
 _BLOCK_VALUES = 1 << 21
 _DEPENDENT = 1e-12  # the share of a feature's variance that the earlier ones leave
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The columns of a design after its intercept, and the name of each one's law."""
+    """The columns of a design after its intercept, and the name of each one's distribution."""
 
     design: Design
-    laws: tuple[str, ...]
+    kinds: tuple[str, ...]
 
     @classmethod
     def of(cls, design: Design, given: object) -> Features:
-        terms = {strand.name: strand for strand in design.column_blocks}
+        terms = {block.name: block for block in design.column_blocks}
         chosen = dict(given) if isinstance(given, Mapping) else dict.fromkeys(terms, given)
-        for law in chosen.values() if terms else ():
-            if str(law) not in _LAWS:
-                raise unknown("law of features", str(law), dict.fromkeys(_LAWS.values()))
+        for kind in chosen.values() if terms else ():
+            if str(kind) not in _KINDS:
+                raise unknown("distribution of features", str(kind), dict.fromkeys(_KINDS.values()))
         if set(chosen) != set(terms):
-            raise InputError(f"features must give a law for {listed(list(terms))}, and no more.")
-        laws = np.empty(len(design.names), object)
-        for strand in design.column_blocks:
-            laws[strand.positions] = law = _LAWS[str(chosen[strand.name])]
-            if law != "normal" and len(strand.positions) > 1:
+            raise InputError(
+                f"features must give a distribution for {listed(list(terms))}, and no more."
+            )
+        kinds = np.empty(len(design.names), object)
+        for block in design.column_blocks:
+            kinds[block.positions] = kind = _KINDS[str(chosen[block.name])]
+            if kind != "normal" and len(block.positions) > 1:
                 raise InputError(
-                    f"{shown(strand.name)} has more than two levels, whose indicators are not "
-                    f"independent {law} features. Test for one level, as in I(g == 'a'), or use "
+                    f"{shown(block.name)} has more than two levels, whose indicators are not "
+                    f"independent {kind} features. Test for one level, as in I(g == 'a'), or use "
                     'gk.glm(..., family="multinomial").'
                 )
-        return cls(design, tuple(laws[1:]))
+        return cls(design, tuple(kinds[1:]))
 
     @property
     def names(self) -> Sequence[str]:
         return self.design.names[1:]
 
-    def having(self, law: str) -> Mask:
-        return np.array([own == law for own in self.laws], bool)
+    def having(self, kind: str) -> Mask:
+        return np.array([values == kind for values in self.kinds], bool)
 
     def blocks(self, raw: RawMatrix, data: Columns) -> Iterator[tuple[slice, Floats]]:
-        """Runs of rows, in the units of the data."""
+        """Yield runs of rows, in the units of the data."""
         design, step = self.design, max(1, _BLOCK_VALUES // raw.width)
         coding = design.coding().T
         for run in runs(len(raw), step):
@@ -73,21 +75,21 @@ class Features:
             yield run, x
 
     def _check(self, x: Floats, data: Columns) -> None:
-        for name, law, column in zip(self.names, self.laws, x.T, strict=True):
-            if law != "normal":
-                most, rule = (1, "0 or 1") if law == "bernoulli" else (np.inf, "counts")
+        for name, kind, column in zip(self.names, self.kinds, x.T, strict=True):
+            if kind != "normal":
+                most, rule = (1, "0 or 1") if kind == "bernoulli" else (np.inf, "counts")
                 data.refuse(
                     (column < 0) | (column > most) | ~is_whole(column),
                     column,
-                    f"The {law} feature {shown(name)} must be {rule}",
+                    f"The {kind} feature {shown(name)} must be {rule}",
                     'Correct those rows, or use features="normal".',
                 )
 
 
 class Terms(NamedTuple):
-    """Each feature adds up (x - origin) + down (1 - x) + constant to each class's log density.
+    """The terms up (x - origin) + down (1 - x) + constant that a feature adds to a log density.
 
-    Rows are classes. `down` is apart from `up` so that a probability of 0 or 1 meets no inf - inf.
+    Rows are classes. With `down` and `up` separate, a probability of 0 or 1 meets no inf - inf.
     `up` is NaN for a feature that is aliased.
     """
 
@@ -110,15 +112,15 @@ class Classifier:
 
     @np.errstate(all="ignore")
     def coefficients(self) -> Floats:
-        """Of each later class against the first, one class after another."""
+        """Return those of each later class against the first, one class after another."""
         shifted = np.nansum(np.where(self.origin, self.up * self.origin, 0), axis=1)
         intercepts = np.log(self.priors) + (self.constant + self.down).sum(axis=1) - shifted
-        own = np.column_stack([intercepts, self.up - self.down])
-        return (own[1:] - own[0]).ravel()
+        values = np.column_stack([intercepts, self.up - self.down])
+        return (values[1:] - values[0]).ravel()
 
     @np.errstate(all="ignore")
     def log_joint(self, raw: RawMatrix, data: Columns) -> Floats:
-        """log p(class, x) for each row and class, up to a term that no class affects."""
+        """Return log p(class, x) for each row and class, up to a term that no class affects."""
         out = np.tile(np.log(self.priors) + self.constant.sum(axis=1), (len(raw), 1))
         for run, x in self.features.blocks(raw, data):
             out[run] += _times(x - self.origin[0], self.up) + _times(1 - x, self.down)
@@ -126,7 +128,7 @@ class Classifier:
 
 
 def _times(x: Floats, logs: Floats) -> Floats:
-    """x logs', where 0 log 0 is 0."""
+    """Return x logs', where 0 log 0 is 0."""
     finite, impossible = x @ np.nan_to_num(logs, neginf=0).T, np.isneginf(logs)
     return np.where((x > 0.5) @ impossible.T, -np.inf, finite) if impossible.any() else finite
 
@@ -179,8 +181,8 @@ def fit(
         parts.append((normal, _normal(within, np.array(features.names)[normal].tolist())))
     merged = np.zeros((len(Terms._fields), *present.shape))
     for columns, terms in parts:
-        for whole, own in zip(merged, terms, strict=True):
-            whole[:, columns] = own
+        for whole, values in zip(merged, terms, strict=True):
+            whole[:, columns] = values
     return Classifier(features, counts / counts.sum() if priors is None else priors, *merged)
 
 
@@ -196,7 +198,7 @@ def _bernoulli(ones: Floats, zeros: Floats) -> Terms:
 
 
 def _normal(classes: Sequence[expfam.Summary], names: list[str]) -> Terms:
-    """With one covariance for all the classes, by maximum likelihood."""
+    """Return the terms of normal features, with one covariance by maximum likelihood."""
     everything, d = sum(classes[1:], classes[0]), len(names)
     origin = everything.centre
     means = np.array([(each.centre - origin) + each.residue for each in classes])

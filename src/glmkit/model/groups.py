@@ -17,13 +17,13 @@ from glmkit.model.frame import ModelFrame
 
 
 def keys(model_frame: ModelFrame, name: str, role: str) -> Partitioned[Integers]:
-    """Those of a "time" are in its order."""
+    """Return a key for each row's cluster, fold, group or time. Those of times are in order."""
     columns = model_frame.columns([name], levels=role == "time", codes=role != "time")
     return columns.map(partial(_keys, name, role)).persist()
 
 
 def keyed(model_frame: ModelFrame, **names: str | None) -> ModelFrame:
-    """With the keys of these columns in each part, by role."""
+    """Return the rows with the keys of these columns in each part, by role."""
     parts = model_frame.parts
     for role, name in names.items():
         if name is not None:
@@ -31,8 +31,8 @@ def keyed(model_frame: ModelFrame, **names: str | None) -> ModelFrame:
     return replace(model_frame, parts=parts.cached())
 
 
-def _with_keys(role: str, part: Any, own: Integers) -> Any:
-    return replace(part, keys={**part.keys, role: own})
+def _with_keys(role: str, part: Any, values: Integers) -> Any:
+    return replace(part, keys={**part.keys, role: values})
 
 
 def _keys(name: str, role: str, data: Columns) -> Integers:
@@ -55,7 +55,7 @@ def _keys(name: str, role: str, data: Columns) -> Integers:
 
 
 def _hashes(levels: pd.Index) -> Integers:
-    """Equal for equal values, whichever type each part keeps them in."""
+    """Return hashes that are equal for equal values, whichever type each part keeps them in."""
     if levels.dtype.kind in "iuf":
         x = levels.to_numpy()
         whole, bits = x.astype(np.int64), x.astype(float).view(np.int64)

@@ -33,7 +33,7 @@ class LeftSide:
     free: bool  # the power is still to be estimated
 
     def values(self, evaluator: Evaluator) -> Floats:
-        """y, where the curve can take it."""
+        """Return y, refusing values that the transform cannot take."""
         y, low = evaluator.numbers(self.response, "response").values, self.curve.low
         closed = self.curve.kind == "sqrt"
         bound = f"{low:g} or more" if closed else "positive" if low == 0 else f"above {low:g}"
@@ -81,7 +81,7 @@ def recognise(expression: Expression, family: Family) -> LeftSide | None:
 
 
 def _affine(node: ast.expr) -> tuple[ast.expr, float, float]:
-    """y, a and b, where the node is a y + b and a is positive."""
+    """Return y, a and b, where the node is a y + b and a is positive."""
     node = unwrapped(node)
     if isinstance(node, ast.BinOp):
         left, c = node.left, _constant(node.right)

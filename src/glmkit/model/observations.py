@@ -85,7 +85,7 @@ def usable_parts(
         if expression := getattr(spec, role):
             earlier = given.map(partial(usable, spec, state=state, roles=_ROLES[:k]))
             successes = spec.formula.responses if role == "trials" else ()
-            TransformFitter(earlier.map(_taught), 0, state).learn([expression, *successes])
+            TransformFitter(earlier.map(_for_transforms), 0, state).learn([expression, *successes])
     return given.map(partial(usable, spec, state=state)).cached()
 
 
@@ -100,7 +100,7 @@ class NoRows(InputError):
 
 
 class Known(NamedTuple):
-    """What an earlier fit has settled, in whose terms further rows are read."""
+    """The terms, settled by an earlier fit, in which further rows are read."""
 
     state: State
     encoding: Encoding
@@ -118,7 +118,7 @@ def observe(
         raise NoRows(dropped)
     live = [length > 0 for length in lengths]
     parts = parts.where(live)
-    fitter = TransformFitter(parts.map(_taught), sum(lengths), state)
+    fitter = TransformFitter(parts.map(_for_transforms), sum(lengths), state)
     fitter.learn(
         [*([spec.left.response] if spec.left else spec.formula.responses), *spec.all_offsets]
     )
@@ -142,29 +142,29 @@ def observe(
     )
 
 
-def _taught(own: Usable) -> tuple[Columns, Floats | None]:
-    return own.data, own.weights.get("frequency")
+def _for_transforms(part: Usable) -> tuple[Columns, Floats | None]:
+    return part.data, part.weights.get("frequency")
 
 
-def _counted(own: Usable) -> tuple[list[int], Dropped, int, int, tuple[ColumnSummary, ...]]:
-    frequency = own.weights.get("frequency")
-    nobs = len(own.data) if frequency is None else int(frequency.sum())
-    numbers = (ColumnSummary.of(k, x) for k, x in own.data.named.items() if isinstance(x, Numbers))
-    return [len(own.data)], own.dropped, nobs, is_weighted(own), tuple(numbers)
+def _counted(part: Usable) -> tuple[list[int], Dropped, int, int, tuple[ColumnSummary, ...]]:
+    frequency = part.weights.get("frequency")
+    nobs = len(part.data) if frequency is None else int(frequency.sum())
+    numbers = (ColumnSummary.of(k, x) for k, x in part.data.named.items() if isinstance(x, Numbers))
+    return [len(part.data)], part.dropped, nobs, is_weighted(part), tuple(numbers)
 
 
-def is_weighted(own: Usable) -> bool:
-    return "weights" in own.weights and bool((own.weights["weights"] != 1).any())
+def is_weighted(part: Usable) -> bool:
+    return "weights" in part.weights and bool((part.weights["weights"] != 1).any())
 
 
 def rows_of(
-    spec: Specification, encoding: Encoding, state: State, weighted: bool, own: Usable
+    spec: Specification, encoding: Encoding, state: State, weighted: bool, part: Usable
 ) -> Rows:
-    evaluator = Evaluator(own.data, state)
-    frequency, prior_weight, trials = map(own.weights.get, _ROLES)
+    evaluator = Evaluator(part.data, state)
+    frequency, prior_weight, trials = map(part.weights.get, _ROLES)
     y = response.encode(spec, encoding, evaluator)
     y = y if trials is None else y / trials
-    response.check(spec, own.data, y, trials, weighted)
+    response.check(spec, part.data, y, trials, weighted)
     prior_weight, precision_weight = (
         (prior_weight, None) if spec.family.weight_effect is None else (None, prior_weight)
     )

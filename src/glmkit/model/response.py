@@ -12,7 +12,7 @@ from glmkit.arrays import Floats, is_whole
 from glmkit.design import limits
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels, Numbers
-from glmkit.design.evaluate import Evaluator, Value
+from glmkit.design.evaluate import Evaluator
 from glmkit.design.factors import Categorical, Factor, categorical
 from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, listed, shown
@@ -28,7 +28,7 @@ class Encoding:
 
 
 def encoding(spec: Specification, fitter: TransformFitter) -> Encoding:
-    """What all the rows together say of the response."""
+    """Find the classes of the response, from all the rows together."""
     expressions, family = spec.formula.responses, spec.family
     if family.response == "shares":
         names = list(dict.fromkeys(e.text for e in expressions))
@@ -40,21 +40,21 @@ def encoding(spec: Specification, fitter: TransformFitter) -> Encoding:
         return Encoding(family.with_classes(tuple(names)))
     if spec.left:
         return Encoding(family)
-    outline, others = fitter.map(partial(_outline, spec)).sum(lambda own: own)
+    summary, others = fitter.map(partial(_summarized, spec)).sum(lambda sums: sums)
     if family.response == "binary":
-        return _binary(spec, outline, others)
+        return _binary(spec, summary, others)
     if family.response != "number":
-        return _classes(spec, outline)
-    if isinstance(outline.value, Labels) and len(levels := outline.value.levels) == 2:
+        return _classes(spec, summary)
+    if isinstance(summary.value, Labels) and len(levels := summary.value.levels) == 2:
         raise InputError(
-            f"The response {shown(outline.name)} has the classes {listed(levels.tolist())}, "
+            f"The response {shown(summary.name)} has the classes {listed(levels.tolist())}, "
             f'but the {family.name} family needs numbers. Use family="binomial".'
         )
     return Encoding(family)
 
 
 def encode(spec: Specification, encoding: Encoding, evaluator: Evaluator) -> Floats:
-    """Classes have the numbers of the encoding, whichever of them these rows have."""
+    """Return the response as numbers. Classes keep theirs, whichever these rows have."""
     if spec.family.response == "shares":
         return _shares(spec, evaluator)
     if spec.left:  # it is transformed in the fit, which may have to find the power
@@ -67,49 +67,45 @@ def encode(spec: Specification, encoding: Encoding, evaluator: Evaluator) -> Flo
     known = Factor(
         expression.text, pd.Index(list(classes), dtype=object, tupleize_cols=False), None
     )
-    return known.codes(_as_factor(value).labels, evaluator.data).astype(float)
+    return known.codes(categorical(value).labels, evaluator.data).astype(float)
 
 
-def _as_factor(value: Value) -> Categorical:
-    return value if isinstance(value, Categorical) else categorical(value)
-
-
-def _outline(spec: Specification, evaluator: Evaluator) -> tuple[ColumnSummary, int]:
-    """And for a binary family, how many numbers are neither 0 nor 1."""
+def _summarized(spec: Specification, evaluator: Evaluator) -> tuple[ColumnSummary, int]:
+    """Summarize the response, and for a binary family count the numbers that are not 0 or 1."""
     (expression,), kind = spec.formula.responses, spec.family.response
     value, others = evaluator.value(expression), 0
     if kind in ("classes", "ordered"):
-        value = _as_factor(value)
+        value = categorical(value)
     elif kind == "binary" and isinstance(value, Numbers):
         others = int(np.count_nonzero((value.values != 0) & (value.values != 1)))
     return ColumnSummary.of(expression.text, value), others
 
 
-def _binary(spec: Specification, outline: ColumnSummary, others: int) -> Encoding:
-    if not isinstance(value := outline.value, Labels | Categorical):
+def _binary(spec: Specification, summary: ColumnSummary, others: int) -> Encoding:
+    if not isinstance(value := summary.value, Labels | Categorical):
         if spec.trials or others or not isinstance(value, Numbers):
             return Encoding(spec.family)
         boolean = value.exact is not None and value.exact.dtype == bool
         return Encoding(spec.family, (False, True) if boolean else (0, 1))
     labels, given = (value, None) if isinstance(value, Labels) else (value.labels, value.levels)
-    declared = outline.declared
+    declared = summary.declared
     levels = declared if declared is not None and len(declared) == 2 else labels.levels
     classes = levels.tolist() if labels.declared else sorted(levels.tolist())
     if given is not None and set(classes) <= set(given):
         classes = list(given)
     if len(classes) != 2 or (given is not None and classes != given):
         raise InputError(
-            f"The response {shown(outline.name)} must have exactly two classes, but has "
+            f"The response {shown(summary.name)} must have exactly two classes, but has "
             f"{listed(classes)}. Name the event, as in I(y == {shown(classes[-1])}) ~ x, or for "
             'several classes use family="multinomial".'
         )
     return Encoding(spec.family, (classes[0], classes[1]))
 
 
-def _classes(spec: Specification, outline: ColumnSummary) -> Encoding:
-    family, factor = spec.family, _as_factor(outline.value)
+def _classes(spec: Specification, summary: ColumnSummary) -> Encoding:
+    family, factor = spec.family, categorical(summary.value)
     labels, stated = factor.labels, family.classes or factor.levels
-    levels, name = labels.levels, shown(outline.name)
+    levels, name = labels.levels, shown(summary.name)
     if not 2 <= len(levels) <= limits.CLASSES:
         raise InputError(
             f"The {family.name} family needs from 2 to {limits.CLASSES} classes, but {name} has "
@@ -129,7 +125,7 @@ def _classes(spec: Specification, outline: ColumnSummary) -> Encoding:
             f"The classes of {name} ({listed(classes)}) have no stated order. Give it with "
             'gk.family("ordinal", levels=[...]) or --levels, or use an ordered categorical.'
         )
-    declared = stated or ([] if outline.declared is None else outline.declared.tolist())
+    declared = stated or ([] if summary.declared is None else summary.declared.tolist())
     unused = tuple(
         level for level in declared[: limits.CLASSES] if position(level, classes) is None
     )

@@ -58,7 +58,7 @@ class Bins:
         return Bins(*map(np.append, vars(self).values(), vars(other).values()))._pooled()
 
     def points(self) -> tuple[Floats, Floats]:
-        """Two for each bin, with its mean and its variance, and their shares."""
+        """Return two points for each bin, which have its mean and variance, and their shares."""
         both = self.mean + [[-1], [1]] * np.sqrt(self.variance)
         return both.ravel(), np.tile(self.mass / self.mass.sum() / 2, 2)
 
@@ -67,13 +67,15 @@ class Bins:
         mass = np.bincount(bins, self.mass).astype(float)
         mean = np.bincount(bins, self.mass * self.mean) / np.where(mass > 0, mass, 1)
         squares = np.bincount(bins, self.mass * (self.variance + (self.mean - mean[bins]) ** 2))
-        own = np.flatnonzero(mass)
-        return Bins(own + self.bins.min(), mass[own], mean[own], squares[own] / mass[own])
+        filled = np.flatnonzero(mass)
+        return Bins(
+            filled + self.bins.min(), mass[filled], mean[filled], squares[filled] / mass[filled]
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """How the response was transformed.
+    """The transform of a response, with what is needed to carry predictions back.
 
     Attributes:
         smearing_factor: For a log, the mean of the back-transformed residuals; otherwise None.
@@ -91,16 +93,16 @@ class Transform:
 
     @property
     def power(self) -> float:
-        """0 for a log, 0.5 for the square root, or Box and Cox's."""
+        """The power: 0 for a log, 0.5 for the square root, or Box and Cox's."""
         return self.curve.power
 
     def plus(self, new: Transform, share: float, rescale: float) -> Transform:
-        """With new rows, which are this share of all. No exact smearing factor is left."""
-        old, own = self.smear, new.smear
+        """Add new rows, which are this share of all. No exact smearing factor is left."""
+        old, added = self.smear, new.smear
         # The new estimate moved the old residuals, by as much as keeps the mean of all in place.
-        moved = share / (1 - share) * (old.weights @ old.nodes - own.weights @ own.nodes)
-        nodes = np.append(old.nodes * np.nan_to_num(rescale) + moved, own.nodes)
-        weights = np.append((1 - share) * old.weights, share * own.weights)
+        moved = share / (1 - share) * (old.weights @ old.nodes - added.weights @ added.nodes)
+        nodes = np.append(old.nodes * np.nan_to_num(rescale) + moved, added.nodes)
+        weights = np.append((1 - share) * old.weights, share * added.weights)
         return replace(
             self,
             smearing_factor=None,
@@ -110,14 +112,14 @@ class Transform:
         )
 
     def mean(self, errors: LocationScale, smeared: bool) -> Floats:
-        """Duan's (1983) smearing estimate, or the mean under the errors' own law."""
+        """Return Duan's (1983) smearing estimate, or the mean under the errors' distribution."""
         if not smeared:
             return Transformed(errors, self.curve).mean()
         require_mean(self.curve, errors.tail_index)
         return self.curve.average(errors, self.smear.nodes, self.smear.weights)
 
-    def doubt(self, errors: LocationScale, rows: float) -> Floats:
-        """The variance that a smeared mean gets from its residuals being only a sample.
+    def smearing_variance(self, errors: LocationScale, rows: float) -> Floats:
+        """Return the variance that a smeared mean gets from its residuals being only a sample.
 
         It is that of their back-transform, less the linear part, which the predictor's has counted.
         """

@@ -22,7 +22,7 @@ Kind = Literal["none", "precision", "exposure", "units", "sampling"]
 
 
 class DistributionArguments(NamedTuple):
-    """What `Family.distribution` takes for each row."""
+    """The arguments of `Family.distribution` for each row."""
 
     eta: Floats
     phi: Floats
@@ -38,7 +38,7 @@ class Irregular(NamedTuple):
     vanishing: int = 0  # positive responses that their weight rounds to zero
 
     @classmethod
-    def count(cls, rows: Rows) -> Integers:
+    def tally(cls, rows: Rows) -> Integers:
         """Return the fields as an array, which adds over parts."""
         if (w := rows.given_weights) is None or rows.y.ndim > 1:
             return np.zeros(len(cls._fields), int)
@@ -53,7 +53,7 @@ class Irregular(NamedTuple):
 
     @classmethod
     def of(cls, parts: Partitioned[Rows]) -> Irregular:
-        return cls(*parts.sum(lambda rows: (cls.count(rows),))[0])
+        return cls(*parts.sum(lambda rows: (cls.tally(rows),))[0])
 
 
 @dataclass(frozen=True)
@@ -178,12 +178,12 @@ def are_rates(parts: Partitioned[Rows]) -> bool:
 
 def models_rates(family: Family, model_frame: ModelFrame) -> bool:
     """Tell whether a family of counts is fitted to rates, with their exposure as weights."""
-    return family.of_counts and are_rates(model_frame.pieces.map(lambda piece: piece[1]))
+    return family.of_counts and are_rates(model_frame.pieces.map(lambda encoded: encoded[1]))
 
 
 @dataclass(frozen=True)
 class SingleTrials:
-    """Writes a binomial row as a row of successes and a row of failures, each with a frequency."""
+    """The rewriting of a binomial row as successes and failures, each with a frequency."""
 
     weights_are_trials: bool
 
@@ -192,7 +192,7 @@ class SingleTrials:
         """Return None unless the rows are groups of trials, with whole numbers of successes."""
         if family.response != "binary":
             return None
-        parts = model_frame.pieces.map(lambda piece: piece[1])
+        parts = model_frame.pieces.map(lambda encoded: encoded[1])
         found = cls(are_rates(parts))
 
         def tally(rows: Rows) -> tuple[int, int]:

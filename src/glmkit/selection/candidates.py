@@ -38,7 +38,7 @@ _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
 
 
 def plan(values: list[Value], rows: Partitioned[Rows], trials: bool) -> Plan:
-    """`values` are the outlines of the left side, and `rows` hold it if it is a number."""
+    """Plan the models from summaries of the left side, and from `rows` if it is a number."""
     if len(values) > 1:
         return Plan("shares", [Option("dirichlet")], [])
     (value,) = values
@@ -74,8 +74,8 @@ def _prior(rows: Rows) -> Floats:
 
 def _counts(zeros: bool) -> tuple[list[Option], list[Option]]:
     distributions = ["poisson", "negative_binomial"]
-    inflated = [f"zero_inflated_{law}" for law in distributions if zeros]
-    hurdles = [f"hurdle_{law}" for law in distributions if zeros]
+    inflated = [f"zero_inflated_{name}" for name in distributions if zeros]
+    hurdles = [f"hurdle_{name}" for name in distributions if zeros]
     further = [Option(name, submodel="zeros") for name in inflated + hurdles]
     further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
     return [*map(Option, distributions + inflated)], [*further, Option("quasipoisson")]
@@ -114,7 +114,7 @@ def _numeric(y: Values) -> Plan:
 
 
 def _in_whole_units(y: Values) -> bool:
-    """Such prices are amounts: no count is both so large and so variable."""
+    """Tell whether whole numbers are amounts: no count is so large and so variable."""
     mean = y.sum(lambda v: v) / y.count
     variance = y.sum(lambda v: (v - mean) ** 2) / y.count
     return bool(variance > 100 * mean and y.where(lambda v: v > 0).median >= 1000)

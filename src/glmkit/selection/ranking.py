@@ -24,7 +24,7 @@ _BIASED = 0.03  # of the mean
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    entrant: ComparedFit
+    compared: ComparedFit
     likelihood: tuple[float, float, float]  # the log-likelihood, AIC and BIC
     checks: Outcome | None
 
@@ -52,19 +52,19 @@ def rank(
     rng: np.random.Generator,
     step: Callable[[str], None],
 ) -> Ranking:
-    entrants = [c.entrant for c in candidates]
-    weighing = reference(entrants)
-    weights = _weights(weighing) if weighing else entrants[0].rows.map(lambda rows: rows.count)
+    compared_fits = [c.compared for c in candidates]
+    weighing = reference(compared_fits)
+    weights = _weights(weighing) if weighing else compared_fits[0].rows.map(lambda rows: rows.count)
     rows = [_row(c, weights) for c in candidates]
-    table = pd.DataFrame(rows, pd.Index(_names(entrants), name="model"))
-    ranked, notes = _comparable(entrants, table)
+    table = pd.DataFrame(rows, pd.Index(_names(compared_fits), name="model"))
+    ranked, notes = _comparable(compared_fits, table)
     if not weighing:
         notes.append("The fits have different weights, so their biases and errors use none.")
     table.loc[~ranked, _LIKELIHOOD] = np.nan
     keys = {"aic": 1, "rmse": 1}
     if folds is not None:
-        named = dict(zip(table.index, entrants, strict=True))
-        scored = cross_validate(named, entrants[ranked.argmax()], weighing, folds, rng, step)
+        named = dict(zip(table.index, compared_fits, strict=True))
+        scored = cross_validate(named, compared_fits[ranked.argmax()], weighing, folds, rng, step)
         notes += scored.failures
         if scored.left_out:
             notes.append(
@@ -75,7 +75,7 @@ def rank(
         table["crps"] = scored.scores["crps"].mean
         table["cv_rmse"] = np.sqrt(scored.scores["squared_error"].mean)
         keys = {"log_score": -1, "crps": 1, "cv_rmse": 1}
-    if ranked.sum() < 2:  # a likelihood with no rival ranks nothing
+    if ranked.sum() < 2:  # a likelihood with no other to compare it with ranks nothing
         del keys[next(iter(keys))]
     if "crps" in keys and "log_score" not in keys and table["crps"].count() < 2:
         del keys["crps"]
@@ -88,14 +88,15 @@ def rank(
             se = np.where(table[name].isna(), np.nan, scored.scores[name].se_against(best))
             table.insert(list(table.columns).index(name) + 1, f"{name}_se", se)
     table = table.iloc[order]
-    rival, said = None, ""
+    for_means = None
     if ranked.sum() > 1:
-        rival, said = _disagreement(table, entrants[order[0]], weights)
-    return Ranking(table, order.tolist(), notes + [said] * bool(said), next(iter(keys)), rival)
+        for_means, said = _disagreement(table, compared_fits[order[0]], weights)
+        notes += filter(None, [said])
+    return Ranking(table, order.tolist(), notes, next(iter(keys)), for_means)
 
 
 def _row(candidate: Candidate, weights: Partitioned[Floats]) -> dict[str, object]:
-    e = candidate.entrant
+    e = candidate.compared
     squares, total = e.rows.zip(weights, _squared_errors).sum(tuple)
     return {
         "family": e.name,
@@ -128,9 +129,9 @@ def mean_bias(e: ComparedFit, smeared: bool, weights: Partitioned[Floats] | None
     return float(bias[np.abs(bias).argmax()])
 
 
-def _names(entrants: Sequence[ComparedFit]) -> list[str]:
-    """The law, and as much more as it takes to tell two apart."""
-    names = [e.name for e in entrants]
+def _names(compared_fits: Sequence[ComparedFit]) -> list[str]:
+    """Name each fit by its distribution, and by as much more as tells two apart."""
+    names = [e.name for e in compared_fits]
 
     details: list[Callable[[ComparedFit], str]] = [
         lambda e: f"{e.estimate.family.link.name} link",
@@ -139,18 +140,19 @@ def _names(entrants: Sequence[ComparedFit]) -> list[str]:
         lambda e: textwrap.shorten(e.estimate.spec.formula.right, 48, placeholder=" ..."),
     ]
     for detail in details:
-        pairs = list(zip(names, map(detail, entrants), strict=True))
+        pairs = list(zip(names, map(detail, compared_fits), strict=True))
         kinds = Counter(name for name, _ in set(pairs))
         names = [f"{name}, {more}" if kinds[name] > 1 and more else name for name, more in pairs]
     return [f"{name} ({k + 1})" if names.count(name) > 1 else name for k, name in enumerate(names)]
 
 
 def _comparable(
-    entrants: Sequence[ComparedFit], table: pd.DataFrame
+    compared_fits: Sequence[ComparedFit], table: pd.DataFrame
 ) -> tuple[np.ndarray, list[str]]:
-    """The fits whose likelihoods are of the kind that best suits the response."""
+    """Mark the fits whose likelihoods are of the kind that best suits the response."""
     measures = [
-        None if math.isnan(x) else e.measure for e, x in zip(entrants, table["loglik"], strict=True)
+        None if math.isnan(x) else e.measure
+        for e, x in zip(compared_fits, table["loglik"], strict=True)
     ]
     sizes = Counter(m for m in measures if m)
     kept = max(
@@ -174,14 +176,14 @@ def _comparable(
 def _disagreement(
     table: pd.DataFrame, best: ComparedFit, weights: Partitioned[Floats]
 ) -> tuple[str | None, str]:
-    """The best density is not always the best mean."""
+    """Return any fit with a better mean than that of the best density, and a note."""
     first, error = table.index[0], table["cv_rmse" if "cv_rmse" in table else "rmse"]
     bias, others = table["mean_bias"].iloc[0], table.iloc[1:]
     if not best.estimate.has_mean:
-        rival = next(iter(others.index[others["mean_bias"].abs() <= _BIASED]), None)
+        for_means = next(iter(others.index[others["mean_bias"].abs() <= _BIASED]), None)
         return (
-            rival,
-            f"{first} has the best density but no mean. For one, use {rival or 'another'}.",
+            for_means,
+            f"{first} has the best density but no mean. For one, use {for_means or 'another'}.",
         )
     # Relative to a mean near zero, every bias would look large.
     size, total, copies = best.rows.zip(
@@ -192,14 +194,14 @@ def _disagreement(
     plain = mean_bias(best, smeared=False, weights=weights) if best.estimate.transform else bias
     fair = others[others["mean_bias"].abs() < max(abs(bias), abs(plain)) / 2]
     if max(abs(bias), abs(plain)) > _BIASED and len(fair) and not signed:
-        rival = str(fair.index[0])
-        smeared = f" ({_off(bias)} with smearing, as predict() gives it)" * bool(
-            best.estimate.transform
-        )
-        return rival, (
+        for_means = str(fair.index[0])
+        smeared = f" ({_off(bias)} with smearing, as predict() gives it)"
+        smeared = smeared if best.estimate.transform else ""
+        return for_means, (
             f"The best density is not the best mean: {first} ranks first, but its own mean is "
-            f"{_off(plain)}{smeared}, where that of {rival} is {_off(table['mean_bias'][rival])}. "
-            f"To predict means or totals, prefer {rival}."
+            f"{_off(plain)}{smeared}, where that of {for_means} is "
+            f"{_off(table['mean_bias'][for_means])}. To predict means or totals, "
+            f"prefer {for_means}."
         )
     if error.iloc[0] > (1 + max(0.02, copies**-0.5)) * error.min():
         return str(error.idxmin()), (

@@ -27,7 +27,7 @@ from glmkit.sources.base import Rows
 
 @dataclass(frozen=True)
 class Scale:
-    """How a fit's responses are rewritten to meet those of the others."""
+    """The rewriting that puts a fit's responses on the scale of the others."""
 
     times_trials: bool = False  # as counts of successes, and not as proportions
     times_weights: bool = False  # as counts of events, and not as rates
@@ -54,7 +54,7 @@ class OnScale:
 
     @cached_property
     def y(self) -> Floats:
-        """(components, rows), with a class as its indicators, and components in order of name."""
+        """The response as (components, rows), in order of name. A class is its indicators."""
         y, classes = self.estimate.responses(self.part.rows), self.estimate.family.classes
         if self.estimate.family.response in ("classes", "ordered"):
             y = 1.0 * (y == np.arange(len(classes))[:, None])
@@ -73,7 +73,7 @@ class OnScale:
 
     @property
     def weight(self) -> Floats:
-        """What one copy of each row stands for, unless the response has been multiplied by that."""
+        """The weight of one copy of each row, unless the response has been multiplied by it."""
         return averaging_weights(replace(self.part.rows, frequency=None)) / self.units
 
     @cached_property
@@ -82,7 +82,7 @@ class OnScale:
 
     @np.errstate(all="ignore")
     def mean(self, estimate: Estimate, linear: LinearPrediction, smeared: bool = True) -> Floats:
-        """Like `y`, for this estimate or one made from some of its rows. NaN if it has no mean."""
+        """Return the mean shaped like `y`, by this estimate or a refit, or NaN if there is none."""
         if not estimate.has_mean:
             return np.full((1, linear.eta.shape[1]), np.nan)
         return self._arranged(estimate.mean(linear.eta, linear.prior_weight, smeared))
@@ -117,16 +117,16 @@ class ComparedFit:
 
     @property
     def weights_multiply(self) -> bool:
-        """Whether its weights multiply each row's log-likelihood, and are no part of its law."""
+        """Whether its weights multiply each row's log-likelihood, and are not its dispersion."""
         return "weights" not in prediction.distribution_inputs(self.estimate)
 
     @cached_property
     def measure(self) -> tuple[str, Hashable] | None:
-        """What its likelihood is of. Only likelihoods of one kind can be set against each other."""
+        """The kind of its likelihood. Only likelihoods of one kind can be compared."""
         if (family := self.estimate.family).quasi:
             return None
 
-        def outline(rows: OnScale) -> tuple[list[int], int, int]:
+        def summary(rows: OnScale) -> tuple[list[int], int, int]:
             prior_weight = (
                 np.ones(1) if rows.part.rows.prior_weight is None else rows.part.rows.prior_weight
             )
@@ -136,7 +136,7 @@ class ComparedFit:
                 int((rows.y == 0).any()),
             )
 
-        digests, weighted, zeros = self.rows.sum(outline)
+        digests, weighted, zeros = self.rows.sum(summary)
         weights = tuple(digests) if weighted and self.weights_multiply else None
         if family.support.discrete:
             return "probability", weights
@@ -145,7 +145,7 @@ class ComparedFit:
 
     @property
     def name(self) -> str:
-        """Of its law, such as gamma or lognormal."""
+        """The name of its distribution, such as gamma or lognormal."""
         estimate, family = self.estimate, self.estimate.family.name
         if not (transform := estimate.transform):
             return family
@@ -154,7 +154,7 @@ class ComparedFit:
             if transform.curve.kind == "log" and transform.curve.shift == 1
             else transform.curve.kind
         )
-        shifted = "shifted_" * bool(transform.curve.shift and kind != "log1p")
+        shifted = "shifted_" if transform.curve.shift and kind != "log1p" else ""
         return (
             "lognormal"
             if (shifted + kind, family) == ("log", "gaussian")
@@ -163,8 +163,8 @@ class ComparedFit:
 
 
 def aligned(fits: Sequence[tuple[Estimate, ModelFrame]]) -> list[ComparedFit]:
-    """Refuses fits of different rows or responses."""
-    first, *others = entrants = [ComparedFit(*fit) for fit in fits]
+    """Put fits on one scale, refusing those of different rows or responses."""
+    first, *others = compared_fits = [ComparedFit(*fit) for fit in fits]
     for other in others:
         ours, theirs = first.model_frame, other.model_frame
         if len(ours) != len(theirs) or not ours.beside(theirs, _same_rows).reduce(bool, and_):
@@ -173,7 +173,7 @@ def aligned(fits: Sequence[tuple[Estimate, ModelFrame]]) -> list[ComparedFit]:
                 "These fits use different rows ({} and {}), so their figures do not compare. Drop "
                 "the rows that either lacks, and fit both to the rest in one order.".format(*sizes)
             )
-    for scales in _scales(entrants):
+    for scales in _scales(compared_fits):
         choice = [ComparedFit(*fit, scale) for fit, scale in zip(fits, scales, strict=True)]
         if (odd := next((e for e in choice[1:] if not _agree(choice[0], e, _same)), None)) is None:
             return choice
@@ -188,21 +188,21 @@ def aligned(fits: Sequence[tuple[Estimate, ModelFrame]]) -> list[ComparedFit]:
     )
 
 
-def reference(entrants: Sequence[ComparedFit]) -> ComparedFit | None:
+def reference(compared_fits: Sequence[ComparedFit]) -> ComparedFit | None:
     """Return a fit with the weights for everyone's errors, or None if the fits' weights differ."""
-    first, *others = [e for e in entrants if e.weighted] or entrants[:1]
+    first, *others = [e for e in compared_fits if e.weighted] or compared_fits[:1]
     return first if all(_agree(first, e, _same_weights) for e in others) else None
 
 
-def _scales(entrants: Sequence[ComparedFit]) -> Iterator[list[Scale]]:
+def _scales(compared_fits: Sequence[ComparedFit]) -> Iterator[list[Scale]]:
     """Yield the ways to put the fits on one scale, the most detailed first."""
-    singles = [SingleTrials.of(e.estimate.family, e.model_frame) for e in entrants]
+    singles = [SingleTrials.of(e.estimate.family, e.model_frame) for e in compared_fits]
     if all(singles):
         yield [Scale(single=single) for single in singles]
-    if any(models_rates(e.estimate.family, e.model_frame) for e in entrants):
-        yield [Scale(times_trials=True, times_weights=True)] * len(entrants)
-    yield [Scale(times_trials=True)] * len(entrants)
-    yield [Scale()] * len(entrants)
+    if any(models_rates(e.estimate.family, e.model_frame) for e in compared_fits):
+        yield [Scale(times_trials=True, times_weights=True)] * len(compared_fits)
+    yield [Scale(times_trials=True)] * len(compared_fits)
+    yield [Scale()] * len(compared_fits)
 
 
 def _agree(
@@ -222,7 +222,7 @@ def _same_rows(ours: Part, theirs: Part) -> bool:
 
 
 def _same(ours: OnScale, theirs: OnScale) -> bool:
-    """To what a transform and its inverse may have rounded away."""
+    """Tell whether responses agree, but for what a transform and its inverse round away."""
     a, b = ours.y, theirs.y
     return (
         np.array_equal(ours.count, theirs.count)

@@ -35,7 +35,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, refit: Estimate | None, unscored: Mask | None, scaled: OnScale) -> HeldOut:
-        """`refit` is None if it failed, and `unscored` marks the classes never held out."""
+        """Predict by `refit`, which is None if it failed. `unscored` classes are never held out."""
         rows, ones = scaled.part.rows, np.ones(len(scaled.part))
         prior_weight, trials = (ones if x is None else x for x in (rows.given_weights, rows.trials))
         eta, squares, known = np.empty((0, len(ones))), ones * np.nan, ones > 0
@@ -70,31 +70,29 @@ class HeldOut:
         log_score = crps = np.full(len(self), np.nan)
         if refit and not refit.family.quasi:
             family = refit.family
-            if "weights" not in prediction.distribution_inputs(
-                refit
-            ):  # each unit of weight has the law
+            if not refit.weights.in_distribution:  # each unit of weight has the distribution
                 refit = replace(refit, weights=Weights())
             linear = LinearPrediction(
                 pd.RangeIndex(len(self)), self.eta, None, self.prior_weight, self.trials
             )
-            law = prediction.distribution(refit, linear)
-            log_score = law.logpdf(self.y)
+            distribution = prediction.distribution(refit, linear)
+            log_score = distribution.logpdf(self.y)
             trials = self.trials * (self.prior_weight if refit.weights.are_exposure else 1)
             if family.response in ("classes", "ordered"):  # with every two classes 1 apart
                 crps = self.squared_error / (2 if len(family.classes) > 2 else 1)
             elif family.response == "binary" and (trials == 1).all():
                 crps = self.squared_error
             elif refit.has_mean:
-                crps = _crps(law, self.y, rng) * self.units
+                crps = _crps(distribution, self.y, rng) * self.units
         return {"log_score": log_score, "crps": crps, "squared_error": self.squared_error}
 
 
-def _crps(law: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
-    """E|X - y| - E|X - X'| / 2, from draws and without bias. Shares add theirs."""
+def _crps(distribution: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
+    """Return E|X - y| - E|X - X'| / 2, from draws and without bias. Shares add theirs."""
     n = y.shape[-1]
     draws, scores = int(np.clip(_DRAWS // n, 32, 1000)), []
     for run in runs(n, _DRAWS // draws):
-        x = law.take(np.tile(np.arange(n)[run], draws)).sample(rng)
+        x = distribution.take(np.tile(np.arange(n)[run], draws)).sample(rng)
         x = np.sort(x.reshape(*y.shape[:-1], draws, -1), axis=-2)
         gaps = (2 * np.arange(draws) - draws + 1) @ x / (draws * (draws - 1))
         scores.append(np.atleast_2d(np.abs(x - y[..., None, run]).mean(axis=-2) - gaps).sum(axis=0))

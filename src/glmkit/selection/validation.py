@@ -30,7 +30,7 @@ class Validation:
 
 @np.errstate(all="ignore")
 def cross_validate(
-    entrants: Mapping[str, ComparedFit],
+    compared_fits: Mapping[str, ComparedFit],
     ranked: ComparedFit,
     weighing: ComparedFit | None,
     asked: object,
@@ -42,7 +42,7 @@ def cross_validate(
     The log scores are weighted as the likelihood of `ranked` is, and the errors as the rows of
     `weighing` are.
     """
-    fits = [*entrants.values()]
+    fits = [*compared_fits.values()]
     # The trials of a quasibinomial row are correlated, so they stay in one fold.
     by_trial = not all(e.estimate.family.quasi for e in fits)
     lead = max(fits, key=lambda e: has_classes(e.estimate.family))
@@ -53,7 +53,7 @@ def cross_validate(
     for k in range(len(folds)):
         refits: list[Estimate | None] = []
         predictions = []
-        for name, e in entrants.items():
+        for name, e in compared_fits.items():
             step(f"Fold {k + 1} of {len(folds)}: {name}")
             parts = e.rows.map(lambda rows: rows.part) if by_trial else e.model_frame.parts
             fitted, out = folds.split(parts, k)
@@ -82,8 +82,8 @@ def cross_validate(
     return Validation(scores, round(copies - scores["crps"].count), [*failures.values()])
 
 
-def _refit(entrant: ComparedFit, parts: Partitioned[Part]) -> Estimate:
-    estimate = entrant.estimate
+def _refit(compared: ComparedFit, parts: Partitioned[Part]) -> Estimate:
+    estimate = compared.estimate
 
     def untransformed(part: Part) -> Part:
         return replace(part, rows=replace(part.rows, y=estimate.responses(part.rows)))
@@ -91,9 +91,9 @@ def _refit(entrant: ComparedFit, parts: Partitioned[Part]) -> Estimate:
     return estimation.refit(estimate, model_frame_of(parts.map(untransformed)))
 
 
-def _unscored(folds: Folds, entrant: ComparedFit, parts: Partitioned[Part]) -> Mask | None:
+def _unscored(folds: Folds, compared: ComparedFit, parts: Partitioned[Part]) -> Mask | None:
     """Return which of a fit's several classes are never held out, if there are any such."""
-    family = entrant.estimate.family
+    family = compared.estimate.family
     if family.response not in ("classes", "ordered"):
         return None
     found = parts.zip(folds.unscored, lambda part, kept: np.unique(part.rows.y[kept]))

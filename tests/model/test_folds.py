@@ -52,6 +52,7 @@ def test_the_folds_of_many_rows_are_the_same_in_a_scan(tmp_path, monkeypatch):
     ("family", "lone"),
     [("ordinal", 1.5), ("ordinal", 9), ("ordinal", -1), ("multinomial", 9), ("multinomial", -1)],
 )
+@pytest.mark.slow
 def test_a_class_of_one_row_is_fitted_but_not_scored(family, lone, asked):
     data = draw(family, 120).astype({"y": float})
     data["x"] += data["y"]
@@ -119,12 +120,14 @@ def same_validation(family, data, elsewhere, asked):
     ("family", "asked"),
     [("gaussian", 3), ("binomial", "half"), ("ordinal", 2), ("gamma", "half"), ("dirichlet", 2)],
 )
+@pytest.mark.slow
 def test_a_scan_is_validated_as_memory_is(family, asked, tmp_path, monkeypatch):
     monkeypatch.setattr(validation, "_BATCH", 70)
     data = hostile(family).assign(half=lambda d: np.where(d["day"] < 45, "early", "late"))
     same_validation(family, data, written(data, tmp_path), asked)
 
 
+@pytest.mark.slow
 def test_a_transformed_response_is_validated_in_a_scan(tmp_path):
     data = hostile("gamma")
     memory, scan = (

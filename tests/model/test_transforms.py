@@ -157,6 +157,7 @@ def test_a_mean_that_does_not_exist_is_refused_for_the_median(left, family):
     assert "no mean" in fit.check().skipped["retransformation"]
 
 
+@pytest.mark.slow
 def test_the_confidence_interval_allows_for_the_smearing_factor():
     rng, hits = np.random.default_rng(0), 0
     for _ in range(300):

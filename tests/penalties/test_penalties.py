@@ -68,6 +68,7 @@ def test_firth_intervals_and_tests_are_from_the_penalized_likelihood():
     )
 
 
+@pytest.mark.slow
 def test_a_firth_profile_takes_the_higher_of_two_peaks():
     rng = np.random.default_rng(8)
     for _ in range(6):

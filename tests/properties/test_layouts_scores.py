@@ -135,6 +135,7 @@ def test_rates_get_the_suggestion_of_their_counts():
 
 
 @pytest.mark.parametrize("family", ["tweedie", "gamma"])
+@pytest.mark.slow
 def test_a_balanced_model_of_amounts_per_exposure_has_no_bias(family):
     data = draw(family).assign(t=lambda d: 1 / (0.1 + d["y"]))
     table = gk.compare(*(gk.glm(f"y ~ {t}", data, family, weights="t") for t in ("1", "g")))

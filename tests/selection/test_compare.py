@@ -95,6 +95,7 @@ def test_the_best_density_is_said_not_to_be_the_best_mean():
     )
 
 
+@pytest.mark.slow
 def test_densities_masses_and_quasi_likelihoods_are_not_ranked_together():
     counts, amounts = draw("negative_binomial"), draw("tweedie")
     families = [
@@ -190,6 +191,7 @@ def test_the_command_is_silent_beside_its_json(tmp_path, capsys):
     assert (json.loads(out)["models"][0]["formula"], err) == ("`a ~ cost` ~ x", "")
 
 
+@pytest.mark.slow
 def test_suggest_copes_with_expressions_wild_means_and_separation():
     data = draw("gamma", 700)
     assert "lognormal" in gk.suggest("I(y / 100) ~ x", data).index

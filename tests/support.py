@@ -99,15 +99,22 @@ def response(family, data):
     return data[["y", "y2", "y3"]] if family == "dirichlet" else data["y"]
 
 
-def close(got, want, rtol=1e-9, atol=0.0):
-    np.testing.assert_allclose(np.asarray(got, float), np.asarray(want, float), rtol, atol)
+def close(got, want, rtol=1e-9, atol=0.0, *, equal_nan=False):
+    """NaN equals nothing unless `equal_nan`, so that two failed results do not agree."""
+    got, want = np.asarray(got, float), np.asarray(want, float)
+    assert equal_nan or not np.isnan(want).any(), "NaN is expected, without equal_nan=True."
+    np.testing.assert_allclose(got, want, rtol, atol)
 
 
 def same_fit(one, other, rtol=1e-8):
+    """NaN may mark what is aliased or undefined, but both fits must have a deviance."""
     assert list(one.coef.index) == list(other.coef.index)
-    close(one.coef, other.coef, rtol, atol=rtol * np.nan_to_num(other.se, posinf=0).min())
-    close(one.se, other.se, rtol)
-    close([getattr(one, key) for key in SCALARS], [getattr(other, key) for key in SCALARS], rtol)
+    assert other.coef.notna().any() and np.isfinite(other.deviance)
+    least_se = np.nan_to_num(other.se, posinf=0).min()
+    close(one.coef, other.coef, rtol, atol=rtol * least_se, equal_nan=True)
+    close(one.se, other.se, rtol, equal_nan=True)
+    got, want = ([getattr(fit, key) for key in SCALARS] for fit in (one, other))
+    close(got, want, rtol, equal_nan=True)
 
 
 @contextmanager
@@ -148,6 +155,6 @@ def hostile(family, rows=500, seed=0):
 
 def same_checks(one, other, rtol=1e-6):
     assert (one.skipped, one.diagnosis) == (other.skipped, other.diagnosis)
-    close(one.table["p_value"], other.table["p_value"], rtol, 1e-12)
+    close(one.table["p_value"], other.table["p_value"], rtol, 1e-12, equal_nan=True)
     assert one.table.drop(columns="p_value").equals(other.table.drop(columns="p_value"))
     assert one.outliers.equals(other.outliers) and one.influential.equals(other.influential)

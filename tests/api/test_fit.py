@@ -56,7 +56,7 @@ def test_a_missing_input_gives_nan_in_its_own_row():
     fit = gk.glm("y ~ scale(x) + bs(z, df=4) + g", data, "poisson", offset="o")
     new = data[:5].drop(columns="y").set_axis([7, 7, 3, 1, 0])
     new.iloc[0, 0] = new.iloc[1, 2] = new.iloc[3, 4] = None
-    close(fit.predict(new), fit.fitted[:5].where([False, False, True, False, True]))
+    close(fit.predict(new), fit.fitted[:5].where([False, False, True, False, True]), equal_nan=True)
     assert fit.predict(new, interval="confidence").isna().sum().tolist() == [3] * 4
     assert fit.predict(new.assign(g=None)).isna().all()
     assert fit.predict(new[:0]).empty
@@ -97,7 +97,11 @@ def test_levels_are_matched_by_value_not_by_code_or_type():
 def test_a_cell_that_was_never_seen_has_no_prediction():
     data = {"a": list("ppppqq"), "b": list("rrssrr"), "y": [1, 2, 4, 6, 7, 9]}
     with pytest.warns(gk.PredictionWarning, match="aliased"):
-        close(gk.glm("y ~ a * b", data).predict({"a": list("pq"), "b": list("ss")}), [5, np.nan])
+        close(
+            gk.glm("y ~ a * b", data).predict({"a": list("pq"), "b": list("ss")}),
+            [5, np.nan],
+            equal_nan=True,
+        )
 
 
 def test_an_impossible_mean_is_nan_and_a_spline_warns_beyond_its_knots():

@@ -180,7 +180,7 @@ def test_predict_writes_numbers_as_numbers_and_text_as_text(suffix, saved):
     assert out["id"].tolist() == ["007", "010", "011"]
     assert out["note"].tolist() == ["=1+1", "<r>a, b</r>", "@SUM(A1)"]
     assert (out["x"][0], str(out["long"][0])) == (0.5, "12345678901234567")
-    close(out.iloc[:, 6:], saved.predict("new.csv", interval="prediction"), 1e-15)
+    close(out.iloc[:, 6:], saved.predict("new.csv", interval="prediction"), 1e-15, equal_nan=True)
 
 
 def test_predict_keeps_parquet_types_and_finds_levels_that_look_like_numbers(saved, capsys):

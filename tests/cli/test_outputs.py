@@ -115,7 +115,7 @@ def test_a_column_gets_a_type_only_if_that_loses_nothing(name, how, monkeypatch)
     out = pd.read_excel(name, engine="calamine", dtype=object) if xlsx else pd.read_parquet(name)
     assert out[[*text]].to_numpy().tolist() == given[[*text]].to_numpy().tolist()
     assert not out[[*numbers]].map(lambda cell: isinstance(cell, str)).any(axis=None)
-    close(out[[*numbers]].iloc[[0, -1]], [[1.5, 7, 2, 2], [2, np.nan, 0.25, 1e-5]])
+    close(out[[*numbers]].iloc[[0, -1]], [[1.5, 7, 2, 2], [2, np.nan, 0.25, 1e-5]], equal_nan=True)
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])

@@ -98,7 +98,7 @@ def test_samples_refitted_recover_their_parameters(family):
     data[["y", "y2", "y3"] if family == "dirichlet" else "y"] = sample
     fit = model(family, data, "x + g")
     assert ((fit.coef - truth.coef).abs() < 4 * fit.se).all()
-    close(fit.dispersion, truth.dispersion, 0.1)
+    close(fit.dispersion, truth.dispersion, 0.1, equal_nan=True)
     if (constant := fit.family.constant) and constant.estimated:
         assert abs(constant.value - truth.family.constant.value) < 4 * (constant.se or 0.01)
 
@@ -113,6 +113,7 @@ def test_a_missing_input_gives_nan_in_its_own_row(family):
     close(
         law.logpdf(response(family, new)),
         whole.logpdf(response(family, new)).mask(new.index == "q"),
+        equal_nan=True,
     )
     for result in (law.mean(), law.var(), law.sample(), law.sample(4)):
         assert pd.DataFrame(result).isna().all(axis=1).to_dict() == {
@@ -269,7 +270,7 @@ def test_numbers_that_label_a_binary_response_are_never_taken_for_its_codes(labe
     law, y = fit.distribution(), data["y"].map(dict(enumerate(labels)))
     want = stats.bernoulli.logpmf(data["y"], fit.fitted)
     close(law.logpdf(y), want)
-    close(law.logpdf(y.mask(y.index == 0)), [np.nan, *want[1:]])
+    close(law.logpdf(y.mask(y.index == 0)), [np.nan, *want[1:]], equal_nan=True)
     assert (law.ppf(0.99) == labels[1]).all()
     close((law.sample(50) == labels[1]).mean(axis=None), fit.fitted.mean(), 0.05)
 

@@ -70,7 +70,7 @@ def test_inference_and_diagnostics_equal_memory(formula, client, many_rows, tmp_
     ]:
         found = lazy.compute()
         assert list(found.index) == list(same.index)
-        close(found, same, 1e-7)
+        close(found, same, 1e-7, equal_nan=True)
     fit.report(tmp_path / "page.html")
     fit.residuals(output=tmp_path / "out.parquet")
     close(pd.read_parquet(tmp_path / "out.parquet")["quantile"], want.residuals(), 1e-7)
@@ -202,7 +202,7 @@ def test_a_client_may_start_after_a_fit_or_give_up_its_rows(cluster):
 def test_a_fit_outlives_its_client_but_its_rows_do_not(cluster):
     with Client(cluster):
         fit = gk.glm("y ~ x", divided(data := hostile("poisson")), "poisson")
-    close(fit.predict(data), gk.glm("y ~ x", data, "poisson").predict(data))
+    close(fit.predict(data), gk.glm("y ~ x", data, "poisson").predict(data), equal_nan=True)
     assert "Intercept" in str(fit)
     with refused("client is closed"):
         fit.check()
@@ -228,4 +228,4 @@ def test_the_command_line_takes_a_scheduler(suffix, cluster, tmp_path, capsys, s
     want = gk.glm("y ~ x + g", data).robust(cluster="firm")
     close([*json.loads(capsys.readouterr().out)["se"].values()], want.se)
     assert main(["predict", saved, *where, "-o", str(output)]) == 0
-    close(pd.read_csv(output)["estimate"], want.predict(data))
+    close(pd.read_csv(output)["estimate"], want.predict(data), equal_nan=True)

@@ -127,8 +127,8 @@ def test_separation_equals_memory(family, tmp_path, monkeypatch):
     assert fit.separated
     same_fit(fit, want, 1e-7)
     assert str(fit) == str(want)
-    close(fit.robust(cluster="firm").se, want.robust(cluster="firm").se, 1e-6)
-    close(fit.predict(data), want.predict(data), 1e-7, 1e-12)
+    close(fit.robust(cluster="firm").se, want.robust(cluster="firm").se, 1e-6, equal_nan=True)
+    close(fit.predict(data), want.predict(data), 1e-7, 1e-12, equal_nan=True)
 
 
 def test_separation_in_too_many_rows_is_refused(tmp_path, monkeypatch):
@@ -164,7 +164,9 @@ def test_rows_are_written_as_memory_gives_them(tmp_path):
         ),
     ):
         assert ask(fit, output=path) is None
-        close(np.squeeze(pd.read_csv(path, index_col="row")), ask(want), 1e-7, 1e-12)
+        close(
+            np.squeeze(pd.read_csv(path, index_col="row")), ask(want), 1e-7, 1e-12, equal_nan=True
+        )
     fit.residuals("simulated", output=path)
     assert np.corrcoef(pd.read_csv(path)["simulated"], want.residuals())[0, 1] > 0.95
 

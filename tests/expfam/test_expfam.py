@@ -223,7 +223,11 @@ def test_one_parameter_families_take_plain_numbers():
     poisson = expfam.get("poisson")
     assert poisson.mean(0) == poisson.fisher(0.0) == poisson.log_partition(0) == 1
     close(poisson.natural([1, 2, 3]), np.log([1, 2, 3]))
-    close(poisson.logpdf([2, -1, 0.5, np.nan], 0), [-1 - np.log(2), -np.inf, -np.inf, np.nan])
+    close(
+        poisson.logpdf([2, -1, 0.5, np.nan], 0),
+        [-1 - np.log(2), -np.inf, -np.inf, np.nan],
+        equal_nan=True,
+    )
     close(poisson.fit(pd.DataFrame({"y": [1, 3]})), [np.log(2)])
 
 

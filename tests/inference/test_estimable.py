@@ -61,8 +61,8 @@ def test_an_interaction_made_one_factor_leaves_its_empty_cell_open():
     data = DATA.query("g != 'a' or h != 'u'")
     joined, crossed = poisson("x + interaction(g, h)", data), poisson("x + g * h", data)
     with warns("NaN"):
-        close(joined.means("g"), crossed.means("g"), 1e-7)
-        close(joined.effects(), crossed.effects(), 1e-6)
+        close(joined.means("g"), crossed.means("g"), 1e-7, equal_nan=True)
+        close(joined.effects(), crossed.effects(), 1e-6, equal_nan=True)
 
 
 def test_a_recoded_number_has_differences_for_effects():

@@ -194,7 +194,12 @@ def test_a_slope_is_exact_across_magnitudes_and_absent_at_steps():
     with pytest.warns(gk.GlmkitWarning, match="'years' is NaN"):
         got = fit.effects()
     factors = [np.mean(1 / data["u"]), np.mean(1 / (1 + data["v"])), np.nan, 1]
-    close(got[["estimate", "se"]].T, factors * np.array([fit.coef[1:5], fit.se[1:5]]), 1e-7)
+    close(
+        got[["estimate", "se"]].T,
+        factors * np.array([fit.coef[1:5], fit.se[1:5]]),
+        1e-7,
+        equal_nan=True,
+    )
 
 
 def test_what_an_empty_cell_leaves_open_is_nan():

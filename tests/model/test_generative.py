@@ -91,7 +91,7 @@ def test_a_value_never_seen_in_a_class():
     close(fit.coef, [-1, np.inf, -np.inf])
     with pytest.warns(gk.PredictionWarning, match="1 row"):
         p = fit.predict({"a": [0, 1, 0, 1], "b": [0, 0, 1, 1]})
-    close(p["q"], [special.expit(-1), 1, 0, np.nan])
+    close(p["q"], [special.expit(-1), 1, 0, np.nan], equal_nan=True)
 
 
 @pytest.mark.parametrize(

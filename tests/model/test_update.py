@@ -18,8 +18,8 @@ def updated(fit, data, cuts):
 
 
 def equal(one, other, rtol=1e-9):
-    close(one.coef, other.coef, rtol, rtol * other.se.min())
-    close(one.se, other.se, rtol)
+    close(one.coef, other.coef, rtol, rtol * other.se.min(), equal_nan=True)
+    close(one.se, other.se, rtol, equal_nan=True)
     for name in ("nobs", "df_resid", "dropped", "deviance", "dispersion"):
         close(getattr(one, name), getattr(other, name), rtol)
 

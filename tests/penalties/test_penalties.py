@@ -30,7 +30,7 @@ def test_firth_equals_brglm2():
 def test_firth_adds_a_half_to_each_cell_of_a_table():
     data = {"x": [0, 0, 1], "copy": [0, 0, 2], "y": [0, 1, 1], "n": [7, 3, 9]}
     fit = gk.glm("y ~ x + copy", data, "binomial", frequency="n", penalty="firth")
-    close(fit.coef, np.log([3.5 / 7.5, 9.5 / 0.5 * 7.5 / 3.5, np.nan]))
+    close(fit.coef, np.log([3.5 / 7.5, 9.5 / 0.5 * 7.5 / 3.5, np.nan]), equal_nan=True)
     assert not fit.separated
     assert "Firth" in str(fit)
 

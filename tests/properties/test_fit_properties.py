@@ -98,7 +98,7 @@ def test_the_units_of_the_response_change_nothing(family, link, unit):
     one, other = (model(family, d, link=link) for d in (data, data.assign(y=data["y"] * unit)))
     close(other.fitted / unit, one.fitted, 1e-8)
     close(other.table()["statistic"][1:6], one.table()["statistic"][1:6], 1e-6)
-    close(other.loglik + len(data) * np.log(unit), one.loglik)
+    close(other.loglik + len(data) * np.log(unit), one.loglik, equal_nan=True)
 
 
 @every_family
@@ -117,7 +117,7 @@ def test_an_aliased_column_changes_nothing_else(family):
     one, other = model(family, data, "x + g"), model(family, data, "x + I(2 * x) + g")
     assert list(other.coef.dropna().index) == list(one.coef.index)
     close(other.table().dropna(), one.table(), TOLERANCE.get(family, 1e-8))
-    close([other.aic, other.df_resid], [one.aic, one.df_resid])
+    close([other.aic, other.df_resid], [one.aic, one.df_resid], equal_nan=True)
     close(other.predict(data), one.fitted, TOLERANCE.get(family, 1e-8))
 
 

@@ -15,8 +15,8 @@ def same_scores(one, other, rtol=1e-5):
     """Likelihoods may differ by a constant, and the BIC counts rows."""
     assert list(one.index) == list(other.index)
     scores = one.select_dtypes("number").columns.drop(["loglik", "aic", "bic"])
-    close(one[scores], other[scores], rtol, 1e-7)
-    close(one["aic"].diff(), other["aic"].diff(), rtol, 1e-5)
+    close(one[scores], other[scores], rtol, 1e-7, equal_nan=True)
+    close(one["aic"].diff(), other["aic"].diff(), rtol, 1e-5, equal_nan=True)
 
 
 @every_family

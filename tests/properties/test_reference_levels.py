@@ -36,7 +36,7 @@ def agree(family, data, *formulas):
     want, *others = (results(fit) for fit in fits)
     for got in others:
         for key, table in want.items():
-            close(got[key], table, 1e-4, 1e-6)
+            close(got[key], table, 1e-4, 1e-6, equal_nan=True)
     return want
 
 

@@ -81,7 +81,12 @@ def check_case(case):
     for name, sign in expect.get("infinite", {}).items():
         assert fit.coef[name] == float(f"{sign}inf")
     for key in expect.keys() & {"coef", "se"}:
-        close(getattr(fit, key)[list(expect[key])], list(expect[key].values()), *tolerance)
+        close(
+            getattr(fit, key)[list(expect[key])],
+            list(expect[key].values()),
+            *tolerance,
+            equal_nan=True,
+        )
     for key in expect.keys() & SCALARS:
         close(getattr(fit, key), expect[key], *tolerance)
     if isinstance(expect.get("fitted"), dict):
@@ -107,7 +112,13 @@ def check_diagnostics(fit, expect, rows, rtol, atol):
     got |= {key: fit.influence()[key] for key in expect.keys() & {"leverage", "cooks_distance"}}
     for key, values in got.items():
         want = np.array(expect.get("resid", {}).get(key) or expect[key], float)
-        close(values.iloc[rows], want, rtol, atol + 0.01 * rtol * np.nanmax(np.abs(want)))
+        close(
+            values.iloc[rows],
+            want,
+            rtol,
+            atol + 0.01 * rtol * np.nanmax(np.abs(want)),
+            equal_nan=True,
+        )
     if want := expect.get("quantile_residual"):
         assert want["between"][0] <= fit.residuals().iloc[want["row"]] <= want["between"][1]
 

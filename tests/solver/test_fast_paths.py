@@ -72,7 +72,7 @@ def test_every_family_absorbs_a_factor(family, terms, many_levels):
     assert got._estimate.covariance.levels and not want._estimate.covariance.levels
     same_fit(got, want, 1e-5)
     for ours, theirs in zip(found, wanted, strict=True):
-        close(ours, theirs, 1e-5, 1e-9)
+        close(ours, theirs, 1e-5, 1e-9, equal_nan=True)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

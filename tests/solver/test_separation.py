@@ -67,10 +67,10 @@ def test_a_pure_reference_level_takes_every_contrast_with_it():
 
 def test_signs_and_predictions_that_the_data_leave_open_are_nan():
     fit = quietly("y ~ x", {"x": [-3, -2, -1, 1, 2, 3], "y": [0, 0, 0, 1, 1, 1]}, "binomial")
-    close(fit.coef, [np.nan, INF])
+    close(fit.coef, [np.nan, INF], equal_nan=True)
     assert (fit.deviance, fit.loglik) == (0, 0)
     with pytest.warns(gk.PredictionWarning, match="1 row between"):
-        close(fit.predict({"x": [-9, -1, 0.5, 1, 9]}), [0, 0, np.nan, 1, 1])
+        close(fit.predict({"x": [-9, -1, 0.5, 1, 9]}), [0, 0, np.nan, 1, 1], equal_nan=True)
 
 
 def test_tied_rows_keep_their_own_probability():
@@ -110,7 +110,7 @@ def test_separation_beside_aliasing_and_bad_conditioning():
     fit = quietly("y ~ t + z + twice + I((z + 300)**2) + g", data, "poisson")
     rest = gk.glm("y ~ t + z + twice + I((z + 300)**2) + g", data[data["g"] != "c"], "poisson")
     assert fit.coef["g[T.c]"] == -INF
-    close(fit.coef[rest.coef.index], rest.coef, 1e-6)
+    close(fit.coef[rest.coef.index], rest.coef, 1e-6, equal_nan=True)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -127,7 +127,7 @@ def test_every_sign_agrees_with_linear_programs(seed):
             linprog(s * unit, -a, np.zeros(14), bounds=(-1, 1)).fun < -1e-7 for s in (1, -1)
         )
         if rises or falls:
-            close(b, np.nan if rises and falls else INF if rises else -INF)
+            close(b, np.nan if rises and falls else INF if rises else -INF, equal_nan=True)
         else:
             assert np.isfinite(b)
 
@@ -163,7 +163,7 @@ def test_a_line_for_each_group_predicts_as_each_group_alone_does(terms, levels, 
             quietly("y ~ x", rows, "binomial").predict(new[new["g"] == g])
             for g, rows in data.groupby("g")
         ]
-        close(fit.predict(new), pd.concat(alone).sort_index(), 1e-6)
+        close(fit.predict(new), pd.concat(alone).sort_index(), 1e-6, equal_nan=True)
     close(fit.predict(data), fit.fitted)
 
 
@@ -179,5 +179,5 @@ def test_hundreds_of_empty_cells_among_many_rows():
     data = groups(400, 100, 0).assign(y=lambda d: d["y"] * (d["g"] >= 200))
     fit = quietly("y ~ x + C(g)", data, "poisson")
     # Against an empty reference cell, another empty one could lie either side.
-    close(fit.coef.drop("x"), [-INF, *[np.nan] * 199, *[INF] * 200])
+    close(fit.coef.drop("x"), [-INF, *[np.nan] * 199, *[INF] * 200], equal_nan=True)
     close(fit.predict(data), fit.fitted)

@@ -129,7 +129,7 @@ def test_the_warning_says_why_a_row_on_the_edge_is_open(path):
     data = {"x": [1.0, 2, 3, 4, 5, 6], "y": [0, 0, 0, 1, 1, 1]}
     quietly("y ~ x", data, "binomial").save(path)
     with pytest.warns(gk.PredictionWarning, match="2 rows.*keep_rows"):
-        close(gk.load(path).predict(data), [0, 0, np.nan, np.nan, 1, 1])
+        close(gk.load(path).predict(data), [0, 0, np.nan, np.nan, 1, 1], equal_nan=True)
 
 
 @pytest.mark.parametrize(

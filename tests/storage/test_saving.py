@@ -240,7 +240,7 @@ def test_files_of_every_version_give_what_they_gave(version):
         if "variance" in numbers:
             found["variance"] = outcome(lambda: fit.distribution(new).var())[0]  # noqa: B023
         for key, values in numbers.items():
-            close(found[key], values)
+            close(found[key], values, equal_nan=True)
 
 
 def test_a_file_of_version_1_keeps_pearsons_dispersion_when_it_is_saved_again(path):

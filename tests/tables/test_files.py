@@ -67,7 +67,7 @@ def test_each_format_from_a_path_and_from_standard_input(name, data, tmp_path, m
     WRITERS[name](data.rename(columns={"x": "X"}), path := tmp_path / name)
     want = gk.glm(formula := f"{FORMULA} + t", data, "poisson")
     same_fit(fit := gk.glm(formula, path, "poisson"), want)
-    close(want.predict(path), fit.predict(data))
+    close(want.predict(path), fit.predict(data), equal_nan=True)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
     assert main(["fit", "-", formula, "--family", "poisson", "--json"]) == 0
     close(list(json.loads(capsys.readouterr().out)["coef"].values()), want.coef, 1e-8)
@@ -136,11 +136,11 @@ def test_every_way_in_finds_the_header_and_the_names(data, saved):
     path = saved("a,b,c,d,e,f,h\n" + shouted.to_csv(index=False))
     fit, want = gk.glm("y ~ x", path, offset="extra time"), gk.glm("y ~ x", data, offset="o")
     same_fit(fit, want)
-    close(fit.predict(path), want.predict(data))
+    close(fit.predict(path), want.predict(data), equal_nan=True)
     close(fit.update(path).se, want.update(data).se)
     close(fit.robust(cluster="w").se, want.robust(cluster="w").se)
     classifier = gk.generative("w ~ x", path)
-    close(classifier.predict(path), gk.generative("w ~ x", data).predict(data))
+    close(classifier.predict(path), gk.generative("w ~ x", data).predict(data), equal_nan=True)
     assert list(gk.read(path, columns=["y", "x"])) == ["y", "x"]
 
 

@@ -100,7 +100,7 @@ def test_a_folder_in_memory_is_its_rows_and_guards_its_files(tmp_path, capsys):
     fit.save(model := tmp_path / "model.json")
     output = tmp_path / "out.parquet"
     assert main(["predict", str(model), str(folder), "--no-stream", "-o", str(output)]) == 0
-    close(pd.read_parquet(output)["estimate"], fit.predict(data))
+    close(pd.read_parquet(output)["estimate"], fit.predict(data), equal_nan=True)
 
 
 @both_ways

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from support import MODELS, close, draw, model, quietly, same_checks
+from support import close, draw, model, quietly, same_checks
 
 import glmkit as gk
 from glmkit.distributions.poisson import Poisson
 
 
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["poisson", "multinomial", "zero_inflated_poisson", "beta"])
 def test_an_absorbed_factor_is_checked_like_a_dense_one(family, fast_path, many_rows):
     data = draw(family, 700)
     many_rows()
@@ -21,6 +22,7 @@ def test_an_absorbed_factor_is_checked_like_a_dense_one(family, fast_path, many_
     same_checks(absorbed.check(), checks, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "family", "options"),
     [
@@ -35,6 +37,7 @@ def test_right_models_pass_in_the_report(formula, family, options, tmp_path):
     assert "No misfit was found" in page and "<img" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1e15, 1e25])
 @pytest.mark.parametrize("family", ["negative_binomial", "poisson", "tweedie"])
 def test_a_huge_count_is_a_misfit_and_no_error(family, count):

@@ -40,6 +40,7 @@ RIGHT = {
 
 
 @pytest.mark.parametrize(("rows", "shift"), [(30, 0), (700, 0), (700, -3)])
+@pytest.mark.slow
 def test_few_false_alarms(rows, shift):
     p = []
     for seed in range(100):

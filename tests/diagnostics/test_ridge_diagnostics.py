@@ -108,3 +108,10 @@ def test_the_summary_says_what_the_errors_are(l1_ratio):
     record = json.loads(fit.to_json())
     assert ("posterior" in record["notes"][0]) == ("posterior" in str(fit.summary())) != l1_ratio
     assert ("no standard errors" in record["notes"][0]) == (record["intervals"] is None) == l1_ratio
+
+
+def test_dispersion_is_not_judged_where_only_the_penalty_identifies_the_fit():
+    data = draw("poisson", 12).assign(level=list("abcdefghijkk"))
+    checks = model("poisson", data, "level", penalty=RIDGE).check()
+    assert "penalty" in checks.skipped["dispersion"] and "penalty" in checks.skipped["zeros"]
+    assert "outliers" in checks.table.index

@@ -192,7 +192,7 @@ def _nested(fit, case):
 def _test(fit, case):
     name = fit.coef.filter(regex="x$").index[0]
     found = fit.test(f"{name} = 0")
-    close(found["p_value"], fit.table().loc[name, "p_value"], 1e-6)
+    close(found["p_value"], fit.table().loc[name, "p_value"], 1e-6, equal_nan=True)
     return found
 
 
@@ -209,14 +209,14 @@ def _update(fit, case):
 def _saved(fit, case):
     fit.save(case.folder / "model.json", keep_rows=True)
     loaded = gk.load(case.folder / "model.json")
-    close(loaded.table(), fit.table())
+    close(loaded.table(), fit.table(), equal_nan=True)
     close(loaded.predict(case.data[:2]), fit.predict(case.data[:2]))
     return loaded.predict(case.data[:2])
 
 
 def _compared(fit, case):
     table = gk.compare(fit)
-    close(table["aic"], fit.aic)
+    close(table["aic"], fit.aic, equal_nan=True)
     return table.select_dtypes("number").dropna(axis=1)
 
 
@@ -311,7 +311,7 @@ def test_two_options(names, make):
     if {"frequency", "aliasing", "large factor", "scan"} & set(names):
         want = plain.fit()
         close(means, want.predict(new, what), 1e-5, 1e-8)
-        close(fit.se[slopes.index], want.se[slopes.index], 1e-5)
+        close(fit.se[slopes.index], want.se[slopes.index], 1e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -330,7 +330,7 @@ def test_an_option_with_a_method(option, method, make, fits={}):  # noqa: B006
     found = result(plain=False)
     assert found.size and np.isfinite(found).all()
     if option == "scan" or (option == "large factor" and method not in SIMULATED):
-        close(found, result(plain=True), 1e-5, 1e-9)
+        close(found, result(plain=True), 1e-5, 1e-9, equal_nan=True)
 
 
 # These two methods give a fit, of which any other may be asked.

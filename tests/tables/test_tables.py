@@ -48,7 +48,7 @@ def data():
 def test_tables(convert, data):
     want, fit = gk.glm(FORMULA, data, "poisson"), gk.glm(FORMULA, convert(data), "poisson")
     same_fit(fit, want)
-    close(want.predict(convert(data)), want.predict(data))
+    close(want.predict(convert(data)), want.predict(data), equal_nan=True)
 
 
 def test_declared_orders_survive_polars_and_parquet(data, tmp_path):

@@ -111,7 +111,7 @@ def test_the_summary_says_what_the_errors_are(l1_ratio):
 
 
 def test_dispersion_is_not_judged_where_only_the_penalty_identifies_the_fit():
-    data = draw("poisson", 12).assign(level=list("abcdefghijkk"))
-    checks = model("poisson", data, "level", penalty=RIDGE).check()
+    data = draw("poisson", 16).assign(level=list("abcdefgh") * 2)
+    checks = model("poisson", data, "x + level", penalty=RIDGE).check()
     assert "penalty" in checks.skipped["dispersion"] and "penalty" in checks.skipped["zeros"]
-    assert "outliers" in checks.table.index
+    assert "curvature" in checks.table.index

@@ -43,6 +43,7 @@ SHARES = {
 }
 _DISTRIBUTIONAL = ("dispersion", "zeros", "shape", "outliers")
 _SEPARATED = 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
+_SHRUNK = "with so many coefficients, what the penalty shrinks away would pass for extra variance"
 _EXACT = "the model fits every row, or all but one, exactly"
 _EXPLAINED = 12  # of one check's tests, in search of a fault that matters
 
@@ -100,7 +101,10 @@ def check(
     }
     if estimate.transform:
         coroutines["retransformation"] = retransformation(context)
-    found = {**run_checks(context, coroutines), "dependence": dependence(context, time, group)}
+    shrunk = context.cases.estimate.shrinkage and not estimate.family.free_dispersion
+    skipped = dict.fromkeys((*_DISTRIBUTIONAL, "spread") if shrunk else (), _SHRUNK)
+    results = run_checks(context, {k: run for k, run in coroutines.items() if k not in skipped})
+    found = {**results, **skipped, "dependence": dependence(context, time, group)}
     cases, planned = context.cases, {name: found[name] for name in names}
     tests = {name: each for name, each in planned.items() if not isinstance(each, str)}
     if context.biased:

@@ -27,7 +27,6 @@ from glmkit.families.base import Fault
 
 _SHAPES: tuple[Aspect, ...] = ("skew", "tails")
 _NO_DISTRIBUTION = "a quasi family states no distribution"
-_SHRUNK = "with so many coefficients, what the penalty shrinks away would pass for overdispersion"
 _ONLY_A_MEAN = "the probabilities of such a response fix its whole distribution"
 
 
@@ -38,8 +37,6 @@ def dispersion(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         return _ONLY_A_MEAN if family.response == "ordered" else "the fit estimates it"
     if not (part := context.moments.parts[0]).shows("width"):
         return _ONLY_A_MEAN
-    if cases.estimate.shrinkage:
-        return _SHRUNK
     width = partial(_sums, 0, "width", part.strata)
     sums = yield lambda rows: (*width(rows), _pearson(rows.cases))
     _, pearson = sums[0]
@@ -80,8 +77,6 @@ def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         return "zero has no special place in this family"
     if "zeros" in cases.estimate.predictors.designs:
         return "the zeros formula fits them"
-    if cases.estimate.shrinkage:
-        return _SHRUNK
     strata = part.strata if (part := context.moments.parts[0]).shows("zeros") else None
     if strata is None and _chance_of_zero(cases).max() > 1e-3:
         return _ONLY_A_MEAN

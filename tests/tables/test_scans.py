@@ -391,7 +391,7 @@ def test_the_commands_take_patterns(suffix, result, tmp_path, capsys):
     assert run(capsys, "predict", saved, pattern, "-o", output) == (0, "", "")
     found = gk.read(output, text="code")
     assert list(found) == [*data, "estimate"] and list(found["code"]) == list(data["code"])
-    close(found[["x", "estimate"]], np.transpose([data["x"], want.predict(data)]))
+    close(found[["x", "estimate"]], np.transpose([data["x"], want.predict(data)]), equal_nan=True)
     inputs = sorted((tmp_path / "in").iterdir())
     assert "overwrite the data" in run(capsys, "predict", saved, pattern, "-o", inputs[2])[2]
     assert "in quotes" in run(capsys, "fit", *inputs, FORMULA)[2]

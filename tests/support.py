@@ -21,7 +21,9 @@ MODEL_PAIRS = [(model, link) for model in MODELS for link in FAMILIES[model.spli
 every_pair = pytest.mark.parametrize(("family", "link"), MODEL_PAIRS)
 every_variance_pair = pytest.mark.parametrize(("family", "link"), VARIANCE_PAIRS)
 every_family = pytest.mark.parametrize("family", MODELS)
-every_law = pytest.mark.parametrize("family", [m for m in MODELS if not m.startswith("quasi")])
+every_distribution = pytest.mark.parametrize(
+    "family", [m for m in MODELS if not m.startswith("quasi")]
+)
 
 
 def _counts(rng, mu):

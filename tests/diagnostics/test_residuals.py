@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import close, draw, every_family, every_law, model, quietly, refused
+from support import close, draw, every_distribution, every_family, model, quietly, refused
 
 import glmkit as gk
 from glmkit.diagnostics.normal_scores import Interval, _functions
@@ -21,7 +21,7 @@ def redrawn(family, rows, seed=1, **options):
     return model(family, data, **options), data
 
 
-@every_law
+@every_distribution
 def test_quantile_residuals_of_a_right_model_are_independent_normals(family):
     fit, _ = redrawn(family, 1500)
     z = pd.DataFrame(fit.residuals())

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from support import close, draw, every_law, model, refused, response
+from support import close, draw, every_distribution, model, refused, response
 
 import glmkit as gk
 from glmkit.distributions.binomial import Binomial
@@ -25,7 +25,7 @@ def one(value):
     return np.array([float(value)])
 
 
-@every_law
+@every_distribution
 def test_the_density_sums_or_integrates_to_one_and_gives_the_moments(family):
     data = draw(family)
     fit = model(family, data, "x")
@@ -59,7 +59,7 @@ def test_the_density_sums_or_integrates_to_one_and_gives_the_moments(family):
     close(np.ravel(moments[2] - moments[1] ** 2), np.ravel(law.var()), 1e-5)
 
 
-@every_law
+@every_distribution
 def test_ppf_inverts_cdf(family):
     fit = model(family, data := draw(family), "x")
     law = fit.distribution(data[:7])
@@ -78,7 +78,7 @@ def test_ppf_inverts_cdf(family):
     close(fit.predict(data[:7], "median"), law.ppf(0.5))
 
 
-@every_law
+@every_distribution
 def test_the_density_of_the_data_is_the_likelihood(family):
     data = draw(family)
     continuous = family.split("+")[0] in ("beta", "student_t") or family.startswith("gaussian+")
@@ -88,7 +88,7 @@ def test_the_density_of_the_data_is_the_likelihood(family):
     close(fit.distribution(data).mean(), fit.fitted)
 
 
-@every_law
+@every_distribution
 def test_samples_refitted_recover_their_parameters(family):
     truth, data = model(family, draw(family), "x + g"), draw(family, 6000, seed=1)
     law = truth.distribution(data)
@@ -103,7 +103,7 @@ def test_samples_refitted_recover_their_parameters(family):
         assert abs(constant.value - truth.family.constant.value) < 4 * (constant.se or 0.01)
 
 
-@every_law
+@every_distribution
 def test_a_missing_input_gives_nan_in_its_own_row(family):
     fit, new = model(family, draw(family), "x"), draw(family)[:3].set_axis(list("pqr"))
     law, whole = (
@@ -280,7 +280,7 @@ def test_shares_are_matched_by_name():
     close(law.logpdf(pd.Series({"y3": 0.1, "y2": 0.2, "y": 0.7})), law.logpdf([0.7, 0.2, 0.1]))
 
 
-@every_law
+@every_distribution
 def test_samples_of_no_rows_and_with_bad_arguments(family):
     fit = model(family, data := draw(family), "x")
     assert fit.distribution(data[:0]).sample(3).empty

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from support import close, draw, every_law, model, response, written
+from support import close, draw, every_distribution, model, response, written
 
 import glmkit as gk
 from glmkit.families.tweedie import Tweedie
@@ -19,7 +19,7 @@ def log_densities(fit, data, family="gaussian"):
     return fit.distribution(data).logpdf(y)
 
 
-@every_law
+@every_distribution
 def test_the_log_densities_add_up_to_the_log_likelihood(family, tmp_path):
     data = draw(family, 200)
     fit = model(family, data, frequency="w")

@@ -20,6 +20,7 @@ from formulaic.parser.types import ASTNode, Factor, OrderedSet, Token
 from formulaic.parser.types import Term as ParsedTerm
 
 from glmkit.design import limits
+from glmkit.design.bars import Bar, split_bars
 from glmkit.design.expression import Expression, parse
 from glmkit.design.syntax import STRING
 from glmkit.errors import InputError, shown, unknown
@@ -39,16 +40,39 @@ _MOST_PRODUCTS = 20 * limits.COEFFICIENTS  # formed in one step, before duplicat
 
 
 @dataclass(frozen=True)
+class RandomTerm:
+    """Effects that vary between the levels of a group, as in (1 + x | a:b)."""
+
+    terms: tuple[Term, ...]
+    group: Term
+    correlated: bool  # as with one bar, and not with two
+
+
+@dataclass(frozen=True)
 class Formula:
     text: str
     responses: tuple[Expression, ...]  # several for shares, none in a one-sided formula
     trials: Expression | None  # from cbind(successes, failures)
     terms: tuple[Term, ...]
     offsets: tuple[Expression, ...]
+    random: tuple[RandomTerm, ...] = ()
+    absorbed: tuple[Term, ...] = ()  # the factors after a bar
+
+    @property
+    def groups(self) -> list[Expression]:
+        """The variables that are factors whatever they hold."""
+        terms = (*(term.group for term in self.random), *self.absorbed)
+        return list(dict.fromkeys(variable for term in terms for variable in term))
+
+    @property
+    def regressors(self) -> list[Expression]:
+        """The variables of the terms, fixed and random."""
+        terms = (*self.terms, *(term for random in self.random for term in random.terms))
+        return list(dict.fromkeys(variable for term in terms for variable in term))
 
     @property
     def variables(self) -> list[Expression]:
-        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+        return list(dict.fromkeys([*self.regressors, *self.groups]))
 
     @property
     def right(self) -> str:
@@ -75,7 +99,10 @@ def parse_formula(
     try:
         left, right = _sides(_tokens(text), text, one_sided)
         responses, trials = _responses(left, columns)
-        names, tree = _placeholders(right, columns)
+        fixed, bracketed, after_bar = split_bars(right, text)
+        random = [term for bar in bracketed for term in _random_terms(bar, columns)]
+        absorbed = _groups(after_bar, columns) if after_bar else ()
+        names, tree = _placeholders(fixed, columns)
     except FormulaicError as error:
         cause = re.sub(r"`_\d+`", "a term", str(error).splitlines()[0])
         raise InputError(
@@ -84,20 +111,43 @@ def parse_formula(
         ) from None
     taken = {*(name for response in responses for name in response.columns), *reserved}
     taken.update(name for e in names if _arguments(e, "offset") for name in e.columns)
-    if tree is None:
-        terms: list[Term] = [(), *((variable,) for variable in names)]
-    else:
-        dot = [Expression.column(name) for name in columns if name not in taken]
-        terms = _Expansion(names, dot).terms(tree)
+    groups = (*(term.group for term in random), *absorbed)
+    taken.update(name for group in groups for variable in group for name in variable.columns)
+    terms = _expanded(names, tree, (name for name in columns if name not in taken))
     offsets = [term[0] for term in terms if len(term) == 1 and _arguments(term[0], "offset")]
     terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
+    others = (*groups, *(term for each in random for term in each.terms))
     for response in responses:
-        if response.is_column and any(response in term for term in terms):
+        if response.is_column and any(response in term for term in (*terms, *others)):
             raise InputError(
                 f"{shown(response.text)} is on both sides of ~. Remove it on the right."
             )
     inner = [_only_argument(offset) for offset in offsets]
-    return Formula(text, responses, trials, tuple(sorted(terms, key=len)), tuple(inner))
+    terms.sort(key=len)
+    return Formula(text, responses, trials, tuple(terms), tuple(inner), tuple(random), absorbed)
+
+
+def _expanded(names: dict[Expression, str], tree: Any, dot: Iterable[str] = ()) -> list[Term]:
+    if tree is None:
+        return [(), *((variable,) for variable in names)]
+    return _Expansion(names, list(map(Expression.column, dot))).terms(tree)
+
+
+def _random_terms(bar: Bar, columns: Collection[str]) -> list[RandomTerm]:
+    """Return a term for each group, of which a/b stands for two: a and a:b."""
+    terms = tuple(sorted(_expanded(*_placeholders(bar.effects, columns)), key=len))
+    if not terms or any(_arguments(variable, "offset") for term in terms for variable in term):
+        raise InputError(
+            "Before the bar of a random effect, name what varies between the groups: (1 | g) for "
+            "an intercept, or (x | g) for a slope too. An offset goes outside the brackets."
+        )
+    return [RandomTerm(terms, group, bar.correlated) for group in _groups(bar.group, columns)]
+
+
+def _groups(tokens: list[Any], columns: Collection[str]) -> tuple[Term, ...]:
+    if not (groups := tuple(filter(None, _expanded(*_placeholders(tokens, columns))))):
+        raise InputError("After a bar, name a column that groups the rows, as in (1 | g).")
+    return groups
 
 
 def _tokens(text: str) -> list[Any]:
@@ -138,12 +188,6 @@ def _has_condition(tokens: list[Any]) -> bool:
 
 def _sides(tokens: list[Any], text: str, one_sided: bool) -> tuple[list[Any], list[Any]]:
     operators = [_symbol(token) for token in tokens]
-    if any("|" in symbol for symbol in operators):
-        raise InputError(
-            f"The formula {shown(text)} has a |, but glmkit fits no random effects or formulas "
-            "in parts. For a fixed effect of each group add + C(group); for a model of the zeros "
-            'or the dispersion, give zeros="~ ..." or dispersion="~ ...".'
-        )
     split = next((i for i, symbol in enumerate(operators) if symbol.startswith("~")), None)
     if split is not None and (split == 0) == one_sided and "".join(operators).count("~") == 1:
         right = tokens[split + 1 :]
@@ -151,7 +195,7 @@ def _sides(tokens: list[Any], text: str, one_sided: bool) -> tuple[list[Any], li
             right.insert(0, Token(rest, kind="operator"))
         if right:
             left = tokens[:split]
-            if "/" in operators[:split] or _has_condition(left):  # as in cured / n ~ dose
+            if {"/", "|"} & {*operators[:split]} or _has_condition(left):  # as in cured / n ~ dose
                 left = [Token(f"I({text[: tokens[split].source_start]})", kind="python")]
             if _has_condition(right):
                 raise InputError(

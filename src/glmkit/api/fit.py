@@ -15,6 +15,7 @@ import pandas as pd
 from glmkit.api import diagnose, infer, predict, rowwise
 from glmkit.api.checks import Checks
 from glmkit.api.distribution import FittedDistribution
+from glmkit.api.random import Random
 from glmkit.api.rowwise import Output
 from glmkit.errors import InputError
 from glmkit.families.base import Family
@@ -86,6 +87,21 @@ class Fit:
     def transform(self) -> Transform | None:
         """The response's transform, with its `power`, `power_interval` and `smearing_factor`."""
         return self._estimate.transform
+
+    @property
+    def random(self) -> Random | None:
+        """The random effects, if there are any: their `sd`, `correlation`, `effects` and `se`."""
+        terms, fitted = self._estimate.predictors.random, self._estimate.random
+        return Random(terms, fitted) if terms and fitted else None
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation of a normal response, and otherwise NaN."""
+        return (
+            math.sqrt(self.dispersion)
+            if self.family.deviance_is_chi_square and self.family.location_scale
+            else math.nan
+        )
 
     @property
     def separated(self) -> bool:

@@ -39,6 +39,8 @@ def glm(
     dispersion: str | None = None,
     zeros: str | None = None,
     penalty: PenaltyChoice = None,
+    reml: bool | None = None,
+    quadrature: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood.
@@ -47,7 +49,7 @@ def glm(
     columns, or a number.
 
     Args:
-        formula: The response and the terms, such as "visits ~ age + plan".
+        formula: The response and the terms, such as "visits ~ age + plan + (1 | clinic)".
         data: A pandas, polars or Arrow table, a dict of columns, the path of a file to `read`,
             files to `scan`, or a Dask frame.
         family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
@@ -64,6 +66,10 @@ def glm(
         dispersion: A formula such as "~ age" for the dispersion.
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
         penalty: "firth", which keeps estimates finite under separation, or `ElasticNet(...)`.
+        reml: Whether random effects' variances maximise the restricted likelihood, as they do by
+            default for a normal response.
+        quadrature: The points for integrating over a lone scalar random effect; 1 is Laplace's
+            approximation. By default, as many as the estimates need.
         progress: Whether to show it; by default, only for long work on a terminal or in a notebook.
 
     Raises:
@@ -80,7 +86,7 @@ def glm(
         names,
         {"dispersion": dispersion, "zeros": zeros},
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
-    )
+    ).integrated_by(reml, quadrature)
     with shown_progress(progress, "Fitting"):
         result, model_frame = fit(spec, table, checked(penalty, spec.family))
         result = sandwich.if_sampled(result, model_frame)

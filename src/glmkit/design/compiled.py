@@ -63,7 +63,7 @@ class Compiled:
 
         y, offset, weight = (base.frozen(np.empty(0) if x is None else x) for x in (y, *beside))
         out = np.zeros(self.raw.width)
-        linear.score(*self._arguments, _plain(b), form, y, offset, weight, out)
+        linear.score(*self.arguments, _plain(b), form, y, offset, weight, out)
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
@@ -76,7 +76,7 @@ class Compiled:
         places, count = np.where(ours, ours.cumsum(), (~ours).cumsum()) - 1, int(ours.sum())
         rest = len(ours) - count
         out = np.zeros((rest, rest)), np.zeros((count, rest + 1))
-        quadratic.gram(*self._arguments, _plain(w), factor, places.astype(np.uint32), *out)
+        quadratic.gram(*self.arguments, _plain(w), factor, places.astype(np.uint32), *out)
         return out
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
@@ -95,12 +95,12 @@ class Compiled:
         out, size = np.zeros((2, len(a), len(a), len(self)))
         for j, k in combinations_with_replacement(range(len(a)), 2):
             own = a[j, k] if j == k else (a[j, k] + a[k, j]) / 2
-            quadratic.quadratics(*self._arguments, own, out[j, k], size[j, k])
+            quadratic.quadratics(*self.arguments, own, out[j, k], size[j, k])
             out[k, j] = out[j, k]
         return out, np.einsum("kkn->kn", size)
 
     @property
-    def _arguments(self) -> tuple[Any, Floats, Floats, Any, Floats, Integers, int]:
+    def arguments(self) -> tuple[Any, Floats, Floats, Any, Floats, Integers, int]:
         raw = self.raw
         return (
             raw.packed(),

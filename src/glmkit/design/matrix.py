@@ -41,6 +41,26 @@ class SplitGram:
         return SplitGram(*sums, self.corner + other.corner)
 
 
+@dataclass(frozen=True, eq=False)
+class GroupedRows:
+    """Rows of Z, the model matrix of the random effects."""
+
+    codes: Integers  # (groups, rows): each row's level, or -1 for a new one. Cells may follow
+    values: Floats  # (slopes, rows): the columns that are not intercepts
+    least_block: int = 0  # rows to sum at a time, so that tables by level stay cheap beside them
+
+    def take(self, rows: Mask | Integers | slice) -> GroupedRows:
+        if isinstance(rows, slice):
+            return replace(self, codes=self.codes[:, rows], values=self.values[:, rows])
+        codes, values = (np.ascontiguousarray(x[:, rows]) for x in (self.codes, self.values))
+        return replace(self, codes=codes, values=values)
+
+    @staticmethod
+    def joined(parts: Sequence[Any]) -> GroupedRows:
+        codes = np.hstack([part.codes for part in parts])
+        return GroupedRows(codes, np.hstack([part.values for part in parts]), parts[0].least_block)
+
+
 class Matrix(Protocol):
     def matvec(self, b: Floats) -> Floats:
         """R b."""
@@ -109,6 +129,7 @@ class RawMatrix:
     multipliers: Floats  # (m, rows): the value there, in a factor's interaction with a number
     multiplier_of: Integers  # for each factor, its row in `multipliers`, or -1 for the value 1
     compiled: bool = False  # these are some of many rows, and so go to the kernels however few
+    groups: GroupedRows | None = None  # Z for the same rows, which none of the products include
     _packed: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -182,6 +203,7 @@ class RawMatrix:
             numeric=list(each(lambda column: column[rows], self.numeric)),
             slots=np.ascontiguousarray(self.slots[:, rows]),
             multipliers=np.ascontiguousarray(self.multipliers[:, rows]),
+            groups=self.groups and self.groups.take(rows),
         )
 
     @staticmethod
@@ -191,6 +213,7 @@ class RawMatrix:
             numeric=[np.concatenate(x) for x in zip(*(raw.numeric for raw in parts), strict=True)],
             slots=np.hstack([raw.slots for raw in parts]),
             multipliers=np.hstack([raw.multipliers for raw in parts]),
+            groups=parts[0].groups and GroupedRows.joined([raw.groups for raw in parts]),
         )
 
     def dense(self) -> Floats:

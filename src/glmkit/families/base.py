@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -90,6 +91,20 @@ class Family(ABC):
     @abstractmethod
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Return the score, (K, rows), and unless it is not wanted the information."""
+
+    def information_slope(
+        self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives
+    ) -> Floats:
+        """Return the observed information's derivative in predictor k, (K, K, rows).
+
+        This is a central difference over `step`. The `derivatives` at eta may give it exactly.
+        """
+        shift = np.zeros(eta.shape)
+        shift[k] = step
+        above, below = (
+            self.derivatives(y, eta + d, Curvature.OBSERVED)[1] for d in (shift, -shift)
+        )
+        return (above - below) / (2 * step)
 
     @abstractmethod
     def starts(self, average: Average) -> list[Floats]:
@@ -184,6 +199,19 @@ class Family(ABC):
     def profiled(self) -> bool:
         """Whether it has a constant to estimate that is not one of its predictors."""
         return self.estimated and not self.predictors[-1].hidden
+
+    def with_joint_constants(self) -> Family:
+        """Return the family with any free dispersion, then any profiled constant, as predictors."""
+        return self.with_dispersion() if self.free_dispersion or self.profiled else self
+
+    @property
+    def constant_predictor(self) -> float:
+        """The value that its constant has as a predictor."""
+        return math.log(self.constant.value) if self.constant else math.nan
+
+    def at_constant_predictor(self, eta: float, se: float) -> Self:
+        """Return the family with the constant that this value of the predictor stands for."""
+        return self.with_constant(math.exp(eta), math.exp(eta) * se)
 
     def outer_parameter(self, total: Total, earlier_rows: int) -> OuterParameter[Family] | None:
         """Return its constant as the outer loop sees it, if that loop can estimate it.

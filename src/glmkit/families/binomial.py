@@ -10,7 +10,7 @@ from glmkit.arrays import Floats, is_whole
 from glmkit.distributions import binomial as distributions
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import binomial_peak, poisson_divergence
-from glmkit.families.likelihood import Curvature, ScoreForm
+from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
 from glmkit.families.links import Logit
 from glmkit.families.support import Support
 from glmkit.families.totals import Response, Total
@@ -67,6 +67,14 @@ class Binomial(VarianceFamily):
             bend = self.link.second_derivative_ratio(eta)
             return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
         return rise - fall, np.nan if curvature is Curvature.NONE else p_rate * q_rate
+
+    def information_slope(
+        self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives
+    ) -> Floats:
+        if not self.canonical:
+            return super().information_slope(y, eta, k, step, derivatives)
+        score, weight = derivatives
+        return weight * (1 - 2 * (y - score))
 
     @property
     def canonical(self) -> bool:

@@ -62,6 +62,17 @@ class WithDispersion(Family):
         first, second = self.pilot.normaliser_derivatives(y, phi)
         return np.array([u, d + first]), np.array([[weight / phi, u], [u, d - second]])
 
+    def information_slope(
+        self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives
+    ) -> Floats:
+        if k:
+            return super().information_slope(y, eta, k, step, derivatives)
+        (u, _), ((w, _), _) = derivatives  # the normaliser does not depend on the mean
+        above, below = (
+            self.pilot.mean_derivatives(y, eta[0] + h, Curvature.OBSERVED)[1] for h in (step, -step)
+        )
+        return np.array([[(above - below) / (2 * step) * np.exp(-eta[1]), -w], [-w, -u]])
+
     def starts(self, average: Average) -> list[Floats]:
         deviance = average(lambda y, mu: 2 * self.pilot.half_deviance(y, self.link(mu)))
         return [np.array([0, np.log(deviance)])]

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
+import threading
+import weakref
+from collections import deque
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 
 from glmkit.arrays import Floats, is_whole
 from glmkit.distributions import tweedie as distributions
 from glmkit.errors import InputError
-from glmkit.families.base import Constant, Family
+from glmkit.families.base import Constant, Family, Predictor
 from glmkit.families.dispersion import WithDispersion
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 from glmkit.families.options import number
 from glmkit.families.support import NON_NEGATIVE
 from glmkit.families.totals import Response, Search, Total
@@ -21,11 +26,33 @@ from glmkit.families.variance import PowerVariance
 _LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
 _LATTICE = 1.2  # below this power the density has a peak at each multiple of phi
 _IN_TWO_PARTS = 'Model whether it is zero with family="binomial", and the rest with family="gamma".'
-_STEP = 1e-4  # of a difference in the power
+_STEP, _LOGIT_STEP = 1e-4, 1e-3  # of a difference in the power, and in its predictor
+_RANGE = _HIGHEST - _LOWEST
+_recent = threading.local()
+
+
+class _EstimablePower(Family):
+    """What the Tweedie family shares with its form that has a dispersion formula."""
+
+    def outer_parameter(self, total: Total, earlier_rows: int) -> _Power | None:
+        return None if earlier_rows else _Power(self)
+
+    def with_joint_constants(self) -> Family:
+        family = self.with_dispersion()
+        assert isinstance(family, WithDispersion)
+        return TweedieWithPower(self.link, family.base, "") if self.estimated else family
+
+    @property
+    def constant_predictor(self) -> float:
+        share = ((self.constant.value if self.constant else math.nan) - _LOWEST) / _RANGE
+        return float(special.logit(np.clip(share, 0.03, 0.97)))
+
+    def at_constant_predictor(self, eta: float, se: float) -> Self:
+        return self.with_constant(round(_power_at(eta), 9))
 
 
 @dataclass(frozen=True)
-class Tweedie(PowerVariance):
+class Tweedie(_EstimablePower, PowerVariance):
     power: float = math.nan
     name = "tweedie"
     support = NON_NEGATIVE
@@ -52,9 +79,6 @@ class Tweedie(PowerVariance):
         meaning = "log phi, where the variance is phi mu^power"
         return TweedieWithDispersion(self.link, self, meaning, estimated=self.estimated)
 
-    def outer_parameter(self, total: Total, earlier_rows: int) -> _Power | None:
-        return None if earlier_rows else _Power(self)
-
     @property
     def variance_power(self) -> float:
         return self.power
@@ -69,7 +93,7 @@ class Tweedie(PowerVariance):
         return np.where(y == 0, np.exp(a * log_mu) / a, positive)
 
     def normaliser_derivatives(self, y: Floats, phi: Floats) -> tuple[Floats, Floats]:
-        _, first, second = distributions.Tweedie(y, phi, self.power).logpdf_in_log_phi(y)
+        _, first, second = _normaliser(y, phi, self.power)
         return first, second
 
     def loglik(self, deviance: float, total: Total) -> float:
@@ -117,13 +141,66 @@ class Tweedie(PowerVariance):
         ]
 
 
-class TweedieWithDispersion(WithDispersion):
+class TweedieWithDispersion(_EstimablePower, WithDispersion):
     @property
     def power(self) -> float:
         return self.constant.value if self.constant else math.nan
 
-    def outer_parameter(self, total: Total, earlier_rows: int) -> _Power | None:
-        return None if earlier_rows else _Power(self)
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        deviance = self.pilot.half_deviance(y, eta[0]) * np.exp(-eta[1])
+        return self._inside(deviance - _normaliser(y, np.exp(eta[1]), self.power)[0], eta)
+
+
+class TweedieWithPower(WithDispersion):
+    """A third predictor, which all rows share, sets the power. Its derivatives are differences."""
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        return *super().predictors, Predictor("power", None, hidden=True)
+
+    @property
+    def weight_effect(self) -> Floats:
+        return np.array([0.0, -1.0, 0.0])
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return self._at(eta[2, 0]).loss(y, eta[:2])
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        below, here, above = (self._at(eta[2, 0] + h) for h in (-_LOGIT_STEP, 0, _LOGIT_STEP))
+        low, high = below.loss(y, eta[:2]), above.loss(y, eta[:2])
+        score, weight = here.derivatives(y, eta[:2], curvature)
+        score = np.vstack([score, (low - high) / (2 * _LOGIT_STEP)])
+        if curvature is Curvature.NONE:
+            return score, NOT_WANTED
+        weight = np.pad(weight, [(0, 1), (0, 1), (0, 0)])
+        scores = [family.derivatives(y, eta[:2], Curvature.NONE)[0] for family in (below, above)]
+        weight[2, :2] = weight[:2, 2] = (scores[0] - scores[1]) / (2 * _LOGIT_STEP)
+        weight[2, 2] = (low + high - 2 * self.loss(y, eta)) / _LOGIT_STEP**2
+        return score, weight
+
+    information_slope = Family.information_slope
+
+    def _at(self, eta: float) -> TweedieWithDispersion:
+        return TweedieWithDispersion(self.link, self.base.with_constant(_power_at(eta)), "")
+
+
+def _power_at(eta: float) -> float:
+    return _LOWEST + _RANGE * float(special.expit(eta))
+
+
+def _normaliser(y: Floats, phi: Floats, power: float) -> Floats:
+    """Return the log density at mu = y, and its first two derivatives in log phi.
+
+    Its series is slow, and a mixed model asks for the same one at many means, so each thread keeps
+    the latest few.
+    """
+    kept: deque[Any] = vars(_recent).setdefault("normalisers", deque(maxlen=3))
+    for rows, other_phi, other_power, found in kept:
+        if rows() is y and other_power == power and np.array_equal(other_phi, phi):
+            return found
+    found = np.array(distributions.Tweedie(y, phi, power).logpdf_in_log_phi(y))
+    kept.append((weakref.ref(y), phi, power, found))
+    return found
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,13 @@ class PowerVariance(VarianceFamily):
             weight = weight - score * (link.second_derivative_ratio(eta) - k * rate)
         return score, weight
 
+    def information_slope(
+        self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives
+    ) -> Floats:
+        if self.canonical:
+            return derivatives[1]
+        return super().information_slope(y, eta, k, step, derivatives)
+
     @property
     def canonical(self) -> bool:
         return self.variance_power == 1 and type(self.link) is Log

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,17 +25,17 @@ def critical_value(estimate: Estimate, level: float, student: bool = False) -> f
     return quantile(level, estimate.df_resid if student else estimate.df_tests)
 
 
-def quantile(level: float, df: float) -> float:
+def quantile(level: float, df: Any) -> Any:
     """Return the quantile of |t|, or of |z| where df is infinite."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {shown(level)}.")
     tail = (1 - level) / 2
-    return float(-special.ndtri(tail) if df == math.inf else -special.stdtrit(df, tail))
+    return -np.where(df == math.inf, special.ndtri(tail), special.stdtrit(df, tail))[()]
 
 
-def two_sided(statistic: Floats, df: float) -> Floats:
+def two_sided(statistic: Floats, df: Floats | float) -> Floats:
     below = -np.abs(statistic)
-    return 2 * (special.ndtr(below) if df == math.inf else special.stdtr(df, below))
+    return 2 * (special.ndtr(below) if np.all(df == math.inf) else special.stdtr(df, below))
 
 
 def referred(estimate: Estimate, chi_square: float, df: float) -> tuple[float, float, float]:
@@ -55,15 +56,24 @@ def null_distribution_name(estimate: Estimate) -> str:
 
 @np.errstate(all="ignore")
 def coefficient_table(estimate: Estimate, level: float, exponentiate: bool) -> pd.DataFrame:
-    table = z_table(estimate, estimate.coef, estimate.se, level).set_axis(estimate.names)
+    df = None
+    if estimate.has_satterthwaite:
+        df = estimate.df_of(estimate.coefficient_functionals()[estimate.predictors.shown].toarray())
+        df[~np.isfinite(estimate.coef)] = np.nan
+    table = z_table(estimate, estimate.coef, estimate.se, level, df).set_axis(estimate.names)
     return exponentiated(table, ratio_name(estimate)) if exponentiate else table
 
 
 @np.errstate(all="ignore")
-def z_table(estimate: Estimate, value: Floats, se: Floats, level: float) -> pd.DataFrame:
+def z_table(
+    estimate: Estimate, value: Floats, se: Floats, level: float, df: Floats | None = None
+) -> pd.DataFrame:
+    """Return Wald's tests and intervals, with a column for any `df` that differ between rows."""
     statistic = np.nan * value if estimate.exact else value / se
-    lower, upper = symmetric(value, se, critical_value(estimate, level))
-    tests = {"statistic": statistic, "p_value": two_sided(statistic, estimate.df_tests)}
+    used = estimate.df_tests if df is None else df
+    lower, upper = symmetric(value, se, quantile(level, used))
+    tests = {"statistic": statistic, **({} if df is None else {"df": df})}
+    tests["p_value"] = two_sided(statistic, used)
     return pd.DataFrame({"estimate": value, "se": se, **tests, "lower": lower, "upper": upper})
 
 

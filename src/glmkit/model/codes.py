@@ -24,11 +24,14 @@ def code_columns(spec: Specification) -> set[str]:
     """Return the columns that a model uses as factors or classes, and never as numbers."""
     formulas, responses = (spec.formula, *spec.submodels.values()), spec.formula.responses
     classes = spec.family.response == "classes" and responses[0].is_column
-    expressions = [variable for formula in formulas for variable in formula.variables]
+    expressions = [variable for formula in formulas for variable in formula.regressors]
+    groups = [variable for formula in formulas for variable in formula.groups]
+    expressions += [variable for variable in groups if not variable.is_column]
     expressions += filter(None, (*spec.offsets, spec.weights, spec.frequency, spec.trials))
     expressions += () if classes else responses
     uses = {use for expression in expressions for use in _uses(expression, expression.tree)}
     factors = {name for name, as_factor in uses if as_factor}
+    factors.update(variable.columns[0] for variable in groups if variable.is_column)
     numbers = {name for name, as_factor in uses if not as_factor}
     return factors.union(responses[0].columns if classes else ()) - numbers
 

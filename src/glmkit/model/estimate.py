@@ -15,6 +15,7 @@ from glmkit.design.evaluate import State
 from glmkit.distributions.base import Distribution, LocationScale
 from glmkit.families.base import Family
 from glmkit.linalg.covariance import Covariance
+from glmkit.mixed.effects import RandomEffects
 from glmkit.model.dispersion import Lazy
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
@@ -65,6 +66,7 @@ class Estimate:
     ml_dispersion: Lazy | None = None  # where it is free, but not from a model file of version 1
     edge_rows_withheld: bool = False  # by its model file, so that fewer limits are decided
     conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
+    random: RandomEffects | None = None
 
     def distribution(
         self, eta: Floats, prior_weight: Floats | None, trials: Floats | None = None
@@ -133,7 +135,24 @@ class Estimate:
         """Of t, and of the denominator of F. Infinity means z and chi-square."""
         if self.robust and self.robust.df:
             return self.robust.df
-        return self.df_resid if self.family.free_dispersion else math.inf
+        return self.df_resid if self.family.free_dispersion and not self.random else math.inf
+
+    @property
+    def has_satterthwaite(self) -> bool:
+        """Whether each linear function of the coefficients has its own degrees of freedom."""
+        return not (self.robust or not self.random or self.random.covariance_errors is None)
+
+    def df_of(self, functionals: Floats) -> Floats:
+        """Return the degrees of freedom of t for each row's function of the working coefficients.
+
+        They are Satterthwaite's for a normal mixed model, and otherwise the same for all.
+        """
+        if not (self.has_satterthwaite and self.random):
+            return np.full(len(functionals), self.df_tests)
+        variance = (self.covariance.factor_of(functionals) ** 2).sum(axis=1)
+        moves = (functionals @ self.random.covariance_errors * functionals).sum(axis=-1)
+        with np.errstate(all="ignore"):
+            return 2 / ((moves / variance) ** 2).sum(axis=0)
 
     @property
     def deviance(self) -> float:
@@ -141,6 +160,8 @@ class Estimate:
 
     @property
     def dispersion(self) -> float:
+        if self.family.free_dispersion and self.random:
+            return self.random.dispersion
         if self.family.free_dispersion:
             return self.solution.pearson / self.df_resid if self.df_resid > 0 else math.nan
         return math.nan if "dispersion" in self.predictors.designs else 1.0

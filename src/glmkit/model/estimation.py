@@ -13,6 +13,7 @@ import numpy as np
 from glmkit.arrays import Floats, starts
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator
+from glmkit.design.groups import RandomDesign
 from glmkit.design.matrix import RawMatrix
 from glmkit.distributions.transformed import ResponseTransform
 from glmkit.errors import InputError, shown
@@ -26,10 +27,12 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.left_side import LeftSide
+from glmkit.model.mixed import maximise_mixed
 from glmkit.model.observations import Observations, observe, rows_of, usable_in
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, Shrinkage
 from glmkit.model.prediction import PredictOptions, on_raw
 from glmkit.model.predictors import LinearPredictors
+from glmkit.model.random_terms import RandomTerms
 from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
 from glmkit.model.statistics import with_ml_dispersion
@@ -54,6 +57,10 @@ def fit(
             "offset has no one place to go. Leave it out, or make it a term."
         )
     predictors, raw = LinearPredictors.learn(family, spec.terms, fitter)
+    if spec.random_terms:
+        design, groups = RandomDesign.learn(spec.random_terms, fitter)
+        predictors = replace(predictors, random=RandomTerms(design, predictors.roles))
+        raw = raw.zip(groups, lambda raw, groups: replace(raw, groups=groups))
     model_frame = model_frame_on(observed, raw, predictors.width, table)
     columns = observed.numbers
     numeric = {
@@ -76,7 +83,7 @@ def fit(
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
         conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
     )
-    return _Task(record, family, predictors, penalty).transformed(spec.left, model_frame)
+    return _Task(record, spec, family, predictors, penalty).transformed(spec.left, model_frame)
 
 
 def _text_columns(part: Part) -> tuple[str, ...]:
@@ -104,7 +111,7 @@ def refit(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
-    task = _Task(record, estimate.family, estimate.predictors, penalty)
+    task = _Task(record, estimate.spec, estimate.family, estimate.predictors, penalty)
     return task.transformed(estimate.spec.left, model_frame)[0]
 
 
@@ -168,6 +175,7 @@ def transform_of(
 @dataclass(frozen=True, eq=False)
 class _Task:
     record: Callable[..., Estimate]
+    spec: Specification
     family: Family
     predictors: LinearPredictors
     penalty: PenaltyChoice
@@ -193,6 +201,9 @@ class _Task:
 
     def solved(self, model_frame: ModelFrame) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
+        if predictors.random:
+            family, solution, random = maximise_mixed(self.spec, family, predictors, model_frame)
+            return with_constant(self.record(family=family, solution=solution, random=random))
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
             family, solution, applied = shrink(family, predictors, model_frame, penalty)

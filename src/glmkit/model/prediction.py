@@ -182,6 +182,8 @@ def _finite_part(
     source = Memory(raw, Rows(np.broadcast_to(np.nan, len(raw))))
     eta = np.hstack(collect(source, lambda block: np.array([block.raw.matvec(each) for each in b])))
     eta = plus_offsets(eta, offsets)
+    if estimate.random and raw.groups:
+        eta = eta + estimate.random.offsets(raw.groups, len(eta))
     if not wanted.cov:
         return eta, None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family, Predictor
+from glmkit.model.random_terms import RandomTerms
 from glmkit.solver.regressors import Regressors
 
 
@@ -54,6 +55,7 @@ class LinearPredictors:
     codings: dict[str | None, Sparse]  # C in X = R C. One row means that only R's constant is used
     cuts: bool  # the later predictors take the first one's intercept
     absorbed: AbsorbedFactor | None  # a factor with many levels, which the solver eliminates
+    random: RandomTerms | None = None
 
     @classmethod
     def learn(
@@ -106,7 +108,10 @@ class LinearPredictors:
         """R for any rows, and for each B-spline how many of them it had to extrapolate to."""
         encoded = [design.encode(evaluator) for design in self.designs.values()]
         outside = {name: count for _, counts in encoded for name, count in counts.items()}
-        return _side_by_side(self.designs.values(), [raw for raw, _ in encoded]).raw, outside
+        raw = _side_by_side(self.designs.values(), [raw for raw, _ in encoded]).raw
+        return replace(
+            raw, groups=self.random.design.encode(evaluator)
+        ) if self.random else raw, outside
 
     @cached_property
     def parts(self) -> list[slice]:

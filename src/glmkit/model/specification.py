@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+import numpy as np
 
 from glmkit.design.expression import Expression, parse
-from glmkit.design.formula import Formula, Term, parse_formula
+from glmkit.design.formula import Formula, RandomTerm, Term, parse_formula
 from glmkit.errors import InputError, shown, unknown
 from glmkit.families.base import Family
 from glmkit.model.left_side import LeftSide, recognise
+
+_MOST_POINTS = 150  # beyond which the outer weights underflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,8 @@ class Specification:
     left: LeftSide | None  # if the response is transformed in a way that can be undone
     arguments: dict[str, str | float]  # weights, frequency, trials and offset, as they were given
     names: tuple[str, ...]  # all the data's columns, in the order in which . takes them
+    reml: bool | None = None  # None for the family's default
+    quadrature: int | None = None  # None for as many points as are needed
 
     @classmethod
     def parse(
@@ -72,6 +78,29 @@ class Specification:
         return cls(
             parsed, family, subs, weights, frequency, trials, offsets, left, written, tuple(names)
         )
+
+    def integrated_by(self, reml: object, quadrature: object) -> Specification:
+        """Return the specification with these ways to integrate out its random effects."""
+        if reml is not None and not isinstance(reml, bool | np.bool_):
+            raise InputError(f"reml must be True or False, not {shown(reml)}.")
+        whole = isinstance(quadrature, Integral) and not isinstance(quadrature, bool)
+        if quadrature is not None and not (whole and 1 <= int(str(quadrature)) <= _MOST_POINTS):
+            raise InputError(
+                f"quadrature must be a whole number of points from 1 to {_MOST_POINTS}, not "
+                f"{shown(quadrature)}. Leave it out for as many as the estimates need."
+            )
+        if not self.random_terms and (reml or quadrature not in (None, 1)):
+            raise InputError(
+                f"{'reml' if reml else 'quadrature'} is for random effects, and the formula has "
+                "none. Add one, as in + (1 | group), or leave that argument out."
+            )
+        points = None if quadrature is None else int(str(quadrature))
+        return replace(self, reml=None if reml is None else bool(reml), quadrature=points)
+
+    @property
+    def random_terms(self) -> dict[str, tuple[RandomTerm, ...]]:
+        formulas = {"mean": self.formula, **self.submodels}
+        return {name: formula.random for name, formula in formulas.items() if formula.random}
 
     @property
     def free_power(self) -> bool:

@@ -63,6 +63,11 @@ def family_loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
     family = estimate.family
     if family.quasi:
         return math.nan
+    if random := estimate.random:
+        # The restricted likelihood depends on the units of X's columns, which are the data's.
+        scales, columns = estimate.predictors.designs["mean"].scale, estimate.solution.estimable
+        units = float(np.log(scales[columns[columns < len(scales)]]).sum()) if random.reml else 0
+        return random.loglik + units
     if family.free_dispersion and estimate.df_resid == 0:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
     with np.errstate(all="ignore"):
@@ -72,7 +77,7 @@ def family_loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
 def with_ml_dispersion(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """Return the estimate with its maximum-likelihood dispersion, to be found when read."""
     family, deviance = estimate.family, estimate.deviance
-    if family.quasi or not family.free_dispersion:
+    if family.quasi or not family.free_dispersion or estimate.random:
         return estimate
     if estimate.df_resid <= 0:
         return replace(estimate, ml_dispersion=Lazy.of(math.nan))
@@ -94,4 +99,7 @@ def total_of(estimate: Estimate, model_frame: ModelFrame) -> Total:
 
 def parameter_count(estimate: Estimate) -> float:
     family = estimate.family
-    return estimate.df_model + family.free_dispersion + family.profiled + estimate.spec.free_power
+    constants = family.free_dispersion + family.profiled + estimate.spec.free_power
+    return (
+        estimate.df_model + constants + (estimate.random.parameter_count if estimate.random else 0)
+    )

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.design.matrix import Matrix
+from glmkit.design.matrix import GroupedRows, Matrix
 from glmkit.execution.base import Sums
 
 Result = TypeVar("Result")
@@ -62,6 +62,7 @@ class Block:
     rows: Rows
     weight: Floats | None
     start: int = 0  # the number of its first row in the source
+    groups: GroupedRows | None = None
 
     def __len__(self) -> int:
         return self.rows.y.shape[-1]

@@ -34,6 +34,7 @@ class Memory:
         # A block returns a sum that grows with the width, and must stay cheap beside its rows.
         most = max(8 * BLOCK_ROWS, min(16 * raw.width, len(raw) // 4))
         size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self._compiled else len(raw)
+        size = max(size, raw.groups.least_block if raw.groups else 0)
         self._blocks = []
         for run in runs(len(raw), min(size, _WEIGHT_VALUES // predictors**2)):
             whole = run.stop - run.start == len(raw)
@@ -43,7 +44,8 @@ class Memory:
                 else Dense((raw if whole else raw.take(run)).dense())
             )
             part = rows if whole else rows.take(run)
-            self._blocks.append(Block(matrix, part, part.weight(), start + run.start))
+            groups = raw.groups and raw.groups.take(run)
+            self._blocks.append(Block(matrix, part, part.weight(), start + run.start, groups))
 
     def __len__(self) -> int:
         return len(self.raw)

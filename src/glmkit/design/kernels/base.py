@@ -1,54 +1,27 @@
-"""What the kernels share.
+"""Helpers that the kernels share.
 
-numba's cache of a kernel does not notice a change here, so after one, touch the other files.
+numba renews a kernel's cache only when its own file changes. After a change here, clear the cache.
 """
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numba.typed import List
 from numpy.typing import NDArray
 
 from glmkit.arrays import Floats, Integers
+from glmkit.jit import kernel
 
 Slots: TypeAlias = NDArray[np.uint32]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 LANES = 8
-_CACHE_ERRORS = (OSError, EOFError, pickle.UnpicklingError)
-
-
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """A cache that is damaged, or whose disk is full, costs only the time to compile."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(*_CACHE_ERRORS):
-            return super().load_overload(signature, context)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(*_CACHE_ERRORS):
-            super().save_overload(signature, compiled)
-
-
-def kernel(*freedoms: str) -> Callable[[Function], Function]:
-    def compile_(function: Function) -> Function:
-        compiled = numba.njit(nogil=True, error_model="numpy", fastmath=set(freedoms))(function)
-        with suppress(RuntimeError):  # there is no folder in which to keep a cache
-            compiled._cache = _OptionalCache(function)  # as cache=True does with numba's own
-        return compiled
-
-    return compile_
 
 
 def frozen(x: Floats) -> Floats:

@@ -11,9 +11,9 @@ from glmkit.arrays import Floats, Integers
 from glmkit.design.kernels.base import (
     Slots,
     in_threes,
-    kernel,
     multiplied,
 )
+from glmkit.jit import kernel
 
 _CACHED = 1 << 16  # values of R that stay in cache between its two products
 _SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))

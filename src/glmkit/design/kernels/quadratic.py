@@ -13,9 +13,9 @@ from glmkit.design.kernels.base import (
     add_lanes,
     aligned,
     in_threes,
-    kernel,
     multiplied,
 )
+from glmkit.jit import kernel
 
 _TILE = 520  # rows at a time in cache; a power of two would put every column in the same cache set
 

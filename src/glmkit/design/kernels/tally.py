@@ -14,9 +14,9 @@ from glmkit.design.kernels.base import (
     add_lanes,
     aligned,
     frozen,
-    kernel,
     multiplied,
 )
+from glmkit.jit import kernel
 
 BINS = 64
 

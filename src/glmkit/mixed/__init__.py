@@ -1,0 +1,1 @@
+"""Mixed models: the likelihood with normal random effects integrated out, and its maximum."""

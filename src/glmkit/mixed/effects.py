@@ -1,0 +1,94 @@
+"""The fitted random effects, in working units, and what they add to any rows' predictors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.design.matrix import GroupedRows
+from glmkit.execution.base import Partitioned
+from glmkit.mixed.layout import Layout
+from glmkit.mixed.products import RandomMatrix
+from glmkit.mixed.system import System
+
+
+@dataclass(frozen=True, eq=False)
+class RandomEffects:
+    """Each group's effects are b ~ N(0, Lambda Lambda').
+
+    The `..._errors` give how a quantity moves along each of r independent directions in which the
+    variance parameters are uncertain, by one standard error. Their squares add up to a variance.
+    """
+
+    layout: Layout
+    roots: list[Floats]  # each group's Lambda
+    modes: Floats  # b given the data
+    gram: Floats  # the table of Z'WZ there, where W includes the dispersion
+    sensitivity: Floats  # (coefficients, effects): the derivative of the modes in each coefficient
+    loglik: float  # marginal, or restricted
+    dispersion: float  # 1 unless the family's is free
+    reml: bool
+    nodes: int  # of the quadrature; 1 is Laplace's approximation
+    approximate: bool  # whether the determinant came from an incomplete Cholesky factor
+    root_errors: list[Floats]  # for each group, (r, m, m)
+    log_dispersion_errors: Floats  # (r,)
+    covariance_errors: Floats | None  # (r, coefficients, coefficients), for a normal response
+
+    @cached_property
+    def covariances(self) -> list[Floats]:
+        return [root @ root.T for root in self.roots]
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of variances and correlations, counting any on the boundary."""
+        sizes = [block.stop - block.start for group in self.layout.groups for block in group.blocks]
+        return sum(m * (m + 1) // 2 for m in sizes)
+
+    def offsets(self, rows: GroupedRows, predictors: int, effects: Floats | None = None) -> Floats:
+        """Return Z b, of shape (K, rows), at the modes by default. A new level adds nothing."""
+        z = RandomMatrix(self.layout, rows, bool(rows.codes.min(initial=0) < 0))
+        return z.matvec(self.modes if effects is None else effects, predictors)
+
+    def prior_variances(self, rows: GroupedRows, predictors: int, new_only: bool) -> Floats:
+        """Return each row's z' Sigma z, (K, K, rows), over all groups or where its level is new."""
+        out = np.zeros((predictors, predictors, rows.codes.shape[1]))
+        for group, root, codes in zip(self.layout.groups, self.roots, rows.codes, strict=False):
+            loadings = np.zeros((predictors, len(root), len(codes)))
+            for (k, slope), row in zip(group.columns, root, strict=True):
+                loadings[k] += row[:, None] * (1 if slope < 0 else rows.values[slope])
+            out += np.einsum("jan,kan->jkn", loadings, loadings) * (codes < 0 if new_only else 1)
+        return out
+
+    def conditional_variances(self, rows: GroupedRows, predictors: int) -> Floats:
+        """Return each row's z'Cz, (K, K, rows), given the data and the coefficients."""
+        wider = self._with_cells_of(rows)
+        z = RandomMatrix(wider.layout, wider.layout.located(rows), has_new=True)
+        return z.variances(wider.conditional_covariance, predictors)
+
+    @cached_property
+    def system(self) -> System:
+        system = System.of(self.layout, self.roots, self.gram)
+        assert system is not None  # it was so at the fit
+        return system
+
+    @cached_property
+    def conditional_covariance(self) -> Floats:
+        """The table of C, the effects' covariance given the data and the coefficients."""
+        return self.layout.sandwiched(self.roots, self.system.inverse)
+
+    def _with_cells_of(self, rows: GroupedRows) -> RandomEffects:
+        """Return the same effects with empty cells added, since C is known only in the cells."""
+        layout = self.layout.with_cells(Partitioned.of(rows))
+        if layout.table_size == self.layout.table_size:
+            return self
+        gram, count = np.zeros(layout.table_size), len(layout.groups)
+        keys = zip(layout.cell_keys, self.layout.cell_keys, strict=True)
+        places = [...] * count + [wider.searchsorted(known) for wider, known in keys]
+        for at, wide, known in zip(
+            places, layout.by_pair(gram), self.layout.by_pair(self.gram), strict=True
+        ):
+            wide[:, :, at] = known
+        return replace(self, layout=layout, gram=gram)

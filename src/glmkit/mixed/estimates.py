@@ -1,0 +1,168 @@
+"""Turn the peak of a marginal likelihood into the records that a fit keeps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.families.base import Family
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.covariance import Covariance
+from glmkit.mixed.effects import RandomEffects
+from glmkit.mixed.fit import Maximum
+from glmkit.mixed.linear import LinearMarginal
+from glmkit.mixed.products import RandomMatrix
+from glmkit.mixed.search import Peak
+from glmkit.solver.objective import eta_of, total_over
+from glmkit.solver.problem import Problem, Solution
+from glmkit.sources.base import Block
+
+
+class MixedFit(NamedTuple):
+    family: Family
+    solution: Solution  # its loss and Pearson's statistic are given the modes
+    effects: RandomEffects
+
+
+class _Uncertainty(NamedTuple):
+    """Roots of covariances. Those of theta and of the log dispersion share their directions."""
+
+    beta: Floats
+    theta: Floats
+    log_dispersion: Floats
+    covariance: Floats | None  # how beta's covariance moves along those directions
+
+
+@np.errstate(all="ignore")
+def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
+    family, fixed, peak = maximum
+    objective, point = peak.objective, peak.point
+    parameters, basis, p = objective.parameters, objective.loss.basis, len(point.beta)
+    assert fixed.basis is not None and point.elimination is not None
+    kept, count = len(fixed.basis), len(problem.x)
+    linear = isinstance(objective, LinearMarginal)
+    errors = (
+        _of_linear(peak, objective.df)
+        if isinstance(objective, LinearMarginal)
+        else _of_joint(peak, family, kept)
+    )
+    dispersion = point.dispersion
+    if p > kept and family.free_dispersion:
+        dispersion = math.exp(point.beta[kept])
+    if p > kept and family.profiled:
+        se = float(np.linalg.norm(peak.covariance_root[p - 1]))
+        family = family.at_constant_predictor(point.beta[-1], se)
+
+    sigma, to_coefficients = (
+        math.sqrt(point.dispersion),
+        basis.coefficients(np.eye(p))[:count, :kept],
+    )
+    roots = [sigma * root for root in point.system.roots]
+    root_errors = [sigma * x for x in parameters.roots(errors.theta.T)]
+    if linear:
+        root_errors = [
+            x + np.multiply.outer(errors.log_dispersion / 2, root)
+            for x, root in zip(root_errors, roots, strict=True)
+        ]
+    sensitivity, columns = np.zeros((count, parameters.layout.size)), fixed.basis.columns
+    response = point.system.effects(point.elimination.response[:kept])
+    sensitivity[columns] = (
+        np.linalg.solve(to_coefficients[columns].T, response) if basis.mixed.any() else response
+    )
+    effects = RandomEffects(
+        parameters.layout,
+        roots,
+        sigma * point.system.effects(point.u),
+        point.system.gram / point.dispersion,
+        sensitivity,
+        _loglik(problem, peak, to_coefficients[columns]),
+        dispersion,
+        objective.reml,
+        getattr(objective, "nodes", 1),
+        not parameters.layout.pattern.exact,
+        root_errors,
+        errors.log_dispersion,
+        None
+        if errors.covariance is None
+        else to_coefficients @ errors.covariance @ to_coefficients.T,
+    )
+    coefficients = to_coefficients @ point.beta[:kept]
+    loss, pearson = _conditional(replace(problem, family=family), fixed, coefficients, effects)
+    covariance = Covariance(to_coefficients @ errors.beta / math.sqrt(dispersion))
+    solution = replace(
+        fixed, coefficients=coefficients, covariance=covariance, loss=loss, pearson=pearson
+    )
+    return MixedFit(family, replace(solution, rows_at_edge=0), effects)
+
+
+def _of_linear(peak: Peak, df: float) -> _Uncertainty:
+    """Sigma is profiled out of theta's likelihood, so what is left of its error is independent."""
+    point, theta = peak.point, np.pad(peak.covariance_root, [(0, 0), (0, 1)])
+    log_dispersion = peak.dispersion_slopes @ theta / point.dispersion
+    log_dispersion[-1] = math.sqrt(2 / df)
+    root, moves = _holding_variances(peak, len(point.beta), theta)
+    moves += np.multiply.outer(log_dispersion, root @ root.T)
+    return _Uncertainty(
+        root * math.sqrt(point.dispersion), theta, log_dispersion, moves * point.dispersion
+    )
+
+
+def _of_joint(peak: Peak, family: Family, kept: int) -> _Uncertainty:
+    root, p = peak.covariance_root, len(peak.point.beta)
+    # Few directions are enough for what is not beta.
+    first = peak.objective.loss.basis.first_count if peak.schur_slopes is not None else kept
+    directions = root @ np.linalg.qr(root[first:].T)[0]
+    log_dispersion = directions[kept] if family.free_dispersion else np.zeros(directions.shape[1])
+    if peak.schur_slopes is None:
+        return _Uncertainty(_square(root[:kept]), directions[p:], log_dispersion, None)
+    beta, moves = np.zeros((kept, kept)), np.zeros((directions.shape[1], kept, kept))
+    beta[:first, :first], moves[:, :first, :first] = _holding_variances(peak, first, directions)
+    beta[first:, first:] = _square(root[first:kept])
+    return _Uncertainty(beta, directions[p:], log_dispersion, moves)
+
+
+def _holding_variances(peak: Peak, count: int, directions: Floats) -> tuple[Floats, Floats]:
+    """Return a root of the first coefficients' S^-1, and how S^-1 moves along the directions."""
+    assert peak.point.elimination is not None and peak.schur_slopes is not None
+    factor = Cholesky.of(peak.point.elimination.schur[:count, :count])
+    root = factor.inverse().factor if factor else np.full((count, count), np.nan)
+    slopes = np.tensordot(directions.T, peak.schur_slopes[:, :count, :count], 1)
+    return root, -root @ (root.T @ slopes @ root) @ root.T
+
+
+def _square(root: Floats) -> Floats:
+    """Return a square root of the same covariance that has as many columns as rows."""
+    return np.linalg.qr(root.T, "r").T if len(root) else np.empty((0, 0))
+
+
+def _loglik(problem: Problem, peak: Peak, to_coefficients: Floats) -> float:
+    loss, value = peak.objective.loss, peak.point.value
+    if peak.objective.reml:  # the determinant is to be that of the coefficients
+        value -= np.linalg.slogdet(to_coefficients)[1]
+    coefficients = loss.basis.x.raw_coefficients(loss.basis.coefficients(peak.point.beta))
+    total = total_over(loss.source, loss.family, coefficients)
+    if loss.family.least_squares:
+        return total(lambda row: np.log(row.weight)) / 2 - value
+    return loss.family.loglik(2 * value, total)
+
+
+def _conditional(
+    problem: Problem, fixed: Solution, coefficients: Floats, effects: RandomEffects
+) -> list[float]:
+    """Return the loss and Pearson's statistic, given the modes."""
+    family, raw_coefficients = problem.family, problem.x.raw_coefficients(coefficients)
+    layout, modes = effects.layout, effects.modes
+
+    def sums(block: Block) -> tuple[Floats]:
+        z = RandomMatrix(layout, block.groups)  # type: ignore[arg-type]
+        eta = eta_of(family, block, raw_coefficients) + z.matvec(modes, len(raw_coefficients))
+        y, weighted = block.rows.y, block.weighted
+        pearson = weighted(family.pearson(y, eta)).sum() if family.free_dispersion else np.nan
+        return (np.array([weighted(family.loss(y, eta)).sum(), pearson]),)
+
+    found: list[float] = problem.at(fixed).loss.source.sum(sums)[0].tolist()
+    return found

@@ -1,0 +1,2 @@
+def coefficient_hessian(objective, point):
+    return None

@@ -1,0 +1,81 @@
+"""The linear mixed model, whose likelihood needs one pass. Beta and sigma are profiled out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.families.likelihood import Curvature
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.information import DenseInformation
+from glmkit.mixed.marginal import Elimination, Marginal, Point, average_information, impossible
+from glmkit.mixed.parameters import Parameters
+from glmkit.mixed.rows import FixedSums, Totals
+from glmkit.mixed.system import System
+from glmkit.solver.objective import Evaluation, Loss
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMarginal(Marginal):
+    """Lambda is relative to sigma. The loss leaves out the log weights' part of the constant."""
+
+    loss: Loss
+    parameters: Parameters
+    reml: bool
+    nobs: float
+    origin: Floats  # the coefficients at which the rows were summed, with no random effects
+    totals: Totals
+    fixed: FixedSums
+
+    @property
+    def df(self) -> float:
+        """What divides the penalized sum of squares to estimate the dispersion."""
+        return self.nobs - self.reml * len(self.origin)
+
+    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        parameters, layout = self.parameters, self.parameters.layout
+        if not (system := System.of(layout, parameters.roots(coords), self.totals.gram)):
+            return impossible(coords)
+        elimination = Elimination.of(system, self.fixed)
+        if not (factor := Cholesky.of(elimination.schur)):
+            return impossible(coords)
+        pull = system.spherical(self.totals.score)
+        u, score = system.solve(pull), self.fixed.score + elimination.response @ pull
+        change = factor.solve(score)
+        squares = 2 * self.totals.loss - pull @ u - score @ change
+        if not squares > 1e-13 * self.totals.loss:
+            return impossible(coords)
+        dispersion, u = squares / self.df, u + change @ elimination.response
+        s = self.totals.score - change @ self.fixed.cross - system.gram_times(system.effects(u))
+        u, s = u / math.sqrt(dispersion), s / math.sqrt(dispersion)
+
+        value = system.factor.log_determinant + self.df * (math.log(2 * math.pi * dispersion) + 1)
+        value, slopes = value / 2, system.log_determinant_slopes(system.inverse)
+        if self.reml and (restriction := elimination.restricted(system, len(change))):
+            value += restriction.value
+            slopes = list(map(np.add, slopes, restriction.slopes))
+        of_roots = list(map(np.subtract, layout.outer_sums(s, u), slopes))
+        guide = np.empty((0, 0))
+        if curvature is not Curvature.NONE:
+            guide = average_information(parameters, system, u, s)
+            guide += parameters.curvature(coords, of_roots)
+        return Point(
+            coords,
+            curvature,
+            value,
+            self.df * (1 + 1e-4 * self.totals.loss / squares),
+            parameters.score(of_roots),
+            DenseInformation(guide),
+            beta=self.origin + change,
+            u=u,
+            effects_score=s,
+            system=system,
+            dispersion=dispersion,
+            elimination=elimination,
+        )
+
+    def moved_to(self, parameters: Parameters, point: Point, coords: Floats) -> LinearMarginal:
+        return replace(self, parameters=parameters)

@@ -1,0 +1,115 @@
+"""The products of Z on some rows: Z b, Z'u, Z'WZ, Z'WR and each row's z'Cz."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers
+from glmkit.design.compiled import Compiled
+from glmkit.design.matrix import Dense, GroupedRows, Matrix
+from glmkit.mixed.layout import Column, Layout
+
+
+@dataclass(frozen=True, eq=False)
+class RandomMatrix:
+    """Z. Only `matvec` and `variances` allow new levels, which add nothing to them."""
+
+    layout: Layout
+    rows: GroupedRows  # located by the layout, for any product over pairs of groups
+    has_new: bool = False
+
+    def matvec(self, effects: Floats, predictors: int) -> Floats:
+        """Return Z b, of shape (K, rows)."""
+        terms: list[Floats | None] = [None] * predictors
+        for codes, column, b in self._columns(effects):
+            term, earlier = self._by(self._at(b, codes), column), terms[column.predictor]
+            terms[column.predictor] = term if earlier is None else earlier + term
+        if predictors == 1 and terms[0] is not None:
+            return terms[0][None]
+        return np.array([np.zeros(self.rows.codes.shape[1]) if x is None else x for x in terms])
+
+    def rmatvec(self, u: Floats, out: Floats | None = None) -> Floats:
+        """Return Z'u for u of shape (K, rows), added to `out` if that is given."""
+        from glmkit.mixed import kernels
+
+        out = np.zeros(self.layout.size) if out is None else out
+        for codes, column, sums in self._columns(out):
+            kernels.add_by_level(sums, codes, _plain(self._by(u[column.predictor], column)))
+        return out
+
+    def gram(self, w: Floats, out: Floats | None = None) -> Floats:
+        """Return the table of Z'WZ for W of shape (K, K, rows), added to `out` if that is given."""
+        from glmkit.mixed import kernels
+
+        out = np.zeros(self.layout.table_size) if out is None else out
+        for codes, a, b, sums, twin in self._pairs(out):
+            x = self._by(self._by(w[a.predictor, b.predictor], a), b)
+            kernels.add_by_level(sums, codes, _plain(x))
+            if twin is not None:
+                twin[:] = sums
+        return out
+
+    def cross(self, w: Floats, raw: Matrix, width: int) -> Floats:
+        """Return R'WZ over R's leading columns, (width, effects), for W of shape (K, rows)."""
+        from glmkit.mixed import kernels
+
+        if width == 1:
+            return self.rmatvec(w)[None]
+        out = np.zeros((width, self.layout.size))
+        for codes, column, sums in self._columns(out):
+            x = _plain(self._by(w[column.predictor], column))
+            if isinstance(raw, Compiled):
+                kernels.add_raw_products(sums, codes, x, *raw.arguments)
+            elif isinstance(raw, Dense):
+                kernels.add_products(sums, codes, x, raw.columns)
+        return out
+
+    def variances(self, table: Floats, predictors: int) -> Floats:
+        """Return each row's z'Cz, of shape (K, K, rows), where the table holds C."""
+        if len(table) == self.layout.size == self.layout.groups[0].levels and predictors == 1:
+            (column,) = self.layout.groups[0].columns
+            return self._by(self._by(self._at(table, self.rows.codes[0]), column), column)[
+                None, None
+            ]
+        out = np.zeros((predictors, predictors, self.rows.codes.shape[1]))
+        for codes, a, b, entries, _ in self._pairs(table):
+            term = self._by(self._by(self._at(entries, codes), a), b)
+            out[a.predictor, b.predictor] += term
+            if a is not b:
+                out[b.predictor, a.predictor] += term
+        return out
+
+    def _at(self, by_level: Floats, codes: Integers) -> Floats:
+        found = by_level.take(codes, mode="clip")
+        return np.where(codes < 0, 0, found) if self.has_new else found
+
+    def _by(self, x: Floats, column: Column) -> Floats:
+        return x if column.slope < 0 else x * self.rows.values[column.slope]
+
+    def _columns(self, effects: Floats) -> Iterator[tuple[Integers, Column, Floats]]:
+        parts = zip(
+            self.rows.codes, self.layout.groups, self.layout.by_group(effects), strict=False
+        )
+        for codes, group, x in parts:
+            for a, column in enumerate(group.columns):
+                yield codes, column, x[..., a, :]
+
+    def _pairs(
+        self, table: Floats
+    ) -> Iterator[tuple[Integers, Column, Column, Floats, Floats | None]]:
+        """Yield each unordered pair of columns, its entries, and any transposed copy of those."""
+        groups = self.layout.groups
+        parts = zip(self.rows.codes, self.layout.pairs, self.layout.by_pair(table), strict=True)
+        for codes, (g, h, _), x in parts:
+            for (a, left), (b, right) in product(*(enumerate(groups[k].columns) for k in (g, h))):
+                if g != h or a <= b:
+                    yield codes, left, right, x[a, b], x[b, a] if g == h and a < b else None
+
+
+def _plain(x: Floats) -> Floats:
+    """Return a contiguous, writeable array, since any other kind would compile a kernel again."""
+    return x if x.flags.carray else np.array(x, order="C")

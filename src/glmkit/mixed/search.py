@@ -1,0 +1,160 @@
+"""The maximum of a marginal likelihood.
+
+Quasi-Newton steps find a stationary point. The Hessian there, which the standard errors need in
+any case, then shows whether it is a maximum, and gives a way on if it is not.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.families.likelihood import Curvature
+from glmkit.linalg.cholesky import Cholesky, made_positive
+from glmkit.mixed.marginal import Marginal, Point
+from glmkit.solver.newton import NewtonResult, SecantSteps, line_search, newton
+from glmkit.solver.objective import Step
+from glmkit.solver.problem import NoMaximum
+
+_DIFFERENCE = 2e-5  # the length of a step for differencing the gradient, with no units
+_ROUNDS, _STEPS, _MEMORY = 30, 25, 10
+_LEAST_START = 0.3
+
+
+class Peak(NamedTuple):
+    objective: Marginal
+    point: Point
+    covariance_root: Floats  # of the coordinates; those on the boundary are held fixed
+    # For each coordinate, the derivative of the coefficients' information and of the dispersion.
+    schur_slopes: Floats | None
+    dispersion_slopes: Floats
+
+
+class _Hessian(NamedTuple):
+    matrix: Floats
+    schur_slopes: Floats | None
+    dispersion_slopes: Floats
+
+
+def tolerance_for(objective: Marginal) -> float:
+    """Return the squared distance from the peak, in standard errors, that is near enough."""
+    return max(1e-12, 3e-14 * len(objective.loss.source))
+
+
+def scaled_start(objective: Marginal, beta: Floats) -> tuple[Marginal, Floats]:
+    """Return coordinates with each variance about the right size, by Fellner and Schall's update."""
+    parameters, layout, p = objective.parameters, objective.parameters.layout, len(beta)
+    coords, diagonal = (
+        np.append(beta, parameters.identity()),
+        p + np.flatnonzero(parameters.on_diagonal),
+    )
+    for _ in range(5):
+        point = objective.at(coords)
+        if not (isinstance(point, Point) and point.valid):
+            break
+        shrunk = 1 - point.system.inverse[layout.pattern.diagonal]
+        sums = [[x.sum(axis=1) for x in layout.by_group(y)] for y in (point.u**2, shrunk)]
+        squares, df = (
+            np.concatenate([x[b.group][b.columns] for b in parameters.blocks]) for x in sums
+        )
+        before, coords = coords[diagonal], coords.copy()
+        ratio = np.sqrt(np.clip(squares / np.maximum(df, 1e-300), 0.1, 1e4))
+        coords[diagonal] = np.maximum(before * ratio, _LEAST_START) * (before > 0)
+        objective = objective.moved_to(parameters, point, coords)
+        if np.allclose(coords[diagonal], before, 0.5):
+            break
+    return objective, coords
+
+
+def climb(objective: Marginal, coords: Floats, tolerance: float) -> NewtonResult:
+    """Take quasi-Newton steps, until they gain less than the tolerance or have been many."""
+    start = objective.at(coords, Curvature.OBSERVED)
+    if not start.valid:
+        raise NoMaximum(len(coords) - 1)
+    return newton(objective, start, SecantSteps(objective, tolerance, _MEMORY), _STEPS)
+
+
+def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Peak:
+    """Go on from some steps to a point that is shown to be a maximum."""
+    tolerance, start = tolerance_for(objective), result.point.coords
+    for attempt in range(_ROUNDS):
+        objective, point = _on_principal_axes(objective, result)
+        hessian = _differenced(objective, point, satterthwaite)
+        matrix, p = hessian.matrix, len(point.coords) - len(objective.parameters)
+        free = np.append(np.ones(p, bool), ~objective.parameters.at_zero(point.coords[p:]))
+        inner = matrix[np.ix_(free, free)]
+        if not (factor := Cholesky.of(inner) or Cholesky.of(made_positive(inner))):
+            break
+        step = np.zeros(len(free))
+        step[free] = factor.solve(point.score[free])
+        moved = None if Cholesky.of(matrix) else _off_saddle(objective, point, matrix)
+        if moved is None:
+            if step @ point.score <= (10 * tolerance if attempt < 3 else 1e-6):
+                root = np.zeros((len(free), free.sum()))
+                root[free] = factor.inverse().factor
+                return Peak(objective, point, root, *hessian[1:])
+            if not (better := line_search(objective, point, Step(step))[0]):
+                break
+            moved = better.coords
+        result = climb(objective, moved, tolerance)
+    raise NoMaximum(int(np.abs(result.point.coords - start).argmax()), result.point.value)
+
+
+def _on_principal_axes(objective: Marginal, result: NewtonResult) -> tuple[Marginal, Point]:
+    """Return the point, found accurately, in parameters that are regular even on the boundary."""
+    coords, reached = result.coords, result.point
+    assert isinstance(reached, Point)
+    p = len(coords) - len(objective.parameters)
+    parameters, theta = objective.parameters.diagonalised(coords[p:])
+    coords = np.append(coords[:p], theta)
+    objective = objective.moved_to(parameters, reached, coords)
+    point = objective.at(coords, Curvature.EXPECTED)
+    if not (isinstance(point, Point) and point.valid):
+        raise NoMaximum(len(coords) - 1, reached.value)
+    return objective, point
+
+
+def _differenced(objective: Marginal, point: Point, satterthwaite: bool) -> _Hessian:
+    """Return the Hessian, by differencing the gradient along directions that the guide whitens."""
+    guide = point.information.cholesky() or point.information.modified_cholesky()
+    count = len(point.coords)
+    axes = guide.inverse().factor if guide else np.eye(count)  # triangular, with beta first
+    known = None if satterthwaite else objective.coefficient_information(point)
+    p = 0 if known is None else len(known)
+    whitened, of_schur, of_dispersion = np.zeros((count, count)), [], np.zeros(count)
+    # Where a guide is no extra pass, neither is a central difference.
+    signs = (1,) if len(point.coords) > len(objective.parameters) else (1, -1)
+    for k in range(p, count):
+        h = min(_DIFFERENCE / objective.size(axes[:, k], point.coords), 1e-2)
+        wanted = Curvature.EXPECTED if satterthwaite and len(signs) == 1 else Curvature.NONE
+        ends = [objective.at(point.coords + sign * h * axes[:, k], wanted) for sign in signs]
+        ahead, behind, *_ = *ends, point
+        if not (isinstance(ahead, Point) and isinstance(behind, Point)):
+            raise NoMaximum(k, point.value)
+        h *= len(signs)
+        whitened[:, k] = axes.T @ (behind.score - ahead.score) / h
+        of_dispersion[k] = (ahead.dispersion - behind.dispersion) / h
+        if satterthwaite and ahead.elimination and behind.elimination:
+            of_schur.append((ahead.elimination.schur - behind.elimination.schur) / h)
+    whitened[p:, :p] = whitened[:p, p:].T
+    if known is not None:
+        whitened[:p, :p] = axes[:p, :p].T @ known @ axes[:p, :p]
+    back = np.linalg.inv(axes)
+    slopes = np.tensordot(back.T, of_schur, 1) if of_schur else None
+    return _Hessian(back.T @ ((whitened + whitened.T) / 2) @ back, slopes, of_dispersion @ back)
+
+
+def _off_saddle(objective: Marginal, point: Point, hessian: Floats) -> Floats | None:
+    """Return a better point in the direction of most negative curvature, if there is one."""
+    p = len(point.coords) - len(objective.parameters)
+    scales = 1 / np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
+    scales[p:] = objective.parameters.scales(point.coords[p:])
+    direction = scales * np.linalg.eigh(hessian * scales * scales[:, None])[1][:, 0]
+    direction *= np.copysign(1 / objective.size(direction, point.coords), direction @ point.score)
+    for length in 0.5 * 0.25 ** np.arange(5):
+        trial = objective.at(point.coords + length * direction)
+        if trial.valid and trial.value < point.value - 1e-8:
+            return trial.coords
+    return None

@@ -79,6 +79,11 @@ def generative(
             "Bayes' rule gives each class an intercept and no offset. Remove any offset(), 0 or "
             "- 1 from the formula."
         )
+    if spec.random_terms:
+        raise InputError(
+            "A generative model describes the features in each class, and has no coefficients that "
+            'could vary between groups. For random effects, use gk.glm with family="multinomial".'
+        )
     table = with_codes(table, code_columns(spec))
     observed = observe(spec, columns_of(table, spec.columns))
     predictors, raw = LinearPredictors.learn(observed.response.family, spec.terms, observed.fitter)

@@ -202,6 +202,8 @@ class _Task:
     def solved(self, model_frame: ModelFrame) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
         if predictors.random:
+            if penalty:
+                raise InputError("Give random effects or a penalty, not both.")
             family, solution, random = maximise_mixed(self.spec, family, predictors, model_frame)
             return with_constant(self.record(family=family, solution=solution, random=random))
         applied: Literal["firth"] | Shrinkage | None

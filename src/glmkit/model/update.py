@@ -114,7 +114,12 @@ def _require_summary(estimate: Estimate) -> None:
             "rows. Fit them together with gk.glm or, for the model's own errors, update a fit "
             "that has no robust ones."
         )
-    if solution.separation:
+    if estimate.random:
+        cause = (
+            "its random effects tie earlier rows to new ones, and its information holds only at "
+            "the present variances"
+        )
+    elif solution.separation:
         limits = zip(estimate.names, estimate.limits, estimate.aliased, strict=True)
         names = [name for name, limit, aliased in limits if limit != 0 and not aliased]
         constant = estimate.family.constant

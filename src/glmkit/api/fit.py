@@ -20,7 +20,7 @@ from glmkit.api.rowwise import Output
 from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.files import refuse_overwriting
-from glmkit.inference import hypothesis, sandwich, terms, wald
+from glmkit.inference import hypothesis, sandwich, terms, variances, wald
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -92,16 +92,14 @@ class Fit:
     def random(self) -> Random | None:
         """The random effects, if there are any: their `sd`, `correlation`, `effects` and `se`."""
         terms, fitted = self._estimate.predictors.random, self._estimate.random
-        return Random(terms, fitted) if terms and fitted else None
+        if not (terms and fitted):
+            return None
+        return Random(terms, fitted, self._estimate, lambda: self._model_frame)
 
     @property
     def sigma(self) -> float:
-        """The residual standard deviation of a normal response, and otherwise NaN."""
-        return (
-            math.sqrt(self.dispersion)
-            if self.family.deviance_is_chi_square and self.family.location_scale
-            else math.nan
-        )
+        """A normal response's residual standard deviation; NaN unless all rows share one."""
+        return variances.sigma(self._estimate)
 
     @property
     def separated(self) -> bool:

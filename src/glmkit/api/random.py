@@ -8,18 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from glmkit.api.infer import Rows
 from glmkit.arrays import Floats
+from glmkit.errors import counted, printable
 from glmkit.execution.base import T
+from glmkit.inference import variances
 from glmkit.mixed.effects import RandomEffects
+from glmkit.model.estimate import Estimate
 from glmkit.model.random_terms import RandomTerms
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Random:
-    """Each attribute is a dict by group. A nested group is named "a:b"."""
+    """A fit's random effects. Attributes are by group, and a nested group is named "a:b"."""
 
     _terms: RandomTerms
     _fitted: RandomEffects
+    _estimate: Estimate
+    _rows: Rows
 
     @property
     def sd(self) -> dict[str, pd.Series]:
@@ -59,6 +65,32 @@ class Random:
             return self._frame(g, np.sqrt(np.abs(np.einsum("ab,bcq,ac->aq", t, tables[g], t))))
 
         return self._by_group(of_group)
+
+    @property
+    def icc(self) -> pd.Series | pd.DataFrame:
+        """Each group's share of the variance, on the scale of the link.
+
+        Where each class or share has a predictor, it is a frame with a row for each of those.
+        """
+        assert self._estimate.icc is not None
+        groups = [grouping.name for grouping in self._terms.design.groupings]
+        roles = [role.name for role in self._terms.roles if role.formula == "mean"]
+        shares = pd.DataFrame(self._estimate.icc.value.T, roles, groups, copy=True)
+        return shares if len(roles) > 1 else shares.iloc[0].rename("icc")
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the standard deviations, correlations and any sigma, with Wald's intervals.
+
+        The columns are estimate, se, lower and upper. An estimate on the boundary has only the
+        first; `confint` gives its limits.
+        """
+        return variances.table(self._estimate, level)
+
+    def __repr__(self) -> str:
+        groupings = self._terms.design.groupings
+        sizes = " and ".join(f"{x.name} ({counted(len(x), 'level')})" for x in groupings)
+        table = self.table().rename(index=printable).to_string(float_format="{:.4g}".format)
+        return f"Random effects of {printable(sizes)}, with 95% Wald intervals\n{table}"
 
     def _root(self, g: int) -> Floats:
         return self._terms.to_original(g) @ self._fitted.roots[g]

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Generic
 
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.execution.base import T
 from glmkit.families.base import Family
 from glmkit.families.totals import Response, Total
 
 
 @dataclass(frozen=True, eq=False)
-class Lazy:
-    """A number that is computed when it is first read. A pickle holds the number alone."""
+class Lazy(Generic[T]):
+    """A value that is computed when it is first read. A pickle holds the value alone."""
 
-    compute: Callable[[], float]
+    compute: Callable[[], T]
 
     @classmethod
-    def of(cls, value: float) -> Lazy:
-        return cls(partial(float, value))
+    def of(cls, value: T) -> Lazy[T]:
+        return cls(lambda: value)
 
     @cached_property
-    def value(self) -> float:
+    def value(self) -> T:
         return self.compute()
 
     def __reduce__(self) -> tuple[object, ...]:

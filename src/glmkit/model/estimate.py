@@ -63,10 +63,11 @@ class Estimate:
     penalty: Literal["firth"] | Shrinkage | None = None
     robust: Robust | None = None
     transform: Transform | None = None
-    ml_dispersion: Lazy | None = None  # where it is free, but not from a model file of version 1
+    ml_dispersion: Lazy[float] | None = None  # where it is free, but not in a file of version 1
     edge_rows_withheld: bool = False  # by its model file, so that fewer limits are decided
     conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
     random: RandomEffects | None = None
+    icc: Lazy[Floats] | None = None  # of its groups, for each predictor of the mean
 
     def distribution(
         self, eta: Floats, prior_weight: Floats | None, trials: Floats | None = None

@@ -26,6 +26,7 @@ from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame, Part, columns_of
+from glmkit.model.icc import with_icc
 from glmkit.model.left_side import LeftSide
 from glmkit.model.mixed import maximise_mixed
 from glmkit.model.observations import Observations, observe, rows_of, usable_in
@@ -205,7 +206,8 @@ class _Task:
             if penalty:
                 raise InputError("Give random effects or a penalty, not both.")
             family, solution, random = maximise_mixed(self.spec, family, predictors, model_frame)
-            return with_constant(self.record(family=family, solution=solution, random=random))
+            estimate = with_constant(self.record(family=family, solution=solution, random=random))
+            return with_icc(estimate, model_frame)
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
             family, solution, applied = shrink(family, predictors, model_frame, penalty)

@@ -34,6 +34,7 @@ except ModuleNotFoundError as error:
     raise ImportError('glmkit.sklearn needs: pip install "glmkit[sklearn]"') from error
 
 _FAINT_RIDGE = ElasticNet(1e-4, l1_ratio=0.0)
+_PASSED_ON = ("link", "offset", "dispersion", "zeros", "reml", "quadrature")
 
 
 @dataclass(eq=False, repr=False)
@@ -47,6 +48,8 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     offset: str | None = None
     dispersion: str | None = None
     zeros: str | None = None
+    reml: bool | None = None
+    quadrature: int | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -97,7 +100,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         if len(names) != 1 or (is_classifier(self) and left.strip("`") not in names):
             raise InputError(f"The left of ~ must name y alone, but is {shown(left)}.")
         data = frame.assign(**{names.pop(): y})
-        arguments = {k: getattr(self, k) for k in ("link", "offset", "dispersion", "zeros")}
+        arguments = {name: getattr(self, name) for name in _PASSED_ON}
         arguments["penalty"] = self.penalty or ElasticNet(self.alpha, self.l1_ratio)
         if weights is not None:
             arguments["weights"] = name = _unused("sample_weight", data)
@@ -116,10 +119,10 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
     """A generalized linear model for the mean of a number. Once fitted, `fit_` is its `Fit`.
 
     Args:
-        formula: Terms over the columns of X, such as "age + C(plan)"; all of them by default.
+        formula: Terms over the columns of X, such as "age + (1 | site)"; all by default.
             A left side names y, and may transform it: "log(cost) ~ age".
-        family: As for `glm`, and so are `link`, `penalty`, `offset`, `dispersion` and `zeros`;
-            gaussian by default.
+        family: As for `glm`, and so are `link`, `penalty`, `offset`, `dispersion`, `zeros`,
+            `reml` and `quadrature`; gaussian by default.
         alpha: With `l1_ratio`, short for `penalty=ElasticNet(alpha, l1_ratio)`.
     """
 

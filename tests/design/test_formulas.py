@@ -166,7 +166,6 @@ def test_a_model_may_have_no_coefficients(data):
         ("y ~ lag(x)", ["'lag'"]),
         ("y ~ I(x - x.mean())", ["'x.mean'"]),
         ("y ~ I(k == 1 & )", ["not a valid"]),
-        ("y ~ x + (1 | b)", ["random effects"]),
         ("y + z ~ x", ["one response", "cbind"]),
         ("y * z ~ x", ["one response"]),
         ("x + z", ["~"]),

@@ -16,6 +16,7 @@ CASES = [
     for name in ("classic", "extended", "hard", "penalized", "transformed")
     for case in json.loads((Path(__file__).parents[1] / f"cases/{name}.json").read_text("utf-8"))
 ]
+MIXED = json.loads((Path(__file__).parents[1] / "cases/mixed.json").read_text("utf-8"))
 FITTED = [case for case in CASES if "error" not in case["expect"]]
 
 
@@ -68,6 +69,15 @@ def test_case_on_the_fast_path(case, fast_path):
     check_case(case)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(c, marks=pytest.mark.slow if "InstEval" in c["id"] else ()) for c in MIXED],
+    ids=lambda case: case["id"],
+)
+def test_mixed_case(case):
+    test_case(case)
+
+
 def check_case(case):
     expect, tolerance = case["expect"], (case["rtol"], case.get("atol", 1e-12))
     if "error" in expect:
@@ -105,6 +115,27 @@ def check_case(case):
     check_diagnostics(fit, expect, rows, *tolerance)
     check_transform(fit, case, rows, *tolerance)
     check_inference(fit, expect, *tolerance)
+    if fit.random:
+        check_random(fit, case, *tolerance)
+
+
+def check_random(fit, case, *tolerance):
+    expect, random = case["expect"], fit.random
+    assert ("on the boundary" in " ".join(str(fit).split())) == case.get("singular", False)
+    if "sigma" in expect:
+        close(fit.sigma, expect["sigma"], *tolerance)
+        close(fit.table()["df"][list(expect["df"])], list(expect["df"].values()), *tolerance)
+    assert random.sd.keys() == expect["sd"].keys()
+    for group, want in expect["sd"].items():
+        close(random.sd[group][list(want)], list(want.values()), *tolerance)
+    for group, want in expect.get("correlation", {}).items():
+        got = [random.correlation[group].loc[tuple(pair.split(","))] for pair in want]
+        close(got, list(want.values()), *tolerance)
+    for group, want in expect["ranef"].items():
+        want = pd.DataFrame(want).T
+        close(
+            random.effects[group].rename(index=str).loc[want.index, want.columns], want, *tolerance
+        )
 
 
 def check_diagnostics(fit, expect, rows, rtol, atol):

@@ -21,6 +21,7 @@ from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.files import refuse_overwriting
 from glmkit.inference import hypothesis, sandwich, terms, variances, wald
+from glmkit.mixed.effects import RandomEffects
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -30,12 +31,14 @@ from glmkit.model.transform import Transform
 from glmkit.model.update import update
 from glmkit.progress import progress
 from glmkit.report import markup
+from glmkit.report.groups import Groups
 from glmkit.report.record import to_json
 from glmkit.report.summary import Figures, Summary
 from glmkit.storage import envelope
 from glmkit.storage.describe import describe
 from glmkit.storage.privacy import without_rows
 from glmkit.storage.schema import Totals
+from glmkit.storage.small_levels import blurred
 from glmkit.tables.provenance import paths_of
 
 if TYPE_CHECKING:
@@ -52,6 +55,7 @@ class Fit:
     _rows: ModelFrame | None  # None once it has been updated or loaded
     _totals: Totals | None = None  # what it knows of them, if they are not in memory
     _updated_from: tuple[Path, ...] = ()  # the files of its rows, once it has been updated
+    _blurred: RandomEffects | None = None  # as a file may hold them, if the rows are not in memory
 
     @property
     def formula(self) -> str:
@@ -133,7 +137,7 @@ class Fit:
 
     @cached_property
     def null_deviance(self) -> float:
-        """The deviance with only the offset and, if the model has one, the intercept."""
+        """The deviance with only the offset and any intercept. NaN for a mixed model."""
         if self._totals:
             return self._totals.null_deviance
         return statistics.null_deviance(self._estimate, self._model_frame)
@@ -399,13 +403,17 @@ class Fit:
 
         Args:
             path: The file, which may not be one that was fitted.
-            keep_rows: Keep the residuals of a transformed response and the rows on the edge of a
-                separated fit. Every prediction is then as here, but the file reveals some rows.
+            keep_rows: Keep the residuals of a transformed response, the rows on the edge of a
+                separated fit, and the exact sums over a random effect's levels of one or two rows.
+                Every prediction is then as here, but the file reveals some rows.
         """
         self._spare_the_data(path, "The model file")
-        estimate = self._estimate if keep_rows else without_rows(self._estimate)
+        estimate = self._estimate
+        random = self._blurred or (blurred(estimate, self._rows) if self._rows else None)
+        if not keep_rows:
+            estimate = without_rows(estimate, random)
         totals = Totals(self.null_deviance, self.loglik) if self._has_totals else None
-        envelope.write(path, describe(estimate, totals))
+        envelope.write(path, describe(estimate, totals, estimate.random is not random))
 
     def summary(
         self,
@@ -487,4 +495,8 @@ class Fit:
             table = wald.exponentiated(table, wald.ratio_name(self._estimate))
         if self._has_totals:
             figures = Figures(lambda: self.null_deviance, self.loglik, self.aic, self.bic)
-        return Summary(self._estimate, table, figures, level, self.anova() if anova else None)
+        groups = None
+        if (random := self.random) and (fitted := self._estimate.random):
+            groups = Groups(self._estimate, fitted, random.sd, random.correlation, self.sigma)
+        tests = self.anova() if anova else None
+        return Summary(self._estimate, table, figures, level, tests, groups)

@@ -21,6 +21,7 @@ from glmkit.model.specification import Specification
 from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
 from glmkit.storage.schema import Totals
+from glmkit.storage.small_levels import blurred
 from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.names import spelled
 from glmkit.tables.opening import open_table
@@ -92,11 +93,12 @@ def glm(
         result = sandwich.if_sampled(result, model_frame)
         # These are otherwise left until they are asked for, but files and clusters may be gone.
         totals = None if model_frame.parts.in_memory else _totals(result, model_frame)
+        random = None if model_frame.parts.in_memory else blurred(result, model_frame)
     if message := notes.separation(result):
         warn_user(message, SeparationWarning)
     if message := notes.boundary(result):
         warn_user(message, BoundaryWarning)
-    return Fit(result, model_frame, totals)
+    return Fit(result, model_frame, totals, _blurred=random)
 
 
 def _totals(estimate: Estimate, model_frame: ModelFrame) -> Totals:

@@ -16,4 +16,5 @@ def load(path: str | os.PathLike[str]) -> Fit:
         InputError: The file is not a model, is damaged or edited, or needs a newer glmkit.
     """
     with envelope.opened(path) as model:
-        return Fit(restore(model), None, model.totals)
+        estimate, holds_rows = restore(model), model.random and model.random.holds_rows
+        return Fit(estimate, None, model.totals, _blurred=None if holds_rows else estimate.random)

@@ -58,7 +58,7 @@ class Random:
     @property
     def se(self) -> dict[str, pd.DataFrame]:
         """The standard deviation of each effect given the data, with the parameters as fitted."""
-        tables = self._fitted.layout.by_pair(self._fitted.conditional_covariance)
+        tables = self._fitted.level_covariances
 
         def of_group(g: int) -> pd.DataFrame:
             t = self._terms.to_original(g)

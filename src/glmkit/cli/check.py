@@ -7,7 +7,7 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
-from glmkit.cli.options import FamilyOptions, Inputs, Saving
+from glmkit.cli.options import FamilyOptions, Inputs, Integration, Saving
 
 
 def check(
@@ -17,6 +17,7 @@ def check(
     *,
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
+    integration: Integration = Integration(),
     file: File = File(),
     time: str | None = None,
     group: str | None = None,
@@ -43,7 +44,8 @@ def check(
     from glmkit.api import diagnose
 
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
-        fit = gk.glm(formula, table, **family_options.arguments(), **vars(inputs))
+        arguments = family_options.arguments() | vars(inputs) | vars(integration)
+        fit = gk.glm(formula, table, **arguments)
         checks = fit.check(time, group, seed)
         saving.write(fit)
         if report:

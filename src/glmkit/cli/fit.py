@@ -6,7 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Errors, FamilyOptions, Inputs, Penalty, Saving, Shown
+from glmkit.cli.options import Errors, FamilyOptions, Inputs, Integration, Penalty, Saving, Shown
 
 
 def fit(
@@ -16,6 +16,7 @@ def fit(
     *,
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
+    integration: Integration = Integration(),
     penalty: Penalty = Penalty(),
     errors: Errors = Errors(),
     shown: Shown = Shown(),
@@ -29,6 +30,7 @@ def fit(
     For example:
       glmkit fit cars.csv "price ~ age + make"
       glmkit fit visits.csv "visits ~ age + plan" --family poisson --save m.json
+      glmkit fit pupils.csv "score ~ hours + (1 | school)"
 
     Args:
         data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
@@ -39,10 +41,8 @@ def fit(
     shrinking = penalty.argument()
     validated = getattr(shrinking, "alpha", None) == "cv"
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
-        result = gk.glm(
-            formula, table, **family_options.arguments(), **vars(inputs), penalty=shrinking
-        )
-        result = errors.applied(result)
+        arguments = family_options.arguments() | vars(inputs) | vars(integration)
+        result = errors.applied(gk.glm(formula, table, **arguments, penalty=shrinking))
         text = (result.to_json if json else result.summary)(**vars(shown))
         saving.write(result)
         if report:

@@ -73,6 +73,15 @@ class FamilyOptions:
         return {"family": gk.family(self.family, **given), "link": link}
 
 
+@Parameter(name="*", group="Random effects")
+@dataclass(frozen=True, kw_only=True)
+class Integration:
+    reml: Annotated[bool | None, Parameter(negative="--no-reml")] = None
+    """Whether to maximise the restricted likelihood, as is the default for a normal response."""
+    quadrature: int | None = None
+    """The points for a lone scalar effect, with 1 for Laplace; as many as needed if left out."""
+
+
 @Parameter(name="*", group="Penalties")
 @dataclass(frozen=True, kw_only=True)
 class Penalty:
@@ -149,7 +158,7 @@ class Saving:
     save: Path | None = None
     """Also write the model to this file, for glmkit predict."""
     keep_rows: bool = False
-    """Keep in it the residuals of a transformed response, and a separated fit's edge rows."""
+    """Keep in it what gives back single rows, so that every prediction and interval is exact."""
 
     def __post_init__(self) -> None:
         if self.keep_rows and not self.save:

@@ -9,6 +9,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.matrix import GroupedRows
+from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.products import RandomMatrix
@@ -36,6 +37,8 @@ class RandomEffects:
     root_errors: list[Floats]  # for each group, (r, m, m)
     log_dispersion_errors: Floats  # (r,)
     covariance_errors: Floats | None  # (r, coefficients, coefficients), for a normal response
+    blurred: bool = False  # by a model file, so that `gram` and `sensitivity` give back no row
+    saved_covariances: list[Floats] | None = None  # the `level_covariances` before that
 
     @cached_property
     def covariances(self) -> list[Floats]:
@@ -70,14 +73,23 @@ class RandomEffects:
 
     @cached_property
     def system(self) -> System:
-        system = System.of(self.layout, self.roots, self.gram)
-        assert system is not None  # it was so at the fit
+        if not (system := System.of(self.layout, self.roots, self.gram)):  # it was so at the fit
+            raise InputError(
+                "The information of the random effects is not positive definite, so their model "
+                "file was edited. Restore it from a copy, or fit and save the model again."
+            )
         return system
 
     @cached_property
     def conditional_covariance(self) -> Floats:
         """The table of C, the effects' covariance given the data and the coefficients."""
         return self.layout.sandwiched(self.roots, self.system.inverse)
+
+    @property
+    def level_covariances(self) -> list[Floats]:
+        """For each group, the blocks of C that belong to one level each, (m, m, levels)."""
+        count = len(self.roots)
+        return self.saved_covariances or self.layout.by_pair(self.conditional_covariance)[:count]
 
     def _with_cells_of(self, rows: GroupedRows) -> RandomEffects:
         """Return the same effects with empty cells added, since C is known only in the cells."""

@@ -22,6 +22,8 @@ from glmkit.sources.base import Rows, Source
 
 def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
     """Of the model with only the offset and the intercepts. NaN if that has no fit."""
+    if estimate.random:  # whose deviance is given the effects, and so does not compare
+        return math.nan
     family, designs = estimate.family.with_fixed_constant(), estimate.predictors.designs
     bare = [formula for formula, design in designs.items() if not design.intercept]
     constant = replace(model_frame.changed(_without_columns), width=1)

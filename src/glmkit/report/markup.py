@@ -7,7 +7,7 @@ from html import escape
 
 from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import printable
-from glmkit.report import verdicts
+from glmkit.report import groups, verdicts
 from glmkit.report.notes import notes
 from glmkit.report.summary import Summary
 from glmkit.report.text import p_value
@@ -29,7 +29,9 @@ def in_notebook(parts: Iterable[str]) -> str:
 def summary(fit: Summary, titled: bool) -> Iterable[str]:
     """Yield a summary's HTML. If `titled`, it leaves out the formula that a title has given."""
     yield _table(list(fit.heading())[1 if titled else 0 :], "<<")
-    yield _table(list(fit.coefficients()), "<>>>>>>", headed=True)
+    yield _table(list(fit.coefficients()), "<>>>>>>>", headed=True)
+    if fit.groups:
+        yield _table(list(fit.groups.rows()), groups.SIDES, headed=True)
     yield _table(list(fit.statistics()), "<><")
     yield from (tag("p", note) for note in notes(fit.estimate))
 

@@ -7,7 +7,7 @@ import numpy as np
 from glmkit.errors import counted, listed, shown
 from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import takes_firth
-from glmkit.report import transform_notes
+from glmkit.report import groups, transform_notes
 
 
 def notes(estimate: Estimate) -> list[str]:
@@ -30,6 +30,7 @@ def notes(estimate: Estimate) -> list[str]:
             "These weights multiply each row's log-likelihood, but do not define a distribution "
             "for a discrete response. If they count repeated rows, give them as frequency."
         )
+    found += groups.remarks(estimate)
     found += transform_notes.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
     found += _penalty(estimate)

@@ -6,8 +6,10 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 
 from glmkit.model.transform import Transform
+from glmkit.report.groups import Groups
 from glmkit.report.notes import notes
 from glmkit.report.summary import Summary
 
@@ -20,7 +22,7 @@ def to_json(summary: Summary) -> str:
     table = summary.table.rename(columns={"estimate": "coef"})
     net, anova = estimate.shrinkage, summary.anova
     statistics = {
-        "deviance": estimate.deviance,
+        "deviance": math.nan if summary.groups else estimate.deviance,
         "null_deviance": figures.null_deviance() if figures else math.nan,
         "dispersion": estimate.dispersion,
         **{name: getattr(figures, name, math.nan) for name in ("loglik", "aic", "bic")},
@@ -42,6 +44,7 @@ def to_json(summary: Summary) -> str:
         "robust": estimate.robust and estimate.robust.name,
         "penalty": {key: getattr(net, key) for key in _OF_NET} if net else estimate.penalty,
         "transform": estimate.transform and _transform(estimate.transform),
+        "random": summary.groups and _random(summary.groups),
         "anova": None
         if anova is None
         else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
@@ -55,7 +58,7 @@ def to_json(summary: Summary) -> str:
         "on_boundary": estimate.solution.rows_at_edge > 0,
         "nobs": estimate.nobs,
         "dropped": estimate.dropped.total,
-        "df_resid": estimate.df_resid,
+        "df_resid": None if summary.groups else estimate.df_resid,
         **{name: _finite(x) for name, x in statistics.items()},
         "notes": notes(estimate),
     }
@@ -68,6 +71,25 @@ def _transform(transform: Transform) -> dict[str, object]:
         "power": transform.power,
         "power_interval": interval and [_finite(end) for end in interval],
         "smearing_factor": factor and _finite(factor),
+    }
+
+
+def _random(groups: Groups) -> dict[str, object]:
+    def by_effect(values: pd.Series) -> dict[str, float | None]:
+        return {str(effect): _finite(x) for effect, x in values.items()}
+
+    return {
+        "criterion": groups.criterion,
+        "approximation": groups.approximation,
+        "quadrature": groups.fitted.nodes if groups.approximation else None,
+        "incomplete_factor": groups.fitted.approximate,
+        "sigma": _finite(groups.sigma),
+        "levels": groups.levels,
+        "sd": {name: by_effect(sd) for name, sd in groups.sd.items()},
+        "correlation": {
+            name: {effect: by_effect(row) for effect, row in matrix.iterrows()}
+            for name, matrix in groups.correlation.items()
+        },
     }
 
 

@@ -12,11 +12,13 @@ import pandas as pd
 from glmkit.errors import counted, shown
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
+from glmkit.report.groups import SIDES, Groups
 from glmkit.report.notes import notes
 from glmkit.report.text import aligned, number, p_value, paragraph, total
 
 _LEVELS = 10  # listed of a very wide model's largest factor
 _LISTED = 50  # coefficients; with more, those shrunk to zero are only counted
+_COLUMNS = ["estimate", "se", "statistic", "p_value", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class Summary:
     figures: Figures | None
     level: float = 0.95
     anova: pd.DataFrame | None = None
+    groups: Groups | None = None
 
     @property
     def ratio(self) -> str | None:
@@ -49,7 +52,8 @@ class Summary:
     def __str__(self) -> str:
         sections = [
             aligned(list(self.heading()), "<<"),
-            aligned(list(self.coefficients()), "<>>>>>>"),
+            aligned(list(self.coefficients()), "<>>>>>>>"),
+            *([aligned(list(self.groups.rows()), SIDES)] if self.groups else []),
             aligned(list(self.statistics()), "<><"),
             *([] if self.anova is None else [_tests(self.anova)]),
             *(paragraph(note) for note in notes(self.estimate)),
@@ -79,6 +83,8 @@ class Summary:
                 yield role.capitalize(), expression.text
         if spec.offsets:
             yield "Offset", " + ".join(offset.text for offset in spec.offsets)
+        if self.groups:
+            yield "Method", self.groups.method
         if net := estimate.shrinkage:
             how = "" if net.cv is None else " by cross-validation"
             columns = "standardized" if net.standardize else "unstandardized"
@@ -114,26 +120,31 @@ class Summary:
                 yield f"({(~listed).sum():,} others)", "1" if self.ratio else "0"
             return
         tails = (f"{50 + side * 50 * self.level:.6g}%" for side in (-1, 1))
-        yield "", heading, "se", "z" if estimate.df_tests == math.inf else "t", "p", *tails
+        has_df = "df" in self.table
+        tests = ["df", "t"] if has_df else ["z" if estimate.df_tests == math.inf else "t"]
+        yield "", heading, "se", *tests, "p", *tails
         listed = np.ones(len(self.table), bool)
         if estimate.predictors.exceeds_dense_limit:
             largest = max(estimate.predictors.terms, key=lambda term: len(term.columns))
             listed[largest.columns[_LEVELS:]] = False
         table, states = self.table[listed], (estimate.aliased[listed], estimate.limits[listed])
-        rows = zip(table.itertuples(name=None), *states, strict=True)
-        for (name, b, se, statistic, p, lower, upper), aliased, limit in rows:
+        dfs = table["df"] if has_df else [math.nan] * len(table)
+        rows = zip(table[_COLUMNS].itertuples(name=None), dfs, *states, strict=True)
+        for (name, b, se, statistic, p, lower, upper), df, aliased, limit in rows:
             if name in headings:
                 yield "", headings[name]
             if aliased:
                 yield name, "aliased"
             elif limit != 0:
-                limits = [] if math.isnan(lower) else ["", "", "", number(lower), number(upper)]
+                blanks = [""] * (len(tests) + 2)
+                limits = [] if math.isnan(lower) else [*blanks, number(lower), number(upper)]
                 yield name, "+/-inf" if math.isnan(b) else f"{b:+}" if b else "0", *limits
             elif math.isnan(statistic):
                 yield name, number(b), number(se)
             else:
                 ratio = f"{statistic:.2f}" if abs(statistic) < 1e6 else f"{statistic:.2e}"
-                yield name, number(b), number(se), ratio, p_value(p), number(lower), number(upper)
+                test = [*([f"{df:,.1f}"] if has_df else []), ratio, p_value(p)]
+                yield name, number(b), number(se), *test, number(lower), number(upper)
         if not listed.all():
             yield f"({(~listed).sum():,} more levels, in table() and --json)", ""
 
@@ -149,7 +160,10 @@ class Summary:
             se = "" if constant.se is None else f", with standard error {number(constant.se)}"
             name = constant.name if constant.name == "df" else constant.name.capitalize()
             yield name, number(constant.value), how + se
-        if family.variance_function:  # for the rest a deviance only repeats the likelihood
+        if self.groups:  # a deviance given the effects has no degrees of freedom to be judged by
+            if family.free_dispersion and math.isnan(self.groups.sigma):
+                yield "Dispersion", number(estimate.dispersion), "by maximum likelihood"
+        elif family.variance_function:  # for the rest a deviance only repeats the likelihood
             null_df = estimate.nobs - estimate.predictors.designs["mean"].intercept
             df = round(estimate.df_resid, 1)
             yield "Deviance", total(estimate.deviance), f"on {df:,} degrees of freedom"
@@ -162,7 +176,8 @@ class Summary:
         if family.quasi:
             yield "Log-likelihood", "none", "a quasi family has no likelihood, AIC or BIC"
         elif self.figures:
-            yield "Log-likelihood", total(self.figures.loglik)
+            restricted = ["restricted"] if self.groups and self.groups.fitted.reml else []
+            yield "Log-likelihood", total(self.figures.loglik), *restricted
             yield "AIC", total(self.figures.aic)
             yield "BIC", total(self.figures.bic)
 

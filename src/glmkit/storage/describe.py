@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from glmkit.design.design import Design
 from glmkit.errors import InputError
 from glmkit.linalg.covariance import Covariance
 from glmkit.model.estimate import Estimate, Robust
@@ -14,10 +13,13 @@ from glmkit.model.transform import Transform
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
-from glmkit.storage.values import write_basis, write_dense, write_level, write_sparse
+from glmkit.storage.random_effects import write_random
+from glmkit.storage.values import write_basis, write_dense, write_design, write_level, write_sparse
 
 
-def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
+def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool) -> schema.Model:
+    """Return the file's model. `holds_rows` says that its random effects could be blurred."""
+    terms, random = estimate.predictors.random, estimate.random
     spec, designs = estimate.spec, estimate.predictors.designs
     return schema.Model(
         formula=spec.formula.text,
@@ -26,7 +28,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
         columns=_columns(spec),
         family=_family(estimate),
         bases=[write_basis(key, basis) for key, basis in estimate.state.items()],
-        designs={role: _design(design) for role, design in designs.items() if role},
+        designs={role: write_design(design) for role, design in designs.items() if role},
         solution=_solution(estimate),
         robust=_robust(estimate.robust) if estimate.robust else None,
         penalty=_penalty(estimate),
@@ -37,6 +39,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None) -> schema.Model:
         ml_dispersion=estimate.ml_dispersion.value if estimate.ml_dispersion else None,
         edge_rows_withheld=estimate.edge_rows_withheld,
         reading=schema.Reading(**vars(estimate.conventions)),
+        random=write_random(terms, random, holds_rows) if terms and random else None,
     )
 
 
@@ -67,11 +70,6 @@ def _family(estimate: Estimate) -> schema.Family:
         reference=None if reference is None else write_level(reference),
         outcomes=event and (write_level(event[0]), write_level(event[1])),
     )
-
-
-def _design(design: Design) -> schema.Design:
-    levels = {k: list(map(write_level, f.levels.tolist())) for k, f in design.factors.items()}
-    return schema.Design(levels, design.shift.tolist(), design.scale.tolist())
 
 
 def _solution(estimate: Estimate) -> schema.Solution:

@@ -11,6 +11,7 @@ from scipy import special
 from glmkit.distributions.normal import Normal
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.expfam.maximum_entropy import maxent
+from glmkit.mixed.effects import RandomEffects
 from glmkit.model.estimate import Estimate
 from glmkit.model.transform import Smear
 from glmkit.storage.separation import without_edge_rows
@@ -20,11 +21,16 @@ _FEW = 6  # residuals, which four sums would come close to giving back
 
 
 @np.errstate(all="ignore")
-def without_rows(estimate: Estimate) -> Estimate:
+def without_rows(estimate: Estimate, blurred: RandomEffects | None) -> Estimate:
     """Return the estimate as a model file may hold it. A second call changes nothing."""
+    if estimate.random and not blurred:
+        raise InputError(
+            "This model was saved with keep_rows=True, and what it holds of its smallest levels "
+            "cannot be blurred without the rows. Save the original fit, or give keep_rows=True."
+        )
     # The unit is a mean of |y|, which beside the mean of y gives away a lone negative response.
     unit = float(np.exp2(np.rint(np.log2(estimate.solution.unit))))
-    estimate = replace(estimate, solution=replace(estimate.solution, unit=unit))
+    estimate = replace(estimate, solution=replace(estimate.solution, unit=unit), random=blurred)
     if (transform := estimate.transform) and not transform.smear.summarized:
         estimate = replace(estimate, transform=replace(transform, smear=_summarized(estimate)))
     return estimate if estimate.edge_rows_withheld else without_edge_rows(estimate)

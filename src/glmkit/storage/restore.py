@@ -22,6 +22,7 @@ from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
+from glmkit.model.random_terms import RandomTerms
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Smear, Transform
 from glmkit.model.weights import Weights
@@ -31,7 +32,15 @@ from glmkit.solver.problem import Solution
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
-from glmkit.storage.values import read_basis, read_dense, read_level, read_sparse, require
+from glmkit.storage.random_effects import read_random, read_random_design
+from glmkit.storage.values import (
+    read_basis,
+    read_dense,
+    read_design,
+    read_level,
+    read_sparse,
+    require,
+)
 from glmkit.tables.options import Conventions
 
 
@@ -44,7 +53,7 @@ def restore(model: schema.Model) -> Estimate:
     predictors = _predictors(model, spec, family, state)
     require(predictors.names == model.solution.names, "its formula gives other coefficients")
     require({r[0] for r in rows.ranges} <= set(spec.predictor_columns), "a range has no column")
-    count = len(predictors.names)
+    count, terms = len(predictors.names), predictors.random
     return Estimate(
         spec=spec,
         family=family,
@@ -64,6 +73,7 @@ def restore(model: schema.Model) -> Estimate:
         ml_dispersion=None if model.ml_dispersion is None else Lazy.of(model.ml_dispersion),
         edge_rows_withheld=model.edge_rows_withheld,
         conventions=Conventions(**asdict(model.reading)),
+        random=read_random(model.random, terms, count) if model.random and terms else None,
     )
 
 
@@ -99,12 +109,15 @@ def _predictors(
 ) -> LinearPredictors:
     def design_of(role: str | None) -> Design:
         saved = model.designs[role] if role else schema.Design({}, [0.0], [1.0])
-        levels = {k: pd.Index(map(read_level, x), dtype=object) for k, x in saved.levels.items()}
-        design = Design.from_state(spec.terms.get(role, [()]), levels, state)
-        shift, scale = np.reshape([saved.shift, saved.scale], (2, len(design.names)))
-        return replace(design, shift=shift, scale=scale)
+        return read_design(saved, spec.terms.get(role, [()]), state)
 
-    return LinearPredictors.of(family, design_of)
+    predictors = LinearPredictors.of(family, design_of)
+    if not model.random:
+        require(not spec.random_terms, "it lacks its random effects")
+        return predictors
+    require(spec.random_terms, "its formula has no random effects")
+    design = read_random_design(model.random, spec, state)
+    return replace(predictors, random=RandomTerms(design, predictors.roles))
 
 
 def _solution(saved: schema.Solution, count: int, family: Family) -> Solution:

@@ -191,6 +191,38 @@ class Retransformation(Part):
     summarized: bool = False
 
 
+# Ascending whole numbers, as the steps from each to the next, beginning at -1.
+Gaps: TypeAlias = Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=1)]
+
+
+class Group(Part):
+    levels: list[Annotated[list[Level], Meta(min_length=1)]]  # of each of its variables
+    combinations: Gaps | None  # those that occur, if it has several
+    root: list[Finite]
+    root_errors: list[float]
+    level_covariances: list[Finite] | None
+
+
+class Random(Part):
+    """The fields of `RandomEffects`, with each array flattened."""
+
+    groups: list[Group]
+    designs: list[Design]
+    cells: list[Gaps]
+    modes: list[Finite]
+    gram: list[Finite]  # times the dispersion
+    sensitivity: list[Finite]
+    loglik: float
+    dispersion: Positive
+    reml: bool
+    nodes: Annotated[int, Meta(ge=1)]
+    approximate: bool
+    log_dispersion_errors: list[float]
+    covariance_errors: list[float] | None
+    blurred: bool
+    holds_rows: bool  # whether there is something to blur that has not been
+
+
 class Rows(Part):
     used: Annotated[int, Meta(ge=1)]
     incomplete: Count
@@ -235,3 +267,4 @@ class Model(Part):
     ml_dispersion: float | None = None  # these since version 2
     edge_rows_withheld: bool = False
     reading: Reading = field(default_factory=Reading)
+    random: Random | None = None

@@ -1,9 +1,10 @@
-"""Levels, matrices and learnt bases, each to the file's terms and back."""
+"""Levels, designs, matrices and learnt bases, each to the file's terms and back."""
 
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -15,6 +16,9 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse
 from glmkit.design import limits, transforms
+from glmkit.design.design import Design
+from glmkit.design.evaluate import State
+from glmkit.design.formula import Term
 from glmkit.errors import InputError, shown
 from glmkit.storage import schema
 from glmkit.storage.schema import Level, Typed
@@ -61,6 +65,23 @@ def write_level(level: object) -> Level:
 
 def read_level(level: Level) -> Any:
     return _LEVELS[level.type](level.value, level.detail) if isinstance(level, Typed) else level
+
+
+def write_design(design: Design) -> schema.Design:
+    levels = {k: list(map(write_level, f.levels.tolist())) for k, f in design.factors.items()}
+    return schema.Design(levels, design.shift.tolist(), design.scale.tolist())
+
+
+def read_design(saved: schema.Design, terms: Sequence[Term], state: State) -> Design:
+    levels = {k: pd.Index(map(read_level, x), dtype=object) for k, x in saved.levels.items()}
+    design = Design.from_state(terms, levels, state)
+    shift, scale = np.reshape([saved.shift, saved.scale], (2, len(design.names)))
+    return replace(design, shift=shift, scale=scale)
+
+
+def significant(values: Floats, digits: int) -> Floats:
+    """Return the numbers rounded to so many significant digits, which is how they will print."""
+    return np.reshape([float(f"{x:.{digits}g}") for x in values.ravel().tolist()], values.shape)
 
 
 def write_dense(matrix: Floats) -> schema.Dense:

@@ -1,0 +1,105 @@
+"""The random effects' part of a summary: the criterion, the table of groups and their notes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from glmkit.errors import listed, shown
+from glmkit.mixed.effects import RandomEffects
+from glmkit.mixed.fit import is_normal
+from glmkit.model.estimate import Estimate
+from glmkit.report.text import number
+
+SIDES = "<><><"
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    estimate: Estimate
+    fitted: RandomEffects
+    sd: dict[str, pd.Series]
+    correlation: dict[str, pd.DataFrame]
+    sigma: float  # NaN unless the response is normal, with one variance
+
+    @property
+    def criterion(self) -> str:
+        return "REML" if self.fitted.reml else "maximum likelihood"
+
+    @property
+    def approximation(self) -> str | None:
+        """How the effects were integrated out, unless that was exact."""
+        if is_normal(self.estimate.family) and self.fitted.layout.predictors == [0]:
+            return None
+        return "Laplace" if self.fitted.nodes == 1 else "quadrature"
+
+    @property
+    def method(self) -> str:
+        ways = {
+            None: "",
+            "Laplace": ", by Laplace's approximation",
+            "quadrature": f", by adaptive quadrature with {self.fitted.nodes} points",
+        }
+        incomplete = ", with an incomplete factor" if self.fitted.approximate else ""
+        return self.criterion + ways[self.approximation] + incomplete
+
+    @property
+    def levels(self) -> dict[str, int]:
+        return {k: x.levels for k, x in zip(self.sd, self.fitted.layout.groups, strict=True)}
+
+    def rows(self) -> Iterator[Sequence[str]]:
+        """Yield a row for each effect, with its correlations with those above it in its term."""
+        groups = self.fitted.layout.groups
+        correlated = any(part.stop - part.start > 1 for x in groups for part in x.blocks)
+        yield "Group", "levels", "effect", "sd", *(["correlation"] if correlated else [])
+        for (name, sd), group in zip(self.sd.items(), groups, strict=True):
+            matrix = self.correlation[name].to_numpy()
+            for block in group.blocks:
+                for k in range(block.start, block.stop):
+                    title = ("", "") if k else (name, f"{group.levels:,}")
+                    earlier = " ".join(f"{_correlation(r):>6}" for r in matrix[k, block.start : k])
+                    size = number(sd.iloc[k]) if sd.iloc[k] else "0"
+                    yield *title, str(sd.index[k]), size, *([earlier] if correlated else [])
+        if not math.isnan(self.sigma):
+            yield "Residual", "", "", number(self.sigma)
+
+
+def _correlation(r: float) -> str:
+    return "-" if math.isnan(r) else f"{r:.0f}" if abs(r) == 1 else f"{r:.3f}"
+
+
+def remarks(estimate: Estimate) -> list[str]:
+    """Return a sentence on each covariance that is singular, and on any incomplete factor."""
+    random, terms, found = estimate.random, estimate.predictors.random, []
+    if not (random and terms):
+        return []
+    for g, (grouping, root) in enumerate(zip(terms.design.groupings, random.roots, strict=True)):
+        names, group, varies = np.array(terms.names(g), object), shown(grouping.name), root.any(1)
+        if not varies.all():
+            found.append(
+                f"The variance of {listed(names[~varies].tolist())} between the levels of {group} "
+                "is exactly 0: they differ no more than chance would make them."
+            )
+        for block in random.layout.groups[g].blocks:
+            if root[block].any(axis=0).sum() < len(kept := names[block][varies[block]]):
+                how = (
+                    "a correlation of exactly 1 or -1"
+                    if len(kept) == 2
+                    else "a singular covariance"
+                )
+                found.append(
+                    f"The effects {listed(kept.tolist())} of {group} have {how}: the data show "
+                    "fewer ways for the levels to differ than the model allows."
+                )
+    if found:
+        found[-1] += " This is the maximum, on the boundary, and not a failure to converge."
+    if random.approximate:
+        found.append(
+            "The groups cross too widely for an exact Cholesky factor, so an incomplete one "
+            "approximates the determinant in the likelihood and the errors of the levels' effects."
+        )
+    return found

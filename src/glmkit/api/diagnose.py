@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,13 @@ import numpy as np
 import pandas as pd
 
 from glmkit.api.checks import Checks
+from glmkit.api.random import Random
 from glmkit.api.rowwise import Output, of_rows
 from glmkit.diagnostics import checks, plot_data
 from glmkit.diagnostics import residuals as kinds
+from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import Deletion
+from glmkit.diagnostics.posterior import at_drawn_effects
 from glmkit.errors import InputError, shown
 from glmkit.files import write
 from glmkit.model.estimate import Estimate
@@ -24,15 +28,20 @@ from glmkit.report.summary import Summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CATERPILLARS = 6  # panels, among the other plots
+
 
 def residuals(
     estimate: Estimate, model_frame: ModelFrame, kind: str, seed: Any, output: Output
 ) -> Any:
     kinds.require(estimate, kind)
     rng = generator(seed)
+    hat = MixedHat.of(estimate, model_frame) if kind in kinds.FROM_LEVERAGE else None
+    if kind in kinds.FROM_DISTRIBUTION:
+        estimate = at_drawn_effects(estimate, model_frame, rng)
 
     def of(part: Part) -> pd.Series | pd.DataFrame:
-        values = kinds.residuals(estimate, part, kind, deepcopy(rng))
+        values = kinds.residuals(estimate, part, kind, deepcopy(rng), hat)
         if values.ndim == 1:
             return pd.Series(values, part.index, name=kind)
         return pd.DataFrame(values.T, part.index, list(estimate.family.classes[: len(values)]))
@@ -41,8 +50,10 @@ def residuals(
 
 
 def influence(estimate: Estimate, model_frame: ModelFrame, output: Output) -> Any:
+    hat = MixedHat.of(estimate, model_frame)
+
     def of(part: Part) -> pd.DataFrame:
-        deletion = Deletion.of(estimate, part)
+        deletion = Deletion.of(estimate, part, hat)
         names = ("leverage", "cooks_distance", "dffits")
         return pd.DataFrame({name: getattr(deletion, name) for name in names}, part.index)
 
@@ -51,9 +62,10 @@ def influence(estimate: Estimate, model_frame: ModelFrame, output: Output) -> An
 
 def dfbetas(estimate: Estimate, model_frame: ModelFrame, output: Output) -> Any:
     estimate.predictors.require_dense("dfbetas", "Use influence().")
+    hat = MixedHat.of(estimate, model_frame)
 
     def of(part: Part) -> pd.DataFrame:
-        values = Deletion.of(estimate, part).dfbetas()
+        values = Deletion.of(estimate, part, hat).dfbetas()
         return pd.DataFrame(values, part.index, estimate.names, copy=False)
 
     return of_rows(estimate, model_frame, of, output)
@@ -65,10 +77,30 @@ def check(
     return Checks(checks.check(estimate, model_frame, time, group, generator(seed)))
 
 
-def plot(estimate: Estimate, model_frame: ModelFrame, kind: str | None, seed: Any) -> Figure:
+def plot(
+    estimate: Estimate, model_frame: Callable[[], ModelFrame], kind: str | None, seed: Any
+) -> Figure:
     from glmkit.report import plots  # matplotlib is slow to import
 
-    return plots.figure(plot_data.panels(estimate, model_frame, kind, generator(seed)))
+    return plots.figure(_panels(estimate, model_frame, kind, seed))
+
+
+def _panels(
+    estimate: Estimate, model_frame: Callable[[], ModelFrame], kind: str | None, seed: Any
+) -> list[plot_data.Panel]:
+    found = []
+    if kind != "random":
+        found = plot_data.panels(estimate, model_frame(), kind, generator(seed))
+    if kind in (None, "random") and estimate.predictors.random and estimate.random:
+        random = Random(estimate.predictors.random, estimate.random)
+        found += plot_data.caterpillars(random.effects, random.se)[
+            : None if kind else _CATERPILLARS
+        ]
+    elif kind == "random":
+        raise InputError(
+            "This fit has no random effects to plot. Add one to the formula, as in + (1 | group)."
+        )
+    return found
 
 
 def report(
@@ -92,7 +124,7 @@ def report(
     else:
         outcome = (checked or check(estimate, model_frame, time, group, seed))._outcome
     try:
-        panels = plot_data.panels(estimate, model_frame, None, generator(seed))
+        panels = _panels(estimate, lambda: model_frame, None, seed)
     except InputError as error:
         panels = str(error)
     write(path, page(summary, outcome, panels).encode())

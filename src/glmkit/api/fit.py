@@ -333,7 +333,8 @@ class Fit:
             kind: "quantile", which is standard normal if the model is right, or "simulated",
                 "response", "pearson", "deviance", "working", "anscombe", "standardized" or
                 "studentized".
-            seed: Breaks the ties of a discrete response, and draws the simulated ones.
+            seed: Breaks the ties of a discrete response, and draws the simulated ones. Those
+                two kinds are given a draw of any random effects, and the others their modes.
             output: As for `predict`.
         """
         self._spare_the_data(output)
@@ -358,7 +359,8 @@ class Fit:
         Args:
             time: A column along which to look for serial correlation.
             group: A column within whose levels to look for correlation.
-            seed: For the simulations that set the p-values of small or sparse data.
+            seed: For the simulations that set the p-values of small or sparse data, and for the
+                draw of any random effects.
         """
         return diagnose.check(self._estimate, self._model_frame, time, group, seed)
 
@@ -368,12 +370,13 @@ class Fit:
 
         Args:
             kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
-                "effects" for each predictor's fitted curve; "cv" for the choice of a penalty.
-            seed: Breaks the ties of a discrete response.
+                "effects" for each predictor's fitted curve; "cv" for the choice of a penalty;
+                "random" for each level's random effects.
+            seed: Breaks the ties of a discrete response, and draws any random effects.
         """
         if kind in ("effects", "cv"):
             return infer.plot(self._estimate, lambda: self._model_frame, kind)
-        return diagnose.plot(self._estimate, self._model_frame, kind, seed)
+        return diagnose.plot(self._estimate, lambda: self._model_frame, kind, seed)
 
     @progress(None, "Reporting")
     def report(

@@ -16,9 +16,12 @@ from glmkit.diagnostics.alternative_models import better_link, wider_or_zeros, w
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import spread
+from glmkit.diagnostics.posterior import at_drawn_effects
+from glmkit.diagnostics.random_effects import CHECKS, RandomChecks, conditional_model
 from glmkit.diagnostics.retransformation import retransformation
 from glmkit.diagnostics.runner import CheckContext, check_context, run_checks, with_influence_of
 from glmkit.diagnostics.score_statistic import ScoreStatistic, Test
+from glmkit.errors import ConvergenceError
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.groups import keyed
@@ -40,6 +43,9 @@ SHARES = {
     "outliers": 1,
     "dependence": 5,
     "retransformation": 2,
+    "normality": 3,
+    "slopes": 3,
+    "confounding": 1.5,
 }
 _DISTRIBUTIONAL = ("dispersion", "zeros", "shape", "outliers")
 _SEPARATED = 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
@@ -81,12 +87,16 @@ def check(
     rng: np.random.Generator,
 ) -> Outcome:
     require_distribution(estimate, "checks")
-    estimate, model_frame = _as_counts(estimate, model_frame)
     nothing = model_frame.parts.first(lambda part: part.index[:0])
-    names = [name for name in SHARES if estimate.transform or name != "retransformation"]
-    context, reason = None, _obstacle(estimate)
+    needs = {"retransformation": estimate.transform} | dict.fromkeys(CHECKS, estimate.random)
+    names = [name for name in SHARES if needs.get(name, True)]
+    context, drawn, reason = None, estimate, _obstacle(estimate)
     if not reason:
-        context = _context(estimate, keyed(model_frame, group=group, time=time), rng)
+        drawn = at_drawn_effects(estimate, model_frame, rng)
+        try:
+            context = _context(estimate, drawn, keyed(model_frame, group=group, time=time), rng)
+        except ConvergenceError:
+            reason = "given its random effects, the model's likelihood has no maximum within reach"
     if not context:
         reason = reason or (_SEPARATED if estimate.separated else _EXACT)
         return Outcome({}, dict.fromkeys(names, reason), math.nan, None, nothing, nothing)
@@ -101,10 +111,17 @@ def check(
     }
     if estimate.transform:
         coroutines["retransformation"] = retransformation(context)
+    if random := estimate.random and RandomChecks(drawn, context, rng):
+        coroutines["slopes"] = random.slopes()
     shrunk = context.cases.estimate.shrinkage and not estimate.family.free_dispersion
     skipped = dict.fromkeys((*_DISTRIBUTIONAL, "spread") if shrunk else (), _SHRUNK)
     results = run_checks(context, {k: run for k, run in coroutines.items() if k not in skipped})
     found = {**results, **skipped, "dependence": dependence(context, time, group)}
+    if random:
+        found |= {"normality": random.normality(), "confounding": random.confounding()}
+        if between_levels := random.curvature():
+            within = found["curvature"]
+            found["curvature"] = between_levels + ([] if isinstance(within, str) else within)
     cases, planned = context.cases, {name: found[name] for name in names}
     tests = {name: each for name, each in planned.items() if not isinstance(each, str)}
     if context.biased:
@@ -131,8 +148,13 @@ def check(
 
 
 def _context(
-    estimate: Estimate, model_frame: ModelFrame, rng: np.random.Generator
+    estimate: Estimate, drawn: Estimate, model_frame: ModelFrame, rng: np.random.Generator
 ) -> CheckContext | None:
+    """Return the context of the plain model that is checked, with the influence of the fit."""
+    if estimate.random:
+        context = check_context(*_as_counts(*conditional_model(drawn, model_frame)), rng)
+        return context and with_influence_of(estimate, model_frame, context)
+    estimate, model_frame = _as_counts(estimate, model_frame)
     plain = without_ridge(estimate, model_frame) if estimate.shrinkage else None
     if plain and (context := check_context(*plain, rng)):
         return with_influence_of(estimate, model_frame, context)
@@ -203,14 +225,14 @@ def _diagnosis(cases: FittedRows, problems: dict[str, list[Test]]) -> str | None
     strength = {name: max(t.scores.robust for t in tests) for name, tests in problems.items()}
     if "outliers" in strength:
         strength["outliers"] = 2.0  # what a few rows cause has less than this behind it
-    if "shape" in strength:
-        strength["shape"] *= 0.8  # nearly any other fault bends the shape as well
+    for name in strength.keys() & {"shape", "normality"}:
+        strength[name] *= 0.8  # nearly any other fault bends a shape as well
     lead = max(strength, key=strength.__getitem__, default=None)
     # The first test of each is for an excess.
     both = all(k in problems and problems[k][0].scores.z[0] > 0 for k in ("dispersion", "zeros"))
     if both and lead in ("dispersion", "zeros", "shape"):
         return wider_or_zeros(cases) or lead
     if lead == "curvature" and "link" in problems and (link := better_link(cases)):
-        gain = max(t.scores.excess for t in problems[lead] if isinstance(t.scores, ScoreStatistic))
-        return "link" if link.gain > gain else lead
+        gains = (t.scores.excess for t in problems[lead] if isinstance(t.scores, ScoreStatistic))
+        return "link" if link.gain > max(gains, default=0) else lead
     return lead

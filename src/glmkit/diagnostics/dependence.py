@@ -17,6 +17,8 @@ from glmkit.diagnostics.runner import CheckContext
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.execution.base import Partitioned
 from glmkit.execution.groups import by_group, count_groups
+from glmkit.model.estimate import Estimate
+from glmkit.model.specification import Specification
 
 _LAGS = 12  # enough to meet a weekly or a monthly season
 
@@ -27,13 +29,46 @@ class _Errors(NamedTuple):
     keys: dict[str, Integers]
 
 
+class PairedErrors(NamedTuple):
+    """The sum of products over pairs of errors in a group, in each sample.
+
+    Its cumulants are those given the errors' sizes.
+    """
+
+    total: Floats
+    variance: Floats
+    third: Floats
+    squares: Floats  # the sum of the errors' squares
+
+    @staticmethod
+    def terms(first: Floats, second: Floats, fourth: Floats, sixth: Floats) -> Floats:
+        """Return the fields, from sums of powers with the shape (components, samples, groups)."""
+        cubes = second**3 - 3 * second * fourth + 2 * sixth
+        return np.sum([first**2 - second, 2 * (second**2 - fourth), 8 * cubes, second], axis=(1, 3))
+
+    def statistic(self) -> ScoreStatistic:
+        both = (variance := self.variance + 1e-300)[:, None, None]
+        skewness = np.nan_to_num(self.third / variance**1.5)
+        return ScoreStatistic(self.total[:, None], both, both, 1, skewness)
+
+    @property
+    def inflation(self) -> float:
+        """The variance of the groups' totals in the data, over that of independent errors."""
+        return float(1 + max(self.total[0], 0) / (self.squares[0] + 1e-300))
+
+
 def dependence(context: CheckContext, time: str | None, group: str | None) -> list[Test] | str:
     if time is None and group is None:
         return "give time or group to run it"
+    spec = context.cases.estimate.spec
+    modelled = group is not None and _has_intercepts(spec, group)
+    if modelled and time is None:
+        return f"the random effects of {group} allow for it"
     found = context.results(partial(_errors, context.moments.error_sizes))
     sets = [parts.map(_joined).cached() for parts in found]
-    tests = [] if group is None else _within(sets, group)
-    tests += [] if time is None else _serial(sets, time, group)
+    advice = _advice(context.cases.estimate, time, group)
+    tests = [] if group is None or modelled else _within(sets, group, advice)
+    tests += [] if time is None else _serial(sets, time, group, advice)
     return tests or "there are too few times, or no two rows in a group"
 
 
@@ -64,33 +99,30 @@ def _cells(
         yield cells.keys, cells.values[:, 0], cells.values[:, 1:].T.reshape(*shape, -1)
 
 
-def _within(sets: list[Partitioned[_Errors]], name: str) -> list[Test]:
+def _within(sets: list[Partitioned[_Errors]], name: str, advice: str) -> list[Test]:
     """Return the test of the sum of products over pairs in a group, given the residuals' sizes."""
 
     def sums(errors: Partitioned[_Errors]) -> Floats:
         found = []
-        for _, sizes, (first, second, fourth, sixth) in _cells(errors, ["group"], (1, 2, 4, 6)):
-            cubes = second**3 - 3 * second * fourth + 2 * sixth
-            cumulants = first**2 - second, 2 * (second**2 - fourth), 8 * cubes
-            terms = *cumulants, second, second * (sizes - 1)
-            counts = np.outer([len(sizes), (sizes >= 2).sum()], np.ones(first.shape[1]))
-            found.append([*np.sum(terms, axis=(1, 3)), *counts])
+        for _, sizes, powers in _cells(errors, ["group"], (1, 2, 4, 6)):
+            pairs = (powers[1] * (sizes - 1)).sum(axis=(0, 2))
+            counts = np.outer([len(sizes), (sizes >= 2).sum()], np.ones(len(pairs)))
+            found.append([*PairedErrors.terms(*powers), pairs, *counts])
         return np.sum(found, axis=0)
 
-    total, variance, third, squares, pairs, groups, plural = np.hstack([*map(sums, sets)])
+    *terms, pairs, groups, plural = np.hstack([*map(sums, sets)])
     if groups[0] < 2 or not plural[0]:
         return []
-    both = (variance := variance + 1e-300)[:, None, None]
-    statistic = ScoreStatistic(total[:, None], both, both, 1, np.nan_to_num(third / variance**1.5))
+    paired = PairedErrors(*terms)
 
     def explain(fired: bool) -> Finding:
-        inflation = 1 + max(total[0], 0) / squares[0]
-        effect = f"correlation {total[0] / pairs[0]:.2g} within {name}"
+        inflation = paired.inflation
+        effect = f"correlation {paired.total[0] / pairs[0]:.2g} within {name}"
         if fired:
             effect += f"; standard errors up to {math.sqrt(inflation):.1f} times too small"
-        return Finding(effect, inflation > 1.1, _for_clusters(name))
+        return Finding(effect, inflation > 1.1, advice)
 
-    return [Test(1.0, statistic, explain)]
+    return [Test(1.0, paired.statistic(), explain)]
 
 
 class _Lagged(NamedTuple):
@@ -122,7 +154,9 @@ def _lagged(errors: Partitioned[_Errors], grouped: bool) -> _Lagged:
     return _Lagged(total, squared, pairs, np.sum(squares, axis=0) / count)
 
 
-def _serial(sets: list[Partitioned[_Errors]], name: str, group: str | None) -> list[Test]:
+def _serial(
+    sets: list[Partitioned[_Errors]], name: str, group: str | None, advice: str
+) -> list[Test]:
     """Return the autocorrelation tests. Rows that share a time in a group are pooled."""
     found = [_lagged(errors, bool(group)) for errors in sets]
     pairs = found[0].pairs
@@ -142,17 +176,37 @@ def _serial(sets: list[Partitioned[_Errors]], name: str, group: str | None) -> l
         correlations = (total[0] / pairs / power[:, 0].sum())[:lags]
         lag = int(np.abs(correlations).argmax())
         effect = f"correlation {correlations[lag]:.2f} at lag {lag + 1} along {name}"
-        advice = f"Model the trend or season, or use fit.robust(time={_code(name)})."
         if group is not None:
-            effect, advice = f"{effect}, within {group}", _for_clusters(group)
+            effect += f", within {group}"
         return Finding(effect, abs(correlations[lag]) > 0.05, advice)
 
     shares = {longest: 0.3, 1: 0.7}
     return [Test(share, statistic(lags), partial(explain, lags)) for lags, share in shares.items()]
 
 
-def _for_clusters(name: str) -> str:
-    return f"Use fit.robust(cluster={_code(name)}), or add C({quoted(name)}) to the formula."
+def _has_intercepts(spec: Specification, group: str) -> bool:
+    """Tell whether each level of a column has a random intercept in the mean."""
+    spellings = ([quoted(group)], [f"C({quoted(group)})"])
+    return any(
+        () in term.terms and [variable.code for variable in term.group] in spellings
+        for term in spec.formula.random
+    )
+
+
+def _advice(estimate: Estimate, time: str | None, group: str | None) -> str:
+    mixed = estimate.spec.random_terms
+    if group is None:
+        robust = "" if mixed else f", or use fit.robust(time={_code(str(time))})"
+        return f"Model the trend or season{robust}."
+    name, robust = quoted(group), f"fit.robust(cluster={_code(group)})"
+    if _has_intercepts(estimate.spec, group):
+        slope = f"({quoted(str(time))}|{name})"
+        return f"Model the trend, give each level its own with {slope}, or use {robust}."
+    if mixed:
+        return f"Add + (1|{name}) to the formula."
+    if estimate.family.quasi or estimate.penalty:
+        return f"Use {robust}, or add C({name}) to the formula."
+    return f"Add + (1|{name}) or C({name}) to the formula, or use {robust}."
 
 
 def _code(name: str) -> str:

@@ -19,6 +19,7 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.design.transforms import Basis
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.variables import Variable
+from glmkit.diagnostics.wording import for_mixed
 from glmkit.families.base import Fault
 from glmkit.linalg.covariance import Covariance
 from glmkit.model.estimate import Estimate
@@ -93,6 +94,14 @@ class FittedRows:
         return self.count * self.fitted.weight if binary else self.count
 
     def remedy(self, fault: Fault) -> str:
+        advice = self._remedy(fault)
+        return (
+            for_mixed(advice, fault, self.fitted.family)
+            if self.estimate.spec.random_terms
+            else advice
+        )
+
+    def _remedy(self, fault: Fault) -> str:
         spec, family = self.estimate.spec, self.fitted.family
         if not spec.left:
             response = spec.formula.responses[0].code

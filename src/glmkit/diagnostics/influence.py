@@ -2,11 +2,12 @@
 
 With a row's score s, information W and predictors' covariance V, the step is I^-1 X' u, where
 u = (1 - W V)^-1 s. For one predictor that gives the textbook formulas. Under a ridge penalty,
-I includes it.
+I includes it. With random effects, the step moves them too and the variances are held.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,7 @@ from glmkit.arrays import Floats, Mask, runs
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Dense, Matrix, RawMatrix
 from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
 from glmkit.model.prediction import separated
@@ -36,9 +38,12 @@ class Deletion:
         raw: RawMatrix,
         fitted: Fitted,
         perfect: Mask | None = None,
-        covariance: PredictorCovariance | None = None,
+        covariance: PredictorCovariance | MixedHat | None = None,
     ) -> None:
-        """Take the steps. The `perfect` rows are separated, and so have no figures."""
+        """Take the steps. The `perfect` rows are separated, and so have no figures.
+
+        A mixed fit needs its hat matrix as the `covariance`.
+        """
         estimate.require_inference("leverages, influence or residuals that rest on those")
         self._estimate, self._raw, self._fitted = estimate, raw, fitted
         self._covariance = covariance or estimate.predictor_covariance()
@@ -50,9 +55,11 @@ class Deletion:
         self._step = np.array(step)
 
     @classmethod
-    def of(cls, estimate: Estimate, part: Part, fitted: Fitted | None = None) -> Deletion:
+    def of(
+        cls, estimate: Estimate, part: Part, hat: MixedHat | None, fitted: Fitted | None = None
+    ) -> Deletion:
         fitted = fitted or Fitted.of(estimate, part)
-        return cls(estimate, part.raw, fitted, separated(estimate, part))
+        return cls(estimate, part.raw, fitted, separated(estimate, part), hat)
 
     @property
     def cooks_distance(self) -> Floats:
@@ -65,15 +72,15 @@ class Deletion:
 
     def dfbetas(self) -> Floats:
         """Return each coefficient's change in standard errors, with shape (rows, coefficients)."""
-        estimate = self._estimate
-        factor = estimate.covariance.written_out().factor
-        raw_coefficients = estimate.predictors.raw_coefficients(factor)
+        estimate, hat = self._estimate, self._covariance
+        factor = (
+            hat.factor if isinstance(hat, MixedHat) else estimate.covariance.written_out().factor
+        )
         root = estimate.predictors.to_original(factor)[estimate.predictors.shown]
         root = root / np.linalg.norm(root, axis=1)[:, None]
         root[estimate.limits != 0] = np.nan
         out = np.empty((len(self._fitted), len(root)))
-        for run in runs(len(out), _RUN_VALUES // max(self._step.shape[0] * len(root), 1)):
-            whitened = self._matrix(run).products(slice(0, len(out[run])), raw_coefficients)
+        for run, whitened in self._loadings(factor):
             out[run] = np.einsum("kn,knr->nr", self._step[:, run], whitened) @ root.T
         return np.divide(out, self._scale_ratio[:, None], out=out)
 
@@ -102,8 +109,20 @@ class Deletion:
         estimate = self._estimate
         if not estimate.family.free_dispersion:
             return np.ones(len(self._fitted))
-        left = np.maximum(estimate.deviance - self._deviances / self._rest, 0)
+        # The effects' squares count too, in the sum from which a mixed fit has its dispersion.
+        total = estimate.dispersion * estimate.df_resid if estimate.random else estimate.deviance
+        left = np.maximum(total - self._deviances / self._rest, 0)
         return np.sqrt(left / ((estimate.df_resid - 1) or np.nan) / estimate.dispersion)
+
+    def _loadings(self, factor: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield runs of rows, each with its predictors' moves along the columns of the factor."""
+        if isinstance(self._covariance, MixedHat):
+            yield from self._covariance.loadings(self._raw)
+            return
+        raw_coefficients = self._estimate.predictors.raw_coefficients(factor)
+        for run in runs(len(self._raw), _RUN_VALUES // max(len(self._step) * len(factor), 1)):
+            matrix = self._matrix(run)
+            yield run, matrix.products(slice(0, len(matrix)), raw_coefficients)
 
     def _matrix(self, run: slice) -> Matrix:
         if self._raw.compiled or is_large(len(self._raw), self._raw.width, 1):
@@ -112,7 +131,12 @@ class Deletion:
 
     @np.errstate(all="ignore")
     def _leave_out(self, run: slice) -> Floats:
-        (s, w), v = self._fitted.take(run).derivatives(), self._covariance(self._matrix(run))
+        s, w = self._fitted.take(run).derivatives()
+        if isinstance(self._covariance, MixedHat):
+            of_coefficients, of_effects = self._covariance.covariances(self._raw.take(run))
+            v = of_coefficients + of_effects
+        else:
+            v = of_coefficients = self._covariance(self._matrix(run))
         wv = np.einsum("jln,lkn->njk", w, v)
         rest = np.eye(len(s)) - wv
         if len(s) == 1:
@@ -122,6 +146,9 @@ class Deletion:
             rest[singular] = np.eye(len(s))
             u = np.where(singular, np.nan, np.linalg.solve(rest, s.T[..., None])[..., 0].T)
         moved = np.einsum("jkn,kn->jn", v, u)
-        leverage, distance = np.einsum("nkk->n", wv), (u * moved).sum(axis=0)
+        leverage, distance = (
+            np.einsum("nkk->n", wv),
+            np.einsum("jn,jkn,kn->n", u, of_coefficients, u),
+        )
         dffits = np.where(v[0, 0] == 0, 0.0, moved[0] / np.sqrt(v[0, 0]))
         return np.array([leverage, wv[:, 0, 0], distance, dffits, *u])

@@ -86,9 +86,9 @@ def _explain_curvature(
     )
     formula = formulas[candidate.predictors[0] or 0]
     text, matters = _shift(moments, statistic, [k for k, f in enumerate(formulas) if f == formula])
-    term = f"C({x.name})" if x.distinct <= 5 else f"bs({x.name}, df={x.terms + 3})"
     where = "" if formula == "mean" else f" in the {formula} formula"
-    return Finding(f"{text} along {x.name}", matters, f"Let {x.name} enter as {term}{where}.")
+    advice = f"Let {x.name} enter as {x.freer_term}{where}."
+    return Finding(f"{text} along {x.name}", matters, advice)
 
 
 def _explain_link(

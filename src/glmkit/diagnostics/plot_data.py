@@ -14,15 +14,17 @@ from scipy import special
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.moment_functions import MOST_COMPONENTS
 from glmkit.diagnostics.plot_sample import (
     ExtremeRows,
+    Influences,
     ResidualPoints,
     has_distribution,
-    influences,
     plotted_rows,
     residual_points,
 )
+from glmkit.diagnostics.posterior import at_drawn_effects
 from glmkit.errors import InputError, listed, unknown
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -79,12 +81,37 @@ class Calibration(Panel):
     curves: dict[object, Floats]  # by class: the predicted share, the observed one, and its limits
 
 
+@dataclass(frozen=True, eq=False)
+class Caterpillar(Panel):
+    group: str
+    term: str
+    labels: pd.Index  # of the levels, from the lowest effect to the highest
+    effects: Floats
+    margins: Floats  # half the width of each one's 95% interval
+
+
+def caterpillars(effects: dict[str, pd.DataFrame], se: dict[str, pd.DataFrame]) -> list[Panel]:
+    """Return a panel for each effect of each group, from frames of levels by terms."""
+    found: list[Panel] = []
+    for group, frame in effects.items():
+        margins = special.ndtri(0.975) * se[group].to_numpy().T
+        for term, b, margin in zip(frame.columns, frame.to_numpy().T, margins, strict=True):
+            order = np.argsort(b, kind="stable")
+            caption = "" if margin.any() else "the variance is estimated as zero"
+            labels = frame.index[order]
+            found.append(Caterpillar(group, term, labels, b[order], margin[order], caption=caption))
+    return found[:_PREDICTORS_ALONE]
+
+
 @np.errstate(all="ignore")
 def panels(
     estimate: Estimate, model_frame: ModelFrame, kind: str | None, rng: np.random.Generator
 ) -> list[Panel]:
-    cases, extreme = plotted_rows(estimate, model_frame, rng)
-    maker = _PanelMaker(cases, rng, extreme)
+    influences = Influences(estimate, MixedHat.of(estimate, model_frame))
+    if has_distribution(estimate):
+        estimate = at_drawn_effects(estimate, model_frame, rng)
+    cases, extreme = plotted_rows(estimate, model_frame, influences, rng)
+    maker = _PanelMaker(cases, influences, rng, extreme)
     if not len(cases):
         raise InputError("The model fits every row perfectly, so there are no residuals to plot.")
     caption = f"sample of {len(cases):,} in {len(model_frame):,} rows" if extreme else ""
@@ -97,7 +124,7 @@ def _chosen(maker: _PanelMaker, kind: str | None) -> list[Panel]:
         others = [p for k in suited if k != "predictors" for p in getattr(maker, k)()]
         return others + list(maker.predictors(_PREDICTORS))
     if kind not in KINDS:
-        raise unknown("plot", str(kind), (*KINDS, "effects", "cv"))
+        raise unknown("plot", str(kind), (*KINDS, "effects", "cv", "random"))
     if kind not in suited:
         require_distribution(estimate, f"{kind} plot")
         raise InputError(
@@ -108,10 +135,15 @@ def _chosen(maker: _PanelMaker, kind: str | None) -> list[Panel]:
 
 class _PanelMaker:
     def __init__(
-        self, cases: FittedRows, rng: np.random.Generator, extreme: ExtremeRows | None
+        self,
+        cases: FittedRows,
+        influences: Influences,
+        rng: np.random.Generator,
+        extreme: ExtremeRows | None,
     ) -> None:
         self.cases, self._rng, self._family = cases, rng, cases.fitted.family
         self._has_distribution, self._extreme = has_distribution(cases.estimate), extreme
+        self._influences = influences
         self._label = "quantile residual" if self._has_distribution else "Pearson residual"
         self._guides = special.ndtri(_QUARTILES) if self._has_distribution else np.zeros(1)
 
@@ -177,7 +209,7 @@ class _PanelMaker:
 
     def leverage(self) -> Iterator[Leverage]:
         cases = self.cases
-        table = pd.DataFrame(influences(cases), cases.part.index[cases.positions]).dropna()
+        table = pd.DataFrame(self._influences(cases), cases.part.index[cases.positions]).dropna()
         if self._extreme:
             table = pd.concat([*(top.table for top in self._extreme.influential), table])
             table = table[~table.duplicated(["leverage", "distance"]) | ~table.index.duplicated()]

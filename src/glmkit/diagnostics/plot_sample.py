@@ -11,7 +11,9 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics import residuals
+from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.runs import TopRows, row_uniforms, summed
 from glmkit.execution.base import Sums
@@ -42,13 +44,34 @@ class ResidualPoints(NamedTuple):
     mean: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class Influences:
+    """The function that gives some rows' leverages and Cook's distances in a fit."""
+
+    estimate: Estimate
+    hat: MixedHat | None
+
+    def __call__(self, cases: FittedRows) -> dict[str, Floats]:
+        """Return both by name. They are NaN for a row that has no distance."""
+        fitted = cases.fitted
+        if self.hat:  # the cases may be at drawn effects, and influence is at the modes
+            fitted = Fitted.of(self.estimate, cases.part).take(cases.positions)
+        deletion = Deletion(self.estimate, cases.raw, fitted, covariance=self.hat)
+        both = {"leverage": deletion.leverage, "distance": deletion.cooks_distance}
+        return {k: np.where(np.isfinite(both["distance"]), x, np.nan) for k, x in both.items()}
+
+
 def plotted_rows(
-    estimate: Estimate, model_frame: ModelFrame, rng: np.random.Generator
+    estimate: Estimate, model_frame: ModelFrame, influences: Influences, rng: np.random.Generator
 ) -> tuple[FittedRows, ExtremeRows | None]:
     if model_frame.parts.in_memory or len(model_frame) <= SAMPLE_ROWS:
         return FittedRows.of(estimate, model_frame.gathered()), None
     rate, seed = SAMPLE_ROWS / len(model_frame), int(rng.integers(1 << 62))
-    if not (found := summed(estimate, model_frame.parts, partial(_sample_run, rate, seed, rng))):
+    if not (
+        found := summed(
+            estimate, model_frame.parts, partial(_sample_run, influences, rate, seed, rng)
+        )
+    ):
         one_row = model_frame.parts.first(lambda part: part.take(slice(1)))
         return FittedRows.of(estimate, one_row), None
     rows, count, lowest, highest, *influential = found
@@ -56,7 +79,9 @@ def plotted_rows(
     return FittedRows.of(estimate, Part.joined(rows)), extreme
 
 
-def _sample_run(rate: float, seed: int, rng: np.random.Generator, cases: FittedRows) -> Sums:
+def _sample_run(
+    influences: Influences, rate: float, seed: int, rng: np.random.Generator, cases: FittedRows
+) -> Sums:
     rows, z, mean = residual_points(cases, deepcopy(rng), cases.part.start)
 
     def more(kept: Integers) -> dict[Any, Any]:
@@ -92,10 +117,3 @@ def residual_points(cases: FittedRows, rng: np.random.Generator, start: int) -> 
     if family.response == "classes":
         finite &= ~fitted.settled
     return ResidualPoints(np.nonzero(finite)[1], z[finite], mean[finite])
-
-
-def influences(cases: FittedRows) -> dict[str, Floats]:
-    """Return leverages and Cook's distances, both NaN for a row that has no distance."""
-    deletion = Deletion(cases.estimate, cases.raw, cases.fitted)
-    both = {"leverage": deletion.leverage, "distance": deletion.cooks_distance}
-    return {k: np.where(np.isfinite(both["distance"]), x, np.nan) for k, x in both.items()}

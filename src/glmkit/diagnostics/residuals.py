@@ -10,6 +10,7 @@ from scipy import special
 
 from glmkit.arrays import Floats
 from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.normal_scores import Interval
 from glmkit.errors import InputError, listed, unknown
@@ -19,6 +20,7 @@ from glmkit.model.frame import Part
 from glmkit.model.prediction import PredictOptions, on_fitted_rows, require_distribution, separated
 
 FROM_DISTRIBUTION = ("quantile", "simulated")
+FROM_LEVERAGE = ("standardized", "studentized")
 _FROM_MEAN = ("deviance", "working", "standardized")
 KINDS = (*FROM_DISTRIBUTION, "response", "pearson", *_FROM_MEAN, "anscombe", "studentized")
 DRAWS = 250  # for each simulated residual
@@ -36,12 +38,14 @@ def require(estimate: Estimate, kind: str) -> None:
         )
     if kind in FROM_DISTRIBUTION:
         require_distribution(estimate, f"{kind} residuals")
-    if kind in ("standardized", "studentized"):
+    if kind in FROM_LEVERAGE:
         estimate.require_inference("residuals that rest on leverages")
 
 
 @np.errstate(all="ignore")
-def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generator) -> Floats:
+def residuals(
+    estimate: Estimate, part: Part, kind: str, rng: np.random.Generator, hat: MixedHat | None = None
+) -> Floats:
     """Return residuals of shape (rows,), or (components, rows) if the response has several."""
     family, fitted = estimate.family, Fitted.of(estimate, part)
     if kind in FROM_DISTRIBUTION:
@@ -66,9 +70,9 @@ def residuals(estimate: Estimate, part: Part, kind: str, rng: np.random.Generato
         case "anscombe":
             values = fitted.each(anscombe)
         case "standardized":
-            values = deviance(fitted) / Deletion.of(estimate, part, fitted).residual_scale()
+            values = deviance(fitted) / Deletion.of(estimate, part, hat, fitted).residual_scale()
         case _:
-            values = Deletion.of(estimate, part, fitted).studentized()
+            values = Deletion.of(estimate, part, hat, fitted).studentized()
     if (perfect := separated(estimate, part)) is not None:
         values[perfect] = 0  # their limit
     return values

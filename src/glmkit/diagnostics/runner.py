@@ -18,6 +18,7 @@ import pandas as pd
 from glmkit.diagnostics import bootstrap
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import INFLUENTIAL, Deletion
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runs import TopRows, each_run, row_uniforms, summed
@@ -144,13 +145,14 @@ def with_influence_of(
     estimate: Estimate, model_frame: ModelFrame, context: CheckContext
 ) -> CheckContext:
     """Return the context with the influential rows and standardized residuals of another fit."""
-    influence = partial(_influence_given, estimate.predictor_covariance())
+    covariance = MixedHat.of(estimate, model_frame) or estimate.predictor_covariance()
+    influence = partial(_influence_given, covariance)
     influential, within = summed(estimate, model_frame.parts, influence)
     within_two = within / estimate.nobs if estimate.family.least_squares else None
     return replace(context, influential=influential.table, within_two=within_two)
 
 
-def _influence_given(covariance: PredictorCovariance, cases: FittedRows) -> Sums:
+def _influence_given(covariance: PredictorCovariance | MixedHat, cases: FittedRows) -> Sums:
     return _influence(cases, Deletion(cases.estimate, cases.raw, cases.fitted, None, covariance))
 
 

@@ -82,6 +82,11 @@ class Variable:
         """The number of distinct values, counted only roughly above a few."""
         return len(self._knots[0])
 
+    @property
+    def freer_term(self) -> str:
+        """A term through which a numeric variable's curve could bend further."""
+        return f"C({self.name})" if self.distinct <= 5 else f"bs({self.name}, df={self.terms + 3})"
+
     def commonest(self, most: int) -> Integers:
         """Return the numbers of a factor's largest levels."""
         sizes = np.bincount(self.values.astype(int), self.count)

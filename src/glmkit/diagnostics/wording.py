@@ -1,6 +1,10 @@
-"""The size of an effect in words, which stays short and true however large the effect is."""
+"""The words for the size of an effect, and for advice."""
 
 from __future__ import annotations
+
+import re
+
+from glmkit.families.base import Family, Fault
 
 _LARGEST = 10_000
 
@@ -11,3 +15,17 @@ def size(x: float, form: str, about: bool = False) -> str:
     if abs(x) > largest:
         return f"over {_LARGEST:,}{unit}" if x > 0 else f"below -{_LARGEST:,}{unit}"
     return f"{'about ' if about else ''}{x:z,{form}}"
+
+
+def for_mixed(advice: str, fault: Fault, family: Family) -> str:
+    """Return a family's advice without the quasi families, which can have no random effects."""
+    advice = re.sub(r', or family="quasi[^.]*', "", advice)
+    if 'family="quasi' not in advice:
+        return advice
+    if family.support.low < 0:  # a normal fit to shares
+        return advice.replace("quasibinomial", "beta")
+    if fault == "narrower":
+        return "Look for a limit on the counts. The standard errors are on the safe side."
+    if family.response == "binary":
+        return "Number the rows in a column, and give each an effect of its own with + (1|row)."
+    return "Look for a missing predictor, or try another link."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from glmkit.diagnostics.checks import Outcome
-from glmkit.diagnostics.plot_data import Panel
+from glmkit.diagnostics.plot_data import Caterpillar, Panel
 from glmkit.report import markup, plots
 from glmkit.report.markup import tag
 from glmkit.report.summary import Summary
@@ -54,9 +54,10 @@ def page(summary: Summary, checks: Outcome | str, panels: Sequence[Panel] | str)
 
 
 def _plots(panels: Sequence[Panel]) -> Iterable[str]:
-    yield tag(
-        "p", "Red lines are the residuals' quartiles. In a right model they follow the dashed ones."
-    )
+    text = "Red lines are the residuals' quartiles. In a right model they follow the dashed ones."
+    if any(isinstance(panel, Caterpillar) for panel in panels):
+        text += " The residuals are given one draw of the random effects, so as not to be shrunken."
+    yield tag("p", text)
     yield '<div class="plots">'
     for panel in panels:
         figure = plots.figure([panel])

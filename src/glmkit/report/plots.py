@@ -11,11 +11,20 @@ from matplotlib.axes import Axes
 
 from glmkit.arrays import Floats
 from glmkit.diagnostics.influence import INFLUENTIAL
-from glmkit.diagnostics.plot_data import QQ, Calibration, Leverage, Panel, Rootogram, Scatter
+from glmkit.diagnostics.plot_data import (
+    QQ,
+    Calibration,
+    Caterpillar,
+    Leverage,
+    Panel,
+    Rootogram,
+    Scatter,
+)
 from glmkit.report import canvas
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure
 
 _MOST_POINTS = 4000  # beyond this they would hide each other, and their density is drawn
+_MOST_NAMED, _MOST_INTERVALS = 25, 120  # levels of a caterpillar plot
 _SHADES = colors.LinearSegmentedColormap.from_list("", ["#cfdae4", POINTS, "#1f3347"])
 
 
@@ -132,6 +141,29 @@ def _calibration(panel: Calibration, ax: Axes) -> None:
     ax.set(xlim=ends, ylim=ends)
     ax.legend(lines, [canvas.name(name, 20) for name in panel.curves], loc="upper left")
     _label(ax, "Calibration", "predicted probability", "observed share, with 95% interval")
+
+
+@_draw.register
+def _caterpillar(panel: Caterpillar, ax: Axes) -> None:
+    b, margins, count = panel.effects, panel.margins, len(panel.effects)
+    # Of very many levels, the curve passes through all and the intervals are evenly spaced.
+    ranks = np.arange(1, count + 1)
+    some = np.linspace(0, count - 1, min(count, _MOST_INTERVALS)).round().astype(int)
+    few = count <= _MOST_NAMED
+    low, high = (b - margins)[some], (b + margins)[some]
+    ax.hlines(ranks[some], low, high, POINTS, lw=1.1 if few else 0.6, alpha=1 if few else 0.6)
+    ax.axvline(0, color=GUIDE, linewidth=0.8, linestyle="--")
+    if count > _MOST_INTERVALS:
+        ax.plot(b, ranks, color=LINE, linewidth=1.3)
+    ax.scatter(b[some], ranks[some], s=12 if few else 3, color=LINE, lw=0, zorder=3)
+    named = some if few else [0, count - 1]
+    labels = [canvas.name(panel.labels[k], 20) for k in named]
+    ax.set_yticks(ranks[named], labels, size=7 if few and count > 15 else None)
+    title = f"Effects of {canvas.name(panel.group, 24)}"
+    up = "level" if few else f"{count:,} levels, in order"
+    if count > _MOST_INTERVALS:
+        up += f" ({_MOST_INTERVALS} intervals shown)"
+    _label(ax, title, f"{canvas.name(panel.term, 24)}, with 95% interval", up)
 
 
 def _points(ax: Axes, x: Floats, y: Floats, logarithmic: bool) -> None:

@@ -31,7 +31,7 @@ def advice(outcome: Outcome) -> list[str]:
     again = (
         " Then check again, since one fault can trip several checks." if len(problems) > 1 else ""
     )
-    others = [k for k in ("curvature", "dependence") if k in problems and k != lead]
+    others = [k for k in ("curvature", "dependence", "slopes") if k in problems and k != lead]
     return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others)]
 
 

@@ -92,7 +92,7 @@ def _panels(
     if kind != "random":
         found = plot_data.panels(estimate, model_frame(), kind, generator(seed))
     if kind in (None, "random") and estimate.predictors.random and estimate.random:
-        random = Random(estimate.predictors.random, estimate.random)
+        random = Random(estimate.predictors.random, estimate.random, estimate, model_frame)
         found += plot_data.caterpillars(random.effects, random.se)[
             : None if kind else _CATERPILLARS
         ]

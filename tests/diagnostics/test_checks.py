@@ -68,9 +68,8 @@ def test_every_family_passes_data_from_its_own_law(family, rows):
         data[list(sample) if sample.ndim == 2 else "y"] = sample
     result = model(family, data).check()
     assert result.p_value == result.table["p_value"].min() > 0.004
-    assert sorted([*result.table.index, *result.skipped, "retransformation"]) == sorted(
-        checks.SHARES
-    )
+    others = ["retransformation", "normality", "slopes", "confounding"]
+    assert sorted([*result.table.index, *result.skipped, *others]) == sorted(checks.SHARES)
     assert {"curvature", "link"} <= set(result.table.index)
     assert "nan" not in str(result)
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from support import DRAWS, close, every_distribution, model, refused, same_checks, written
 
 import glmkit as gk
 from glmkit.diagnostics import plot_data
 from glmkit.diagnostics.posterior import at_drawn_effects
-from support import DRAWS, close, every_distribution, model, refused, same_checks, written
 
 
 def small():

@@ -164,7 +164,7 @@ def test_predict_adds_to_the_cells_as_they_were(saved, capsys):
     assert kept == NEW.replace("=", " =").replace("@", " @")
     written = gk.read("out.csv")
     assert written["note"].equals(gk.read("new.csv")["note"])
-    close(written["predicted_estimate"], saved.predict("new.csv"), 0)
+    close(written["predicted_estimate"], saved.predict("new.csv"), 0, equal_nan=True)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx"])

@@ -35,7 +35,7 @@ def grouped(family="gaussian", small=0, rows=360):
 def answers(fit, new):
     random = fit.random
     parts = [x for name in ("sd", "correlation", "effects") for x in getattr(random, name).values()]
-    return [fit.table(), fit.predict(new), *map(pd.DataFrame, parts)]
+    return [fit.table(), fit.predict(new), random.table(), random.icc, *parts]
 
 
 def errors(fit, new):

@@ -500,6 +500,7 @@ class Fit:
             figures = Figures(lambda: self.null_deviance, self.loglik, self.aic, self.bic)
         groups = None
         if (random := self.random) and (fitted := self._estimate.random):
-            groups = Groups(self._estimate, fitted, random.sd, random.correlation, self.sigma)
+            components = random.table(level)
+            groups = Groups(self._estimate, fitted, random.sd, random.correlation, components)
         tests = self.anova() if anova else None
         return Summary(self._estimate, table, figures, level, tests, groups)

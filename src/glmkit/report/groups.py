@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from glmkit.errors import listed, shown
+from glmkit.inference import variances
 from glmkit.mixed.effects import RandomEffects
 from glmkit.mixed.fit import is_normal
 from glmkit.model.estimate import Estimate
 from glmkit.report.text import number
 
-SIDES = "<><><"
+SIDES = "<><>>>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Groups:
     fitted: RandomEffects
     sd: dict[str, pd.Series]
     correlation: dict[str, pd.DataFrame]
-    sigma: float  # NaN unless the response is normal, with one variance
+    table: pd.DataFrame  # of the variance components, with their intervals
 
     @property
     def criterion(self) -> str:
@@ -48,28 +49,26 @@ class Groups:
         return self.criterion + ways[self.approximation] + incomplete
 
     @property
+    def sigma(self) -> float:
+        return variances.sigma(self.estimate)
+
+    @property
     def levels(self) -> dict[str, int]:
         return {k: x.levels for k, x in zip(self.sd, self.fitted.layout.groups, strict=True)}
 
-    def rows(self) -> Iterator[Sequence[str]]:
-        """Yield a row for each effect, with its correlations with those above it in its term."""
-        groups = self.fitted.layout.groups
-        correlated = any(part.stop - part.start > 1 for x in groups for part in x.blocks)
-        yield "Group", "levels", "effect", "sd", *(["correlation"] if correlated else [])
-        for (name, sd), group in zip(self.sd.items(), groups, strict=True):
-            matrix = self.correlation[name].to_numpy()
-            for block in group.blocks:
-                for k in range(block.start, block.stop):
-                    title = ("", "") if k else (name, f"{group.levels:,}")
-                    earlier = " ".join(f"{_correlation(r):>6}" for r in matrix[k, block.start : k])
-                    size = number(sd.iloc[k]) if sd.iloc[k] else "0"
-                    yield *title, str(sd.index[k]), size, *([earlier] if correlated else [])
-        if not math.isnan(self.sigma):
-            yield "Residual", "", "", number(self.sigma)
-
-
-def _correlation(r: float) -> str:
-    return "-" if math.isnan(r) else f"{r:.0f}" if abs(r) == 1 else f"{r:.3f}"
+    def rows(self, tails: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Yield a heading, and a row for each standard deviation and correlation."""
+        yield "Group", "levels", "", "estimate", *tails
+        last: int | None = -1
+        rows = zip(variances.components(self.estimate), self.table.to_numpy(), strict=True)
+        for ((group, name), g, _), (value, se, lower, upper) in rows:
+            levels = "" if g is None else f"{self.levels[group]:,}"
+            title = ("", "") if g == last else (group, levels)
+            if math.isnan(se):  # as on the boundary, where the value is exact
+                yield *title, name, f"{value:.0f}" if value in (-1, 0, 1) else number(value)
+            else:
+                yield *title, name, number(value), number(lower), number(upper)
+            last = g
 
 
 def remarks(estimate: Estimate) -> list[str]:

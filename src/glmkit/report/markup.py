@@ -31,7 +31,7 @@ def summary(fit: Summary, titled: bool) -> Iterable[str]:
     yield _table(list(fit.heading())[1 if titled else 0 :], "<<")
     yield _table(list(fit.coefficients()), "<>>>>>>>", headed=True)
     if fit.groups:
-        yield _table(list(fit.groups.rows()), groups.SIDES, headed=True)
+        yield _table(list(fit.groups.rows(fit.tails)), groups.SIDES, headed=True)
     yield _table(list(fit.statistics()), "<><")
     yield from (tag("p", note) for note in notes(fit.estimate))
 

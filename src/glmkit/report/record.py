@@ -75,9 +75,10 @@ def _transform(transform: Transform) -> dict[str, object]:
 
 
 def _random(groups: Groups) -> dict[str, object]:
-    def by_effect(values: pd.Series) -> dict[str, float | None]:
-        return {str(effect): _finite(x) for effect, x in values.items()}
+    def by_name(values: pd.Series) -> dict[str, float | None]:
+        return {str(name): _finite(x) for name, x in values.items()}
 
+    table = groups.table
     return {
         "criterion": groups.criterion,
         "approximation": groups.approximation,
@@ -85,11 +86,15 @@ def _random(groups: Groups) -> dict[str, object]:
         "incomplete_factor": groups.fitted.approximate,
         "sigma": _finite(groups.sigma),
         "levels": groups.levels,
-        "sd": {name: by_effect(sd) for name, sd in groups.sd.items()},
+        "sd": {name: by_name(sd) for name, sd in groups.sd.items()},
         "correlation": {
-            name: {effect: by_effect(row) for effect, row in matrix.iterrows()}
+            name: {effect: by_name(row) for effect, row in matrix.iterrows()}
             for name, matrix in groups.correlation.items()
         },
+        "table": [
+            {"group": group, "parameter": parameter, **by_name(row)}
+            for (group, parameter), (_, row) in zip(table.index, table.iterrows(), strict=True)
+        ],
     }
 
 

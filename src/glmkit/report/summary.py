@@ -49,11 +49,16 @@ class Summary:
     def intervals(self) -> str:
         return self.table.attrs.get("method", "Wald")
 
+    @property
+    def tails(self) -> list[str]:
+        """The headings of the intervals' ends."""
+        return [f"{50 + side * 50 * self.level:.6g}%" for side in (-1, 1)]
+
     def __str__(self) -> str:
         sections = [
             aligned(list(self.heading()), "<<"),
             aligned(list(self.coefficients()), "<>>>>>>>"),
-            *([aligned(list(self.groups.rows()), SIDES)] if self.groups else []),
+            *([aligned(list(self.groups.rows(self.tails)), SIDES)] if self.groups else []),
             aligned(list(self.statistics()), "<><"),
             *([] if self.anova is None else [_tests(self.anova)]),
             *(paragraph(note) for note in notes(self.estimate)),
@@ -119,10 +124,9 @@ class Summary:
             if not listed.all():
                 yield f"({(~listed).sum():,} others)", "1" if self.ratio else "0"
             return
-        tails = (f"{50 + side * 50 * self.level:.6g}%" for side in (-1, 1))
         has_df = "df" in self.table
         tests = ["df", "t"] if has_df else ["z" if estimate.df_tests == math.inf else "t"]
-        yield "", heading, "se", *tests, "p", *tails
+        yield "", heading, "se", *tests, "p", *self.tails
         listed = np.ones(len(self.table), bool)
         if estimate.predictors.exceeds_dense_limit:
             largest = max(estimate.predictors.terms, key=lambda term: len(term.columns))
@@ -183,7 +187,9 @@ class Summary:
 
 
 def _tests(anova: pd.DataFrame) -> str:
-    rows: list[Sequence[str]] = [("", "statistic", "df", "p")]
-    for name, statistic, df, p in anova.itertuples(name=None):
-        rows.append((name, number(statistic), f"{df:,}", "-" if math.isnan(p) else p_value(p)))
-    return f"Type II tests: {anova.attrs['method']}\n{aligned(rows, '<>>>')}"
+    denominator = ["denominator"] if "df_denominator" in anova else []
+    rows: list[Sequence[str]] = [("", "statistic", "df", *denominator, "p")]
+    for name, statistic, df, *others, p in anova.itertuples(name=None):
+        dfs = f"{df:,}", *("-" if math.isnan(x) else f"{x:,.1f}" for x in others)
+        rows.append((name, number(statistic), *dfs, "-" if math.isnan(p) else p_value(p)))
+    return f"Type II tests: {anova.attrs['method']}\n{aligned(rows, '<>>>>')}"

@@ -19,7 +19,6 @@ from glmkit.storage.values import write_basis, write_dense, write_design, write_
 
 def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool) -> schema.Model:
     """Return the file's model. `holds_rows` says that its random effects could be blurred."""
-    terms, random = estimate.predictors.random, estimate.random
     spec, designs = estimate.spec, estimate.predictors.designs
     return schema.Model(
         formula=spec.formula.text,
@@ -39,7 +38,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
         ml_dispersion=estimate.ml_dispersion.value if estimate.ml_dispersion else None,
         edge_rows_withheld=estimate.edge_rows_withheld,
         reading=schema.Reading(**vars(estimate.conventions)),
-        random=write_random(terms, random, holds_rows) if terms and random else None,
+        random=write_random(estimate, holds_rows),
     )
 
 

@@ -16,6 +16,8 @@ from glmkit.design.evaluate import State
 from glmkit.design.formula import Term
 from glmkit.design.groups import Grouping, RandomDesign, VaryingColumns
 from glmkit.mixed.effects import RandomEffects
+from glmkit.model.dispersion import Lazy
+from glmkit.model.estimate import Estimate
 from glmkit.model.random_terms import RandomTerms
 from glmkit.model.specification import Specification
 from glmkit.storage import schema
@@ -29,7 +31,10 @@ from glmkit.storage.values import (
 )
 
 
-def write_random(terms: RandomTerms, random: RandomEffects, holds_rows: bool) -> schema.Random:
+def write_random(estimate: Estimate, holds_rows: bool) -> schema.Random | None:
+    terms, random, icc = estimate.predictors.random, estimate.random, estimate.icc
+    if not (terms and random and icc):
+        return None
     errors, saved = random.covariance_errors, random.saved_covariances
     groups = [
         schema.Group(
@@ -55,6 +60,7 @@ def write_random(terms: RandomTerms, random: RandomEffects, holds_rows: bool) ->
         approximate=random.approximate,
         log_dispersion_errors=_flat(random.log_dispersion_errors),
         covariance_errors=None if errors is None else _flat(errors),
+        icc=_flat(icc.value),
         blurred=random.blurred,
         holds_rows=holds_rows,
     )
@@ -113,6 +119,11 @@ def read_random(saved: schema.Random, terms: RandomTerms, count: int) -> RandomE
         saved_covariances=covariances or None,
         blurred=saved.blurred,
     )
+
+
+def read_icc(saved: schema.Random, terms: RandomTerms) -> Lazy[Floats]:
+    means = sum(role.formula == "mean" for role in terms.roles)
+    return Lazy.of(_shaped(saved.icc, "icc", len(saved.groups), means))
 
 
 def _grouping(variables: Term, saved: schema.Group) -> Grouping:

@@ -32,7 +32,7 @@ from glmkit.solver.problem import Solution
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
-from glmkit.storage.random_effects import read_random, read_random_design
+from glmkit.storage.random_effects import read_icc, read_random, read_random_design
 from glmkit.storage.values import (
     read_basis,
     read_dense,
@@ -74,6 +74,7 @@ def restore(model: schema.Model) -> Estimate:
         edge_rows_withheld=model.edge_rows_withheld,
         conventions=Conventions(**asdict(model.reading)),
         random=read_random(model.random, terms, count) if model.random and terms else None,
+        icc=read_icc(model.random, terms) if model.random and terms else None,
     )
 
 

@@ -22,7 +22,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports --no-logo
 
 bench: $(PEERS)/ready
-	$(TIMED) bench/speed.py $(WORKLOADS)
+	$(TIMED) bench/speed.py $(WORKLOADS) $(OPTIONS)
 	$(if $(WORKLOADS),,$(MAKE) lasso)
 
 lasso: $(PEERS)/ready
@@ -32,7 +32,7 @@ costs: $(PEERS)/ready
 	$(TIMED) bench/costs.py
 
 scale: $(PEERS)/ready
-	$(TIMED) bench/scale.py
+	$(TIMED) bench/scale.py $(PARTS)
 
 intervals: .venv/has-core
 	$(BIN)/python bench/intervals.py

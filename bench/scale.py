@@ -1,4 +1,4 @@
-"""Time streamed and distributed fits: scale.py [stream] [cluster] [traffic] [heap]."""
+"""Time the largest fits: scale.py [stream] [cluster] [traffic] [heap] [crossed] [incomplete]."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
+from structured_workloads import STRUCTURED
 from workloads import WORKLOADS, Workload
 
 import glmkit as gk
@@ -237,8 +239,56 @@ def repeated(data: pd.DataFrame):
     return frame
 
 
+def measure_crossed(rows: int) -> tuple[float, float, bool]:
+    """Return the seconds and peak MB of one fit, and whether its summary names an approximation."""
+    warm_up = STRUCTURED["crossed"](np.random.default_rng(0), 20_000)
+    fit(warm_up, warm_up.data)  # loads the compiled code
+    work = STRUCTURED["crossed"](np.random.default_rng(0), rows)
+    start, found = time.perf_counter(), fit(work, work.data)
+    seconds, peak = time.perf_counter() - start, peak_megabytes()
+    named = "incomplete Cholesky" in " ".join(str(found.summary()).split())
+    return seconds, peak, named == found._estimate.random.approximate
+
+
+def crossed(rows: int = 2 * MILLION) -> bool:
+    print(f"\ncrossed, {rows:,} rows with {rows // 20:,} by {rows // 200:,} levels")
+    seconds, peak, named = in_new_process(measure_crossed, rows)
+    return judged(
+        {
+            f"{seconds:.1f} s, limit 30 s": seconds <= 30,
+            f"peak memory {peak:.0f} MB with the data, limit 2 GB": peak <= 2000,
+            "the summary names any approximation": named,
+        }
+    )
+
+
+def incomplete(sizes: tuple[int, ...] = (200_000, 600_000)) -> bool:
+    """Measure the error of the incomplete Cholesky factor, where the exact one can be had too."""
+    print("\ncrossed, the largest differences between the incomplete and the exact factor's fits")
+    for rows in sizes:
+        work = STRUCTURED["crossed"](np.random.default_rng(0), rows)
+        exact = fit(work, work.data)
+        with patch("glmkit.linalg.sparse_cholesky.DENSE_LIMIT", 0):
+            rough = fit(work, work.data)
+        assert rough._estimate.random.approximate and not exact._estimate.random.approximate
+        ours, truth = rough.random, exact.random
+        modes = pd.concat(ours.effects) - pd.concat(truth.effects)
+        gaps = {
+            "coefficients, in standard errors": (rough.coef - exact.coef) / exact.se,
+            "their standard errors, relative": rough.se / exact.se - 1,
+            "standard deviations, relative": pd.concat(ours.sd) / pd.concat(truth.sd) - 1,
+            "effects, in standard errors": modes / pd.concat(truth.se),
+            "their own standard errors, relative": pd.concat(ours.se) / pd.concat(truth.se) - 1,
+            "log-likelihood": rough.loglik - exact.loglik,
+        }
+        print(f"  {rows:,} rows with {rows // 20:,} by {rows // 200:,} levels")
+        for name, gap in gaps.items():
+            print(f"    {name:40}{np.abs(np.asarray(gap)).max():8.1e}")
+    return True
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {"stream": stream, "cluster": cluster, "traffic": traffic, "heap": heap}
+    parts = {part.__name__: part for part in (stream, cluster, traffic, heap, crossed, incomplete)}
     results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(results) else 1)

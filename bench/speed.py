@@ -1,21 +1,19 @@
-"""Time glmkit beside its peers, and check that their answers agree: speed.py [WORKLOAD ...]."""
+"""Time glmkit beside its peers, and check that their answers agree."""
 
 from __future__ import annotations
 
-import multiprocessing
-import resource
+import argparse
 import statistics
 import sys
-import time
-import tracemalloc
-import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
-from multiprocessing.connection import Connection
 
 import numpy as np
 import polars as pl
-from peers import PEERS, TAKE_A_FORMULA, Answer, glmkit
+import structured
+from peers import PEERS, TAKE_A_FORMULA, glmkit
+from runner import Runner
 from workloads import WORKLOADS, Workload
 
 # How many times faster than the fastest peer glmkit must be.
@@ -34,91 +32,21 @@ FORMS = {
     "polars": pl.from_pandas,
     "sorted": lambda data: data.sort_values("y", ignore_index=True),
 }
-BURST = 20  # small fits in a turn, since the first mostly times the refilling of the caches
 SLOW = 10  # seconds; a tool slower than this is not timed again after its warm-up
-PATIENCE = 60  # seconds
-MEMORY = 16 << 30  # bytes of address space for one tool
 AGREEMENT = 0.01  # standard errors; lbfgs stops on the loss and gets no nearer
 
 
-@dataclass
-class Runner:
-    """One tool in a process of its own, so that no thread pool or allocator is shared."""
-
-    pipe: Connection
-    process: multiprocessing.process.BaseProcess
-    seconds: list[float] = field(default_factory=list)
-    cold: list[float] = field(default_factory=list)  # of the first small fit in each turn
-    answer: Answer | None = None
-    failure: str = ""
-
-    @classmethod
-    def start(cls, workload: str, form: str, tool: str) -> Runner:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=serve, args=(workload, form, tool, theirs), daemon=True)
-        process.start()
-        theirs.close()
-        return cls(ours, process)
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
-    def ask(self, request: str) -> object:
-        self.pipe.send(request)
-        try:
-            reply = self.pipe.recv() if self.pipe.poll(PATIENCE) else f"over {PATIENCE} s"
-        except EOFError:
-            reply = "crashed"
-        if isinstance(reply, str):
-            self.failure = reply
-            self.process.kill()
-        return reply
-
-    def time(self, request: str = "once") -> float:
-        reply = self.ask(request)
-        if self.failure:
-            return np.inf
-        seconds, self.answer = reply
-        time.sleep(min(seconds, 0.3))  # lets its idle threads stop spinning
-        return seconds
-
-
-def serve(workload: str, form: str, tool: str, pipe: Connection) -> None:
-    warnings.simplefilter("ignore")
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+def build(workload: str, form: str) -> Workload:
     work = WORKLOADS[workload](np.random.default_rng(0))
-    work, run = replace(work, data=FORMS[form](work.data)), PEERS[workload].get(tool, glmkit)
-    while True:
-        if (request := pipe.recv()) == "memory":
-            pipe.send(peak_memory(work))
-            continue
-        start, count = time.perf_counter(), BURST if request == "burst" else 1
-        try:
-            for _ in range(count):
-                answer = run(work)
-        except MemoryError:
-            pipe.send(f"needs over {MEMORY >> 30} GB")
-        except Exception as error:
-            pipe.send(f"fails: {str(error)[:60]}")
-        else:
-            pipe.send(((time.perf_counter() - start) / count, answer))
-
-
-def peak_memory(work: Workload) -> tuple[float, float]:
-    """In MB: what a fit adds, and the frame itself."""
-    tracemalloc.start()
-    glmkit(work)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6, work.data.memory_usage().sum() / 1e6
+    return replace(work, data=FORMS[form](work.data))
 
 
 def measure(workload: str, form: str, peers: list[str]) -> tuple[Runner, dict[str, Runner]]:
     runners, quick = {}, []
     for tool in ["glmkit", *peers]:
-        runners[tool] = runner = Runner.start(workload, form, tool)
+        runners[tool] = runner = Runner.start(
+            partial(build, workload, form), PEERS[workload].get(tool, glmkit)
+        )
         if (seconds := runner.time()) < SLOW or tool == "glmkit":
             quick.append(runner)
         else:
@@ -180,6 +108,17 @@ def report(workload: str) -> bool:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = [*TARGETS, *structured.TARGETS]
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(names)}; or structured")
+    options = parser.add_argument_group("for the structured workloads")
+    options.add_argument("--size", type=float, default=1, help="the share of the rows to use")
+    options.add_argument("--patience", type=float, help="the seconds that a peer's fit may take")
+    asked = parser.parse_args()
+    groups = {"structured": structured.TARGETS}
+    chosen = [name for word in asked.workloads or names for name in groups.get(word, [word])]
+    if unknown := [name for name in chosen if name not in names]:
+        parser.error(f"there is no workload {unknown[0]}")
     packages = [
         "glmkit",
         "scikit-learn",
@@ -187,9 +126,15 @@ if __name__ == "__main__":
         "statsmodels",
         "rustystats",
         "pyfixest",
+        "fereg",
+        "glmm",
+        "gpboost",
         "numpy",
         "numba",
     ]
     print(", ".join(f"{name} {version(name)}" for name in packages))
-    results = [report(workload) for workload in sys.argv[1:] or TARGETS]
+    results = [
+        report(name) if name in TARGETS else structured.report(name, asked.size, asked.patience)
+        for name in chosen
+    ]
     sys.exit(0 if all(results) else 1)

@@ -25,6 +25,7 @@ from glmkit.mixed.effects import RandomEffects
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
+from glmkit.model.mixed_prediction import check_random
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.transform import Transform
@@ -281,6 +282,7 @@ class Fit:
         *,
         threshold: float | None = None,
         retransform: str = "smearing",
+        random: str = "conditional",
         output: Output = None,
     ) -> Any:
         """Return one prediction for each row of `data`, NaN where an input is missing.
@@ -295,6 +297,8 @@ class Fit:
                 the event; 0.5 by default.
             retransform: How a transformed response's mean is found: by "smearing" over the
                 residuals, or by taking the errors to be "normal" (or Student t) as modelled.
+            random: "conditional" on each level's effects, averaging over them for a new level;
+                "marginal", which averages for every row; or "zero", for the typical level.
             output: A .parquet or .csv file to write them to, which streamed rows need.
 
         Returns:
@@ -302,17 +306,21 @@ class Fit:
             with the columns estimate, se, lower and upper. For a Dask frame, a lazy one of those.
         """
         self._spare_the_data(output)
-        request = predict.Request(self._estimate, what, interval, level, threshold, retransform)
+        request = predict.Request(
+            self._estimate, what, interval, level, threshold, retransform, random
+        )
         if data is None:
             return rowwise.fitted(request, self._model_frame, output)
         return rowwise.predicted(request, data, output)
 
-    def distribution(self, data: Any = None) -> FittedDistribution:
+    def distribution(self, data: Any = None, *, random: str = "conditional") -> FittedDistribution:
         """Return the distribution of y given each row of `data`, or of the fit.
 
         Its dispersion is that of `loglik`. It holds a few numbers for each row in memory.
+        `random` is as for `predict`; effects that are averaged over make it a mixture.
         """
-        estimate, wanted = self._estimate, PredictOptions(distribution=True)
+        check_random(random)
+        estimate, wanted = self._estimate, PredictOptions(distribution=True, random=random)
         if data is None:
             parts = self._model_frame.parts.map(lambda rows: on_fitted_rows(estimate, rows, wanted))
         else:

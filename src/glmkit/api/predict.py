@@ -17,9 +17,11 @@ from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
 from glmkit.inference import intervals
 from glmkit.model import prediction
-from glmkit.model.codes import text_columns
+from glmkit.model.averaging import near_pole
+from glmkit.model.codes import factor_levels, text_columns
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
+from glmkit.model.mixed_prediction import check_random, columns_read
 from glmkit.model.prediction import LinearPrediction, PredictOptions
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
@@ -45,8 +47,7 @@ def new_table(
     absent = () if response else spec.formula.responses  # and so no guide to the header
     names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
     usual = usual or Conventions()
-    factors = [f for design in predictors.designs.values() for f in design.factors.values()]
-    if usual.na is None and any(factor.levels.isin(NA_WORDS).any() for factor in factors):
+    if usual.na is None and any(x.isin(NA_WORDS).any() for _, x in factor_levels(predictors)):
         usual = replace(usual, na="label")
     text = [*text_columns(predictors), *usual.text]
     return open_table(data, [*spec.predictor_columns, *names], text=text, usual=usual)
@@ -56,7 +57,7 @@ def needed(
     estimate: Estimate, given: list[str], wanted: PredictOptions
 ) -> tuple[list[str], PredictOptions, tuple[str, ...]]:
     """Return the columns that a prediction reads, what it can have, and any warnings."""
-    names, known = estimate.spec.predictor_columns, spelled(given, estimate.spec.columns)
+    names, known = columns_read(estimate, wanted.random), spelled(given, estimate.spec.columns)
     # A transformed response's mean depends on its variance, and so on its weight.
     weights = estimate.spec.weights
     warnings: tuple[str, ...] = ()
@@ -99,6 +100,12 @@ def prediction_warnings(estimate: Estimate, rows: LinearPrediction, of_means: bo
             f"The prediction is NaN in {counted(count)}, where the {family.link.name} link "
             f'gives no mean that the {family.name} family allows. See what="link".'
         )
+    if of_means and (count := int(near_pole(family, rows.eta, rows.effects_cov).sum())):
+        warnings.append(
+            f"The prediction is NaN in {counted(count)}, where the random effects can take the "
+            f"{family.link.name} link's mean to infinity, so that it has no average. Use "
+            'random="zero", or fit with the log link.'
+        )
     return " ".join(warnings)
 
 
@@ -112,15 +119,19 @@ class Request:
     level: float = 0.95
     threshold: float | None = None
     retransform: str = "smearing"
+    random: str = "conditional"
 
     def __post_init__(self) -> None:
+        check_random(self.random)
         _check(self.estimate, self.what, self.interval, self.threshold, self.retransform)
 
     @property
     def wanted(self) -> PredictOptions:
         what, interval = self.what, self.interval
         with_law = (what == "median" and not self.estimate.transform) or interval == "prediction"
-        return PredictOptions(bool(interval), with_law, what == "mean", what == "link", robust=True)
+        return PredictOptions(
+            bool(interval), with_law, what == "mean", what == "link", True, self.random
+        )
 
     def of_fitted(self, part: Part) -> tuple[Any, str]:
         return self._answer(prediction.on_fitted_rows(self.estimate, part, self.wanted))
@@ -182,9 +193,8 @@ def _predict(
 ) -> pd.Series | pd.DataFrame:
     family = estimate.family
     if what == "class":
-        return labelled(
-            _classes(estimate), _class(family.mean(rows.eta), threshold), rows.index, what
-        )
+        chosen = _class(prediction.mean(estimate, rows), threshold)
+        return labelled(_classes(estimate), chosen, rows.index, what)
     if what == "median" and family.classes:
         return labelled(
             family.classes, _from_distribution(estimate, rows, _median), rows.index, what
@@ -200,7 +210,7 @@ def _predict(
         # The classical mean of a lognormal has s^2, while smearing needs the residuals' own scale.
         of_means = estimate.df_corrected() if estimate.transform and not smeared else estimate
         if what == "mean":
-            value = of_means.mean(rows.eta, rows.prior_weight, smeared)
+            value = prediction.mean(of_means, rows, smeared)
         elif estimate.transform:
             value = estimate.transform.curve.inverse(family.mean(rows.eta))
         else:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,56 +16,94 @@ from glmkit.arrays import Floats, Mask
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.transformed import Transformed
 from glmkit.families.base import Family
-from glmkit.inference.wald import critical_value, symmetric
+from glmkit.inference.wald import critical_value, quantile, symmetric
+from glmkit.model.averaging import AveragedMean
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import LinearPrediction, distribution
 
 
 def of_predictors(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
+    linear = _unaveraged(linear)
     assert linear.cov is not None
     se = np.where(
         np.isfinite(linear.eta), np.sqrt(np.einsum("kkn->kn", linear.cov)), abs(linear.eta)
     )
-    return np.array([se, *symmetric(linear.eta, se, critical_value(estimate, level))])
+    return np.array([se, *symmetric(linear.eta, se, _critical(estimate, linear, level))])
 
 
 def of_mean(
     estimate: Estimate, linear: LinearPrediction, level: float, smeared: bool = True
 ) -> Floats:
     """Return the mean's interval, found on a link's scale so that it holds only possible means."""
-    if estimate.transform:
-        return _of_retransformed(estimate, linear, level, smeared)
+    if linear.is_averaged or estimate.transform:
+        return _of_corrected(estimate, linear, level, smeared)
     family, mean = estimate.family, estimate.family.mean(linear.eta)
     if link := family.mean_link:
         se = np.sqrt(_delta(lambda eta: link(family.mean(eta)), linear)[0])
-        ends = link.inverse(np.array(symmetric(link(mean), se, critical_value(estimate, level))))
+        ends = link.inverse(np.array(symmetric(link(mean), se, _critical(estimate, linear, level))))
         return np.array([se * link.slope(link(mean), mean), *ends])
     eta, (se, lower, upper) = linear.eta[0], of_predictors(estimate, linear, level)[:, 0]
     se = np.where(np.isfinite(eta), se * np.abs(family.link.slope(eta, mean)), np.nan)
     return np.where(np.isnan(mean), np.nan, [se, *_to_means(family, eta, lower, upper)])
 
 
-def _of_retransformed(
+def _of_corrected(
     estimate: Estimate, linear: LinearPrediction, level: float, smeared: bool
 ) -> Floats:
-    """Return the interval of a retransformed mean, whose correction is estimated too."""
-    assert estimate.transform is not None
-    curve, errors = estimate.transform.curve, estimate.errors(linear.eta, linear.prior_weight)
-    mean = estimate.mean(linear.eta, linear.prior_weight, smeared)
-    variance = _delta(lambda eta: estimate.mean(eta, linear.prior_weight, smeared), linear)[0]
-    if smeared:
-        variance += estimate.transform.smearing_variance(errors, estimate.nobs)
-    elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
-        wider = estimate.transform.mean(errors.stretched(1 + 1e-6), smeared)
-        variance += ((wider - mean) / 1e-6) ** 2 / (2 * estimate.df_resid)
-    se = np.where(_uncertainty_unknown(linear), np.nan, np.sqrt(variance))
-    ends = symmetric(
-        curve(mean), se * np.exp(curve.log_slope(mean)), critical_value(estimate, level)
+    """Return the interval of a mean that is retransformed, or averaged over random effects.
+
+    That of a new level holds the level's own mean, and a marginal one the population's.
+    """
+    family, eta = estimate.family, linear.eta
+    averaged = AveragedMean(estimate, linear.effects_cov, linear.prior_weight, smeared)
+    mean, of_one_level = averaged(eta), linear.is_averaged and not linear.marginal
+    variance = _delta(averaged, linear)[0] + _retransformation_variance(averaged, eta)
+    if of_one_level:
+        variance += averaged.variance(eta)
+    elif linear.is_averaged and linear.errors:
+        moves = averaged.change(eta, linear.errors.effects_cov)
+        along = np.einsum("k...n,rkn->r...n", _gradient(averaged, linear), linear.errors.eta)
+        moves = moves.reshape(along.shape)
+        variance = np.maximum(variance + (moves * (moves + 2 * along)).sum(axis=0), 0)
+    se = np.where(_uncertainty_unknown(linear) | np.isnan(mean), np.nan, np.sqrt(variance))
+    if of_one_level:
+        given, *ends = of_mean(estimate, _unaveraged(linear), level, smeared)
+        return np.array([np.where(linear.effects_cov.any(axis=(0, 1)), se, given), *ends])  # type: ignore[union-attr]
+    c = _critical(estimate, linear, level)
+    if estimate.transform:
+        curve = estimate.transform.curve
+        limits = symmetric(curve(mean), se * np.exp(curve.log_slope(mean)), c)
+        return np.array([se, *curve.inverse(np.array(limits))])
+    link = family.mean_link or family.link
+    centre = link(mean)
+    limits = symmetric(centre, se / np.abs(link.slope(centre, mean)), c)
+    both = (
+        link.inverse(np.array(limits)) if family.mean_link else _to_means(family, centre, *limits)
     )
-    return np.array([se, *curve.inverse(np.array(ends))])
+    return np.array([np.where(np.isfinite(centre), se, np.nan), *both])
+
+
+def _retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | float:
+    """Return the variance that a retransformed mean has because its correction is estimated."""
+    estimate = averaged.estimate
+    if not (transform := estimate.transform):
+        return 0.0
+    errors = estimate.errors(eta, averaged.prior_weight)
+    mean, variance = transform.mean(errors, averaged.smeared), np.zeros(1)
+    if averaged.smeared:
+        variance = transform.smearing_variance(errors, estimate.nobs)
+    elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
+        wider = transform.mean(errors.stretched(1 + 1e-6), averaged.smeared)
+        variance = ((wider - mean) / 1e-6) ** 2 / (2 * estimate.df_resid)
+    if averaged.cov is None:
+        return variance
+    low = transform.curve.low  # averaging is taken to keep its relative size
+    return variance * np.nan_to_num((averaged(eta) - low) / (mean - low), nan=1) ** 2
 
 
 def of_median(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
+    if estimate.transform or not linear.marginal:
+        linear = _unaveraged(linear)
     if transform := estimate.transform:
         se, *ends = of_mean(replace(estimate, transform=None), linear, level)
         median = transform.curve.inverse(estimate.family.mean(linear.eta))
@@ -74,7 +113,7 @@ def of_median(estimate: Estimate, linear: LinearPrediction, level: float) -> Flo
                 *transform.curve.inverse(np.array(ends)),
             ]
         )
-    c, middle = critical_value(estimate, level), np.zeros(1)
+    c, middle = _critical(estimate, linear, level), np.zeros(1)
     variance, cross = _score_uncertainty(
         estimate, linear, distribution(estimate, linear).at_score(middle)
     )
@@ -100,12 +139,15 @@ def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> F
         )
     family, plain = estimate.family, distribution(estimate, linear)
     spread_estimated = family.estimated or "dispersion" in estimate.predictors.designs
-    c, limits = critical_value(replace(estimate, robust=None), level, spread_estimated), []
+    c: Any = critical_value(replace(estimate, robust=None), level, spread_estimated)
     assert linear.cov is not None
     # Few clusters make the estimates less sure, but not the response.
     wider = replace(linear, cov=linear.cov * max(1, critical_value(estimate, level) / c) ** 2)
+    if estimate.random:
+        c, wider = _critical_for_response(estimate, linear, level), linear
+    limits = []
     for z in (-c, c):
-        y = plain.at_score(np.full(1, np.clip(z, -4, 4)))
+        y = plain.at_score(np.atleast_1d(np.clip(z, -4, 4)))
         variance, cross = _score_uncertainty(estimate, wider, y)
         share = 1 / np.sqrt(1 + variance)
         limits.append(_quantile(estimate, linear, -z * share * cross, z * share))
@@ -113,6 +155,47 @@ def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> F
         plain.var() + _delta(lambda eta: distribution(estimate, linear, eta).mean(), linear)[0]
     )
     return np.where(_uncertainty_unknown(linear), np.nan, [se, *limits])
+
+
+def _unaveraged(linear: LinearPrediction) -> LinearPrediction:
+    """Return the prediction with nothing averaged. One level's unknown effects become its error."""
+    cov, errors = linear.cov, linear.errors
+    if cov is not None and linear.effects_cov is not None and not linear.marginal:
+        cov = cov + linear.effects_cov
+        errors = errors and replace(
+            errors,
+            variance=errors.variance + errors.effects_cov[:, 0, 0],
+            effects_cov=0 * errors.effects_cov,
+        )
+    return replace(linear, cov=cov, effects_cov=None, errors=errors)
+
+
+def _critical(estimate: Estimate, linear: LinearPrediction, level: float) -> Any:
+    """Return the critical value, which for a mixed fit is Satterthwaite's t in each row."""
+    if not linear.errors or linear.cov is None:
+        return critical_value(estimate, level)
+    df = _satterthwaite(linear.cov[0, 0], linear.errors.variance)
+    return quantile(level, np.fmin(np.maximum(df, linear.errors.least_df), estimate.df_tests))
+
+
+def _critical_for_response(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
+    """Return Satterthwaite's t for the whole variance of a new response, on the link's scale."""
+    family, linear = estimate.family, _unaveraged(replace(linear, marginal=False))
+    if not (linear.errors and estimate.random and linear.cov is not None):
+        return np.full(linear.eta.shape[1], critical_value(estimate, level))
+    given, eta = distribution(estimate, linear), linear.eta[0]
+    slope = family.link.slope(eta, family.link.inverse(eta))
+    noise = given.var() / (slope * (1 if linear.trials is None else linear.trials)) ** 2
+    moves = linear.errors.variance + np.outer(estimate.random.log_dispersion_errors, noise)
+    df = np.maximum(_satterthwaite(linear.cov[0, 0] + noise, moves), linear.errors.least_df)
+    if family.estimated or "dispersion" in estimate.predictors.designs:
+        df = np.fmin(df, estimate.df_resid)
+    return np.asarray(quantile(level, np.fmin(df, np.inf)))
+
+
+def _satterthwaite(variance: Floats, moves: Floats) -> Floats:
+    """Return the degrees of freedom of a variance, given its errors in independent directions."""
+    return 2 / ((moves / variance) ** 2).sum(axis=0)
 
 
 def _uncertainty_unknown(linear: LinearPrediction) -> Mask:
@@ -157,15 +240,21 @@ def slopes_in_eta(function: Callable[[Floats], Floats], eta: Floats, steps: Floa
     return np.array([change / width for change, width in zip(changes, widths, strict=True)])
 
 
-def _delta(function: Callable[[Floats], Floats], linear: LinearPrediction) -> tuple[Floats, Floats]:
-    """Return the delta-method variance of a function of eta, and its covariance with eta."""
+def _gradient(function: Callable[[Floats], Floats], linear: LinearPrediction) -> Floats:
     eta, cov = linear.eta, linear.cov
     assert cov is not None
     size = np.where(np.abs(eta) < 1e19, np.abs(eta), 0)
     steps = np.minimum(1e-3 * np.sqrt(np.einsum("kkn->kn", cov)), 1e-4 * (1 + size)) + 1e-12 * size
     gradient = slopes_in_eta(function, eta, steps)
     gradient[~np.isfinite(gradient)] = 0  # at a limit, nothing moves
-    cross = np.einsum("jkn,k...n->j...n", cov, gradient)
+    return gradient
+
+
+def _delta(function: Callable[[Floats], Floats], linear: LinearPrediction) -> tuple[Floats, Floats]:
+    """Return the delta-method variance of a function of eta, and its covariance with eta."""
+    assert linear.cov is not None
+    gradient = _gradient(function, linear)
+    cross = np.einsum("jkn,k...n->j...n", linear.cov, gradient)
     return np.maximum((cross * gradient).sum(axis=0), 0), cross
 
 

@@ -6,14 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Sparse
 from glmkit.design.matrix import GroupedRows
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.products import RandomMatrix
 from glmkit.mixed.system import System
+
+_REFACTORED = 2_000  # effects, up to which C is found again along each direction
+_STEP = 1e-4  # of a standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,7 @@ class RandomEffects:
     root_errors: list[Floats]  # for each group, (r, m, m)
     log_dispersion_errors: Floats  # (r,)
     covariance_errors: Floats | None  # (r, coefficients, coefficients), for a normal response
+    coefficient_errors: Floats | None = None  # (r, coefficients); None if they are uncorrelated
     blurred: bool = False  # by a model file, so that `gram` and `sensitivity` give back no row
     saved_covariances: list[Floats] | None = None  # the `level_covariances` before that
 
@@ -70,6 +75,58 @@ class RandomEffects:
         wider = self._with_cells_of(rows)
         z = RandomMatrix(wider.layout, wider.layout.located(rows), has_new=True)
         return z.variances(wider.conditional_covariance, predictors)
+
+    def prior_variance_errors(self, rows: GroupedRows, predictors: int) -> Floats:
+        """Return how z' Sigma z moves over the new levels of each row, (r, K, K, rows)."""
+
+        def moved(direction: int, step: float) -> Floats:
+            return self._moved(direction, step).prior_variances(rows, predictors, new_only=True)
+
+        found = [(moved(k, 1) - moved(k, -1)) / 2 for k in self._directions]  # it is quadratic
+        return np.reshape(found, (len(found), predictors, predictors, rows.codes.shape[1]))
+
+    def conditional_variance_errors(self, rows: GroupedRows, predictors: int) -> Floats:
+        """Return how z'Cz moves for a normal response, (r, K, K, rows).
+
+        With many effects their variances are well known, and only the dispersion's error counts.
+        """
+        here = self.conditional_variances(rows, predictors)
+        if self.layout.size > _REFACTORED or not self._directions:
+            return np.multiply.outer(self.log_dispersion_errors, here)
+        near = [each.conditional_variances(rows, predictors) for each in self._neighbours]
+        return (np.array(near) - here) / _STEP
+
+    def matrices(self, rows: GroupedRows, predictors: int) -> list[Sparse]:
+        """Return each predictor's Z, (rows, effects). A new level has no entries."""
+        found = [sparse.csr_array((rows.codes.shape[1], self.layout.size))] * predictors
+        numbers = self.layout.by_group(np.arange(self.layout.size))  # type: ignore[arg-type]
+        for group, codes, columns in zip(self.layout.groups, rows.codes, numbers, strict=False):
+            at, starts = np.flatnonzero(codes >= 0), np.append(0, np.cumsum(codes >= 0))
+            for (k, slope), column in zip(group.columns, columns, strict=True):
+                values = np.ones(len(at)) if slope < 0 else rows.values[slope, at]
+                found[k] = found[k] + sparse.csr_array(
+                    (values, column[codes[at]], starts), found[k].shape
+                )
+        return found
+
+    def conditional_variance_of(self, functionals: Floats) -> Floats:
+        """Return a'Ca for each row a, which is a linear function of the effects."""
+        spherical = self.system.spherical(functionals)
+        return (spherical * self.system.solve(spherical)).sum(axis=-1)
+
+    @property
+    def _directions(self) -> range:
+        return range(len(self.log_dispersion_errors))
+
+    @cached_property
+    def _neighbours(self) -> list[RandomEffects]:
+        return [self._moved(direction, _STEP) for direction in self._directions]
+
+    def _moved(self, direction: int, step: float) -> RandomEffects:
+        """Return the effects with their variances and the dispersion moved by `step` errors."""
+        moves = zip(self.roots, self.root_errors, strict=True)
+        gram = self.gram * np.exp(-step * self.log_dispersion_errors[direction])
+        return replace(self, roots=[root + step * x[direction] for root, x in moves], gram=gram)
 
     @cached_property
     def system(self) -> System:

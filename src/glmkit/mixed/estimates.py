@@ -35,6 +35,7 @@ class _Uncertainty(NamedTuple):
     theta: Floats
     log_dispersion: Floats
     covariance: Floats | None  # how beta's covariance moves along those directions
+    beta_moves: Floats | None = None  # and how beta does, where it is correlated with them
 
 
 @np.errstate(all="ignore")
@@ -89,6 +90,7 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
         None
         if errors.covariance is None
         else to_coefficients @ errors.covariance @ to_coefficients.T,
+        None if errors.beta_moves is None else (to_coefficients @ errors.beta_moves).T,
     )
     coefficients = to_coefficients @ point.beta[:kept]
     loss, pearson = _conditional(replace(problem, family=family), fixed, coefficients, effects)
@@ -118,7 +120,8 @@ def _of_joint(peak: Peak, family: Family, kept: int) -> _Uncertainty:
     directions = root @ np.linalg.qr(root[first:].T)[0]
     log_dispersion = directions[kept] if family.free_dispersion else np.zeros(directions.shape[1])
     if peak.schur_slopes is None:
-        return _Uncertainty(_square(root[:kept]), directions[p:], log_dispersion, None)
+        beta = _square(root[:kept])
+        return _Uncertainty(beta, directions[p:], log_dispersion, None, directions[:kept])
     beta, moves = np.zeros((kept, kept)), np.zeros((directions.shape[1], kept, kept))
     beta[:first, :first], moves[:, :first, :first] = _holding_variances(peak, first, directions)
     beta[first:, first:] = _square(root[first:kept])

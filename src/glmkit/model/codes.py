@@ -36,14 +36,22 @@ def code_columns(spec: Specification) -> set[str]:
     return factors.union(responses[0].columns if classes else ()) - numbers
 
 
+def factor_levels(predictors: LinearPredictors) -> Iterator[tuple[Expression, pd.Index]]:
+    """Yield each variable that is a factor or a group, with its levels."""
+    for design in predictors.all_designs:
+        for variable in design.variables:
+            if factor := design.factors.get(variable.text):
+                yield variable, factor.levels
+    for grouping in predictors.random.design.groupings if predictors.random else ():
+        yield from zip(grouping.variables, grouping.levels, strict=True)
+
+
 def text_columns(predictors: LinearPredictors) -> list[str]:
     """Return the columns of the factors whose levels a file can hold only as text."""
     return [
         name
-        for design in predictors.designs.values()
-        for variable in design.variables
-        if (factor := design.factors.get(variable.text))
-        and pd.Series(factor.levels.tolist()).dtype.kind not in "ifb"
+        for variable, levels in factor_levels(predictors)
+        if pd.Series(levels.tolist()).dtype.kind not in "ifb"
         for name in variable.columns
         if variable.is_column or (name, False) not in _uses(variable, variable.tree)
         if not any(map(_renames_levels, ast.walk(variable.tree)))

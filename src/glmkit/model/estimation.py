@@ -66,7 +66,7 @@ def fit(
     columns = observed.numbers
     numeric = {
         name: column
-        for design in predictors.designs.values()
+        for design in predictors.all_designs
         for variable in design.variables
         for name in variable.columns
         if variable.text not in design.factors and isinstance(column := columns.get(name), Numbers)
@@ -149,10 +149,13 @@ def transform_of(
     def sums(piece: EncodedRows) -> tuple[Bins, Floats]:
         raw, rows = piece
         count, prior_weight = rows.frequencies, rows.given_weights
-        errors = estimate.errors(
-            on_raw(estimate, raw, rows.offset, PredictOptions()).eta, prior_weight
-        )
+        linear = on_raw(estimate, raw, rows.offset, PredictOptions(posterior=True))
+        errors = estimate.errors(linear.eta, prior_weight)
         residuals = curve(rows.y) - errors.location
+        if linear.effects_cov is not None:  # the modes took this share of each error's variance
+            slope = estimate.family.link.slope(linear.eta[0], errors.location)
+            leverage = linear.effects_cov[0, 0] * slope**2 / errors.var()
+            residuals /= np.sqrt(1 - np.clip(np.nan_to_num(leverage), 0, 0.99))
         standard = np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0)
         factor, jacobian = count @ np.exp(curve.unit * residuals), count @ curve.log_slope(rows.y)
         variance = count.sum() if prior_weight is None else count @ (1 / prior_weight)

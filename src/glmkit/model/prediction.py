@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,11 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
+from glmkit.model import mixed_prediction, mixture
+from glmkit.model.averaging import AveragedMean, near_pole
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.frame import Part
+from glmkit.model.mixed_prediction import VarianceErrors
 from glmkit.model.observations import offset, weight
 from glmkit.sources.base import Rows, collect, plus_offsets
 from glmkit.sources.memory import Memory
@@ -33,10 +37,33 @@ class LinearPrediction:
     prior_weight: Floats | None = None
     trials: Floats | None = None
     warnings: tuple[str, ...] = ()
+    effects_cov: Floats | None = None  # (K, K, rows), of the effects averaged over; not in `cov`
+    errors: VarianceErrors | None = None  # of a mixed fit, if there is a `cov`
+    marginal: bool = False  # whether it is about the population of levels, and not one of them
 
     def take(self, rows: Mask) -> LinearPrediction:
-        arrays = {k: x[..., rows] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
-        return replace(self, index=self.index[rows], **arrays)  # type: ignore[arg-type]
+        return self._changed(self.index[rows], lambda x: x[..., rows])
+
+    def among(self, index: pd.Index, rows: Mask) -> LinearPrediction:
+        """Return the prediction for more rows, of which these are marked and the others NaN."""
+
+        def filled(x: Floats) -> Floats:
+            out = np.full((*x.shape[:-1], len(index)), np.nan)
+            out[..., rows] = x
+            return out
+
+        return replace(self, index=index) if rows.all() else self._changed(index, filled)
+
+    @property
+    def is_averaged(self) -> bool:
+        return self.effects_cov is not None and bool((self.effects_cov > 0).any())
+
+    def _changed(self, index: pd.Index, change: Callable[[Floats], Floats]) -> LinearPrediction:
+        found: dict[str, Any] = {
+            k: change(x) for k, x in vars(self).items() if isinstance(x, np.ndarray)
+        }
+        errors = self.errors and VarianceErrors(*map(change, vars(self.errors).values()))
+        return replace(self, index=index, errors=errors, **found)
 
 
 @dataclass(frozen=True)
@@ -46,16 +73,21 @@ class PredictOptions:
     mean: bool = False  # and those that a mean needs, if the rows have them
     link: bool = False  # the predictors for their own sake, each with its own limit
     robust: bool = False  # the covariance is the fit's robust one, if it has one
+    random: str = "conditional"  # or "marginal" or "zero"
+    posterior: bool = False  # average over a known level's effects too, given the data
 
 
 def on_fitted_rows(estimate: Estimate, part: Part, wanted: PredictOptions) -> LinearPrediction:
     family, rows = estimate.family, part.rows
-    eta, cov = _finite_part(estimate, part.raw, rows.offset, wanted)
+    finite = _finite_part(estimate, part.raw, rows.offset, wanted)
+    eta = finite.eta
     if not family.exact_limits:
         eta, _ = _with_limits(estimate, part.raw, eta, wanted)
     elif (pins := _pins(estimate, part)) is not None:
         eta = np.where(pins == 0, eta, np.copysign(np.inf, pins))
-    return LinearPrediction(part.index, eta, cov, rows.given_weights, rows.trials)
+    return replace(
+        finite, index=part.index, eta=eta, prior_weight=rows.given_weights, trials=rows.trials
+    )
 
 
 def separated(estimate: Estimate, part: Part) -> Mask | None:
@@ -80,31 +112,34 @@ def on_new(estimate: Estimate, data: Columns, wanted: PredictOptions) -> LinearP
     extras = distribution_inputs(estimate) if wanted.distribution else {}
     data = data.with_units(estimate.units)
     complete, _ = data.complete()
-    k = len(estimate.predictors.roles)
-    eta = np.full((k, len(data)), np.nan)
-    cov = np.full((k, k, len(data)), np.nan) if wanted.cov else None
-    weights = {role: np.full(len(data), np.nan) for role in extras}
-    warnings: list[str] = []
-    if complete.any():
-        evaluator = Evaluator(data.take(complete), estimate.state)
-        check_units(estimate, evaluator.data.named)
-        raw, outside = estimate.predictors.encode(evaluator)
-        known = on_raw(estimate, raw, offset(estimate.spec, evaluator), wanted)
-        eta[:, complete], warnings = known.eta, list(known.warnings)
-        if cov is not None:
-            cov[..., complete] = known.cov
-        for role, expression in extras.items():
-            weights[role][complete] = weight(role, expression, evaluator)
-        warnings += _extrapolation(estimate, evaluator.data, outside)
-    return LinearPrediction(
-        data.index, eta, cov, weights.get("weights"), weights.get("trials"), tuple(warnings)
+    if not complete.any():
+        k, nothing = len(estimate.predictors.roles), np.full(len(data), np.nan)
+        eta, cov = np.tile(nothing, (k, 1)), np.tile(nothing, (k, k, 1))
+        given = dict.fromkeys(extras, nothing)
+        return LinearPrediction(
+            data.index,
+            eta,
+            cov if wanted.cov else None,
+            given.get("weights"),
+            given.get("trials"),
+            effects_cov=cov if estimate.random and wanted.random != "zero" else None,
+        )
+    evaluator = Evaluator(data.take(complete), estimate.state)
+    check_units(estimate, evaluator.data.named)
+    raw, outside = mixed_prediction.encode(estimate, evaluator, wanted.random)
+    known = on_raw(estimate, raw, offset(estimate.spec, evaluator), wanted)
+    given = {role: weight(role, expression, evaluator) for role, expression in extras.items()}
+    warnings = (*known.warnings, *_extrapolation(estimate, evaluator.data, outside))
+    known = replace(
+        known, prior_weight=given.get("weights"), trials=given.get("trials"), warnings=warnings
     )
+    return known.among(data.index, complete)
 
 
 def _extrapolation(estimate: Estimate, data: Columns, splines: dict[str, int]) -> list[str]:
     beyond, parts = np.zeros(len(data), bool), []
     for name, (low, high) in estimate.ranges.items():
-        column, slack = data.named[name], 1e-9 * (high - low)
+        column, slack = data.named.get(name), 1e-9 * (high - low)
         if isinstance(column, Numbers) and (column.low < low - slack or column.high > high + slack):
             outside = (column.values < low - slack) | (column.values > high + slack)
             beyond |= outside
@@ -125,9 +160,9 @@ def _extrapolation(estimate: Estimate, data: Columns, splines: dict[str, int]) -
 def on_raw(
     estimate: Estimate, raw: RawMatrix, offsets: Floats | None, wanted: PredictOptions
 ) -> LinearPrediction:
-    finite, cov = _finite_part(estimate, raw, offsets, wanted)
-    eta, warnings = _with_limits(estimate, raw, finite, wanted)
-    return LinearPrediction(pd.RangeIndex(len(raw)), eta, cov, warnings=tuple(warnings))
+    finite = _finite_part(estimate, raw, offsets, wanted)
+    eta, warnings = _with_limits(estimate, raw, finite.eta, wanted)
+    return replace(finite, eta=eta, warnings=tuple(warnings))
 
 
 def require_distribution(estimate: Estimate, what: str) -> None:
@@ -144,16 +179,24 @@ def distribution(
     """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
     require_distribution(estimate, "median or prediction interval")
     eta = linear.eta if eta is None else eta
+    if linear.is_averaged and (cov := linear.effects_cov) is not None:
+        return mixture.integrated(estimate, eta, cov, linear.prior_weight, linear.trials)
     if estimate.transform:
         return Transformed(estimate.errors(eta, linear.prior_weight), estimate.transform.curve)
     return estimate.distribution(eta, linear.prior_weight, linear.trials)
 
 
+def mean(estimate: Estimate, linear: LinearPrediction, smeared: bool = True) -> Floats:
+    """Return the mean on the response's own scale, averaged over the effects that are unknown."""
+    return AveragedMean(estimate, linear.effects_cov, linear.prior_weight, smeared)(linear.eta)
+
+
 def has_distribution(estimate: Estimate, linear: LinearPrediction) -> Mask:
     """The rows whose distribution is known."""
     with np.errstate(all="ignore"):
-        mean = np.atleast_2d(estimate.family.mean(linear.eta))
-    known = np.isfinite(mean).all(axis=0) & ~np.isnan(linear.eta).any(axis=0)
+        means = np.atleast_2d(estimate.family.mean(linear.eta))
+    known = np.isfinite(means).all(axis=0) & ~np.isnan(linear.eta).any(axis=0)
+    known &= ~near_pole(estimate.family, linear.eta, linear.effects_cov)
     for x in (linear.prior_weight, linear.trials):
         known &= True if x is None else x > 0
     known &= not estimate.family.free_dispersion or estimate.dispersion > 0
@@ -172,7 +215,7 @@ def check_units(estimate: Estimate, columns: Mapping[str, Column]) -> None:
 
 def _finite_part(
     estimate: Estimate, raw: RawMatrix, offsets: Floats | None, wanted: PredictOptions
-) -> tuple[Floats, Floats | None]:
+) -> LinearPrediction:
     def raw_coefficients(working: Floats) -> list[Floats]:
         return estimate.predictors.raw_coefficients(
             estimate.predictors.reported(working) if wanted.link else working
@@ -182,10 +225,11 @@ def _finite_part(
     source = Memory(raw, Rows(np.broadcast_to(np.nan, len(raw))))
     eta = np.hstack(collect(source, lambda block: np.array([block.raw.matvec(each) for each in b])))
     eta = plus_offsets(eta, offsets)
-    if estimate.random and raw.groups:
-        eta = eta + estimate.random.offsets(raw.groups, len(eta))
+    found = LinearPrediction(pd.RangeIndex(len(raw)), eta, None)
+    if estimate.random:
+        return _with_effects(estimate, raw, found, wanted)
     if not wanted.cov:
-        return eta, None
+        return found
 
     def covariance(robust: bool) -> Floats:
         spread = estimate.predictor_covariance(robust, wanted.link)
@@ -196,7 +240,31 @@ def _finite_part(
         se, model_se = (np.sqrt(np.einsum("kkn->kn", x)) for x in (cov, covariance(False)))
         k, row = np.nonzero(Robust.is_rounding(se, model_se))
         cov[k, k, row] = np.nan
-    return eta, cov
+    return replace(found, cov=cov)
+
+
+def _with_effects(
+    estimate: Estimate, raw: RawMatrix, fixed: LinearPrediction, wanted: PredictOptions
+) -> LinearPrediction:
+    groups = mixed_prediction.chosen_rows(raw.groups, wanted.random)
+    # On a transformed scale a mode is a mean, so its back-transform falls short of y's mean.
+    posterior = wanted.posterior or bool(wanted.mean and estimate.transform)
+    posterior &= wanted.random == "conditional"
+    eta, cov, errors = fixed.eta, None, None
+    if estimate.random and groups:
+        eta = eta + estimate.random.offsets(groups, len(eta))
+    if wanted.cov:
+        cov, errors = mixed_prediction.uncertainty(
+            estimate, raw, groups, wanted.robust, wanted.link, posterior
+        )
+    return replace(
+        fixed,
+        eta=eta,
+        cov=cov,
+        effects_cov=mixed_prediction.averaged_cov(estimate, groups, posterior),
+        errors=errors,
+        marginal=wanted.random == "marginal",
+    )
 
 
 def _with_limits(

@@ -104,6 +104,11 @@ class LinearPredictors:
         """Of R."""
         return self.codings["mean"].shape[0]
 
+    @property
+    def all_designs(self) -> list[Design]:
+        """The designs of the formulas, and then those of any random terms."""
+        return [*self.designs.values(), *(self.random.designs if self.random else ())]
+
     def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
         """R for any rows, and for each B-spline how many of them it had to extrapolate to."""
         encoded = [design.encode(evaluator) for design in self.designs.values()]

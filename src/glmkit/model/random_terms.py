@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -10,7 +10,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from glmkit.arrays import Floats, slices
+from glmkit.design.design import Design
+from glmkit.design.evaluate import Evaluator
 from glmkit.design.groups import RandomDesign, VaryingColumns
+from glmkit.design.matrix import GroupedRows
 from glmkit.families.base import Predictor
 from glmkit.mixed.layout import Column, Group, Layout
 
@@ -41,6 +44,19 @@ class RandomTerms:
                 )
             groups.append(Group(len(grouping), tuple(columns), tuple(slices(widths))))
         return Layout(tuple(groups))
+
+    @property
+    def designs(self) -> list[Design]:
+        return [term.design for term in self.design.terms]
+
+    def slopes(self, evaluator: Evaluator) -> Floats:
+        """Return the columns that have random slopes, (slopes, rows), without reading the groups."""
+        return replace(self.design, groupings=()).encode(evaluator).values
+
+    def as_new(self, slopes: Floats) -> GroupedRows:
+        """Return Z for rows with these slope columns, whose levels are all new."""
+        shape = len(self.design.groupings), slopes.shape[1]
+        return GroupedRows(np.full(shape, -1, np.int32), slopes)
 
     def names(self, g: int) -> list[str]:
         """Return the name of each of a group's effects, as coefficients are named."""

@@ -70,7 +70,7 @@ def rule(classes: tuple[int, ...], growth: float = 0.0, coarse: bool = False) ->
 def batches(
     classes: Integers, nodes: Callable[[tuple[int, ...]], int]
 ) -> Iterator[tuple[tuple[int, ...], Integers]]:
-    """Yield each column of `classes` that occurs, with a chunk at a time of the rows that have it."""
+    """Yield each distinct column of `classes`, with the rows that have it, a chunk at a time."""
     order = np.lexsort(classes)
     changes = np.flatnonzero(np.diff(classes[:, order]).any(axis=0)) + 1
     for rows in filter(len, np.split(order, changes)):

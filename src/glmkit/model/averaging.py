@@ -41,7 +41,7 @@ class AveragedMean:
         return self._expected(lambda given, rows: (given - mean[..., rows]) ** 2, eta, growth=2)
 
     def change(self, eta: Floats, moves: Floats) -> Floats:
-        """Return the derivative along each of some changes in `cov`, (r, K, K, rows) to (r, C, rows).
+        """Return the derivatives, (r, C, rows), along r changes in `cov`, (r, K, K, rows).
 
         By Price's theorem, the slope in a covariance is half of the second derivative in eta.
         """

@@ -50,7 +50,7 @@ class RandomTerms:
         return [term.design for term in self.design.terms]
 
     def slopes(self, evaluator: Evaluator) -> Floats:
-        """Return the columns that have random slopes, (slopes, rows), without reading the groups."""
+        """Return the columns that have random slopes, (slopes, rows), reading no group."""
         return replace(self.design, groupings=()).encode(evaluator).values
 
     def as_new(self, slopes: Floats) -> GroupedRows:

@@ -13,7 +13,7 @@ import glmkit as gk
 
 CASES = [
     case
-    for name in ("classic", "extended", "hard", "penalized", "transformed")
+    for name in ("absorbed", "classic", "extended", "hard", "penalized", "transformed")
     for case in json.loads((Path(__file__).parents[1] / f"cases/{name}.json").read_text("utf-8"))
 ]
 MIXED = json.loads((Path(__file__).parents[1] / "cases/mixed.json").read_text("utf-8"))

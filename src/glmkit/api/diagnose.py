@@ -61,7 +61,7 @@ def influence(estimate: Estimate, model_frame: ModelFrame, output: Output) -> An
 
 
 def dfbetas(estimate: Estimate, model_frame: ModelFrame, output: Output) -> Any:
-    estimate.predictors.require_dense("dfbetas", "Use influence().")
+    estimate.predictors.require_few_shown("dfbetas", "Use influence().")
     hat = MixedHat.of(estimate, model_frame)
 
     def of(part: Part) -> pd.DataFrame:

@@ -22,7 +22,7 @@ from glmkit.families.base import Family
 from glmkit.files import refuse_overwriting
 from glmkit.inference import hypothesis, sandwich, terms, variances, wald
 from glmkit.mixed.effects import RandomEffects
-from glmkit.model import statistics
+from glmkit.model import absorbed, statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed_prediction import check_random
@@ -82,6 +82,15 @@ class Fit:
     def cov(self) -> pd.DataFrame:
         """The covariance of the coefficients; the robust one after `robust`."""
         return pd.DataFrame(self._estimate.cov(), self._names, self._names)
+
+    @property
+    def absorbed(self) -> dict[str, Any]:
+        """The effects of each factor after the formula's bar, by level.
+
+        The first factor's include the intercept. Each other factor is zero at its first level, and
+        at any further levels that the data cannot tell from the factors before it.
+        """
+        return absorbed.effects(self._estimate)
 
     @property
     def penalty(self) -> str | Shrinkage | None:

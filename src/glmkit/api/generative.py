@@ -84,6 +84,8 @@ def generative(
             "A generative model describes the features in each class, and has no coefficients that "
             'could vary between groups. For random effects, use gk.glm with family="multinomial".'
         )
+    if spec.formula.absorbed:
+        raise InputError("Bayes' rule absorbs no factors. Move those after the | among the terms.")
     table = with_codes(table, code_columns(spec))
     observed = observe(spec, columns_of(table, spec.columns))
     predictors, raw = LinearPredictors.learn(observed.response.family, spec.terms, observed.fitter)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix, SplitGram, flagged
@@ -20,6 +21,7 @@ class Compiled:
     raw: RawMatrix
     start: int
     stop: int
+    _patterns: dict[tuple[int, int], Any] = field(default_factory=dict, repr=False)  # of cells
 
     def matvec(self, b: Floats) -> Floats:
         from glmkit.design.kernels import linear
@@ -53,7 +55,7 @@ class Compiled:
         return Compiled(raw := self.raw.take(self.start + np.flatnonzero(rows)), 0, len(raw))
 
     def gram(self, w: Floats) -> Floats:
-        return self._gram(w, -1, np.zeros(self.raw.width, bool))[0]
+        return self._gram(w, [], np.zeros(self.raw.width, bool))[0]
 
     def score(
         self, b: Floats, form: tuple[float, float, float], y: Floats, *beside: Floats | None
@@ -67,16 +69,37 @@ class Compiled:
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
-        corner, border = self._gram(w, absorbed.number, flagged(absorbed, self.raw.width))
+        numbers = [factor.number for factor in absorbed.crossed or (absorbed,)]
+        corner, border = self._gram(w, numbers, flagged(absorbed, self.raw.width))
         return SplitGram(border[:, -1], border[:, :-1], corner)
 
-    def _gram(self, w: Floats, factor: int, ours: Mask) -> tuple[Floats, Floats]:
+    def tables(self, w: Floats, absorbed: AbsorbedFactor) -> tuple[Sparse, ...]:
+        crossed = absorbed.crossed
+        return tuple(self._table(_plain(w), crossed[f], crossed[g]) for f, g in absorbed.pairs)
+
+    def _table(self, w: Floats, a: AbsorbedFactor, b: AbsorbedFactor) -> Sparse:
+        from glmkit.design.kernels import cells
+
+        shape = a.slots.stop - a.slots.start, b.slots.stop - b.slots.start
+        if (key := (a.number, b.number)) not in self._patterns:
+            rows, columns = (self.raw.slots[number, self.start : self.stop] for number in key)
+            self._patterns[key] = cells.pattern(
+                rows, columns, (a.slots.start, b.slots.start), shape
+            )
+        cell, indices, pointers = self._patterns[key]
+        # SciPy may sort the indices in place.
+        parts = cells.totals(cell, w, len(indices)), indices.copy(), pointers.copy()
+        return sparse.csr_array(parts, shape)
+
+    def _gram(self, w: Floats, factors: list[int], ours: Mask) -> tuple[Floats, Floats]:
         from glmkit.design.kernels import quadratic
 
         places, count = np.where(ours, ours.cumsum(), (~ours).cumsum()) - 1, int(ours.sum())
         rest = len(ours) - count
         out = np.zeros((rest, rest)), np.zeros((count, rest + 1))
-        quadratic.gram(*self.arguments, _plain(w), factor, places.astype(np.uint32), *out)
+        apart = np.zeros(len(self.raw.slots), bool)
+        apart[factors] = True
+        quadratic.gram(*self.arguments, _plain(w), apart, places.astype(np.uint32), *out)
         return out
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:

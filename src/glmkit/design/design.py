@@ -15,6 +15,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse, unit_scale
 from glmkit.design import limits
+from glmkit.design.absorbed import Absorbed
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.contrast_coding import coded_terms, without_margins
@@ -31,6 +32,7 @@ from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Extent
 
 ABSORBED_LEVELS = 250
+CROSSED_WORK = 2e7  # multiplications to eliminate the largest factor from the others densely
 _FEW_COLUMNS = 40
 
 
@@ -188,12 +190,41 @@ class Design:
         return sparse.diags_array(self.scale) - first
 
     @property
+    def absorbed_blocks(self) -> tuple[ColumnBlock, ...]:
+        return self.column_blocks[: sum(isinstance(v, Absorbed) for v in self.variables)]
+
+    @property
+    def hidden(self) -> int:
+        """The number of leading columns that absorbed factors take, with the intercept."""
+        blocks = self.absorbed_blocks
+        return int(blocks[-1].positions[-1]) + 1 if blocks else 0
+
+    @property
     def absorbable(self) -> ColumnBlock | None:
         """The term with the most levels, if it has many and its part of X'WX is diagonal."""
         large = [
             s for s in self.column_blocks if len(s.positions) >= ABSORBED_LEVELS and s.diagonal
         ]
         return max((s for s in large if s.slotted), key=lambda s: len(s.positions), default=None)
+
+    @property
+    def crossed(self) -> tuple[ColumnBlock, ...]:
+        """The factors, with the largest, that are best solved for by conjugate gradients.
+
+        They are the absorbed factors, or else the two largest plain ones.
+        """
+        if not (largest := self.absorbable):
+            return ()
+        if self.absorbed_blocks:
+            found = [block for block in self.absorbed_blocks if block.slotted]
+        else:
+            large = [s for s in self.column_blocks if len(s.positions) >= ABSORBED_LEVELS]
+            large = [s for s in large if s.diagonal and not s.keys and (s.matrix.data == 1).all()]
+            two = sorted(large, key=lambda s: -len(s.positions))[:2]
+            found = [block for block in large if block in two]
+        others = sum(len(block.positions) for block in found if block is not largest)
+        worthwhile = largest in found and len(largest.positions) * others**2 > CROSSED_WORK
+        return tuple(found) if worthwhile else ()
 
     def place_of(self, block: ColumnBlock) -> AbsorbedFactor:
         """Return where a term that is stored by slots lies in R."""

@@ -126,7 +126,8 @@ class Factor:
             )
         try:
             if type(contrasts) is TreatmentContrasts and contrasts.base is UNSET:
-                return self._treatment(levels, reduced)
+                prefix = f"{self.name}[T." if reduced else f"{self.name}["
+                return self._treatment([f"{prefix}{level}]" for level in levels[reduced:]])
             with np.errstate(all="ignore"):
                 matrix = contrasts.get_coding_matrix(levels, reduced, sparse=True)
             matrix = sparse.csr_array(matrix, dtype=float)
@@ -147,14 +148,17 @@ class Factor:
             np.where(live, np.cumsum(live) - 1, -1),
         )
 
-    def _treatment(self, levels: list[Any], reduced: bool) -> Coding:
+    def unnamed_coding(self) -> Coding:
+        """Return treatment coding in which every column has only the factor's name."""
+        return self._treatment([self.name] * (len(self.levels) - 1))
+
+    def _treatment(self, names: list[str]) -> Coding:
         """Return treatment coding directly, since formulaic's costs a small fit a tenth more."""
-        prefix, count = "T." if reduced else "", len(levels) - reduced
+        count = len(names)
         matrix = sparse.csr_array(
             (np.ones(count), np.arange(count), np.arange(count + 1)), (count, count)
         )
-        names = [f"{self.name}[{prefix}{level}]" for level in levels[reduced:]]
-        return Coding(names, matrix, np.arange(len(levels)) - reduced)
+        return Coding(names, matrix, np.arange(count - len(self.levels), count))
 
 
 def _spelled(values: Sequence[object], levels: pd.Index) -> list[object]:

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from glmkit.arrays import Integers, Sparse
 from glmkit.design import limits
+from glmkit.design.absorbed import is_absorbed
 from glmkit.design.columns import Numbers
 from glmkit.design.contrast_coding import CodedTerm
 from glmkit.design.evaluate import Value
@@ -121,8 +122,15 @@ def lay_out(
     owners: list[Term] = []
     column_blocks: list[ColumnBlock] = []
     slots, absorbed = 0, _Size(0, 0)  # the largest term that can be absorbed as fixed effects
+    after_bar = _Size(0, 0)
     for term, coded in coded_terms:
-        codings = {v.text: coding(v.text, reduced) for v, reduced in coded if v.text in factors}
+        codings = {
+            v.text: factors[v.text].unnamed_coding()
+            if is_absorbed(term)
+            else coding(v.text, reduced)
+            for v, reduced in coded
+            if v.text in factors
+        }
         keys = {v.text: _keys(v.text, values[v.text], reduced) for v, reduced in coded}
         labels = {
             name: codings[name].names if name in codings else list(map(_label, keys[name]))
@@ -137,13 +145,21 @@ def lay_out(
         diagonal = single and all(c.diagonal for c in codings.values())
         if diagonal and count > max(1, absorbed.coefficients) and cells <= limits.LEVELS:
             absorbed = _Size(count, cells)
-        _check_width(":".join(keys), _Size(len(names) + count, slots), absorbed)
+        if is_absorbed(term):  # how many of these can be afforded depends on the family
+            after_bar, absorbed = _Size(len(names) + count, slots), _Size(0, 0)
+        total = _Size(len(names) + count - after_bar.coefficients, slots - after_bar.slots)
+        _check_width(":".join(keys), total, absorbed)
         if coded:
             column_blocks += _column_blocks(widths, numeric, codings, len(names))
-        combinations = product(*reversed(labels.values()))
-        names += [":".join(reversed(parts)) or "Intercept" for parts in combinations]
+        names += _names(list(labels.values()))
         owners += [term] * (len(names) - len(owners))
     return names, owners, column_blocks
+
+
+def _names(labels: list[list[str]]) -> list[str]:
+    if len(labels) == 1:
+        return labels[0]
+    return [":".join(reversed(parts)) or "Intercept" for parts in product(*reversed(labels))]
 
 
 def _column_blocks(

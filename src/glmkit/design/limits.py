@@ -6,6 +6,7 @@ INTERACTION_ORDER = 12  # variables in one term
 COEFFICIENTS = 5_000  # but for one large factor; also bounds the terms of a formula
 LEVELS = 1_000_000  # of that factor
 BORDER_VALUES = 100_000_000  # its levels times the other coefficients
+SAVED_COVARIANCE = 2_000_000  # values for several absorbed factors, in a model file
 CLASSES = 100  # or shares, of a response
 UNIQUE_LEVELS = 500  # levels of a factor that has a different one in every row
 BASIS_COLUMNS = 200  # of one polynomial or spline

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import combinations
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +27,20 @@ class AbsorbedFactor(NamedTuple):
 
     number: int  # among the factors of R
     slots: slice  # its columns there
+    crossed: tuple[AbsorbedFactor, ...] = ()  # it and others, in order, if their cells are sparse
+    writable: bool = True  # whether the covariance of those is small enough to write out
+    singular: bool = False  # whether some of their aliased columns could not be found
+
+    @property
+    def largest(self) -> int:
+        """Its own place among the crossed factors."""
+        return [factor.number for factor in self.crossed].index(self.number)
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The pairs of crossed factors, with this one first in those that have it."""
+        pairs = combinations(range(len(self.crossed)), 2)
+        return [(g, f) if g == self.largest else (f, g) for f, g in pairs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +97,10 @@ class Matrix(Protocol):
         """R'WR, in memory that grows only as the levels of that factor do."""
         ...
 
+    def tables(self, w: Floats, absorbed: AbsorbedFactor) -> tuple[Sparse, ...]:
+        """Return the total of w in each cell of each pair of the crossed factors."""
+        ...
+
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
         """Some rows times each factor, which may cover only the leading columns."""
         ...
@@ -109,6 +128,10 @@ class Dense:
         levels = flagged(absorbed, len(self.columns))
         both = self.columns @ (self.columns[~levels] * w).T
         return SplitGram(self.columns[levels] ** 2 @ w, both[levels], both[~levels])
+
+    def tables(self, w: Floats, absorbed: AbsorbedFactor) -> tuple[Sparse, ...]:
+        each = [sparse.csr_array(self.columns[factor.slots]) for factor in absorbed.crossed]
+        return tuple(sparse.csr_array((each[f] * w) @ each[g].T) for f, g in absorbed.pairs)
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
         return np.array([self.columns[: len(f), rows].T @ f for f in factors])
@@ -272,5 +295,6 @@ def products(rows: Sparse, factor: Floats) -> Floats:
 
 def flagged(absorbed: AbsorbedFactor, width: int) -> Mask:
     flags = np.zeros(width, bool)
-    flags[absorbed.slots] = True
+    for factor in absorbed.crossed or (absorbed,):
+        flags[factor.slots] = True
     return flags

@@ -90,9 +90,18 @@ def relevel(labels: Labels, /, ref: object) -> Labels:
 
 
 def interaction(
-    *factors: Labels, drop: bool = True, sep: str = ".", lex_order: bool = False
+    *factors: Labels,
+    drop: bool = True,
+    sep: str = ".",
+    lex_order: bool = False,
+    occurring: bool = False,
 ) -> Labels:
-    """Cross factors, the first varying fastest. Levels with no rows are always dropped later."""
+    """Cross factors, the first varying fastest. Levels with no rows are always dropped later.
+
+    With `occurring` they are never made, and the others are left to be sorted by name.
+    """
+    if occurring:
+        return _occurring_cells(factors, sep)
     slowest_first = factors if lex_order else factors[::-1]
     shape = [len(labels.levels) for labels in slowest_first]
     if math.prod(shape) > limits.LEVELS:
@@ -104,6 +113,20 @@ def interaction(
         raise ValueError(f"two of its levels would be named {twice}, so give another sep")
     codes = np.ravel_multi_index([labels.codes for labels in slowest_first], shape)
     return Labels(np.asarray(codes), levels, declared=True)
+
+
+def _occurring_cells(factors: Sequence[Labels], sep: str) -> Labels:
+    codes, names = np.zeros(len(factors[0].codes), np.int64), np.array([""], object)
+    for k, labels in enumerate(factors):
+        codes, cells = pd.factorize(codes * len(labels.levels) + labels.codes)
+        earlier, level = np.divmod(cells, len(labels.levels))
+        texts = np.array([as_text(x) for x in labels.levels.tolist()], object)[level]
+        names = names[earlier] + sep + texts if k else texts
+    if (levels := pd.Index(names, dtype="str")).has_duplicates:
+        raise ValueError(
+            f"two of its levels would be named {shown(levels[levels.duplicated()][0])}"
+        )
+    return Labels(codes, levels, declared=False)
 
 
 def cut(

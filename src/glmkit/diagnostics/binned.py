@@ -38,6 +38,7 @@ class StepFunction(NamedTuple):
 
 
 StepFunctions: TypeAlias = list[StepFunction]
+_Product: TypeAlias = Callable[[Floats], Floats]
 
 
 class _Products(NamedTuple):
@@ -72,7 +73,7 @@ def against_constant(
     total, squares = (gram[0, 0] for gram in sums[0].grams)
     pooled = None if level is None else squares / total
     return [
-        _statistic(sums, k, np.full((1, 1), total**-0.5), np.zeros((1, 0)), pooled)
+        _statistic(sums, k, np.full((1, 1), total**-0.5), np.zeros_like, pooled)
         for k in range(len(candidates))
     ]
 
@@ -161,13 +162,13 @@ def _direction(cases: FittedRows, predictor: int | None, count: int) -> Floats:
 
 
 def _statistic(
-    sums: list[_Totals], k: int, root: Floats, of_levels: Sparse, pooled: float | None = None
+    sums: list[_Totals], k: int, root: Floats, of_levels: _Product, pooled: float | None = None
 ) -> ScoreStatistic | None:
-    """Return one score statistic, given the inverse information's dense and sparse factors."""
+    """Return one score statistic, given the inverse information's factor and its levels' part."""
     added = [_Products(*each.added[k]) for each in sums]
     grams, cross, square = sums[0].grams, added[0].cross, added[0].square
     # The coefficients of the added columns' regression on the design.
-    fit = root @ (cross[:, 0] @ root).T + of_levels @ (cross[:, 0] @ of_levels).T
+    fit = root @ (cross[:, 0] @ root).T + of_levels(cross[:, 0].T)
     totals = np.array([a.score - each.score @ fit for a, each in zip(added, sums, strict=True)])
     scale = 1 / np.sqrt(np.abs(square[0].diagonal()) + 1e-300)
     modelled, observed = (
@@ -185,7 +186,7 @@ def _statistic(
     return ScoreStatistic(statistic.total, variance, statistic.observed)
 
 
-def _conditioned(cases: FittedRows) -> tuple[Floats, Floats, Sparse]:
+def _conditioned(cases: FittedRows) -> tuple[Floats, Floats, _Product]:
     """Return the solver's combinations of R, and the covariance's factors in R widened by them.
 
     In R alone, a regression on nearly dependent columns would cancel to nothing.
@@ -197,7 +198,7 @@ def _conditioned(cases: FittedRows) -> tuple[Floats, Floats, Sparse]:
     owner, column = np.nonzero(mixed.any(axis=1))
     widening = mixed[owner, :, column]
     raw, (plain, added) = _widened(cases.raw.take(slice(1)), widening)
-    coords = basis.coordinates(covariance.factor)
+    coords = basis.coordinates(covariance.shared)
     roots = np.zeros((len(mixed), raw.width, coords.shape[1]))
     unmixed = ModelMatrix(basis).plain_raw_coefficients(coords)
     for root, of_plain in zip(roots, unmixed, strict=True):
@@ -205,9 +206,11 @@ def _conditioned(cases: FittedRows) -> tuple[Floats, Floats, Sparse]:
     roots[owner, added[1:]] = coords[basis.mixed][column]
     to_raw = sparse.eye_array(raw.width, format="csr")[:, plain]
     coding = sparse.vstack([predictors.functionals(to_raw, k) for k in np.eye(len(mixed))], "csr")
-    levels = covariance.levels
-    of_levels = levels.sparse_factor(len(covariance)) if levels else np.zeros((len(covariance), 0))
-    return widening, roots.reshape(coding.shape[0], -1), coding @ of_levels
+    return (
+        widening,
+        roots.reshape(coding.shape[0], -1),
+        lambda b: coding @ covariance.levels_times(coding.T @ b),
+    )
 
 
 def _widened(raw: RawMatrix, widening: Floats) -> tuple[RawMatrix, list[np.ndarray]]:

@@ -73,9 +73,8 @@ class Deletion:
     def dfbetas(self) -> Floats:
         """Return each coefficient's change in standard errors, with shape (rows, coefficients)."""
         estimate, hat = self._estimate, self._covariance
-        factor = (
-            hat.factor if isinstance(hat, MixedHat) else estimate.covariance.written_out().factor
-        )
+        visible = estimate.predictors.visible
+        factor = hat.factor if isinstance(hat, MixedHat) else estimate.covariance.root_for(visible)
         root = estimate.predictors.to_original(factor)[estimate.predictors.shown]
         root = root / np.linalg.norm(root, axis=1)[:, None]
         root[estimate.limits != 0] = np.nan

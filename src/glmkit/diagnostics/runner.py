@@ -120,7 +120,7 @@ def check_context(
         return CheckContext(_with_replicates(cases, rng), influential.table, within_two)
     rate = max(SAMPLE_ROWS, _FOR_EACH * rank) / len(model_frame)
     survey = partial(
-        _survey, estimate.predictor_covariance(), rate, len(model_frame) / max(rank, 1)
+        _survey, estimate.predictor_covariance(bound=True), rate, len(model_frame) / max(rank, 1)
     )
     found = summed(estimate, model_frame.parts, survey)
     if not found or found[0] <= rank + 1:
@@ -145,7 +145,7 @@ def with_influence_of(
     estimate: Estimate, model_frame: ModelFrame, context: CheckContext
 ) -> CheckContext:
     """Return the context with the influential rows and standardized residuals of another fit."""
-    covariance = MixedHat.of(estimate, model_frame) or estimate.predictor_covariance()
+    covariance = MixedHat.of(estimate, model_frame) or estimate.predictor_covariance(bound=True)
     influence = partial(_influence_given, covariance)
     influential, within = summed(estimate, model_frame.parts, influence)
     within_two = within / estimate.nobs if estimate.family.least_squares else None

@@ -82,7 +82,8 @@ def effects(
     """Find a slope for each number, and each level's difference from the reference."""
     known, found, slopeless = grid.inputs(estimate, model_frame), {}, []
     # Each level takes a pass over the rows.
-    usual = [name for name, each in known.items() if len(each.names) <= limits.COEFFICIENTS]
+    inputs = {name for term in estimate.predictors.shown_terms for name in term.inputs}
+    usual = [k for k in known if k in inputs and len(known[k].names) <= limits.COEFFICIENTS]
     (total,) = model_frame.pieces.sum(
         lambda encoded: (estimate.weights.in_effects(encoded[1]).sum(),)
     )

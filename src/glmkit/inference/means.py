@@ -246,10 +246,11 @@ def curves(
     estimate: Estimate, model_frame: ModelFrame, level: float = 0.95
 ) -> dict[str, EffectCurve]:
     known, found = grid.inputs(estimate, model_frame), {}
-    if not known:
+    inputs = {name for term in estimate.predictors.shown_terms for name in term.inputs}
+    if not inputs:
         raise InputError("This model has no predictors, and so no effects to draw. Add a term.")
     reference = grid.Grid.of(estimate, model_frame, known, {})
-    for name in dict.fromkeys(map(reference.named, known)):
+    for name in dict.fromkeys(reference.named(name) for name in known if name in inputs):
         each = reference.inputs[name]
         chosen, labels, observed = each.levels, each.names, None
         if chosen is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from glmkit.errors import InputError, counted, shown, unknown
 from glmkit.execution.groups import count_groups
+from glmkit.inference.breads import with_bread
 from glmkit.inference.scores import Scores
 from glmkit.linalg.sandwich import Meat, sandwich
 from glmkit.model.estimate import Estimate, Robust
@@ -40,7 +42,14 @@ def robust(
     dependent = cluster is not None or time is not None
     kind = ("HC0" if dependent else "HC3") if kind is None else str(kind).upper()
     _check(estimate, kind, clusters if cluster is not None else None, time, lags)
-    scores = Scores(estimate, model_frame)
+    return with_bread(estimate, model_frame, partial(_sandwich, kind, clusters, time, lags))
+
+
+def _sandwich(
+    kind: str, clusters: list[str], time: str | None, lags: int | None, scores: Scores
+) -> Robust:
+    estimate, model_frame = scores.estimate, scores.model_frame
+    dependent = bool(clusters) or time is not None
     n, df, remarks = estimate.nobs, None, []
     if clusters:
         meat, sizes = _clustered(scores, model_frame, clusters)
@@ -83,18 +92,21 @@ def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """
     if not (estimate.weights.are_sampling and estimate.covariance.available):
         return estimate
-    scores = Scores(estimate, model_frame)
+    family = estimate.family
+    if constant := family.constant:  # its error is the model's, unless it is a coefficient
+        family = family.with_constant(constant.value)
+    found = with_bread(estimate, model_frame, _of_sample)
+    return with_constant(replace(estimate, family=family, robust=found))
+
+
+def _of_sample(scores: Scores) -> Robust:
     meat, _ = scores.by_row(0, by_trial=True)
     remark = (
         "These weights are not whole and the response is not a rate, so they are taken for "
         "sampling weights. The standard errors are sandwich errors, which do not depend on the "
         "scale of the weights. The deviance, log-likelihood, AIC and BIC do depend on it."
     )
-    family = estimate.family
-    if constant := family.constant:  # its error is the model's, unless it is a coefficient
-        family = family.with_constant(constant.value)
-    found = _from_meat(scores, meat, "HC0 for sampling weights", None, [remark])
-    return with_constant(replace(estimate, family=family, robust=found))
+    return _from_meat(scores, meat, "HC0 for sampling weights", None, [remark])
 
 
 def _from_meat(scores: Scores, meat: Meat, name: str, df: int | None, remarks: list[str]) -> Robust:

@@ -33,14 +33,7 @@ from glmkit.sources.memory import Memory
 class Scores:
     estimate: Estimate
     model_frame: ModelFrame
-
-    @cached_property
-    def bread(self) -> Covariance:
-        """The inverse information, in which the dispersion has no part since it cancels."""
-        covariance = self.estimate.solution.covariance
-        return (
-            covariance if self.estimate.predictors.exceeds_dense_limit else covariance.written_out()
-        )
+    bread: Covariance  # the inverse information, in which the dispersion has no part as it cancels
 
     def by_row(self, power: float, by_trial: bool = False) -> tuple[Meat, int]:
         """Return M for independent rows or trials, and how many rows have leverage 1."""

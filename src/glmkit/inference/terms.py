@@ -30,7 +30,7 @@ Test = Callable[[TermColumns, Terms], tuple[float, int]]
 
 def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
     """Test each term after all the others, except the interactions that contain it."""
-    terms = estimate.predictors.terms
+    terms = estimate.predictors.shown_terms
     rows = [
         wald.referred(estimate, *test(term, frozenset(t for t in terms if term.is_within(t))))
         for term in terms
@@ -132,9 +132,10 @@ def inflation(estimate: Estimate) -> pd.Series:
     predictors, covariance, found = estimate.predictors, estimate.solution.covariance, {}
     finite = np.zeros(len(predictors.names), bool)
     finite[predictors.shown] = estimate.limits == 0
+    covariance = covariance.of_columns(predictors.visible)
     finite &= covariance.errors() > 0
     for formula in predictors.designs:
-        terms = [term for term in predictors.terms if term.formula == formula]
+        terms = [term for term in predictors.shown_terms if term.formula == formula]
         slopes = ~predictors.without(terms) & finite
         rest = slopes & ~covariance.in_levels
         lower = linalg.qr(covariance.given_levels(slopes)[rest].T, mode="r")[0][: rest.sum()].T

@@ -17,7 +17,7 @@ from scipy import sparse
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.linalg.cholesky import Cholesky, independent, made_positive
 from glmkit.linalg.covariance import Covariance, LevelCovariance, gather, scatter
-from glmkit.linalg.information import DenseInformation, Information, densified
+from glmkit.linalg.information import DenseInformation, Dependence, Information, densified
 
 _DEPENDENT = 1e-11  # a pivot within a level's block; its few columns are dependent only exactly
 
@@ -115,7 +115,7 @@ class ArrowMatrix(Information):
         combinations[self.others] = rest
         return combinations
 
-    def dependent_within_levels(self) -> tuple[Mask, Sparse]:
+    def dependent_within_levels(self) -> Dependence:
         roots, residuals, _, _ = self._elimination
         dependent = (np.einsum("aal->al", roots) == 0) & (self.positions >= 0)
         level, which = np.nonzero(dependent.T)
@@ -123,7 +123,7 @@ class ArrowMatrix(Information):
         a, column = np.nonzero(np.abs(vectors) > 1e-12)
         entries = vectors[a, column], (self.positions[a, level[column]], column)
         null = sparse.csr_array(entries, (len(self), len(level)))
-        return scatter(dependent, self.positions, len(self)) > 0, null
+        return Dependence(scatter(dependent, self.positions, len(self)) > 0, null)
 
     @cached_property
     def _elimination(self) -> _Elimination:

@@ -61,6 +61,38 @@ class Covariance:
     def require(self, wanted: str) -> None:
         """Raise InputError with the reason, if there is no covariance to give `wanted`."""
 
+    @property
+    def explicit(self) -> Covariance:
+        """The same covariance, held as arrays."""
+        return self
+
+    @property
+    def shared(self) -> Floats:
+        """F, as it is before any of the levels' part is written out."""
+        return self.factor
+
+    def levels_times(self, b: Floats) -> Floats:
+        """Return (V - F F') b, for that F."""
+        if not self.levels:
+            return np.zeros(b.shape)
+        root = self.levels.sparse_factor(len(self))
+        return root @ (root.T @ b)
+
+    def along(self, functionals: Floats | Sparse) -> Covariance:
+        """Return a covariance that is written out, and is right for these linear functions."""
+        return self
+
+    def of_columns(self, columns: Integers) -> Covariance:
+        """Return `along` for some of the coefficients themselves."""
+        return self.along(unit_rows(columns, len(self)))
+
+    def root_for(self, columns: Integers) -> Floats:
+        """Return a narrow G for which G G' has the covariance's rows for these coefficients."""
+        found = self.of_columns(columns)
+        factor = (found.written_out() if found.in_levels[columns].any() else found).factor
+        rows = factor[columns][factor[columns].any(axis=1)]
+        return factor if len(rows) >= factor.shape[1] else factor @ np.linalg.qr(rows.T)[0]
+
     def times(self, variance: float) -> Covariance:
         """Return the covariance multiplied by a number."""
         root = np.sqrt(variance)
@@ -91,7 +123,8 @@ class Covariance:
 
     def effective_df(self, strengths: Floats) -> float:
         """Return tr(V H), where V is the inverse of H plus a ridge of these strengths."""
-        return self.rank - float(strengths @ self.errors() ** 2)
+        errors = self.of_columns(np.flatnonzero(strengths)).errors()
+        return self.rank - float(strengths @ errors**2)
 
     def given_levels(self, known: Mask) -> Floats:
         """Return F for the other coefficients, given those among the levels that are `known`."""
@@ -162,6 +195,12 @@ def scatter(values: Floats, positions: Integers, count: int) -> Floats:
     out = np.zeros((count + 1, *values.shape[positions.ndim :]))
     out[positions] = values
     return out[:count]
+
+
+def unit_rows(columns: Integers, count: int) -> Sparse:
+    """Return some rows of an identity matrix."""
+    ones = np.ones(len(columns)), columns, np.arange(len(columns) + 1)
+    return sparse.csr_array(ones, (len(columns), count))
 
 
 def row_norms(factor: Floats) -> Floats:

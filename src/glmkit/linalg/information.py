@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,14 @@ from scipy.linalg import solve_triangular
 
 from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.linalg.cholesky import Cholesky, independent, made_positive
+
+
+class Dependence(NamedTuple):
+    """Columns that others span, and a null vector for each."""
+
+    dependent: Mask
+    null: Sparse
+    complete: bool = True  # whether the search went on until there were no more
 
 
 class Information(ABC):
@@ -63,9 +71,9 @@ class Information(ABC):
     def residuals(self, weak: Mask) -> Floats:
         """Return, as a column each, every weak column less its regression on earlier sound ones."""
 
-    def dependent_within_levels(self) -> tuple[Mask, Sparse]:
-        """Return the columns that others of their own level span, and a null vector for each."""
-        return np.zeros(len(self), bool), None
+    def dependent_within_levels(self) -> Dependence:
+        """Return the columns of large factors that their other columns span."""
+        return Dependence(np.zeros(len(self), bool), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ from glmkit.solver.mode import starting_points
 from glmkit.solver.model_matrix import RowTerms
 from glmkit.solver.objective import Loss
 from glmkit.solver.problem import NoMaximum, Problem, Solution
+from glmkit.solver.rank import NullSpace
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
@@ -83,6 +84,8 @@ class _Net:
     start: Floats  # the coefficients of the intercepts alone
     s: Floats  # 0 for a free coefficient
     total_weight: float
+    aliased: NullSpace | None  # among the absorbed factors,
+    estimable: Mask | None  # and the columns that this leaves
 
     @classmethod
     def of(
@@ -93,11 +96,21 @@ class _Net:
         asked: ElasticNet | Shrinkage,
     ) -> _Net:
         known = family.constant is None or not np.isnan(family.constant.value)
-        intercepts = predictors.without(predictors.terms)
+        intercepts = predictors.without(predictors.shown_terms)  # and any absorbed factors
         held = family.with_fixed_constant() if known else family
         fitted, null = maximise(held, predictors, source, intercepts)
         problem = Problem(source, family if known else fitted, predictors.regressors())
         start = null.coefficients
+        if predictors.absorbs:
+            intercepts[null.estimable] = False
+            return cls._scaled(
+                predictors,
+                asked,
+                problem.loss(_plain(predictors), null.unit),
+                start,
+                null.aliased,
+                ~intercepts,
+            )
         if null.separation or null.rows_at_edge:  # with slopes they may yet be finite
             basis = Reparametrization.plain(predictors.regressors(intercepts))
             start = basis.coefficients(starting_points(problem.loss(basis))[1][0])
@@ -105,22 +118,37 @@ class _Net:
 
     @classmethod
     def _scaled(
-        cls, predictors: LinearPredictors, asked: ElasticNet | Shrinkage, loss: Loss, start: Floats
+        cls,
+        predictors: LinearPredictors,
+        asked: ElasticNet | Shrinkage,
+        loss: Loss,
+        start: Floats,
+        aliased: NullSpace | None = None,
+        estimable: Mask | None = None,
     ) -> _Net:
         designs = [predictors.designs[role.formula] for role in predictors.roles]
         total, mean, square = _moments(loss)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
-        flat, penalized = spread <= 1e-7 * np.sqrt(square), ~predictors.without(predictors.terms)
+        flat, penalized = (
+            spread <= 1e-7 * np.sqrt(square),
+            ~predictors.without(predictors.shown_terms),
+        )
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
         has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
         constant = flat & penalized & (has_intercept | (square == 0))
-        loss = loss.in_basis(_plain(predictors, ~constant))
-        return cls(predictors, asked, loss, start, s * penalized * ~constant, total)
+        loss = loss.in_basis(
+            _plain(predictors, ~constant if estimable is None else estimable & ~constant)
+        )
+        return cls(
+            predictors, asked, loss, start, s * penalized * ~constant, total, aliased, estimable
+        )
 
     def on(self, source: Source) -> _Net:
         """Return the same net, standardized on other rows."""
         loss = replace(self.loss.in_basis(_plain(self.predictors)), source=source)
-        return self._scaled(self.predictors, self.asked, loss, self.start)
+        return self._scaled(
+            self.predictors, self.asked, loss, self.start, self.aliased, self.estimable
+        )
 
     def strengths(self, alpha: float) -> tuple[Floats, Floats]:
         """Return what multiplies each |b|, and each b^2 / 2."""
@@ -174,7 +202,7 @@ class _Net:
                 f"The penalized {family.name} likelihood has no maximum within reach at alpha "
                 f"= {alpha:g}. Raise alpha, or use a simpler family with its default link."
             ) from None
-        if solution.separation and family.exact_limits:
+        if solution.separation and family.exact_limits and not self.predictors.absorbs:
             name = self.predictors.names[solution.separation.free.directions.nonzero()[0][0]]
             raise ConvergenceError(
                 f"{shown(name)} has no finite estimate, and it takes no penalty. Check that the "
@@ -186,7 +214,10 @@ class _Net:
             df = LassoAndRidge(lasso, ridge).effective_df(
                 *replace(problem, family=family).at(solution)
             )
-        return family, replace(solution, estimable=self.predictors.regressors().used), df
+        if self.predictors.absorbs and solution.basis:  # separated levels count, as with no penalty
+            df += len(loss.basis) - len(solution.basis)
+        estimable = self.predictors.regressors(self.estimable).used
+        return family, replace(solution, estimable=estimable, aliased=self.aliased), df
 
     def validated(self, folds: validation.CrossValidation, rule: str) -> tuple[float, pd.DataFrame]:
         """Return the strength that cross-validation chooses, and its table."""

@@ -202,7 +202,8 @@ class Estimate:
         """Whether the residuals are only rounding error, which no test can be based on."""
         if not (self.family.free_dispersion and self.df_resid and self.covariance.rank):
             return False
-        se = self.covariance.errors()[self.limits == 0]
+        errors = self.covariance.of_columns(self.predictors.visible).errors()
+        se = errors[self.predictors.shown][self.limits == 0]
         size = np.abs(self.solution.coefficients).max(initial=self.solution.unit)
         return bool(
             se[se != 0 if self.shrinkage else ...].min(initial=np.inf) * math.sqrt(self.nobs)
@@ -222,8 +223,10 @@ class Estimate:
         return self.all_se[self.predictors.shown]
 
     def cov(self) -> Floats:
-        self.predictors.require_dense("cov", "Use se, or test() for a sum or a difference.")
-        root = self.predictors.to_original(self.reported_covariance.written_out().factor)
+        self.predictors.require_few_shown("cov", "Use se, or test() for a sum or a difference.")
+        root = self.predictors.to_original(
+            self.reported_covariance.root_for(self.predictors.visible)
+        )
         root, finite = root[self.predictors.shown], (self.limits == 0) & ~np.isnan(self.se)
         with np.errstate(over="ignore"):
             cov = np.where(np.outer(finite, finite), root @ root.T, np.nan)
@@ -246,11 +249,17 @@ class Estimate:
         """The covariance behind every standard error: the robust one, if that was asked for."""
         return self.robust.covariance if self.robust else self.covariance
 
-    def predictor_covariance(self, robust: bool = False, link: bool = False) -> PredictorCovariance:
-        """Return the covariance of each row's predictors; with `link`, as they are reported."""
+    def predictor_covariance(
+        self, robust: bool = False, link: bool = False, bound: bool = False
+    ) -> PredictorCovariance:
+        """Return the covariance of each row's predictors; with `link`, as they are reported.
+
+        With `bound`, a lower bound will do where absorbed factors make the variances too costly.
+        """
         covariance = self.reported_covariance if robust else self.covariance
-        covariance = covariance.mapped(self.predictors.reported) if link else covariance
-        return PredictorCovariance.of(self.predictors.regressors(), covariance)
+        if link and self.predictors.cuts:
+            covariance = covariance.mapped(self.predictors.reported)
+        return PredictorCovariance.of(self.predictors.regressors(), covariance, bound)
 
     @cached_property
     def all_coef(self) -> Floats:
@@ -264,6 +273,7 @@ class Estimate:
         return se
 
     def _standard_errors(self, covariance: Covariance) -> Floats:
+        covariance = covariance.of_columns(self.predictors.visible)
         finite = covariance.mapped(self.predictors.to_original).errors()
         return np.where(self._all_limits == 0, finite, np.abs(self._all_limits))
 
@@ -279,7 +289,8 @@ class Estimate:
     def _all_limits(self) -> Floats:
         limits = np.where(self._all_aliased, np.nan, 0.0)
         if separation := self.solution.separation:
-            limits += separation.limits(self.coefficient_functionals())
+            visible = self.predictors.visible
+            limits[visible] += separation.limits(self.coefficient_functionals()[visible])
         return limits
 
     def coefficient_functionals(self) -> Sparse:

@@ -20,7 +20,7 @@ from glmkit.errors import InputError, shown
 from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Values
 from glmkit.families.base import Family
-from glmkit.model import box_cox
+from glmkit.model import absorbed, box_cox
 from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
@@ -62,6 +62,8 @@ def fit(
         design, groups = RandomDesign.learn(spec.random_terms, fitter)
         predictors = replace(predictors, random=RandomTerms(design, predictors.roles))
         raw = raw.zip(groups, lambda raw, groups: replace(raw, groups=groups))
+    if penalty == "firth" or (penalty and not predictors.absorbs):
+        predictors = predictors.dense("Firth's penalty")
     model_frame = model_frame_on(observed, raw, predictors.width, table)
     columns = observed.numbers
     numeric = {
@@ -219,6 +221,8 @@ class _Task:
             added = Jeffreys() if penalty else NO_PENALTY
             family, solution = maximise(family, predictors, source, penalty=added)
         estimate = with_constant(self.record(family=family, solution=solution, penalty=applied))
+        if solution.aliased and not solution.aliased.complete:
+            estimate = replace(estimate, remarks=(*estimate.remarks, absorbed.RANK_BOUND))
         return with_ml_dispersion(estimate, model_frame)
 
     def _best_power(

@@ -7,16 +7,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
 from glmkit.design import limits
+from glmkit.design.absorbed import is_absorbed
 from glmkit.design.design import Design, computes_much
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import Term
+from glmkit.design.layout import ColumnBlock
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix
 from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, counted, shown
@@ -41,6 +43,10 @@ class TermColumns:
     def inputs(self) -> set[str]:
         """The columns of the data that it is made from."""
         return {name for variable in self.variables for name in variable.columns}
+
+    @property
+    def absorbed(self) -> bool:
+        return is_absorbed(self.variables)
 
     def is_within(self, other: TermColumns) -> bool:
         return self.formula == other.formula and set(self.variables) < set(other.variables)
@@ -95,9 +101,36 @@ class LinearPredictors:
             }
         elif column_block := designs["mean"].absorbable:
             absorbed = designs["mean"].place_of(column_block)
-        predictors = cls(roles, designs, codings, family.intercept_in_cuts, absorbed)
+        predictors = cls(roles, designs, codings, family.intercept_in_cuts, absorbed)._crossed()
         predictors._check(family)
         return predictors
+
+    def _crossed(self) -> LinearPredictors:
+        """Return these with any other large factors of the first predictor made sparse too."""
+        others = (self.codings[role.formula] for role in self.roles[1:])
+        design, absorbed = self.designs[self.roles[0].formula], self.absorbed
+        if not (absorbed and design.crossed) or any(c[absorbed.slots].nnz for c in others):
+            return self
+        largest = design.place_of(cast(ColumnBlock, design.absorbable))
+        moved = absorbed.slots.start - largest.slots.start  # by the other designs' numeric columns
+        crossed = tuple(
+            AbsorbedFactor(number, slice(slots.start + moved, slots.stop + moved))
+            for number, slots, *_ in map(design.place_of, design.crossed)
+        )
+        found = absorbed._replace(crossed=crossed, writable=self._fits(absorbed))
+        return replace(self, absorbed=found) if found.writable or design.hidden else self
+
+    def dense(self, wanted: str) -> LinearPredictors:
+        """Return these with only the largest factor left out of the dense matrices."""
+        if not self.absorbed:
+            return self
+        if not self.absorbed.writable:
+            raise InputError(
+                f"{wanted} needs a dense matrix over the absorbed factors, which is limited to "
+                f"{limits.COEFFICIENTS:,} levels beside the largest factor's, and to "
+                f"{limits.BORDER_VALUES:,} for those times its own. Leave it out, or absorb less."
+            )
+        return replace(self, absorbed=self.absorbed._replace(crossed=()))
 
     @property
     def width(self) -> int:
@@ -124,19 +157,35 @@ class LinearPredictors:
 
     @cached_property
     def names(self) -> list[str]:
-        return [
-            role.name if role.formula is None else f"{role.name}:{name}" if role.name else name
-            for role, design, _ in self._each()
-            for name in design.names
-        ]
+        names: list[str] = []
+        for role, design, _ in self._each():
+            if role.formula is None:
+                names += [role.name for _ in design.names]
+            else:
+                names += [f"{role.name}:{k}" for k in design.names] if role.name else design.names
+        return names
 
     @cached_property
     def shown(self) -> Integers:
         """The coefficients that users see."""
         kept = [
-            np.arange(part.start, part.stop) for role, _, part in self._each() if not role.hidden
+            np.arange(part.start + design.hidden, part.stop)
+            for role, design, part in self._each()
+            if not role.hidden
         ]
-        return np.concatenate(kept)[int(self.cuts) :]
+        shown = np.concatenate(kept)
+        return shown[shown > 0] if self.cuts else shown
+
+    @cached_property
+    def visible(self) -> Integers:
+        """The coefficients that anything is reported of, which are all but the absorbed effects."""
+        found = [np.arange(part.start + d.hidden, part.stop) for _, d, part in self._each()]
+        return np.unique(np.concatenate([np.arange(int(self.cuts)), *found]))
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether any formula has factors after a bar."""
+        return any(design.hidden for design in self.designs.values())
 
     @cached_property
     def shown_names(self) -> list[str]:
@@ -147,6 +196,11 @@ class LinearPredictors:
     def exceeds_dense_limit(self) -> bool:
         """Whether a matrix over all pairs of coefficients is too large to form."""
         return self.parts[-1].stop > limits.COEFFICIENTS
+
+    def require_few_shown(self, wanted: str, advice: str) -> None:
+        """Do as `require_dense`, for a result that leaves the absorbed effects out."""
+        if len(self.shown) > limits.COEFFICIENTS:
+            self.require_dense(wanted, advice)
 
     def require_dense(self, wanted: str, advice: str) -> None:
         """Refuse a result with an entry for every pair of coefficients, if they are too many."""
@@ -165,6 +219,10 @@ class LinearPredictors:
             for term, run in groupby(range(len(design.names)), design.owners.__getitem__):
                 found.setdefault((role.formula, term), []).extend(part.start + k for k in run)
         return [TermColumns(*key, np.array(columns)) for key, columns in found.items() if key[1]]
+
+    @property
+    def shown_terms(self) -> list[TermColumns]:
+        return [term for term in self.terms if not term.absorbed]
 
     def without(self, terms: Iterable[TermColumns]) -> Mask:
         """The coefficients that are left."""
@@ -234,27 +292,25 @@ class LinearPredictors:
             raise InputError(
                 "The cut points of this model are its intercepts. Remove the 0 or - 1."
             )
-        if self.exceeds_dense_limit:
-            self._check_size(family)
+        if self.exceeds_dense_limit and not self._fits(self.absorbed):
+            raise InputError(
+                f"The model's {counted(len(self.roles), 'linear predictor')} would have "
+                f"{self.parts[-1].stop:,} coefficients; the limit for this {family.name} model is "
+                f"{limits.COEFFICIENTS:,} beside one large factor, and {limits.BORDER_VALUES:,} "
+                "for those times the factor's. Remove terms, or merge levels or classes."
+            )
         names = self.shown_names
         if len(set(names)) < len(names):
             twice = Counter(names).most_common(1)[0][0]
             raise InputError(f"Two coefficients would be named {shown(twice)}. Rename that column.")
 
-    def _check_size(self, family: Family) -> None:
-        slots, count = self.absorbed.slots if self.absorbed else slice(0), self.parts[-1].stop
-        of_levels = [self.codings[role.formula][slots].nnz for role in self.roles]
-        others, each_level = count - sum(of_levels), np.count_nonzero(of_levels)
-        if (
-            others > limits.COEFFICIENTS
-            or sum(of_levels) * (others + each_level) > limits.BORDER_VALUES
-        ):
-            raise InputError(
-                f"The model's {counted(len(self.roles), 'linear predictor')} would have {count:,} "
-                f"coefficients; the limit for this {family.name} model is {limits.COEFFICIENTS:,} "
-                f"beside one large factor, and {limits.BORDER_VALUES:,} for those times the "
-                "factor's. Remove terms, or merge levels or classes."
-            )
+    def _fits(self, absorbed: AbsorbedFactor | None) -> bool:
+        """Tell whether the dense matrices are within their limits, with these factors left out."""
+        factors = (absorbed.crossed or (absorbed,)) if absorbed else ()
+        of_levels = [sum(self.codings[r.formula][f.slots].nnz for f in factors) for r in self.roles]
+        others = self.parts[-1].stop - sum(of_levels)
+        border = sum(of_levels) * (others + np.count_nonzero(of_levels))
+        return others <= limits.COEFFICIENTS and border <= limits.BORDER_VALUES
 
 
 class _Joined(NamedTuple):

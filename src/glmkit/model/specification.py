@@ -9,6 +9,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from glmkit.design.absorbed import design_terms
 from glmkit.design.expression import Expression, parse
 from glmkit.design.formula import Formula, RandomTerm, Term, parse_formula
 from glmkit.errors import InputError, shown, unknown
@@ -109,7 +110,7 @@ class Specification:
 
     @property
     def terms(self) -> dict[str | None, tuple[Term, ...]]:
-        return {"mean": self.formula.terms, **{k: f.terms for k, f in self.submodels.items()}}
+        return {k: design_terms(f) for k, f in {"mean": self.formula, **self.submodels}.items()}
 
     @property
     def offsets_by_predictor(self) -> list[tuple[Expression, ...]]:

@@ -67,7 +67,11 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
 
 def _refitted(estimate: Estimate, new: ModelFrame) -> Estimate:
     """Return the estimate with the coefficients, and any theta, of all the rows together."""
-    old, predictors, net = estimate.solution, estimate.predictors, estimate.shrinkage
+    old, predictors, net = (
+        estimate.solution,
+        estimate.predictors.dense("update"),
+        estimate.shrinkage,
+    )
     source, x, added = new.source(len(predictors.roles)), predictors.regressors(), None
     if (
         net and net.strengths is not None

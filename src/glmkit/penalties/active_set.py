@@ -56,7 +56,9 @@ class SummedHessian(Hessian):
             active
         )
         factor = matrix.cholesky() or matrix.modified_cholesky()
-        return factor.inverse().errors() ** 2 if factor else np.full(len(matrix), np.nan)
+        if not factor:
+            return np.full(len(matrix), np.nan)
+        return factor.inverse().of_columns(np.flatnonzero(ridge[active])).errors() ** 2
 
     def _solver(self, active: Mask, added: Floats) -> Solver:
         return _inverse(self._information.restricted(active).plus_diagonal(added))

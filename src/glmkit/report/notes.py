@@ -12,11 +12,21 @@ from glmkit.report import groups, transform_notes
 
 def notes(estimate: Estimate) -> list[str]:
     family, found = estimate.family, [separation(estimate), boundary(estimate)]
+    if estimate.predictors.absorbs and estimate.solution.separation and not estimate.separated:
+        found.append(
+            f"Some absorbed effects are infinite, at a limit that concerns "
+            f"{counted(estimate.solution.separation.count)}. The coefficients are finite, and are "
+            "those of that limit."
+            if len(estimate.predictors.roles) > 1
+            else f"The absorbed factors fit {counted(estimate.solution.separation.count)} "
+            "perfectly, with infinite effects. The coefficients are those of the remaining rows."
+        )
     if estimate.aliased.any():
         names = [n for n, aliased in zip(estimate.names, estimate.aliased, strict=True) if aliased]
         found.append(
             f"Aliased: {listed(names, 20)}. Each is empty or a combination of the columns before "
-            "it, and so has no estimate."
+            f"it{' and the absorbed factors' if estimate.predictors.absorbs else ''}, and so has "
+            "no estimate."
         )
     if estimate.df_resid == 0 and family.free_dispersion and not estimate.shrinkage:
         found.append(

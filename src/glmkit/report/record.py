@@ -8,6 +8,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from glmkit.model import absorbed
 from glmkit.model.transform import Transform
 from glmkit.report.groups import Groups
 from glmkit.report.notes import notes
@@ -48,6 +49,7 @@ def to_json(summary: Summary) -> str:
         "anova": None
         if anova is None
         else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
+        **({"absorbed": counts} if (counts := absorbed.level_counts(estimate)) else {}),
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"

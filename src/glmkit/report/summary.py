@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from glmkit.design import limits
 from glmkit.errors import counted, shown
 from glmkit.inference import wald
+from glmkit.model import absorbed
 from glmkit.model.estimate import Estimate
 from glmkit.report.groups import SIDES, Groups
 from glmkit.report.notes import notes
@@ -83,6 +85,8 @@ class Summary:
             elif formula:
                 text = spec.submodels[formula].text if formula in spec.submodels else "~ 1"
                 yield formula.capitalize(), f"{' '.join(text.split())}, for the {meaning}"
+        if counts := absorbed.level_counts(estimate):
+            yield "Absorbed", ", ".join(f"{k} ({counted(n, 'level')})" for k, n in counts.items())
         for role in ("trials", "weights", "frequency"):
             if expression := getattr(spec, role):
                 yield role.capitalize(), expression.text
@@ -112,8 +116,9 @@ class Summary:
         if self.ratio:
             heading, predictors = wald.main_ratio_name(estimate), estimate.predictors
             for role, part in zip(predictors.roles, predictors.parts, strict=True):
-                if role.formula in wald.SUBMODEL_RATIOS and part.stop > part.start:
-                    headings[predictors.names[part.start]] = wald.SUBMODEL_RATIOS[role.formula]
+                first = part.start + predictors.designs[role.formula].hidden
+                if role.formula in wald.SUBMODEL_RATIOS and part.stop > first:
+                    headings[predictors.names[first]] = wald.SUBMODEL_RATIOS[role.formula]
         if estimate.shrinkage and not estimate.covariance.available:
             yield "", heading
             listed = (estimate.coef != 0) | (len(self.table) <= _LISTED)
@@ -128,9 +133,9 @@ class Summary:
         tests = ["df", "t"] if has_df else ["z" if estimate.df_tests == math.inf else "t"]
         yield "", heading, "se", *tests, "p", *self.tails
         listed = np.ones(len(self.table), bool)
-        if estimate.predictors.exceeds_dense_limit:
-            largest = max(estimate.predictors.terms, key=lambda term: len(term.columns))
-            listed[largest.columns[_LEVELS:]] = False
+        if len(listed) > limits.COEFFICIENTS:
+            largest = max(estimate.predictors.shown_terms, key=lambda term: len(term.columns))
+            listed = ~np.isin(estimate.predictors.shown, largest.columns[_LEVELS:])
         table, states = self.table[listed], (estimate.aliased[listed], estimate.limits[listed])
         dfs = table["df"] if has_df else [math.nan] * len(table)
         rows = zip(table[_COLUMNS].itertuples(name=None), dfs, *states, strict=True)
@@ -141,8 +146,8 @@ class Summary:
                 yield name, "aliased"
             elif limit != 0:
                 blanks = [""] * (len(tests) + 2)
-                limits = [] if math.isnan(lower) else [*blanks, number(lower), number(upper)]
-                yield name, "+/-inf" if math.isnan(b) else f"{b:+}" if b else "0", *limits
+                ends = [] if math.isnan(lower) else [*blanks, number(lower), number(upper)]
+                yield name, "+/-inf" if math.isnan(b) else f"{b:+}" if b else "0", *ends
             elif math.isnan(statistic):
                 yield name, number(b), number(se)
             else:

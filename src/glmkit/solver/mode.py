@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.design.matrix import flagged
 from glmkit.errors import InputError
 from glmkit.families.likelihood import Curvature
+from glmkit.families.variance import VarianceFamily
 from glmkit.linalg.covariance import Unavailable
 from glmkit.solver import boundary, warm_start
 from glmkit.solver.newton import NewtonResult, newton
@@ -18,7 +20,8 @@ from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.rank import WeightedRows, reconditioned
 from glmkit.solver.restarts import resistant_fits, restarts
-from glmkit.solver.separation.detect import Limit, Margins, Separation
+from glmkit.solver.separation.components import separated_cells
+from glmkit.solver.separation.detect import Limit, Margins, Separation, held_at_limit
 from glmkit.solver.start import cold_start, completed, typical
 from glmkit.sources.base import Block
 from glmkit.threads import single_blas_thread
@@ -37,6 +40,8 @@ def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
     `near` is a solution to start from. If it has a basis, it is for the same rows and columns.
     """
     sample = problem.source.sample() if problem.penalty is NO_PENALTY else None
+    if not near and (found := _without_separated_cells(problem)):
+        return found
     if near and near.basis:
         basis, aliased, estimable = near.basis, near.aliased, near.estimable
     else:
@@ -53,6 +58,35 @@ def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
             found = _climb(problem, loss, point) if point and point.valid else None
     if not found:
         found = _highest(problem, *starting_points(problem.loss(basis)))
+    return replace(found, estimable=estimable, aliased=aliased)
+
+
+def _without_separated_cells(problem: Problem) -> Solution | None:
+    """Return the fit if two large factors separate some cells, which it then never steps on."""
+    family, x, absorbed = problem.family, problem.x, problem.x.absorbed
+    if not (absorbed and absorbed.crossed and problem.penalty is NO_PENALTY):
+        return None
+    width, slots = x.codings[0].shape[0], flagged(absorbed, x.codings[0].shape[0])
+    levels = np.append(0, x.codings[0][slots].indices)
+    free = x.has_intercept(0) and np.isin(levels, x.used, kind="table").all()
+    if not (free and isinstance(family, VarianceFamily)) or family.has_edge:
+        return None
+    if not (pins := separated_cells(problem.source, family, absorbed, width)):
+        return None
+    source, others = held_at_limit(problem.source, family, pins), np.setdiff1d(x.used, levels, True)
+    # What is independent in some of the rows is so in all of them, which spares the other columns.
+    whole, aliased = replace(problem, x=x.using(levels)).identified()
+    estimable = whole.including(others).columns
+    basis, unbounded = replace(problem, source=source, x=x.using(estimable)).identified()
+    if unbounded and unbounded.directions[others].count_nonzero():
+        whole, aliased = problem.identified()
+        estimable = whole.columns
+        basis, unbounded = replace(problem, source=source, x=x.using(estimable)).identified()
+    if not unbounded:
+        return None
+    problem = replace(problem, x=x.using(estimable))
+    known = Margins(family, problem.x, None).separation(problem.source, (pins,), unbounded)
+    found = _highest(problem, *starting_points(replace(problem, source=source).loss(basis)), known)
     return replace(found, estimable=estimable, aliased=aliased)
 
 
@@ -83,13 +117,15 @@ def _from_near(problem: Problem, near: Solution) -> Solution | None:
     return _climb(problem, loss, point, known=near.separation) if point.valid else None
 
 
-def _highest(problem: Problem, loss: Loss, starts: list[Floats]) -> Solution:
+def _highest(
+    problem: Problem, loss: Loss, starts: list[Floats], known: Separation | None = None
+) -> Solution:
     """Climb from each start and then from any further ones, and keep the highest peak."""
     found, failure = [], NoMaximum(loss.basis.x.parts[-1].start)
     for coords in starts:
         try:
             if (point := problem.penalty.start(loss, coords)).valid:
-                found.append(_climb(problem, loss, point))
+                found.append(_climb(problem, loss, point, known=known))
         except NoMaximum as error:
             failure = error
     best = min(found, key=lambda solution: solution.value, default=None)
@@ -97,7 +133,7 @@ def _highest(problem: Problem, loss: Loss, starts: list[Floats]) -> Solution:
     if problem.penalty is NO_PENALTY:
         for coords in restarts(loss, starts, best.coefficients if best else None):
             with suppress(NoMaximum):
-                other = _climb(problem, loss, loss.at(coords, Curvature.OBSERVED), _BRIEF)
+                other = _climb(problem, loss, loss.at(coords, Curvature.OBSERVED), _BRIEF, known)
                 bar = best.value - 1e-9 * abs(best.value) if best else failure.value
                 # Far starts also find limits that rest on a row or two, which are no peaks.
                 peak = not (

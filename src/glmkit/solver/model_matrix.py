@@ -10,14 +10,16 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
-from glmkit.design.matrix import Matrix, SplitGram
+from glmkit.design.matrix import AbsorbedFactor, Matrix, SplitGram, flagged
 from glmkit.execution.base import Sums
 from glmkit.linalg.arrow import ArrowMatrix
+from glmkit.linalg.crossed import CrossedLayout, CrossedMatrix
 from glmkit.linalg.information import DenseInformation, Information
 from glmkit.solver.regressors import Regressors
 from glmkit.solver.reparametrization import Reparametrization
@@ -99,10 +101,10 @@ class ModelMatrix:
         out[self.basis.mixed] = dots[self._in_dots[-1].stop :]
         return out
 
-    def _information(self, with_mixed: Floats, *grams: Any) -> Information:
+    def _information(self, of_mixed: Floats, *sums: Any) -> Information:
         count, mixed, layout = len(self._codings), self.basis.mixed, self._layout
         rests = layout.rests if layout else self._transposed
-        by_pair = dict(zip(combinations_with_replacement(range(count), 2), grams, strict=True))
+        by_pair = dict(zip(combinations_with_replacement(range(count), 2), sums, strict=False))
         cells = {}
         for (j, k), gram in by_pair.items():
             cells[j, k] = np.zeros((rests[j].shape[0], rests[k].shape[0]))
@@ -114,14 +116,51 @@ class ModelMatrix:
             np.block([[cells[j, k] for k in every] for j in every]) if count > 1 else cells[0, 0]
         )
         others = layout.others if layout else np.ones(len(mixed), bool)
+        with_mixed = of_mixed
         if self._mixed_raw_coefficients:
-            with_mixed, plain = self.gathered(with_mixed.T), ~mixed[others]
+            with_mixed, plain = self.gathered(of_mixed.T), ~mixed[others]
             corner, plain_corner = np.empty((len(plain), len(plain))), corner
             corner[np.ix_(plain, plain)] = plain_corner
             corner[:, ~plain], corner[~plain] = with_mixed[others], with_mixed[others].T
         if not (layout and layout.predictors):
             return DenseInformation(corner)
+        if tables := sums[len(by_pair) :]:
+            return self._crossed(layout, by_pair, corner, of_mixed, tables)
         return self._arrow(layout, by_pair, corner, with_mixed)
+
+    def _crossed(
+        self,
+        layout: _Layout,
+        by_pair: dict[tuple[int, int], Any],
+        corner: Floats,
+        of_mixed: Floats,
+        tables: tuple[Sparse, ...],
+    ) -> CrossedMatrix:
+        """Return the information where several large factors enter the first predictor."""
+        absorbed = cast(AbsorbedFactor, self.basis.x.absorbed)
+        borders = [
+            gram.border @ rest.T
+            if isinstance(gram := by_pair[0, k], SplitGram)
+            else np.zeros((layout.positions.shape[1], rest.shape[0]))
+            for k, rest in enumerate(layout.rests)
+        ]
+        border = np.hstack(borders) if borders[1:] else borders[0]
+        if (mixed := self.basis.mixed[layout.others]).any():
+            border, plain = np.empty((len(border), len(mixed))), border
+            border[:, ~mixed] = plain
+            border[:, mixed] = of_mixed[:, self._in_dots[0]][:, layout.slots].T
+        sizes, cells = by_pair[0, 0].diagonal, dict(zip(absorbed.pairs, tables, strict=True))
+        return CrossedMatrix(self._crossed_layout, sizes, cells, border, corner)
+
+    @cached_property
+    def _crossed_layout(self) -> CrossedLayout:
+        x, layout = self.basis.x, cast(_Layout, self._layout)
+        absorbed = cast(AbsorbedFactor, x.absorbed)
+        factors = tuple(slices(f.slots.stop - f.slots.start for f in absorbed.crossed))
+        places = layout.positions[0], 0 if x.has_intercept(0) else -1, layout.others
+        return CrossedLayout(
+            factors, absorbed.largest, *places, absorbed.writable, absorbed.singular
+        )
 
     def _arrow(
         self, layout: _Layout, by_pair: dict[tuple[int, int], Any], corner: Floats, mixed: Floats
@@ -173,28 +212,32 @@ class ModelMatrix:
     def _layout(self) -> _Layout | None:
         if not (absorbed := self.basis.x.absorbed):
             return None
-        slots, places = absorbed.slots, np.flatnonzero(~self.basis.mixed)
+        slots = flagged(absorbed, max(coding.shape[0] for coding in self.basis.x.codings))
+        places = np.flatnonzero(~self.basis.mixed)
         predictors, positions, values, rests = [], [], [], []
         others = np.ones(len(self.basis), bool)
-        for k, (coding, plain) in enumerate(zip(self.basis.x.codings, self._plain, strict=True)):
-            coding, at = coding[:, plain], places[self._parts[k]]
+        for k, coding in enumerate(map(sparse.csr_array, self._codings)):
+            at = places[self._parts[k]]
             if coding.shape[0] > 1 and (entries := coding[slots].tocoo()).nnz:
                 predictors.append(k)
                 positions.append(np.full(entries.shape[0], -1))
                 values.append(np.zeros(entries.shape[0]))
                 positions[-1][entries.row], values[-1][entries.row] = at[entries.col], entries.data
                 others[at[entries.col]] = False
+                if absorbed.crossed and self.basis.x.has_intercept(k):
+                    others[at[0]] = False
             if coding.shape[0] > 1:
-                coding = coding[np.r_[: slots.start, slots.stop : coding.shape[0]]]
+                coding = coding[~slots]
             rests.append(_dense_if_small(coding[:, others[at]]).T)
-        shape = len(predictors), slots.stop - slots.start
+        shape = len(predictors), int(slots.sum())
         arrays = np.reshape(positions, shape).astype(np.intp), np.reshape(values, shape)
-        return _Layout(predictors, *arrays, others, rests)
+        return _Layout(slots, predictors, *arrays, others, rests)
 
 
 class _Layout(NamedTuple):
     """Where the levels of the absorbed factor lie among the coordinates."""
 
+    slots: Mask  # its columns of R
     predictors: list[int]  # the m that it enters
     positions: Integers  # (m, levels), as in `ArrowMatrix`
     values: Floats  # (m, levels), each level's entry in its column of X
@@ -225,7 +268,7 @@ class _Rows:
         return np.concatenate(dots) if dots[1:] else dots[0]
 
     def gram(self, w: Floats) -> list[Any]:
-        """Return X'W times each mixed column, and then R'W_jk R for each pair of predictors."""
+        """Return X'W times each mixed column, each R'W_jk R, and any tables of cells."""
         diagonal = w.ndim == 2
         weighted = (w * x if diagonal else np.einsum("jkn,kn->jn", w, x) for x in self.mixed)
         grams: list[Any] = [np.array([self.rmatvec(v) for v in weighted])]
@@ -238,6 +281,8 @@ class _Rows:
                 grams.append(deepcopy(grams[1]))  # as for every class of a softmax
             else:
                 grams.append(self._cross(j, j, w[j]))
+        if (absorbed := self.x.absorbed) and absorbed.crossed and self.x.codings[0].shape[0] > 1:
+            grams += self.raw.tables(w[0] if diagonal else w[0, 0], absorbed)
         return grams
 
     def _cross(self, j: int, k: int, w: Floats) -> Floats | SplitGram:
@@ -248,9 +293,10 @@ class _Rows:
         if not (left or right):  # a parameter shared by all rows needs only R's constant
             return w.sum().reshape(1, 1)
         dots = self.raw.rmatvec(w)[:, None]
-        corner = np.delete(dots, absorbed.slots, axis=0) if absorbed else dots
-        corner = corner if left else corner.T
-        return SplitGram(np.empty(0), dots[absorbed.slots], corner) if absorbed else corner
+        if not absorbed:
+            return dots if left else dots.T
+        slots = flagged(absorbed, len(dots))
+        return SplitGram(np.empty(0), dots[slots], dots[~slots] if left else dots[~slots].T)
 
 
 def _dense_if_small(coding: Sparse) -> Sparse | Floats:

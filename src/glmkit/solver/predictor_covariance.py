@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from glmkit.arrays import Floats, runs
 from glmkit.design.compiled import Compiled
-from glmkit.design.matrix import Matrix
+from glmkit.design.matrix import Matrix, flagged
 from glmkit.linalg.covariance import Covariance, scatter
+from glmkit.linalg.implicit import FEW_SOLVES, ImplicitCovariance
 from glmkit.solver.regressors import Regressors
 
 _CHUNK_VALUES = 1 << 17  # of X F, formed at a time
@@ -25,7 +27,9 @@ class PredictorCovariance:
     of_levels: Floats | None  # (K, K, width): what each column of an absorbed factor adds
 
     @classmethod
-    def of(cls, x: Regressors, covariance: Covariance) -> PredictorCovariance:
+    def of(cls, x: Regressors, covariance: Covariance, bound: bool = False) -> PredictorCovariance:
+        if isinstance(covariance, ImplicitCovariance):
+            return _Implicit(x.raw_coefficients(covariance.shared), None, x, covariance, bound)
         if not (levels := covariance.levels):
             return cls(x.raw_coefficients(covariance.factor), None)
         by_column = scatter(levels.roots.swapaxes(1, 2), levels.positions, len(x))
@@ -64,6 +68,28 @@ class PredictorCovariance:
     def _cov(self) -> Floats:
         roots = [_padded(root, len(self.roots[0])) for root in self.roots]
         return np.array([[a @ b.T for b in roots] for a in roots])
+
+
+@dataclass(frozen=True, eq=False)
+class _Implicit(PredictorCovariance):
+    """The same function, where the covariance of some factors' levels is found as it is needed."""
+
+    x: Regressors
+    covariance: ImplicitCovariance
+    bound: bool
+
+    def __call__(self, raw: Matrix) -> Floats:
+        x, deferred, rows = self.x, self.covariance.deferred, raw.sparse()
+        if deferred.of_rows and x.absorbed and len(raw) > FEW_SOLVES:
+            levels, count = rows[:, flagged(x.absorbed, rows.shape[1])], len(x.absorbed.crossed)
+            if (np.diff(levels.indptr) == count).all() and (levels.data == 1).all():  # no averages
+                found = deferred.of_rows(levels.indices.reshape(-1, count), self.bound)
+                if found is not None:
+                    cov = super().__call__(raw)
+                    cov[0, 0] += deferred.variance * found
+                    return cov
+        each = [x.functionals(rows, contrast) for contrast in np.eye(len(x.parts))]
+        return PredictorCovariance.of(x, self.covariance.along(sparse.vstack(each)))(raw)
 
 
 def _padded(root: Floats, height: int) -> Floats:

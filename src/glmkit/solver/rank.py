@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, unit_scale
+from glmkit.linalg.covariance import unit_rows
 from glmkit.linalg.information import Information
 from glmkit.solver.model_matrix import ModelMatrix, RowTerms, predictors_of
 from glmkit.solver.regressors import Regressors
@@ -30,6 +31,7 @@ class NullSpace:
 
     directions: Sparse
     slack: Floats  # for each, the change in eta that is only rounding
+    complete: bool = True  # unless the search among three or more large factors was cut short
 
     def project(self, rows: Sparse) -> Sparse:
         """Return rows @ N, with exact zeros where a row is unmoved."""
@@ -117,7 +119,7 @@ def rank_reveal(rows: WeightedRows, x: Regressors) -> tuple[Reparametrization, N
     local = [_unit_vectors(x.used[constant], len(x))] if constant.any() else []
     if constant.any():
         basis, gram = basis.keeping(~constant), gram.restricted(~constant)
-    dependent, within_levels = gram.dependent_within_levels()
+    dependent, within_levels, complete = gram.dependent_within_levels()
     if dependent.any():
         local.append(_unit_vectors(basis.columns, len(x)) @ within_levels)
         basis, gram = basis.keeping(~dependent), gram.restricted(~dependent)
@@ -139,13 +141,15 @@ def rank_reveal(rows: WeightedRows, x: Regressors) -> tuple[Reparametrization, N
     if x.absorbed and directions.shape[1]:  # that factor came first, and not in its turn
         directions, last = _by_last_column(directions, size)
         basis, _ = rank_reveal(rows, x.using(np.setdiff1d(candidates, last)))
+    if x.absorbed and not complete:
+        basis = replace(basis, x=replace(basis.x, absorbed=x.absorbed._replace(singular=True)))
     if not (local or directions.shape[1]):
         return basis, None
     share = np.abs(directions) * size[:, None]
     noise = (share < 1e-10 * share.max(axis=0)) & (size[:, None] > 0)
     null = sparse.hstack([*local, sparse.csc_array(np.where(noise, 0, directions))], "csr")
     rounding = (1e-9 * size + 1e-13 * raw) / np.sqrt(np.maximum(counts, 1))
-    return basis, NullSpace(null, rounding @ abs(null))
+    return basis, NullSpace(null, rounding @ abs(null), complete)
 
 
 def reconditioned(rows: WeightedRows, basis: Reparametrization) -> Reparametrization:
@@ -174,7 +178,7 @@ def _spreads(x: Regressors, gram: Information) -> Floats:
 
 
 def _unit_vectors(columns: Integers, count: int) -> Sparse:
-    return sparse.eye_array(count, format="csc")[:, columns]
+    return unit_rows(columns, count).T
 
 
 def _by_last_column(directions: Floats, size: Floats) -> tuple[Floats, list[int]]:

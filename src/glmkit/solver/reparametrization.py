@@ -16,6 +16,7 @@ from scipy.linalg import solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.linalg.covariance import Covariance, LevelCovariance
+from glmkit.linalg.implicit import ImplicitCovariance
 from glmkit.solver.regressors import Regressors
 
 
@@ -70,6 +71,8 @@ class Reparametrization:
 
     def covariance(self, of_coords: Covariance) -> Covariance:
         """Return the coefficients' covariance, given that of the coordinates."""
+        if isinstance(of_coords, ImplicitCovariance):
+            return of_coords.embedded(self.covariance, self.columns)
         levels = of_coords.levels
         if levels:
             levels = LevelCovariance(np.append(self.columns, -1)[levels.positions], levels.roots)
@@ -90,7 +93,7 @@ class Reparametrization:
         """Return this basis with some further columns, none of them mixed."""
         if not len(columns):
             return self
-        used = np.union1d(self.columns, columns)
+        used = np.sort(np.append(self.columns, columns))
         mixed = np.isin(used, self.columns[self.mixed])
         return Reparametrization(self.x.using(used), mixed, self.combinations)
 

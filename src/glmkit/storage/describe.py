@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from glmkit.design import limits
 from glmkit.errors import InputError
 from glmkit.linalg.covariance import Covariance
+from glmkit.linalg.implicit import ImplicitCovariance
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.specification import Specification
 from glmkit.model.transform import Transform
@@ -29,7 +31,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
         bases=[write_basis(key, basis) for key, basis in estimate.state.items()],
         designs={role: write_design(design) for role, design in designs.items() if role},
         solution=_solution(estimate),
-        robust=_robust(estimate.robust) if estimate.robust else None,
+        robust=_robust(estimate, estimate.robust) if estimate.robust else None,
         penalty=_penalty(estimate),
         retransformation=_retransformation(estimate.transform) if estimate.transform else None,
         rows=_rows(estimate),
@@ -76,8 +78,7 @@ def _solution(estimate: Estimate) -> schema.Solution:
     return schema.Solution(
         names=estimate.predictors.names,
         coefficients=solution.coefficients.tolist(),
-        covariance_factor=write_dense(covariance.factor) if covariance.available else None,
-        levels=_levels(covariance),
+        **_covariance(estimate, covariance),
         estimable=solution.estimable.tolist(),
         aliased=_directions(solution.aliased) if solution.aliased else None,
         separation=_separation(solution.separation) if solution.separation else None,
@@ -97,14 +98,26 @@ def _separation(found: Separation) -> schema.Separation:
     return schema.Separation(found.count, found.complete, free, constraints)
 
 
-def _robust(robust: Robust) -> schema.Robust:
-    factor, levels = write_dense(robust.covariance.factor), _levels(robust.covariance)
-    return schema.Robust(robust.name, factor, robust.df, robust.remarks, levels)
+def _robust(estimate: Estimate, robust: Robust) -> schema.Robust:
+    parts = _covariance(estimate, robust.covariance)
+    return schema.Robust(name=robust.name, df=robust.df, notes=robust.remarks, **parts)
 
 
-def _levels(covariance: Covariance) -> schema.Levels | None:
-    levels = covariance.levels
-    return schema.Levels(levels.positions.tolist(), levels.roots.tolist()) if levels else None
+def _covariance(estimate: Estimate, covariance: Covariance) -> dict[str, Any]:
+    """Return the fields that hold a covariance, without that of very many absorbed effects."""
+    predictors, fields = estimate.predictors, dict[str, Any](covariance_factor=None)
+    if predictors.absorbs and isinstance(covariance, ImplicitCovariance):
+        root = covariance.root_for(predictors.visible)[predictors.visible]
+        fields["shown_factor"] = write_dense(root)
+        if (absorbed := predictors.absorbed) and absorbed.crossed:
+            others = len(covariance) - (absorbed.slots.stop - absorbed.slots.start)
+            if len(covariance) * others > limits.SAVED_COVARIANCE:
+                return fields
+    if covariance.available:
+        fields["covariance_factor"] = write_dense(covariance.factor)
+    if levels := covariance.levels:
+        fields["levels"] = schema.Levels(levels.positions.tolist(), levels.roots.tolist())
+    return fields
 
 
 def _penalty(estimate: Estimate) -> schema.Firth | schema.ElasticNet | None:

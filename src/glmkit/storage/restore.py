@@ -15,7 +15,8 @@ from glmkit.design.design import Design
 from glmkit.design.evaluate import State
 from glmkit.families import links, registry
 from glmkit.families.base import Family
-from glmkit.linalg.covariance import Covariance, LevelCovariance, Unavailable
+from glmkit.linalg.covariance import Covariance, LevelCovariance, Unavailable, scatter
+from glmkit.linalg.implicit import Deferred, ImplicitCovariance, Written
 from glmkit.linalg.sandwich import CorrelatedLevels
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate, Robust
@@ -43,6 +44,11 @@ from glmkit.storage.values import (
 )
 from glmkit.tables.options import Conventions
 
+_NOT_SAVED = (
+    "This needs the covariance of the absorbed effects, which are too many for a model file to "
+    "hold it. Predict with no interval, or fit the rows again with gk.glm."
+)
+
 
 @np.errstate(all="ignore")
 def restore(model: schema.Model) -> Estimate:
@@ -59,7 +65,7 @@ def restore(model: schema.Model) -> Estimate:
         family=family,
         predictors=predictors,
         state=state,
-        solution=_solution(model.solution, count, family),
+        solution=_solution(model.solution, predictors, family),
         nobs=rows.used,
         dropped=Dropped(rows.incomplete, dict(rows.missing), dict(rows.weightless)),
         event=outcomes and (read_level(outcomes[0]), read_level(outcomes[1])),
@@ -68,7 +74,7 @@ def restore(model: schema.Model) -> Estimate:
         ranges={name: (low, high) for name, low, high in rows.ranges},
         remarks=model.notes,
         penalty=_penalty(model.penalty, count),
-        robust=_robust(model.robust, count) if model.robust else None,
+        robust=_robust(model.robust, predictors) if model.robust else None,
         transform=_transform(model.retransformation, spec),
         ml_dispersion=None if model.ml_dispersion is None else Lazy.of(model.ml_dispersion),
         edge_rows_withheld=model.edge_rows_withheld,
@@ -121,11 +127,16 @@ def _predictors(
     return replace(predictors, random=RandomTerms(design, predictors.roles))
 
 
-def _solution(saved: schema.Solution, count: int, family: Family) -> Solution:
+def _solution(saved: schema.Solution, predictors: LinearPredictors, family: Family) -> Solution:
+    count, covariance = len(predictors.names), None
     require(max(saved.estimable, default=-1) < count, "an estimable column does not exist")
     if factor := saved.covariance_factor:
         covariance = Covariance(read_dense(factor, count), _model_levels(saved, count))
-    else:
+    if saved.shown_factor:
+        # A separated fit has one coefficient fewer for each direction in which it is free.
+        rank = len(saved.estimable) - (len(saved.separation.free.slack) if saved.separation else 0)
+        covariance = _with_absorbed(saved.shown_factor, covariance, predictors, rank)
+    if covariance is None:
         covariance = Unavailable.of(count, no_errors(family) if saved.rows_at_edge else SELECTED)
     return Solution(
         coefficients=np.reshape(saved.coefficients, count),
@@ -138,6 +149,16 @@ def _solution(saved: schema.Solution, count: int, family: Family) -> Solution:
         rows_at_edge=saved.rows_at_edge,
         unit=saved.unit,
     )
+
+
+def _with_absorbed(
+    shown: schema.Dense, whole: Covariance | None, predictors: LinearPredictors, rank: int
+) -> Covariance:
+    count, visible = len(predictors.names), predictors.visible
+    shared = scatter(read_dense(shown, len(visible)), visible, count)
+    hidden = ~np.isin(np.arange(count), visible)
+    deferred = Deferred(hidden, None if whole is None else Written(whole), refusal=_NOT_SAVED)
+    return ImplicitCovariance(shared, rank, deferred)
 
 
 def _model_levels(saved: schema.Solution, count: int) -> LevelCovariance | None:
@@ -169,9 +190,14 @@ def _separation(saved: schema.Separation, count: int) -> Separation:
     return Separation((), saved.rows, saved.complete, free, constraints)
 
 
-def _robust(saved: schema.Robust, count: int) -> Robust:
+def _robust(saved: schema.Robust, predictors: LinearPredictors) -> Robust:
+    count, factor = len(predictors.names), saved.covariance_factor
     levels = CorrelatedLevels(*_levels(saved.levels, count)) if saved.levels else None
-    covariance = Covariance(read_dense(saved.covariance_factor, count), levels)
+    covariance = Covariance(read_dense(factor, count), levels) if factor else None
+    if saved.shown_factor:
+        covariance = _with_absorbed(saved.shown_factor, covariance, predictors, 0)
+    if covariance is None:
+        raise ValueError("its robust errors have no covariance")
     return Robust(saved.name, covariance, saved.df, saved.notes)
 
 

@@ -154,14 +154,16 @@ class Solution(Part):
     unit: float
     own_errors: list[Finite] | None = None  # version 1's form of `levels`
     levels: Levels | None = None
+    shown_factor: Dense | None = None  # of the covariance, without any absorbed effects
 
 
 class Robust(Part):
     name: str
-    covariance_factor: Dense
+    covariance_factor: Dense | None
     df: Count | None
     notes: tuple[str, ...]
     levels: Levels | None = None
+    shown_factor: Dense | None = None
 
 
 class Firth(Part, tag="firth"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.design.kernels.base import (
     LANES,
     Slots,
@@ -30,14 +30,14 @@ def gram(
     which: Integers,
     start: int,
     w: Floats,
-    apart: int,
+    apart: Mask,
     places: Slots,
     out: Floats,
     border: Floats,
 ) -> None:
-    """R's columns have their places in `out`, but those of the factor `apart` in `border`.
+    """R's columns have their places in `out`, but those of the factors `apart` in `border`.
 
-    The last column of that is for their diagonal.
+    The last column of that is for their diagonal. Their products with each other are left out.
     """
     leading = 1 + len(shift)
     padded, lanes = (leading + 2) // 3 * 3, (leading + LANES - 1) // LANES * LANES
@@ -71,7 +71,7 @@ def gram(
                     add_lanes(by_slot, slot[i], by_row, i, j, m[i])
     for f in range(len(slots)):
         first, u = slots[f, start : start + len(w)], multiplied(w, multipliers, which[f], start)
-        own = border if f == apart else out
+        own = border if apart[f] else out
         low, high = np.uint32(len(places)), np.uint32(0)
         for i in range(len(w)):
             low, high = min(low, first[i]), max(high, first[i])
@@ -80,16 +80,16 @@ def gram(
             for j in range(leading):
                 own[row, j] = by_slot[level, j]
             if which[f] < 0:  # an indicator's square is its product with the constant
-                own[row, np.intp(row) if f != apart else -1] = by_slot[level, 0]
+                own[row, np.intp(row) if not apart[f] else -1] = by_slot[level, 0]
         for g in range(f + (which[f] >= 0)):
             second, v = (
                 slots[g, start : start + len(w)],
                 multiplied(u, multipliers, which[g], start),
             )
-            if f == g == apart:
-                for i in range(len(w)):
+            if apart[f] and apart[g]:
+                for i in range(len(w) if f == g else 0):
                     border[places[first[i]], -1] += v[i]
-            elif g == apart:
+            elif apart[g]:
                 _add_pairs(border, second, first, places, v)
             else:
                 _add_pairs(own, first, second, places, v)

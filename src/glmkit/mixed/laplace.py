@@ -16,6 +16,7 @@ from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky, made_positive
 from glmkit.linalg.information import DenseInformation
+from glmkit.mixed.hessian import laplace_hessian, louis_hessian
 from glmkit.mixed.marginal import Elimination, Marginal, Point, average_information, impossible
 from glmkit.mixed.mode import Mode, find_effects
 from glmkit.mixed.parameters import Parameters
@@ -25,6 +26,8 @@ from glmkit.solver.objective import Evaluation, Loss
 
 _STALE = 0.03  # a move, with no units, after which the guide is worked out again
 _INEXACT = 0.02  # the mode's error, as a share of the move that led to it
+# Rows times coefficients, beyond which a Hessian that is very nearly exact replaces differences.
+_SLOW_QUADRATURE, _SLOW_LAPLACE = 200_000, 1_000_000
 
 
 class _Guide(NamedTuple):
@@ -137,9 +140,15 @@ class LaplaceMarginal(Marginal):
         return other
 
     def coefficient_information(self, point: Point) -> Floats | None:
-        from glmkit.mixed.hessian import coefficient_hessian
-
-        return coefficient_hessian(self, point)
+        if not (self.latest and point.elimination) or self.reml:
+            return None
+        mode, covariance, adjoint, integral = self.latest
+        work = len(self.loss.source) * len(point.beta)
+        if integral:
+            return louis_hessian(mode, integral) if work > _SLOW_QUADRATURE else None
+        if len(self.parameters.layout.groups) > 1 and work < _SLOW_LAPLACE:
+            return None
+        return laplace_hessian(mode, point.elimination, covariance, adjoint)
 
     def _mode(self, coords: Floats, accurate: bool) -> Mode | None:
         layout, p = self.parameters.layout, len(self.loss.basis)

@@ -53,19 +53,15 @@ class RandomMatrix:
                 twin[:] = sums
         return out
 
-    def cross(self, w: Floats, raw: Matrix, width: int) -> Floats:
-        """Return R'WZ over R's leading columns, (width, effects), for W of shape (K, rows)."""
-        from glmkit.mixed import kernels
-
-        if width == 1:
-            return self.rmatvec(w)[None]
-        out = np.zeros((width, self.layout.size))
+    def add_cross(self, w: Floats, raw: Matrix, out: Floats) -> None:
+        """Add R'WZ over R's leading columns to `out`, (columns, effects), for W of (K, rows)."""
         for codes, column, sums in self._columns(out):
-            x = _plain(self._by(w[column.predictor], column))
-            if isinstance(raw, Compiled):
-                kernels.add_raw_products(sums, codes, x, *raw.arguments)
-            elif isinstance(raw, Dense):
-                kernels.add_products(sums, codes, x, raw.columns)
+            _add_by_level(sums, codes, self._by(w[column.predictor], column), raw)
+
+    def level_sums(self, u: Floats, raw: Matrix, width: int) -> Floats:
+        """Return R'u within each level of the first group, (width, levels)."""
+        out = np.zeros((width, self.layout.groups[0].levels))
+        _add_by_level(out, self.rows.codes[0], u, raw)
         return out
 
     def variances(self, table: Floats, predictors: int) -> Floats:
@@ -108,6 +104,17 @@ class RandomMatrix:
             for (a, left), (b, right) in product(*(enumerate(groups[k].columns) for k in (g, h))):
                 if g != h or a <= b:
                     yield codes, left, right, x[a, b], x[b, a] if g == h and a < b else None
+
+
+def _add_by_level(out: Floats, codes: Integers, u: Floats, raw: Matrix) -> None:
+    from glmkit.mixed import kernels
+
+    if len(out) == 1:
+        kernels.add_by_level(out[0], codes, _plain(u))
+    elif isinstance(raw, Compiled):
+        kernels.add_raw_products(out, codes, _plain(u), *raw.arguments)
+    elif isinstance(raw, Dense):
+        kernels.add_products(out, codes, _plain(u), raw.columns)
 
 
 def _plain(x: Floats) -> Floats:

@@ -25,6 +25,7 @@ class Integral(NamedTuple):
     root_score: float  # of Lambda, with the nodes held
     spread: Floats  # the weight of log|H| / 2 in the gradient, which for one node is 1
     row_scores: Callable[[RowState], Floats]
+    node_scores: Callable[[RowState, int], Floats]  # the rows' scores at one node
     shifts: Floats  # (nodes, levels): b at each node, less b at the mode
     posterior: Floats  # (nodes, levels)
 
@@ -43,23 +44,25 @@ def integrate(mode: Mode, count: int) -> Integral:
     loss, root, sd = mode.rows.loss, mode.system.roots[0].item(), np.sqrt(mode.system.inverse)
     nodes, weights = hermite_rule(count)
     shifts, family = root * np.outer(nodes, sd), loss.family
-    memo = Memo(loss.source.in_memory and count * len(loss.source) <= _KEPT_VALUES)
+    memos = [Memo(loss.source.in_memory and count * len(loss.source) <= _KEPT_VALUES) for _ in nodes]
 
-    def moved(rows: RowState) -> list[Floats]:
-        return [rows.eta + rows.z.matvec(shift, len(rows.eta)) for shift in shifts]
+    def moved(rows: RowState, k: int) -> Floats:
+        return rows.eta + rows.z.matvec(shifts[k], len(rows.eta))
 
-    def scores_at(rows: RowState, etas: Callable[[], list[Floats]]) -> list[Floats]:
-        y = rows.block.rows.y
-        return memo(
-            rows.block, lambda: [family.derivatives(y, x, Curvature.NONE)[0] for x in etas()]
-        )
+    def node_scores(rows: RowState, k: int, eta: Floats | None = None) -> Floats:
+        def compute() -> Floats:
+            at = moved(rows, k) if eta is None else eta
+            return family.derivatives(rows.block.rows.y, at, Curvature.NONE)[0]
+
+        return memos[k](rows.block, compute)
 
     def terms(rows: RowState) -> RowTerms:
-        block, sums, etas = rows.block, np.zeros((2, *shifts.shape)), moved(rows)
-        for k, (eta, score) in enumerate(zip(etas, scores_at(rows, lambda: etas), strict=True)):
+        block, sums = rows.block, np.zeros((2, *shifts.shape))
+        for k in range(count):
+            eta = moved(rows, k)
             losses = block.weighted(family.loss(block.rows.y, eta))
             kernels.add_by_level(sums[0, k], rows.z.rows.codes[0], losses)
-            rows.z.rmatvec(block.weighted(score), sums[1, k])
+            rows.z.rmatvec(block.weighted(node_scores(rows, k, eta)), sums[1, k])
         return RowTerms(sums)
 
     losses, scores = mode.rows.over_rows(terms).totals
@@ -75,8 +78,8 @@ def integrate(mode: Mode, count: int) -> Integral:
 
     def row_scores(rows: RowState) -> Floats:
         total, codes = np.zeros(rows.eta.shape), rows.z.rows.codes[0]
-        for share, score in zip(posterior, scores_at(rows, lambda: moved(rows)), strict=True):
-            term = share.take(codes, mode="clip") * score
+        for k, share in enumerate(posterior):
+            term = share.take(codes, mode="clip") * node_scores(rows, k)
             total += np.nan_to_num(term) if vanishing else term
         return total
 
@@ -86,6 +89,7 @@ def integrate(mode: Mode, count: int) -> Integral:
         float((posterior * scores * u).sum()),
         1 + sd * (nodes @ weighted),
         row_scores,
+        node_scores,
         shifts,
         posterior,
     )

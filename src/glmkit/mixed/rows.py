@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, slices
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.information import DenseInformation
 from glmkit.mixed.layout import Layout
@@ -118,25 +118,35 @@ class Conditional:
         return self.over_rows(terms).totals
 
     def fixed_sums(self) -> FixedSums:
-        crossed = self.crosser()
+        return self._crossed(lambda rows: rows.information, True, False)[0]
+
+    def weighted_sums(
+        self, weights: Callable[[RowState], Floats], with_gram: bool
+    ) -> tuple[FixedSums, Floats]:
+        """Return the same sums for other weights, (K, K, rows), and the table of Z'WZ."""
+        return self._crossed(weights, with_gram, True)
+
+    def _crossed(
+        self, weights: Callable[[RowState], Floats], with_gram: bool, with_table: bool
+    ) -> tuple[FixedSums, Floats]:
+        widths = [coding.shape[0] for coding in self.loss.basis.x.codings]
+        table = self.layout.table_size if with_table else 0
 
         def terms(rows: RowState) -> RowTerms:
-            w = rows.block.weighted(rows.information)
-            return RowTerms(crossed(rows, w), rows.block.weighted(rows.score), w)
+            block, w = rows.block, rows.block.weighted(weights(rows))
+            sums = np.zeros(table + sum(widths) * self.layout.size)
+            cross = sums[table:].reshape(sum(widths), -1)
+            for k, part in enumerate(slices(widths)):
+                rows.z.add_cross(w[k], block.raw, cross[part])
+            if with_table:
+                rows.z.gram(w, sums[:table])
+            score = None if with_table else block.weighted(rows.score)
+            return RowTerms(sums, score, w if with_gram else None)
 
-        cross, score, gram = self.over_rows(terms)
-        assert isinstance(gram, DenseInformation)
-        return FixedSums(score, gram.matrix, self.in_coords(cross))
-
-    def crosser(self) -> Callable[[RowState, Floats], Floats]:
-        """Return the function that gives R'WZ for each predictor, one above the other."""
-        widths = [coding.shape[0] for coding in self.loss.basis.x.codings]
-
-        def crossed(rows: RowState, w: Floats) -> Floats:
-            parts = [rows.z.cross(w[k], rows.block.raw, width) for k, width in enumerate(widths)]
-            return np.vstack(parts) if parts[1:] else parts[0]
-
-        return crossed
+        sums, score, gram = self.over_rows(terms)
+        cross = self.in_coords(sums[table:].reshape(sum(widths), -1))
+        matrix = gram.matrix if isinstance(gram, DenseInformation) else np.empty((0, 0))
+        return FixedSums(score, matrix, cross), sums[:table]
 
     def in_coords(self, raw_sums: Floats) -> Floats:
         """Return X'A, given R'A for each predictor."""

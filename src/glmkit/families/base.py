@@ -92,6 +92,12 @@ class Family(ABC):
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Return the score, (K, rows), and unless it is not wanted the information."""
 
+    def loss_and_derivatives(
+        self, y: Floats, eta: Floats, curvature: Curvature
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return `loss` and `derivatives`, which may share their work at some cost in digits."""
+        return self.loss(y, eta), *self.derivatives(y, eta, curvature)
+
     def information_slope(
         self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives
     ) -> Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 import numpy as np
+from scipy import special
 
 from glmkit.arrays import Floats, is_whole
 from glmkit.distributions import binomial as distributions
@@ -67,6 +68,19 @@ class Binomial(VarianceFamily):
             bend = self.link.second_derivative_ratio(eta)
             return rise - fall, rise * (p_rate - bend) + fall * (q_rate + bend)
         return rise - fall, np.nan if curvature is Curvature.NONE else p_rate * q_rate
+
+    def loss_and_derivatives(
+        self, y: Floats, eta: Floats, curvature: Curvature
+    ) -> tuple[Floats, Floats, Floats]:
+        if not self.canonical:
+            return super().loss_and_derivatives(y, eta, curvature)
+        from glmkit.families import kernels  # numba is slow to import
+
+        odds = np.exp(np.copysign(eta[0], -1))  # of the less likely outcome
+        loss, score = np.log1p(odds), np.empty(len(y))
+        if kernels.logistic(np.require(y, float, "CW"), eta[0], odds, loss, score):
+            loss += special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
+        return loss, score[None], odds[None, None]
 
     def information_slope(
         self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives

@@ -57,7 +57,7 @@ class RandomEffects:
 
     def offsets(self, rows: GroupedRows, predictors: int, effects: Floats | None = None) -> Floats:
         """Return Z b, of shape (K, rows), at the modes by default. A new level adds nothing."""
-        z = RandomMatrix(self.layout, rows, bool(rows.codes.min(initial=0) < 0))
+        z = RandomMatrix(self.layout, rows, has_new=True)
         return z.matvec(self.modes if effects is None else effects, predictors)
 
     def prior_variances(self, rows: GroupedRows, predictors: int, new_only: bool) -> Floats:

@@ -6,6 +6,7 @@ That fit settles the rank and the separation of the fixed effects.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,14 +27,16 @@ from glmkit.mixed.rows import Conditional
 from glmkit.mixed.search import Peak
 from glmkit.solver import outer
 from glmkit.solver.newton import NewtonResult
-from glmkit.solver.objective import Loss
-from glmkit.solver.problem import Problem, Solution
+from glmkit.solver.objective import Evaluation, Loss
+from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.solver.separation.detect import Margins
 from glmkit.sources.base import Block, Rows
 
-NODES = (5, 9, 15, 25, 41, 67, 101)  # tried in turn, until more would change little
-_SMALL_SHIFT = 0.01  # of the estimates, in standard errors
+NODES = (5, 7, 11, 17, 25, 41, 67, 101)  # tried in turn, until more would change little
+_SMALL_SHIFT, _SMALL_STEP = 0.03, 3e-4  # of the estimates, in standard errors and with no units
+_SAMPLE_SHARE, _SAMPLE_LEVELS, _SAMPLE_ROWS = 12, 100, 5000  # the last two at the least
+_LARGE_BLOCK = 31 << 20
 _POISSON = 1e6  # a theta this many times the larger counts is taken to be infinite
 
 
@@ -53,6 +56,8 @@ class Maximum(NamedTuple):
 
 @np.errstate(all="ignore")
 def maximise(problem: Problem, layout: Layout, method: Method) -> Maximum:
+    # Freeing a large block makes glibc keep the rows' arrays between passes, and not unmap them.
+    np.empty(_LARGE_BLOCK, np.uint8)
     family, fixed = outer.fit(problem)
     problem = replace(problem, family=family)
     if family.least_squares:
@@ -94,11 +99,9 @@ def _generalized(
 ) -> Maximum | None:
     """Return the maximum, or None if it is at an infinite theta."""
     loss, beta = _joint(problem, fixed)
-    gram = Conditional(loss, layout, beta, np.zeros(layout.size)).typical_gram()
-    start = LaplaceMarginal(loss, Parameters.suiting(layout, gram), method.reml)
-    objective, coords = search.scaled_start(start, beta)
+    objective, coords = _start(loss, beta, layout, method.reml)
     tolerance = search.tolerance_for(objective)
-    result = search.climb(objective, coords, tolerance if method.nodes == 1 else 1e-2)
+    result = search.climb(objective, coords, tolerance if method.nodes == 1 else 1e6 * tolerance)
     if method.nodes != 1:
         objective, result = _with_quadrature(objective, result, method.nodes, tolerance)
     if _theta_is_infinite(problem, result):
@@ -109,6 +112,28 @@ def _generalized(
         fixed, objective, result = found
     peak = search.settle(objective, result, satterthwaite=is_normal(problem.family))
     return None if _theta_is_infinite(problem, peak) else Maximum(problem.family, fixed, peak)
+
+
+def _start(loss: Loss, beta: Floats, layout: Layout, reml: bool) -> tuple[Marginal, Floats]:
+    """Return the objective and a start, which for many rows is the fit to some of the levels."""
+    largest, source = layout.order[0], loss.source
+    levels, rows = (n // _SAMPLE_SHARE for n in (layout.groups[largest].levels, len(source)))
+    if levels >= _SAMPLE_LEVELS and rows >= _SAMPLE_ROWS and layout.pattern.corner_size < 300:
+        source = source.take(lambda block: block.groups.codes[largest] % _SAMPLE_SHARE == 0)  # type: ignore[union-attr]
+    first = replace(loss, source=source)
+    gram = Conditional(first, layout, beta, np.zeros(layout.size)).typical_gram()
+    parameters = Parameters.suiting(layout, gram * (len(loss.source) / max(len(source), 1)))
+    objective, coords = search.scaled_start(LaplaceMarginal(first, parameters, reml), beta)
+    if source is loss.source:
+        return objective, coords
+    whole = LaplaceMarginal(loss, parameters, reml)
+    with suppress(NoMaximum):
+        result = search.climb(objective, coords, 1.0)
+        # A rare level may be separated in the sample, or a variance be zero there.
+        near = result.converged and loss.size(result.coords[: len(beta)] - beta, beta) < 1
+        if near and (np.abs(result.coords[len(beta) :][parameters.on_diagonal]) > 0.1).all():
+            return whole, result.coords
+    return search.scaled_start(whole, beta)
 
 
 def _dense(loss: Loss, coords: Floats) -> tuple[Loss, Floats]:
@@ -160,19 +185,31 @@ def _with_quadrature(
 ) -> tuple[Marginal, NewtonResult]:
     """Go on from Laplace's estimates, with the nodes given or with as many as are needed."""
     assert isinstance(objective, LaplaceMarginal)
-    counts = (nodes,) if nodes else NODES
-    for count, more in zip(counts, (*counts[1:], None), strict=True):
-        objective = objective.with_nodes(count)
-        result = search.climb(objective, result.coords, 1e-4 if more else tolerance)
-        if more and (factor := result.point.information.cholesky()):
-            finer = objective.with_nodes(more).at(result.point.coords)
-            change = finer.score - result.point.score
-            shift = math.sqrt(abs(change @ factor.solve(change)))
-            if shift < _SMALL_SHIFT and abs(finer.value - result.point.value) < 1e-5 * abs(
-                finer.value
-            ):
-                return objective, search.climb(objective, result.coords, tolerance)
-    return objective, result
+    if nodes:
+        objective = objective.with_nodes(nodes)
+        return objective, search.climb(objective, result.coords, tolerance)
+    coords, counts = result.coords, list(NODES)
+    while True:
+        objective = objective.with_nodes(counts[0])
+        point = objective.at(coords, Curvature.OBSERVED)
+        while counts[1:]:
+            finer = objective.with_nodes(counts[1])
+            if _agree(objective, point, other := finer.at(coords, Curvature.OBSERVED)):
+                break
+            objective, point, counts = finer, other, counts[1:]
+        result = search.climb(objective, point, tolerance)
+        if objective.size(result.coords - coords, coords) < 0.05 or not counts[1:]:
+            return objective, result
+        coords, counts = result.coords, counts if result.converged else counts[1:]
+
+
+def _agree(objective: Marginal, point: Evaluation, finer: Evaluation) -> bool:
+    """Tell whether more nodes would leave the estimates and the likelihood all but the same."""
+    if not (factor := point.information.cholesky()):
+        return False
+    step = factor.solve(change := finer.score - point.score)
+    small = step @ change < _SMALL_SHIFT**2 and objective.size(step, point.coords) < _SMALL_STEP
+    return bool(small and abs(finer.value - point.value) < 1e-5 * abs(finer.value))
 
 
 def _theta_is_infinite(problem: Problem, reached: NewtonResult | Peak) -> bool:

@@ -40,7 +40,8 @@ def laplace_hessian(
             step[j] = _STEP * np.sqrt(np.abs(v[j, j])) + 1e-6
             ends = (rows.eta + step, rows.eta - step)
             above, below = (
-                RowState(*rows[:2], x, *family.derivatives(y, x, Curvature.OBSERVED)) for x in ends
+                RowState(*rows[:2], x, *family.loss_and_derivatives(y, x, Curvature.OBSERVED))
+                for x in ends
             )
             total = total + slope(rows, j, v[j, j]) * shift[j]
             for k in predictors:
@@ -87,7 +88,7 @@ def louis_hessian(mode: Mode, integral: Integral) -> Floats:
 
     def at_node(shift: Floats, rows: RowState, curvature: Curvature) -> Derivatives:
         eta = rows.eta + rows.z.matvec(shift, len(rows.eta))
-        return family.derivatives(rows.block.rows.y, eta, curvature)
+        return family.loss_and_derivatives(rows.block.rows.y, eta, curvature)[1:]
 
     def level_scores(k: int, rows: RowState) -> RowTerms:
         block, score = rows.block, rows.block.weighted(integral.node_scores(rows, k))

@@ -18,6 +18,14 @@ def add_by_level(out: Floats, codes: Integers, x: Floats) -> None:
 
 
 @kernel()
+def taken(by_level: Floats, codes: Integers) -> Floats:
+    out = np.empty(len(codes))
+    for i in range(len(codes)):
+        out[i] = by_level[np.uint32(codes[i])]
+    return out
+
+
+@kernel()
 def add_products(out: Floats, codes: Integers, w: Floats, columns: Floats) -> None:
     """Add w times each column to that column's row of `out`, by level."""
     for j in range(len(columns)):

@@ -8,7 +8,7 @@ moves, the gradient needs one more solve, for the adjoint a = H^-1 (score of u -
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from glmkit.mixed.quadrature import Integral, integrate
 from glmkit.mixed.rows import Direction
 from glmkit.solver.objective import Evaluation, Loss
 
-_STALE = 0.03  # a move, with no units, after which the guide is worked out again
+_ACCURATE = 1e-14  # the squared error of each effect, in standard deviations
+_STALE = 0.05  # a move, with no units, after which the guide is worked out again
 _INEXACT = 0.02  # the mode's error, as a share of the move that led to it
 # Rows times coefficients, beyond which a Hessian that is very nearly exact replaces differences.
 _SLOW_QUADRATURE, _SLOW_LAPLACE = 200_000, 1_000_000
@@ -122,16 +123,29 @@ class LaplaceMarginal(Marginal):
             elimination=elimination or (guide and guide.elimination),
         )
         self.latest = Latest(mode, covariance, adjoint, integral)
-        if point.valid and not (self.known and value > self.known.value + 1e-10 * point.magnitude):
-            self.known = _Known(coords, point.u, value)
+        better = not (self.known and value > self.known.value + 1e-10 * point.magnitude)
+        if point.valid and curvature is not Curvature.NONE and (better or accurate):
+            # Differences start from the same u as an accurate point, so that its error cancels.
+            self.known = _Known(coords, u if accurate else point.u, value)
         return point
 
-    def moved_to(self, parameters: Parameters, point: Point, coords: Floats) -> LaplaceMarginal:
-        roots = parameters.roots(coords[len(self.loss.basis) :])
+    def moved_to(self, parameters: Parameters, point: Point, old: Floats, new: Floats) -> Self:
+        point = self.stepped(point, old - point.coords)
+        roots = zip(parameters.roots(new[len(point.beta) :]), point.system.roots, strict=True)
         # Each level keeps its b, as far as the new covariance allows.
-        maps = [np.linalg.pinv(a, 1e-6) @ b for a, b in zip(roots, point.system.roots, strict=True)]
-        u = parameters.layout.times(maps, point.u)
-        return replace(self, parameters=parameters, known=_Known(coords, u, np.inf))
+        u = parameters.layout.times([np.linalg.pinv(a, 1e-6) @ b for a, b in roots], point.u)
+        return replace(self, parameters=parameters, known=_Known(new, u, np.inf))
+
+    def stepped(self, point: Point, step: Floats) -> Point:
+        coords, p = point.coords + step, len(point.beta)
+        return replace(
+            point,
+            coords=coords,
+            loss=point.loss - step @ point.score / 2,
+            beta=coords[:p],
+            u=point.u + step @ self._guide.response if self._guide else point.u,
+            system=replace(point.system, roots=self.parameters.roots(coords[p:])),
+        )
 
     def with_nodes(self, count: int) -> LaplaceMarginal:
         """Return the objective with another number of nodes, to be started where this one is."""
@@ -158,7 +172,9 @@ class LaplaceMarginal(Marginal):
             if self._guide:
                 u = u + move @ self._guide.response
                 tolerance = min(tolerance, _INEXACT**2 * move @ self._guide.information @ move)
-        tolerance = max(0 if accurate else tolerance, 1e-19 * layout.size)
+        tolerance = (
+            _ACCURATE * layout.size if accurate else max(tolerance, 2 * _ACCURATE * layout.size)
+        )
         roots = self.parameters.roots(coords[p:])
         return find_effects(self.loss, layout, coords[:p], roots, u, tolerance)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -77,5 +78,5 @@ class LinearMarginal(Marginal):
             elimination=elimination,
         )
 
-    def moved_to(self, parameters: Parameters, point: Point, coords: Floats) -> LinearMarginal:
+    def moved_to(self, parameters: Parameters, point: Point, old: Floats, new: Floats) -> Self:
         return replace(self, parameters=parameters)

@@ -74,8 +74,16 @@ class Marginal(ABC):
         """Return a `Point`, unless it is impossible. The expected curvature asks for accuracy."""
 
     @abstractmethod
-    def moved_to(self, parameters: Parameters, point: Point, coords: Floats) -> Self:
-        """Return the same objective in other parameters, in which `coords` lie near the point."""
+    def moved_to(self, parameters: Parameters, point: Point, old: Floats, new: Floats) -> Self:
+        """Return the objective in other parameters, to be started near the point.
+
+        The `old` coordinates are near the point's, and the `new` ones are about the same place.
+        """
+
+    def stepped(self, point: Point, step: Floats) -> Point:
+        """Return the point after a step so short that its square is negligible."""
+        moved = self.at(point.coords + step)
+        return moved if isinstance(moved, Point) else point
 
     def coefficient_information(self, point: Point) -> Floats | None:
         """Return the Hessian in beta, where finding it by differences would be slow."""

@@ -20,7 +20,7 @@ class RandomMatrix:
 
     layout: Layout
     rows: GroupedRows  # located by the layout, for any product over pairs of groups
-    has_new: bool = False
+    has_new: bool = False  # whether it may have new levels. Prediction then needs no compiled code
 
     def matvec(self, effects: Floats, predictors: int) -> Floats:
         """Return Z b, of shape (K, rows)."""
@@ -80,8 +80,11 @@ class RandomMatrix:
         return out
 
     def _at(self, by_level: Floats, codes: Integers) -> Floats:
-        found = by_level.take(codes, mode="clip")
-        return np.where(codes < 0, 0, found) if self.has_new else found
+        if self.has_new:
+            return np.append(by_level, 0)[codes]
+        from glmkit.mixed import kernels
+
+        return kernels.taken(_plain(by_level), codes)
 
     def _by(self, x: Floats, column: Column) -> Floats:
         return x if column.slope < 0 else x * self.rows.values[column.slope]

@@ -44,25 +44,24 @@ def integrate(mode: Mode, count: int) -> Integral:
     loss, root, sd = mode.rows.loss, mode.system.roots[0].item(), np.sqrt(mode.system.inverse)
     nodes, weights = hermite_rule(count)
     shifts, family = root * np.outer(nodes, sd), loss.family
-    memos = [Memo(loss.source.in_memory and count * len(loss.source) <= _KEPT_VALUES) for _ in nodes]
+    memos = [
+        Memo(loss.source.in_memory and count * len(loss.source) <= _KEPT_VALUES) for _ in nodes
+    ]
 
-    def moved(rows: RowState, k: int) -> Floats:
-        return rows.eta + rows.z.matvec(shifts[k], len(rows.eta))
+    def at_node(rows: RowState, k: int) -> tuple[Floats, Floats]:
+        eta = rows.eta + rows.z.matvec(shifts[k], len(rows.eta))
+        return family.loss_and_derivatives(rows.block.rows.y, eta, Curvature.NONE)[:2]
 
-    def node_scores(rows: RowState, k: int, eta: Floats | None = None) -> Floats:
-        def compute() -> Floats:
-            at = moved(rows, k) if eta is None else eta
-            return family.derivatives(rows.block.rows.y, at, Curvature.NONE)[0]
-
-        return memos[k](rows.block, compute)
+    def node_scores(rows: RowState, k: int) -> Floats:
+        return memos[k](rows.block, lambda: at_node(rows, k)[1])
 
     def terms(rows: RowState) -> RowTerms:
         block, sums = rows.block, np.zeros((2, *shifts.shape))
         for k in range(count):
-            eta = moved(rows, k)
-            losses = block.weighted(family.loss(block.rows.y, eta))
-            kernels.add_by_level(sums[0, k], rows.z.rows.codes[0], losses)
-            rows.z.rmatvec(block.weighted(node_scores(rows, k, eta)), sums[1, k])
+            losses, score = at_node(rows, k) if nodes[k] else (rows.loss, rows.score)
+            memos[k](block, score.view)
+            kernels.add_by_level(sums[0, k], rows.z.rows.codes[0], block.weighted(losses))
+            rows.z.rmatvec(block.weighted(score), sums[1, k])
         return RowTerms(sums)
 
     losses, scores = mode.rows.over_rows(terms).totals

@@ -23,11 +23,12 @@ _STEP = 1e-3  # of a difference in a predictor, in units of its standard deviati
 
 
 class RowState(NamedTuple):
-    """A block's linear predictors and, before any weights, its loss's derivatives there."""
+    """A block's linear predictors and, before any weights, its loss and derivatives there."""
 
     block: Block
     z: RandomMatrix
     eta: Floats
+    loss: Floats
     score: Floats
     information: Floats
 
@@ -85,7 +86,7 @@ class Conditional:
             z = RandomMatrix(layout, block.groups)  # type: ignore[arg-type]
             eta = shifted(family, block.rows, xb) + z.matvec(effects, len(xb))
             return RowState(
-                block, z, eta, *family.derivatives(block.rows.y, eta, Curvature.OBSERVED)
+                block, z, eta, *family.loss_and_derivatives(block.rows.y, eta, Curvature.OBSERVED)
             )
 
         return self.loss.matrix.sums(
@@ -95,11 +96,11 @@ class Conditional:
         )
 
     def totals(self) -> Totals:
-        family, size, table = self.loss.family, self.layout.size, self.layout.table_size
+        size, table = self.layout.size, self.layout.table_size
 
         def terms(rows: RowState) -> RowTerms:
             block, sums = rows.block, np.zeros(2 + size + table)
-            losses = block.weighted(family.loss(block.rows.y, rows.eta))
+            losses = block.weighted(rows.loss)
             sums[:2] = losses.sum(), np.abs(losses).sum()
             rows.z.rmatvec(block.weighted(rows.score), sums[2 : 2 + size])
             rows.z.gram(block.weighted(rows.information), sums[2 + size :])

@@ -15,7 +15,7 @@ from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky, made_positive
 from glmkit.mixed.marginal import Marginal, Point
 from glmkit.solver.newton import NewtonResult, SecantSteps, line_search, newton
-from glmkit.solver.objective import Step
+from glmkit.solver.objective import Evaluation, Step
 from glmkit.solver.problem import NoMaximum
 
 _DIFFERENCE = 2e-5  # the length of a step for differencing the gradient, with no units
@@ -39,8 +39,8 @@ class _Hessian(NamedTuple):
 
 
 def tolerance_for(objective: Marginal) -> float:
-    """Return the squared distance from the peak, in standard errors, that is near enough."""
-    return max(1e-12, 3e-14 * len(objective.loss.source))
+    """Return the squared distance from the peak, in standard errors, at which to stop climbing."""
+    return 2e-9 * len(objective.loss.source)
 
 
 def scaled_start(objective: Marginal, beta: Floats) -> tuple[Marginal, Floats]:
@@ -62,18 +62,18 @@ def scaled_start(objective: Marginal, beta: Floats) -> tuple[Marginal, Floats]:
         before, coords = coords[diagonal], coords.copy()
         ratio = np.sqrt(np.clip(squares / np.maximum(df, 1e-300), 0.1, 1e4))
         coords[diagonal] = np.maximum(before * ratio, _LEAST_START) * (before > 0)
-        objective = objective.moved_to(parameters, point, coords)
+        objective = objective.moved_to(parameters, point, point.coords, coords)
         if np.allclose(coords[diagonal], before, 0.5):
             break
     return objective, coords
 
 
-def climb(objective: Marginal, coords: Floats, tolerance: float) -> NewtonResult:
+def climb(objective: Marginal, start: Floats | Evaluation, tolerance: float) -> NewtonResult:
     """Take quasi-Newton steps, until they gain less than the tolerance or have been many."""
-    start = objective.at(coords, Curvature.OBSERVED)
-    if not start.valid:
-        raise NoMaximum(len(coords) - 1)
-    return newton(objective, start, SecantSteps(objective, tolerance, _MEMORY), _STEPS)
+    point = start if isinstance(start, Evaluation) else objective.at(start, Curvature.OBSERVED)
+    if not point.valid:
+        raise NoMaximum(len(point.coords) - 1)
+    return newton(objective, point, SecantSteps(objective, tolerance, _MEMORY), _STEPS)
 
 
 def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Peak:
@@ -91,14 +91,16 @@ def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Pe
         step[free] = factor.solve(point.score[free])
         moved = None if Cholesky.of(matrix) else _off_saddle(objective, point, matrix)
         if moved is None:
-            if step @ point.score <= (10 * tolerance if attempt < 3 else 1e-6):
+            decrement, short = step @ point.score, objective.size(step, point.coords) <= _DIFFERENCE
+            if short or decrement <= (1e-11 if attempt < 3 else 1e-6):
+                point = objective.stepped(point, step) if short else point
                 root = np.zeros((len(free), free.sum()))
                 root[free] = factor.inverse().factor
                 return Peak(objective, point, root, *hessian[1:])
             if not (better := line_search(objective, point, Step(step))[0]):
                 break
             moved = better.coords
-        result = climb(objective, moved, tolerance)
+        result = climb(objective, moved, tolerance / 1e4)
     raise NoMaximum(int(np.abs(result.point.coords - start).argmax()), result.point.value)
 
 
@@ -109,7 +111,7 @@ def _on_principal_axes(objective: Marginal, result: NewtonResult) -> tuple[Margi
     p = len(coords) - len(objective.parameters)
     parameters, theta = objective.parameters.diagonalised(coords[p:])
     coords = np.append(coords[:p], theta)
-    objective = objective.moved_to(parameters, reached, coords)
+    objective = objective.moved_to(parameters, reached, result.coords, coords)
     point = objective.at(coords, Curvature.EXPECTED)
     if not (isinstance(point, Point) and point.valid):
         raise NoMaximum(len(coords) - 1, reached.value)

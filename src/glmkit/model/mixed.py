@@ -111,7 +111,9 @@ def given_effects(
 def _has_residual(family: Family, model_frame: ModelFrame) -> bool:
     """Tell whether each row has an error of its own that a normal effect could stand in for."""
     if family.response == "binary":
-        single = model_frame.pieces.sum(lambda piece: (bool((piece[1].y % 1).any()),))
+        single = model_frame.pieces.sum(
+            lambda piece: (bool((piece[1].y * (1 - piece[1].y)).any()),)
+        )
         return not single[0]
     return is_normal(family) or family.response in ("classes", "ordered")
 

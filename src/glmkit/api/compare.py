@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.errors import InputError, printable
+from glmkit.inference.criterion import on_one_criterion
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison
 from glmkit.selection.ranking import Candidate, Ranking, rank
@@ -64,7 +65,8 @@ def compare(
     """Rank fits of the same rows and response on the scale of that response.
 
     Args:
-        *fits: Of any families, with or without a transformed response.
+        *fits: Of any families, with or without a transformed response or random effects. Mixed
+            fits are refitted for the table wherever their likelihoods would not compare.
         folds: Also score each fit on rows that it did not see, in this many parts or by the
             values of this column. The fits are then ranked by `log_score` and not by `aic`.
         seed: Fixes the split.
@@ -73,17 +75,29 @@ def compare(
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise InputError("compare takes fits as separate arguments: gk.compare(first, second).")
     with shown_progress(progress) as step:
-        return Comparison.of(rank(candidates(fits, step), folds, generator(seed), step), fits)
+        found = candidates(fits, step)
+        result = Comparison.of(rank(found.each, folds, generator(seed), step), fits)
+    result.notes[:0] = found.notes
+    return result
 
 
-def candidates(fits: Sequence[Fit], step: Callable[[str], None]) -> list[Candidate]:
+class Candidates(NamedTuple):
+    each: list[Candidate]
+    notes: list[str]  # on the refits that made their likelihoods compare
+
+
+def candidates(fits: Sequence[Fit], step: Callable[[str], None]) -> Candidates:
+    """Check the fits as they are, and find their likelihoods on one criterion."""
+    if not fits:
+        return Candidates([], [])
+    given = [(fit._estimate, fit._model_frame) for fit in fits]
+    compared_fits, comparable = aligned(given), on_one_criterion(given)
     found = []
-    for fit, compared in zip(
-        fits, aligned([(f._estimate, f._model_frame) for f in fits]), strict=True
-    ):
+    for fit, compared, (estimate, rows) in zip(fits, compared_fits, comparable.fits, strict=True):
         step(f"Checking {compared.name}")
         outcome = None
         with suppress(InputError):  # weights that define no distribution
             outcome = fit._checks._outcome
-        found.append(Candidate(compared, (fit.loglik, fit.aic, fit.bic), outcome))
-    return found
+        refit = fit if estimate is fit._estimate else Fit(estimate, rows)
+        found.append(Candidate(compared, (refit.loglik, refit.aic, refit.bic), outcome))
+    return Candidates(found, comparable.notes)

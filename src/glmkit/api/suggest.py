@@ -47,6 +47,7 @@ def suggest(
 
     Args:
         formula: As for `glm`. A transform on its left is set aside, and tried among the others.
+            Every model tried has its random effects, so no quasi family is tried with them.
         data: As for `glm`.
         folds: As for `compare`, and so are `seed` and `progress`.
         **arguments: Those of `glm`, such as `offset`, except for the family and the link.
@@ -64,17 +65,18 @@ def suggest(
     with shown_progress(progress) as step:
         search, chosen = _Search.of(formula, data, given, folds)
         search.attempt(chosen.first, step)
-        checked = candidates(search.fits, step) if search.fits else []
+        checked, refits = candidates(search.fits, step)
         if (
             not checked
             or checked[rank(checked, None, generator(0), step).order[0]].verdict == "problem"
         ):
             search.attempt(chosen.further, step)
+            checked, refits = candidates(search.fits, step)
         if not search.fits:
             raise next(iter(search.failed.values()))
-        checked = candidates(search.fits, step)
         ranking = rank(checked, folds, generator(seed), step)
     result = Comparison.of(ranking, search.fits)
+    result.notes[:0] = refits
     result.failed = {name: str(error) for name, error in search.failed.items()}
     best, call = checked[ranking.order[0]], search.calls[ranking.order[0]]
     result.recommendation = comparison.recommendation(chosen.kind, call, ranking, best.checks)
@@ -108,12 +110,18 @@ class _Search:
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
         chosen = _plan(spec, responses, table)
+        if parsed.random:
+            chosen = chosen.with_likelihoods()
+            if arguments.get("reml") is True:  # the default, for the families that have it
+                arguments = arguments | {"reml": None}
         left = responses[0].text if parsed.trials else " + ".join(e.code for e in responses)
         right, terms = parsed.right, parsed.terms
         if isinstance(folds, str) and folds not in mentioned(formula)[0]:
             labels = (Expression.column(folds),)
             if labels in terms:  # only . took it for a predictor
-                right, terms = f"{right} - {quoted(folds)}", tuple(t for t in terms if t != labels)
+                start, bar, end = right.rpartition("|") if parsed.absorbed else (right, "", "")
+                right = f"{start} - {quoted(folds)} {bar}{end}".rstrip()
+                terms = tuple(t for t in terms if t != labels)
         written = " + ".join(":".join(v.code for v in term) for term in terms if term) or "1"
         log_link = bool(spec.offsets) and chosen.kind != "real"
         exposure = spec.weights if chosen.kind == "rates" else None

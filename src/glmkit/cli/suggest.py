@@ -6,7 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Inputs
+from glmkit.cli.options import Inputs, Integration
 
 
 def suggest(
@@ -15,6 +15,7 @@ def suggest(
     /,
     *,
     inputs: Inputs = Inputs(),
+    integration: Integration = Integration(),
     file: File = File(),
     folds: int | str | None = None,
     seed: int = 0,
@@ -25,6 +26,7 @@ def suggest(
     For example:
       glmkit suggest visits.csv "visits ~ age + plan" --offset "log(years)"
       glmkit suggest costs.csv "cost ~ age + plan" --folds 5
+      glmkit suggest visits.csv "visits ~ age + (1 | clinic)" --folds clinic
 
     Args:
         data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
@@ -37,6 +39,8 @@ def suggest(
     from glmkit.report.comparison import to_json
 
     with file.open(data, {}, folds is not None) as table:
-        found = gk.suggest(formula, table, folds=folds, seed=seed, **vars(inputs))
+        found = gk.suggest(
+            formula, table, folds=folds, seed=seed, **vars(inputs) | vars(integration)
+        )
     said = {name: getattr(found, name) for name in ("recommendation", "notes", "failed")}
     print(to_json(found, **said) if json else found)

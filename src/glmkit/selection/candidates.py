@@ -10,8 +10,10 @@ from glmkit.arrays import Floats, is_whole
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Categorical
+from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Values
+from glmkit.families import registry
 from glmkit.model.weights import are_rates
 from glmkit.sources.base import Rows
 
@@ -27,6 +29,20 @@ class Plan(NamedTuple):
     kind: str
     first: list[Option]
     further: list[Option]  # tried only if the best of the first fails its checks
+
+    def with_likelihoods(self) -> Plan:
+        """Return the plan without its quasi families, which cannot have random effects."""
+        first, further = (
+            [option for option in options if not registry.family(option.family).quasi]
+            for options in (self.first, self.further)
+        )
+        if not first:
+            raise InputError(
+                "Only the quasibinomial family suits proportions that reach 0 or 1, and it has no "
+                "likelihood over which to average random effects. If they are successes out of "
+                "trials, give the trials as weights; or else make the groups fixed terms."
+            )
+        return Plan(self.kind, first, further)
 
 
 _LINKS = ("probit", "cloglog", "loglog")

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
+from glmkit.design.formula import RandomTerm
 from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import counted
 from glmkit.execution.base import Partitioned, Sums
@@ -60,12 +61,18 @@ def rank(
     ranked, notes = _comparable(compared_fits, table)
     if not weighing:
         notes.append("The fits have different weights, so their biases and errors use none.")
+    flattered = folds is None and any(e.estimate.random for e in compared_fits)
+    if flattered and len(rows) > 1:
+        notes.append(
+            "A mixed fit's RMSE is given its levels' fitted effects, which flatters it. To compare "
+            "predictions, give folds."
+        )
     table.loc[~ranked, _LIKELIHOOD] = np.nan
     keys = {"aic": 1, "rmse": 1}
     if folds is not None:
         named = dict(zip(table.index, compared_fits, strict=True))
         scored = cross_validate(named, compared_fits[ranked.argmax()], weighing, folds, rng, step)
-        notes += scored.failures
+        notes += scored.notes
         if scored.left_out:
             notes.append(
                 f"The held-out scores leave out {counted(scored.left_out)} that the other folds "
@@ -90,7 +97,10 @@ def rank(
     table = table.iloc[order]
     for_means = None
     if ranked.sum() > 1:
-        for_means, said = _disagreement(table, compared_fits[order[0]], weights)
+        best = compared_fits[order[0]]
+        # A fit that ignores the groups has the right total, but is no way to predict their means.
+        alike = [not best.estimate.random or bool(compared_fits[j].estimate.random) for j in order]
+        for_means, said = _disagreement(table[alike], best, weights, flattered)
         notes += filter(None, [said])
     return Ranking(table, order.tolist(), notes, next(iter(keys)), for_means)
 
@@ -138,12 +148,19 @@ def _names(compared_fits: Sequence[ComparedFit]) -> list[str]:
         lambda e: net.name if (net := e.estimate.shrinkage) else str(e.estimate.penalty or ""),
         lambda e: ", ".join(f"{role} formula" for role in e.estimate.spec.submodels),
         lambda e: textwrap.shorten(e.estimate.spec.formula.right, 48, placeholder=" ..."),
+        lambda e: " + ".join(map(_written, e.estimate.spec.formula.random)),
     ]
     for detail in details:
         pairs = list(zip(names, map(detail, compared_fits), strict=True))
         kinds = Counter(name for name, _ in set(pairs))
         names = [f"{name}, {more}" if kinds[name] > 1 and more else name for name, more in pairs]
     return [f"{name} ({k + 1})" if names.count(name) > 1 else name for k, name in enumerate(names)]
+
+
+def _written(term: RandomTerm) -> str:
+    effects = [":".join(v.text for v in each) or "1" for each in term.terms]
+    start, bar = "" if () in term.terms else "0 + ", "|" if term.correlated else "||"
+    return f"({start}{' + '.join(effects)} {bar} {':'.join(v.text for v in term.group)})"
 
 
 def _comparable(
@@ -174,9 +191,12 @@ def _comparable(
 
 
 def _disagreement(
-    table: pd.DataFrame, best: ComparedFit, weights: Partitioned[Floats]
+    table: pd.DataFrame, best: ComparedFit, weights: Partitioned[Floats], flattered: bool
 ) -> tuple[str | None, str]:
-    """Return any fit with a better mean than that of the best density, and a note."""
+    """Return any fit with a better mean than that of the best density, and a note.
+
+    The errors say nothing if they are `flattered` by random effects fitted to the same rows.
+    """
     first, error = table.index[0], table["cv_rmse" if "cv_rmse" in table else "rmse"]
     bias, others = table["mean_bias"].iloc[0], table.iloc[1:]
     if not best.estimate.has_mean:
@@ -203,7 +223,7 @@ def _disagreement(
             f"{_off(table['mean_bias'][for_means])}. To predict means or totals, "
             f"prefer {for_means}."
         )
-    if error.iloc[0] > (1 + max(0.02, copies**-0.5)) * error.min():
+    if not flattered and error.iloc[0] > (1 + max(0.02, copies**-0.5)) * error.min():
         return str(error.idxmin()), (
             f"The best density is not the best mean: {first} ranks first, but its RMSE is "
             f"{error.iloc[0] / error.min() - 1:.0%} above that of {error.idxmin()}."

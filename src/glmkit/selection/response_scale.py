@@ -78,14 +78,14 @@ class OnScale:
 
     @cached_property
     def linear(self) -> LinearPrediction:
-        return prediction.on_fitted_rows(self.estimate, self.part, PredictOptions())
+        return prediction.on_fitted_rows(self.estimate, self.part, PredictOptions(mean=True))
 
     @np.errstate(all="ignore")
     def mean(self, estimate: Estimate, linear: LinearPrediction, smeared: bool = True) -> Floats:
         """Return the mean shaped like `y`, by this estimate or a refit, or NaN if there is none."""
         if not estimate.has_mean:
             return np.full((1, linear.eta.shape[1]), np.nan)
-        return self._arranged(estimate.mean(linear.eta, linear.prior_weight, smeared))
+        return self._arranged(prediction.mean(estimate, linear, smeared))
 
     @property
     def labels(self) -> list[str]:

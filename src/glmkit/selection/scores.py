@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats, Mask, runs
+from glmkit.arrays import Floats, Integers, Mask, runs
 from glmkit.distributions.base import Distribution
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import LinearPrediction, PredictOptions
 from glmkit.model.weights import Weights
+from glmkit.selection.levels import codes_of, unseen_as_new
 from glmkit.selection.response_scale import OnScale
 
 _DRAWS = 1 << 18  # behind each batch's CRPS, and at least 32 to a row
@@ -25,12 +26,15 @@ class HeldOut:
 
     y: Floats  # as its distribution takes it, so a count if there are trials
     eta: Floats
+    effects_cov: Floats  # of the random effects given the other rows; empty if there are none
+    levels: Integers  # (groups, rows)
     prior_weight: Floats
     trials: Floats
     count: Floats
     weight: Floats  # of one copy, in an average of errors
     units: Floats  # what puts y on the common scale
-    squared_error: Floats
+    squared_error: Floats  # of the mean that `predict` would give
+    brier: Floats  # the same for the mean of the distribution, which averages over known levels too
     known: Mask  # whether the other rows could predict it at all
 
     @classmethod
@@ -39,10 +43,18 @@ class HeldOut:
         rows, ones = scaled.part.rows, np.ones(len(scaled.part))
         prior_weight, trials = (ones if x is None else x for x in (rows.given_weights, rows.trials))
         eta, squares, known = np.empty((0, len(ones))), ones * np.nan, ones > 0
+        cov, brier = np.empty((0, 0, len(ones))), squares
         if refit and len(ones):
-            linear = prediction.on_raw(refit, scaled.part.raw, rows.offset, PredictOptions())
-            eta, linear = linear.eta, replace(linear, prior_weight=rows.given_weights)
-            squares = ((scaled.y - scaled.mean(refit, linear)) ** 2).sum(axis=0)
+            raw = unseen_as_new(refit, scaled.part.raw)
+
+            def predicted(wanted: PredictOptions) -> tuple[LinearPrediction, Floats]:
+                linear = prediction.on_raw(refit, raw, rows.offset, wanted)
+                linear = replace(linear, prior_weight=rows.given_weights)
+                return linear, ((scaled.y - scaled.mean(refit, linear)) ** 2).sum(axis=0)
+
+            linear, brier = predicted(PredictOptions(posterior=True))
+            squares = predicted(PredictOptions(mean=True))[1] if refit.random else brier
+            eta, cov = linear.eta, cov if linear.effects_cov is None else linear.effects_cov
             known &= ~np.isnan(eta).any(axis=0)
             if not refit.family.quasi:
                 known &= prediction.has_distribution(refit, linear)
@@ -50,7 +62,18 @@ class HeldOut:
                 known &= refit.family.mean(eta)[~unscored].any(axis=0)
         y, units = scaled.estimate.responses(rows) * trials, scaled.units / trials
         return cls(
-            y, eta, prior_weight, trials, rows.frequencies, scaled.weight, units, squares, known
+            y=y,
+            eta=eta,
+            effects_cov=cov,
+            levels=codes_of(scaled.part),
+            prior_weight=prior_weight,
+            trials=trials,
+            count=rows.frequencies,
+            weight=scaled.weight,
+            units=units,
+            squared_error=squares,
+            brier=brier,
+            known=known,
         )
 
     def __len__(self) -> int:
@@ -75,13 +98,14 @@ class HeldOut:
             linear = LinearPrediction(
                 pd.RangeIndex(len(self)), self.eta, None, self.prior_weight, self.trials
             )
+            linear = replace(linear, effects_cov=self.effects_cov if refit.random else None)
             distribution = prediction.distribution(refit, linear)
             log_score = distribution.logpdf(self.y)
             trials = self.trials * (self.prior_weight if refit.weights.are_exposure else 1)
             if family.response in ("classes", "ordered"):  # with every two classes 1 apart
-                crps = self.squared_error / (2 if len(family.classes) > 2 else 1)
+                crps = self.brier / (2 if len(family.classes) > 2 else 1)
             elif family.response == "binary" and (trials == 1).all():
-                crps = self.squared_error
+                crps = self.brier
             elif refit.has_mean:
                 crps = _crps(distribution, self.y, rng) * self.units
         return {"log_score": log_score, "crps": crps, "squared_error": self.squared_error}
@@ -102,13 +126,14 @@ def _crps(distribution: Distribution, y: Floats, rng: np.random.Generator) -> Fl
 class PairedScores:
     """Running sums of one kind of score for several fits, all on the same rows."""
 
-    def __init__(self, fits: int) -> None:
+    def __init__(self, fits: int, clusters: int = 0) -> None:
         self.count = self._weight = self._square_weight = np.float64(0)
         self._total = np.zeros(fits)
         # Of the differences between each two fits, and of their squares, by squared weights.
         self._gaps, self._square_gaps = np.zeros((2, fits, fits))
+        self._cluster_totals, self._cluster_weights = np.zeros((clusters, fits)), np.zeros(clusters)
 
-    def add(self, scores: Floats, count: Floats, weight: Floats) -> None:
+    def add(self, scores: Floats, count: Floats, weight: Floats, cluster: Integers | None) -> None:
         """Add scores of shape (fits, rows), where each row is `count` copies of that weight."""
         gaps, square_weight = scores - scores[:, None], count * weight**2
         self.count += count.sum()
@@ -117,6 +142,9 @@ class PairedScores:
         self._total += scores @ (count * weight)
         self._gaps += gaps @ square_weight
         self._square_gaps += gaps**2 @ square_weight
+        if cluster is not None:
+            np.add.at(self._cluster_totals, cluster, (scores * count * weight).T)
+            np.add.at(self._cluster_weights, cluster, count * weight)
 
     @property
     def mean(self) -> Floats:
@@ -125,7 +153,10 @@ class PairedScores:
     def se_against(self, best: int) -> Floats:
         """Return the standard error of each fit's mean less that of fit `best`."""
         gap = self.mean - self.mean[best]
-        squares = (
-            self._square_gaps[best] - 2 * gap * self._gaps[best] + gap**2 * self._square_weight
-        )
-        return np.sqrt(np.maximum(squares, 0) * self.count / (self.count - 1)) / self._weight
+        if n := np.float64(np.count_nonzero(self._cluster_weights)):
+            totals = self._cluster_totals - self._cluster_totals[:, [best]]
+            squares = ((totals - np.outer(self._cluster_weights, gap)) ** 2).sum(axis=0)
+        else:
+            n, gaps = self.count, self._gaps[best]
+            squares = self._square_gaps[best] - 2 * gap * gaps + gap**2 * self._square_weight
+        return np.sqrt(np.maximum(squares, 0) * n / (n - 1)) / self._weight

@@ -15,6 +15,7 @@ from glmkit.model import estimation
 from glmkit.model.estimate import Estimate
 from glmkit.model.folds import Folds, has_classes, model_frame_of
 from glmkit.model.frame import Part
+from glmkit.selection import levels
 from glmkit.selection.response_scale import ComparedFit, OnScale
 from glmkit.selection.scores import HeldOut, PairedScores
 
@@ -25,7 +26,7 @@ _BATCH = 1 << 13  # held-out rows that are scored together
 class Validation:
     scores: dict[str, PairedScores]  # log_score, crps and squared_error
     left_out: int  # rows that some fit could not predict
-    failures: list[str]
+    notes: list[str]
 
 
 @np.errstate(all="ignore")
@@ -48,14 +49,19 @@ def cross_validate(
     lead = max(fits, key=lambda e: has_classes(e.estimate.family))
     single = lead.scale.single if by_trial else None
     folds = Folds.of(lead.estimate.family, lead.model_frame, asked, rng, single)
-    scores = {name: PairedScores(len(fits)) for name in ("log_score", "crps", "squared_error")}
+    shared = [e.rows.map(lambda rows: rows.part) if by_trial else e.model_frame.parts for e in fits]
+    groups = [*levels.folded_groups([e.estimate for e in fits], shared, folds)]
+    clusters = levels.clusters(groups)
+    scores = {
+        name: PairedScores(len(fits), clusters.levels if clusters else 0)
+        for name in ("log_score", "crps", "squared_error")
+    }
     failures = {}
     for k in range(len(folds)):
         refits: list[Estimate | None] = []
         predictions = []
-        for name, e in compared_fits.items():
+        for (name, e), parts in zip(compared_fits.items(), shared, strict=True):
             step(f"Fold {k + 1} of {len(folds)}: {name}")
-            parts = e.rows.map(lambda rows: rows.part) if by_trial else e.model_frame.parts
             fitted, out = folds.split(parts, k)
             try:
                 refit = _refit(e, fitted)
@@ -70,6 +76,7 @@ def cross_validate(
             ones = np.ones(len(batch[0]))
             in_errors = batch[fits.index(weighing)].weight if weighing else ones
             in_logs = batch[fits.index(ranked)].prior_weight if ranked.weights_multiply else ones
+            cluster = batch[clusters.fit].levels[clusters.group] if clusters else None
             # The same draws for each fit, so that less of a difference is their noise.
             found = [
                 rows.scores(refit, np.random.default_rng([k, j]))
@@ -77,9 +84,10 @@ def cross_validate(
             ]
             for name, total in scores.items():
                 weight = in_logs if name == "log_score" else in_errors
-                total.add(np.array([each[name] for each in found]), batch[0].count, weight)
+                total.add(np.array([each[name] for each in found]), batch[0].count, weight, cluster)
     (copies,) = lead.rows.sum(lambda rows: (rows.count.sum(),))
-    return Validation(scores, round(copies - scores["crps"].count), [*failures.values()])
+    notes = [*failures.values(), *levels.described(groups)]
+    return Validation(scores, round(copies - scores["crps"].count), notes)
 
 
 def _refit(compared: ComparedFit, parts: Partitioned[Part]) -> Estimate:

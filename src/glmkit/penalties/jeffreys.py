@@ -21,6 +21,7 @@ from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
 from glmkit.solver.penalty import Penalty
 from glmkit.solver.predictor_covariance import PredictorCovariance
 from glmkit.solver.reparametrization import Reparametrization
+from glmkit.solver.subspace import Within
 from glmkit.sources.base import Block
 from glmkit.threads import single_blas_thread
 
@@ -90,7 +91,7 @@ def rise_within(loss: Loss, coords: Floats, origin: Floats, directions: Floats) 
     Both models take the larger one's penalty, without which their likelihoods would not compare.
     """
     objective, (directions, _) = Jeffreys().added_to(loss), np.linalg.qr(directions)
-    within = _Within(objective, origin, directions)
+    within = Within(objective, origin, directions)
     return _rise(objective, coords, within, (coords - origin) @ directions)
 
 
@@ -128,21 +129,3 @@ class _Restricted:
 
     def _padded(self, coords: Floats) -> Floats:
         return scatter(coords, np.flatnonzero(self.free), len(self.free))
-
-
-@dataclass(frozen=True, eq=False)
-class _Within:
-    """An objective on the points origin + directions @ coords."""
-
-    objective: Objective
-    origin: Floats
-    directions: Floats
-    longest_step = 1.0
-
-    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
-        point, n = self.objective.at(self.origin + self.directions @ coords), self.directions
-        information = DenseInformation(n.T @ (point.information @ n))
-        return replace(point, coords=coords, score=point.score @ n, information=information)
-
-    def size(self, step: Floats, coords: Floats) -> float:
-        return self.objective.size(self.directions @ step, self.origin + self.directions @ coords)

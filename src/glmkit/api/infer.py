@@ -12,7 +12,7 @@ from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
 from glmkit.inference import means, profile, terms, wald
-from glmkit.model import elastic_net
+from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 
@@ -152,6 +152,8 @@ def path(estimate: Estimate, model_frame: ModelFrame, alphas: Any) -> pd.DataFra
         ):
             raise InputError(f"alphas must be positive numbers, not {shown(alphas)}.")
         alphas = given.astype(float)
+    if estimate.random:
+        return mixed_net.path(estimate, model_frame, alphas)
     return elastic_net.path(
         estimate.family,
         estimate.predictors,

@@ -143,7 +143,7 @@ def _square(root: Floats) -> Floats:
 
 
 def _loglik(problem: Problem, peak: Peak, to_coefficients: Floats) -> float:
-    loss, value = peak.objective.loss, peak.point.value
+    loss, value = peak.objective.loss, peak.point.loss
     if peak.objective.reml:  # the determinant is to be that of the coefficients
         value -= np.linalg.slogdet(to_coefficients)[1]
     coefficients = loss.basis.x.raw_coefficients(loss.basis.coefficients(peak.point.beta))

@@ -23,11 +23,13 @@ from glmkit.mixed.layout import Layout
 from glmkit.mixed.linear import LinearMarginal
 from glmkit.mixed.marginal import Marginal, Point
 from glmkit.mixed.parameters import Parameters
+from glmkit.mixed.penalized import NetMarginal, penalized
 from glmkit.mixed.rows import Conditional
 from glmkit.mixed.search import Peak
 from glmkit.solver import outer
 from glmkit.solver.newton import NewtonResult
 from glmkit.solver.objective import Evaluation, Loss
+from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.solver.separation.detect import Margins
@@ -55,12 +57,15 @@ class Maximum(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def maximise(problem: Problem, layout: Layout, method: Method) -> Maximum:
+def maximise(
+    problem: Problem, layout: Layout, method: Method, plain: tuple[Family, Solution] | None = None
+) -> Maximum:
+    """Return the maximum. `plain` is the fit with no random effects, if that is known."""
     # Freeing a large block makes glibc keep the rows' arrays between passes, and not unmap them.
     np.empty(_LARGE_BLOCK, np.uint8)
-    family, fixed = outer.fit(problem)
+    family, fixed = plain or outer.fit(problem)
     problem = replace(problem, family=family)
-    if family.least_squares:
+    if family.least_squares and problem.penalty is NO_PENALTY:
         objective, coords = search.scaled_start(
             _linear(problem, fixed, layout, method), np.empty(0)
         )
@@ -98,20 +103,37 @@ def _generalized(
     problem: Problem, fixed: Solution, layout: Layout, method: Method
 ) -> Maximum | None:
     """Return the maximum, or None if it is at an infinite theta."""
-    loss, beta = _joint(problem, fixed)
-    objective, coords = _start(loss, beta, layout, method.reml)
-    tolerance = search.tolerance_for(objective)
+    objective, coords = starting_point(problem, fixed, layout, method)
+    unpenalized = problem.penalty is NO_PENALTY
+    # Held coefficients will get no last step by Newton's method.
+    tolerance = search.tolerance_for(objective) / (1 if unpenalized else 1e4)
     result = search.climb(objective, coords, tolerance if method.nodes == 1 else 1e6 * tolerance)
     if method.nodes != 1:
         objective, result = _with_quadrature(objective, result, method.nodes, tolerance)
     if _theta_is_infinite(problem, result):
         return None
-    while not problem.family.exact_limits and (
-        found := _at_limit(problem, fixed, objective, result)
+    while (
+        unpenalized
+        and not problem.family.exact_limits
+        and (found := _at_limit(problem, fixed, objective, result))
     ):
         fixed, objective, result = found
-    peak = search.settle(objective, result, satterthwaite=is_normal(problem.family))
+    peak = search.settle(objective, result, satterthwaite=unpenalized and is_normal(problem.family))
+    if isinstance(peak.objective, NetMarginal):
+        peak = peak.objective.with_all_errors(peak)
     return None if _theta_is_infinite(problem, peak) else Maximum(problem.family, fixed, peak)
+
+
+def starting_point(
+    problem: Problem, fixed: Solution, layout: Layout, method: Method
+) -> tuple[Marginal, Floats]:
+    loss, beta = joint(problem, fixed)
+    if problem.penalty is NO_PENALTY:
+        return _start(loss, beta, layout, method.reml)
+    gram = Conditional(loss, layout, beta, np.zeros(layout.size)).typical_gram()
+    start = LaplaceMarginal(loss, Parameters.suiting(layout, gram))
+    coords = np.append(beta, start.parameters.identity())
+    return search.scaled_start(penalized(start, problem, coords), beta)
 
 
 def _start(loss: Loss, beta: Floats, layout: Layout, reml: bool) -> tuple[Marginal, Floats]:
@@ -142,7 +164,7 @@ def _dense(loss: Loss, coords: Floats) -> tuple[Loss, Floats]:
     return loss.in_basis(replace(basis, x=replace(basis.x, absorbed=None))), coords
 
 
-def _joint(problem: Problem, fixed: Solution) -> tuple[Loss, Floats]:
+def joint(problem: Problem, fixed: Solution) -> tuple[Loss, Floats]:
     """Return the loss in which the dispersion and any constant are coefficients, and a start."""
     family, (loss, beta) = problem.family, _dense(*problem.at(fixed))
     extra = []

@@ -147,7 +147,7 @@ class LaplaceMarginal(Marginal):
             system=replace(point.system, roots=self.parameters.roots(coords[p:])),
         )
 
-    def with_nodes(self, count: int) -> LaplaceMarginal:
+    def with_nodes(self, count: int) -> Self:
         """Return the objective with another number of nodes, to be started where this one is."""
         other = replace(self, nodes=count, known=self.known and self.known._replace(value=np.inf))
         other._guide = self._guide

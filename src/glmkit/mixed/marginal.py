@@ -8,13 +8,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.mixed.parameters import Parameters
 from glmkit.mixed.rows import FixedSums
 from glmkit.mixed.system import System
-from glmkit.solver.objective import Evaluation, Loss
+from glmkit.solver.newton import SecantSteps
+from glmkit.solver.objective import Evaluation, Loss, StepRule
 
 
 class Elimination(NamedTuple):
@@ -88,6 +89,13 @@ class Marginal(ABC):
     def coefficient_information(self, point: Point) -> Floats | None:
         """Return the Hessian in beta, where finding it by differences would be slow."""
         return None
+
+    def steps(self, tolerance: float, memory: int) -> StepRule:
+        return SecantSteps(self, tolerance, memory)
+
+    def held(self, beta: Floats) -> Mask:
+        """Tell which coefficients are left to `steps`, and held while the Hessian is judged."""
+        return np.zeros(len(beta), bool)
 
     def size(self, step: Floats, coords: Floats) -> float:
         """Return a step's length, with no units."""

@@ -14,7 +14,8 @@ from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky, made_positive
 from glmkit.mixed.marginal import Marginal, Point
-from glmkit.solver.newton import NewtonResult, SecantSteps, line_search, newton
+from glmkit.mixed.parameters import Parameters
+from glmkit.solver.newton import NewtonResult, line_search, newton
 from glmkit.solver.objective import Evaluation, Step
 from glmkit.solver.problem import NoMaximum
 
@@ -68,12 +69,21 @@ def scaled_start(objective: Marginal, beta: Floats) -> tuple[Marginal, Floats]:
     return objective, coords
 
 
+def off_boundary(parameters: Parameters, coords: Floats) -> Floats:
+    """Return a start from which a variance can grow, as no step would leave a variance of zero."""
+    coords = coords.copy()
+    theta = coords[len(coords) - len(parameters) :]
+    small = (parameters.identity() > 0) & (np.abs(theta) < _LEAST_START)
+    theta[small] = np.copysign(_LEAST_START, theta[small])
+    return coords
+
+
 def climb(objective: Marginal, start: Floats | Evaluation, tolerance: float) -> NewtonResult:
     """Take quasi-Newton steps, until they gain less than the tolerance or have been many."""
     point = start if isinstance(start, Evaluation) else objective.at(start, Curvature.OBSERVED)
     if not point.valid:
         raise NoMaximum(len(point.coords) - 1)
-    return newton(objective, point, SecantSteps(objective, tolerance, _MEMORY), _STEPS)
+    return newton(objective, point, objective.steps(tolerance, _MEMORY), _STEPS)
 
 
 def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Peak:
@@ -83,7 +93,11 @@ def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Pe
         objective, point = _on_principal_axes(objective, result)
         hessian = _differenced(objective, point, satterthwaite)
         matrix, p = hessian.matrix, len(point.coords) - len(objective.parameters)
+        held = np.flatnonzero(objective.held(point.coords[:p]))
+        matrix[held] = matrix[:, held] = 0
+        matrix[held, held] = 1
         free = np.append(np.ones(p, bool), ~objective.parameters.at_zero(point.coords[p:]))
+        free[held] = False
         inner = matrix[np.ix_(free, free)]
         if not (factor := Cholesky.of(inner) or Cholesky.of(made_positive(inner))):
             break

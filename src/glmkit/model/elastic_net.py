@@ -31,7 +31,7 @@ from glmkit.solver.reparametrization import Reparametrization
 from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
-_STEPS = 100  # of a path
+STEPS = 100  # of a path
 _WIDE_COLUMNS = 2000  # the most for which a ridge fit to fewer rows than columns gets a covariance
 
 
@@ -43,12 +43,12 @@ def shrink(
     folds = (
         validation.CrossValidation.of(family, model_frame, asked) if asked.alpha == "cv" else None
     )
-    net = _Net.of(family, predictors, model_frame.source(len(predictors.roles)), asked)
+    net = Net.of(family, predictors, model_frame.source(len(predictors.roles)), asked)
     alpha, cv = net.validated(folds, asked.rule) if folds else (float(asked.alpha), None)
     family, solution, df = net.solve(alpha, net.loss.family)
     if folds and family.profiled:
         # Held-out deviances compare only at one constant, which the first round has now found.
-        net = _Net.of(family, predictors, net.loss.source, asked)
+        net = Net.of(family, predictors, net.loss.source, asked)
         alpha, cv = net.validated(folds, asked.rule)
         _, solution, df = net.solve(alpha, family.with_fixed_constant())
     strengths = net.strengths(alpha)[1] if solution.covariance.available else None
@@ -66,16 +66,22 @@ def path(
     alphas: Floats | None,
 ) -> pd.DataFrame:
     """Return the coefficients at each alpha, strongest first; NaN once no minimum is reached."""
-    net = _Net.of(family, predictors, source, fitted)
+    net = Net.of(family, predictors, source, fitted)
     alphas = net.alphas if alphas is None else np.sort(alphas)[::-1]
+    return path_table(predictors, alphas, net.approached(alphas))
+
+
+def path_table(
+    predictors: LinearPredictors, alphas: Floats, minima: Iterable[Floats]
+) -> pd.DataFrame:
     coefficients = np.full((len(alphas), len(predictors.shown)), np.nan)
-    for row, b in zip(coefficients, net.approached(alphas), strict=False):
+    for row, b in zip(coefficients, minima, strict=False):
         row[:] = predictors.to_original(b)[predictors.shown]
     return pd.DataFrame(coefficients, pd.Index(alphas, name="alpha"), predictors.shown_names)
 
 
 @dataclass(frozen=True, eq=False)
-class _Net:
+class Net:
     """The penalty alpha W (l1_ratio |s b|_1 + (1 - l1_ratio) |s b|^2 / 2), W the total weight."""
 
     predictors: LinearPredictors
@@ -94,7 +100,7 @@ class _Net:
         predictors: LinearPredictors,
         source: Source,
         asked: ElasticNet | Shrinkage,
-    ) -> _Net:
+    ) -> Net:
         known = family.constant is None or not np.isnan(family.constant.value)
         intercepts = predictors.without(predictors.shown_terms)  # and any absorbed factors
         held = family.with_fixed_constant() if known else family
@@ -125,14 +131,11 @@ class _Net:
         start: Floats,
         aliased: NullSpace | None = None,
         estimable: Mask | None = None,
-    ) -> _Net:
+    ) -> Net:
         designs = [predictors.designs[role.formula] for role in predictors.roles]
         total, mean, square = _moments(loss)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
-        flat, penalized = (
-            spread <= 1e-7 * np.sqrt(square),
-            ~predictors.without(predictors.shown_terms),
-        )
+        flat, penalized = spread <= 1e-7 * np.sqrt(square), _penalized(predictors)
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
         has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
         constant = flat & penalized & (has_intercept | (square == 0))
@@ -143,9 +146,13 @@ class _Net:
             predictors, asked, loss, start, s * penalized * ~constant, total, aliased, estimable
         )
 
-    def on(self, source: Source) -> _Net:
+    @property
+    def with_all_columns(self) -> Loss:
+        return self.loss.in_basis(_plain(self.predictors))
+
+    def on(self, source: Source) -> Net:
         """Return the same net, standardized on other rows."""
-        loss = replace(self.loss.in_basis(_plain(self.predictors)), source=source)
+        loss = replace(self.with_all_columns, source=source)
         return self._scaled(
             self.predictors, self.asked, loss, self.start, self.aliased, self.estimable
         )
@@ -168,7 +175,7 @@ class _Net:
         bottom = min(zeroing, curvature[curvature > 0].min(initial=np.inf) / (1 - l1))
         if not 0 < top < np.inf:  # no penalty changes anything
             return np.ones(1)
-        return np.geomspace(top, bottom * (1e-2 if is_wide(loss) else 1e-4), _STEPS)
+        return np.geomspace(top, bottom * (1e-2 if is_wide(loss) else 1e-4), STEPS)
 
     def path(self, alphas: Iterable[float], b: Floats, tolerance: float = PATH) -> Iterator[Floats]:
         """Yield the coefficients at each strength in turn, starting from `b`."""
@@ -222,9 +229,25 @@ class _Net:
     def validated(self, folds: validation.CrossValidation, rule: str) -> tuple[float, pd.DataFrame]:
         """Return the strength that cross-validation chooses, and its table."""
         nonzero = [np.count_nonzero(b[self.s > 0]) for b in self.approached(self.alphas)]
-        alphas, every = self.alphas[: len(nonzero)], self.loss.in_basis(_plain(self.predictors))
-        cv = folds.deviances(every, lambda rows: self.on(rows).path(alphas, self.start), alphas)
+        alphas = self.alphas[: len(nonzero)]
+
+        def losses(fitted: Source, test: Loss) -> Iterator[float]:
+            minima = self.on(fitted).path(alphas, self.start)
+            return (test.at(test.basis.coordinates(b)).loss for b in minima)
+
+        cv = folds.deviances(self.with_all_columns, losses, alphas)
         return validation.choice(cv, rule), cv.assign(nonzero=nonzero[: len(cv)])
+
+
+def _penalized(predictors: LinearPredictors) -> Mask:
+    """Return all but the intercepts and the means of random slopes (Schelldorfer et al., 2011).
+
+    Were such a mean shrunk, the random slopes would take it up as variance.
+    """
+    varying = predictors.random.design.terms if predictors.random else ()
+    free = {(x.formula, frozenset(term)) for x in varying for term in x.design.owners}
+    terms = (t for t in predictors.shown_terms if (t.formula, frozenset(t.variables)) not in free)
+    return ~predictors.without(terms)
 
 
 def _plain(predictors: LinearPredictors, kept: Mask | None = None) -> Reparametrization:

@@ -29,6 +29,7 @@ from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.icc import with_icc
 from glmkit.model.left_side import LeftSide
 from glmkit.model.mixed import maximise_mixed
+from glmkit.model.mixed_net import shrink_mixed
 from glmkit.model.observations import Observations, observe, rows_of, usable_in
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, Shrinkage
 from glmkit.model.prediction import PredictOptions, on_raw
@@ -208,11 +209,7 @@ class _Task:
     def solved(self, model_frame: ModelFrame) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
         if predictors.random:
-            if penalty:
-                raise InputError("Give random effects or a penalty, not both.")
-            family, solution, random = maximise_mixed(self.spec, family, predictors, model_frame)
-            estimate = with_constant(self.record(family=family, solution=solution, random=random))
-            return with_icc(estimate, model_frame)
+            return self._mixed(model_frame)
         applied: Literal["firth"] | Shrinkage | None
         if isinstance(penalty, ElasticNet):
             family, solution, applied = shrink(family, predictors, model_frame, penalty)
@@ -224,6 +221,17 @@ class _Task:
         if solution.aliased and not solution.aliased.complete:
             estimate = replace(estimate, remarks=(*estimate.remarks, absorbed.RANK_BOUND))
         return with_ml_dispersion(estimate, model_frame)
+
+    def _mixed(self, model_frame: ModelFrame) -> Estimate:
+        given = self.spec, self.family, self.predictors, model_frame
+        applied: Literal["firth"] | Shrinkage | None
+        if isinstance(self.penalty, ElasticNet):
+            (family, solution, random), applied = shrink_mixed(*given, self.penalty)
+        else:
+            applied, added = self.penalty, Jeffreys() if self.penalty else NO_PENALTY
+            family, solution, random = maximise_mixed(*given, penalty=added)
+        estimate = self.record(family=family, solution=solution, random=random, penalty=applied)
+        return with_icc(with_constant(estimate), model_frame)
 
     def _best_power(
         self, curve: ResponseTransform, median: float, given: ModelFrame

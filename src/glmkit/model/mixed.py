@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmkit.arrays import Mask
 from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError, counted, listed, shown
 from glmkit.families.base import Family
@@ -18,13 +19,14 @@ from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.random_terms import RandomTerms
 from glmkit.model.specification import Specification
-from glmkit.solver.problem import NoMaximum, Problem
+from glmkit.solver.penalty import NO_PENALTY, Penalty
+from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
 
 
-def method_for(spec: Specification, family: Family, layout: Layout) -> Method:
+def method_for(spec: Specification, family: Family, layout: Layout, penalized: bool) -> Method:
     """Return the criterion and the approximation that were asked for, or else the defaults."""
     if family.quasi:
         raise InputError(
@@ -38,7 +40,12 @@ def method_for(spec: Specification, family: Family, layout: Layout) -> Method:
             "REML is defined for a normal response with the identity link, and this is "
             f"{family.name} with the {family.link.name} link. Leave reml out."
         )
-    reml = normal and spec.reml is not False
+    if spec.reml and penalized:
+        raise InputError(
+            "REML integrates the coefficients out under a flat prior, which a penalty on them "
+            "contradicts. Leave reml out, for maximum likelihood."
+        )
+    reml = normal and spec.reml is not False and not penalized
     lone = len(layout.groups) == 1 == len(layout.groups[0].columns)
     if normal and layout.predictors == [0]:  # the integral is then exact
         return Method(reml)
@@ -66,18 +73,25 @@ def located(model_frame: ModelFrame, terms: RandomTerms) -> tuple[Layout, ModelF
 
 @single_blas_thread()
 def maximise_mixed(
-    spec: Specification, family: Family, predictors: LinearPredictors, model_frame: ModelFrame
+    spec: Specification,
+    family: Family,
+    predictors: LinearPredictors,
+    model_frame: ModelFrame,
+    kept: Mask | None = None,
+    penalty: Penalty = NO_PENALTY,
+    plain: tuple[Family, Solution] | None = None,
 ) -> MixedFit:
+    """Return the fit, starting from any `plain` one. Coefficients not `kept` are held at zero."""
     terms = predictors.random
     assert terms is not None
-    method = method_for(spec, family, terms.layout)
+    method = method_for(spec, family, terms.layout, penalty is not NO_PENALTY)
     layout, model_frame = located(model_frame, terms)
     source = model_frame.source(len(predictors.roles))
-    problem = Problem(source, family, predictors.regressors())
+    problem = Problem(source, family, predictors.regressors(kept), penalty)
     try:
         _check_levels(terms)
         check_variances(source, layout, len(predictors.roles), _has_residual(family, model_frame))
-        return estimates(problem, maximise(problem, layout, method))
+        return estimates(problem, maximise(problem, layout, method, plain))
     except Unidentified as failure:
         raise _unidentified(failure, terms, len(model_frame)) from None
     except NoMaximum:

@@ -35,9 +35,12 @@ class CrossValidation:
         return cls(folds, model_frame.parts.map(single).cached() if single else model_frame.parts)
 
     def deviances(
-        self, loss: Loss, path_on: Callable[[Source], Iterable[Floats]], alphas: Floats
+        self, loss: Loss, along_path: Callable[[Source, Loss], Iterable[float]], alphas: Floats
     ) -> pd.DataFrame:
-        """Return the held-out deviance of a unit of weight at each penalty that all folds reach."""
+        """Return the held-out deviance of a unit of weight at each penalty that all folds reach.
+
+        `along_path` fits some rows at each penalty in turn, and yields the loss of the others.
+        """
         losses = []
         weights: list[float] = []
         for k in range(len(self.folds)):
@@ -47,8 +50,7 @@ class CrossValidation:
             )
             test = replace(loss, source=held_out)
             weights += held_out.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
-            minima = map(loss.basis.coordinates, path_on(fitted))
-            losses.append([2 * test.at(coords).loss / weights[-1] for coords in minima])
+            losses.append([2 * value / weights[-1] for value in along_path(fitted, test)])
         if not (reached := min(map(len, losses))):
             raise ConvergenceError("Some fold has no fit. Use fewer folds, or give alpha.")
         table = np.nan_to_num([fold[:reached] for fold in losses], nan=np.inf, posinf=np.inf)

@@ -97,8 +97,12 @@ def test_a_group_keeps_its_text_from_fit_to_prediction(labels, stream, tmp_path,
     assert sorted(gk.load("m.json").random.effects["site"].index) == sorted(labels)
     data[2:6].drop(columns="y").to_csv("new.csv", index=False)
     assert main(["predict", "m.json", "new.csv", "-o", "out.csv"]) == 0
-    want = gk.glm(formula, data.assign(site=level)).fitted[2:6]
-    close(pd.read_csv("out.csv")["estimate"], want, 1e-6)
+    fit = gk.glm(formula, data.assign(site=level))
+    close(pd.read_csv("out.csv")["estimate"], fit.fitted[2:6], 1e-6)
+    assert main(["predict", "m.json", "new.csv", "-o", "out.csv", "--random", "zero"]) == 0
+    close(
+        pd.read_csv("out.csv")["estimate"], fit.coef.iloc[0] + fit.coef["x"] * data["x"][2:6], 1e-6
+    )
 
 
 def test_the_estimators_take_random_effects(sleep):

@@ -39,7 +39,8 @@ def answers(fit, new):
 
 
 def errors(fit, new):
-    return [*fit.random.se.values(), fit.predict(new, "link", "confidence")]
+    marginal = fit.predict(new[:2], interval="confidence", random="marginal")
+    return [*fit.random.se.values(), marginal, fit.predict(new, "link", "confidence")]
 
 
 def same(got, want):

@@ -36,6 +36,7 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "offset in zeros": {"zeros": "~ x + offset(o)"},
     "estimated constant": {"estimated": True},
     "large factor": {"large": True},
+    "random effects": {"random": True},
     "firth": {"penalty": "firth"},
     "ridge": {"penalty": gk.ElasticNet(0.01, 0)},
     "lasso": {"penalty": gk.ElasticNet(0.001)},
@@ -88,6 +89,8 @@ class Case:
         self.folder, self.data = folder, self._drawn()
         left = self.options.pop("left", "y + y2 + y3" if self.family == "dirichlet" else "y")
         self.formula = f"{left} ~ f + z + x"
+        if self.options.pop("random", False):
+            self.formula += " + (1 | site)"
         if self.options.pop("aliased", False):
             self.formula += " + I(2 * z)"
         self.large, self.scan = (self.options.pop(key, False) for key in ("large", "scan"))
@@ -101,6 +104,9 @@ class Case:
         data = pd.DataFrame({"x": x, "z": z, "f": [f"f{k:02}" for k in row % levels]})
         data = data.assign(w=1 + row % 2, copies=1 + row % 5 // 3, n=5, o=row % 7 / 200)
         data["firm"], mean = rng.integers(45, size=ROWS), 0.4 + 0.1 * x
+        if "random" in self.options:
+            data["site"] = row // 12
+            mean = mean * np.exp(0.4 * np.sin(2 * data["site"].to_numpy()))
         data["y"] = (
             rng.binomial(5, mean) if "trials" in self.options else DRAWS[self.family](rng, mean)
         )

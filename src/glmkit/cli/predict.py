@@ -25,6 +25,7 @@ def predict(
     level: float = 0.95,
     threshold: float | None = None,
     retransform: Literal["smearing", "normal"] = "smearing",
+    random: Literal["conditional", "marginal", "zero"] = "conditional",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     file: File = File(),
 ) -> None:
@@ -42,6 +43,7 @@ def predict(
         level: The interval's coverage.
         threshold: The probability above which a binary class is the event; 0.5 if left out.
         retransform: How the mean of a transformed response is found.
+        random: Use each known level's random effects, average over them, or set them to zero.
         output: A .csv, .tsv, .parquet or .xlsx file; CSV on standard output if left out.
     """
     from glmkit.api.predict import Request
@@ -51,7 +53,7 @@ def predict(
 
     refuse_overwriting([("the model", model)], {"--output": output})
     form, fit = format_of(output) if output else CSV, gk.load(model)
-    request = Request(fit._estimate, what, interval, level, threshold, retransform)
+    request = Request(fit._estimate, what, interval, level, threshold, retransform, random)
     with file.open(data, {"--output": output}) as table:
         with progress(None, "Predicting"):
             tables = scored(request, table, list(fit._estimate.ranges) if form.typed else [])

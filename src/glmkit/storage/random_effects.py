@@ -35,7 +35,11 @@ def write_random(estimate: Estimate, holds_rows: bool) -> schema.Random | None:
     terms, random, icc = estimate.predictors.random, estimate.random, estimate.icc
     if not (terms and random and icc):
         return None
-    errors, saved = random.covariance_errors, random.saved_covariances
+
+    def flat_if_any(values: Floats | None) -> list[float] | None:
+        return None if values is None else _flat(values)
+
+    saved = random.saved_covariances
     groups = [
         schema.Group(
             levels=[list(map(write_level, levels.tolist())) for levels in grouping.levels],
@@ -59,7 +63,8 @@ def write_random(estimate: Estimate, holds_rows: bool) -> schema.Random | None:
         nodes=random.nodes,
         approximate=random.approximate,
         log_dispersion_errors=_flat(random.log_dispersion_errors),
-        covariance_errors=None if errors is None else _flat(errors),
+        covariance_errors=flat_if_any(random.covariance_errors),
+        coefficient_errors=flat_if_any(random.coefficient_errors),
         icc=_flat(icc.value),
         blurred=random.blurred,
         holds_rows=holds_rows,
@@ -99,7 +104,11 @@ def read_random(saved: schema.Random, terms: RandomTerms, count: int) -> RandomE
         if (values := part.level_covariances) is not None:
             covariances.append(_shaped(values, "level_covariances", m, m, group.levels))
     require(len(covariances) in (0, len(roots)), "only some groups have level_covariances")
-    errors = saved.covariance_errors
+
+    def errors(name: str, *shape: int) -> Floats | None:
+        values = getattr(saved, name)
+        return None if values is None else _shaped(values, name, directions, *shape)
+
     return RandomEffects(
         layout=layout,
         roots=roots,
@@ -113,9 +122,8 @@ def read_random(saved: schema.Random, terms: RandomTerms, count: int) -> RandomE
         approximate=saved.approximate,
         root_errors=root_errors,
         log_dispersion_errors=np.array(saved.log_dispersion_errors, float),
-        covariance_errors=None
-        if errors is None
-        else _shaped(errors, "covariance_errors", directions, count, count),
+        covariance_errors=errors("covariance_errors", count, count),
+        coefficient_errors=errors("coefficient_errors", count),
         saved_covariances=covariances or None,
         blurred=saved.blurred,
     )

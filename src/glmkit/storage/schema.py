@@ -221,6 +221,7 @@ class Random(Part):
     approximate: bool
     log_dispersion_errors: list[float]
     covariance_errors: list[float] | None
+    coefficient_errors: list[float] | None
     icc: list[float]
     blurred: bool
     holds_rows: bool  # whether there is something to blur that has not been

@@ -111,7 +111,7 @@ def _gram_change(
         noise = slope_noise @ rng.standard_normal((slope_noise.shape[1], w.shape[-1]))
         spread = 0 if equal_weights else _ROOT_NOISE
         a = np.sqrt(1 - spread**2) * np.eye(count)[..., None]
-        a = a + spread * rng.standard_normal(w.shape) / np.sqrt(count)
+        a = a + spread * rng.uniform(-1, 1, w.shape) * np.sqrt(3 / count)
         moved = RandomMatrix(layout, replace(rows, values=rows.values + noise))
         gram = moved.gram(np.einsum("ijn,jkn,lkn->iln", a, w, a))
         return (gram - RandomMatrix(layout, rows).gram(w),)

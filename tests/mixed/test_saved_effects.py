@@ -52,7 +52,7 @@ MODELS = [
     ("y ~ x + z + (x | g)", "gaussian", {}),
     ("y ~ x + I(2 * x) + (poly(x, 2) || g) + (1 | h)", "gaussian", {"weights": "w", "reml": False}),
     ("y ~ x + (1 | h / g)", "poisson", {}),
-    ("y ~ x + (1 | g)", "binomial", {}),
+    ("y ~ x + (1 | g) | h + f", "binomial", {}),
     ("log(y) ~ x + (0 + f | g)", "gamma", {"family": "gaussian"}),
     ("y ~ x + (1 | g) + (1 | h)", "gamma", {"dispersion": "~ (1 | h)"}),
     ("y ~ x + (1 | g)", "hurdle_poisson", {"zeros": "~ (1 | g)"}),

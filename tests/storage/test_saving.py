@@ -316,6 +316,7 @@ def places(node):
         *(f"v1/{name}" for name in ("splines", "separated", "classes", "boxcox", "lasso", "zeros")),
         "v2/smeared",
         "v2/separated",
+        "v2/mixed",
     ],
 )
 def test_any_edit_gives_a_result_or_an_input_error(name, path):

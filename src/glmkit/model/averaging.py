@@ -52,7 +52,8 @@ class AveragedMean:
             a, b = np.eye(len(eta))[[j, k], :, None] * steps
             across = 2 * centre if j == k else self(eta + a - b) + self(eta - a + b)
             second = (self(eta + a + b) + self(eta - a - b) - across) / (4 * steps[j] * steps[k])
-            second[np.abs(second) * steps[j] * steps[k] < 1e-15 * np.abs(centre)] = 0  # rounding
+            rounding = np.abs(second) * steps[j] * steps[k] < 1e-15 * np.abs(centre)
+            second = np.where(rounding, 0, second)
             out += moves[:, j, k, None] * second / (2 if j == k else 1)
         return out
 

@@ -252,6 +252,7 @@ class Fit:
         scale: str = "response",
         at: Mapping[str, object] | None = None,
         level: float = 0.95,
+        random: str | None = None,
     ) -> pd.DataFrame:
         """Return each level's mean, with numbers at their means and other factors balanced.
 
@@ -262,19 +263,22 @@ class Fit:
             scale: "response" or "link"; for pairs also "ratio", such as an odds ratio.
             at: Values at which to hold other columns, such as {"age": 40, "years": 1}.
             level: The intervals' coverage.
+            random: "marginal" averages over any random effects, and "zero" is the typical level.
+                By default, means are averaged, and links and their ratios are the typical level's.
         """
         return infer.marginal_means(
-            self._estimate, self._model_frame, factor, pairwise, adjust, scale, at, level
+            self._estimate, self._model_frame, factor, pairwise, adjust, scale, at, level, random
         )
 
     @progress(None, "Effects")
-    def effects(self, *names: str, level: float = 0.95) -> pd.DataFrame:
+    def effects(self, *names: str, level: float = 0.95, random: str = "marginal") -> pd.DataFrame:
         """Average marginal effects on the mean, of every predictor or of those named.
 
         A number gives its slope. A factor, or a number that is only 0 or 1, gives each level's
-        difference from the reference. The columns are those of `table`.
+        difference from the reference. The columns are those of `table`. `random` is as for
+        `predict`, but by default each row is averaged over any random effects.
         """
-        return infer.effects(self._estimate, self._model_frame, names, level)
+        return infer.effects(self._estimate, self._model_frame, names, level, random)
 
     @progress(None, "Path")
     def path(self, alphas: Any = None) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from glmkit.inference import means, profile, terms, wald
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
+from glmkit.model.mixed_prediction import RANDOM, check_random
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,9 +72,10 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
 
 
 def effects(
-    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float
+    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float, random: str
 ) -> pd.DataFrame:
-    found = marginal.effects(estimate, model_frame, names, level)
+    check_random(random)
+    found = marginal.effects(estimate, model_frame, names, level, random)
     if found.inestimable:
         warn_user(f"The effect of {listed(found.inestimable)} is NaN: {_why_open(estimate)}")
     _warn_untested(estimate, found.table)
@@ -83,7 +85,7 @@ def effects(
             "steps, or has no slope at some of its values. Compare predictions at chosen values "
             "instead."
         )
-    return found.table
+    return _with_random(found.table, estimate, random)
 
 
 def marginal_means(
@@ -95,8 +97,20 @@ def marginal_means(
     scale: str,
     at: Mapping[str, object] | None,
     level: float,
+    random: str | None,
 ) -> pd.DataFrame:
-    found = means.Means.of(estimate, model_frame, factor, at)
+    if random is None:  # a ratio is then that of the coefficients, wherever they give one
+        of_means = scale == "response" or (
+            scale == "ratio" and "zeros" in estimate.predictors.designs
+        )
+        random = "marginal" if of_means else "zero"
+    if random == "conditional":
+        raise InputError(
+            'These means belong to no one level. Use random="marginal" or random="zero", or '
+            "predict() on rows that name the levels."
+        )
+    check_random(random)
+    found = means.Means.of(estimate, model_frame, factor, at, random)
     table = found.pairs(scale, adjust, level) if pairwise else found.table(scale, level)
     if left_out := found.averaged.left_out:
         warn_user(
@@ -109,6 +123,15 @@ def marginal_means(
             f"{_why_open(estimate)} Use at to hold other columns at values that the data cover."
         )
     _warn_untested(estimate, table)
+    return _with_random(table, estimate, random)
+
+
+def _with_random(table: pd.DataFrame, estimate: Estimate, random: str) -> pd.DataFrame:
+    """Say how a mixed fit's effects were treated, in `attrs` and in the printed heading."""
+    if estimate.random:
+        heading = filter(None, [table.columns.name, RANDOM[random]])
+        table = table.rename_axis(columns=", ".join(map(str, heading)))
+        table.attrs["random"] = random
     return table
 
 
@@ -121,7 +144,8 @@ def _why_open(estimate: Estimate) -> str:
     causes = []
     if estimate.solution.separation:
         causes.append("coefficients with no finite estimate")
-    if estimate.family.has_edge or not estimate.has_mean:
+    pole = estimate.random and getattr(estimate.family.link, "exponent", 1) < 0
+    if estimate.family.has_edge or pole or not estimate.has_mean:
         causes.append("values at which the model has no mean")
     if estimate.solution.aliased or not causes:
         causes.insert(

@@ -138,12 +138,14 @@ class RandomDesign:
                 design = replace(design, shift=0 * design.shift)
                 raw = raw.map(lambda raw: replace(raw, shift=0 * raw.shift))
             varying.append(VaryingColumns(formula, design, numbers[key], term.correlated))
-            slopes = slopes.zip(raw.map(partial(_slopes, design)), lambda a, b: [*a, b])
+            slopes = slopes.zip(raw.map(partial(slope_columns, design)), lambda a, b: [*a, b])
         return cls(tuple(groupings), tuple(varying)), parts.zip(slopes, _grouped_rows)
 
     def encode(self, evaluator: Evaluator) -> GroupedRows:
         """Return Z for any rows."""
-        slopes = [_slopes(term.design, term.design.encode(evaluator)[0]) for term in self.terms]
+        slopes = [
+            slope_columns(term.design, term.design.encode(evaluator)[0]) for term in self.terms
+        ]
         return _grouped_rows([grouping.codes(evaluator) for grouping in self.groupings], slopes)
 
 
@@ -181,7 +183,7 @@ def _labels(variables: Term, evaluator: Evaluator) -> list[Labels]:
     return found
 
 
-def _slopes(design: Design, raw: RawMatrix) -> Floats:
+def slope_columns(design: Design, raw: RawMatrix) -> Floats:
     """Return a term's columns but for its intercept, in working units."""
     if not design.variables:
         return np.empty((0, len(raw)))

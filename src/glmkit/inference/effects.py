@@ -20,11 +20,13 @@ from glmkit.arrays import Floats, Mask, runs
 from glmkit.design import limits
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
-from glmkit.design.matrix import RawMatrix
+from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.inference import grid, wald
-from glmkit.inference.intervals import slopes_in_eta
+from glmkit.inference.intervals import slopes_in_eta, with_variance_errors
+from glmkit.model import mixed_prediction
+from glmkit.model.averaging import AveragedMean, reach
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.observations import offset
@@ -34,17 +36,17 @@ from glmkit.sources.memory import Memory
 from glmkit.threads import single_blas_thread
 
 # An average over rows: its C values, their gradients (K, C, width of R), and that of R itself,
-# which is taken over the rows where each predictor is finite.
-Average: TypeAlias = tuple[Floats, Floats, Floats]
+# which is taken over the rows where each predictor is finite. Last are the values' derivatives in
+# the random effects if it is conditional, or along the variances' errors if it is marginal.
+Average: TypeAlias = tuple[Floats, Floats, Floats, Floats]
 
 _CHUNK_VALUES = 1 << 24
 _JUMP = 1e-2  # in R, whose columns are about 1 in size; so large a change is a step and no slope
 
 
-def jacobian(estimate: Estimate, eta: Floats, prior_weight: Floats | None = None) -> Floats:
+def jacobian(mean: AveragedMean, eta: Floats) -> Floats:
     """Return the slope of each component of the mean in each predictor, as (K, C, rows)."""
-    mean = partial(estimate.mean, prior_weight=prior_weight)
-    slopes = slopes_in_eta(mean, eta, 1e-5 * _reach(estimate, eta))
+    slopes = slopes_in_eta(mean, eta, 1e-5 * reach(mean.estimate, eta))
     return slopes.reshape(len(eta), -1, eta.shape[1])
 
 
@@ -58,15 +60,6 @@ def smearing_error(estimate: Estimate) -> float:
     return float(np.sqrt(transform.smearing_variance(errors, estimate.nobs))[0] / mean[0])
 
 
-def _reach(estimate: Estimate, eta: Floats) -> Floats:
-    """Return how far each predictor can move before the mean's curvature matters."""
-    reach = np.where(np.abs(eta) < 1e300, 1 + np.abs(eta) / 30, 1)
-    reach[0] = np.where(np.isfinite(eta[0]), estimate.solution.unit + np.abs(eta[0]) / 30, 1)
-    if estimate.family.has_edge:
-        reach[0] = np.fmin(reach[0], estimate.family.clearance(eta[0]))
-    return reach
-
-
 @dataclass(frozen=True, eq=False)
 class Effects:
     table: pd.DataFrame
@@ -77,7 +70,7 @@ class Effects:
 @np.errstate(all="ignore")
 @single_blas_thread()
 def effects(
-    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float
+    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float, random: str
 ) -> Effects:
     """Find a slope for each number, and each level's difference from the reference."""
     known, found, slopeless = grid.inputs(estimate, model_frame), {}, []
@@ -87,25 +80,27 @@ def effects(
     (total,) = model_frame.pieces.sum(
         lambda encoded: (estimate.weights.in_effects(encoded[1]).sum(),)
     )
-    rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total)).cached()
+    rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total, random)).cached()
     for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
         column = known[name]
         if column.is_factor or column.names == [0, 1]:
             for label, difference in _differences(rows, name, column):
-                found[label] = _judged(estimate, difference, has_limit=True)
+                found[label] = _judged(estimate, difference, random, has_limit=True)
         else:
-            found[name] = _judged(estimate, slope := _slope(rows, name, column), has_limit=False)
+            slope = _slope(rows, name, column)
+            found[name] = _judged(estimate, slope, random, has_limit=False)
             if slope is None:
                 slopeless.append(name)
     classes = estimate.family.classes
-    both = np.reshape(list(found.values()), (-1, 2, len(classes) or 1))
-    table = wald.z_table(estimate, both[:, 0].ravel(), both[:, 1].ravel(), level)
+    parts = np.reshape(list(found.values()), (-1, 3, len(classes) or 1))
+    value, se, df = parts.swapaxes(0, 1).reshape(3, -1)
+    table = wald.z_table(estimate, value, se, level, df if estimate.has_satterthwaite else None)
     index = (
         pd.MultiIndex.from_product([list(found), classes], names=[None, "class"])
         if classes
         else pd.Index(list(found))
     )
-    unknown = [k for k, (value, _) in found.items() if np.isnan(value).any() and k not in slopeless]
+    unknown = [k for k, each in found.items() if np.isnan(each[0]).any() and k not in slopeless]
     return Effects(table.set_axis(index), slopeless, unknown)
 
 
@@ -130,31 +125,32 @@ def _differences(
             if reference is None or (moved := at(k)) is None:
                 yield label, None
             else:
-                value, gradients, change = map(np.subtract, moved, reference)
-                yield label, (value, gradients, change)
+                value, gradients, change, of_random = map(np.subtract, moved, reference)
+                yield label, (value, gradients, change, of_random)
 
 
 def _slope(rows: Partitioned[_Rows], name: str, column: grid.Input) -> Average | None:
     if not column.spread > 0:
         return None
     try:
-        value, gradients, change = rows.sum(lambda part: part.slope(name, column))
+        value, gradients, change, of_random = rows.sum(lambda part: part.slope(name, column))
     except _Undefined:
         return None
-    return (value, gradients, change) if gradients.any() or change.any() else None
+    moves = gradients.any() or change.any() or of_random.any()
+    return (value, gradients, change, of_random) if moves else None
 
 
 class _Undefined(Exception):
     """The formula has no value on the changed rows, as for sqrt(x) just below 0."""
 
 
-def _judged(estimate: Estimate, average: Average | None, has_limit: bool) -> Floats:
-    """Return the effect and its standard error, each NaN where the data do not determine it."""
+def _judged(estimate: Estimate, average: Average | None, random: str, has_limit: bool) -> Floats:
+    """Return the effect, its standard error and its df, each NaN where the data leave it open."""
     predictors = estimate.predictors
     unknown = np.full(len(estimate.family.classes) or 1, np.nan)
     if average is None:
-        return np.array([unknown, unknown])
-    value, gradients, change = average
+        return np.array([unknown] * 3)
+    value, gradients, change, of_random = average
     roles = np.eye(len(predictors.roles))
     if not (smooth := np.isfinite(gradients).all()):  # as on the boundary; R still shows aliasing
         gradients = np.broadcast_to(change[:, None], gradients.shape)
@@ -167,7 +163,7 @@ def _judged(estimate: Estimate, average: Average | None, has_limit: bool) -> Flo
     # What is left of rows at their limits is not an exact zero.
     gradient[np.abs(gradient) < 1e-14 * np.abs(gradient).max(initial=0)] = 0
     if wald.is_aliased(estimate, gradient):
-        return np.array([unknown, unknown])
+        return np.array([unknown] * 3)
     if estimate.solution.separation:
         # The mean may not depend on a dispersion, whose limits are then of no account.
         moved = [
@@ -177,9 +173,18 @@ def _judged(estimate: Estimate, average: Average | None, has_limit: bool) -> Flo
         ]
         if not gradient.any() or wald.is_infinite(estimate, np.vstack([gradient, *moved])):
             # A difference has its limit, but no error.
-            return np.array([value if has_limit else unknown, unknown])
+            return np.array([value if has_limit else unknown, unknown, unknown])
+    fitted = estimate.random
+    if fitted and random == "conditional":  # the modes move with the coefficients
+        gradient = gradient + of_random @ fitted.sensitivity.T
     se = wald.standard_errors(estimate, gradient) if smooth else unknown
-    return np.array([value, np.hypot(se, value * smearing_error(estimate))])
+    if fitted and random == "conditional":
+        se = np.sqrt(se**2 + fitted.conditional_variance_of(of_random))
+    elif fitted and random == "marginal":
+        indirect = mixed_prediction.coefficient_errors(estimate) @ gradient.T
+        se = np.sqrt(with_variance_errors(se**2, of_random.T, indirect))
+    df = np.where(np.isnan(se), np.nan, np.fmin(estimate.df_of(gradient), np.inf))
+    return np.array([value, np.hypot(se, value * smearing_error(estimate)), df])
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,9 +195,12 @@ class _Rows:
     share: Floats  # of each row in an average
     offsets: Floats
     prior_weight: Floats  # on which the mean of a transformed response depends
+    random: str
 
     @classmethod
-    def of(cls, estimate: Estimate, names: list[str], total: float, part: Part) -> _Rows:
+    def of(
+        cls, estimate: Estimate, names: list[str], total: float, random: str, part: Part
+    ) -> _Rows:
         rows, ones = part.rows, np.ones(len(part))
         names = [*names, *(name for e in estimate.spec.all_offsets for name in e.columns)]
         data = Columns({name: part.data.named[name] for name in names}, part.index)
@@ -204,10 +212,11 @@ class _Rows:
         return cls(
             estimate,
             data,
-            part.raw,
+            replace(part.raw, groups=mixed_prediction.chosen_rows(part.raw.groups, random)),
             estimate.weights.in_effects(rows) / total,
             offsets,
             prior_weight,
+            random,
         )
 
     def with_level(self, name: str, levels: Column, k: int) -> Average:
@@ -215,10 +224,14 @@ class _Rows:
         raw, offsets = self._encoded(name, levels.take(np.full(len(self.raw), k)))
         eta, parts = on_raw(self.estimate, raw, offsets, PredictOptions()).eta, []
         for run in self._runs():
-            some, w, prior_weight = raw.take(run), self.share[run], self.prior_weight[run]
-            mean = np.atleast_2d(self.estimate.mean(eta[:, run], prior_weight))
-            slopes = jacobian(self.estimate, eta[:, run], prior_weight)
-            parts.append((mean @ w, _dots(some, slopes * w), _dots(some, self._finite[:, run] * w)))
+            some, w = raw.take(run), self.share[run]
+            mean = self._mean(some.groups, run)
+            slopes = jacobian(mean, eta[:, run]) * w
+            value = np.atleast_2d(mean(eta[:, run])) @ w
+            of_random = self._of_random(mean, eta[:, run], some.groups, slopes, w)
+            parts.append(
+                (value, _dots(some, slopes), _dots(some, self._finite[:, run] * w), of_random)
+            )
         return _total(parts)
 
     def slope(self, name: str, given: grid.Input) -> Average:
@@ -240,17 +253,51 @@ class _Rows:
             w, eta = self.share[run], self._fitted_eta[:, run]
             change.data[np.abs(change.data) > _JUMP] = 0
             change = sparse.diags_array(1 / width[run]) @ change
-            slopes_at = partial(jacobian, estimate, prior_weight=self.prior_weight[run])
-            speed, slopes = (change @ b.T).T, slopes_at(eta)
+            groups = self.raw.groups and self.raw.groups.take(run)
+            mean = self._mean(groups, run)
+            speed, slopes = (change @ b.T).T, jacobian(mean, eta)
             speed[: len(offset_slope)] += offset_slope[:, run]
-            t = 1e-4 / np.maximum(np.abs(speed / _reach(estimate, eta)).max(axis=0), 1e-300)
-            curvature = (slopes_at(eta + t * speed) - slopes_at(eta - t * speed)) / (2 * t)
+            dz = np.zeros((0, len(w)))  # the slope of the columns that have random slopes
+            if groups and estimate.random and above.groups and below.groups:
+                dz = above.groups.values[:, run] - below.groups.values[:, run]
+                dz = np.where(np.abs(dz) > _JUMP, 0, dz) / width[run]
+                speed += estimate.random.offsets(replace(groups, values=dz), len(eta))
+                speed -= estimate.random.offsets(replace(groups, values=0 * dz), len(eta))
+            fastest = np.abs(np.vstack([speed / reach(estimate, eta), dz])).max(axis=0)
+            t = 1e-4 / np.maximum(fastest, 1e-300)
+            value = np.einsum("kcn,kn->c", slopes, speed * w)
+            curvature, of_random, spread = np.zeros(slopes.shape), [], []
+            for step in (t, -t):
+                moved = groups and replace(groups, values=groups.values + step * dz)
+                there, at = self._mean(moved, run) if dz.any() else mean, eta + step * speed
+                curvature += (each := jacobian(there, at) / (2 * step))
+                of_random.append(self._of_random(there, at, moved, each * w, w / (2 * step)))
+                spread.append(0 if there.cov is None else there.cov / (2 * step))
+            if dz.any() and mean.cov is not None:  # the effects' variance changes along the column
+                value += mean.change(eta, np.sum(spread, axis=0)[None])[0] @ w
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
                 self.raw.take(run), curvature * w
             )
-            value = np.einsum("kcn,kn->c", slopes, speed * w)
-            parts.append((value, gradients, (self._finite[:, run] * w) @ change))
+            moves = (self._finite[:, run] * w) @ change
+            parts.append((value, gradients, moves, np.sum(of_random, axis=0)))
         return _total(parts)
+
+    def _mean(self, groups: GroupedRows | None, run: slice) -> AveragedMean:
+        """Return the mean as `predict` finds it, for a run of rows that have this Z."""
+        posterior = bool(self.estimate.transform) and self.random == "conditional"
+        cov = mixed_prediction.averaged_cov(self.estimate, groups, posterior)
+        return AveragedMean(self.estimate, cov, self.prior_weight[run])
+
+    def _of_random(
+        self, mean: AveragedMean, eta: Floats, groups: GroupedRows | None, slopes: Floats, w: Floats
+    ) -> Floats:
+        """Return the last part of the `Average` with weights w, which `slopes` already have."""
+        if not (groups and (fitted := self.estimate.random)):
+            return np.zeros((slopes.shape[1], 0))
+        if self.random == "marginal":
+            return (mean.change(eta, fitted.prior_variance_errors(groups, len(eta))) @ w).T
+        each = zip(slopes, fitted.matrices(groups, len(eta)), strict=True)
+        return np.sum([u @ z for u, z in each], axis=0)
 
     @cached_property
     def _fitted_eta(self) -> Floats:
@@ -271,9 +318,12 @@ class _Rows:
         try:
             moved = any(name in expression.columns for expression in spec.all_offsets)
             offsets = offset(spec, evaluator) if moved else None
-            raw, _ = estimate.predictors.encode(evaluator)
+            random = "marginal" if self.raw.groups else "zero"  # neither reads the groups
+            raw, _ = mixed_prediction.encode(estimate, evaluator, random)
         except InputError:
             raise _Undefined from None
+        if self.raw.groups and raw.groups:  # each row stays in its levels
+            raw = replace(raw, groups=replace(self.raw.groups, values=raw.groups.values))
         return raw, self.offsets if offsets is None else offsets
 
     def _runs(self) -> list[slice]:
@@ -293,5 +343,5 @@ def _dots(raw: RawMatrix, u: Floats) -> Floats:
 
 
 def _total(parts: list[Average]) -> Average:
-    value, gradients, change = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
-    return value, gradients, change
+    value, gradients, change, of_random = (np.sum(x, axis=0) for x in zip(*parts, strict=True))
+    return value, gradients, change, of_random

@@ -26,11 +26,13 @@ from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Factor, categorical
+from glmkit.design.groups import slope_columns
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.execution.values import Extent
 from glmkit.inference.cells import WEIGHT, Averaging, Cells
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.mixed_prediction import columns_read
 from glmkit.model.weights import Weights
 
 
@@ -66,7 +68,7 @@ class _Recoded:
 
 def inputs(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
     """Describe the columns that the terms are made from, in their order."""
-    designs = estimate.predictors.designs.values()
+    designs = estimate.predictors.all_designs
     names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
     factors = {}
     for variable, factor in _factors(estimate).items():
@@ -78,7 +80,7 @@ def inputs(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
 
 
 def _factors(estimate: Estimate) -> dict[Expression, Factor]:
-    designs = estimate.predictors.designs.values()
+    designs = estimate.predictors.all_designs
     return {v: d.factors[v.text] for d in designs for v in d.variables if v.text in d.factors}
 
 
@@ -151,13 +153,24 @@ def _numbers(column: Numbers, recoded: _Recoded | None, only_its_ends: bool) -> 
 
 def named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
     """Find an input by its name, or by that of a variable such as C(race)."""
-    variables = (v for d in estimate.predictors.designs.values() for v in d.variables)
+    variables = (v for d in estimate.predictors.all_designs for v in d.variables)
     spellings = {v.text: v.columns[0] for v in variables if len(v.columns) == 1} | {
         k: k for k in known
     }
     if not isinstance(name, str) or name not in spellings:
+        _refuse_group(estimate, name)
         raise unknown("predictor", str(name), known)
     return spellings[name]
+
+
+def _refuse_group(estimate: Estimate, name: object) -> None:
+    terms = estimate.predictors.random
+    for grouping in terms.design.groupings if terms else ():
+        if name in (grouping.name, *(k for v in grouping.variables for k in v.columns)):
+            raise InputError(
+                f"{shown(name)} only groups the rows for random effects, and is not a predictor. "
+                "For its levels, see random.effects, or use predict() on rows that name them."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +181,7 @@ class Averaged:
     offsets: Floats
     exists: Mask  # false where the model has no level for some combination
     left_out: list[str]  # the cells with no finite estimate
+    slopes: Floats  # the columns that have random slopes, (slopes, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,13 +205,14 @@ class Grid:
     ) -> Grid:
         """Make the grid for the columns that are `known`, with some held `at` given values."""
         spec = estimate.spec
-        exposures = [name for name in spec.predictor_columns if name not in known]
+        exposures = [name for name in columns_read(estimate, "marginal") if name not in known]
         computed = _computed(estimate, known)
         every = {**known, **_described(model_frame, exposures, {}, estimate.weights)}
         for variable, factor in computed.items():
             labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
             every[variable.text] = Input(labels, labels, factor.levels.tolist(), factor)
         for name in at.keys() - every.keys():
+            _refuse_group(estimate, name)
             raise unknown("predictor", str(name), every)
         values = {
             name: each.levels
@@ -232,7 +247,7 @@ class Grid:
         """Find an input by its name, or by that of a variable such as C(race)."""
         if isinstance(name, str) and name in self.factors:
             return name
-        variables = [v for d in self.estimate.predictors.designs.values() for v in d.variables]
+        variables = [v for d in self.estimate.predictors.all_designs for v in d.variables]
         used = {
             k: self.inputs[k] for v in variables for k in (*v.columns, v.text) if k in self.inputs
         }
@@ -244,7 +259,7 @@ class Grid:
 
     def along(self, name: str, chosen: Column, skip_empty: bool = False) -> Averaged:
         """Average over the grid at each chosen value, which for a factor are all its levels."""
-        predictors, count = self.estimate.predictors, _length(chosen)
+        predictors, count = replace(self.estimate.predictors, random=None), _length(chosen)
         held = {k: x for k, x in self.at.items() if k != name}
         fixed = {
             j: int(_codes(self.inputs[k].names, held[k])[0])
@@ -289,7 +304,13 @@ class Grid:
                 @ Evaluator(evaluator.data, evaluator.state).numbers(expression, "offset").values
             )
         left_out = [self._cell_name(cell) for cell in averaging.left_out]
-        return Averaged(average + identity[np.zeros(count, int)], offsets, exists, left_out)
+        slopes = [np.empty((0, count))]
+        for design in self.estimate.predictors.all_designs[len(predictors.designs) :]:
+            evaluator, weights = crossing.rows(crossing.varying(design.variables))
+            values = (weights @ slope_columns(design, design.encode(evaluator)[0]).T).T
+            slopes.append(np.broadcast_to(values, (len(values), count)))
+        average += identity[np.zeros(count, int)]
+        return Averaged(average, offsets, exists, left_out, np.vstack(slopes))
 
     def _cell_name(self, cell: Mapping[int, int]) -> str:
         names = (self.factors[k] for k in cell)

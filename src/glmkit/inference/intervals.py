@@ -63,8 +63,7 @@ def _of_corrected(
     elif linear.is_averaged and linear.errors:
         moves = averaged.change(eta, linear.errors.effects_cov)
         along = np.einsum("k...n,rkn->r...n", _gradient(averaged, linear), linear.errors.eta)
-        moves = moves.reshape(along.shape)
-        variance = np.maximum(variance + (moves * (moves + 2 * along)).sum(axis=0), 0)
+        variance = with_variance_errors(variance, moves.reshape(along.shape), along)
     se = np.where(_uncertainty_unknown(linear) | np.isnan(mean), np.nan, np.sqrt(variance))
     if of_one_level:
         given, *ends = of_mean(estimate, _unaveraged(linear), level, smeared)
@@ -81,6 +80,15 @@ def _of_corrected(
         link.inverse(np.array(limits)) if family.mean_link else _to_means(family, centre, *limits)
     )
     return np.array([np.where(np.isfinite(centre), se, np.nan), *both])
+
+
+def with_variance_errors(variance: Floats, direct: Floats, indirect: Floats) -> Floats:
+    """Return a delta-method variance in the coefficients, widened to the variance parameters.
+
+    Along each direction of their errors (the first axis) the quantity moves `direct`ly, and
+    `indirect`ly through the coefficients that are correlated with them.
+    """
+    return np.maximum(variance + (direct * (direct + 2 * indirect)).sum(axis=0), 0)
 
 
 def _retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | float:
@@ -170,12 +178,16 @@ def _unaveraged(linear: LinearPrediction) -> LinearPrediction:
     return replace(linear, cov=cov, effects_cov=None, errors=errors)
 
 
-def _critical(estimate: Estimate, linear: LinearPrediction, level: float) -> Any:
-    """Return the critical value, which for a mixed fit is Satterthwaite's t in each row."""
+def degrees_of_freedom(estimate: Estimate, linear: LinearPrediction) -> Floats | float:
+    """Return those of a confidence interval's t, which for a mixed fit differ between rows."""
     if not linear.errors or linear.cov is None:
-        return critical_value(estimate, level)
+        return estimate.df_tests
     df = _satterthwaite(linear.cov[0, 0], linear.errors.variance)
-    return quantile(level, np.fmin(np.maximum(df, linear.errors.least_df), estimate.df_tests))
+    return np.fmin(np.maximum(df, linear.errors.least_df), estimate.df_tests)
+
+
+def _critical(estimate: Estimate, linear: LinearPrediction, level: float) -> Any:
+    return quantile(level, degrees_of_freedom(estimate, linear))
 
 
 def _critical_for_response(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from scipy import sparse
 from glmkit.arrays import Floats, Sparse, runs, unit_scale
 from glmkit.design import limits
 from glmkit.design.columns import Numbers
-from glmkit.design.matrix import RawMatrix
+from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError, shown, unknown
+from glmkit.families.links import LINKS, Link
 from glmkit.inference import grid, intervals, multiplicity, wald
 from glmkit.inference.effects import jacobian, smearing_error
+from glmkit.model.averaging import AveragedMean
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.mixed_prediction import averaged_cov, coefficient_errors
 from glmkit.model.prediction import LinearPrediction, PredictOptions, on_raw
 
 _SCALES = ("response", "link", "ratio")
@@ -28,12 +31,21 @@ _CHUNK_VALUES = 1 << 22
 _AT_LIMIT = 1e-30  # a mean's slope, beside the largest
 
 
+class _Gaps(NamedTuple):
+    """Each of some quantities less each later one."""
+
+    value: Floats
+    se: Floats
+    gradients: Floats  # of the quantities themselves, in the working coefficients
+
+
 @dataclass(frozen=True, eq=False)
 class Means:
     estimate: Estimate
     averaged: grid.Averaged
     name: str
     labels: list[Any]  # of the values of that input
+    random: str = "marginal"  # or "zero"
 
     @classmethod
     def of(
@@ -42,6 +54,7 @@ class Means:
         model_frame: ModelFrame,
         factor: str,
         at: Mapping[str, object] | None,
+        random: str,
     ) -> Means:
         if not isinstance(at, Mapping | None):
             raise InputError(f'at must be a dict such as {{"age": 40}}, not {shown(at)}.')
@@ -54,31 +67,37 @@ class Means:
                 f"{shown(name)} is a number in this model, and has no levels. For its slope use "
                 f"effects(); to make it a factor, write C({name}) in the formula."
             )
-        return cls(estimate, reference.along(name, target.levels), name, target.names)
+        return cls(estimate, reference.along(name, target.levels), name, target.names, random)
 
     @np.errstate(all="ignore")
     def table(self, scale: str, level: float) -> pd.DataFrame:
         estimate, on_link = self.estimate, _is_link(scale, allowed=_SCALES[:2])
-        index = pd.RangeIndex(len(self.labels))
-        rows = LinearPrediction(index, self._eta(estimate, on_link), self._covariance(on_link))
-        value = rows.eta if on_link else estimate.mean(rows.eta)
+        rows = self._rows(on_link)
+        value = rows.eta if on_link else self._mean(rows.eta)
         rest = (intervals.of_predictors if on_link else intervals.of_mean)(estimate, rows, level)
         parts = np.reshape([value, *rest], (4, -1, len(self.labels)))
         parts[:, np.isnan(parts[0])] = np.nan
         columns = ["estimate", "se", "lower", "upper"]
-        return self._labelled(
-            [pd.DataFrame(part.T, columns=columns) for part in parts.swapaxes(0, 1)],
-            self.labels,
-            on_link,
-        )
+        tables = [pd.DataFrame(part.T, columns=columns) for part in parts.swapaxes(0, 1)]
+        if estimate.has_satterthwaite:
+            df = intervals.degrees_of_freedom(estimate, rows)
+            tables[0].insert(2, "df", np.where(np.isfinite(parts[1, 0]), df, np.nan))
+        return self._labelled(tables, self.labels, on_link)
 
     @np.errstate(all="ignore")
     def pairs(self, scale: str, adjust: str, level: float) -> pd.DataFrame:
         """Compare each level with each later one, adjusting within each class or share."""
         estimate, ratio = self.estimate, wald.main_ratio_name(self.estimate)
-        # No one predictor of a two-part model is its mean.
-        of_means = scale == "ratio" and "zeros" in estimate.predictors.designs
+        # No one predictor is the mean of a two-part model, or one averaged over random effects.
+        two_part = "zeros" in estimate.predictors.designs
+        of_means = scale == "ratio" and bool(two_part or (self._groups and not estimate.transform))
         on_link = _is_link(scale) and not of_means
+        if of_means and estimate.family.classes:
+            raise InputError(
+                "Averaged over the random effects, the odds of these classes no longer have one "
+                'ratio for each coefficient. Use scale="response", or random="zero".'
+            )
+        link = LINKS["log"] if two_part else estimate.family.link
         if len(self.labels) > limits.COEFFICIENTS:
             raise InputError(
                 f"{shown(self.name)} has {len(self.labels):,} levels, and all pairs are compared "
@@ -92,11 +111,18 @@ class Means:
                 'ratios. Use scale="response" or scale="link".'
             )
         (i, j), tables = np.triu_indices(len(self.labels), 1), []
-        for gap, se in self._link_gaps() if on_link else self._mean_gaps(logged=of_means):
-            table, tested = wald.z_table(estimate, gap, se, level), np.isfinite(se)
-            count = len(np.union1d(i[tested], j[tested]))
-            p, critical = multiplicity.adjusted(
-                adjust, table["statistic"].to_numpy(), count, estimate.df_tests, level
+        gaps = self._link_gaps() if on_link else self._mean_gaps(link if of_means else None)
+        for gap, se, gradients in gaps:
+            tested, df = np.isfinite(se), None
+            if estimate.has_satterthwaite:
+                each = [estimate.df_of(x - gradients[k + 1 :]) for k, x in enumerate(gradients)]
+                df = np.where(tested, np.concatenate(each), np.nan)
+            table = wald.z_table(estimate, gap, se, level, df)
+            tests = adjust, table["statistic"].to_numpy(), len(np.union1d(i[tested], j[tested]))
+            p, critical = (
+                multiplicity.adjusted(*tests, estimate.df_tests, level)
+                if df is None
+                else multiplicity.adjusted_by_pair(*tests, df, level)
             )
             tables.append(
                 table.assign(p_value=p, lower=gap - critical * se, upper=gap + critical * se)
@@ -110,9 +136,9 @@ class Means:
         table.attrs["adjust"] = adjust
         if scale != "ratio":
             return table
-        return wald.exponentiated(table, "mean ratio" if of_means else ratio)
+        return wald.exponentiated(table, "mean ratio" if two_part else ratio)
 
-    def _link_gaps(self) -> Iterator[tuple[Floats, Floats]]:
+    def _link_gaps(self) -> Iterator[_Gaps]:
         """Yield each predictor's differences, which may be estimable where its values are not."""
         solution = self.estimate.solution
         for eta, x in zip(self._finite_eta(), self._functionals(), strict=True):
@@ -124,10 +150,10 @@ class Means:
                 if solution.aliased:
                     gap[solution.aliased.moves(change)] = np.nan
             se = wald.errors_of_differences(self.estimate, x)
-            yield gap, np.where(np.isfinite(gap), se, np.nan)
+            yield _Gaps(gap, np.where(np.isfinite(gap), se, np.nan), x)
 
-    def _mean_gaps(self, logged: bool) -> Iterator[tuple[Floats, Floats]]:
-        """Yield the differences of each component of the mean, or of its log, with their errors.
+    def _mean_gaps(self, link: Link | None) -> Iterator[_Gaps]:
+        """Yield the differences of each component of the mean, or of its link, with their errors.
 
         Where the data leave a mean open, any solution stands in for it. A difference is then kept
         if no other solution would change it.
@@ -136,13 +162,21 @@ class Means:
         eta = self._eta(estimate)
         open_ = np.isnan(eta).any(axis=0)
         eta = np.where(open_, self._finite_eta(), eta)
-        slopes, x = jacobian(estimate, eta), self._functionals()
+        slopes, x = jacobian(self._mean, eta), self._functionals()
+        if estimate.random and self._groups:
+            moves = self._mean.change(
+                eta, estimate.random.prior_variance_errors(self._groups, len(eta))
+            )
         spaces = [solution.aliased, solution.separation.free if solution.separation else None]
-        for c, mean in enumerate(np.atleast_2d(estimate.mean(eta))):
-            slope = slopes[:, c] / mean if logged else slopes[:, c]
-            gradients = np.einsum("kl,klp->lp", np.nan_to_num(slope), x)
-            gap = _differences(np.log(mean) if logged else mean)
+        for c, mean in enumerate(np.atleast_2d(self._mean(eta))):
+            unit = link.slope(link(mean), mean) if link else 1
+            gradients = np.einsum("kl,klp->lp", np.nan_to_num(slopes[:, c] / unit), x)
+            gap = _differences(link(mean) if link else mean)
             se = wald.errors_of_differences(estimate, gradients)
+            if self._groups:
+                direct = _differences((moves[:, c] / unit).T)
+                indirect = _differences(gradients @ coefficient_errors(estimate).T)
+                se = np.sqrt(intervals.with_variance_errors(se**2, direct.T, indirect.T))
             if open_.any():
                 change = _gradient_differences(gradients)
                 for space in filter(None, spaces):
@@ -150,10 +184,26 @@ class Means:
             if solution.separation:  # a mean at its limit has no error
                 moving = np.abs(slopes[:, c]).max(axis=0) > _AT_LIMIT * np.nanmax(np.abs(slopes))
                 se += _differences(np.where(moving, 0, np.nan))
-            yield (
-                gap,
-                np.hypot(np.where(np.isfinite(gap), se, np.nan), gap * smearing_error(estimate)),
-            )
+            se = np.hypot(np.where(np.isfinite(gap), se, np.nan), gap * smearing_error(estimate))
+            yield _Gaps(gap, se, gradients)
+
+    @cached_property
+    def _groups(self) -> GroupedRows | None:
+        """Z at each value, if there are random effects to average over."""
+        terms = self.estimate.predictors.random
+        return terms.as_new(self.averaged.slopes) if terms and self.random == "marginal" else None
+
+    @cached_property
+    def _mean(self) -> AveragedMean:
+        return AveragedMean(self.estimate, averaged_cov(self.estimate, self._groups, False))
+
+    def _rows(self, link: bool) -> LinearPrediction:
+        estimate, eta = self.estimate, self._eta(self.estimate, link)
+        if not estimate.random:
+            return LinearPrediction(pd.RangeIndex(len(self.labels)), eta, self._covariance(link))
+        raw = replace(RawMatrix.of(self.averaged.raw.toarray().T[1:]), groups=self._groups)
+        wanted = PredictOptions(cov=True, link=link, robust=True, random=self.random)
+        return replace(on_raw(estimate, raw, None, wanted), eta=eta, cov=self._covariance(link))
 
     def _eta(self, estimate: Estimate, link: bool = False) -> Floats:
         raw, offsets, wanted = self.averaged.raw, self.averaged.offsets, PredictOptions(link=link)

@@ -17,6 +17,7 @@ from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import Search
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
+from glmkit.model.mixed import given_effects
 from glmkit.model.statistics import family_loglik
 from glmkit.solver import outer
 from glmkit.solver.objective import eta_of
@@ -43,7 +44,7 @@ def check(curve: ResponseTransform, median: float, name: str) -> None:
 
 @dataclass(eq=False)
 class PowerProfile:
-    """The likelihood of the power, with the model refitted at each value."""
+    """The likelihood of the power, with the model refitted at each value, and never by REML."""
 
     curve: ResponseTransform
     median: float  # of the response
@@ -60,6 +61,8 @@ class PowerProfile:
         low, high = self._range
         # A power far from the best may allow no fit.
         start = next((p for p in (0.0, 1.0, 0.5, -1.0) if low <= p <= high and self._at(p)), 0.0)
+        if (fitted := self._at(start)) and fitted[0].random and not fitted[0].family.least_squares:
+            return self._best_by_values()
         search = Search(np.array([start]), low, high, 1.0, 1e-9)
         return float(outer.maximise(self._derivatives, search.grid, search).rho[0])
 
@@ -77,6 +80,15 @@ class PowerProfile:
             return side * math.inf
 
         return limit(self._range[0], -1), limit(self._range[1], 1)
+
+    def _best_by_values(self) -> float:
+        """Return the peak of Laplace's approximation, whose slope is not that given the modes."""
+        from scipy.optimize import minimize_scalar  # slow to import
+
+        powers = np.linspace(*self._range, 9)
+        k = int(np.argmax([self._loglik(power) for power in powers]))
+        bounds, options = (powers[max(k - 1, 0)], powers[min(k + 1, 8)]), {"xatol": 1e-5}
+        return float(minimize_scalar(lambda p: -self._loglik(p), bounds=bounds, options=options).x)
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -104,6 +116,7 @@ class PowerProfile:
         if not (fitted := self._at(power := float(rho[0]))):
             return math.nan, math.nan
         estimate, curve = fitted[0], replace(self.curve, power=power)
+        given = given_effects(estimate, self.given)[1]  # since the modes maximise the likelihood
         family, raw_coefficients = (
             estimate.family,
             estimate.predictors.raw_coefficients(estimate.solution.coefficients),
@@ -120,9 +133,10 @@ class PowerProfile:
             along = in_mean @ _slope_in_power(log, power), in_mean @ z
             return (np.array([*along, log @ rows.frequencies, log**2 @ rows.frequencies]),)
 
-        n, source = estimate.nobs, self.given.source(len(raw_coefficients))
+        n, source = estimate.nobs, given.source(len(raw_coefficients))
         along_power, along_scale, logs, squares = source.sum(sums)[0]
         phi = estimate.deviance / n if family.free_dispersion else 1.0
+        phi = estimate.scale if estimate.random else phi
         score = logs - along_power / phi
         if estimate.penalty:  # which would otherwise favour whatever power suits it in scale
             score -= logs / n * (n - along_scale / phi)

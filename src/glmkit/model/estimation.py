@@ -245,7 +245,8 @@ class _Task:
             penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize)
 
         def refit(curve: ResponseTransform) -> tuple[Estimate, ModelFrame]:
-            task, seen = replace(self, penalty=penalty), transformed(given, curve)
+            task = replace(self, spec=replace(self.spec, reml=False), penalty=penalty)
+            seen = transformed(given, curve)
             if chosen and isinstance(penalty, ElasticNet) and penalty.l1_ratio:
                 # The lasso's alpha has the units of the transformed response.
                 unit = (curve.stretch * median + curve.shift) ** curve.power

@@ -9,18 +9,20 @@ import numpy as np
 from glmkit.arrays import Floats, runs
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import GroupedRows, RawMatrix
-from glmkit.errors import InputError, unknown
+from glmkit.errors import unknown
 from glmkit.model.estimate import Estimate
 
-RANDOM = ("conditional", "marginal", "zero")
+RANDOM = {  # each choice, and how a result describes it
+    "conditional": "given each level's effects",
+    "marginal": "averaged over random effects",
+    "zero": "at random effects of zero",
+}
 _CHUNK_VALUES = 1 << 20
 
 
-def check_random(random: object, allowed: tuple[str, ...] = RANDOM) -> None:
-    if not isinstance(random, str):
-        raise InputError(f"random must be one of {', '.join(map(repr, allowed))}.")
-    if random not in allowed:
-        raise unknown("choice of random", random, allowed)
+def check_random(random: object) -> None:
+    if not isinstance(random, str) or random not in RANDOM:
+        raise unknown("choice of random", str(random), RANDOM)
 
 
 def columns_read(estimate: Estimate, random: str) -> list[str]:
@@ -79,6 +81,15 @@ class VarianceErrors:
     least_df: Floats  # Satterthwaite's fall towards 0 with a variance, but the levels are a floor
 
 
+def coefficient_errors(estimate: Estimate) -> Floats:
+    """Return how the coefficients move with the variance parameters, (r, coefficients)."""
+    random = estimate.random
+    if random and random.coefficient_errors is not None and not estimate.robust:
+        return random.coefficient_errors
+    r = len(random.log_dispersion_errors) if random else 0
+    return np.zeros((r, len(estimate.solution.coefficients)))
+
+
 def uncertainty(
     estimate: Estimate,
     raw: RawMatrix,
@@ -109,8 +120,7 @@ def uncertainty(
             x += np.array([z @ sensitivity for z in random.matrices(known.take(run), count)])
         root = x @ factor
         cov[..., run] = np.einsum("jnr,knr->jkn", root, root)
-        if random.coefficient_errors is not None and not (robust and estimate.robust):
-            eta[..., run] = np.moveaxis(x @ random.coefficient_errors.T, -1, 0)
+        eta[..., run] = np.moveaxis(x @ coefficient_errors(estimate).T, -1, 0)
         if estimate.has_satterthwaite and random.covariance_errors is not None:
             variance[:, run] = [((x[0] @ v) * x[0]).sum(axis=1) for v in random.covariance_errors]
     levels = min(group.levels for group in random.layout.groups)

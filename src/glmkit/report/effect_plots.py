@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgba
 
 from glmkit.inference.means import EffectCurve
 from glmkit.model.estimate import Estimate
+from glmkit.model.mixed_prediction import RANDOM
 from glmkit.model.penalty import Shrinkage
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure, level_ticks, name, panels
 
@@ -47,7 +48,8 @@ def effects(estimate: Estimate, curves: Mapping[str, EffectCurve]) -> Figure:
         first = "each predictor"
         if len(curves) > _PANELS:
             first = f"the first {_PANELS} of {len(curves):,} predictors"
-        figure.suptitle(f"Marginal means along {first}{bands}", fontsize=9)
+        averaged = f",\n{RANDOM['marginal']}" if estimate.random else ""
+        figure.suptitle(f"Marginal means along {first}{bands}{averaged}", fontsize=9)
     return figure
 
 

@@ -122,6 +122,13 @@ def test_only_keep_rows_gives_back_the_predictors_of_a_lone_row(path):
     assert misses[0].max() < 1e-6 and np.median(misses[1]) > 0.5
 
 
+def test_a_fit_with_no_errors_keeps_no_sensitivity(path):
+    data = grouped(small=3)
+    (fit := gk.glm("y ~ x + z + (1 | g)", data, penalty=gk.ElasticNet(1e-3))).save(path)
+    assert not _arrays(path)[0].sensitivity.any()
+    assert str(gk.load(path)) == str(fit) and gk.load(path).predict(data).equals(fit.predict(data))
+
+
 def test_only_keep_rows_gives_back_the_count_of_a_lone_row(path):
     data = grouped("poisson", small=30).assign(y=lambda d: 40 * d["y"] + 100)
     fit, misses = gk.glm("y ~ x + (1 | g)", data, "poisson"), []

@@ -60,6 +60,7 @@ def _untested(estimate: Estimate) -> str | None:
 
 
 def _penalty(estimate: Estimate) -> list[str]:
+    figure = "log-likelihood" if estimate.random else "deviance"
     if not (net := estimate.shrinkage):
         firth = (
             "The deviance and log-likelihood leave Firth's penalty out. Where the data are "
@@ -76,7 +77,7 @@ def _penalty(estimate: Estimate) -> list[str]:
             "prior. Intervals and p-values are approximate, and take alpha as known."
         )
     found = [
-        f"These coefficients are shrunk, {errors} The deviance leaves the penalty out; degrees of "
+        f"These coefficients are shrunk, {errors} The {figure} leaves the penalty out; degrees of "
         f"freedom count {round(net.df, 1):,} coefficients."
     ]
     if net.cv is not None and len(net.cv) > 1 and net.alpha == net.cv.index[-1]:

@@ -51,7 +51,10 @@ def blurred(estimate: Estimate, model_frame: ModelFrame) -> RandomEffects | None
         limit = problem.at(estimate.solution).loss.source
         change = _gram_change(estimate, random, limit, small, noise, equal_weights)
         found = _with_gram_change(random, change, small)
-    if any(map(np.any, small[: len(layout.groups)])):
+    has_small_levels = any(map(np.any, small[: len(layout.groups)]))
+    if has_small_levels and not np.isfinite(estimate.covariance.errors()).all():
+        found = replace(found, sensitivity=np.zeros(found.sensitivity.shape))  # there are no errors
+    elif has_small_levels:
         shift = _sensitivity_noise(estimate, found, rows)
         if found is random and estimate.predictors.designs["mean"].intercept:
             shift[0] = 0  # the intercept's sensitivity then only counts the rows
@@ -145,7 +148,7 @@ def _sensitivity_noise(estimate: Estimate, random: RandomEffects, rows: list[Flo
         of_levels = np.abs(np.diagonal(table)).max(axis=-1)
         out[:], total = of_levels / np.maximum(count, 1), max(total, of_levels.sum())
     # The inverse of the coefficients' covariance, over the total weight, is that of a usual row.
-    root = np.linalg.pinv(np.nan_to_num(estimate.covariance.factor)).T / np.sqrt(total)
+    root = np.linalg.pinv(estimate.covariance.factor).T / np.sqrt(total)
     noise = _generator(random.sensitivity).standard_normal((root.shape[1], layout.size))
     shift = system.effects(system.solve(system.spherical(root @ noise * weight)))
     return np.nan_to_num(shift) * random.sensitivity.any(axis=1, keepdims=True)

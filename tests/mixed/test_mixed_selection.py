@@ -153,10 +153,11 @@ def test_the_same_people_score_alike_in_any_layout(tmp_path):
 
 def test_suggest_keeps_the_random_terms_and_ranks_by_maximum_likelihood():
     found = gk.suggest("cost ~ x + (x | g) + (1 | h)", DATA[:150], reml=True)
-    assert found.index[0] == "lognormal" and "gamma" in found.index
+    assert {"gamma", "lognormal", "gaussian"} <= set(found.index)
     assert all(list(fit.random.sd) == ["g", "h"] for fit in found.fits.values())
     ml = gk.glm("log(cost) ~ x + (x | g) + (1 | h)", DATA[:150], reml=False)
-    close(found["aic"].iloc[0], ml.aic)
+    close(found.loc["lognormal", "aic"], ml.aic)
+    close(found["aic"][["gamma", "lognormal"]], [472.7976, 474.4188], 1e-6)  # from glmmTMB
 
 
 def test_suggest_skips_the_quasi_families():

@@ -86,7 +86,7 @@ class WithDispersion(Family):
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:
         # By the dispersion in both cases, since the mean hardly matters at a power near 2.
-        return np.outer([0, PINNED], signs.any(axis=0))
+        return np.outer(-PINNED * self.weight_effect, signs.any(axis=0))
 
     def remedy(self, fault: Fault, y: Floats | None) -> str:
         return self.pilot.remedy(fault, y)

@@ -21,7 +21,7 @@ from glmkit.arrays import Floats, Integers
 
 DENSE_LIMIT = 4_000  # rows of the corner
 _MOST_WORK = 4e9  # the sum of the squared lengths of the sparse columns
-_RESIDUAL = 1e-10  # relative, at which conjugate gradients stop
+_RESIDUAL, _ROUGH_RESIDUAL = 1e-10, 1e-5  # relative, at which conjugate gradients stop
 
 
 def _kernels() -> ModuleType:
@@ -116,8 +116,8 @@ class SparseCholesky:
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.values[self.pattern.positions[self.pattern.diagonal]]).sum())
 
-    def solve(self, b: Floats) -> Floats:
-        """Return A^-1 b."""
+    def solve(self, b: Floats, rough: bool = False) -> Floats:
+        """Return A^-1 b; if `rough`, perhaps to only five digits."""
         if self.pattern.exact:
             return self._substituted(b)
         from scipy.sparse.linalg import LinearOperator, cg  # slow to import
@@ -125,7 +125,8 @@ class SparseCholesky:
         shape = self.pattern.size, self.pattern.size
         a = LinearOperator(shape, lambda x: self.pattern.multiply(self.entries, x), dtype=float)
         near = LinearOperator(shape, self._substituted, dtype=float)
-        found = [cg(a, x, rtol=_RESIDUAL, M=near)[0] for x in b.reshape(-1, shape[0])]
+        residual = _ROUGH_RESIDUAL if rough else _RESIDUAL
+        found = [cg(a, x, rtol=residual, M=near)[0] for x in b.reshape(-1, shape[0])]
         return np.reshape(found, b.shape)
 
     def correlated(self, noise: Floats) -> Floats:

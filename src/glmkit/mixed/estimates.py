@@ -146,6 +146,8 @@ def _loglik(problem: Problem, peak: Peak, to_coefficients: Floats) -> float:
     loss, value = peak.objective.loss, peak.point.loss
     if peak.objective.reml:  # the determinant is to be that of the coefficients
         value -= np.linalg.slogdet(to_coefficients)[1]
+        if not loss.family.least_squares:
+            value -= loss.basis.first_count * math.log(2 * math.pi) / 2
     coefficients = loss.basis.x.raw_coefficients(loss.basis.coefficients(peak.point.beta))
     total = total_over(loss.source, loss.family, coefficients)
     if loss.family.least_squares:

@@ -106,7 +106,9 @@ class LaplaceMarginal(Marginal):
         if curvature is not Curvature.NONE and (
             accurate or not guide or self.size(coords - guide.coords, coords) > _STALE
         ):
-            elimination = elimination or Elimination.of(system, mode.rows.fixed_sums())
+            elimination = elimination or Elimination.of(
+                system, mode.rows.fixed_sums(), not accurate
+            )
             self._guide = guide = self._new_guide(coords, mode, elimination, of_roots)
         of_beta -= elimination.cross @ adjoint if elimination else mode.rows.cross_times(adjoint)
         point = Point(
@@ -200,5 +202,5 @@ class LaplaceMarginal(Marginal):
         information = np.empty((len(coords), len(coords)))
         information[:p, :p], information[:p, p:], information[p:, :p] = schur, cross, cross.T
         information[p:, p:] = of_theta + (cross.T @ factor.solve(cross) if factor else 0)
-        response = np.vstack([elimination.response, system.solve(pulls)])
+        response = np.vstack([elimination.response, system.solve(pulls, rough=True)])
         return _Guide(coords, information, response, elimination)

@@ -26,9 +26,9 @@ class Elimination(NamedTuple):
     schur: Floats
 
     @classmethod
-    def of(cls, system: System, sums: FixedSums) -> Elimination:
+    def of(cls, system: System, sums: FixedSums, rough: bool = False) -> Elimination:
         border = system.spherical(sums.cross)
-        response = -system.solve(border)
+        response = -system.solve(border, rough)
         return cls(sums.cross, response, sums.gram + border @ response.T)
 
     def restricted(self, system: System, count: int) -> Restriction | None:
@@ -113,7 +113,7 @@ def average_information(
     )
     pulled = system.gram_times(moves)
     spherical = system.spherical(pulled)
-    return (pulled @ moves.T - spherical @ system.solve(spherical).T) / 2
+    return (pulled @ moves.T - spherical @ system.solve(spherical, rough=True).T) / 2
 
 
 def impossible(coords: Floats) -> Evaluation:

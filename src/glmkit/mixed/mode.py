@@ -60,7 +60,7 @@ def find_effects(
         else:
             return None
         score = system.spherical(totals.score) - u
-        mode = Mode(u, rows, totals, system, score, system.solve(score))
+        mode = Mode(u, rows, totals, system, score, system.solve(score, rough=True))
         stalled = before and before.decrement / 2 < mode.decrement < 1e-10
         if not ridge and (mode.decrement <= tolerance or stalled):
             return mode

@@ -41,8 +41,8 @@ class System:
     def gram_times(self, b: Floats) -> Floats:
         return self.layout.pattern.multiply(self.gram, b)
 
-    def solve(self, x: Floats) -> Floats:
-        return self.factor.solve(x)
+    def solve(self, x: Floats, rough: bool = False) -> Floats:
+        return self.factor.solve(x, rough)
 
     @property
     def inverse(self) -> Floats:

@@ -15,11 +15,11 @@ from glmkit.families.base import Family
 from glmkit.linalg.covariance import Unavailable
 from glmkit.mixed import search
 from glmkit.mixed.estimates import MixedFit
-from glmkit.mixed.fit import Method, starting_point
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.marginal import Point
 from glmkit.mixed.penalized import NetMarginal
 from glmkit.mixed.products import RandomMatrix
+from glmkit.mixed.start import starting_point
 from glmkit.model import validation
 from glmkit.model.elastic_net import STEPS, Net, path_table
 from glmkit.model.estimate import Estimate
@@ -149,7 +149,7 @@ class _Path:
         covariance, value = Unavailable.of(0, ""), loss.at(basis.coordinates(net.start)).loss
         null = Solution(net.start, covariance, value, math.nan, basis.columns, unit=loss.unit)
         problem = Problem(loss.source, family, basis.x, LassoAndRidge(*net.strengths(0)))
-        start, coords = starting_point(problem, replace(null, basis=basis), self.layout, Method())
+        start, coords = starting_point(problem, replace(null, basis=basis), self.layout, False)
         assert isinstance(start, NetMarginal)
         objective = start.with_nodes(self.nodes)
         for alpha in alphas:

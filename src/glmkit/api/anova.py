@@ -18,7 +18,8 @@ def anova(small: Fit, large: Fit) -> pd.Series:
 
     The test is by the likelihood ratio, as F where the dispersion is from Pearson residuals. If
     `large` is robust it is Wald's. A Poisson family against its negative binomial allows for theta
-    being on its boundary.
+    being on its boundary, as does a test of a variance of random effects. Mixed models are refitted
+    by maximum likelihood unless both are by REML with the same fixed effects.
 
     Returns:
         statistic, df and p_value, under the name of the test.

@@ -202,6 +202,7 @@ class Fit:
         Args:
             kind: "HC0", "HC1", "HC2" or "HC3". By default HC3, or HC0 with `cluster` or `time`.
             cluster: A column, or a list of two, within whose values rows may be correlated.
+                With random effects it must hold whole levels, and defaults to the outer group.
             time: A column along which rows may be correlated, for Newey-West errors.
             lags: How many times back that reaches; by default 4 (T / 100)^(2/9), rounded down.
         """
@@ -223,7 +224,8 @@ class Fit:
         """Return a type II test of each term, with the columns statistic, df and p_value.
 
         `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
-        `table` gives t, and otherwise chi-square.
+        `table` gives t, and otherwise chi-square. A normal mixed model has Satterthwaite's F by
+        either method, and the further column df_denominator.
         """
         return infer.anova(self._estimate, lambda: self._model_frame, method)
 

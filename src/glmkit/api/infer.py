@@ -11,7 +11,7 @@ import pandas as pd
 from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
-from glmkit.inference import means, profile, terms, wald
+from glmkit.inference import marginal_profile, means, mixed_terms, profile, terms, wald
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -34,11 +34,13 @@ def confint(
     names = estimate.names if names is None else [names] if isinstance(names, str) else list(names)
     for name in set(map(str, names)) - set(estimate.names):
         raise unknown("coefficient", name, estimate.names)
-    if by_wald(estimate, method, "profile"):
+    # A ridge's variances do not maximise its penalized likelihood, which then has no profile.
+    if by_wald(estimate, method, "profile") or (estimate.random and estimate.shrinkage):
         table = wald.coefficient_table(estimate, level, False).loc[names, ["lower", "upper"]]
         return described(table, "Wald")
     which = pd.Index(estimate.names).get_indexer(pd.Index(names))
-    limits = profile.limits(estimate, rows(), level, which)
+    profiled = marginal_profile.of_coefficients if estimate.random else profile.limits
+    limits = profiled(estimate, rows(), level, which)
     lost = np.isnan(limits).any(axis=1) & ~estimate.aliased[which]
     if lost.any() and estimate.df_tests > 0:
         warn_user(
@@ -54,9 +56,14 @@ def confint(
 def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     estimate.require_inference("tests")
     has_tests = not estimate.exact and estimate.df_tests > 0
+    asked_wald = by_wald(estimate, method, "likelihood")
+    if estimate.has_satterthwaite:
+        name = "F with Satterthwaite's degrees of freedom"
+        return described(mixed_terms.by_satterthwaite(estimate), name)
     # Each smaller model would be shrunk differently, so a ridge fit's likelihoods do not compare.
-    if not (by_wald(estimate, method, "likelihood") or estimate.shrinkage):
-        table = terms.type_two(estimate, terms.by_likelihood(estimate, rows()))
+    if not (asked_wald or estimate.shrinkage):
+        refitting = mixed_terms.by_likelihood if estimate.random else terms.by_likelihood
+        table = terms.type_two(estimate, refitting(estimate, rows()))
         if has_tests and (failed := _labels(table, table["statistic"].isna() & (table["df"] > 0))):
             warn_user(
                 f"There is no test of {listed(failed)}: a smaller model that it needs has no "

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from glmkit.api.infer import Rows
+from glmkit.api.infer import Rows, described
+from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
-from glmkit.errors import counted, printable
+from glmkit.errors import counted, listed, printable, unknown
 from glmkit.execution.base import T
-from glmkit.inference import variances
+from glmkit.inference import marginal_profile, variances
 from glmkit.mixed.effects import RandomEffects
 from glmkit.model.estimate import Estimate
 from glmkit.model.random_terms import RandomTerms
+from glmkit.progress import progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +87,27 @@ class Random:
         first; `confint` gives its limits.
         """
         return variances.table(self._estimate, level)
+
+    @progress(None, "Intervals")
+    def confint(self, level: float = 0.95, method: str = "profile") -> pd.DataFrame:
+        """Return the columns lower and upper, for the rows of `table`.
+
+        `method` is "profile", whose limits can reach a variance of zero, or "wald". An elastic net
+        or sampling weights leave no likelihood to profile, and give Wald's.
+        """
+        estimate, table = self._estimate, self.table(level)[["lower", "upper"]]
+        if method not in ("profile", "wald"):
+            raise unknown("method", str(method), ["profile", "wald"])
+        if method == "wald" or estimate.shrinkage or estimate.weights.are_sampling:
+            return described(table, "Wald")
+        table[:] = marginal_profile.of_components(estimate, self._rows(), level)
+        if lost := [f"{name} of {group}" for group, name in table.index[table.isna().any(axis=1)]]:
+            warn_user(
+                f"The profile of {listed(lost)} could not be followed to its limit, which is NaN. "
+                'Use method="wald", or a simpler model.'
+            )
+        kind = "restricted " if self._fitted.reml else "penalized " if estimate.penalty else ""
+        return described(table, f"{kind}profile likelihood")
 
     def __repr__(self) -> str:
         groupings = self._terms.design.groupings

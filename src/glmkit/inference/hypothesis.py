@@ -13,7 +13,7 @@ import pandas as pd
 from glmkit.arrays import Floats
 from glmkit.design import limits
 from glmkit.errors import InputError, listed, shown, unknown
-from glmkit.inference import wald
+from glmkit.inference import satterthwaite, wald
 from glmkit.linalg.cholesky import independent
 from glmkit.model.estimate import Estimate
 
@@ -46,9 +46,13 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
             "fewer restrictions than there are clusters, and none on a cluster's own effect."
         )
     result = pd.Series(wald.referred(estimate, chi_square, len(rows)), wald.TEST_COLUMNS, float)
+    if estimate.has_satterthwaite:
+        found = satterthwaite.test(estimate, chi_square, len(rows), restrictions)
+        result = pd.Series(found, satterthwaite.COLUMNS, float)
     if len(rows) == 1:  # how far the left side is from the right
         gap = restrictions @ estimate.solution.coefficients - values
-        table = wald.z_table(estimate, gap, wald.standard_errors(estimate, restrictions), level)
+        se, df = wald.standard_errors(estimate, restrictions), estimate.df_of(restrictions)
+        table = wald.z_table(estimate, gap, se, level, df)
         result = pd.concat([result, table.iloc[0][["estimate", "se", "lower", "upper"]]])
     return result.rename(text)
 

@@ -20,13 +20,17 @@ from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.families.registry import resolve
 from glmkit.inference import terms, wald
+from glmkit.inference.criterion import Fitted, is_restricted, on_one_criterion
+from glmkit.inference.mixed_terms import least_within
+from glmkit.inference.random_nesting import added_variances
 from glmkit.model import statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise, problem_of
 from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.marginal import marginal_of
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.predictors import placed
-from glmkit.penalties.jeffreys import rise_within
+from glmkit.penalties.jeffreys import Jeffreys, rise_within
 from glmkit.solver import outer
 from glmkit.solver.problem import Problem
 from glmkit.solver.rank import WeightedRows, every_row, rank_reveal
@@ -34,7 +38,6 @@ from glmkit.solver.regressors import Regressors
 from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import source_of
 
-Fitted = tuple[Estimate, ModelFrame]
 _COMPARE = "To rank models that are not nested, use gk.compare."
 
 
@@ -61,6 +64,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "against another. Give both fits the same one, or leave out robust() and any sampling "
             "weights."
         )
+    variances = added_variances(smaller, larger)
     dense = not (small.predictors.exceeds_dense_limit or large.predictors.exceeds_dense_limit)
     if dense:
         origin, directions = _embedding(smaller, larger)
@@ -71,6 +75,16 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "The fits are one model, so there is nothing to test. Add a term to the large one."
         )
     name = "likelihood ratio"
+    if large.random:
+        if not large.robust:
+            embedding = (origin, directions) if dense else None
+            return _of_mixed(smaller, larger, df, variances + (relation == "limit"), embedding)
+        if df != large.rank - small.rank:
+            raise InputError(
+                f"A robust covariance ({large.robust.name}) cannot test a variance or a "
+                "correlation. Give both fits the same random effects, or leave out robust() and "
+                "any sampling weights."
+            )
     if relation != "same" or (large.spec.free_power and not large.robust):
         # Each likelihood is maximised over any dispersion, so there is no F.
         chi_square = max(_twice_the_gain(smaller, larger), 0)
@@ -95,6 +109,50 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     else:
         chi_square = _likelihood_ratio(smaller, larger)
     return wald.referred(large, chi_square, df), f"{name}, {wald.null_distribution_name(large)}"
+
+
+def _of_mixed(
+    smaller: Fitted,
+    larger: Fitted,
+    df: float,
+    on_boundary: int,
+    embedding: tuple[Floats, Floats] | None,
+) -> tuple[tuple[float, float, float], str]:
+    """Return the likelihood-ratio test, where the small model has so many parameters at a limit."""
+    smaller, larger = on_one_criterion([smaller, larger]).fits
+    if larger[0].penalty:
+        chi_square, kind = 2 * _penalized_gain(smaller, larger, df, embedding), "penalized "
+    else:
+        chi_square = _twice_the_gain(smaller, larger)
+        kind = "restricted " if is_restricted(larger[0]) else ""
+    chi_square, name = max(chi_square, 0), f"{kind}likelihood ratio"
+    if not on_boundary:
+        return (chi_square, df, special.chdtrc(df, chi_square)), f"{name}, chi-square"
+    # With several, the same mixture bounds the p-value from above (Kodde and Palm, 1986).
+    mixture = "boundary mixture" if on_boundary == 1 else "conservative boundary mixture"
+    return (chi_square, df, _at_boundary(chi_square, df)), f"{name}, {mixture}"
+
+
+def _penalized_gain(
+    smaller: Fitted, larger: Fitted, df: float, embedding: tuple[Floats, Floats] | None
+) -> float:
+    """Return the gain of a mixed model when both take its Firth's penalty."""
+    (small, _), (large, _) = smaller, larger
+    if embedding is None or large.rank - small.rank not in (0, df):
+        raise InputError(
+            "Firth's penalty differs between these models, so their likelihoods do not compare. "
+            "Test the fixed effects and the random effects one at a time."
+        )
+    (origin, directions), fitted = embedding, marginal_of(*larger)
+    if small.rank < large.rank:
+        value = fitted.objective.at(fitted.coords, Curvature.EXPECTED).value
+        return least_within(fitted, origin, directions)[0] - value
+    loss, b = fitted.objective.loss, origin + directions @ small.solution.coefficients
+    ours, theirs = (
+        Jeffreys().added_to(loss).at(loss.basis.coordinates(x)).penalty
+        for x in (b, large.solution.coefficients)
+    )
+    return _twice_the_gain(smaller, larger) / 2 + ours - theirs
 
 
 def _likelihood_ratio(smaller: Fitted, larger: Fitted) -> float:

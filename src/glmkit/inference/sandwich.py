@@ -11,9 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from glmkit.arrays import Integers
 from glmkit.errors import InputError, counted, shown, unknown
+from glmkit.execution.base import Partitioned
 from glmkit.execution.groups import count_groups
 from glmkit.inference.breads import with_bread
+from glmkit.inference.clusters import outermost, require_whole_levels
+from glmkit.inference.marginal_scores import MarginalScores, mixed_scores
 from glmkit.inference.scores import Scores
 from glmkit.linalg.sandwich import Meat, sandwich
 from glmkit.model.estimate import Estimate, Robust
@@ -24,6 +28,9 @@ from glmkit.threads import single_blas_thread
 
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}  # of 1 - leverage, which divides a score
 _FEW_CLUSTERS = 40
+_WEIGHT_RATIO = 3  # how far from 1 a mixed model's sampling weights may be on average
+
+Ways = dict[str, Partitioned[Integers]]  # each row's cluster, by each column
 
 
 @np.errstate(all="ignore")
@@ -39,14 +46,38 @@ def robust(
     clusters: list[Any] = (
         [] if cluster is None else [*cluster] if isinstance(cluster, list | tuple) else [cluster]
     )
+    if estimate.random:
+        kind = "HC0" if kind is None else str(kind).upper()
+        if time is not None or lags is not None or _POWERS.get(kind):
+            raise InputError(
+                "Rows that share a random effect are correlated however far apart they are, so "
+                "robust errors must be by cluster. Leave out kind, time and lags."
+            )
+        _check(estimate, kind, None if cluster is None else clusters, None, None)
+        ways = _independent_clusters(estimate, model_frame, clusters)
+        return _sandwich(kind, ways, None, None, mixed_scores(estimate, model_frame))
     dependent = cluster is not None or time is not None
     kind = ("HC0" if dependent else "HC3") if kind is None else str(kind).upper()
     _check(estimate, kind, clusters if cluster is not None else None, time, lags)
-    return with_bread(estimate, model_frame, partial(_sandwich, kind, clusters, time, lags))
+    ways = {name: keys(model_frame, name, "cluster") for name in clusters}
+    return with_bread(estimate, model_frame, partial(_sandwich, kind, ways, time, lags))
+
+
+def _independent_clusters(estimate: Estimate, model_frame: ModelFrame, names: list[str]) -> Ways:
+    """Return the clusters of a mixed model, which by default are its outermost group's levels."""
+    terms = estimate.predictors.random
+    assert terms is not None
+    default, codes = outermost(terms, model_frame)
+    ways = {
+        x: codes if x == default else keys(model_frame, x, "cluster") for x in names or [default]
+    }
+    for name, clusters in ways.items():
+        require_whole_levels(terms, model_frame, name, clusters)
+    return ways
 
 
 def _sandwich(
-    kind: str, clusters: list[str], time: str | None, lags: int | None, scores: Scores
+    kind: str, clusters: Ways, time: str | None, lags: int | None, scores: Scores
 ) -> Robust:
     estimate, model_frame = scores.estimate, scores.model_frame
     dependent = bool(clusters) or time is not None
@@ -95,8 +126,32 @@ def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     family = estimate.family
     if constant := family.constant:  # its error is the model's, unless it is a coefficient
         family = family.with_constant(constant.value)
+    if estimate.random:
+        return with_constant(replace(_of_grouped_sample(estimate, model_frame), family=family))
     found = with_bread(estimate, model_frame, _of_sample)
     return with_constant(replace(estimate, family=family, robust=found))
+
+
+def _of_grouped_sample(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
+    """Return a mixed fit with the errors of its pseudo-likelihood, clustered by its groups."""
+    (total,) = model_frame.pieces.sum(lambda x: (x[1].frequencies @ x[1].given_weights,))
+    if not 1 / _WEIGHT_RATIO <= (mean := total / estimate.nobs) <= _WEIGHT_RATIO:
+        raise InputError(
+            f"These sampling weights average {mean:.3g}, so each level's effect would be estimated "
+            "as if from that many times its rows. Divide them by their mean within each level."
+        )
+    ways = _independent_clusters(estimate, model_frame, [])
+    scores = MarginalScores.of(estimate, model_frame)
+    found = _sandwich("HC0", ways, None, None, scores)
+    remark = (
+        "These weights are not whole and the response is not a rate, so they are taken for "
+        "sampling weights, and the standard errors are sandwich errors. With random effects the "
+        "estimates depend on the scale of the weights, which should average 1 within each level."
+    )
+    found = replace(found, remarks=(remark, *found.remarks))
+    if estimate.shrinkage:  # whose sandwich holds the variances
+        return replace(estimate, robust=found)
+    return replace(estimate, robust=found, random=scores.with_sandwich_errors(*ways.values()))
 
 
 def _of_sample(scores: Scores) -> Robust:
@@ -155,14 +210,11 @@ def _check(
         )
 
 
-def _clustered(
-    scores: Scores, model_frame: ModelFrame, names: Sequence[str]
-) -> tuple[Meat, dict[str, int]]:
+def _clustered(scores: Scores, model_frame: ModelFrame, ways: Ways) -> tuple[Meat, dict[str, int]]:
     """Return M and the numbers of clusters.
 
     Two ways, M is that of each less that of their cells (Cameron, Gelbach and Miller, 2011).
     """
-    ways = {name: keys(model_frame, name, "cluster") for name in names}
     meats, sizes = [], {}
     for name, clusters in ways.items():
         meat, count = scores.in_windows(clusters, 0)

@@ -79,8 +79,8 @@ def penalized_rise(problem: Problem, large: Solution, kept: Integers, used: Mask
 def wald_without(estimate: Estimate, dropped: Mask) -> tuple[float, int]:
     """Return Wald's chi-square for leaving these coefficients out, and its df."""
     if dropped.sum() * len(dropped) <= limits.COEFFICIENTS**2:
-        restrictions = _restrictions(estimate.solution, dropped)
-        return wald.chi_square(estimate, restrictions), len(restrictions)
+        rows = restrictions(estimate.solution, dropped)
+        return wald.chi_square(estimate, rows), len(rows)
     solution, covariance = estimate.solution, estimate.covariance
     null = np.empty((dropped.sum(), 0))
     if solution.aliased:
@@ -116,14 +116,14 @@ def by_wald(estimate: Estimate) -> Test:
     return test
 
 
-def _restrictions(solution: Solution, dropped: Mask) -> Floats:
-    """Return the functions of the dropped coefficients that the other columns cannot make up for."""
+def restrictions(solution: Solution, dropped: Mask) -> Floats:
+    """Return the functions of the dropped coefficients that no other columns can make up for."""
     rows = np.eye(dropped.sum())
     if solution.aliased and dropped.any():
         rows = linalg.null_space(solution.aliased.directions[dropped].toarray().T, rcond=1e-8).T
-    restrictions = np.zeros((len(rows), len(dropped)))
-    restrictions[:, dropped] = rows
-    return restrictions
+    found = np.zeros((len(rows), len(dropped)))
+    found[:, dropped] = rows
+    return found
 
 
 @single_blas_thread()

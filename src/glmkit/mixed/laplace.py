@@ -75,7 +75,7 @@ class LaplaceMarginal(Marginal):
         slopes, directions, elimination = system.log_determinant_slopes(inverse), [], None
         if integral:
             value, score, direct = (
-                integral.loss,
+                float(integral.losses.sum()),
                 integral.score,
                 [np.array([[integral.root_score]])],
             )

@@ -20,7 +20,7 @@ _KEPT_VALUES = 1 << 25  # the rows' scores at all the nodes are kept between pas
 class Integral(NamedTuple):
     """Each level's integral, and expectations under the effect's posterior distribution."""
 
-    loss: float  # minus the log-likelihood
+    losses: Floats  # minus each level's log-likelihood
     score: Floats  # of u, for each level
     root_score: float  # of Lambda, with the nodes held
     spread: Floats  # the weight of log|H| / 2 in the gradient, which for one node is 1
@@ -83,7 +83,7 @@ def integrate(mode: Mode, count: int) -> Integral:
         return total
 
     return Integral(
-        -float((peak + np.log(area * sd)).sum()),
+        -peak - np.log(area * sd),
         weighted.sum(axis=0),
         float((posterior * scores * u).sum()),
         1 + sd * (nodes @ weighted),

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.mixed.fit import joint
 from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.parameters import Parameters
 from glmkit.mixed.penalized import PenalizedMarginal, penalized
 from glmkit.mixed.rows import Conditional
+from glmkit.mixed.start import joint
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed import located

@@ -45,8 +45,14 @@ DEFAULT = "glmkit, default quadrature"
 DEFAULT_COST = 4  # times that of Laplace's approximation
 SLOW = 4  # seconds; a peer slower than this is timed once
 CLOSE = Agreement(0.01, 1e-3)
-# glmer stops its inner iterations early. GPBoost estimates a crossed determinant by random traces.
-LOOSE = {"lme4": Agreement(0.05, 0.02), "gpboost": Agreement(0.1, 0.02)}
+# Both stop their iterations early, and GPBoost's standard errors are approximate.
+LOOSE = {
+    "lme4": Agreement(0.05, 0.02),
+    **dict.fromkeys(("gpboost", "gpboost, Cholesky"), Agreement(0.1, 0.02)),
+}
+# With crossed groups, GPBoost's default iterative method makes the intercept's standard error about
+# 40% smaller than its own Cholesky method does, and than every other tool does.
+ASTRAY = ("crossed", "gpboost")
 
 
 def glmkit(work: Workload, **options: int) -> Answer:
@@ -64,7 +70,7 @@ def glmm(work: Workload) -> Answer:
     return np.asarray(fit.beta), np.asarray(fit.se)
 
 
-def gpboost(work: Workload) -> Answer:
+def gpboost(work: Workload, method: str = "default") -> Answer:
     """It has no correlated effects. It has no REML either, which matters little at this size."""
     import gpboost
 
@@ -77,7 +83,9 @@ def gpboost(work: Workload) -> Answer:
             level = level * len(factor.categories) + factor.codes.to_numpy(np.int64)
             codes.append(level)
     likelihood = {"binomial": "bernoulli_logit", "gaussian": "gaussian"}[work.family]
-    model = gpboost.GPModel(likelihood, group_data=np.column_stack(codes))
+    model = gpboost.GPModel(
+        likelihood, group_data=np.column_stack(codes), matrix_inversion_method=method
+    )
     x = np.column_stack([np.ones(len(work.data)), work.data[work.numeric]])
     model.fit(work.data["y"].to_numpy(), x)
     return tuple(model.get_coef(std_err=True).to_numpy())
@@ -95,6 +103,7 @@ def fixest_like(work: Workload, package: str) -> Answer:
 TOOLS: dict[str, Tool] = {
     "glmm": glmm,
     "gpboost": gpboost,
+    "gpboost, Cholesky": partial(gpboost, method="cholesky"),
     "fereg": partial(fixest_like, package="fereg"),
     "pyfixest": partial(fixest_like, package="pyfixest"),
 }
@@ -102,7 +111,7 @@ TOOLS: dict[str, Tool] = {
 PEERS = {
     "grouped": ["glmm", "gpboost", "glmmTMB", "lme4"],
     "slopes": ["glmm", "glmmTMB", "lme4"],
-    "crossed": ["gpboost", "glmm", "glmmTMB", "lme4"],
+    "crossed": ["gpboost", "gpboost, Cholesky", "glmm", "glmmTMB", "lme4"],
     "nested": ["glmm", "gpboost", "lme4", "glmmTMB"],
     "small_mixed": ["glmm", "gpboost", "lme4", "glmmTMB"],
     "two_way": ["fereg", "pyfixest", "fixest"],
@@ -139,7 +148,7 @@ def measure(workload: str, size: float, patience: float | None) -> dict[str, Run
             continue
         runners[name] = runner
         seconds = runner.time(patience=patience or limit)
-        limit = min(limit, max(15, 2 * seconds))
+        limit = min(limit, max(8, 1.25 * seconds))
         if seconds < SLOW:
             quick.append(runner)
         else:
@@ -167,10 +176,13 @@ def report(workload: str, size: float, patience: float | None) -> bool:
         line = f"  {name:30}{runner.median:9.4f} s on {runner.cores:.1f} cores {ratio:7.1f}x"
         if name in PEERS[workload]:
             (coef, se), (theirs, their_se) = ours.answer, runner.answer
-            gap = Agreement(np.abs((theirs - coef) / se).max(), np.abs(their_se / se - 1).max())
+            se_gaps, astray = np.abs(their_se / se - 1), (workload, name) == ASTRAY
+            gap = Agreement(np.abs((theirs - coef) / se).max(), se_gaps[int(astray) :].max())
             agree &= bool(np.less(gap, LOOSE.get(name, CLOSE)).all())
             leads[name] = ratio
             line += f"  differs by {gap.coef:.0e} se, standard errors by {gap.se:.0e}"
+            if astray:
+                line += f" (the intercept's by {se_gaps[0]:.0e}, which is not judged)"
         print(line)
     target = TARGETS[workload]
     peer = target.peer or min(leads, key=leads.get, default="any peer")

@@ -105,7 +105,7 @@ class Case:
         data = data.assign(w=1 + row % 2, copies=1 + row % 5 // 3, n=5, o=row % 7 / 200)
         data["firm"], mean = rng.integers(45, size=ROWS), 0.4 + 0.1 * x
         if "random" in self.options:
-            data["site"] = row // 12
+            data["site"] = data["firm"] = row // 12  # a level may not span clusters
             mean = mean * np.exp(0.4 * np.sin(2 * data["site"].to_numpy()))
         data["y"] = (
             rng.binomial(5, mean) if "trials" in self.options else DRAWS[self.family](rng, mean)

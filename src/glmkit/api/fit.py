@@ -524,6 +524,8 @@ class Fit:
         groups = None
         if (random := self.random) and (fitted := self._estimate.random):
             components = random.table(level)
+            if table.attrs.get("method", "Wald") != "Wald":
+                components[["lower", "upper"]] = random.confint(level)
             groups = Groups(self._estimate, fitted, random.sd, random.correlation, components)
         tests = self.anova() if anova else None
         return Summary(self._estimate, table, figures, level, tests, groups)

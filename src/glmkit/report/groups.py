@@ -61,14 +61,16 @@ class Groups:
         yield "Group", "levels", "", "estimate", *tails
         last: int | None = -1
         rows = zip(variances.components(self.estimate), self.table.to_numpy(), strict=True)
-        for ((group, name), g, _), (value, se, lower, upper) in rows:
+        for ((group, name), g, _), (value, _, lower, upper) in rows:
             levels = "" if g is None else f"{self.levels[group]:,}"
             title = ("", "") if g == last else (group, levels)
-            if math.isnan(se):  # as on the boundary, where the value is exact
-                yield *title, name, f"{value:.0f}" if value in (-1, 0, 1) else number(value)
-            else:
-                yield *title, name, number(value), number(lower), number(upper)
+            limits = () if math.isnan(lower) and math.isnan(upper) else (lower, upper)
+            yield *title, name, *map(_exact_on_the_boundary, (value, *limits))
             last = g
+
+
+def _exact_on_the_boundary(x: float) -> str:
+    return str(int(x)) if x in (-1, 0, 1) else number(x)
 
 
 def remarks(estimate: Estimate) -> list[str]:

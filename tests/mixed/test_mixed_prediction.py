@@ -10,6 +10,7 @@ from support import DRAWS, close, draw, model, refused, response, written
 
 import glmkit as gk
 from glmkit.mixed.expectation import expectation, lower_roots
+from glmkit.model.mixed_prediction import RANDOM
 from glmkit.model.prediction import PredictOptions, on_raw
 
 NEW = pd.DataFrame({"x": [0.5, -0.8], "f": ["a", "b"], "g": ["03", "new"], "h": [1, 1]})
@@ -59,7 +60,7 @@ def test_errors_are_those_of_hendersons_equations():
     information[2:32, 2:32] += np.kron(np.linalg.inv(sigma), np.eye(15))
     information[32:, 32:] += np.eye(6) / sigma_of(fit, "h")
     variance = np.diag(new @ np.linalg.solve(information, new.T))
-    variance = variance + [0, new[1, :2] @ sigma @ new[1, :2]]
+    variance = variance + np.array([0, new[1, :2] @ sigma @ new[1, :2]])
     mean = new @ np.linalg.solve(information, w.T @ data["y"] / fit.sigma**2)
     close(
         fit.predict(NEW, interval="confidence")[["estimate", "se"]].T, [mean, variance**0.5], 1e-6
@@ -249,7 +250,7 @@ def test_effects_are_differences_of_predictions(random):
     slope = (mean(x=data["x"] + 1e-4) - mean(x=data["x"] - 1e-4)) / 2e-4
     found = fit.effects(random=random)
     close(found.loc[["x", "f[T.c]"], "estimate"], [slope, mean(f="c") - mean(f="a")], 1e-5)
-    assert found.attrs["random"] == random and "effects" in str(found)
+    assert found.attrs["random"] == random and RANDOM[random] in str(found)
 
 
 def test_a_linear_models_effects_are_its_coefficients():

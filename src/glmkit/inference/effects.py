@@ -235,7 +235,7 @@ class _Rows:
         return _total(parts)
 
     def slope(self, name: str, given: grid.Input) -> Average:
-        """Return the average slope, by the chain rule through R and eta."""
+        """Return the average slope, by the chain rule through R, Z and eta."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
         x = column.values
@@ -247,20 +247,20 @@ class _Rows:
         b = np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
         parts = []
         width = (x + h) - (x - h)
-        offset_slope = np.where(np.abs(upper - lower) > _JUMP, 0, upper - lower) / width
+        offset_slope, z_slope = _without_jumps(upper - lower) / width, np.empty((0, len(x)))
+        if above.groups and below.groups:
+            z_slope = _without_jumps(above.groups.values - below.groups.values) / width
         for run in self._runs():
             change = above.take(run).minus(below.take(run))
             w, eta = self.share[run], self._fitted_eta[:, run]
-            change.data[np.abs(change.data) > _JUMP] = 0
+            change.data = _without_jumps(change.data)
             change = sparse.diags_array(1 / width[run]) @ change
             groups = self.raw.groups and self.raw.groups.take(run)
             mean = self._mean(groups, run)
             speed, slopes = (change @ b.T).T, jacobian(mean, eta)
             speed[: len(offset_slope)] += offset_slope[:, run]
-            dz = np.zeros((0, len(w)))  # the slope of the columns that have random slopes
-            if groups and estimate.random and above.groups and below.groups:
-                dz = above.groups.values[:, run] - below.groups.values[:, run]
-                dz = np.where(np.abs(dz) > _JUMP, 0, dz) / width[run]
+            dz = z_slope[:, run]
+            if groups and estimate.random:  # Z b less its intercepts
                 speed += estimate.random.offsets(replace(groups, values=dz), len(eta))
                 speed -= estimate.random.offsets(replace(groups, values=0 * dz), len(eta))
             fastest = np.abs(np.vstack([speed / reach(estimate, eta), dz])).max(axis=0)
@@ -333,6 +333,10 @@ class _Rows:
             + 8 * len(self.estimate.predictors.roles) ** 2
         )
         return runs(len(self.raw), _CHUNK_VALUES // size)
+
+
+def _without_jumps(change: Floats) -> Floats:
+    return np.where(np.abs(change) > _JUMP, 0, change)
 
 
 def _dots(raw: RawMatrix, u: Floats) -> Floats:

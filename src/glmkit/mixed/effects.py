@@ -86,7 +86,7 @@ class RandomEffects:
         return np.reshape(found, (len(found), predictors, predictors, rows.codes.shape[1]))
 
     def conditional_variance_errors(self, rows: GroupedRows, predictors: int) -> Floats:
-        """Return how z'Cz moves for a normal response, (r, K, K, rows).
+        """Return how z'Cz moves with the variances, (r, K, K, rows).
 
         With many effects their variances are well known, and only the dispersion's error counts.
         """

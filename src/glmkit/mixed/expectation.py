@@ -54,7 +54,7 @@ def rule(classes: tuple[int, ...], growth: float = 0.0, coarse: bool = False) ->
     that grows as exp(growth sd z).
     """
     sizes = _SIZES[list(classes)]
-    coarse = coarse or np.count_nonzero(sizes) > 1
+    coarse = coarse or bool(np.count_nonzero(sizes) > 1)
     reach = (6 if coarse else 7.5) + growth * min(sizes.max(initial=0), 8)
     nodes, weights = np.empty((0, 1)), np.ones(1)
     for sd in sizes:

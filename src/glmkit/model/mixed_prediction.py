@@ -13,9 +13,9 @@ from glmkit.errors import unknown
 from glmkit.model.estimate import Estimate
 
 RANDOM = {  # each choice, and how a result describes it
-    "conditional": "given each level's effects",
-    "marginal": "averaged over random effects",
-    "zero": "at random effects of zero",
+    "conditional": "given the groups",
+    "marginal": "population average",
+    "zero": "typical group",
 }
 _CHUNK_VALUES = 1 << 20
 
@@ -112,9 +112,9 @@ def uncertainty(
     sensitivity = np.ascontiguousarray(random.sensitivity.T)
     for run in runs(n, max(_CHUNK_VALUES // (count * len(factor) + 1), 64)):
         wide = raw.take(run).sparse()
-        x = [predictors.functionals(wide, unit) for unit in np.eye(count)]
+        each = [predictors.functionals(wide, unit) for unit in np.eye(count)]
         x = np.array(
-            [(a @ predictors.gauge if link and predictors.cuts else a).toarray() for a in x]
+            [(a @ predictors.gauge if link and predictors.cuts else a).toarray() for a in each]
         )
         if known:
             x += np.array([z @ sensitivity for z in random.matrices(known.take(run), count)])
@@ -128,7 +128,7 @@ def uncertainty(
         least_df = np.fmin(2 / ((variance / cov[0, 0]) ** 2).sum(axis=0), levels - 1)
     if known and not posterior:
         cov += random.conditional_variances(known, count)
-    if known and estimate.has_satterthwaite:
+    if known:
         variance += random.conditional_variance_errors(known, count)[:, 0, 0]
     moves = np.broadcast_to(0.0, (r, count, count, n))
     if groups and groups.codes.min(initial=0) < 0:

@@ -94,7 +94,7 @@ class _UnivariateMixture(_Mixture, Univariate):
 
     @property
     def high(self) -> Floats | float:
-        return self._given(0, slice(None)).high  # type: ignore[no-any-return]
+        return self._given(0, slice(None)).high
 
     def _logpdf(self, y: Floats) -> Floats:
         return self._log_integrals(lambda given, y: [given.logpdf(y)], y, 1)[0]
@@ -223,7 +223,7 @@ class _SharesMixture(_Mixture):
 
     def _posterior(self, y: Floats, roots: Floats) -> tuple[Floats, Floats]:
         """Return the standardized effects' mode given y, and a root of their covariance."""
-        mode = np.zeros(roots.shape[:0:-1])
+        mode = np.zeros((roots.shape[2], roots.shape[1]))
         for _ in range(30):  # of Fisher's scoring, with steps of at most 1 in any predictor
             given = self._given(np.einsum("kan,na->kn", roots, mode), slice(None))
             score, information = (np.nan_to_num(x, posinf=0, neginf=0) for x in given.slopes(y))

@@ -11,7 +11,6 @@ from matplotlib.colors import to_rgba
 
 from glmkit.inference.means import EffectCurve
 from glmkit.model.estimate import Estimate
-from glmkit.model.mixed_prediction import RANDOM
 from glmkit.model.penalty import Shrinkage
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure, level_ticks, name, panels
 
@@ -48,7 +47,7 @@ def effects(estimate: Estimate, curves: Mapping[str, EffectCurve]) -> Figure:
         first = "each predictor"
         if len(curves) > _PANELS:
             first = f"the first {_PANELS} of {len(curves):,} predictors"
-        averaged = f",\n{RANDOM['marginal']}" if estimate.random else ""
+        averaged = ",\naveraged over random effects" if estimate.random else ""
         figure.suptitle(f"Marginal means along {first}{bands}{averaged}", fontsize=9)
     return figure
 

@@ -70,7 +70,7 @@ def unseen_as_new(refit: Estimate, raw: RawMatrix) -> RawMatrix:
     layout = refit.random.layout
     tables = layout.by_pair(refit.random.gram)[: len(layout.groups)]
     codes = [
-        np.where(table.any(axis=(0, 1))[level], level, -1)
+        np.where(np.abs(table).sum(axis=(0, 1))[level] > 0, level, -1)
         for table, level in zip(tables, raw.groups.codes, strict=False)
     ]
     return replace(raw, groups=replace(raw.groups, codes=np.array(codes)))

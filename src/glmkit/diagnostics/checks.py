@@ -92,9 +92,12 @@ def check(
     names = [name for name in SHARES if needs.get(name, True)]
     context, drawn, reason = None, estimate, _obstacle(estimate)
     if not reason:
-        drawn = at_drawn_effects(estimate, model_frame, rng)
+        model_frame = keyed(model_frame, group=group, time=time)
         try:
-            context = _context(estimate, drawn, keyed(model_frame, group=group, time=time), rng)
+            if estimate.random:
+                context, drawn = _mixed_context(estimate, model_frame, rng)
+            else:
+                context = _context(*_as_counts(estimate, model_frame), rng)
         except ConvergenceError:
             reason = "given its random effects, the model's likelihood has no maximum within reach"
     if not context:
@@ -147,14 +150,20 @@ def check(
     )
 
 
+def _mixed_context(
+    estimate: Estimate, model_frame: ModelFrame, rng: np.random.Generator
+) -> tuple[CheckContext | None, Estimate]:
+    """Return the context of the model given a draw of the effects, and the fit with that draw."""
+    plain = without_ridge(estimate, model_frame) if estimate.shrinkage else None
+    checked, rows = plain or (estimate, model_frame)
+    drawn = at_drawn_effects(checked, rows, rng)
+    context = check_context(*_as_counts(*conditional_model(drawn, rows)), rng)
+    return context and with_influence_of(estimate, model_frame, context), drawn
+
+
 def _context(
-    estimate: Estimate, drawn: Estimate, model_frame: ModelFrame, rng: np.random.Generator
+    estimate: Estimate, model_frame: ModelFrame, rng: np.random.Generator
 ) -> CheckContext | None:
-    """Return the context of the plain model that is checked, with the influence of the fit."""
-    if estimate.random:
-        context = check_context(*_as_counts(*conditional_model(drawn, model_frame)), rng)
-        return context and with_influence_of(estimate, model_frame, context)
-    estimate, model_frame = _as_counts(estimate, model_frame)
     plain = without_ridge(estimate, model_frame) if estimate.shrinkage else None
     if plain and (context := check_context(*plain, rng)):
         return with_influence_of(estimate, model_frame, context)

@@ -36,15 +36,17 @@ class MixedHat:
 
     @classmethod
     def of(cls, estimate: Estimate, model_frame: ModelFrame) -> MixedHat | None:
-        """Return the hat matrix after one pass, or None if there are no random effects."""
-        if not (random := estimate.random):
+        """Return the hat matrix after one pass, or None with no random effects or a lasso."""
+        if not ((random := estimate.random) and estimate.covariance.available):
             return None
-        layout, factor = random.layout, estimate.covariance.factor
+        layout, factor = random.layout, estimate.covariance.written_out().factor
         # The fit's own errors give well-scaled directions, in which V is found again.
         raw_factors = estimate.predictors.raw_coefficients(factor)
         rank = factor.shape[1]
         sums = summed(estimate, model_frame.parts, partial(_information, layout, raw_factors))
         fixed, cross, gram = sums or (np.eye(rank), np.zeros((rank, layout.size)), random.gram)
+        if (net := estimate.shrinkage) and net.strengths is not None:
+            fixed = fixed + factor.T * net.strengths @ factor / estimate.scale
         expected = replace(random, gram=gram)
         system = expected.system
         sensitivity = -system.effects(system.solve(system.spherical(cross)))

@@ -153,10 +153,29 @@ def test_every_family_passes_its_checks_and_has_influence(family):
     rng, d = grouped(40, 16)
     d["y"] = DRAWS[family.split("+")[0]](rng, 0.4 * np.exp(0.15 * d.b.to_numpy()))
     d["y2"], d["y3"] = rng.gamma([[2], [3]], size=(2, len(d)))
-    fit = model(family, d, "x + (1|g)")
+    fit = model(family, d, "x + (1|g)", quadrature=1)
     assert fit.check().p_value > 0.001
     close(np.std(fit.residuals().to_numpy()), 1, 0.1)
-    assert fit.coef.size <= np.ceil(fit.influence()["leverage"].sum()) + 2 * fit.separated
+    # The trace of the hat matrix counts each free coefficient, and a share of each effect.
+    free, effects = fit._estimate.n_free, fit.random.effects["g"].size
+    assert free - 1e-6 < fit.influence()["leverage"].sum() < free + effects
+
+
+def test_a_ridge_enters_the_leverages_and_is_left_out_of_the_checks():
+    rng, d = grouped()
+    d["y"] = rng.normal(d.b + d.x + rng.normal(size=12)[d.h])
+    fit = gk.glm("y ~ x + (1|g) + (1|h)", d, penalty=gk.ElasticNet(0.5, 0, standardize=False))
+    x, z, prior = matrices(fit, d)
+    a = np.hstack([x, z @ np.sqrt(prior / fit.dispersion)])
+    penalty = np.diag([0, 0.5 * len(d), *np.ones(len(prior))])
+    close(fit.influence()["leverage"], np.diag(a @ np.linalg.solve(a.T @ a + penalty, a.T)), 1e-7)
+    assert fit.check().ok
+
+
+def test_response_residuals_of_a_transformed_response_are_from_the_fitted_means():
+    d = small().assign(y=lambda d: d.y + 1)
+    fit = gk.glm("log(y) ~ x + (1|g)", d)
+    close(fit.residuals("response"), d.y - fit.fitted)
 
 
 def test_frequencies_count_as_copies():

@@ -200,11 +200,10 @@ def _advice(estimate: Estimate, time: str | None, group: str | None) -> str:
         return f"Model the trend or season{robust}."
     name, robust = quoted(group), f"fit.robust(cluster={_code(group)})"
     if _has_intercepts(estimate.spec, group):
-        slope = f"({quoted(str(time))}|{name})"
-        return f"Model the trend, give each level its own with {slope}, or use {robust}."
+        return f"Model the trend, or give each level its own with ({quoted(str(time))}|{name})."
     if mixed:
         return f"Add + (1|{name}) to the formula."
-    if estimate.family.quasi or estimate.penalty:
+    if estimate.family.quasi:
         return f"Use {robust}, or add C({name}) to the formula."
     return f"Add + (1|{name}) or C({name}) to the formula, or use {robust}."
 

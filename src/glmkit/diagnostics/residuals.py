@@ -15,6 +15,7 @@ from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.normal_scores import Interval
 from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
+from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
 from glmkit.model.prediction import PredictOptions, on_fitted_rows, require_distribution, separated
@@ -57,8 +58,8 @@ def residuals(
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
         case "response" if estimate.transform:
-            linear = on_fitted_rows(estimate, part, PredictOptions())
-            return estimate.responses(part.rows) - estimate.mean(linear.eta, linear.prior_weight)
+            linear = on_fitted_rows(estimate, part, PredictOptions(mean=True))
+            return estimate.responses(part.rows) - prediction.mean(estimate, linear)
         case "response":
             values = fitted.error
         case "pearson":

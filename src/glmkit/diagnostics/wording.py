@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from glmkit.families.base import Family, Fault
+from glmkit.families.base import ROBUST, Family, Fault
 
 _LARGEST = 10_000
 
@@ -19,6 +19,7 @@ def size(x: float, form: str, about: bool = False) -> str:
 
 def for_mixed(advice: str, fault: Fault, family: Family) -> str:
     """Return a family's advice without the quasi families, which can have no random effects."""
+    advice = advice.replace(ROBUST, f"Unless the groups are crossed, u{ROBUST[1:]}")
     advice = re.sub(r', or family="quasi[^.]*', "", advice)
     if 'family="quasi' not in advice:
         return advice

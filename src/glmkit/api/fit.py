@@ -224,8 +224,8 @@ class Fit:
         """Return a type II test of each term, with the columns statistic, df and p_value.
 
         `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
-        `table` gives t, and otherwise chi-square. A normal mixed model has Satterthwaite's F by
-        either method, and the further column df_denominator.
+        `table` gives t, and otherwise chi-square. A normal mixed model has Satterthwaite's F,
+        and the further column df_denominator.
         """
         return infer.anova(self._estimate, lambda: self._model_frame, method)
 

@@ -59,7 +59,8 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     asked_wald = by_wald(estimate, method, "likelihood")
     if estimate.has_satterthwaite:
         name = "F with Satterthwaite's degrees of freedom"
-        return described(mixed_terms.by_satterthwaite(estimate), name)
+        table = mixed_terms.by_satterthwaite(estimate, None if asked_wald else rows())
+        return described(table, name)
     # Each smaller model would be shrunk differently, so a ridge fit's likelihoods do not compare.
     if not (asked_wald or estimate.shrinkage):
         refitting = mixed_terms.by_likelihood if estimate.random else terms.by_likelihood

@@ -47,7 +47,7 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
         )
     result = pd.Series(wald.referred(estimate, chi_square, len(rows)), wald.TEST_COLUMNS, float)
     if estimate.has_satterthwaite:
-        found = satterthwaite.test(estimate, chi_square, len(rows), restrictions)
+        found = satterthwaite.test(estimate, chi_square, restrictions)
         result = pd.Series(found, satterthwaite.COLUMNS, float)
     if len(rows) == 1:  # how far the left side is from the right
         gap = restrictions @ estimate.solution.coefficients - values

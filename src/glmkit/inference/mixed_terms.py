@@ -12,31 +12,51 @@ from scipy import linalg
 
 from glmkit.arrays import Floats
 from glmkit.errors import ConvergenceError, InputError
-from glmkit.inference import satterthwaite, terms
+from glmkit.inference import satterthwaite, terms, wald
 from glmkit.inference.marginal_profile import least
+from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.search import off_boundary
 from glmkit.model.estimate import Estimate
+from glmkit.model.fitting import problem_of
 from glmkit.model.frame import ModelFrame
 from glmkit.model.marginal import AtEstimate, marginal_of
 from glmkit.model.mixed import maximise_mixed
 from glmkit.model.predictors import TermColumns
+from glmkit.solver.model_matrix import RowTerms
 from glmkit.threads import single_blas_thread
 
 
-def by_satterthwaite(estimate: Estimate) -> pd.DataFrame:
-    """Return each term's F test, by contrasts that are independent of the terms that contain it."""
-    predictors, test, rows = estimate.predictors, terms.by_wald(estimate), []
-    for term in predictors.shown_terms:
-        higher = frozenset(t for t in predictors.shown_terms if term.is_within(t))
+def by_satterthwaite(estimate: Estimate, model_frame: ModelFrame | None) -> pd.DataFrame:
+    """Return each term's F test, by contrasts that are orthogonal to the terms that contain it.
+
+    Given the rows they are orthogonal in the design, as in SAS and lmerTest; otherwise in the
+    coefficients' covariance, as in car.
+    """
+    every, rows = estimate.predictors.shown_terms, []
+    metric = cache(
+        lambda: _of_design(estimate, model_frame) if model_frame else estimate.covariance
+    )
+    for term in every:
+        higher = frozenset(t for t in every if term.is_within(t))
         both, others = (_contrasts(estimate, dropped) for dropped in (higher | {term}, higher))
-        if len(others):
-            factors = np.split(
-                estimate.covariance.factor_of(np.vstack([others, both])), [len(others)]
-            )
+        if (df := len(both) - len(others)) and len(others):
+            factors = np.split(metric().factor_of(np.vstack([others, both])), [len(others)])
             both = both - np.linalg.lstsq(factors[0].T, factors[1].T)[0].T @ others
-        rows.append(satterthwaite.test(estimate, *test(term, higher), both))
-    names = [term.name for term in predictors.shown_terms]
-    return pd.DataFrame(rows, names, satterthwaite.COLUMNS)
+            both = np.linalg.svd(metric().factor_of(both), False)[0][:, :df].T @ both
+        both = both[:df]
+        rows.append(satterthwaite.test(estimate, wald.chi_square(estimate, both), both))
+    return pd.DataFrame(rows, [term.name for term in every], satterthwaite.COLUMNS)
+
+
+def _of_design(estimate: Estimate, model_frame: ModelFrame) -> Covariance:
+    """Return the inverse of X'X."""
+    loss = problem_of(estimate, model_frame).at(estimate.solution).loss
+    identity = np.eye(len(estimate.predictors.roles))[..., None]
+    gram = loss.matrix.sums(
+        loss.source, None, lambda block, _: RowTerms(w=identity * block.rows.frequencies)
+    ).gram
+    factor = gram and gram.cholesky()
+    return loss.basis.covariance(factor.inverse()) if factor else estimate.covariance
 
 
 def _contrasts(estimate: Estimate, dropped: terms.Terms) -> Floats:

@@ -13,13 +13,13 @@ from glmkit.model.estimate import Estimate
 COLUMNS = ["statistic", "df", "df_denominator", "p_value"]
 
 
-def test(estimate: Estimate, chi_square: float, df: int, restrictions: Floats) -> list[float]:
-    """Return the `COLUMNS` for restrictions on the working coefficients, whose rank is `df`."""
-    if not df or math.isnan(chi_square):
+def test(estimate: Estimate, chi_square: float, restrictions: Floats) -> list[float]:
+    """Return the `COLUMNS` for independent restrictions on the working coefficients."""
+    if not (df := len(restrictions)) or math.isnan(chi_square):
         return [math.nan, df, math.nan, math.nan]
     # F is the mean of the squared t statistics of these independent contrasts.
     axes = np.linalg.svd(estimate.covariance.factor_of(restrictions), full_matrices=False)[0]
-    each = estimate.df_of(axes[:, :df].T @ restrictions)
+    each = estimate.df_of(axes.T @ restrictions)
     if df == 1 or np.isinf(each).all():
         denominator = each[0]
     elif each.min() <= 2:  # where F has no mean to match

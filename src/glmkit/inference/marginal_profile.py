@@ -12,7 +12,6 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from glmkit.arrays import Floats, Integers
 from glmkit.families.likelihood import Curvature
@@ -40,7 +39,7 @@ def least(objective: PenalizedMarginal, start: Floats, directions: Floats | None
     """Return the minimum over start + directions @ anything; by default, over all coordinates."""
     within = Within(objective, start, np.eye(len(start)) if directions is None else directions)
     point = within.at(np.zeros(within.directions.shape[1]), Curvature.OBSERVED)
-    result = newton(within, point, SecantSteps(within, _GAIN, 10), 200)
+    result = newton(within, point, SecantSteps(within, _GAIN, 10), 100)
     coords = within.placed(result.coords)
     # A mode is found only as closely as the move to it deserves, and a null move deserves most.
     end = objective.at(within.placed(result.point.coords)) if point.valid else point
@@ -218,7 +217,7 @@ class _Profile:
         for _ in range(60 if inside.excess < 0 and room >= 0 else 0):
             start_here = off_boundary(self.objective.parameters, start)
             origin, normal = held(start_here, value + steps * step)
-            end = least(self.objective, origin, linalg.null_space(normal[None]))
+            end = least(self.objective, origin, _plane(normal))
             reached = end.value if is_held(end.coords, value + steps * step) else math.inf
             before, latest = latest, _Trial(steps, self._excess(reached))
             if latest.excess < 0:
@@ -239,6 +238,13 @@ class _Profile:
 
     def _excess(self, value: float) -> float:
         return math.sqrt(2 * max(value - self.floor, 0)) - self.critical
+
+
+def _plane(normal: Floats) -> Floats:
+    """Return directions that span a plane. They mix only the coordinates that its normal has."""
+    pivot, directions = np.abs(normal).argmax(), np.eye(len(normal))
+    directions[pivot] -= normal / normal[pivot]
+    return np.delete(directions, pivot, axis=1)
 
 
 class _Trial(NamedTuple):

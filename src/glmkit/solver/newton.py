@@ -144,6 +144,8 @@ def descent_factor(objective: Objective, point: Evaluation) -> Cholesky | None:
     """Return a factor that gives descent where the observed information is not definite."""
     if point.curvature is not Curvature.EXPECTED:
         point = objective.at(point.coords, Curvature.EXPECTED)
+    if len(point.information) != len(point.coords):  # it has proved impossible
+        return None
     return point.information.cholesky() or point.information.modified_cholesky()
 
 

@@ -107,6 +107,14 @@ def test_a_group_keeps_its_text_from_fit_to_prediction(labels, stream, tmp_path,
     )
 
 
+def test_check_reports_on_the_fit_that_was_asked_for(sleep, tmp_path, capsys):
+    sleep.to_csv(path := tmp_path / "sleep.csv", index=False)
+    options = ["--no-reml", "--json", "--report", str(page := tmp_path / "page.html")]
+    assert main(["check", str(path), "Reaction ~ Days + (1 | Subject)", *options]) == 0
+    assert json.loads(capsys.readouterr().out)["diagnosis"] == "slopes"
+    assert "maximum likelihood" in page.read_text() and "sd(Intercept)" in page.read_text()
+
+
 def test_the_estimators_take_random_effects(sleep):
     X, y = sleep[["Days", "Subject"]], sleep["Reaction"]
     model = GLMRegressor("Days + (Days | Subject)", reml=False).fit(X, y)

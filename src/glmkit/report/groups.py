@@ -79,7 +79,8 @@ def remarks(estimate: Estimate) -> list[str]:
     if not (random and terms):
         return []
     for g, (grouping, root) in enumerate(zip(terms.design.groupings, random.roots, strict=True)):
-        names, group, varies = np.array(terms.names(g), object), shown(grouping.name), root.any(1)
+        names, group = np.array(terms.names(g), object), shown(grouping.name)
+        varies = np.abs(root).sum(axis=1) > 0
         if not varies.all():
             found.append(
                 f"The variance of {listed(names[~varies].tolist())} between the levels of {group} "

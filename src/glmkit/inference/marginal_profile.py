@@ -17,33 +17,60 @@ from glmkit.arrays import Floats, Integers
 from glmkit.families.likelihood import Curvature
 from glmkit.inference import variances, wald
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.mixed.marginal import impossible
 from glmkit.mixed.penalized import PenalizedMarginal
 from glmkit.mixed.search import off_boundary
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.marginal import AtEstimate, marginal_of, theta_of
 from glmkit.solver.newton import SecantSteps, descent_factor, newton
+from glmkit.solver.objective import Evaluation, Objective
 from glmkit.solver.subspace import Within
 from glmkit.threads import single_blas_thread
 
 _GAIN = 1e-7  # in the log-likelihood, below which a descent ends
+_EFFORT = 120  # the evaluations in one descent
+_FAILURES = 3  # descents that reach no minimum, after which a limit is given up
 _NEAR = 1e-3  # of the root of the deviance to its target, after which one secant step is enough
 
 
 class Least(NamedTuple):
     coords: Floats
     value: float  # infinite if the start was impossible
+    reached: bool  # if not, the value only bounds the minimum
 
 
 def least(objective: PenalizedMarginal, start: Floats, directions: Floats | None = None) -> Least:
     """Return the minimum over start + directions @ anything; by default, over all coordinates."""
-    within = Within(objective, start, np.eye(len(start)) if directions is None else directions)
-    point = within.at(np.zeros(within.directions.shape[1]), Curvature.OBSERVED)
-    result = newton(within, point, SecantSteps(within, _GAIN, 10), 100)
-    coords = within.placed(result.coords)
+    directions = np.eye(len(start)) if directions is None else directions
+    within = Within(_Budgeted(objective), start, directions)
+    point = within.at(np.zeros(directions.shape[1]), Curvature.OBSERVED)
+    if not point.valid:
+        return Least(start, math.inf, False)
+    result = newton(within, point, SecantSteps(within, _GAIN, 10), _EFFORT)
     # A mode is found only as closely as the move to it deserves, and a null move deserves most.
-    end = objective.at(within.placed(result.point.coords)) if point.valid else point
-    return Least(coords, end.value if end.valid else math.inf)
+    end = objective.at(within.placed(result.point.coords))
+    reached = end.valid and abs(result.step.direction @ result.point.score) < _NEAR
+    return Least(within.placed(result.coords), end.value if end.valid else math.inf, reached)
+
+
+@dataclass(eq=False)
+class _Budgeted:
+    """An objective that ends a descent which is getting nowhere, by becoming impossible."""
+
+    objective: Objective
+    effort: int = 0
+    longest_step = 1.0
+
+    def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        if self.effort > _EFFORT:
+            return impossible(coords)
+        point = self.objective.at(coords, curvature)
+        self.effort += 1 if point.valid else 30  # a mode that is not found has taken many passes
+        return point
+
+    def size(self, step: Floats, coords: Floats) -> float:
+        return self.objective.size(step, coords)
 
 
 @np.errstate(all="ignore")
@@ -53,7 +80,10 @@ def of_coefficients(
 ) -> Floats:
     """Return the limits of these coefficients, by maximum likelihood even after REML."""
     predictors, critical = estimate.predictors, wald.quantile(level, math.inf)
-    stays_infinite = len(predictors.roles) == 1 or bool(estimate.family.classes)
+    assert estimate.random is not None
+    # A sub-model's limit may be left as another coefficient moves, but not with its own effects,
+    # whose variance nothing there identifies.
+    stays_infinite = len(predictors.roles) == 1 or estimate.random.layout.predictors != [0]
 
     @cache
     def profile(finite: bool) -> _Profile:
@@ -213,13 +243,15 @@ class _Profile:
         """
         start, room = self.centre.coords, abs(bound - value) / abs(step) if step else math.nan
         latest = inside = _Trial(0.0, self._excess(self.centre.value))
-        outside, steps = None, min(1.0, room)
+        outside, steps, failures = None, min(1.0, room), 0
         for _ in range(60 if inside.excess < 0 and room >= 0 else 0):
             start_here = off_boundary(self.objective.parameters, start)
             origin, normal = held(start_here, value + steps * step)
             end = least(self.objective, origin, _plane(normal))
             reached = end.value if is_held(end.coords, value + steps * step) else math.inf
             before, latest = latest, _Trial(steps, self._excess(reached))
+            if (failures := failures + (not end.reached)) > _FAILURES:
+                break
             if latest.excess < 0:
                 if steps == room or steps > 1e9:
                     return bound
@@ -228,7 +260,7 @@ class _Profile:
                 outside = latest
             slope = np.divide(latest.excess - before.excess, latest.steps - before.steps)
             steps = latest.steps - latest.excess / slope
-            if abs(latest.excess) < _NEAR and 0 < slope < math.inf:
+            if end.reached and abs(latest.excess) < _NEAR and 0 < slope < math.inf:
                 return value + min(steps, room) * step
             if not outside:
                 steps = min(steps if slope > 0 else math.inf, 3 * inside.steps, room)

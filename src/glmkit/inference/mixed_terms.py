@@ -109,4 +109,5 @@ def least_within(fitted: AtEstimate, origin: Floats, directions: Floats) -> tupl
     start, p = off_boundary(objective.parameters, coords), len(basis)
     start[:p] = origin + directions @ ((start[:p] - origin) @ directions)
     every = linalg.block_diag(directions, np.eye(len(objective.parameters)))
-    return least(objective, start, every).value, directions.shape[1]
+    end = least(objective, start, every)
+    return end.value if end.reached else math.nan, directions.shape[1]

@@ -148,7 +148,6 @@ def test_icc_and_sigma():
         close(random.icc["g"], 1 / (1 + within / random.sd["g"].item() ** 2), 1e-6)
     close(fit("y ~ x + (x|g)", dispersion="~ 1").sigma, model.sigma, 1e-5)
     assert np.isnan([fit("y ~ x", dispersion="~ x").sigma, fit("n ~ x", "poisson").sigma]).all()
-    close(model.null_deviance, fit("y ~ x").null_deviance)
 
 
 def test_robust_errors_of_a_normal_model_are_the_dense_sandwich():

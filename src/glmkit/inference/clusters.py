@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Integers
+from glmkit.arrays import Integers, Mask
 from glmkit.errors import InputError, shown
 from glmkit.execution.base import Partitioned
 from glmkit.model.frame import ModelFrame, Part
@@ -39,19 +40,25 @@ def by_level(
     """Return the key that each level's rows share, along the last axis, or None if they differ."""
     table = partial(_table, g, levels)
     found = model_frame.parts.zip(keys, table).reduce(lambda x: x, _merged)
-    return None if found is None else found.data
+    return None if found is None else found.keys
 
 
-def _table(g: int, levels: int, part: Part, keys: Integers) -> np.ma.MaskedArray | None:
-    codes, table = _codes(part, g), np.ma.masked_all((*keys.shape[:-1], levels), keys.dtype)
+class _Table(NamedTuple):
+    keys: Integers  # zero for a level with no rows
+    seen: Mask
+
+
+def _table(g: int, levels: int, part: Part, keys: Integers) -> _Table | None:
+    codes, table = _codes(part, g), np.zeros((*keys.shape[:-1], levels), keys.dtype)
     table[..., codes] = keys
-    return table if np.array_equal(table.data[..., codes], keys) else None
+    seen = np.bincount(codes, minlength=levels) > 0
+    return _Table(table, seen) if np.array_equal(table[..., codes], keys) else None
 
 
-def _merged(a: np.ma.MaskedArray | None, b: np.ma.MaskedArray | None) -> np.ma.MaskedArray | None:
-    if a is None or b is None or (a != b).filled(False).any():
+def _merged(a: _Table | None, b: _Table | None) -> _Table | None:
+    if a is None or b is None or ((a.keys != b.keys) & a.seen & b.seen).any():
         return None
-    return np.ma.where(a.mask, b, a)
+    return _Table(np.where(a.seen, a.keys, b.keys), a.seen | b.seen)
 
 
 def _codes(part: Part, g: int) -> Integers:

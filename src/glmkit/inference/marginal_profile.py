@@ -50,7 +50,7 @@ def least(objective: PenalizedMarginal, start: Floats, directions: Floats | None
     result = newton(within, point, SecantSteps(within, _GAIN, 10), _EFFORT)
     # A mode is found only as closely as the move to it deserves, and a null move deserves most.
     end = objective.at(within.placed(result.point.coords))
-    reached = end.valid and abs(result.step.direction @ result.point.score) < _NEAR
+    reached = end.valid and abs(float(result.step.direction @ result.point.score)) < _NEAR
     return Least(within.placed(result.coords), end.value if end.valid else math.inf, reached)
 
 

@@ -67,8 +67,9 @@ class MarginalScores(Scores):
             factor = basis.coefficients(root[: len(basis), : len(basis)])
             bread = Covariance(factor / math.sqrt(estimate.scale))
         assert isinstance(point, Point)
-        ends = ([_losses(objective, point, h * x) for x in root.T] for h in (_STEP, -_STEP))
-        slopes = np.subtract(*ends) / (2 * _STEP)
+        steps = _STEP * root.T
+        changes = [_losses(objective, point, h) - _losses(objective, point, -h) for h in steps]
+        slopes = np.array(changes) / (2 * _STEP)
         return cls(estimate, model_frame, bread, objective, root, slopes)
 
     def in_windows(self, groups: Partitioned[Integers], lags: int) -> tuple[Meat, int]:
@@ -80,7 +81,7 @@ class MarginalScores(Scores):
         random, parameters = self.estimate.random, self.objective.parameters
         assert random is not None
         scores = self._by_cluster(groups)
-        moves = np.linalg.qr(scores.T @ self.root[-len(parameters) :].T, "r")
+        moves = np.linalg.qr(scores.T @ self.root[-len(parameters) :].T).R
         moves *= math.sqrt(scores.shape[1] / (scores.shape[1] - 1))
         return replace(
             random,
@@ -115,7 +116,8 @@ def _losses(objective: LaplaceMarginal, point: Point, step: Floats) -> Floats:
 
     def of_rows(rows: RowState) -> RowTerms:
         losses = rows.block.weighted(rows.loss)
-        return RowTerms(np.bincount(rows.z.rows.codes[0], losses, layout.groups[0].levels))
+        sums = np.bincount(rows.z.rows.codes[0], losses, layout.groups[0].levels)
+        return RowTerms(sums.astype(float))
 
     factor = mode.system.factor
     losses = mode.u**2 / 2 + np.log(

@@ -170,4 +170,5 @@ class _ProximalSteps:
         objective.hold(coords)
         hessian = SummedHessian(DenseInformation(matrix))
         step = minimise(hessian, coords, score, objective.lasso, objective.ridge, coords) - coords
-        return Step(step, step @ (matrix @ step + objective.ridge * step) <= self.tolerance)
+        gain = float(step @ (matrix @ step + objective.ridge * step))
+        return Step(step, gain <= self.tolerance)

@@ -55,6 +55,6 @@ def theta_of(parameters: Parameters, roots: list[Floats]) -> Floats:
     found = []
     for block in parameters.blocks:
         root = np.linalg.pinv(block.axes, 1e-14) @ roots[block.group][block.columns]
-        lower = np.linalg.qr(root.T, "r").T
+        lower = np.linalg.qr(root.T).R.T
         found.append((lower * np.copysign(1, lower.diagonal()))[block.rows, block.cols])
     return np.concatenate(found)

@@ -14,7 +14,6 @@ from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import scatter
-from glmkit.linalg.information import DenseInformation
 from glmkit.solver.model_matrix import ModelMatrix, RowTerms
 from glmkit.solver.newton import SecantSteps, descend
 from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule

@@ -267,3 +267,15 @@ def test_what_cannot_be_identified_is_refused(terms, family, mentions):
 def test_methods_that_do_not_apply_are_refused(terms, options, mention):
     with refused(mention):
         gk.glm(f"y ~ {terms}", grouped("poisson"), "poisson", **options)
+
+
+def test_expected_information_can_stand_in_for_wild_tails(monkeypatch):
+    monkeypatch.setattr("glmkit.mixed.fit._with_observed_information", lambda peak: peak)
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"k": rng.integers(25, size=90), "j": rng.integers(4, size=90)})
+    data["y"] = np.exp(rng.normal(size=25)[data.k] + 1.5 * rng.normal(size=90))
+    family = gk.family("student_t", df=1)
+    fit, integrated = (gk.glm("y ~ (1|k)", data, family, quadrature=q) for q in (1, 101))
+    assert "expected information" in fit.summary()
+    assert abs(fit.coef["Intercept"] - integrated.coef["Intercept"]) < integrated.se["Intercept"]
+    assert abs(fit.loglik - integrated.loglik) < 2

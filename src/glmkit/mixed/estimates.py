@@ -14,6 +14,7 @@ from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.effects import RandomEffects
 from glmkit.mixed.fit import Maximum
+from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.linear import LinearMarginal
 from glmkit.mixed.products import RandomMatrix
 from glmkit.mixed.search import Peak
@@ -90,7 +91,10 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
         None
         if errors.covariance is None
         else to_coefficients @ errors.covariance @ to_coefficients.T,
-        None if errors.beta_moves is None else (to_coefficients @ errors.beta_moves).T,
+        coefficient_errors=None
+        if errors.beta_moves is None
+        else (to_coefficients @ errors.beta_moves).T,
+        expected=isinstance(objective, LaplaceMarginal) and bool(objective.expected),
     )
     coefficients = to_coefficients @ point.beta[:kept]
     loss, pearson = _conditional(replace(problem, family=family), fixed, coefficients, effects)

@@ -15,6 +15,7 @@ import numpy as np
 from glmkit.families.base import Family
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.mixed import identifiability, search
+from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.limits import at_limit, theta_is_infinite
 from glmkit.mixed.linear import LinearMarginal
@@ -121,4 +122,19 @@ def _generalized(
     peak = search.settle(objective, result, satterthwaite=unpenalized and is_normal(problem.family))
     if isinstance(peak.objective, NetMarginal):
         peak = peak.objective.with_all_errors(peak)
+    if unpenalized and method.nodes == 1:
+        peak = _with_observed_information(peak)
     return None if theta_is_infinite(problem, peak) else Maximum(problem.family, fixed, peak)
+
+
+def _with_observed_information(peak: Peak) -> Peak:
+    """Return the peak of Laplace's own approximation, if it has one near that of its stand-in."""
+    objective, coords = peak.objective, peak.point.coords
+    if not (isinstance(objective, LaplaceMarginal) and objective.expected):
+        return peak
+    objective = replace(objective.with_nodes(1), observed=True)
+    with suppress(NoMaximum):
+        result = search.climb(objective, coords, search.tolerance_for(objective))
+        if result.converged and objective.size(result.coords - coords, coords) < 0.5:
+            return search.settle(objective, result, satterthwaite=False, rounds=3)
+    return peak

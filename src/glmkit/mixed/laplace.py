@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky, made_positive
 from glmkit.linalg.information import DenseInformation
@@ -22,6 +23,7 @@ from glmkit.mixed.mode import Mode, find_effects
 from glmkit.mixed.parameters import Parameters
 from glmkit.mixed.quadrature import Integral, integrate
 from glmkit.mixed.rows import Direction
+from glmkit.mixed.system import System
 from glmkit.solver.objective import Evaluation, Loss
 
 _ACCURATE = 1e-14  # the squared error of each effect, in standard deviations
@@ -62,6 +64,7 @@ class LaplaceMarginal(Marginal):
     reml: bool = False  # for the first predictor of a normal response
     nodes: int = 1
     known: _Known | None = None  # the best point so far, from which the next mode is predicted
+    observed: bool = False  # whether the determinant is to use that information in every family
     latest: Latest | None = field(default=None, init=False)
     _guide: _Guide | None = field(default=None, init=False)
 
@@ -70,9 +73,11 @@ class LaplaceMarginal(Marginal):
         if not (mode := self._mode(coords, accurate)):
             return impossible(coords)
         layout, system, u, s = self.parameters.layout, mode.system, mode.u, mode.totals.score
-        integral = integrate(mode, self.nodes) if self.nodes > 1 else None
-        inverse = system.inverse * integral.spread if integral else system.inverse
-        slopes, directions, elimination = system.log_determinant_slopes(inverse), [], None
+        if not (curved := self._for_determinant(mode)):
+            return impossible(coords)
+        integral = integrate(curved, self.nodes) if self.nodes > 1 else None
+        inverse = curved.system.inverse * integral.spread if integral else curved.system.inverse
+        slopes, directions, elimination = curved.system.log_determinant_slopes(inverse), [], None
         if integral:
             value, score, direct = (
                 float(integral.losses.sum()),
@@ -80,7 +85,7 @@ class LaplaceMarginal(Marginal):
                 [np.array([[integral.root_score]])],
             )
         else:
-            value = mode.value + (system.factor.log_determinant + mode.decrement) / 2
+            value = mode.value + (curved.system.factor.log_determinant + mode.decrement) / 2
             score, direct = mode.score, layout.outer_sums(s, u)
         if self.reml:
             elimination = Elimination.of(system, mode.rows.fixed_sums())
@@ -90,8 +95,8 @@ class LaplaceMarginal(Marginal):
             directions = self._directions(restriction.root, system.effects(restriction.moves))
 
         covariance = layout.sandwiched(system.roots, inverse)
-        t, of_beta = mode.rows.determinant_sums(
-            covariance, directions, integral and integral.row_scores
+        t, of_beta = curved.rows.determinant_sums(
+            covariance, directions, integral and integral.row_scores, curved is mode
         )
         score = score - system.spherical(t)
         a = system.solve(score)
@@ -156,7 +161,7 @@ class LaplaceMarginal(Marginal):
         return other
 
     def coefficient_information(self, point: Point) -> Floats | None:
-        if not (self.latest and point.elimination) or self.reml:
+        if not (self.latest and point.elimination) or self.reml or self.expected:
             return None
         mode, covariance, adjoint, integral = self.latest
         work = len(self.loss.source) * len(point.beta)
@@ -165,6 +170,21 @@ class LaplaceMarginal(Marginal):
         if len(self.parameters.layout.groups) > 1 and work < _SLOW_LAPLACE:
             return None
         return laplace_hessian(mode, point.elimination, covariance, adjoint)
+
+    @property
+    def expected(self) -> Family | None:
+        """The family whose expected information stands in the determinant, if any.
+
+        Where the loss is far from convex H can be singular, and the approximation unbounded.
+        """
+        return None if self.observed else self.loss.family.with_expected_information()
+
+    def _for_determinant(self, mode: Mode) -> Mode | None:
+        if not (family := self.expected):
+            return mode
+        rows = replace(mode.rows, loss=replace(self.loss, family=family))
+        system = System.of(mode.system.layout, mode.system.roots, rows.totals().gram)
+        return system and mode._replace(rows=rows, system=system)
 
     def _mode(self, coords: Floats, accurate: bool) -> Mode | None:
         layout, p = self.parameters.layout, len(self.loss.basis)

@@ -11,6 +11,7 @@ import numpy as np
 from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.information import DenseInformation
 from glmkit.mixed.parameters import Parameters
 from glmkit.mixed.rows import FixedSums
 from glmkit.mixed.system import System
@@ -117,4 +118,5 @@ def average_information(
 
 
 def impossible(coords: Floats) -> Evaluation:
-    return Evaluation(coords, Curvature.NONE, np.inf, np.inf, np.full(len(coords), np.nan))
+    unknown = np.full((len(coords), len(coords)), np.nan)
+    return Evaluation(coords, Curvature.NONE, np.inf, np.inf, unknown[0], DenseInformation(unknown))

@@ -10,7 +10,7 @@ coefficients finite (Sterzinger and Kosmidis, 2023).
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Self
 
@@ -36,7 +36,7 @@ from glmkit.solver.problem import Problem
 
 def penalized(marginal: LaplaceMarginal, problem: Problem, coords: Floats) -> PenalizedMarginal:
     """Return the marginal loss with the problem's penalty, for a search from these coordinates."""
-    given = marginal.loss, marginal.parameters, marginal.reml, marginal.nodes, marginal.known
+    given = [getattr(marginal, each.name) for each in fields(LaplaceMarginal) if each.init]
     if not isinstance(problem.penalty, LassoAndRidge):
         return PenalizedMarginal(*given, penalty=problem.penalty)
     net = NetMarginal(*given, penalty=problem.penalty)

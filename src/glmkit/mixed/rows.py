@@ -162,11 +162,13 @@ class Conditional:
         covariance: Floats,
         directions: list[Direction],
         scores: Callable[[RowState], Floats] | None = None,
+        observed: bool = True,
     ) -> tuple[Floats, Floats]:
         """Return Z'c and X'(u - c), where c is the derivative of log|H| / 2 in each row's eta.
 
         With V a row's z'Cz, plus the square of its move along each direction, c = tr(V dW) / 2.
-        The rows' scores u may be replaced by other `scores`.
+        The rows' scores u may be replaced by other `scores`. If W is `observed`, its derivatives are
+        symmetric, and are needed only in the predictors that vary.
         """
         varying = sorted({*self.layout.predictors, *[0][: len(directions)]})
         slope = self.information_slope()
@@ -178,7 +180,10 @@ class Conditional:
                     effects, len(v)
                 )
                 v += move * move[:, None]
-            for k in varying:
+            if not observed:
+                changes = (slope(rows, k, v[k, k] + (k not in varying)) for k in range(len(v)))
+                c = np.array([np.einsum("ijn,ijn->n", change, v) for change in changes])
+            for k in varying if observed else ():
                 change = slope(rows, k, v[k, k])
                 term = change[0] * v[0] if len(v) == 1 else np.einsum("ijn,jn->in", change, v[k])
                 c = term if c is None else c + term

@@ -86,10 +86,12 @@ def climb(objective: Marginal, start: Floats | Evaluation, tolerance: float) -> 
     return newton(objective, point, objective.steps(tolerance, _MEMORY), _STEPS)
 
 
-def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Peak:
+def settle(
+    objective: Marginal, result: NewtonResult, satterthwaite: bool, rounds: int = _ROUNDS
+) -> Peak:
     """Go on from some steps to a point that is shown to be a maximum."""
     tolerance, start = tolerance_for(objective), result.point.coords
-    for attempt in range(_ROUNDS):
+    for attempt in range(rounds):
         objective, point = _on_principal_axes(objective, result)
         hessian = _differenced(objective, point, satterthwaite)
         matrix, p = hessian.matrix, len(point.coords) - len(objective.parameters)
@@ -121,7 +123,8 @@ def settle(objective: Marginal, result: NewtonResult, satterthwaite: bool) -> Pe
 def _on_principal_axes(objective: Marginal, result: NewtonResult) -> tuple[Marginal, Point]:
     """Return the point, found accurately, in parameters that are regular even on the boundary."""
     coords, reached = result.coords, result.point
-    assert isinstance(reached, Point)
+    if not isinstance(reached, Point):
+        raise NoMaximum(len(coords) - 1)
     p = len(coords) - len(objective.parameters)
     parameters, theta = objective.parameters.diagonalised(coords[p:])
     coords = np.append(coords[:p], theta)

@@ -25,6 +25,11 @@ from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
 
+EXPECTED_CURVATURE = (
+    "Laplace's approximation uses the expected information here, since with tails so heavy the "
+    "observed information can make it unbounded."
+)
+
 
 def method_for(spec: Specification, family: Family, layout: Layout, penalized: bool) -> Method:
     """Return the criterion and the approximation that were asked for, or else the defaults."""

@@ -216,7 +216,8 @@ class Design:
         if not (largest := self.absorbable):
             return ()
         if self.absorbed_blocks:
-            found = [block for block in self.absorbed_blocks if block.slotted]
+            few = max(ABSORBED_LEVELS // 10, 2)  # columns, which cost less as dense ones
+            found = [block for block in self.absorbed_blocks if len(block.positions) > few]
         else:
             large = [s for s in self.column_blocks if len(s.positions) >= ABSORBED_LEVELS]
             large = [s for s in large if s.diagonal and not s.keys and (s.matrix.data == 1).all()]

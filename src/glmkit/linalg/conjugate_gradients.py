@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy.linalg import blas
 
-from glmkit.arrays import Floats, Sparse
+from glmkit.arrays import Floats, Mask, Sparse
 
 _VANISHED = 1e-12  # a diagonal entry this small, beside its size before elimination, is zero
-_FILL = 8  # entries of U'U for each of U, past which the product is not formed
 
 
 class Indefinite(Exception):
@@ -20,35 +19,46 @@ class Indefinite(Exception):
 
 @dataclass(frozen=True, eq=False)
 class SchurComplement:
-    """S = A - U'U, which may be singular if what is solved for lies in its range."""
+    """S = A - T' diag(weights) T, which may be singular if what is solved for lies in its range."""
 
-    a: Sparse
-    u: Sparse | None  # None if it has been taken from A already
-    weights: Floats  # the preconditioner: the inverse of the diagonal, or 0 where that vanishes
+    parts: tuple[Floats, Any, Any]  # as the kernel `multiply` takes them
+    weights: Floats  # the preconditioner: the inverse of the diagonal, or 0 for a column left out
     coarse: Floats  # (c, n): sums along which S is nearly singular, with unit curvature
 
     @classmethod
-    def of(cls, a: Sparse, u: Sparse, groups: Floats) -> SchurComplement:
-        """Return A - U'U, given the indicators of the groups that have a nearly free constant."""
-        size, counts = a.diagonal(), np.diff(u.indptr).astype(float)
-        diagonal = size - np.bincount(u.indices, u.data**2, len(size))
-        if (diagonal < -_VANISHED * np.abs(size)).any() or not np.isfinite(diagonal).all():
+    def of(
+        cls, sizes: Floats, between: Sparse | None, table: Sparse, weights: Floats, groups: Mask
+    ) -> SchurComplement:
+        """Return S on the columns that are in some group, each of which has a nearly free constant.
+
+        A has `sizes` on its diagonal, and the entries of `between` on both sides of it.
+        """
+        from glmkit.linalg import schur_kernels  # numba is slow to import
+
+        diagonal, present = sizes.copy(), groups.any(axis=0)
+        pairs, rows = schur_kernels.eliminate(table.indptr, table.indices, table.data, weights, diagonal)
+        if not (diagonal >= -_VANISHED * np.abs(sizes))[present].all():
             raise Indefinite
-        weights = 1 / np.where(diagonal > _VANISHED * size, diagonal, np.inf)
-        if counts @ counts <= _FILL * u.nnz:
-            a, u = sparse.csr_array(a - u.T.tocsr() @ u), None
-        groups = groups * (weights > 0)
-        plain = cls(a, u, weights, groups[:0])
-        values, vectors = np.linalg.eigh(groups @ (plain @ groups.T))
-        sound = values > _VANISHED * size.sum()
-        return cls(a, u, weights, (vectors[:, sound] / np.sqrt(values[sound])).T @ groups)
+        if between is not None:
+            more = between.row.astype(np.uint32), between.col.astype(np.uint32), between.data
+            pairs = tuple(map(np.append, pairs, more))
+        inverse = 1 / np.where(present & (diagonal > _VANISHED * sizes), diagonal, np.inf)
+        parts = diagonal + np.bincount(rows[1], rows[2] ** 2, len(sizes)), pairs, rows
+        sums = groups * (inverse > 0).astype(float)
+        plain = cls(parts, inverse, sums[:0])
+        values, vectors = np.linalg.eigh(sums @ (plain @ sums.T))
+        sound = values > _VANISHED * sizes.sum()
+        return replace(plain, coarse=(vectors[:, sound] / np.sqrt(values[sound])).T @ sums)
 
     def __matmul__(self, x: Floats) -> Floats:
-        return self.a @ x if self.u is None else self.a @ x - self._transposed @ (self.u @ x)
+        """Return S x for an x that is zero in the columns left out, where the result is not."""
+        from glmkit.linalg import schur_kernels
 
-    @cached_property
-    def _transposed(self) -> Sparse:
-        return self.u.T
+        vectors = np.array(x.T, order="C", ndmin=2, copy=None)
+        out = np.empty(vectors.shape)
+        for vector, product in zip(vectors, out, strict=True):
+            schur_kernels.multiply(*self.parts, vector, product)
+        return out.T.reshape(x.shape)
 
     def solve(
         self, b: Floats, start: Floats | None, tolerance: float, total: float | None = None
@@ -61,17 +71,18 @@ class SchurComplement:
         r = b.copy() if start is None else b - self @ x
         p, before, explained = np.zeros(len(b)), 1.0, float(x @ (b + r))
         for _ in range(100 + 10 * len(b)):
-            z = self.weights * r + (self.coarse @ r) @ self.coarse
+            z = self.weights * r
+            for along in self.coarse:
+                z = blas.daxpy(along, z, a=along @ r)
             size = explained if total is None else max(total - explained, 1e-10 * total)
             if not (error := float(r @ z)) > max(tolerance**2 * size, 1e-28 * explained):
                 break
-            p *= error / before
-            p += z
+            p = blas.daxpy(p, z, a=error / before)
             if not (curvature := float(p @ (product := self @ p))) > 0:
                 if error > 1e-16 * explained:
                     raise Indefinite
                 break
-            x += error / curvature * p
-            r -= error / curvature * product
+            x = blas.daxpy(p, x, a=error / curvature)
+            r = blas.daxpy(product, r, a=-error / curvature)
             before, explained = error, explained + error**2 / curvature
         return x

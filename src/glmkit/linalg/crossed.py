@@ -228,28 +228,19 @@ class CrossedMatrix(Information):
             raise Indefinite
         weights = 1 / np.where(absent[layout.large] | (size == 0), np.inf, size)
         means, present = of_large * weights[:, None], ~absent[layout.rest]
-        # A slot with one cell adds only to the diagonal, as most workers do, who never move.
-        counts = np.diff(table.indptr)
-        scaled = table.data * np.repeat(np.sqrt(weights), counts) * present[table.indices]
-        alone = table.indptr[:-1][counts == 1]
-        diagonal = sizes[layout.rest] * present
-        diagonal -= np.bincount(table.indices[alone], scaled[alone] ** 2, len(present))
-        diagonal[np.abs(diagonal) <= 1e-13 * sizes[layout.rest]] = 0
-        u = sparse.csr_array((scaled, table.indices, table.indptr), table.shape)[counts > 1]
-        a = sparse.diags_array(diagonal * (1 + _RIDGE * layout.singular), format="csr")
+        between, widths = None, [each.shape[1] for each in tables]
         if others[1:]:
-            upper = [[self.tables.get((f, g)) for g in others] for f in others]
-            for k, each in enumerate(tables):
-                upper[k][k] = sparse.csr_array((each.shape[1],) * 2)
-            mask = sparse.diags_array(present * 1.0)
-            between = mask @ sparse.block_array(upper, format="csr") @ mask
-            a = a + between + between.T
-        groups = np.repeat(np.eye(len(tables)), [each.shape[1] for each in tables], axis=1)
+            blocks = [[self.tables.get((f, g)) for g in others] for f in others]
+            for k, width in enumerate(widths):
+                blocks[k][k] = sparse.csr_array((width, width))
+            between = sparse.block_array(blocks, format="coo")
+        groups = np.repeat(np.eye(len(widths), dtype=bool), widths, axis=1) & present
+        diagonal = sizes[layout.rest] * (1 + _RIDGE * layout.singular)
         return _Reduced(
             weights,
             table,
             means,
-            SchurComplement.of(a, u, groups),
+            SchurComplement.of(diagonal, between, table, weights, groups),
             (border[layout.rest] - table.T @ means) * present[:, None],
             self.corner - of_large.T @ means,
         )
@@ -345,6 +336,13 @@ class CrossedCholesky(Cholesky):
         """Return A^-1 b, to about six digits."""
         if b.ndim > 1:
             return np.column_stack([self.solve(column) for column in b.T])
+        return self._solved(b, _LOOSE**2)
+
+    def roughly(self, b: Floats) -> Floats:
+        """Return A^-1 b, to about three digits."""
+        return self._solved(b, _LOOSE)
+
+    def _solved(self, b: Floats, tolerance: float) -> Floats:
         matrix, reduced = self.matrix, self.matrix.reduced
         totals, right = matrix.eliminated(b)
         try:
@@ -352,7 +350,7 @@ class CrossedCholesky(Cholesky):
             explained = rough @ reduced.border + (right - reduced.levels @ rough) @ self.regression
             x = super().solve(b[matrix.layout.others] - totals @ reduced.means - explained)
             start = rough - self.regression @ x
-            rest = reduced.levels.solve(right - reduced.border @ x, start, _LOOSE**2)
+            rest = reduced.levels.solve(right - reduced.border @ x, start, tolerance)
         except Indefinite:
             return b * np.nan
         return matrix.completed(totals, rest, x) / self.multiple
@@ -391,7 +389,7 @@ class _Inverse:
     def row_variances(self, slots: Integers, bound: bool) -> Floats | None:
         layout, slots = self.matrix.layout, slots.copy()
         large = slots[:, layout.largest]
-        large[layout.absent[large]] = layout.large.start
+        large[(layout.absent & (self.matrix.sizes > 0))[large]] = layout.large.start
         if (found := self._selected.sums(slots)) is None and bound:
             return self.matrix.reduced.weights[large - layout.large.start]
         return found

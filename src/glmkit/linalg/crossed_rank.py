@@ -55,12 +55,13 @@ def _of_pair(
     The slots of a factor that have no coordinate are joined to its first. The later factor's are
     held at zero, and the earlier one's move with the intercept.
     """
-    cells, height = table.tocoo(), len(earlier)
-    both, filled = np.append(earlier, later), cells.data > 0
-    nodes = np.where(both < 0, np.repeat([0, height], [height, len(later)]), np.arange(len(both)))
-    edges = nodes[cells.row[filled]], nodes[height:][cells.col[filled]]
-    graph = sparse.csr_array((cells.data[filled], edges), (len(both),) * 2)
+    height, both = len(earlier), np.append(earlier, later)
+    absent = [np.flatnonzero(earlier < 0), height + np.flatnonzero(later < 0)]
+    ties = sparse.csr_array(np.array([np.bincount(at, minlength=len(both)) for at in absent]))
+    graph = sparse.vstack([bipartite(table.tocsr()), ties], "csr")
+    graph.resize((len(both) + 2,) * 2)
     number, component = connected_components(graph, directed=False)
+    component = component[:-2]
     last = np.full(number, -1)
     last[component[height:][later >= 0]] = np.flatnonzero(later >= 0)
     last[[component[height], component[0 if intercept < 0 else height]]] = -1
@@ -76,6 +77,18 @@ def _of_pair(
     return last[last >= 0], sparse.csr_array((values, (rows, columns)), (count, (last >= 0).sum()))
 
 
+def bipartite(forward: Sparse, backward: Sparse | None = None) -> Sparse:
+    """Return the graph of a table's rows and then its columns, with an edge for each filled cell."""
+    height, width = forward.shape
+    back = sparse.csr_array((width, height)) if backward is None else backward.T.tocsr()
+    values = np.append(forward.data, back.data)
+    targets = np.append(forward.indices + height, back.indices)
+    starts = np.append(forward.indptr, forward.indptr[-1] + back.indptr[1:])
+    graph = sparse.csr_array((values, targets, starts), (height + width,) * 2)
+    graph.eliminate_zeros()
+    return graph
+
+
 def by_solving(matrix: SchurComplement, present: Mask) -> tuple[Integers, Sparse, bool]:
     """Return slots to leave out, a null vector that is 1 at each, and whether those are all.
 
@@ -84,7 +97,7 @@ def by_solving(matrix: SchurComplement, present: Mask) -> tuple[Integers, Sparse
     rng, found, batch = np.random.default_rng(0), [], 1
     while True:
         for z in rng.standard_normal((batch, len(present))) * present:
-            found.append(z - matrix.solve((matrix @ z) * (matrix.weights > 0), None, 1e-12))
+            found.append(z - matrix.solve(matrix @ (z * (matrix.weights > 0)), None, 1e-12))
         upper, order = linalg.qr(np.array(found), mode="r", pivoting=True)
         rank = int(np.count_nonzero(np.abs(upper.diagonal()) > _ZERO))
         if (complete := rank < len(found)) or 2 * len(found) * len(present) > _MOST_VALUES:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Mask, Sparse
+from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.design.evaluate import State
 from glmkit.distributions.base import Distribution, LocationScale
 from glmkit.families.base import Family
@@ -290,11 +290,11 @@ class Estimate:
         limits = np.where(self._all_aliased, np.nan, 0.0)
         if separation := self.solution.separation:
             visible = self.predictors.visible
-            limits[visible] += separation.limits(self.coefficient_functionals()[visible])
+            limits[visible] += separation.limits(self.coefficient_functionals(visible))
         return limits
 
-    def coefficient_functionals(self) -> Sparse:
+    def coefficient_functionals(self, which: Integers | slice = slice(None)) -> Sparse:
         """Return a positive multiple of each coefficient, as a function of the working ones."""
         functionals = self.predictors.original()
         units = 1 / np.where(functionals.diagonal(), functionals.diagonal(), 1)
-        return sparse.csr_array(sparse.diags_array(units) @ functionals)
+        return sparse.csr_array(sparse.diags_array(units[which]) @ functionals[which])

@@ -61,15 +61,21 @@ def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
     return replace(found, estimable=estimable, aliased=aliased)
 
 
+def _is_crossed(problem: Problem) -> bool:
+    """Tell whether this is a classical GLM with several large factors, and no edge or penalty."""
+    family, absorbed = problem.family, problem.x.absorbed
+    classical = isinstance(family, VarianceFamily) and not family.has_edge
+    return bool(absorbed and absorbed.crossed and classical and problem.penalty is NO_PENALTY)
+
+
 def _without_separated_cells(problem: Problem) -> Solution | None:
     """Return the fit if two large factors separate some cells, which it then never steps on."""
     family, x, absorbed = problem.family, problem.x, problem.x.absorbed
-    if not (absorbed and absorbed.crossed and problem.penalty is NO_PENALTY):
+    if not (absorbed and isinstance(family, VarianceFamily) and _is_crossed(problem)):
         return None
     width, slots = x.codings[0].shape[0], flagged(absorbed, x.codings[0].shape[0])
     levels = np.append(0, x.codings[0][slots].indices)
-    free = x.has_intercept(0) and np.isin(levels, x.used, kind="table").all()
-    if not (free and isinstance(family, VarianceFamily)) or family.has_edge:
+    if not (x.has_intercept(0) and np.isin(levels, x.used, kind="table").all()):
         return None
     if not (pins := separated_cells(problem.source, family, absorbed, width)):
         return None
@@ -122,7 +128,12 @@ def _highest(
 ) -> Solution:
     """Climb from each start and then from any further ones, and keep the highest peak."""
     found, failure = [], NoMaximum(loss.basis.x.parts[-1].start)
-    for coords in starts:
+    firsts = starts
+    if _is_crossed(problem):
+        with suppress(NoMaximum):
+            if (point := warm_start.from_responses(loss, starts[0])) and point.valid:
+                found, firsts = [_climb(problem, loss, point, known=known)], []
+    for coords in firsts:
         try:
             if (point := problem.penalty.start(loss, coords)).valid:
                 found.append(_climb(problem, loss, point, known=known))

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers, Mask, Sparse, slices
+from glmkit.arrays import Floats, Integers, Mask, Sparse, runs, slices
+from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import AbsorbedFactor, Matrix, SplitGram, flagged
 from glmkit.execution.base import Sums
 from glmkit.linalg.arrow import ArrowMatrix
@@ -25,6 +26,7 @@ from glmkit.solver.regressors import Regressors
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.sources.base import Block, Source
 
+_RUN_ROWS = 1 << 15
 _SMALL = 1 << 14  # entries; below this a dense product beats the overhead of a sparse one
 
 
@@ -45,10 +47,38 @@ class Products(NamedTuple):
 def predictors_of(raw: Matrix, raw_coefficients: list[Floats]) -> Floats:
     """Return X b, of shape (K, rows), from each predictor's coefficients of R."""
     eta = [
-        raw.matvec(b) if len(b) > 1 and b.any() else np.full(len(raw), b[0])
+        raw.matvec(b) if len(b) > 1 and (b[0] or b.any()) else np.full(len(raw), b[0])
         for b in raw_coefficients
     ]
     return eta[0][None] if len(eta) == 1 else np.array(eta)
+
+
+def _by_runs(
+    block: Block, raw_coefficients: list[Floats] | None, terms: Callable[[Block, Floats], RowTerms]
+) -> RowTerms:
+    """Return the terms of a block, found in runs of rows that stay in cache.
+
+    A block is long when its sums are wide, as they are with many levels.
+    """
+    raw, totals = cast(Compiled, block.raw), 0.0
+    whole: list[Any] = []
+    for run in runs(len(block), _RUN_ROWS):
+        part = Block(
+            Compiled(raw.raw, raw.start + run.start, raw.start + run.stop),
+            block.rows.take(run),
+            None if block.weight is None else block.weight[run],
+            block.start + run.start,
+        )
+        xb = predictors_of(part.raw, raw_coefficients) if raw_coefficients else np.empty(0)
+        found = terms(part, xb)
+        if len(part) == len(block):
+            return found
+        whole = whole or [x if x is None else np.empty((*x.shape[:-1], len(block))) for x in found[1:]]
+        totals = totals + found.totals
+        for out, x in zip(whole, found[1:], strict=True):
+            if x is not None:
+                out[..., run] = x
+    return RowTerms(totals, *whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +105,10 @@ class ModelMatrix:
                     for raw_coefficients in mixed_raw_coefficients
                 ],
             )
-            totals, u, w = terms(block, rows.matvec(*point) if point else np.empty(0))
+            if x.absorbed and isinstance(block.raw, Compiled) and not rows.mixed:
+                totals, u, w = _by_runs(block, point and point[0], terms)
+            else:
+                totals, u, w = terms(block, rows.matvec(*point) if point else np.empty(0))
             dots = np.empty(0) if u is None else rows.rmatvec(u)
             return totals, dots, *([] if w is None else rows.gram(w))
 

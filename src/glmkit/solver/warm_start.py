@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.crossed import CrossedCholesky
+from glmkit.solver.model_matrix import RowTerms
 from glmkit.solver.newton import ACCURACY, SecantSteps, newton, secant_step
 from glmkit.solver.objective import Evaluation, Loss, Step, StepRule
-from glmkit.sources.base import Source
+from glmkit.sources.base import Block, Source
 
 _STALE = 0.12  # an old Hessian is kept while steps are this short and shrink by this much
+_NEAR = 1e-3  # and with crossed factors, once a step is this short
 
 
 def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation | None:
@@ -26,6 +31,39 @@ def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation 
     coords = best.coords if small.size(best.step.direction, best.coords) < 1 else best.point.coords
     guide = best.step.factor if best.converged else None
     return resume(loss, coords, guide and guide.times(len(loss.source) / len(sample)))
+
+
+def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
+    """Approach the maximum of a model with crossed factors, by rough steps that sum no loss.
+
+    From a constant mean, Newton's method overshoots in the levels with large counts, and then
+    crawls back. So the first step is IRLS's, from means halfway between that and the responses.
+    """
+    family = loss.family
+
+    def terms(block: Block, eta: Floats) -> RowTerms:
+        y = block.rows.y
+        halfway = family.link((y + family.link.inverse(eta)) / 2)
+        u, w = family.derivatives(y, halfway, Curvature.EXPECTED)
+        return RowTerms(0.0, block.weighted(u + w[0] * (halfway - eta)), block.weighted(w))
+
+    _, score, information = loss.sums(coords, terms)
+    safe, previous, decrement, factor = None, np.inf, np.inf, None
+    for count in range(16):
+        factor = information.cholesky() if information else factor
+        if not isinstance(factor, CrossedCholesky):
+            break
+        step = factor.solve(score) if family.least_squares else factor.roughly(score)
+        size, before, decrement = loss.size(step, coords), decrement, step @ score
+        if not (count < 2 or (decrement < before and size < previous)) or not np.isfinite(size):
+            break
+        safe, coords = coords if count else None, coords + step
+        if count and size * max(size / previous, 1e-3) <= ACCURACY:
+            return loss.at(coords, Curvature.EXPECTED)
+        fresh, previous = size > _NEAR and not family.least_squares, size
+        point = loss.at(coords, Curvature.OBSERVED, False) if fresh else loss.score(coords)
+        score, information = point.score, point.information
+    return None if safe is None else loss.at(safe, Curvature.OBSERVED)
 
 
 def _to_the_noise(sample: Loss) -> StepRule:

@@ -10,13 +10,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.arrays import Floats
 from glmkit.design.matrix import AbsorbedFactor
 from glmkit.execution.base import Sums
 from glmkit.families.variance import VarianceFamily
+from glmkit.linalg.crossed_rank import bipartite
 from glmkit.sources.base import Block, Source
 
 
@@ -44,23 +44,17 @@ def separated_cells(
         held = (signs >= 0).astype(float), (signs <= 0).astype(float)
         return tuple(table for rows in held for table in block.raw.tables(rows, absorbed))
 
-    if not family.separation_sign(np.array(family.means, float)).any():
+    if not any(np.isfinite(end) and family.separation_sign(np.array(end)) for end in family.means):
         return None
     found, tables, pairs = [], source.sum(sums), absorbed.pairs
     for (f, g), no_fall, no_rise in zip(pairs, tables, tables[len(pairs) :], strict=False):
-        first, second = absorbed.crossed[f], absorbed.crossed[g]
-        ours, theirs = np.split(_components(no_fall, no_rise), [no_fall.shape[0]])
-        cells = (no_fall + no_rise).tocoo()
-        if (apart := ours[cells.row] != theirs[cells.col]).all():
+        graph = bipartite(no_fall, no_rise)
+        _, component = connected_components(graph, connection="strong")
+        if (apart := component.repeat(np.diff(graph.indptr)) != component[graph.indices]).all():
             return None
         if apart.any():
+            ours, theirs = np.split(component, [no_fall.shape[0]])
             b = np.zeros(width)
-            b[first.slots], b[second.slots] = ours, -theirs
+            b[absorbed.crossed[f].slots], b[absorbed.crossed[g].slots] = ours, -theirs
             found.append(b)
     return SeparatedCells(family, found) if found else None
-
-
-def _components(forward: Sparse, backward: Sparse) -> Integers:
-    graph = sparse.block_array([[None, forward], [backward.T, None]], format="csr")
-    graph.eliminate_zeros()
-    return connected_components(graph, connection="strong")[1]

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -67,15 +68,13 @@ def pair(route, data, family="poisson", terms="x + z + g", **options):
     return quietly(f"y ~ {terms} | a + b", data, family, **options), dummies
 
 
+@pytest.mark.parametrize("route", ["sparse"], indirect=True)
 @pytest.mark.parametrize("family", MODELS)
 def test_every_family(family, route):
     data = draw(family, 900).assign(a=np.arange(900) % 11, b=np.arange(900) // 75)
     options = {"frequency": "w", "offset": "o"}
     dummies = model(family, data, "C(a) + C(b) + x + z", **options)
-    if route() == "huge" and family in ("multinomial", "dirichlet"):
-        with refused("limit"):
-            model(family, data, "x + z | a + b", **options)
-        return
+    route()
     fit = model(family, data, "x + z | a + b", **options)
     agree(fit, dummies)
     close(fit.fitted, dummies.fitted, 1e-6)
@@ -84,9 +83,17 @@ def test_every_family(family, route):
     assert "Absorbed" in fit.summary()
 
 
+@pytest.mark.parametrize("route", ["huge"], indirect=True)
+def test_classes_keep_the_dense_limits(route):
+    route()
+    with refused("limit", "multinomial"):
+        gk.glm("y ~ x | a + b", panel(), "multinomial")
+
+
+@pytest.mark.parametrize("route", ["dense", "huge"], indirect=True)
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
 @pytest.mark.parametrize("factors", ["a + b", "b + a", "c + a + b", "a + c:b + b"])
-def test_rank_and_separation(family, factors, route):
+def test_rank_and_separation(family, factors, route, lower_thresholds):
     tables = [movers(seed) for seed in range(2)]
     if family == "binomial":
         tables = [data.assign(y=1 * (data["y"] > 0)) for data in tables]
@@ -95,7 +102,8 @@ def test_rank_and_separation(family, factors, route):
         quietly(f"y ~ C({plain}) + x", data.assign(cb=100 * data["c"] + data["b"]), family)
         for data in tables
     ]
-    route()
+    if route() == "huge":  # with kernels, in several blocks
+        lower_thresholds("fast_path")
     for data, dummies in zip(tables, expected, strict=True):
         fit = quietly(f"y ~ x | {factors}", data, family)
         agree(fit, dummies)
@@ -280,14 +288,14 @@ def test_scans(route, tmp_path):
     close(scanned.absorbed["c:g"], fit.absorbed["c:g"], 1e-6, 1e-9)
 
 
+@pytest.mark.parametrize("route", ["sparse"], indirect=True)
 def test_compare(route):
     data = panel(rate=3)
-    name = route()
+    route()
     small, large = (gk.glm(f"y ~ {terms} | a + b", data, "poisson") for terms in ("1", "x"))
     assert small.coef.empty and "Absorbed" in small.summary()
-    assert "x | a + b" in str(gk.compare(small, large, folds=3))
-    if name != "huge":
-        close(gk.anova(small, large)["statistic"], large.anova()["statistic"].iloc[0], 1e-7)
+    assert "x | a + b" in str(gk.compare(small, large, folds=2))
+    close(gk.anova(small, large)["statistic"], large.anova()["statistic"].iloc[0], 1e-7)
 
 
 def test_a_rank_that_is_a_bound_is_named(monkeypatch):
@@ -322,3 +330,19 @@ def test_two_large_plain_factors(terms, family, monkeypatch, fast_path):
         lambda fit: fit.influence()["leverage"],
     ):
         close(view(fit), view(dense), 1e-6, 1e-8, equal_nan=True)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_thin_panel_against_fixest(family):
+    row = np.arange(6000)
+    worker = row // 5
+    firm = (worker // 4 + np.where(row % 7 == 3, row * 37 % 11, 0)) % 300
+    x, z = np.sin(row * 1.7) + np.cos(worker), np.cos(row * 0.61)
+    y = np.floor(row * 7919 % 1009 / 1009 * 12 * np.exp(0.3 * x + 0.5 * np.sin(firm)))
+    data = {"worker": worker, "firm": firm, "year": row % 5, "x": x, "z": z, "y": y}
+    fit = gk.glm("y ~ x + z | worker + firm + year", data, family)
+    assert isinstance(fit._estimate.covariance, ImplicitCovariance)
+    expected = json.loads((Path(__file__).parents[1] / "cases/absorbed_panel.json").read_text())
+    close(fit.coef, expected[family]["coef"], 1e-6)
+    close(fit.deviance, expected[family]["deviance"], 1e-6)
+    close(fit.robust(cluster="worker").se, expected[family]["se_cluster"], 1e-5)

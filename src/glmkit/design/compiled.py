@@ -27,8 +27,7 @@ class Compiled:
         from glmkit.design.kernels import linear
 
         raw, eta = self.raw, np.full(self.stop - self.start, b[0])
-        if raw.numeric:
-            slopes = b[1 : 1 + len(raw.numeric)] * raw.scale
+        if (slopes := b[1 : 1 + len(raw.numeric)] * raw.scale).any():
             linear.add_numeric(raw.packed(), raw.shift, self.start, slopes, eta)
         if len(raw.slots):
             linear.add_slots(
@@ -58,18 +57,34 @@ class Compiled:
         return self._gram(w, [], np.zeros(self.raw.width, bool))[0]
 
     def score(
-        self, b: Floats, form: tuple[float, float, float], y: Floats, *beside: Floats | None
+        self,
+        b: Floats,
+        form: tuple[float, float, float],
+        w: Floats,
+        y: Floats,
+        *beside: Floats | None,
     ) -> Floats:
-        """R'u at eta = R b, for a `ScoreForm`. Beside y are any offset and any weight."""
+        """R'u at eta = R b, for a `ScoreForm`. Beside y are any offset and any weight.
+
+        Each row's observed information is written to w, unless that is empty.
+        """
         from glmkit.design.kernels import base, linear
 
         y, offset, weight = (base.frozen(np.empty(0) if x is None else x) for x in (y, *beside))
         out = np.zeros(self.raw.width)
-        linear.score(*self.arguments, _plain(b), form, y, offset, weight, out)
+        linear.score(*self.arguments, _plain(b), form, y, offset, weight, out, w)
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
-        numbers = [factor.number for factor in absorbed.crossed or (absorbed,)]
+        from glmkit.design.kernels import quadratic
+
+        raw, numbers = self.raw, [factor.number for factor in absorbed.crossed or (absorbed,)]
+        if len(raw.slots) == len(absorbed.crossed):
+            leading = 1 + len(raw.numeric)
+            corner = np.zeros((leading, leading))
+            border = np.zeros((raw.width - leading, leading + -leading % 4))
+            quadratic.gram_apart(*self.arguments[:4], self.start, _plain(w), corner, border)
+            return SplitGram(border[:, 0].copy(), border[:, :leading], corner)
         corner, border = self._gram(w, numbers, flagged(absorbed, self.raw.width))
         return SplitGram(border[:, -1], border[:, :-1], corner)
 
@@ -158,8 +173,9 @@ class Compiled:
         return out, sums[..., dense : dense + len(plain)]
 
     def sparse(self, rows: Mask | None = None) -> Sparse:
-        raw = self.raw.take(slice(self.start, self.stop))
-        return (raw if rows is None else raw.take(rows)).sparse()
+        if rows is None:
+            return self.raw.take(slice(self.start, self.stop)).sparse()
+        return self.take(rows).raw.sparse()
 
 
 def _plain(x: Floats) -> Floats:

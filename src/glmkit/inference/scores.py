@@ -89,9 +89,8 @@ class Scores:
             solution.separation,
         )
         # A group has few of the columns of an absorbed factor.
-        found = by_group(
-            self.model_frame.parts, groups, raw_coefficients, 8 * width if levels else len(root)
-        )
+        values = 8 * width if levels or predictors.exceeds_dense_limit else len(root)
+        found = by_group(self.model_frame.parts, groups, raw_coefficients, values)
         batches: Iterable[Sparse] = (batch.values for batch in found)
         if levels:
             batches = kept = list(batches)

@@ -36,7 +36,9 @@ class SchurComplement:
         from glmkit.linalg import schur_kernels  # numba is slow to import
 
         diagonal, present = sizes.copy(), groups.any(axis=0)
-        pairs, rows = schur_kernels.eliminate(table.indptr, table.indices, table.data, weights, diagonal)
+        pairs, rows = schur_kernels.eliminate(
+            table.indptr, table.indices, table.data, weights, diagonal
+        )
         if not (diagonal >= -_VANISHED * np.abs(sizes))[present].all():
             raise Indefinite
         if between is not None:

@@ -53,6 +53,11 @@ def predictors_of(raw: Matrix, raw_coefficients: list[Floats]) -> Floats:
     return eta[0][None] if len(eta) == 1 else np.array(eta)
 
 
+def grams_of(raw: Matrix, x: Regressors, w: Floats) -> list[Any]:
+    """Return a block's sums for `ModelMatrix.information`, in a basis that mixes no columns."""
+    return _Rows(raw, x, []).gram(w)
+
+
 def _by_runs(
     block: Block, raw_coefficients: list[Floats] | None, terms: Callable[[Block, Floats], RowTerms]
 ) -> RowTerms:
@@ -73,7 +78,9 @@ def _by_runs(
         found = terms(part, xb)
         if len(part) == len(block):
             return found
-        whole = whole or [x if x is None else np.empty((*x.shape[:-1], len(block))) for x in found[1:]]
+        whole = whole or [
+            x if x is None else np.empty((*x.shape[:-1], len(block))) for x in found[1:]
+        ]
         totals = totals + found.totals
         for out, x in zip(whole, found[1:], strict=True):
             if x is not None:
@@ -116,7 +123,7 @@ class ModelMatrix:
         return Products(
             totals,
             self.gathered(dots) if len(dots) else dots,
-            self._information(*gram) if gram else None,
+            self.information(*gram) if gram else None,
         )
 
     def plain_raw_coefficients(self, coords: Floats) -> list[Floats]:
@@ -134,7 +141,8 @@ class ModelMatrix:
         out[self.basis.mixed] = dots[self._in_dots[-1].stop :]
         return out
 
-    def _information(self, of_mixed: Floats, *sums: Any) -> Information:
+    def information(self, of_mixed: Floats, *sums: Any) -> Information:
+        """Return X'WX, given the blocks' sums for it."""
         count, mixed, layout = len(self._codings), self.basis.mixed, self._layout
         rests = layout.rests if layout else self._transposed
         by_pair = dict(zip(combinations_with_replacement(range(count), 2), sums, strict=False))

@@ -11,12 +11,13 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.design.compiled import Compiled
+from glmkit.execution.base import Sums
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Likelihood
 from glmkit.families.totals import Response, Total
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.information import DenseInformation, Information
-from glmkit.solver.model_matrix import ModelMatrix, Products, RowTerms, predictors_of
+from glmkit.solver.model_matrix import ModelMatrix, Products, RowTerms, grams_of, predictors_of
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.sources.base import Block, Rows, Source
 
@@ -112,19 +113,29 @@ class Loss:
         information = _NO_INFORMATION if gram is None else gram
         return Evaluation(coords, curvature, loss, magnitude, score, information, pearson)
 
-    def score(self, coords: Floats) -> Evaluation:
-        """Return the score alone, by one compiled loop where the family allows."""
-        if (form := self.family.score_form) is None or self.basis.mixed.any():
-            return self.at(coords, with_loss=False)
-        (b,) = self.matrix.plain_raw_coefficients(coords)
+    def score(self, coords: Floats, informed: bool = False) -> Evaluation:
+        """Return the score with no loss, by one compiled loop where the family allows.
 
-        def dots(block: Block) -> tuple[Floats]:
-            raw, rows = cast(Compiled, block.raw), block.rows  # as wherever there is a sample
+        If `informed`, it comes with the observed information.
+        """
+        curvature = Curvature.OBSERVED if informed else Curvature.NONE
+        form = self.family.score_form
+        if form is None or not self.source.compiled or self.basis.mixed.any():
+            return self.at(coords, curvature, with_loss=False)
+        (b,), x = self.matrix.plain_raw_coefficients(coords), self.basis.x
+
+        def dots(block: Block) -> Sums:
+            raw, rows = cast(Compiled, block.raw), block.rows
             offset = None if rows.offset is None else rows.offset[0]
-            return (raw.score(b, (form.p, form.q, form.r), rows.y, offset, block.weight),)
+            w = np.empty(len(block) if informed else 0)
+            found = raw.score(b, (form.p, form.q, form.r), w, rows.y, offset, block.weight)
+            return found, *(grams_of(raw, x, w[None]) if informed else [])
 
-        score = self.matrix.gathered(self.source.sum(dots)[0])
-        return Evaluation(coords, Curvature.NONE, np.nan, np.nan, score)
+        score, *grams = self.source.sum(dots)
+        information = self.matrix.information(*grams) if informed else _NO_INFORMATION
+        return Evaluation(
+            coords, curvature, np.nan, np.nan, self.matrix.gathered(score), information
+        )
 
     def sums(self, coords: Floats, terms: Callable[[Block, Floats], RowTerms]) -> Products:
         """Take one pass, in which `terms` is given each block with its linear predictors."""

@@ -61,7 +61,7 @@ def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
         if count and size * max(size / previous, 1e-3) <= ACCURACY:
             return loss.at(coords, Curvature.EXPECTED)
         fresh, previous = size > _NEAR and not family.least_squares, size
-        point = loss.at(coords, Curvature.OBSERVED, False) if fresh else loss.score(coords)
+        point = loss.score(coords, fresh)
         score, information = point.score, point.information
     return None if safe is None else loss.at(safe, Curvature.OBSERVED)
 
@@ -89,7 +89,7 @@ def _quasi_newton_passes(
     safe, previous, refresh = coords, 0.0, factor is None
     trail: list[Evaluation] = []  # since the last Hessian
     for _ in range(12):
-        point = loss.at(coords, Curvature.OBSERVED, False) if refresh else loss.score(coords)
+        point = loss.score(coords, refresh)
         if factor and trail and not _norm(factor, point) < _norm(factor, trail[-1]) / 2:
             break
         safe, trail = coords, [point] if refresh else [*trail, point]

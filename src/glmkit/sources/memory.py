@@ -30,18 +30,18 @@ class Memory:
 
     def __init__(self, raw: RawMatrix, rows: Rows, predictors: int = 1, start: int = 0) -> None:
         self.raw, self.rows, self._predictors = raw, rows, predictors
-        self._compiled = raw.compiled or is_large(len(raw), raw.width, predictors)
+        self.compiled = raw.compiled or is_large(len(raw), raw.width, predictors)
         # A block returns a sum that grows with the width, and must stay cheap beside its rows.
         most = max(8 * BLOCK_ROWS, min(16 * raw.width, len(raw) // 4))
         most = max(most, 10 * raw.width) if len(raw.slots) > 1 else most  # and so do its cells
-        size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self._compiled else len(raw)
+        size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self.compiled else len(raw)
         size = max(size, raw.groups.least_block if raw.groups else 0)
         self._blocks = []
         for run in runs(len(raw), min(size, _WEIGHT_VALUES // predictors**2)):
             whole = run.stop - run.start == len(raw)
             matrix = (
                 Compiled(raw, run.start, run.stop)
-                if self._compiled
+                if self.compiled
                 else Dense((raw if whole else raw.take(run)).dense())
             )
             part = rows if whole else rows.take(run)
@@ -76,7 +76,7 @@ class Memory:
 
     @cached_property
     def _sample(self) -> Memory | None:
-        count = sampled_runs(len(self), self.raw.width) if self._compiled else 0
+        count = sampled_runs(len(self), self.raw.width) if self.compiled else 0
         if not count:
             return None
         rows = sampled_rows(len(self), count, 0, len(self))

@@ -108,6 +108,7 @@ def score(
     offset: Floats,
     weight: Floats,
     out: Floats,
+    information: Floats,
 ) -> None:
     """R'u for a `ScoreForm`, with R read from memory once. An empty offset or weight is none."""
     leading, (p, q, r) = 1 + len(shift), form
@@ -123,10 +124,16 @@ def score(
         for i in range(len(shifts)):
             u[i] += shifts[i]
         for i in range(len(u)):
-            m = _exp(u[i])
-            u[i] = (own[i] + m * (p * own[i] - 1)) / (q + r * m)
+            u[i] = _exp(u[i])
+        w = information[at : at + step]
+        for i in range(len(w)):
+            w[i] = u[i] * (q * (1 - p * own[i]) + r * own[i]) / (q + r * u[i]) ** 2
+        for i in range(len(u)):
+            u[i] = (own[i] + u[i] * (p * own[i] - 1)) / (q + r * u[i])
         for i in range(len(weights)):
             u[i] *= weights[i]
+        for i in range(min(len(w), len(weights))):
+            w[i] *= weights[i]
         out[0] += _total(u)
         out[1:leading] += dot_numeric(columns, shift, start + at, u) * scale
         dot_slots(slots, multipliers, which, start + at, u, out)

@@ -99,6 +99,51 @@ def gram(
 
 
 @kernel()
+def gram_apart(
+    columns: Any,
+    shift: Floats,
+    scale: Floats,
+    slots: Slots,
+    start: int,
+    w: Floats,
+    out: Floats,
+    border: Floats,
+) -> None:
+    """Do as `gram` where every factor is apart and has no multiplier, with no diagonal.
+
+    The width of `border` is a multiple of four.
+    """
+    leading = 1 + len(shift)
+    padded = (leading + 2) // 3 * 3
+    x, wx, corner = aligned(padded, _TILE), aligned(padded + 3, _TILE), np.zeros((padded, padded))
+    for at in range(0, len(w), _TILE):
+        weights = w[at : at + _TILE]
+        _fill_tile(columns, shift, scale, start + at, weights, x, wx)
+        _add_products(x, wx, len(weights), corner)
+        for f in range(len(slots)):
+            for j in range(0, leading, 4):
+                _add_by_slot(slots[f, start + at :][: len(weights)], leading, wx, j, border)
+    for j in range(leading):
+        for k in range(j + 1):
+            out[k, j] = out[j, k] = corner[j, k]
+
+
+@kernel()
+def _add_by_slot(slot: Slots, first: int, wx: Floats, j: int, out: Floats) -> None:
+    """Add four rows of wx by slot. A run of one slot, as in sorted data, is summed in registers."""
+    a, b, c, d = wx[j], wx[j + 1], wx[j + 2], wx[j + 3]
+    flat, width = out.reshape(-1), out.shape[1]
+    s0 = s1 = s2 = s3 = 0.0
+    for i in range(len(slot)):
+        s0, s1, s2, s3 = s0 + a[i], s1 + b[i], s2 + c[i], s3 + d[i]
+        if i + 1 == len(slot) or slot[i + 1] != slot[i]:
+            at = (slot[i] - first) * width + j
+            for k, total in enumerate((s0, s1, s2, s3)):
+                flat[np.uint64(at + k)] += total
+            s0 = s1 = s2 = s3 = 0.0
+
+
+@kernel()
 def _fill_tile(
     columns: Any, shift: Floats, scale: Floats, start: int, w: Floats, x: Floats, wx: Floats
 ) -> None:

@@ -52,7 +52,8 @@ class Separation:
 
     def limits(self, functionals: Sparse) -> Floats:
         """Return what separation adds to each linear function of b: 0, +-inf or NaN."""
-        return limits(self.constraints, self.free.project(functionals))
+        moved = self.free.project(functionals)
+        return limits(self.constraints, moved) if moved.nnz else np.zeros(moved.shape[0])
 
 
 class Limit(NamedTuple):

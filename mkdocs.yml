@@ -46,6 +46,7 @@ nav:
       - Formulas: formulas.md
       - Families: families.md
       - Transformed responses: transforms.md
+      - Fixed effects: fixed-effects.md
       - Random effects: mixed.md
       - Penalties: penalties.md
       - Updating: updating.md

@@ -269,13 +269,39 @@ def test_methods_that_do_not_apply_are_refused(terms, options, mention):
         gk.glm(f"y ~ {terms}", grouped("poisson"), "poisson", **options)
 
 
-def test_expected_information_can_stand_in_for_wild_tails(monkeypatch):
-    monkeypatch.setattr("glmkit.mixed.fit._with_observed_information", lambda peak: peak)
-    rng = np.random.default_rng(1)
-    data = pd.DataFrame({"k": rng.integers(25, size=90), "j": rng.integers(4, size=90)})
-    data["y"] = np.exp(rng.normal(size=25)[data.k] + 1.5 * rng.normal(size=90))
-    family = gk.family("student_t", df=1)
-    fit, integrated = (gk.glm("y ~ (1|k)", data, family, quadrature=q) for q in (1, 101))
-    assert "expected information" in fit.summary()
-    assert abs(fit.coef["Intercept"] - integrated.coef["Intercept"]) < integrated.se["Intercept"]
-    assert abs(fit.loglik - integrated.loglik) < 2
+def test_negative_information_does_not_make_laplace_unbounded():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"g": rng.integers(16, size=240)})
+    data["y"] = rng.poisson(np.exp(rng.normal(0.5, 0.8, 16)[data.g] + rng.normal(0, 0.3, 240)))
+    plain = gk.glm("y ~ (1|g)", data, "poisson", quadrature=1)
+    fit = gk.glm("y ~ (1|g)", data, "zero_inflated_poisson", zeros="~ (1|g)")
+    assert "positive information" in fit.summary()
+    assert -0.5 < fit.loglik - plain.loglik < 3
+    assert abs(fit.coef["Intercept"] - plain.coef["Intercept"]) < plain.se["Intercept"] / 2
+
+
+def test_effects_on_zeros_that_never_occur_have_no_variance():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": rng.integers(20, size=240)})
+    data["y"] = rng.poisson(np.exp(0.5 + rng.normal(size=20)[data.g]))
+    fit = gk.glm("y ~ (1|g)", data, "zero_inflated_poisson", zeros="~ (1|g)")
+    assert fit.coef["zeros:Intercept"] == -np.inf
+    assert fit.random.sd["g"]["zeros:Intercept"] == 0
+
+
+def test_independent_effects_reach_the_highest_of_their_peaks():
+    """Far from x = 0, large effects that cancel mimic a correlation."""
+    rng = np.random.default_rng(2)
+    g, x = np.repeat(np.arange(6), 8), rng.normal(3, 1, 48)
+    y = rng.normal(size=6)[g] * (x - 3) / 2 + rng.normal(0, 0.3, 48)
+    same, columns = g[:, None] == g, np.column_stack([np.ones(48), x])
+
+    def profile(a, b):
+        root = np.linalg.cholesky(np.eye(48) + same * (a**2 + b**2 * np.outer(x, x)))
+        squares = np.linalg.lstsq(np.linalg.solve(root, columns), np.linalg.solve(root, y))[1][0]
+        return -24 * (np.log(2 * np.pi * squares / 48) + 1) - np.log(root.diagonal()).sum()
+
+    grid = np.append(0, np.geomspace(0.02, 20, 15))
+    fit = gk.glm("y ~ x + (x||g)", {"y": y, "x": x, "g": g}, reml=False)
+    close(fit.loglik, profile(*fit.random.sd["g"] / fit.sigma))
+    assert fit.loglik >= max(profile(a, b) for a in grid for b in grid)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import close
 
 from glmkit.linalg.sparse_cholesky import SparsePattern
-from support import close
 
 
 def crossed(sizes, rows, seed):

@@ -168,6 +168,7 @@ class GenerativeFit:
         if data is None:
             parts = self._rows.parts.map(lambda part: self._posterior(part.data))
         else:
+            assert self._rows.table is not None
             usual, names = conventions_of(self._rows.table), self._spec.predictor_columns
             table = new_table(data, self._spec, self._predictors, usual)
             parts = over(table, names, lambda rows: self._posterior(self._columns(rows)))

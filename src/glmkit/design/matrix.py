@@ -67,8 +67,8 @@ class GroupedRows:
     def take(self, rows: Mask | Integers | slice) -> GroupedRows:
         if isinstance(rows, slice):
             return replace(self, codes=self.codes[:, rows], values=self.values[:, rows])
-        codes, values = (np.ascontiguousarray(x[:, rows]) for x in (self.codes, self.values))
-        return replace(self, codes=codes, values=values)
+        codes = np.ascontiguousarray(self.codes[:, rows])
+        return replace(self, codes=codes, values=np.ascontiguousarray(self.values[:, rows]))
 
     @staticmethod
     def joined(parts: Sequence[Any]) -> GroupedRows:

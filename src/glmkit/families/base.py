@@ -206,10 +206,6 @@ class Family(ABC):
         """Whether it has a constant to estimate that is not one of its predictors."""
         return self.estimated and not self.predictors[-1].hidden
 
-    def with_expected_information(self) -> Family | None:
-        """Return a twin that gives the expected information, if the observed is often negative."""
-        return None
-
     def with_joint_constants(self) -> Family:
         """Return the family with any free dispersion, then any profiled constant, as predictors."""
         return self.with_dispersion() if self.free_dispersion or self.profiled else self

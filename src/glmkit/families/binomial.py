@@ -78,7 +78,7 @@ class Binomial(VarianceFamily):
 
         odds = np.exp(np.copysign(eta[0], -1))  # of the less likely outcome
         loss, score = np.log1p(odds), np.empty(len(y))
-        if kernels.logistic(np.require(y, float, "CW"), eta[0], odds, loss, score):
+        if kernels.logistic(np.require(y, float, ["C", "W"]), eta[0], odds, loss, score):
             loss += special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
         return loss, score[None], odds[None, None]
 

@@ -85,9 +85,6 @@ class StudentT(Family):
         weight[0, 0] -= score[0] * self.link.second_derivative_ratio(eta[0])
         return score, weight
 
-    def with_expected_information(self) -> Family:
-        return _WithExpectedInformation(self.link, self.df, estimated=self.estimated)
-
     def starts(self, average: Average) -> list[Floats]:
         # The mean root of the residuals is moved little by outliers, and not at all by exact fits.
         scale = average(lambda y, mu: np.abs(y - mu) ** 0.25) ** 4
@@ -108,14 +105,3 @@ class StudentT(Family):
                 "With so few degrees of freedom there is no mean; predictions are the location."
             ]
         return []
-
-
-class _WithExpectedInformation(StudentT):
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        """Only the entries of the location and the scale, which may have random effects, change."""
-        score, weight = super().derivatives(y, eta, curvature)
-        t = self.distribution(eta, y, y)
-        share = 1 / (t.df + 3)
-        weight[0, 0] = (1 - 2 * share) * (self.link.slope(eta[0], t.location) / t.scale) ** 2
-        weight[1, 1], weight[0, 1], weight[1, 0] = 2 - 6 * share, 0, 0
-        return score, weight

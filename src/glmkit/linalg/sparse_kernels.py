@@ -150,7 +150,7 @@ def backward(starts: Integers, rows: Integers, values: Floats, vectors: Floats) 
 
 @kernel()
 def multiply(i: Integers, j: Integers, mirrored: int, values: Floats, vectors: Floats) -> Floats:
-    """Return each row of `vectors` times the matrix whose entries from `mirrored` on stand twice."""
+    """Multiply each row of `vectors` by the matrix. Its entries from `mirrored` on stand twice."""
     out = np.zeros(vectors.shape)
     for k in range(len(vectors)):
         x, y = vectors[k], out[k]

@@ -41,7 +41,7 @@ class RandomEffects:
     root_errors: list[Floats]  # for each group, (r, m, m)
     log_dispersion_errors: Floats  # (r,)
     covariance_errors: Floats | None  # (r, coefficients, coefficients), for a normal response
-    expected: bool = False  # whether the determinant has the expected information
+    convexified: bool = False  # whether the determinant has only the positive information
     coefficient_errors: Floats | None = None  # (r, coefficients); None if they are uncorrelated
     blurred: bool = False  # by a model file, so that `gram` and `sensitivity` give back no row
     saved_covariances: list[Floats] | None = None  # the `level_covariances` before that

@@ -14,7 +14,6 @@ from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.effects import RandomEffects
 from glmkit.mixed.fit import Maximum
-from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.linear import LinearMarginal
 from glmkit.mixed.products import RandomMatrix
 from glmkit.mixed.search import Peak
@@ -46,12 +45,10 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
     parameters, basis, p = objective.parameters, objective.loss.basis, len(point.beta)
     assert fixed.basis is not None and point.elimination is not None
     kept, count = len(fixed.basis), len(problem.x)
-    linear = isinstance(objective, LinearMarginal)
-    errors = (
-        _of_linear(peak, objective.df)
-        if isinstance(objective, LinearMarginal)
-        else _of_joint(peak, family, kept)
-    )
+    if isinstance(objective, LinearMarginal):
+        errors = _of_linear(peak, objective.df)
+    else:
+        errors = _of_joint(peak, family, kept)
     dispersion = point.dispersion
     if p > kept and family.free_dispersion:
         dispersion = math.exp(point.beta[kept])
@@ -59,46 +56,38 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
         se = float(np.linalg.norm(peak.covariance_root[p - 1]))
         family = family.at_constant_predictor(point.beta[-1], se)
 
-    sigma, to_coefficients = (
-        math.sqrt(point.dispersion),
-        basis.coefficients(np.eye(p))[:count, :kept],
-    )
+    sigma = math.sqrt(point.dispersion)  # the unit of a linear model's Lambda, and otherwise 1
     roots = [sigma * root for root in point.system.roots]
     root_errors = [sigma * x for x in parameters.roots(errors.theta.T)]
-    if linear:
-        root_errors = [
-            x + np.multiply.outer(errors.log_dispersion / 2, root)
-            for x, root in zip(root_errors, roots, strict=True)
-        ]
-    sensitivity, columns = np.zeros((count, parameters.layout.size)), fixed.basis.columns
+    if isinstance(objective, LinearMarginal):
+        for moves, root in zip(root_errors, roots, strict=True):
+            moves += np.multiply.outer(errors.log_dispersion / 2, root)
+    t, columns = basis.coefficients(np.eye(p))[:count, :kept], fixed.basis.columns  # b = T coords
     response = point.system.effects(point.elimination.response[:kept])
+    sensitivity = np.zeros((count, parameters.layout.size))
     sensitivity[columns] = (
-        np.linalg.solve(to_coefficients[columns].T, response) if basis.mixed.any() else response
+        np.linalg.solve(t[columns].T, response) if basis.mixed.any() else response
     )
     effects = RandomEffects(
-        parameters.layout,
-        roots,
-        sigma * point.system.effects(point.u),
-        point.system.gram / point.dispersion,
-        sensitivity,
-        _loglik(problem, peak, to_coefficients[columns]),
-        dispersion,
-        objective.reml,
-        getattr(objective, "nodes", 1),
-        not parameters.layout.pattern.exact,
-        root_errors,
-        errors.log_dispersion,
-        None
-        if errors.covariance is None
-        else to_coefficients @ errors.covariance @ to_coefficients.T,
-        coefficient_errors=None
-        if errors.beta_moves is None
-        else (to_coefficients @ errors.beta_moves).T,
-        expected=isinstance(objective, LaplaceMarginal) and bool(objective.expected),
+        layout=parameters.layout,
+        roots=roots,
+        modes=sigma * point.system.effects(point.u),
+        gram=point.system.gram / point.dispersion,
+        sensitivity=sensitivity,
+        loglik=_loglik(peak, t[columns]),
+        dispersion=dispersion,
+        reml=objective.reml,
+        nodes=objective.nodes,
+        approximate=not parameters.layout.pattern.exact,
+        convexified=objective.convexified,
+        root_errors=root_errors,
+        log_dispersion_errors=errors.log_dispersion,
+        covariance_errors=None if errors.covariance is None else t @ errors.covariance @ t.T,
+        coefficient_errors=None if errors.beta_moves is None else (t @ errors.beta_moves).T,
     )
-    coefficients = to_coefficients @ point.beta[:kept]
+    coefficients = t @ point.beta[:kept]
     loss, pearson = _conditional(replace(problem, family=family), fixed, coefficients, effects)
-    covariance = Covariance(to_coefficients @ errors.beta / math.sqrt(dispersion))
+    covariance = Covariance(t @ errors.beta / math.sqrt(dispersion))
     solution = replace(
         fixed, coefficients=coefficients, covariance=covariance, loss=loss, pearson=pearson
     )
@@ -143,10 +132,10 @@ def _holding_variances(peak: Peak, count: int, directions: Floats) -> tuple[Floa
 
 def _square(root: Floats) -> Floats:
     """Return a square root of the same covariance that has as many columns as rows."""
-    return np.linalg.qr(root.T, "r").T if len(root) else np.empty((0, 0))
+    return np.linalg.qr(root.T).R.T if len(root) else np.empty((0, 0))
 
 
-def _loglik(problem: Problem, peak: Peak, to_coefficients: Floats) -> float:
+def _loglik(peak: Peak, to_coefficients: Floats) -> float:
     loss, value = peak.objective.loss, peak.point.loss
     if peak.objective.reml:  # the determinant is to be that of the coefficients
         value -= np.linalg.slogdet(to_coefficients)[1]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmkit.arrays import Floats
 from glmkit.families.base import Family
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.mixed import identifiability, search
@@ -19,13 +20,17 @@ from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.limits import at_limit, theta_is_infinite
 from glmkit.mixed.linear import LinearMarginal
+from glmkit.mixed.marginal import Marginal
 from glmkit.mixed.nodes import with_quadrature
 from glmkit.mixed.parameters import Parameters
 from glmkit.mixed.penalized import NetMarginal
+from glmkit.mixed.restarts import highest_climb
 from glmkit.mixed.rows import Conditional
 from glmkit.mixed.search import Peak
 from glmkit.mixed.start import alternatives, starting_point, without_absorbing
 from glmkit.solver import outer
+from glmkit.solver.newton import NewtonResult
+from glmkit.solver.objective import Step
 from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 
@@ -56,10 +61,9 @@ def maximise(
     family, fixed = plain or outer.fit(problem)
     problem = replace(problem, family=family)
     if family.least_squares and problem.penalty is NO_PENALTY:
-        objective, coords = search.scaled_start(
-            _linear(problem, fixed, layout, method), np.empty(0)
-        )
-        result = search.climb(objective, coords, search.tolerance_for(objective))
+        linear = _linear(problem, fixed, layout, method)
+        start, coords = search.scaled_start(linear, np.empty(0))
+        objective, result = highest_climb(start, coords, search.tolerance_for(start))
         return Maximum(family, fixed, search.settle(objective, result, satterthwaite=True))
     if family.profiled and family.constant_predictor == math.inf:
         problem = replace(problem, family=family.with_fixed_constant())
@@ -105,36 +109,55 @@ def _generalized(
 ) -> Maximum | None:
     """Return the maximum, or None if it is at an infinite theta."""
     objective, coords = starting_point(problem, fixed, layout, method.reml)
+    try:
+        return _climbed(problem, fixed, objective, coords, method)
+    except NoMaximum:
+        if problem.family.canonical:
+            raise
+    convexified = replace(objective, convexified=True, known=None)  # type: ignore[type-var]
+    found = _climbed(problem, fixed, convexified, coords, method)
+    if found and problem.penalty is NO_PENALTY and method.nodes == 1:
+        return found._replace(peak=_with_observed_information(found.peak))
+    return found
+
+
+def _climbed(
+    problem: Problem, fixed: Solution, objective: Marginal, coords: Floats, method: Method
+) -> Maximum | None:
     unpenalized = problem.penalty is NO_PENALTY
     # Held coefficients will get no last step by Newton's method.
     tolerance = search.tolerance_for(objective) / (1 if unpenalized else 1e4)
-    result = search.climb(objective, coords, tolerance if method.nodes == 1 else 1e6 * tolerance)
+    first = tolerance if method.nodes == 1 else 1e4 * tolerance
+    if unpenalized:
+        objective, result = highest_climb(objective, coords, first)
+    else:
+        result = search.climb(objective, coords, first)
     if method.nodes != 1:
         objective, result = with_quadrature(objective, result, method.nodes, tolerance)
     if theta_is_infinite(problem, result):
         return None
-    while (
-        unpenalized
-        and not problem.family.exact_limits
-        and (found := at_limit(problem, fixed, objective, result))
-    ):
-        fixed, objective, result = found
-    peak = search.settle(objective, result, satterthwaite=unpenalized and is_normal(problem.family))
+    limits, peak = unpenalized and not problem.family.exact_limits, None
+    while True:
+        if limits and (found := at_limit(problem, fixed, objective, result)):
+            (fixed, objective, result), peak = found, None
+        elif peak:
+            break
+        else:  # on its way to the peak it may reach a limit
+            peak = search.settle(objective, result, unpenalized and is_normal(problem.family))
+            at_rest = Step(np.zeros(len(peak.point.coords)))
+            objective, result = peak.objective, NewtonResult(peak.point, at_rest, 0, False)
     if isinstance(peak.objective, NetMarginal):
         peak = peak.objective.with_all_errors(peak)
-    if unpenalized and method.nodes == 1:
-        peak = _with_observed_information(peak)
     return None if theta_is_infinite(problem, peak) else Maximum(problem.family, fixed, peak)
 
 
 def _with_observed_information(peak: Peak) -> Peak:
     """Return the peak of Laplace's own approximation, if it has one near that of its stand-in."""
     objective, coords = peak.objective, peak.point.coords
-    if not (isinstance(objective, LaplaceMarginal) and objective.expected):
-        return peak
-    objective = replace(objective.with_nodes(1), observed=True)
+    assert isinstance(objective, LaplaceMarginal)
+    objective = replace(objective.with_nodes(1), convexified=False)
     with suppress(NoMaximum):
         result = search.climb(objective, coords, search.tolerance_for(objective))
         if result.converged and objective.size(result.coords - coords, coords) < 0.5:
-            return search.settle(objective, result, satterthwaite=False, rounds=3)
+            return search.settle(objective, result, peak.schur_slopes is not None, rounds=3)
     return peak

@@ -60,6 +60,6 @@ def check_against_fixed(layout: Layout, gram: Floats, explained: Floats) -> None
 
 def _covariance_slopes(parameters: Parameters) -> tuple[list[Floats], list[int]]:
     """Return a basis of each group's possible Sigma, and the group of each of its members."""
-    roots = parameters.roots(1.0 * parameters.on_diagonal)
+    roots = parameters.roots(parameters.on_diagonal.astype(float))
     halves = [slope @ root.T for slope, root in zip(parameters.slopes, roots, strict=True)]
     return [x + x.mT for x in halves], [b.group for b in parameters.blocks for _ in b.rows]

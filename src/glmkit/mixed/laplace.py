@@ -13,10 +13,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky, made_positive
 from glmkit.linalg.information import DenseInformation
+from glmkit.mixed.convex import Convexified
 from glmkit.mixed.hessian import laplace_hessian, louis_hessian
 from glmkit.mixed.marginal import Elimination, Marginal, Point, average_information, impossible
 from glmkit.mixed.mode import Mode, find_effects
@@ -25,8 +25,11 @@ from glmkit.mixed.quadrature import Integral, integrate
 from glmkit.mixed.rows import Direction
 from glmkit.mixed.system import System
 from glmkit.solver.objective import Evaluation, Loss
+from glmkit.solver.problem import NoMaximum
 
 _ACCURATE = 1e-14  # the squared error of each effect, in standard deviations
+_WIDEST = 3.0  # an effect's variance given the data, over its prior one; at most 1 if convex
+_MOST_FAILURES = 20  # to find a mode, beyond which the search is only creeping along an edge
 _STALE = 0.05  # a move, with no units, after which the guide is worked out again
 _INEXACT = 0.02  # the mode's error, as a share of the move that led to it
 # Rows times coefficients, beyond which a Hessian that is very nearly exact replaces differences.
@@ -64,13 +67,17 @@ class LaplaceMarginal(Marginal):
     reml: bool = False  # for the first predictor of a normal response
     nodes: int = 1
     known: _Known | None = None  # the best point so far, from which the next mode is predicted
-    observed: bool = False  # whether the determinant is to use that information in every family
+    convexified: bool = False  # whether the determinant has only the positive information
     latest: Latest | None = field(default=None, init=False)
     _guide: _Guide | None = field(default=None, init=False)
+    _failures: int = field(default=0, init=False)
 
     def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         accurate, p = curvature is Curvature.EXPECTED, len(self.loss.basis)
         if not (mode := self._mode(coords, accurate)):
+            self._failures += 1
+            if self._failures > _MOST_FAILURES:
+                raise NoMaximum(len(coords) - 1)
             return impossible(coords)
         layout, system, u, s = self.parameters.layout, mode.system, mode.u, mode.totals.score
         if not (curved := self._for_determinant(mode)):
@@ -79,11 +86,8 @@ class LaplaceMarginal(Marginal):
         inverse = curved.system.inverse * integral.spread if integral else curved.system.inverse
         slopes, directions, elimination = curved.system.log_determinant_slopes(inverse), [], None
         if integral:
-            value, score, direct = (
-                float(integral.losses.sum()),
-                integral.score,
-                [np.array([[integral.root_score]])],
-            )
+            value, score = float(integral.losses.sum()), integral.score
+            direct = [np.array([[integral.root_score]])]
         else:
             value = mode.value + (curved.system.factor.log_determinant + mode.decrement) / 2
             score, direct = mode.score, layout.outer_sums(s, u)
@@ -101,7 +105,7 @@ class LaplaceMarginal(Marginal):
         score = score - system.spherical(t)
         a = system.solve(score)
         adjoint = system.effects(a)
-        value -= score @ mode.step  # to the mode itself, to first order
+        value -= float(score @ mode.step)  # to the mode itself, to first order
         through_mode = layout.outer_sums(
             np.array([-t - system.gram_times(adjoint), s]), np.array([u, a])
         )
@@ -127,6 +131,7 @@ class LaplaceMarginal(Marginal):
             u=u + mode.step,
             effects_score=s - system.gram_times(system.effects(mode.step)),
             system=system,
+            singular=curved.system.inverse[layout.pattern.diagonal].max() > _WIDEST,
             elimination=elimination or (guide and guide.elimination),
         )
         self.latest = Latest(mode, covariance, adjoint, integral)
@@ -148,7 +153,7 @@ class LaplaceMarginal(Marginal):
         return replace(
             point,
             coords=coords,
-            loss=point.loss - step @ point.score / 2,
+            loss=point.loss - float(step @ point.score) / 2,
             beta=coords[:p],
             u=point.u + step @ self._guide.response if self._guide else point.u,
             system=replace(point.system, roots=self.parameters.roots(coords[p:])),
@@ -161,7 +166,7 @@ class LaplaceMarginal(Marginal):
         return other
 
     def coefficient_information(self, point: Point) -> Floats | None:
-        if not (self.latest and point.elimination) or self.reml or self.expected:
+        if not (self.latest and point.elimination) or self.reml or self.convexified:
             return None
         mode, covariance, adjoint, integral = self.latest
         work = len(self.loss.source) * len(point.beta)
@@ -171,20 +176,13 @@ class LaplaceMarginal(Marginal):
             return None
         return laplace_hessian(mode, point.elimination, covariance, adjoint)
 
-    @property
-    def expected(self) -> Family | None:
-        """The family whose expected information stands in the determinant, if any.
-
-        Where the loss is far from convex H can be singular, and the approximation unbounded.
-        """
-        return None if self.observed else self.loss.family.with_expected_information()
-
     def _for_determinant(self, mode: Mode) -> Mode | None:
-        if not (family := self.expected):
+        if not self.convexified:
             return mode
+        family = Convexified(self.loss.family.link, self.loss.family)
         rows = replace(mode.rows, loss=replace(self.loss, family=family))
         system = System.of(mode.system.layout, mode.system.roots, rows.totals().gram)
-        return system and mode._replace(rows=rows, system=system)
+        return mode._replace(rows=rows, system=system) if system else None
 
     def _mode(self, coords: Floats, accurate: bool) -> Mode | None:
         layout, p = self.parameters.layout, len(self.loss.basis)
@@ -193,7 +191,9 @@ class LaplaceMarginal(Marginal):
             u, move = self.known.u, coords - self.known.coords
             if self._guide:
                 u = u + move @ self._guide.response
-                tolerance = min(tolerance, _INEXACT**2 * move @ self._guide.information @ move)
+                tolerance = min(
+                    tolerance, _INEXACT**2 * float(move @ self._guide.information @ move)
+                )
         tolerance = (
             _ACCURATE * layout.size if accurate else max(tolerance, 2 * _ACCURATE * layout.size)
         )

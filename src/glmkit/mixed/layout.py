@@ -13,15 +13,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glmkit.arrays import Floats, Integers, slices
 from glmkit.design.groups import distinct, found_among
 from glmkit.design.matrix import GroupedRows
 from glmkit.execution.base import Partitioned
 from glmkit.linalg.sparse_cholesky import SparsePattern
+
+Number = TypeVar("Number", bound=np.generic)
 
 
 class Column(NamedTuple):
@@ -105,7 +108,7 @@ class Layout:
     def table_size(self) -> int:
         return self._table_parts[-1].stop
 
-    def by_group(self, effects: Floats) -> list[Floats]:
+    def by_group(self, effects: NDArray[Number]) -> list[NDArray[Number]]:
         """Return views of the shape (..., m, q)."""
         leading = effects.shape[:-1]
         return [
@@ -113,7 +116,7 @@ class Layout:
             for group, part in zip(self.groups, self._parts, strict=True)
         ]
 
-    def by_pair(self, table: Floats) -> list[Floats]:
+    def by_pair(self, table: NDArray[Number]) -> list[NDArray[Number]]:
         """Return views of the shape (m, m', cells)."""
         return [table[at].reshape(x) for at, x in zip(self._table_parts, self._shapes, strict=True)]
 
@@ -148,7 +151,7 @@ class Layout:
     @cached_property
     def pattern(self) -> SparsePattern:
         i, j = np.empty((2, self.table_size), np.int32)
-        numbers = self.by_group(np.arange(self.size))  # type: ignore[arg-type]
+        numbers = self.by_group(np.arange(self.size))
         keys = [None] * len(self.groups) + list(self.cell_keys)
         for (g, h, _), at, rows, columns in zip(
             self.pairs, keys, self.by_pair(i), self.by_pair(j), strict=True

@@ -11,6 +11,7 @@ from glmkit.families.likelihood import Curvature
 from glmkit.mixed import search
 from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.marginal import Marginal, Point
+from glmkit.mixed.rows import Conditional
 from glmkit.mixed.search import Peak
 from glmkit.mixed.start import without_absorbing
 from glmkit.solver.newton import NewtonResult
@@ -43,8 +44,11 @@ def at_limit(
         return None
     b = limit.free.cleared(b, np.setdiff1d(x.used, limit.basis.columns))
     loss, beta = without_absorbing(replace(loss, source=limit.source).in_basis(limit.basis), b)
-    coords = np.append(limit.basis.coordinates(beta), result.coords[p:])
-    moved = LaplaceMarginal(loss, objective.parameters, objective.reml, objective.nodes)
+    beta, layout = limit.basis.coordinates(beta), objective.parameters.layout
+    gram = Conditional(loss, layout, beta, np.zeros(layout.size)).typical_gram()
+    parameters = objective.parameters.informed_by(gram)
+    coords = np.append(beta, result.coords[p:] * parameters.informed)
+    moved = replace(objective, loss=loss, parameters=parameters, known=None)
     if not moved.at(coords, Curvature.EXPECTED).value <= result.point.value + 1e-6:
         return None
     rounds = (*(fixed.separation.rounds if fixed.separation else ()), limit.pins)

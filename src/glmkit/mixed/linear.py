@@ -46,7 +46,7 @@ class LinearMarginal(Marginal):
         pull = system.spherical(self.totals.score)
         u, score = system.solve(pull), self.fixed.score + elimination.response @ pull
         change = factor.solve(score)
-        squares = 2 * self.totals.loss - pull @ u - score @ change
+        squares = 2 * self.totals.loss - float(pull @ u + score @ change)
         if not squares > 1e-13 * self.totals.loss:
             return impossible(coords)
         dispersion, u = squares / self.df, u + change @ elimination.response

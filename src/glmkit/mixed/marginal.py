@@ -60,6 +60,7 @@ class Point(Evaluation):
     effects_score: Floats  # Z' times the rows' scores there, in the same units
     system: System
     dispersion: float = 1.0
+    singular: bool = False  # whether H is so nearly so that the approximation means nothing
     elimination: Elimination | None = None  # perhaps from a point near by
 
 
@@ -69,6 +70,8 @@ class Marginal(ABC):
     loss: Loss
     parameters: Parameters
     reml: bool
+    nodes = 1
+    convexified = False
     longest_step = 1.0
 
     @abstractmethod

@@ -43,7 +43,7 @@ def find_effects(
     """Climb from u until the Newton decrement is within the tolerance. None means failure."""
     before: Mode | None = None
     step = u  # so that an impossible start is drawn towards zero
-    for _ in range(200):
+    for _ in range(100):
         rows = Conditional(loss, layout, coords, layout.times(roots, u))
         totals = rows.totals()
         value = totals.loss + u @ u / 2

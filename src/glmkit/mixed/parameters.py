@@ -51,10 +51,19 @@ class Parameters:
     def on_diagonal(self) -> Mask:
         return np.concatenate([block.rows == block.cols for block in self.blocks])
 
+    @cached_property
+    def informed(self) -> Mask:
+        """Which parameters lie on axes that the rows have information about."""
+        return np.concatenate([np.abs(b.axes).sum(axis=0)[b.rows] > 0 for b in self.blocks])
+
+    def informed_by(self, gram: Floats) -> Parameters:
+        """Return the parameters with zero axes for the blocks that this Z'WZ says nothing of."""
+        pairs = zip(self.blocks, Parameters.suiting(self.layout, gram).blocks, strict=True)
+        return replace(self, blocks=tuple(old if new.axes.any() else new for old, new in pairs))
+
     def identity(self) -> Floats:
         """Return the theta at which each L is the identity, on the axes that have information."""
-        informed = [block.axes.any(axis=0)[block.rows] for block in self.blocks]
-        return 1.0 * (self.on_diagonal & np.concatenate(informed))
+        return (self.on_diagonal & self.informed).astype(float)
 
     def triangles(self, theta: Floats) -> list[Floats]:
         """Return each block's L."""

@@ -36,10 +36,10 @@ from glmkit.solver.problem import Problem
 
 def penalized(marginal: LaplaceMarginal, problem: Problem, coords: Floats) -> PenalizedMarginal:
     """Return the marginal loss with the problem's penalty, for a search from these coordinates."""
-    given = [getattr(marginal, each.name) for each in fields(LaplaceMarginal) if each.init]
+    given = {x.name: getattr(marginal, x.name) for x in fields(LaplaceMarginal) if x.init}
     if not isinstance(problem.penalty, LassoAndRidge):
-        return PenalizedMarginal(*given, penalty=problem.penalty)
-    net = NetMarginal(*given, penalty=problem.penalty)
+        return PenalizedMarginal(**given, penalty=problem.penalty)
+    net = NetMarginal(**given, penalty=problem.penalty)
     if problem.family.free_dispersion:
         net.dispersion_at = int(marginal.loss.basis.columns.searchsorted(len(problem.x)))
     net.hold(coords)

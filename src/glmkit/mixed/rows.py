@@ -107,7 +107,7 @@ class Conditional:
             return RowTerms(sums)
 
         sums = self.over_rows(terms).totals
-        return Totals(*sums[:2].tolist(), sums[2 : 2 + size], sums[2 + size :])
+        return Totals(float(sums[0]), float(sums[1]), sums[2 : 2 + size], sums[2 + size :])
 
     def typical_gram(self) -> Floats:
         """Return Z'WZ for the sizes of W's diagonal, which is never indefinite."""
@@ -167,29 +167,29 @@ class Conditional:
         """Return Z'c and X'(u - c), where c is the derivative of log|H| / 2 in each row's eta.
 
         With V a row's z'Cz, plus the square of its move along each direction, c = tr(V dW) / 2.
-        The rows' scores u may be replaced by other `scores`. If W is `observed`, its derivatives are
-        symmetric, and are needed only in the predictors that vary.
+        The rows' scores u may be replaced by other `scores`. The derivatives of an `observed` W are
+        symmetric, and so are needed only in the predictors that vary.
         """
-        varying = sorted({*self.layout.predictors, *[0][: len(directions)]})
+        varying = sorted({0, *self.layout.predictors}) if directions else self.layout.predictors
         slope = self.information_slope()
 
+        def traces(rows: RowState, v: Floats) -> Floats:
+            if len(v) == 1:
+                return slope(rows, 0, v[0, 0])[0] * v[0]
+            if observed:
+                each = [np.einsum("ijn,jn->in", slope(rows, k, v[k, k]), v[k]) for k in varying]
+                return np.sum(each, axis=0)
+            changes = (slope(rows, k, v[k, k] + (k not in varying)) for k in range(len(v)))
+            return np.array([np.einsum("ijn,ijn->n", change, v) for change in changes])
+
         def terms(rows: RowState) -> RowTerms:
-            v, c = rows.z.variances(covariance, len(rows.eta)), None
+            block, v = rows.block, rows.z.variances(covariance, len(rows.eta))
             for raw_coefficients, effects in directions:
-                move = predictors_of(rows.block.raw, raw_coefficients) + rows.z.matvec(
-                    effects, len(v)
-                )
+                move = predictors_of(block.raw, raw_coefficients) + rows.z.matvec(effects, len(v))
                 v += move * move[:, None]
-            if not observed:
-                changes = (slope(rows, k, v[k, k] + (k not in varying)) for k in range(len(v)))
-                c = np.array([np.einsum("ijn,ijn->n", change, v) for change in changes])
-            for k in varying if observed else ():
-                change = slope(rows, k, v[k, k])
-                term = change[0] * v[0] if len(v) == 1 else np.einsum("ijn,jn->in", change, v[k])
-                c = term if c is None else c + term
-            c = rows.block.weighted(0.5 * c)  # type: ignore[operator]
+            c = block.weighted(0.5 * traces(rows, v))
             u = scores(rows) if scores else rows.score
-            return RowTerms(rows.z.rmatvec(c), rows.block.weighted(u) - c)
+            return RowTerms(rows.z.rmatvec(c), block.weighted(u) - c)
 
         return self.over_rows(terms)[:2]
 

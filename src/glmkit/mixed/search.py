@@ -20,7 +20,7 @@ from glmkit.solver.objective import Evaluation, Step
 from glmkit.solver.problem import NoMaximum
 
 _DIFFERENCE = 2e-5  # the length of a step for differencing the gradient, with no units
-_ROUNDS, _STEPS, _MEMORY = 30, 25, 10
+_ROUNDS, _STEPS, _MEMORY = 15, 25, 10
 _LEAST_START = 0.3
 
 
@@ -45,21 +45,22 @@ def tolerance_for(objective: Marginal) -> float:
 
 
 def scaled_start(objective: Marginal, beta: Floats) -> tuple[Marginal, Floats]:
-    """Return coordinates with each variance about the right size, by Fellner and Schall's update."""
+    """Return a start with each variance about the right size, by Fellner and Schall's update."""
     parameters, layout, p = objective.parameters, objective.parameters.layout, len(beta)
-    coords, diagonal = (
-        np.append(beta, parameters.identity()),
-        p + np.flatnonzero(parameters.on_diagonal),
-    )
+    coords = np.append(beta, parameters.identity())
+    diagonal = p + np.flatnonzero(parameters.on_diagonal)
+
+    def by_column(of_effects: Floats) -> Floats:
+        sums = [x.sum(axis=1) for x in layout.by_group(of_effects)]
+        return np.concatenate([sums[block.group][block.columns] for block in parameters.blocks])
+
     for _ in range(5):
         point = objective.at(coords)
         if not (isinstance(point, Point) and point.valid):
-            break
-        shrunk = 1 - point.system.inverse[layout.pattern.diagonal]
-        sums = [[x.sum(axis=1) for x in layout.by_group(y)] for y in (point.u**2, shrunk)]
-        squares, df = (
-            np.concatenate([x[b.group][b.columns] for b in parameters.blocks]) for x in sums
-        )
+            coords[diagonal] /= 4  # smaller effects may keep every mean possible
+            continue
+        squares = by_column(point.u**2)
+        df = by_column(1 - point.system.inverse[layout.pattern.diagonal])
         before, coords = coords[diagonal], coords.copy()
         ratio = np.sqrt(np.clip(squares / np.maximum(df, 1e-300), 0.1, 1e4))
         coords[diagonal] = np.maximum(before * ratio, _LEAST_START) * (before > 0)
@@ -83,7 +84,14 @@ def climb(objective: Marginal, start: Floats | Evaluation, tolerance: float) -> 
     point = start if isinstance(start, Evaluation) else objective.at(start, Curvature.OBSERVED)
     if not point.valid:
         raise NoMaximum(len(point.coords) - 1)
-    return newton(objective, point, objective.steps(tolerance, _MEMORY), _STEPS)
+    rule = objective.steps(tolerance, _MEMORY)
+
+    def guarded(point: Evaluation) -> Step | None:
+        if isinstance(point, Point) and point.singular:
+            raise NoMaximum(len(point.coords) - 1)
+        return rule(point)
+
+    return newton(objective, point, guarded, _STEPS)
 
 
 def settle(
@@ -143,7 +151,7 @@ def _differenced(objective: Marginal, point: Point, satterthwaite: bool) -> _Hes
     known = None if satterthwaite else objective.coefficient_information(point)
     p = 0 if known is None else len(known)
     whitened, of_schur, of_dispersion = np.zeros((count, count)), [], np.zeros(count)
-    # Where a guide is no extra pass, neither is a central difference.
+    # Central differences are for the linear model, in which they cost no pass.
     signs = (1,) if len(point.coords) > len(objective.parameters) else (1, -1)
     for k in range(p, count):
         h = min(_DIFFERENCE / objective.size(axes[:, k], point.coords), 1e-2)

@@ -1,4 +1,4 @@
-"""The information of the spherical random effects u, where b = Lambda u and u is standard normal."""
+"""The information of the spherical effects u, where b = Lambda u and u is standard normal."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class System:
         entries = layout.sandwiched([root.T for root in roots], gram)
         entries[layout.pattern.diagonal] += 1 + ridge
         factor = layout.pattern.cholesky(entries)
-        return factor and cls(layout, roots, gram, factor)
+        return cls(layout, roots, gram, factor) if factor else None
 
     def effects(self, u: Floats) -> Floats:
         """Return Lambda u."""

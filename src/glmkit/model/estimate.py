@@ -148,7 +148,7 @@ class Estimate:
 
         They are Satterthwaite's for a normal mixed model, and otherwise the same for all.
         """
-        if not (self.has_satterthwaite and self.random):
+        if self.robust or not self.random or self.random.covariance_errors is None:
             return np.full(len(functionals), self.df_tests)
         variance = (self.covariance.factor_of(functionals) ** 2).sum(axis=1)
         moves = (functionals @ self.random.covariance_errors * functionals).sum(axis=-1)

@@ -28,7 +28,7 @@ from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.icc import with_icc
 from glmkit.model.left_side import LeftSide
-from glmkit.model.mixed import EXPECTED_CURVATURE, maximise_mixed
+from glmkit.model.mixed import CONVEXIFIED, maximise_mixed
 from glmkit.model.mixed_net import shrink_mixed
 from glmkit.model.observations import Observations, observe, rows_of, usable_in
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, Shrinkage
@@ -231,8 +231,8 @@ class _Task:
             applied, added = self.penalty, Jeffreys() if self.penalty else NO_PENALTY
             family, solution, random = maximise_mixed(*given, penalty=added)
         estimate = self.record(family=family, solution=solution, random=random, penalty=applied)
-        if random.expected and random.nodes == 1:
-            estimate = replace(estimate, remarks=(EXPECTED_CURVATURE,))
+        if random.convexified and random.nodes == 1:
+            estimate = replace(estimate, remarks=(CONVEXIFIED,))
         return with_icc(with_constant(estimate), model_frame)
 
     def _best_power(

@@ -157,7 +157,8 @@ class _ClassSums(NamedTuple):
                 if not normal.all():
                     present[k] += weights @ members
                     absent[k] += weights @ (1 - members)
-        return cls(np.bincount(rows.y.astype(np.intp), w, classes), present, absent, tuple(within))
+        counts = np.bincount(rows.y.astype(np.intp), w, classes).astype(float)
+        return cls(counts, present, absent, tuple(within))
 
 
 @np.errstate(all="ignore")

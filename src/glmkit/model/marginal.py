@@ -46,7 +46,7 @@ def marginal_of(
     gram = Conditional(loss, layout, beta, random.modes).typical_gram()
     parameters = Parameters.suiting(layout, gram)
     coords = np.append(beta, theta_of(parameters, random.roots))
-    marginal = LaplaceMarginal(loss, parameters, reml, random.nodes, observed=not random.expected)
+    marginal = LaplaceMarginal(loss, parameters, reml, random.nodes, convexified=random.convexified)
     return AtEstimate(penalized(marginal, problem, coords), coords)
 
 

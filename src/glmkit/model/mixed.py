@@ -25,9 +25,9 @@ from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
 
-EXPECTED_CURVATURE = (
-    "Laplace's approximation uses the expected information here, since with tails so heavy the "
-    "observed information can make it unbounded."
+CONVEXIFIED = (
+    "Laplace's approximation counts only the rows' positive information here, since their "
+    "negative information would leave it with no maximum."
 )
 
 
@@ -100,6 +100,11 @@ def maximise_mixed(
     except Unidentified as failure:
         raise _unidentified(failure, terms, len(model_frame)) from None
     except NoMaximum:
+        if family.has_edge:
+            raise ConvergenceError(
+                f"With the {family.link.name} link, normal random effects give some group a mean "
+                f"that the {family.name} family cannot have. Use the {family.default_link} link."
+            ) from None
         raise ConvergenceError(
             f"The {family.name} likelihood with these random effects has no maximum within reach. "
             "Look for a response that the groups fit exactly, such as one that is constant within "
@@ -141,8 +146,9 @@ def _check_levels(terms: RandomTerms) -> None:
     for grouping in terms.design.groupings:
         if len(grouping) == 1:
             raise InputError(
-                f"The group {shown(grouping.name)} has the single level {shown(grouping.labels[0])} "
-                "in the rows used, so nothing shows how its effects vary. Remove that term."
+                f"The group {shown(grouping.name)} has the single level "
+                f"{shown(grouping.labels[0])} in the rows used, so nothing shows how its effects "
+                "vary. Remove that term."
             )
 
 

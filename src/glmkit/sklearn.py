@@ -134,7 +134,7 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
-        """The mean of each row."""
+        """Return the mean of each row."""
         return self._mean(X).to_numpy(copy=True)
 
 
@@ -183,7 +183,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         return p.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row."""
         if np.isnan(p := self.predict_proba(X)).any():
             raise InputError(
                 f"The row at position {np.isnan(p).any(axis=1).argmax()} has no class, because an "

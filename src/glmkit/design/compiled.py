@@ -112,9 +112,9 @@ class Compiled:
         places, count = np.where(ours, ours.cumsum(), (~ours).cumsum()) - 1, int(ours.sum())
         rest = len(ours) - count
         out = np.zeros((rest, rest)), np.zeros((count, rest + 1))
-        apart = np.zeros(len(self.raw.slots), bool)
-        apart[factors] = True
-        quadratic.gram(*self.arguments, _plain(w), apart, places.astype(np.uint32), *out)
+        bordered = np.zeros(len(self.raw.slots), bool)
+        bordered[factors] = True
+        quadratic.gram(*self.arguments, _plain(w), bordered, places.astype(np.uint32), *out)
         return out
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
@@ -127,13 +127,13 @@ class Compiled:
         return np.array([(x if len(f) == raw.width else x[:, : len(f)]) @ f for f in factors])
 
     def quadratics(self, a: Floats) -> tuple[Floats, Floats]:
-        """z'A[j, k]z for each row, and for each A[k, k] the sum of its diagonal terms."""
+        """Return z'A[j, k]z for each row, and for each A[k, k] the sum of its diagonal terms."""
         from glmkit.design.kernels import quadratic
 
         out, size = np.zeros((2, len(a), len(a), len(self)))
         for j, k in combinations_with_replacement(range(len(a)), 2):
-            own = a[j, k] if j == k else (a[j, k] + a[k, j]) / 2
-            quadratic.quadratics(*self.arguments, own, out[j, k], size[j, k])
+            symmetric = a[j, k] if j == k else (a[j, k] + a[k, j]) / 2
+            quadratic.quadratics(*self.arguments, symmetric, out[j, k], size[j, k])
             out[k, j] = out[j, k]
         return out, np.einsum("kkn->kn", size)
 
@@ -151,7 +151,7 @@ class Compiled:
         )
 
     def tallies(self, bins: Sequence[Integers], u: Floats, plain: Floats) -> tuple[Floats, Floats]:
-        """Within each bin of each variable: R'u for each u, and the sum of each plain row."""
+        """Return, by bin of each variable, R'u for each u and the sum of each plain row."""
         from glmkit.design.kernels import tally
 
         raw, u, codes, leading = (
@@ -179,5 +179,5 @@ class Compiled:
 
 
 def _plain(x: Floats) -> Floats:
-    """Contiguous and writeable, since any other kind of array would compile a kernel again."""
+    """Return a contiguous, writeable array, since any other kind would compile a kernel again."""
     return np.require(x, float, ["C", "W"])

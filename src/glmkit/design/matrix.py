@@ -33,7 +33,7 @@ class AbsorbedFactor(NamedTuple):
 
     @property
     def largest(self) -> int:
-        """Its own place among the crossed factors."""
+        """The largest factor's place among the crossed factors."""
         return [factor.number for factor in self.crossed].index(self.number)
 
     @property
@@ -78,15 +78,15 @@ class GroupedRows:
 
 class Matrix(Protocol):
     def matvec(self, b: Floats) -> Floats:
-        """R b."""
+        """Return R b."""
         ...
 
     def rmatvec(self, u: Floats) -> Floats:
-        """R'u."""
+        """Return R'u."""
         ...
 
     def gram(self, w: Floats) -> Floats:
-        """R'WR, for weights of either sign."""
+        """Return R'WR, for weights of either sign."""
         ...
 
     def sparse(self, rows: Mask | None = None) -> Sparse: ...
@@ -94,7 +94,7 @@ class Matrix(Protocol):
     def __len__(self) -> int: ...
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
-        """R'WR, in memory that grows only as the levels of that factor do."""
+        """Return R'WR, in memory that grows only as the levels of that factor do."""
         ...
 
     def tables(self, w: Floats, absorbed: AbsorbedFactor) -> tuple[Sparse, ...]:
@@ -163,7 +163,7 @@ class RawMatrix:
 
     @classmethod
     def of(cls, columns: Floats) -> RawMatrix:
-        """The constant, and then these columns as they are."""
+        """Return the matrix of the constant, and then these columns as they are."""
         count, rows = columns.shape
         factors = np.empty((0, rows), np.uint32), np.empty((0, rows)), np.empty(0, np.int64)
         return cls(
@@ -176,7 +176,7 @@ class RawMatrix:
 
     @staticmethod
     def side_by_side(raws: Sequence[RawMatrix]) -> tuple[RawMatrix, list[Integers]]:
-        """One R with the columns of all and one constant, and where each one's columns went."""
+        """Return one R with all the columns and one constant, and where each one's went."""
         if all(raw.width == 1 for raw in raws[1:]):
             return raws[0], [np.arange(raw.width) for raw in raws]
         numeric = np.cumsum([1, *(len(raw.numeric) for raw in raws)])
@@ -280,7 +280,7 @@ class RawMatrix:
         return sparse.csr_array((values, where.astype(int), starts), shape=(len(self), self.width))
 
     def packed(self) -> Any:
-        """The numeric columns as one argument for the kernels."""
+        """Return the numeric columns as one argument for the kernels."""
         from glmkit.design.kernels.base import pack  # numba is slow to import
 
         if not self._packed:

@@ -81,13 +81,13 @@ def wider_or_zeros(cases: FittedRows) -> str | None:
     """Return the check whose remedy fits the counts better, if the family has a form for each."""
     some = _sample(cases)
     fitted = some.fitted
-    if not fitted.family.rivals:
+    if not fitted.family.extensions:
         return None
     rows = Rows(
         fitted.counted, np.log(fitted.distribution.mean() + 1e-300)[None], frequency=some.count
     )
     try:
-        wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.rivals)
+        wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.extensions)
     except ConvergenceError:
         return None
     return "zeros" if inflated > wider else "dispersion"

@@ -1,4 +1,4 @@
-"""What every family states: its response, its linear predictors, its likelihood and its law."""
+"""What every family states: its response, linear predictors, likelihood and distribution."""
 
 from __future__ import annotations
 
@@ -71,7 +71,8 @@ class Family(ABC):
     free_dispersion: ClassVar[bool] = False  # estimated from Pearson residuals, after the fit
     quasi: ClassVar[bool] = False  # a mean and a variance, but no likelihood
     deviance_is_chi_square: ClassVar[bool] = False  # exactly, so that phi is deviance over rows
-    location_scale: ClassVar[bool] = False  # so that it can be the law of a transformed response
+    is_normal: ClassVar[bool] = False
+    location_scale: ClassVar[bool] = False  # so that it suits a transformed response
     heavy_tailed: ClassVar[bool] = False  # outliers can give the likelihood peaks of their own
     mixture: ClassVar[bool] = False  # as can a component whose weight is the second predictor
     intercept_in_cuts: ClassVar[bool] = False  # the later predictors take the first one's intercept
@@ -79,7 +80,7 @@ class Family(ABC):
     longest_step: ClassVar[float] = 1.0  # more could leap past the peak, onto a plateau
     # What to try when a check finds each fault. {y} is the response and {terms} a formula.
     remedies: ClassVar[dict[Fault, str]] = {}
-    rivals: ClassVar[tuple[str, ...]] = ()  # the same law made wider, and given extra zeros
+    extensions: ClassVar[tuple[str, ...]] = ()  # the family made wider, and given extra zeros
     advice_if_separated: ClassVar[str] = (
         "For finite estimates, merge the levels or remove the terms at fault."
     )
@@ -118,7 +119,7 @@ class Family(ABC):
 
     @abstractmethod
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
-        """The law of y at dispersion `phi`; for a discrete y, of the count over `units` of it."""
+        """Return y's distribution at dispersion `phi`; if discrete, its count's over `units`."""
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -227,7 +228,7 @@ class Family(ABC):
         return None
 
     def with_classes(self, classes: tuple[object, ...], unused: tuple[object, ...] = ()) -> Self:
-        """The family for the classes or shares that the data turn out to have."""
+        """Return the family for the classes or shares that the data turn out to have."""
         return self
 
     def with_dispersion(self) -> Family:
@@ -240,7 +241,7 @@ class Family(ABC):
         )
 
     def mean(self, eta: Floats) -> Floats:
-        """NaN where eta stands for no mean that the family allows."""
+        """Return the mean, which is NaN where eta stands for none that the family allows."""
         low, high = self.eta_range
         return np.where((eta[0] < low) | (eta[0] > high), np.nan, self.link.inverse(eta[0]))
 
@@ -323,7 +324,7 @@ class Family(ABC):
         return bool(np.isfinite(self.eta_range).any())
 
     def clearance(self, eta: Floats) -> Floats:
-        """How far the first predictor lies inside that interval."""
+        """Return how far the first predictor lies inside `eta_range`."""
         low, high = self.eta_range
         return np.minimum(eta - low, high - eta)
 

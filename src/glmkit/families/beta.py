@@ -55,7 +55,7 @@ class Beta(Family):
         return distributions.Dirichlet(np.exp(np.array(self.link.log_tails(eta[0])) + eta[1]))
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        """They follow by the chain rule from log alpha = (log p, log q) + log precision."""
+        """Apply the chain rule to log alpha = (log p, log q) + log precision."""
         observed = curvature is not Curvature.EXPECTED
         score, weight = self._shares(eta).slopes(np.array([y, 1 - y]))
         (p_rate, q_rate), ones = self.link.tail_rates(eta[0]), np.ones_like(y)

@@ -121,5 +121,5 @@ class QuasiBinomial(Binomial):
 
 
 def _peak(y: Floats, m: Floats | float) -> Floats:
-    """The log-probability of m y successes in m trials at p = y."""
+    """Return the log-probability of m y successes in m trials at p = y."""
     return binomial_peak(m * y, m * (1 - y)) if (y * (1 - y)).any() else np.zeros(len(y))

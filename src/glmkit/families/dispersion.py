@@ -15,7 +15,7 @@ from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.totals import Average
 from glmkit.families.variance import VarianceFamily
 
-_SHARED = ("name", "default_link", "links", "support", "options", "location_scale")
+_SHARED = ("name", "default_link", "links", "support", "options", "is_normal", "location_scale")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Gaussian(VarianceFamily):
     default_link = "identity"
     quasi = False
     deviance_is_chi_square = True
+    is_normal = True
     location_scale = True
 
     @property
@@ -49,7 +50,7 @@ class Gaussian(VarianceFamily):
         return -total(lambda row: np.log(2 * np.pi * phi / row.weight) + 1) / 2
 
     def remedy(self, fault: Fault, y: Floats | None) -> str:
-        """As the default family it meets every kind of response, so the kind decides."""
+        """Choose a remedy by the kind of response, since the default family meets every kind."""
         if y is not None and y.min() >= 0:
             other = f'Try family="{_suited(y)}"'
             if fault == "right":

@@ -35,35 +35,35 @@ class Link(ABC):
 
     @abstractmethod
     def slope(self, eta: Floats, mu: Floats) -> Floats | float:
-        """d mu / d eta."""
+        """Return d mu / d eta."""
 
     def second_derivative_ratio(self, eta: Floats) -> Floats | float:
-        """The second derivative of mu over its first; by differences, unless a link knows it."""
+        """Return the second derivative of mu over its first, by differences unless overridden."""
         h = 1e-5 * (np.abs(eta) + 1e-3)
         below, here, above = (self.slope(x, self.inverse(x)) for x in (eta - h, eta, eta + h))
         return (above - below) / (2 * h * here)
 
     def rate(self, eta: Floats, mu: Floats) -> Floats | float:
-        """d log mu / d eta."""
+        """Return d log mu / d eta."""
         return self.slope(eta, mu) / mu
 
     def log_mean(self, eta: Floats) -> Floats:
         return np.log(self.inverse(eta))
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
-        """log p and log q, for a probability p and its complement q."""
+        """Return log p and log q, for a probability p and its complement q."""
         p = self.inverse(eta)
         return np.log(p), np.log1p(-p)
 
     def tail_rates(self, eta: Floats) -> tuple[Floats | float, Floats]:
-        """d log p / d eta and -d log q / d eta."""
+        """Return d log p / d eta and -d log q / d eta."""
         p = self.inverse(eta)
         slope = self.slope(eta, p)
         return slope / p, slope / (1 - p)
 
     @property
     def kind(self) -> str:
-        """Its name, but for the exponent of a power."""
+        """The link's name, without the exponent of a power."""
         return self.name.partition("(")[0]
 
     def unit(self, mu: float) -> float:

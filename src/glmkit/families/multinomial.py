@@ -105,7 +105,7 @@ class Multinomial(OfClasses):
         return [log_share[1:] - log_share[0]]
 
     def margins(self, y: Floats) -> Floats:
-        """They are the row's class less each class. That against itself is zero and never moves."""
+        """Return the row's class less each class. That against itself is zero and never moves."""
         return self._indicators(y)[None, 1:] - np.eye(len(self.levels))[:, 1:, None]
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:

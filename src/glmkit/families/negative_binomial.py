@@ -81,7 +81,7 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         return self.estimated and self.theta < math.inf
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
-        return self._law(eta).half_deviance(y)
+        return self._counts(eta).half_deviance(y)
 
     def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
         return _mean_derivatives(self.link, y, eta, np.array(self.theta), curvature)
@@ -91,7 +91,9 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         return ScoreForm(0.0, 1.0, 1 / self.theta) if type(self.link) is Log else None
 
     def loglik(self, deviance: float, total: Total) -> float:
-        return total(lambda row: row.weight * self._law(row.eta[0]).log_peak(row.y)) - deviance / 2
+        return (
+            total(lambda row: row.weight * self._counts(row.eta[0]).log_peak(row.y)) - deviance / 2
+        )
 
     def with_dispersion(self) -> Family:
         self.require_free_theta()
@@ -102,7 +104,7 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         size = squares / counts if counts else float(bool(earlier_rows))
         return _Overdispersion(self, size, rows, earlier_rows)
 
-    def _law(self, eta: Floats) -> distributions.NegativeBinomial:
+    def _counts(self, eta: Floats) -> distributions.NegativeBinomial:
         return distributions.NegativeBinomial(self.link.log_mean(eta), np.array(self.theta))
 
 
@@ -131,9 +133,9 @@ class _Overdispersion:
         return replace(self.family, theta=(self.size or 1) / math.expm1(rho))
 
     def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
-        law = self.at(rho)._law
+        counts = self.at(rho)._counts
         score, information = total(
-            lambda row: row.weight * np.array(law(row.eta[0]).theta_derivatives(row.y))
+            lambda row: row.weight * np.array(counts(row.eta[0]).theta_derivatives(row.y))
         )
         if self.earlier_rows:
             score, information = np.add([score, information], self._of_earlier_rows(rho, total))
@@ -179,9 +181,9 @@ def count_derivatives(
     score, weight = _mean_derivatives(link, y, eta, theta, Curvature.OBSERVED)
     if not free:
         return np.array([score]), np.array([[weight]])
-    law = distributions.NegativeBinomial(link.log_mean(eta), theta)
-    theta_score, theta_weight = law.theta_derivatives(y)
-    cross = -score / (1 + theta / law.mean())
+    counts = distributions.NegativeBinomial(link.log_mean(eta), theta)
+    theta_score, theta_weight = counts.theta_derivatives(y)
+    cross = -score / (1 + theta / counts.mean())
     return np.array([score, theta_score]), np.array([[weight, cross], [cross, theta_weight]])
 
 

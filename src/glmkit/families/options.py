@@ -16,7 +16,7 @@ def number(
     rule: str,
     closed: bool = False,
 ) -> float | None:
-    """A value above `low` and below `high` (or at it, if `closed`), or None to estimate it."""
+    """Return a value above `low` and below `high` (or at it, if `closed`), or None if free."""
     value = options.get(name)
     if value is None or (isinstance(value, str) and value == "estimate"):
         return None

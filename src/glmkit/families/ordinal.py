@@ -61,7 +61,7 @@ class Ordinal(OfClasses):
         return [np.append(0, cuts) - cuts[0]]
 
     def margins(self, y: Floats) -> Floats:
-        """They are the cut above less x'b, and x'b less the cut below."""
+        """Return the cut above less x'b, and x'b less the cut below."""
         observed = self._indicators(y)
         return np.array([[observed[-1] - 1, *observed[:-1]], [1 - observed[0], *-observed[1:]]])
 

@@ -34,7 +34,7 @@ class Poisson(PowerVariance):
         "spread": 'Try family="negative_binomial" with dispersion="{terms}".',
         "funnel": 'Try family="negative_binomial".',
     }
-    rivals = ("negative_binomial", "zero_inflated_poisson")
+    extensions = ("negative_binomial", "zero_inflated_poisson")
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         return poisson_divergence(y, self.link.log_mean(eta))

@@ -45,7 +45,7 @@ FAMILIES = {kind.name: kind for kind in _CLASSES}
 
 
 def family(name: str, **constants: object) -> Family:
-    """A family by name, with its default link.
+    """Return a family by name, with its default link.
 
     Args:
         name: Such as "negative_binomial".

@@ -60,9 +60,9 @@ class StudentT(Family):
         return distributions.StudentT(self.link.inverse(eta[0]), np.exp(eta[1]), df)
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        law = self.distribution(eta, y, y)
-        df, sigma = np.minimum(law.df, 1e100), law.scale
-        r = (y - law.location) / sigma
+        t = self.distribution(eta, y, y)
+        df, sigma = np.minimum(t.df, 1e100), t.scale
+        r = (y - t.location) / sigma
         m, v = (df + 1) / (df + r**2), r**2 / (df + r**2)  # a row's weight, and how far out it is
         k = 2 + self.estimated
         score, weight = np.empty((k, len(y))), np.empty((k, k, len(y)))
@@ -78,7 +78,7 @@ class StudentT(Family):
             score[2], weight[2, 2] = a * first, -a * (a * second + first)
             weight[0, 2] = weight[2, 0] = -dm * r / sigma
             weight[1, 2] = weight[2, 1] = -dm * r**2
-        slope = self.link.slope(eta[0], law.location)  # so far the first coordinate was mu
+        slope = self.link.slope(eta[0], t.location)  # so far the first coordinate was mu
         score[0] *= slope
         weight[0] *= slope
         weight[:, 0] *= slope

@@ -214,7 +214,7 @@ class _Power:
         return self.family.with_constant(rho)
 
     def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
-        """They are found by differences in the power, allowing for phi to move with it."""
+        """Take differences in the power, allowing for phi to move with it."""
         family = self.at(rho)
         if not (phi := family.ml_dispersion(deviance, total)) > 0:
             return 0.0, 1.0
@@ -223,7 +223,7 @@ class _Power:
             mu, scale = family.link.inverse(row.eta[0]), np.exp(row.eta[1:].sum(axis=0))
             near = (rho - _STEP, rho, rho + _STEP)
             each = (distributions.Tweedie(mu, phi * scale / row.weight, power) for power in near)
-            return np.array([law.logpdf_in_log_phi(row.y) for law in each])
+            return np.array([density.logpdf_in_log_phi(row.y) for density in each])
 
         below, here, above = np.array(total(around))
         score, cross, _ = (above - below) / (2 * _STEP)

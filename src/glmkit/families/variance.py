@@ -32,14 +32,14 @@ class VarianceFamily(Family):
 
     @abstractmethod
     def variance(self, mu: Floats) -> Floats:
-        """V(mu)."""
+        """Return V(mu)."""
 
     @abstractmethod
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
-        """The integral of (y - m) / V(m) over m from mu to y."""
+        """Return the integral of (y - m) / V(m) over m from mu to y."""
 
     def mean_derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> MeanDerivatives:
-        """The score in eta and, if asked for, the information."""
+        """Return the score in eta and, if asked for, the information."""
         mu = self.link.inverse(eta)
         slope, variance = self.link.slope(eta, mu), self.variance(mu)
         score, weight = (y - mu) * slope / variance, slope**2 / variance
@@ -105,7 +105,7 @@ class VarianceFamily(Family):
         return signs * ((np.abs(motion) > MOVING) | (self.half_deviance(y, margins[0]) < 1e-7))
 
     def separation_sign(self, y: Floats) -> Floats:
-        """+1 or -1 for a row fitted perfectly only as eta runs to that infinity, otherwise 0."""
+        """Return the sign of the infinite eta at which a row is fitted perfectly, or else 0."""
         ends = np.array(self.eta_range)
         down, up = self.link.inverse(np.where(np.isinf(ends), ends, np.nan))
         return np.where(y == up, 1.0, np.where(y == down, -1.0, 0.0))

@@ -58,7 +58,7 @@ class ZeroModified(Family):
         return np.array(np.inf)
 
     def _count_derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """In all the predictors, with zeros for the logit."""
+        """Return the counts' derivatives in all the predictors, with zeros for the logit."""
         score, weight = count_derivatives(self.link, y, eta[0], self._theta(eta), self._free_theta)
         return np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
 
@@ -90,7 +90,7 @@ class ZeroInflatedPoisson(ZeroModified):
         return distributions.ZeroInflated(self._count(eta), eta[1])
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        """Those of the complete data, averaged over whether a zero is structural (Louis, 1982)."""
+        """Average the complete-data derivatives over whether a zero is structural (Louis, 1982)."""
         score, weight = self._count_derivatives(y, eta)
         odds = np.where(y == 0, eta[1] - self._count(eta).logpdf(np.zeros(1)), -np.inf)
         structural, drawn = special.expit(odds), special.expit(-odds)
@@ -146,7 +146,7 @@ class HurdlePoisson(ZeroModified):
 
     @property
     def contrasts(self) -> Floats:
-        """With theta, also log(mu / theta), which stays finite as both fall to zero together."""
+        """The predictors and any log(mu / theta), which stays finite as both fall to zero."""
         return np.vstack([np.eye(3), [1, 0, -1]]) if self._free_theta else np.eye(2)
 
     def margins(self, y: Floats) -> Floats:

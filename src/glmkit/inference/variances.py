@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
-from glmkit.families.gaussian import Gaussian
 from glmkit.inference import wald
 from glmkit.model.estimate import Estimate
 
@@ -26,9 +25,9 @@ class Component(NamedTuple):
 def sigma(estimate: Estimate) -> float:
     """Return a normal response's residual standard deviation, or NaN unless all rows share one."""
     family, spec = estimate.family, estimate.spec
-    if isinstance(family, Gaussian):
+    if family.is_normal and family.free_dispersion:
         return math.sqrt(estimate.dispersion)
-    if not isinstance(getattr(family, "base", None), Gaussian):
+    if not family.is_normal:
         return math.nan
     formula = spec.submodels["dispersion"]
     shared = formula.terms == ((),) and not (formula.offsets or formula.random)
@@ -44,7 +43,7 @@ def components(estimate: Estimate) -> list[Component]:
         for block in group.blocks:
             for a, b in combinations(range(block.start, block.stop), 2):
                 found.append(Component((name, f"cor({names[a]}, {names[b]})"), g, (a, b)))
-    if isinstance(estimate.family, Gaussian):
+    if estimate.family.is_normal and estimate.family.free_dispersion:
         found.append(Component(("Residual", "sigma"), None))
     return found
 

@@ -145,7 +145,7 @@ class RandomEffects:
 
     @property
     def level_covariances(self) -> list[Floats]:
-        """For each group, the blocks of C that belong to one level each, (m, m, levels)."""
+        """Each group's blocks of C that belong to one level each, (m, m, levels)."""
         count = len(self.roots)
         return self.saved_covariances or self.layout.by_pair(self.conditional_covariance)[:count]
 

@@ -78,7 +78,7 @@ def maximise(
 
 def is_normal(family: Family) -> bool:
     """Tell whether the response is normal with the identity link, whatever its dispersion."""
-    return bool(family.pilot and family.pilot.least_squares and not family.heavy_tailed)
+    return family.is_normal and family.link.name == "identity"
 
 
 def _linear(problem: Problem, fixed: Solution, layout: Layout, method: Method) -> LinearMarginal:

@@ -97,7 +97,7 @@ class Layout:
 
     @cached_property
     def predictors(self) -> list[int]:
-        """Those that have random effects."""
+        """The predictors that have random effects."""
         return sorted({column.predictor for group in self.groups for column in group.columns})
 
     @cached_property

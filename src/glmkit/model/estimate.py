@@ -87,17 +87,17 @@ class Estimate:
         return errors
 
     def mean(self, eta: Floats, prior_weight: Floats | None = None, smeared: bool = True) -> Floats:
-        """On the response's own scale."""
+        """Return the mean, on the response's own scale."""
         if self.transform:
             return self.transform.mean(self.errors(eta, prior_weight), smeared)
         return self.family.mean(eta)
 
     def responses(self, rows: Rows) -> Floats:
-        """Before any transform."""
+        """Return the responses before any transform."""
         return self.transform.curve.inverse(rows.y) if self.transform else rows.y
 
     def unaliased(self) -> Estimate:
-        """With aliased coefficients taken to be 0, so that they leave no prediction open."""
+        """Return the estimate with aliased coefficients at 0, so that no prediction is open."""
         return replace(self, solution=replace(self.solution, aliased=None))
 
     @property
@@ -133,7 +133,7 @@ class Estimate:
 
     @property
     def df_tests(self) -> float:
-        """Of t, and of the denominator of F. Infinity means z and chi-square."""
+        """The degrees of freedom of t, and of F's denominator. Infinity means z and chi-square."""
         if self.robust and self.robust.df:
             return self.robust.df
         return self.df_resid if self.family.free_dispersion and not self.random else math.inf

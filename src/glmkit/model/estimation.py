@@ -120,19 +120,19 @@ def refit(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
 
 
 def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
-    """Those of these rows that were fitted, if any, encoded again."""
+    """Encode again those of these rows that were fitted, if there are any."""
     spec, state = estimate.spec, estimate.state
-    own, encoding = usable_in(spec, state, table), Encoding(estimate.family, estimate.event)
-    if not len(own.data):
+    usable, encoding = usable_in(spec, state, table), Encoding(estimate.family, estimate.event)
+    if not len(usable.data):
         return None
-    raw, _ = estimate.predictors.encode(Evaluator(own.data, state))
-    rows = rows_of(spec, encoding, state, bool(spec.weights), own)
+    raw, _ = estimate.predictors.encode(Evaluator(usable.data, state))
+    rows = rows_of(spec, encoding, state, bool(spec.weights), usable)
     piece = _through(estimate.transform.curve, raw, rows) if estimate.transform else (raw, rows)
-    return Part(own.data, *piece, start)
+    return Part(usable.data, *piece, start)
 
 
 def with_constant(estimate: Estimate) -> Estimate:
-    """With any theta or df that was estimated among the coefficients put on the family."""
+    """Put on the family any theta or df that was estimated among the coefficients."""
     if not estimate.predictors.roles[-1].hidden:
         return estimate
     value = float(np.exp(estimate.all_coef[-1]))
@@ -147,7 +147,7 @@ def transformed(given: ModelFrame, curve: ResponseTransform) -> ModelFrame:
 def transform_of(
     estimate: Estimate, curve: ResponseTransform, model_frame: ModelFrame
 ) -> Transform:
-    """From the residuals of these rows, whose responses are not yet transformed."""
+    """Summarise the residuals of these rows, whose responses are not yet transformed."""
 
     def sums(piece: EncodedRows) -> tuple[Bins, Floats]:
         raw, rows = piece
@@ -189,7 +189,7 @@ class _Task:
 
     @np.errstate(all="ignore")
     def transformed(self, left: LeftSide | None, given: ModelFrame) -> tuple[Estimate, ModelFrame]:
-        """The estimate, and the rows as the family saw them."""
+        """Return the estimate, and the rows as the family saw them."""
         if left is None:
             return self.solved(given), given
         curve, interval = left.curve, None

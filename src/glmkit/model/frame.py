@@ -39,7 +39,7 @@ class Part:
         return self.data.index
 
     def take(self, rows: Any) -> Part:
-        keys = {role: own[rows] for role, own in self.keys.items()}
+        keys = {role: values[rows] for role, values in self.keys.items()}
         return Part(self.data.take(rows), self.raw.take(rows), self.rows.take(rows), keys=keys)
 
     @staticmethod
@@ -78,13 +78,8 @@ class ModelFrame:
 
     def changed(self, change: Callable[[RawMatrix, Rows], EncodedRows]) -> ModelFrame:
         pieces = self.pieces.map(lambda piece: change(*piece)).cached()
-        parts = self.parts.zip(pieces, lambda part, own: replace(part, raw=own[0], rows=own[1]))
+        parts = self.parts.zip(pieces, lambda part, new: replace(part, raw=new[0], rows=new[1]))
         return replace(self, parts=parts.cached(), pieces=pieces)
-
-    def whole(self, wanted: str, advice: str) -> Part:
-        if not self.parts.in_memory:
-            raise InputError(f"{wanted} needs the rows in memory, and these are not. {advice}")
-        return self.parts.only
 
     def gathered(self) -> Part:
         """All the rows, where they are known to be few."""
@@ -104,16 +99,16 @@ class ModelFrame:
             table = with_codes(self.table, names if codes else ())
             return Partitioned.of(columns_of(table, names).only.take(self.used.only))
         # One of the model's own is read again with them, to be sure that the rows are the same.
-        own = self.parts.first(lambda part: next(iter(part.data.named)))
-        table = with_codes(self.table, set(names) - {own} if codes else ())
-        read = columns_of(table, list(dict.fromkeys([*names, own])), levels)
+        known = self.parts.first(lambda part: next(iter(part.data.named)))
+        table = with_codes(self.table, set(names) - {known} if codes else ())
+        read = columns_of(table, list(dict.fromkeys([*names, known])), levels)
         if len(read) != len(self.live):
             raise _changed()
         given = read.where(self.live).zip(self.used, _used)
-        return self.parts.zip(given, partial(_verified, own))
+        return self.parts.zip(given, partial(_verified, known))
 
     def beside(self, other: ModelFrame, function: Callable[[Part, Part], T]) -> Partitioned[T]:
-        """For the same rows in another fit."""
+        """Apply a function to each part and the same rows in another fit."""
         if self.lengths != other.lengths or type(self.parts.backend) is not type(
             other.parts.backend
         ):

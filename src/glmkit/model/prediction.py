@@ -176,7 +176,7 @@ def require_distribution(estimate: Estimate, what: str) -> None:
 def distribution(
     estimate: Estimate, linear: LinearPrediction, eta: Floats | None = None
 ) -> Distribution:
-    """The distribution of y as the user gave it, at `eta` if not at the rows' own."""
+    """Return the distribution of y as the user gave it, at `eta` if not at the rows' own."""
     require_distribution(estimate, "median or prediction interval")
     eta = linear.eta if eta is None else eta
     if linear.is_averaged and (cov := linear.effects_cov) is not None:

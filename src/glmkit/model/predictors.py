@@ -80,7 +80,7 @@ class LinearPredictors:
 
     @classmethod
     def constants(cls, family: Family, without: Collection[str | None] = ()) -> LinearPredictors:
-        """With an intercept alone in each formula, but for those `without` even that."""
+        """Return predictors with only an intercept in each formula, and none in those `without`."""
         return cls.of(family, lambda name: Design.from_state([()] * (name not in without), {}, {}))
 
     @classmethod
@@ -134,7 +134,7 @@ class LinearPredictors:
 
     @property
     def width(self) -> int:
-        """Of R."""
+        """The number of columns of R."""
         return self.codings["mean"].shape[0]
 
     @property
@@ -143,7 +143,7 @@ class LinearPredictors:
         return [*self.designs.values(), *(self.random.designs if self.random else ())]
 
     def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
-        """R for any rows, and for each B-spline how many of them it had to extrapolate to."""
+        """Return R for any rows, and how many of them each B-spline had to extrapolate to."""
         encoded = [design.encode(evaluator) for design in self.designs.values()]
         outside = {name: count for _, counts in encoded for name, count in counts.items()}
         raw = _side_by_side(self.designs.values(), [raw for raw, _ in encoded]).raw
@@ -232,7 +232,7 @@ class LinearPredictors:
         return kept
 
     def original(self) -> Sparse:
-        """Each coefficient in the data's units, as a linear function of the working ones."""
+        """Return the matrix that takes the working coefficients to the data's units."""
         each = sparse.block_diag([design.original() for _, design, _ in self._each()], "csr")
         return each @ self.gauge if self.cuts else each
 
@@ -252,7 +252,7 @@ class LinearPredictors:
 
     @cached_property
     def gauge(self) -> Sparse:
-        """To the same model with the first intercept, in the data's units, moved into the cuts.
+        """The map that moves the first intercept, in the data's units, into the cuts.
 
         Probabilities are found without it, since far from the origin it would cost them digits.
         """
@@ -267,19 +267,19 @@ class LinearPredictors:
         return self.gauge @ working if self.cuts else working
 
     def to_original(self, working: Floats) -> Floats:
-        """Coefficients, along the first axis, from working units to those of the data."""
+        """Take coefficients, along the first axis, from working units to those of the data."""
         working = self.reported(working)
         return np.concatenate(
             [design.to_original(working[part]) for _, design, part in self._each()]
         )
 
     def raw_coefficients(self, working: Floats) -> list[Floats]:
-        """For each predictor, its coefficients (along the first axis) as coefficients of R."""
+        """Return each predictor's coefficients (along the first axis) as coefficients of R."""
         found = [self.codings[role.formula] @ working[part] for role, _, part in self._each()]
         return [np.concatenate([b, np.zeros((self.width - len(b), *b.shape[1:]))]) for b in found]
 
     def functionals(self, raw: Sparse, contrast: Floats) -> Sparse:
-        """For each row, the linear function of the coefficients that gives contrast @ eta."""
+        """Return each row's linear function of the coefficients that gives contrast @ eta."""
         return self.regressors().functionals(raw, contrast)
 
     def _each(self) -> Iterator[tuple[Predictor, Design, slice]]:
@@ -337,7 +337,7 @@ def _side_by_side(designs: Collection[Design], raws: Sequence[RawMatrix]) -> _Jo
 
 
 def placed(coding: Sparse, rows: Integers, height: int) -> Sparse:
-    """The coding, for a wider R in which its own columns went to `rows`."""
+    """Return the coding for a wider R, in which its columns went to `rows`."""
     if coding.shape[0] == height:
         return coding
     entries = coding.tocoo()

@@ -21,7 +21,7 @@ from glmkit.sources.base import Rows, Source
 
 
 def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
-    """Of the model with only the offset and the intercepts. NaN if that has no fit."""
+    """Return the deviance with only the offset and the intercepts, or NaN if that has no fit."""
     if estimate.random:  # whose deviance is given the effects, and so does not compare
         return math.nan
     family, designs = estimate.family.with_fixed_constant(), estimate.predictors.designs
@@ -40,7 +40,7 @@ def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
 
 @np.errstate(all="ignore")
 def _about_the_mean(source: Source, family: Family) -> float:
-    """With no offset the intercept's fit is the mean response, if that is a possible mean."""
+    """Return the deviance about the mean response, or NaN if that is no possible mean."""
     total, weight = source.sum(
         lambda b: (b.weighted(b.rows.y).sum(), b.weighted(np.ones(len(b))).sum())
     )
@@ -56,7 +56,7 @@ def _without_columns(raw: RawMatrix, rows: Rows) -> tuple[RawMatrix, Rows]:
 
 
 def loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
-    """Of the response on its own scale."""
+    """Return the log-likelihood of the response on its own scale."""
     jacobian = estimate.transform.log_jacobian if estimate.transform else 0.0
     return family_loglik(estimate, model_frame) + jacobian
 

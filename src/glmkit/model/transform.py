@@ -25,7 +25,7 @@ class Smear:
 
     @classmethod
     def of(cls, residuals: Bins) -> Smear:
-        """Gauss's quadrature rule for their distribution, by Lanczos's recurrence."""
+        """Return Gauss's quadrature rule for the residuals, by Lanczos's recurrence."""
         e, mass = residuals.points()
         basis, a, b = [np.sqrt(mass)], [], []
         while True:

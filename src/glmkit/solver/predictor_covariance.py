@@ -54,7 +54,7 @@ class PredictorCovariance:
         return np.concatenate([np.einsum("jnr,knr->jkn", f, f) for f in chunks], axis=-1)
 
     def _sparse(self, raw: Compiled) -> bool:
-        """Whether a row meets far fewer entries of the covariance than of its factor."""
+        """Tell whether a row meets far fewer entries of the covariance than of its factor."""
         filled, (width, rank) = 1 + len(raw.raw.numeric) + len(raw.raw.slots), self.roots[0].shape
         return 4 * filled < rank and len(self.roots) * width <= 2048 and len(raw) > width
 

@@ -51,7 +51,7 @@ class Rows:
         return plus_offsets(xb, self.offset)
 
     def weight(self) -> Floats | None:
-        """What multiplies each row's loss."""
+        """Return what multiplies each row's loss."""
         parts = [x for x in (self.prior_weight, self.trials, self.frequency) if x is not None]
         return np.prod(parts, axis=0) if len(parts) > 1 else parts[0] if parts else None
 
@@ -71,7 +71,7 @@ class Block:
         return x if self.weight is None else x * self.weight
 
     def weight_of_copy(self) -> Floats:
-        """The weight of one of the copies that a frequency stands for."""
+        """Return the weight of one of the copies that a frequency stands for."""
         weight = self.weighted(np.ones(len(self)))
         return weight if self.rows.frequency is None else weight / self.rows.frequency
 
@@ -83,7 +83,7 @@ class Source(Hashable, Protocol):
     """The functions passed in are pure, and may run on any thread or machine."""
 
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
-        """Added in the order of the blocks, so that no result depends on the number of workers.
+        """Add the results in the order of the blocks, so that none depends on the workers.
 
         The arrays must be new ones, since they may be added to in place.
         """
@@ -102,7 +102,7 @@ class Source(Hashable, Protocol):
     def take(self, rows: Callable[[Block], Mask]) -> Source: ...
 
     def amended(self, change: Change) -> Source:
-        """The same R, with other values beside it."""
+        """Return the same R, with other values beside it."""
         ...
 
     def sample(self) -> Source | None:
@@ -124,5 +124,5 @@ def plus_offsets(xb: Floats, offsets: Floats | None) -> Floats:
 
 
 def collect(source: Source, function: Callable[[Block], Result]) -> list[Result]:
-    """For results that are small, or rows that are in memory."""
+    """Return a function's result for each block, which must be small or in memory."""
     return source.sum(lambda block: ([function(block)],))[0]

@@ -89,13 +89,13 @@ def is_large(rows: int, width: int, predictors: int) -> bool:
 
 
 def sampled_runs(rows: int, width: int) -> int:
-    """How many runs of rows a sample takes, or 0 if it would not pay."""
+    """Return how many runs of rows a sample takes, or 0 if it would not pay."""
     wanted = max(rows // SAMPLE_SHARE, SAMPLE_ROWS, 50 * width)
     return wanted // RUN if 4 * wanted <= rows else 0
 
 
 def sampled_rows(rows: int, count: int, start: int, stop: int) -> Integers:
-    """Of `count` runs spread over all the rows, what lies from `start` to `stop`, counted there."""
+    """Spread `count` runs over the rows, and return their rows from `start` to `stop`, from 0."""
     gap = (rows - RUN) / max(count - 1, 1)
     near = np.arange(max(int((start - RUN) / gap), 0), min(int(stop / gap) + 1, count))
     found = np.add.outer((near * gap).astype(np.intp), np.arange(RUN)).ravel()

@@ -86,8 +86,8 @@ class PartitionedSource:
         predictors, compiled = self.predictors, self.compiled
         return self.pieces.beside(
             self._starts,
-            lambda own, start: Memory(
-                replace(own[0], compiled=compiled), own[1], predictors, start
+            lambda piece, start: Memory(
+                replace(piece[0], compiled=compiled), piece[1], predictors, start
             ),
         )
 

@@ -25,14 +25,14 @@ LANES = 8
 
 
 def frozen(x: Floats) -> Floats:
-    """Contiguous and read-only, since each other kind of array would compile a kernel again."""
+    """Return a contiguous, read-only array, since any other kind would compile a kernel again."""
     view = np.ascontiguousarray(x, float).view()
     view.flags.writeable = False
     return view
 
 
 def pack(columns: Sequence[Floats]) -> Any:
-    """A typed list, built by cached kernels because its own methods compile in every process."""
+    """Return a typed list, built by cached kernels since its methods compile in every process."""
     views = [frozen(column) for column in (*columns, np.empty(0))]  # the last fixes the type
     packed = _list_of(views[0])
     for view in views[1:]:
@@ -73,7 +73,7 @@ def in_threes(which: Integers) -> int:
 
 @kernel()
 def aligned(rows: int, columns: int) -> Floats:
-    """Zeros that start on a line of the cache, so that no vector load spans two."""
+    """Return zeros that start on a line of the cache, so that no vector load spans two."""
     room = np.zeros(rows * columns + LANES)
     first = -np.intp(room.ctypes.data // 8) % LANES
     return room[first : first + rows * columns].reshape((rows, columns))

@@ -115,8 +115,8 @@ def score(
     step = max(256, min(4096, _CACHED // leading))
     slopes, buffer = b[1:leading] * scale, np.empty(step)
     for at in range(0, len(y), step):
-        own = y[at : at + step]
-        u = buffer[: len(own)]
+        response = y[at : at + step]
+        u = buffer[: len(response)]
         u[:] = b[0]
         add_numeric(columns, shift, start + at, slopes, u)
         add_slots(slots, multipliers, which, start + at, b, u)
@@ -127,9 +127,9 @@ def score(
             u[i] = _exp(u[i])
         w = information[at : at + step]
         for i in range(len(w)):
-            w[i] = u[i] * (q * (1 - p * own[i]) + r * own[i]) / (q + r * u[i]) ** 2
+            w[i] = u[i] * (q * (1 - p * response[i]) + r * response[i]) / (q + r * u[i]) ** 2
         for i in range(len(u)):
-            u[i] = (own[i] + u[i] * (p * own[i] - 1)) / (q + r * u[i])
+            u[i] = (response[i] + u[i] * (p * response[i] - 1)) / (q + r * u[i])
         for i in range(len(weights)):
             u[i] *= weights[i]
         for i in range(min(len(w), len(weights))):
@@ -149,7 +149,7 @@ def _total(u: Floats) -> float:
 
 @kernel("contract")
 def _exp(x: float) -> float:
-    """By its series about a multiple of log 2, since a call to the C library is not vectorized."""
+    """Return exp(x) by its series, since a call to the C library is not vectorized."""
     x = min(max(x, -700.0), 700.0)
     k = np.floor(x * 1.4426950408889634 + 0.5)
     rest, series = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10, 0.0

@@ -30,12 +30,12 @@ def gram(
     which: Integers,
     start: int,
     w: Floats,
-    apart: Mask,
+    bordered: Mask,
     places: Slots,
     out: Floats,
     border: Floats,
 ) -> None:
-    """R's columns have their places in `out`, but those of the factors `apart` in `border`.
+    """R's columns have their places in `out`, but those of the factors `bordered` in `border`.
 
     The last column of that is for their diagonal. Their products with each other are left out.
     """
@@ -71,28 +71,28 @@ def gram(
                     add_lanes(by_slot, slot[i], by_row, i, j, m[i])
     for f in range(len(slots)):
         first, u = slots[f, start : start + len(w)], multiplied(w, multipliers, which[f], start)
-        own = border if apart[f] else out
+        target = border if bordered[f] else out
         low, high = np.uint32(len(places)), np.uint32(0)
         for i in range(len(w)):
             low, high = min(low, first[i]), max(high, first[i])
         for level in range(low, high + 1):
             row = places[level]
             for j in range(leading):
-                own[row, j] = by_slot[level, j]
+                target[row, j] = by_slot[level, j]
             if which[f] < 0:  # an indicator's square is its product with the constant
-                own[row, np.intp(row) if not apart[f] else -1] = by_slot[level, 0]
+                target[row, np.intp(row) if not bordered[f] else -1] = by_slot[level, 0]
         for g in range(f + (which[f] >= 0)):
             second, v = (
                 slots[g, start : start + len(w)],
                 multiplied(u, multipliers, which[g], start),
             )
-            if apart[f] and apart[g]:
+            if bordered[f] and bordered[g]:
                 for i in range(len(w) if f == g else 0):
                     border[places[first[i]], -1] += v[i]
-            elif apart[g]:
+            elif bordered[g]:
                 _add_pairs(border, second, first, places, v)
             else:
-                _add_pairs(own, first, second, places, v)
+                _add_pairs(target, first, second, places, v)
     for j in range(len(out)):
         for k in range(j + 1):
             out[k, j] = out[j, k] = corner[j, k] if j < leading else out[j, k]
@@ -197,7 +197,7 @@ def quadratics(
     out: Floats,
     size: Floats,
 ) -> None:
-    """z'Az for each row, and the sum of its diagonal terms' sizes."""
+    """Find z'Az for each row, and the sum of its diagonal terms' sizes."""
     leading, count = 1 + len(shift), 1 + len(shift) + len(slots)
     raw, where = np.ones((count, _TILE)), np.zeros((count, _TILE), np.uint32)
     for j in range(leading):

@@ -22,7 +22,7 @@ BINS = 64
 
 
 def bins(x: Floats, edges: Floats) -> NDArray[np.uint8]:
-    """How many of at most 63 edges lie below each x."""
+    """Count how many of at most 63 edges lie below each x."""
     padded = np.full(BINS, np.inf)
     padded[: len(edges)] = edges
     return _bins(frozen(x), padded)
@@ -49,7 +49,7 @@ def tally_numeric(
     u: Floats,
     plain: Floats,
 ) -> Floats:
-    """For each variable and bin, the sums of each u times each leading column, then of `plain`."""
+    """Sum each u times each leading column, and then `plain`, for each variable and bin."""
     leading, rows, size = 1 + len(shift), u.shape[1], 256
     dense = len(u) * leading
     width = (dense + len(plain) + LANES - 1) // LANES * LANES

@@ -26,7 +26,7 @@ class Span:
     narrowings: tuple[Sparse, ...]
 
     def moves(self, a: Sparse) -> Mask:
-        """For rows of A, whether some direction in the cone moves them."""
+        """Tell which rows of A some direction in the cone moves."""
         return np.diff(reduce(_within, self.narrowings, unit_rows(a * self.scale)).indptr) > 0
 
 
@@ -60,15 +60,17 @@ def _null_space(a: Sparse) -> Sparse:
     unit = sparse.eye_array(len(touched), format="csc")
     if MANY_COLUMNS < touched.sum() < 2 * (leaf := leaves(a) & touched).sum():
         # Each leaf follows from the other columns, by its least-squares fit to them.
-        own = a[:, leaf]
-        slopes = (own.T @ a[:, ~leaf]) / (own * own).sum(axis=0)[:, None]
+        columns = a[:, leaf]
+        slopes = (columns.T @ a[:, ~leaf]) / (columns * columns).sum(axis=0)[:, None]
         solved = unit_rows((unit[:, ~leaf] - unit[:, leaf] @ slopes).T).T
         return sparse.csr_array(solved @ _null_space(_within(a, solved)))
     if not touched.any():
         return unit.tocsr()
-    own = linalg.null_space(linalg.qr(a[:, touched].toarray(), mode="r")[0][: touched.sum()], 1e-11)
-    own[np.abs(own) < 1e-14] = 0
-    return sparse.hstack([unit[:, touched] @ sparse.csr_array(own), unit[:, ~touched]], "csr")
+    null = linalg.null_space(
+        linalg.qr(a[:, touched].toarray(), mode="r")[0][: touched.sum()], 1e-11
+    )
+    null[np.abs(null) < 1e-14] = 0
+    return sparse.hstack([unit[:, touched] @ sparse.csr_array(null), unit[:, ~touched]], "csr")
 
 
 def _within(a: Sparse, inside: Sparse) -> Sparse:
@@ -95,7 +97,7 @@ def _move_most(a: Sparse) -> tuple[Floats, Mask]:
 
 
 def worst(offended: Integers, margin: Floats, count: int) -> Integers:
-    """The most offended rows, one for each margin, since equal rows would add nothing."""
+    """Return the most violated rows, one for each margin, as equal rows add nothing."""
     _, first = np.unique(margin[offended], return_index=True)
     if len(first) < count:
         return np.union1d(offended[first], offended[:: max(1, len(offended) // count)])

@@ -21,7 +21,7 @@ _PAIRS = 5_000_000  # of rows that hold a leaf from opposite sides
 
 
 def limits(a: Sparse, functionals: Sparse) -> Floats:
-    """For each row of `functionals`: 0 if it is all zeros, else +inf, -inf or NaN."""
+    """Return 0 for each row of `functionals` that is all zeros, and else +inf, -inf or NaN."""
     scale = cone.column_scale(a)
     by_level = _LevelCone.of(a * scale) if a.shape[1] > cone.MANY_COLUMNS else None
     if by_level is None:
@@ -34,8 +34,8 @@ def limits(a: Sparse, functionals: Sparse) -> Floats:
     rows = np.flatnonzero(hard)
     batch = on_leaves.indices[on_leaves.indptr[rows]] // _TOGETHER
     order = np.argsort(batch, kind="stable")
-    for own in filter(len, np.split(rows[order], np.flatnonzero(np.diff(batch[order])) + 1)):
-        found[own] = by_level.by_their_rows(c[own])
+    for members in filter(len, np.split(rows[order], np.flatnonzero(np.diff(batch[order])) + 1)):
+        found[members] = by_level.by_their_rows(c[members])
     return found
 
 
@@ -49,7 +49,7 @@ class _LevelCone:
 
     @classmethod
     def of(cls, a: Sparse) -> _LevelCone | None:
-        """None where it would not pay."""
+        """Eliminate the levels, or return None where that would not pay."""
         a = limit_signs.distinct(sparse.csc_array(a), np.arange(a.shape[1]))[1]
         leaf = cone.leaves(a)
         size = abs(a[:, leaf]).sum(axis=1)
@@ -66,11 +66,11 @@ class _LevelCone:
         return cls(leaf, edges(inner) if inner.nnz else inner, on_hub, on_leaves.tocsc(), counts)
 
     def by_the_hub(self, c: Sparse) -> Floats:
-        """For functions of at most one leaf, which at most one row holds from each side."""
+        """Return the limits of functions of at most one leaf, held by at most a row each way."""
         on_hub, on_leaves = c[:, ~self.leaf], c[:, self.leaf]
 
         def never_falls(side: int) -> Mask:
-            """It is least where that row holds with equality."""
+            """Test the function where it is least, which is where that row is an equality."""
             pulls = (side * on_leaves) @ self.on_leaves.T
             pulls = pulls.multiply(pulls > 0)
             held = (pulls.sum(axis=1) > 0) | (np.diff(on_leaves.indptr) == 0)
@@ -82,13 +82,15 @@ class _LevelCone:
 
     def by_their_rows(self, c: Sparse) -> Floats:
         on_leaves = c[:, self.leaf]
-        own = self.on_leaves[:, leaves := np.unique(on_leaves.indices)]
-        rows = np.unique(own.indices)
-        a = sparse.block_array([[self.inner, None], [self.on_hub[rows], own[rows]]], format="csr")
+        of_leaves = self.on_leaves[:, leaves := np.unique(on_leaves.indices)]
+        rows = np.unique(of_leaves.indices)
+        a = sparse.block_array(
+            [[self.inner, None], [self.on_hub[rows], of_leaves[rows]]], format="csr"
+        )
         return limit_signs.limits(a, sparse.hstack([c[:, ~self.leaf], on_leaves[:, leaves]], "csr"))
 
 
 def _plus(a: Sparse, b: Sparse) -> Sparse:
-    """With exact zeros where the terms cancel."""
+    """Return the sum, with exact zeros where the terms cancel."""
     total = a + b
     return sparse.csr_array(total.multiply(abs(total) > cone.ZERO * (abs(a) + abs(b))))

@@ -54,7 +54,7 @@ def _needed(rows: Sparse) -> Integers:
 
 
 def _nearest_mix(rows: Floats, c: Floats) -> tuple[Floats, Floats]:
-    """The rows in it, and how it differs from c."""
+    """Return the rows in the nonnegative combination nearest to c, and its difference from c."""
     from scipy.optimize import nnls  # slow to import
 
     weights = nnls(rows.T, c, maxiter=50 * sum(rows.shape))[0]

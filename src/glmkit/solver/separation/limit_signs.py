@@ -18,7 +18,7 @@ _CHUNK = 2048
 
 
 def limits(a: Sparse, functionals: Sparse) -> Floats:
-    """For each row of `functionals`: 0 if it is all zeros, else +inf, -inf or NaN."""
+    """Return 0 for each row of `functionals` that is all zeros, and else +inf, -inf or NaN."""
     scale = column_scale(a)
     a, c = (a * scale).tocsc(), (functionals * scale).tocsc()
     group, total = groups(a), np.zeros(c.shape[0])
@@ -66,8 +66,10 @@ class _Cone:
         self._directions = np.empty((0, k))
 
     def limits(self, c: Sparse) -> Floats:
-        own, asked = keys(self._a), keys(c)
-        signs = np.where(np.isin(asked, own), np.inf, np.where(np.isin(-asked, own), -np.inf, 0.0))
+        known, asked = keys(self._a), keys(c)
+        signs = np.where(
+            np.isin(asked, known), np.inf, np.where(np.isin(-asked, known), -np.inf, 0.0)
+        )
         pending = np.flatnonzero(signs == 0)
         for start in range(0, len(pending), _CHUNK):
             rows = pending[start : start + _CHUNK]
@@ -123,7 +125,7 @@ class _Cone:
             self._local.clear()
 
     def _by_least_squares(self, c: Floats) -> Floats:
-        """A quick try, on the rows that use no column beyond c's. The caller checks a direction."""
+        """Try the rows that use no column beyond c's. The caller checks any direction."""
         from scipy.optimize import nnls  # slow to import
 
         columns = c != 0

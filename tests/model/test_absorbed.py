@@ -298,6 +298,18 @@ def test_compare(route):
     close(gk.anova(small, large)["statistic"], large.anova()["statistic"].iloc[0], 1e-7)
 
 
+def test_a_likelihood_that_is_not_concave(route):
+    data = panel(rows=300).assign(y=np.random.default_rng(0).gamma(2, size=300) ** 2)
+    agree(*pair(route, data, "student_t", "x"))
+
+
+@pytest.mark.parametrize("route", ["huge"], indirect=True)
+def test_random_effects_keep_the_dense_limits(route):
+    route()
+    with refused("random effects", "limited"):
+        gk.glm("y ~ x + (1 | c) | a + b", panel())
+
+
 def test_a_rank_that_is_a_bound_is_named(monkeypatch):
     rng = np.random.default_rng(0)
     i, j, t = np.indices((7, 7, 6)).reshape(3, -1)

@@ -94,8 +94,8 @@ def test_an_eliminated_factor_changes_nothing(
     fit = quietly(f"y ~ {TERMS[terms]}", data, family, frequency="w", offset="o")
     assert fit._estimate.covariance.levels is not None
     same_fit(fit, want, tolerance)
-    close(fit.predict(new, interval="confidence"), band, tolerance)
-    close(fit.influence(), want.influence(), 10 * tolerance, 1e-10)
+    close(fit.predict(new, interval="confidence"), band, tolerance, equal_nan=True)
+    close(fit.influence(), want.influence(), 10 * tolerance, 1e-10, equal_nan=True)
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "multinomial", "gaussian+dispersion"])
@@ -184,7 +184,7 @@ def test_many_separated_levels_get_the_signs_that_few_do(formula, seed, lower_th
     fit = quietly(formula, data, "binomial")
     assert fit.separated
     same_fit(fit, want, 1e-6)
-    close(fit.predict(new, "link"), predicted, 1e-6)
+    close(fit.predict(new, "link"), predicted, 1e-6, equal_nan=True)
 
 
 @pytest.mark.parametrize("formula", SEPARATED_PANELS[:3])

@@ -7,90 +7,28 @@ gradients, and only the Schur complement of the remaining coefficients is factor
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.arrays import Floats, Mask, Sparse
 from glmkit.linalg.arrow import ArrowMatrix
 from glmkit.linalg.cholesky import Cholesky, independent, made_positive
 from glmkit.linalg.conjugate_gradients import Indefinite, SchurComplement
 from glmkit.linalg.covariance import Covariance, gather
+from glmkit.linalg.crossed_inverse import CrossedInverse
+from glmkit.linalg.crossed_layout import CrossedLayout
 from glmkit.linalg.crossed_rank import by_components, by_solving
 from glmkit.linalg.implicit import Deferred, ImplicitCovariance
 from glmkit.linalg.information import DenseInformation, Dependence, Information, densified
-from glmkit.linalg.selected_inverse import SelectedInverse
 
-_LOOSE, _TIGHT = (
-    1e-3,
-    1e-9,
-)  # of a regression on the levels; its sum of squares has twice the digits
+_LOOSE = 1e-3  # the error of a regression on the levels; its sum of squares has twice the digits
+_TIGHT = 1e-9
 _RIDGE = 1e-7  # keeps rounding errors from growing along the null vectors of a singular matrix
 _WELL_APART = 0.1  # pivots, above which loose regressions will do
-
-
-@dataclass(frozen=True, eq=False)
-class CrossedLayout:
-    """Where the factors' slots lie among the coordinates. A factor's first slot has none."""
-
-    factors: tuple[slice, ...]  # the slots of each
-    largest: int
-    positions: Integers  # the coordinate of each slot, or -1
-    intercept: int  # its coordinate, or -1
-    others: Mask  # the r coordinates that are neither
-    writable: bool  # whether the inverse is small enough to write out
-    singular: bool  # whether some levels may still be aliased
-    regressions: dict[tuple[int, ...], Floats] = field(default_factory=dict)  # to start from
-
-    @property
-    def large(self) -> slice:
-        return self.factors[self.largest]
-
-    @cached_property
-    def rest(self) -> Integers:
-        """The slots of the other factors."""
-        return np.r_[: self.large.start, self.large.stop : len(self.positions)]
-
-    @cached_property
-    def absent(self) -> Mask:
-        """The slots that have no coordinate, not even the intercept's."""
-        absent = self.positions < 0
-        absent[self.large.start] = self.intercept < 0
-        return absent
-
-    def effects(self, x: Floats) -> Floats:
-        """Return each slot's effect, with the intercept added to those of the largest factor."""
-        effects = gather(x, self.positions)
-        if self.intercept >= 0:
-            effects[self.large] += x[self.intercept]
-        return effects
-
-    def totals(self, of_slots: Floats) -> Floats:
-        """Return sums by coordinate from those by slot, which is the transpose of `effects`."""
-        out = np.zeros((len(self.others) + 1, *of_slots.shape[1:]))
-        out[self.positions] = of_slots
-        out[self.intercept] = of_slots[self.large].sum(axis=0)
-        return out[:-1]
-
-    @cached_property
-    def from_effects(self) -> Sparse:
-        """The matrix that undoes `effects`, in which the intercept is the first slot's effect."""
-        (slots,), first = np.nonzero(self.positions >= 0), self.large.start
-        rows, values = self.positions[slots], np.ones(len(slots))
-        if self.intercept >= 0:
-            relative = rows[(first <= slots) & (slots < self.large.stop)]
-            rows = np.concatenate([rows, [self.intercept], relative])
-            slots = np.append(slots, np.full(1 + len(relative), first))
-            values = np.concatenate([values, [1], -np.ones(len(relative))])
-        return sparse.csr_array((values, (rows, slots)), (len(self.others), len(self.positions)))
-
-    def restricted(self, kept: Mask) -> CrossedLayout:
-        places = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
-        found = places[self.positions], int(places[self.intercept]), self.others[kept]
-        return CrossedLayout(self.factors, self.largest, *found, self.writable, self.singular)
 
 
 class _Reduced(NamedTuple):
@@ -173,10 +111,18 @@ class CrossedMatrix(Information):
         return CrossedCholesky(lower, norms, self, regression.coefficients)
 
     def made_definite(self, first: Mask | None = None) -> CrossedMatrix:
-        """The levels come first, and are left as they are."""
-        with suppress(Indefinite):
-            schur, least = self._regression.schur, 1e-12 * np.diag(np.abs(self.corner.diagonal()))
-            return replace(self, corner=self.corner - schur + made_positive(schur) + least)
+        """The levels come first. Those with negative cells are damped as little as will do."""
+        negative, factors = np.zeros(len(self.sizes)), self.layout.factors
+        for (f, g), table in self.tables.items():
+            cells = (abs(table) - table) / 2
+            negative[factors[f]] += cells.sum(axis=1)
+            negative[factors[g]] += cells.sum(axis=0)
+        least = 1e-12 * np.diag(np.abs(self.corner.diagonal()))
+        for damping in (0, 0.25, 1, 2, 8, 64):
+            found = replace(self, sizes=np.abs(self.sizes) + damping * negative)
+            with suppress(Indefinite):
+                schur = found._regression.schur
+                return replace(found, corner=self.corner - schur + made_positive(schur) + least)
         return self
 
     def independent(self, tolerance: float) -> Mask:
@@ -247,6 +193,11 @@ class CrossedMatrix(Information):
 
     @cached_property
     def _regression(self) -> _Regression:
+        if any(table.data.min(initial=0) < 0 for table in self.tables.values()):
+            # A solve for a random vector meets any direction of negative curvature.
+            sizes = self.sizes[self.layout.rest].clip(0)
+            noise = np.random.default_rng(0).standard_normal(len(sizes)) * np.sqrt(sizes)
+            self.reduced.levels.solve(noise, None, _TIGHT)
         loose = self.regression(_LOOSE)
         return loose if independent(loose.schur, _WELL_APART).all() else self.regression(_TIGHT)
 
@@ -359,55 +310,7 @@ class CrossedCholesky(Cholesky):
         matrix, layout = self.matrix, self.matrix.layout
         tight = matrix.factored(matrix.regression(_TIGHT)) or self
         shared = matrix.partialled(tight.regression, Cholesky.inverse(tight).factor)
-        inverse = _Inverse(matrix, shared)
+        inverse = CrossedInverse(matrix, shared)
         write = inverse.explicit if layout.writable else None
         deferred = Deferred(~layout.others, write, inverse.widened, inverse.row_variances)
         return ImplicitCovariance(shared, len(matrix), deferred)
-
-
-@dataclass(frozen=True, eq=False)
-class _Inverse:
-    matrix: CrossedMatrix
-    shared: Floats
-
-    def widened(self, rows: Sparse) -> Covariance:
-        """Return F F' + D L'(L D L')^+ L D, which has the product with L' that the inverse has."""
-        solutions = np.column_stack([self._of_levels(row.toarray()) for row in rows])
-        products = rows @ solutions
-        norms = np.sqrt(np.maximum(products.diagonal(), 1e-300))
-        values, vectors = np.linalg.eigh(products / norms / norms[:, None])
-        sound = values > 1e-10 * values.max(initial=0)
-        whitening = vectors[:, sound] / np.sqrt(values[sound]) / norms[:, None]
-        return Covariance(np.hstack([self.shared, solutions @ whitening]))
-
-    def _of_levels(self, b: Floats) -> Floats:
-        matrix = self.matrix
-        totals, right = matrix.eliminated(b)
-        rest = matrix.reduced.levels.solve(right, None, _TIGHT / 100)
-        return matrix.completed(totals, rest, np.zeros(len(matrix.corner)))
-
-    def row_variances(self, slots: Integers, bound: bool) -> Floats | None:
-        layout, slots = self.matrix.layout, slots.copy()
-        large = slots[:, layout.largest]
-        large[(layout.absent & (self.matrix.sizes > 0))[large]] = layout.large.start
-        if (found := self._selected.sums(slots)) is None and bound:
-            return self.matrix.reduced.weights[large - layout.large.start]
-        return found
-
-    @cached_property
-    def _selected(self) -> SelectedInverse:
-        matrix, layout, reduced = self.matrix, self.matrix.layout, self.matrix.reduced
-        first, sizes = np.ones(len(matrix.sizes), bool), matrix.sizes * ~layout.absent
-        first[layout.rest] = False
-        sizes[layout.large] = 1 / np.where(reduced.weights > 0, reduced.weights, np.inf)
-        unit = sparse.eye_array(len(sizes), format="csr")
-        pairs = unit[layout.large].T @ reduced.table @ unit[layout.rest]
-        for (f, g), table in matrix.tables.items():
-            if f != layout.largest:
-                pairs += unit[layout.factors[f]].T @ table @ unit[layout.factors[g]]
-        return SelectedInverse(sizes, pairs, sizes > 0, first)
-
-    def explicit(self) -> Covariance:
-        arrow = self.matrix.arrow()
-        factor = arrow.cholesky() or arrow.modified_cholesky()
-        return factor.inverse() if factor else Covariance(np.full((len(arrow), 1), np.nan))

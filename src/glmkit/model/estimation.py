@@ -60,6 +60,9 @@ def fit(
         )
     predictors, raw = LinearPredictors.learn(family, spec.terms, fitter)
     if spec.random_terms:
+        predictors.require_dense(
+            "A model with random effects", "Make its large factors random too."
+        )
         design, groups = RandomDesign.learn(spec.random_terms, fitter)
         predictors = replace(predictors, random=RandomTerms(design, predictors.roles))
         raw = raw.zip(groups, lambda raw, groups: replace(raw, groups=groups))

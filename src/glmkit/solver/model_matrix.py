@@ -20,7 +20,8 @@ from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import AbsorbedFactor, Matrix, SplitGram, flagged
 from glmkit.execution.base import Sums
 from glmkit.linalg.arrow import ArrowMatrix
-from glmkit.linalg.crossed import CrossedLayout, CrossedMatrix
+from glmkit.linalg.crossed import CrossedMatrix
+from glmkit.linalg.crossed_layout import CrossedLayout
 from glmkit.linalg.information import DenseInformation, Information
 from glmkit.solver.regressors import Regressors
 from glmkit.solver.reparametrization import Reparametrization

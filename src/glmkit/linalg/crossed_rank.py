@@ -78,7 +78,7 @@ def _of_pair(
 
 
 def bipartite(forward: Sparse, backward: Sparse | None = None) -> Sparse:
-    """Return the graph of a table's rows and then its columns, with an edge for each filled cell."""
+    """Return the graph of a table's rows and then its columns, joined by the filled cells."""
     height, width = forward.shape
     back = sparse.csr_array((width, height)) if backward is None else backward.T.tocsr()
     values = np.append(forward.data, back.data)

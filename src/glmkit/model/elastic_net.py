@@ -91,7 +91,7 @@ class Net:
     s: Floats  # 0 for a free coefficient
     total_weight: float
     aliased: NullSpace | None  # among the absorbed factors,
-    estimable: Mask | None  # and the columns that this leaves
+    estimable: Mask  # and the columns that this leaves
 
     @classmethod
     def of(
@@ -107,20 +107,15 @@ class Net:
         fitted, null = maximise(held, predictors, source, intercepts)
         problem = Problem(source, family if known else fitted, predictors.regressors())
         start = null.coefficients
-        if predictors.absorbs:
-            intercepts[null.estimable] = False
-            return cls._scaled(
-                predictors,
-                asked,
-                problem.loss(_plain(predictors), null.unit),
-                start,
-                null.aliased,
-                ~intercepts,
-            )
-        if null.separation or null.rows_at_edge:  # with slopes they may yet be finite
-            basis = Reparametrization.plain(predictors.regressors(intercepts))
+        estimable = ~intercepts
+        estimable[null.estimable if predictors.absorbs else intercepts] = True
+        # With slopes the intercepts may yet be finite, but absorbed effects cannot be.
+        if null.rows_at_edge or (null.separation and not predictors.absorbs):
+            basis = Reparametrization.plain(predictors.regressors(intercepts & estimable))
             start = basis.coefficients(starting_points(problem.loss(basis))[1][0])
-        return cls._scaled(predictors, asked, problem.loss(_plain(predictors), null.unit), start)
+        loss = problem.loss(_plain(predictors), null.unit)
+        aliased = null.aliased if predictors.absorbs else None
+        return cls._scaled(predictors, asked, loss, start, aliased, estimable)
 
     @classmethod
     def _scaled(
@@ -129,8 +124,8 @@ class Net:
         asked: ElasticNet | Shrinkage,
         loss: Loss,
         start: Floats,
-        aliased: NullSpace | None = None,
-        estimable: Mask | None = None,
+        aliased: NullSpace | None,
+        estimable: Mask,
     ) -> Net:
         designs = [predictors.designs[role.formula] for role in predictors.roles]
         total, mean, square = _moments(loss)
@@ -139,9 +134,7 @@ class Net:
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
         has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
         constant = flat & penalized & (has_intercept | (square == 0))
-        loss = loss.in_basis(
-            _plain(predictors, ~constant if estimable is None else estimable & ~constant)
-        )
+        loss = loss.in_basis(_plain(predictors, estimable & ~constant))
         return cls(
             predictors, asked, loss, start, s * penalized * ~constant, total, aliased, estimable
         )

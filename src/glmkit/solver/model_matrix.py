@@ -66,7 +66,8 @@ def _by_runs(
 
     A block is long when its sums are wide, as they are with many levels.
     """
-    raw, totals = cast(Compiled, block.raw), 0.0
+    raw = cast(Compiled, block.raw)
+    totals: Floats | float = 0.0
     whole: list[Any] = []
     for run in runs(len(block), _RUN_ROWS):
         part = Block(

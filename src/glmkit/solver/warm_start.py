@@ -54,7 +54,7 @@ def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
         if not isinstance(factor, CrossedCholesky):
             break
         step = factor.solve(score) if family.least_squares else factor.roughly(score)
-        size, before, decrement = loss.size(step, coords), decrement, step @ score
+        size, before, decrement = loss.size(step, coords), decrement, float(step @ score)
         if not (count < 2 or (decrement < before and size < previous)) or not np.isfinite(size):
             break
         safe, coords = coords if count else None, coords + step

@@ -55,8 +55,11 @@ class WithDispersion(Family):
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
         return self.pilot.distribution(eta, np.exp(eta[1]), units)
 
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        return self._inside(-self.pilot.distribution(eta, _phi(eta), np.ones(1)).logpdf(y), eta)
+
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        phi = np.exp(eta[1])
+        phi = _phi(eta)
         score, weight = self.pilot.mean_derivatives(y, eta[0], Curvature.OBSERVED)
         u, d = score / phi, self.pilot.half_deviance(y, eta[0]) / phi
         first, second = self.pilot.normaliser_derivatives(y, phi)
@@ -93,3 +96,8 @@ class WithDispersion(Family):
 
     def remarks(self) -> list[str]:
         return self.pilot.remarks()
+
+
+def _phi(eta: Floats) -> Floats:
+    """Return the dispersions, as one value if all are equal, which spares the special functions."""
+    return np.exp(eta[1, :1] if (eta[1] == eta[1, :1]).all() else eta[1])

@@ -194,6 +194,7 @@ def _normaliser(y: Floats, phi: Floats, power: float) -> Floats:
     Its series is slow, and a mixed model asks for the same one at many means, so each thread keeps
     the latest few.
     """
+    phi = np.broadcast_to(phi, y.shape)
     kept: deque[Any] = vars(_recent).setdefault("normalisers", deque(maxlen=3))
     for rows, other_phi, other_power, found in kept:
         if rows() is y and other_power == power and np.array_equal(other_phi, phi):

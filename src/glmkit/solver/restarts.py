@@ -16,7 +16,6 @@ from glmkit.solver.start import least_squares, typical
 from glmkit.sources.base import Block, collect
 
 FEW_ROWS = 500  # up to here several more climbs cost little, and several peaks are likeliest
-_VERY_FEW_ROWS = 50
 _ROWS, _COLUMNS, _SUBSETS, _KEPT = 2000, 40, 300, 3  # for fits through a few rows
 _TILTED = 6  # columns of a mixture's weights
 
@@ -120,8 +119,7 @@ def _likeliest_elemental_fits(loss: Loss) -> list[Floats]:
         y = np.broadcast_to(block.rows.y, eta.shape[1:])
         return (block.weighted(family.loss(y.ravel(), eta.reshape(1, -1)).reshape(y.shape)).sum(1),)
 
-    kept = 4 * _KEPT if len(loss.source) <= _VERY_FEW_ROWS else _KEPT
-    return list(fits[np.argsort(loss.source.sum(losses)[0], kind="stable")[:kept]])
+    return list(fits[np.argsort(loss.source.sum(losses)[0], kind="stable")[:_KEPT]])
 
 
 def _tilted(loss: Loss, start: Floats) -> Iterator[Floats]:

@@ -30,6 +30,7 @@ class AbsorbedFactor(NamedTuple):
     crossed: tuple[AbsorbedFactor, ...] = ()  # it and others, in order, if their cells are sparse
     writable: bool = True  # whether the covariance of those is small enough to write out
     singular: bool = False  # whether some of their aliased columns could not be found
+    null: Sparse | None = None  # (their slots, k): the null vectors of those that were
 
     @property
     def largest(self) -> int:

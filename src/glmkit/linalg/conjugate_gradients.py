@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import blas
 
 from glmkit.arrays import Floats, Mask, Sparse
@@ -24,6 +25,7 @@ class SchurComplement:
     parts: tuple[Floats, Any, Any]  # as the kernel `multiply` takes them
     weights: Floats  # the preconditioner: the inverse of the diagonal, or 0 for a column left out
     coarse: Floats  # (c, n): sums along which S is nearly singular, with unit curvature
+    soft: Sparse | None = None  # (k, n): more such directions, which are sparse
 
     @classmethod
     def of(
@@ -52,6 +54,12 @@ class SchurComplement:
         sound = values > _VANISHED * sizes.sum()
         return replace(plain, coarse=(vectors[:, sound] / np.sqrt(values[sound])).T @ sums)
 
+    def knowing(self, directions: Sparse, curvatures: Floats) -> SchurComplement:
+        """Return S with a preconditioner that allows for some directions of little curvature."""
+        scales = sparse.diags_array(np.where(curvatures > 0, curvatures, np.inf) ** -0.5)
+        soft = scales @ directions @ sparse.diags_array((self.weights > 0) * 1.0)
+        return replace(self, soft=soft) if soft.nnz else self
+
     def __matmul__(self, x: Floats) -> Floats:
         """Return S x for an x that is zero in the columns left out, where the result is not."""
         from glmkit.linalg import schur_kernels
@@ -72,10 +80,14 @@ class SchurComplement:
         x = np.zeros(len(b)) if start is None else start.copy()
         r = b.copy() if start is None else b - self @ x
         p, before, explained = np.zeros(len(b)), 1.0, float(x @ (b + r))
+        soft = self.soft
+        transposed: Any = None if soft is None else soft.T
         for _ in range(100 + 10 * len(b)):
             z = self.weights * r
             for along in self.coarse:
                 z = blas.daxpy(along, z, a=along @ r)
+            if soft is not None:
+                z += transposed @ (soft @ r)
             size = explained if total is None else max(total - explained, 1e-10 * total)
             if not (error := float(r @ z)) > max(tolerance**2 * size, 1e-28 * explained):
                 break

@@ -182,11 +182,15 @@ class CrossedMatrix(Information):
             between = sparse.block_array(blocks, format="coo")
         groups = np.repeat(np.eye(len(widths), dtype=bool), widths, axis=1) & present
         diagonal = sizes[layout.rest] * (1 + _RIDGE * layout.singular)
+        levels = SchurComplement.of(diagonal, between, table, weights, groups)
+        if layout.near_null:
+            vectors, held = layout.near_null
+            levels = levels.knowing(vectors, held @ sizes)
         return _Reduced(
             weights,
             table,
             means,
-            SchurComplement.of(diagonal, between, table, weights, groups),
+            levels,
             (border[layout.rest] - table.T @ means) * present[:, None],
             self.corner - of_large.T @ means,
         )

@@ -23,6 +23,7 @@ class CrossedLayout:
     others: Mask  # the r coordinates that are neither
     writable: bool  # whether the inverse is small enough to write out
     singular: bool  # whether some levels may still be aliased
+    null: Sparse | None  # (slots, k): the null vectors for which slots were left out
     regressions: dict[tuple[int, ...], Floats] = field(default_factory=dict)  # to start from
 
     @property
@@ -40,6 +41,18 @@ class CrossedLayout:
         absent = self.positions < 0
         absent[self.large.start] = self.intercept < 0
         return absent
+
+    @cached_property
+    def near_null(self) -> tuple[Sparse, Sparse] | None:
+        """The null vectors on the other factors' present slots, and their squares on absent ones.
+
+        Holding a slot at zero leaves its null vector with little curvature, which would slow
+        conjugate gradients if the preconditioner did not know of it.
+        """
+        if self.null is None:
+            return None
+        present = sparse.diags_array(~self.absent[self.rest] * 1.0) @ self.null[self.rest]
+        return present.T.tocsr(), (sparse.diags_array(self.absent * 1.0) @ self.null**2).T.tocsr()
 
     def effects(self, x: Floats) -> Floats:
         """Return each slot's effect, with the intercept added to those of the largest factor."""
@@ -70,4 +83,6 @@ class CrossedLayout:
     def restricted(self, kept: Mask) -> CrossedLayout:
         places = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
         found = places[self.positions], int(places[self.intercept]), self.others[kept]
-        return CrossedLayout(self.factors, self.largest, *found, self.writable, self.singular)
+        return CrossedLayout(
+            self.factors, self.largest, *found, self.writable, self.singular, self.null
+        )

@@ -28,7 +28,7 @@ def by_components(
     sizes: Floats,
     tables: Mapping[tuple[int, int], Sparse],
 ) -> Dependence:
-    """Pair each factor in turn with the earlier one, or the intercept, that spans most of it."""
+    """Pair each factor in turn with each earlier one, and the first with the intercept."""
     positions, nulls = positions.copy(), []
     dependent = np.zeros(count, bool)
     for g, slots in enumerate(factors):
@@ -38,9 +38,8 @@ def by_components(
         ]
         if not (pairs or sizes[slots][positions[slots] < 0].any()):
             pairs = [(np.array([-1]), sparse.csr_array(sizes[None, slots]))]
-        found = [_of_pair(*pair, positions[slots], intercept, count) for pair in pairs]
-        if found:
-            last, null = max(found, key=lambda each: len(each[0]))
+        for pair in pairs:
+            last, null = _of_pair(*pair, positions[slots], intercept, count)
             dependent[positions[slots][last]] = True
             positions[slots][last] = -1
             nulls.append(null)

@@ -82,18 +82,18 @@ def _without_separated_cells(problem: Problem) -> Solution | None:
     source, others = held_at_limit(problem.source, family, pins), np.setdiff1d(x.used, levels, True)
     # What is independent in some of the rows is so in all of them, which spares the other columns.
     whole, aliased = replace(problem, x=x.using(levels)).identified()
-    estimable = whole.including(others).columns
-    basis, unbounded = replace(problem, source=source, x=x.using(estimable)).identified()
+    x = whole.including(others).x
+    basis, unbounded = replace(problem, source=source, x=x).identified()
     if unbounded and unbounded.directions[others].count_nonzero():
         whole, aliased = problem.identified()
-        estimable = whole.columns
-        basis, unbounded = replace(problem, source=source, x=x.using(estimable)).identified()
+        x = whole.x
+        basis, unbounded = replace(problem, source=source, x=x).identified()
     if not unbounded:
         return None
-    problem = replace(problem, x=x.using(estimable))
+    problem = replace(problem, x=x)
     known = Margins(family, problem.x, None).separation(problem.source, (pins,), unbounded)
     found = _highest(problem, *starting_points(replace(problem, source=source).loss(basis)), known)
-    return replace(found, estimable=estimable, aliased=aliased)
+    return replace(found, estimable=x.used, aliased=aliased)
 
 
 def starting_points(loss: Loss) -> tuple[Loss, list[Floats]]:

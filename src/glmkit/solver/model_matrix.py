@@ -202,7 +202,7 @@ class ModelMatrix:
         factors = tuple(slices(f.slots.stop - f.slots.start for f in absorbed.crossed))
         places = layout.positions[0], 0 if x.has_intercept(0) else -1, layout.others
         return CrossedLayout(
-            factors, absorbed.largest, *places, absorbed.writable, absorbed.singular
+            factors, absorbed.largest, *places, absorbed.writable, absorbed.singular, absorbed.null
         )
 
     def _arrow(

@@ -141,8 +141,8 @@ def rank_reveal(rows: WeightedRows, x: Regressors) -> tuple[Reparametrization, N
     if x.absorbed and directions.shape[1]:  # that factor came first, and not in its turn
         directions, last = _by_last_column(directions, size)
         basis, _ = rank_reveal(rows, x.using(np.setdiff1d(candidates, last)))
-    if x.absorbed and not complete:
-        basis = replace(basis, x=replace(basis.x, absorbed=x.absorbed._replace(singular=True)))
+    if x.absorbed and x.absorbed.crossed and dependent.any():
+        basis = replace(basis, x=basis.x.with_null_vectors(local[-1], complete))
     if not (local or directions.shape[1]):
         return basis, None
     share = np.abs(directions) * size[:, None]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse, slices
-from glmkit.design.matrix import AbsorbedFactor
+from glmkit.design.matrix import AbsorbedFactor, flagged
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,13 @@ class Regressors:
 
     def using(self, used: Integers) -> Regressors:
         return replace(self, used=used)
+
+    def with_null_vectors(self, null: Sparse, complete: bool) -> Regressors:
+        """Return these with more null vectors of the crossed factors, which speed their solves."""
+        absorbed, coding = cast(AbsorbedFactor, self.absorbed), self.codings[0]
+        null = coding[flagged(absorbed, coding.shape[0])] @ sparse.csr_array(null)[self.parts[0]]
+        null = null if absorbed.null is None else sparse.hstack([absorbed.null, null], "csr")
+        return replace(self, absorbed=absorbed._replace(null=null, singular=not complete))
 
     def has_intercept(self, k: int) -> bool:
         """Whether predictor k has an intercept that is in play."""

@@ -317,10 +317,13 @@ def test_a_rank_that_is_a_bound_is_named(monkeypatch):
     data["y"] = rng.poisson(5 * np.exp(0.2 * data["x"]))
     monkeypatch.setattr(design, "ABSORBED_LEVELS", 5)
     monkeypatch.setattr(design, "CROSSED_WORK", 0)
-    exact = gk.glm("y ~ x | i:t + j:t + i:j", data, "poisson")
-    assert exact.df_resid == 6 * 6 * 5 - 1 and "bound" not in exact.summary()
+    assert gk.glm("y ~ x | i:t + j:t + i:j", data, "poisson").df_resid == 6 * 6 * 5 - 1
+    # Age, period and cohort share a trend, here in each of six sets, which no two of them show.
+    formula = "y ~ x | i:t + j:t + I(i + j):t"
+    exact = gk.glm(formula, data, "poisson")
+    assert exact.df_resid == 6 * (49 - (7 + 7 + 13 - 3)) - 1 and "bound" not in exact.summary()
     monkeypatch.setattr(crossed_rank, "_MOST_VALUES", 1)
-    bound = gk.glm("y ~ x | i:t + j:t + i:j", data, "poisson")
+    bound = gk.glm(formula, data, "poisson")
     assert bound.df_resid < exact.df_resid and "bound" in bound.summary()
     close([bound.coef, bound.se], [exact.coef, exact.se], 1e-7)
 

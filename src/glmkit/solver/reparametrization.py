@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.linalg.covariance import Covariance, LevelCovariance
+from glmkit.linalg.covariance import Covariance, LevelCovariance, scatter
 from glmkit.linalg.implicit import ImplicitCovariance
 from glmkit.solver.regressors import Regressors
 
@@ -46,6 +46,8 @@ class Reparametrization:
 
     def coefficients(self, coords: Floats) -> Floats:
         """Return T coords, for a vector or for each column."""
+        if not self.mixed.any():
+            return scatter(coords, self.columns, len(self.combinations))
         b = self.combinations @ coords[self.mixed]
         b[self.columns[~self.mixed]] += coords[~self.mixed]
         return b

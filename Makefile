@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS := .venv/peers
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 
-.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks suggest docs samples
+.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -50,6 +50,9 @@ mixed-checks: .venv/has-core
 	$(BIN)/python bench/mixed_checks.py alarms 500
 	$(BIN)/python bench/mixed_checks.py faults 200
 	$(BIN)/python bench/mixed_checks.py coverage 2000
+
+mixed-sweep: .venv/has-core
+	$(BIN)/python bench/mixed_sweep.py
 
 suggest: .venv/has-core
 	$(BIN)/python bench/suggest.py

@@ -242,6 +242,9 @@ def test_separated_and_aliased_fixed_effects_are_as_without_groups():
         ("C(k) + (1|k)", "gaussian", ["'k'", "fixed"]),
         ("(1|k)", "quasipoisson", ["no likelihood"]),
         ("x * (1|k)", "gaussian", ["out of place"]),
+        ("(0 + I(0 * x)|k)", "poisson", ["'k'", "does not vary"]),
+        ("(C(row)|k)", "poisson", ["240 effects", "limit is 20"]),
+        ("(bs(x, df=17)|k) + (bs(z, df=17)|j) + (bs(o, df=17)|g)", "poisson", ["limit is 50"]),
         ("(0|k)", "gaussian", ["what varies"]),
         ("(1|poly(x, 2))", "gaussian", ["several columns"]),
     ],
@@ -305,3 +308,16 @@ def test_independent_effects_reach_the_highest_of_their_peaks():
     fit = gk.glm("y ~ x + (x||g)", {"y": y, "x": x, "g": g}, reml=False)
     close(fit.loglik, profile(*fit.random.sd["g"] / fit.sigma))
     assert fit.loglik >= max(profile(a, b) for a in grid for b in grid)
+
+
+def test_too_many_fixed_effects_beside_random_ones_are_refused():
+    data = {"y": np.arange(12_000.0) % 7, "a": np.arange(12_000) // 2, "g": np.arange(12_000) % 9}
+    with refused("6,000 fixed", "random too"):
+        gk.glm("y ~ C(a) + (1|g)", data)
+
+
+def test_groups_that_decide_the_response_have_no_maximum():
+    data = grouped("binomial").assign(y=lambda d: d.k % 2)
+    for family in ("binomial", "gaussian"):
+        with pytest.raises(gk.ConvergenceError, match="constant within"):
+            gk.glm("y ~ x + (1|k)", data, family)

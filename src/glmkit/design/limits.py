@@ -14,3 +14,4 @@ COMPUTED_VALUES = 500_000_000  # rows times the columns that the formula compute
 SEQUENCE = 10_000  # numbers in a range such as 1:5, or values in one c(...)
 DISTINCT_VALUES = 2_000_000  # of a column, gathered from data that are not in memory
 RANDOM_COLUMNS = 20  # effects that vary together within one level of a group
+RANDOM_TOTAL = 50  # random effects of one row, over all groups and classes

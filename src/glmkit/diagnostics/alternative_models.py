@@ -87,7 +87,9 @@ def wider_or_zeros(cases: FittedRows) -> str | None:
         fitted.counted, np.log(fitted.distribution.mean() + 1e-300)[None], frequency=some.count
     )
     try:
-        wider, inflated = (_loglik(registry.family(name), rows) for name in fitted.family.extensions)
+        wider, inflated = (
+            _loglik(registry.family(name), rows) for name in fitted.family.extensions
+        )
     except ConvergenceError:
         return None
     return "zeros" if inflated > wider else "dispersion"

@@ -25,7 +25,8 @@ def check_variances(source: Source, layout: Layout, predictors: int, residual: b
         w = np.eye(predictors)[..., None] * block.rows.frequencies
         return RandomMatrix(layout, block.groups).gram(w), float(w[0, 0].sum())  # type: ignore[arg-type]
 
-    if len(layout.groups) == 1 == len(layout.groups[0].columns) and layout.size < len(source):
+    slope_of = [column.slope for group in layout.groups for column in group.columns]
+    if slope_of == [-1] and layout.size < len(source):  # a lone intercept, with a repeated level
         return
     gram, rows = source.sum(sums)
     slopes, owners = _covariance_slopes(Parameters.suiting(layout, gram))

@@ -21,6 +21,8 @@ def with_quadrature(
     if nodes:
         objective = objective.with_nodes(nodes)
         return objective, search.climb(objective, result.coords, tolerance)
+    if not objective.parameters.informed.any():  # as when every row is separated
+        return objective, result
     coords, counts = result.coords, list(NODES)
     for _ in NODES:
         objective = objective.with_nodes(counts[0])

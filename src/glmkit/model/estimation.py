@@ -28,7 +28,7 @@ from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.icc import with_icc
 from glmkit.model.left_side import LeftSide
-from glmkit.model.mixed import CONVEXIFIED, maximise_mixed
+from glmkit.model.mixed import CONVEXIFIED, check_size, maximise_mixed
 from glmkit.model.mixed_net import shrink_mixed
 from glmkit.model.observations import Observations, observe, rows_of, usable_in
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, Shrinkage
@@ -60,11 +60,9 @@ def fit(
         )
     predictors, raw = LinearPredictors.learn(family, spec.terms, fitter)
     if spec.random_terms:
-        predictors.require_dense(
-            "A model with random effects", "Make its large factors random too."
-        )
         design, groups = RandomDesign.learn(spec.random_terms, fitter)
         predictors = replace(predictors, random=RandomTerms(design, predictors.roles))
+        check_size(predictors)
         raw = raw.zip(groups, lambda raw, groups: replace(raw, groups=groups))
     if penalty == "firth" or (penalty and not predictors.absorbs):
         predictors = predictors.dense("Firth's penalty")

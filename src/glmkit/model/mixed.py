@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmkit.arrays import Mask
+from glmkit.arrays import Floats, Mask
+from glmkit.design import limits
 from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError, counted, listed, shown
 from glmkit.families.base import Family
@@ -71,9 +72,8 @@ def located(model_frame: ModelFrame, terms: RandomTerms) -> tuple[Layout, ModelF
         return replace(raw, groups=raw.groups and layout.located(raw.groups)), rows
 
     pieces = model_frame.pieces.map(locate)
-    return layout, replace(
-        model_frame, pieces=pieces.persist() if layout.cell_keys else pieces.cached()
-    )
+    pieces = pieces.persist() if layout.cell_keys else pieces.cached()
+    return layout, replace(model_frame, pieces=pieces)
 
 
 @single_blas_thread()
@@ -113,7 +113,7 @@ def maximise_mixed(
 
 
 def given_effects(
-    estimate: Estimate, model_frame: ModelFrame, effects: np.ndarray | None = None
+    estimate: Estimate, model_frame: ModelFrame, effects: Floats | None = None
 ) -> tuple[Estimate, ModelFrame]:
     """Return the model with no random effects in which Z b is an offset, at the modes by default.
 
@@ -140,6 +140,23 @@ def _has_residual(family: Family, model_frame: ModelFrame) -> bool:
         )
         return not single[0]
     return is_normal(family) or family.response in ("classes", "ordered")
+
+
+def check_size(predictors: LinearPredictors) -> None:
+    """Refuse a mixed model that is past a limit."""
+    assert predictors.random is not None
+    layout, coefficients = predictors.random.layout, predictors.parts[-1].stop
+    if (count := sum(len(group.columns) for group in layout.groups)) > limits.RANDOM_TOTAL:
+        raise InputError(
+            f"Each row would have {count:,} random effects, over all groups and classes; the limit "
+            f"is {limits.RANDOM_TOTAL}. Remove random terms, or merge classes."
+        )
+    if coefficients > limits.COEFFICIENTS or coefficients * layout.size > limits.BORDER_VALUES:
+        raise InputError(
+            f"The model has {coefficients:,} fixed and {layout.size:,} random effects. Beside random "
+            f"effects the limit is {limits.COEFFICIENTS:,} fixed ones, absorbed or not, and "
+            f"{limits.BORDER_VALUES:,} for their product. Make the largest factor random too."
+        )
 
 
 def _check_levels(terms: RandomTerms) -> None:

@@ -201,7 +201,7 @@ def traffic() -> bool:
             seconds = time.perf_counter() - start
             Cluster.reduce, Cluster.keep = reduce, keep
             sent, received, _ = np.sum(passes, axis=0) / 1e6
-            parts = found._model_frame.pieces
+            parts = found._model_frame.encoded
             kept = sum(client.nbytes([parts.items[0][0].key], summary=False).values()) / 1e6
             idle = timed(partial(Partitioned(parts.backend, parts.items).collect, bool), 9)[0]
             print(

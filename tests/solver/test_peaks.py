@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special
+from support import quietly
 
 import glmkit as gk
 from glmkit.sources.partitioned import PartitionedSource
-from support import quietly
 
 
 def least(loss, starts):

@@ -28,19 +28,19 @@ def split_bars(tokens: list[Any], text: str) -> RightSide:
     if not any(map(_is_bar, tokens)):
         return RightSide(tokens, [], [])
     parts: list[list[Any]] = [[]]
-    random, pieces = [], _outermost(tokens)
-    for k, piece in enumerate(pieces):
-        if not any(map(_is_bar, piece)):
-            parts[-1] += piece
-        elif len(piece) == 1 and piece[0].token == "|" and len(parts) == 1:
+    random, items = [], _outermost(tokens)
+    for k, item in enumerate(items):
+        if not any(map(_is_bar, item)):
+            parts[-1] += item
+        elif len(item) == 1 and item[0].token == "|" and len(parts) == 1:
             parts.append([])
         else:
             before = parts[-1].pop().token if parts[-1] else "+"
-            after = pieces[k + 1][0].token if pieces[k + 1 :] else "+"
+            after = items[k + 1][0].token if items[k + 1 :] else "+"
             if before != "+" or after[0] not in "+-|":
                 raise _misplaced(text)
-            random.append(_bar(piece, text))
-    if parts[1:] and not (parts[1] and pieces[0][0].token != "|"):
+            random.append(_bar(item, text))
+    if parts[1:] and not (parts[1] and items[0][0].token != "|"):
         raise _misplaced(text)
     fixed, absorbed, *_ = (
         part[1:] if part and part[0].token == "+" else part for part in (*parts, [])
@@ -50,20 +50,20 @@ def split_bars(tokens: list[Any], text: str) -> RightSide:
 
 def _outermost(tokens: list[Any]) -> list[list[Any]]:
     """Group the tokens so that each outermost bracket is one item, with all that it holds."""
-    pieces: list[list[Any]] = []
+    items: list[list[Any]] = []
     depth = 0
     for token in tokens:
         if depth <= 0:
-            pieces.append([])
-        pieces[-1].append(token)
+            items.append([])
+        items[-1].append(token)
         if token.kind is Token.Kind.CONTEXT:
             depth += 1 if token.token in "([" else -1
-    return pieces
+    return items
 
 
 def _bar(bracket: list[Any], text: str) -> Bar:
     inside = _outermost(bracket[1:-1])
-    bars = [k for k, piece in enumerate(inside) if any(map(_is_bar, piece))]
+    bars = [k for k, item in enumerate(inside) if any(map(_is_bar, item))]
     if len(bars) != 1 or bars[0] in (0, len(inside) - 1) or bracket[-1].token != ")":
         raise _misplaced(text)
     if (symbol := inside[bars[0]][0].token) not in ("|", "||"):
@@ -72,8 +72,8 @@ def _bar(bracket: list[Any], text: str) -> Bar:
     return Bar(_flat(effects), _flat(group), symbol == "|")
 
 
-def _flat(pieces: list[list[Any]]) -> list[Any]:
-    return [token for piece in pieces for token in piece]
+def _flat(items: list[list[Any]]) -> list[Any]:
+    return [token for item in items for token in item]
 
 
 def _is_bar(token: Any) -> bool:

@@ -273,6 +273,10 @@ class Family(ABC):
         never = np.zeros(margins.shape, bool)
         return never, never
 
+    def separation_sign(self, y: Floats) -> Floats:
+        """Return the sign of the infinite eta at which a row is fitted perfectly, or else 0."""
+        return np.zeros(y.shape[-1])
+
     def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
         """Return the infinity that each margin may be heading for, or 0, given its Newton step."""
         falling, rising = self.limit_directions(y, margins)

@@ -105,7 +105,6 @@ class VarianceFamily(Family):
         return signs * ((np.abs(motion) > MOVING) | (self.half_deviance(y, margins[0]) < 1e-7))
 
     def separation_sign(self, y: Floats) -> Floats:
-        """Return the sign of the infinite eta at which a row is fitted perfectly, or else 0."""
         ends = np.array(self.eta_range)
         down, up = self.link.inverse(np.where(np.isinf(ends), ends, np.nan))
         return np.where(y == up, 1.0, np.where(y == down, -1.0, 0.0))

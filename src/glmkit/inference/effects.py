@@ -77,7 +77,7 @@ def effects(
     # Each level takes a pass over the rows.
     inputs = {name for term in estimate.predictors.shown_terms for name in term.inputs}
     usual = [k for k in known if k in inputs and len(known[k].names) <= limits.COEFFICIENTS]
-    (total,) = model_frame.pieces.sum(
+    (total,) = model_frame.encoded.sum(
         lambda encoded: (estimate.weights.in_effects(encoded[1]).sum(),)
     )
     rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total, random)).cached()

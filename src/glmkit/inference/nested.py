@@ -320,8 +320,8 @@ def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
     count = len(large.predictors.roles)
     places = small_rows.beside(rows, partial(_side_by_side, count)).first(lambda both: both[1])
     width, blocks = sum(map(len, places)) - 2, []
-    pieces = small_rows.beside(rows, lambda a, b: (_side_by_side(count, a, b)[0], b.rows))
-    source = source_of(pieces, rows.lengths, width, 1)
+    encoded = small_rows.beside(rows, lambda a, b: (_side_by_side(count, a, b)[0], b.rows))
+    source = source_of(encoded, rows.lengths, width, 1)
     small_xs, large_xs = (_estimable(estimate) for estimate in (small, large))
     constant = Regressors((sparse.eye_array(1, format="csr"),), np.arange(1), np.zeros(1), (False,))
     for k, x in enumerate(large_xs):
@@ -377,8 +377,8 @@ def _spanning_columns(smaller: Fitted, larger: Fitted) -> Mask:
         x = large.predictors.regressors(kept).only(k)
         if not len(x.used):  # the first cut point, for which the intercept stands in
             continue
-        pieces = small_rows.beside(rows, partial(with_predictor, k)).cached()
-        source = source_of(pieces, rows.lengths, rows.width, 1)
+        encoded = small_rows.beside(rows, partial(with_predictor, k)).cached()
+        source = source_of(encoded, rows.lengths, rows.width, 1)
         solution = outer.fit(Problem(source, resolve("gaussian", None), x))[1]
         ranks += len(solution.estimable)
         if solution.loss > 1e-14 * len(rows):

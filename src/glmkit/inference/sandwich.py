@@ -134,7 +134,7 @@ def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
 
 def _of_grouped_sample(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """Return a mixed fit with the errors of its pseudo-likelihood, clustered by its groups."""
-    (total,) = model_frame.pieces.sum(
+    (total,) = model_frame.encoded.sum(
         lambda x: (np.sum(x[1].frequencies * np.asarray(x[1].given_weights)),)
     )
     if not 1 / _WEIGHT_RATIO <= (mean := total / estimate.nobs) <= _WEIGHT_RATIO:

@@ -100,7 +100,7 @@ class RandomEffects:
     def matrices(self, rows: GroupedRows, predictors: int) -> list[Sparse]:
         """Return each predictor's Z, (rows, effects). A new level has no entries."""
         found = [sparse.csr_array((rows.codes.shape[1], self.layout.size))] * predictors
-        numbers = self.layout.by_group(np.arange(self.layout.size))  # type: ignore[arg-type]
+        numbers = self.layout.by_group(np.arange(self.layout.size))
         for group, codes, columns in zip(self.layout.groups, rows.codes, numbers, strict=False):
             at, starts = np.flatnonzero(codes >= 0), np.append(0, np.cumsum(codes >= 0))
             for (k, slope), column in zip(group.columns, columns, strict=True):

@@ -106,7 +106,7 @@ class PowerProfile:
         if not (fitted := self._at(power)):
             return -1e300
         curve = replace(self.curve, power=power)
-        (jacobian,) = self.given.pieces.sum(
+        (jacobian,) = self.given.encoded.sum(
             lambda zr: (curve.log_slope(zr[1].y) @ zr[1].frequencies,)
         )
         return math.inf if fitted[0].exact else family_loglik(*fitted) + float(jacobian)

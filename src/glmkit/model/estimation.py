@@ -101,17 +101,17 @@ def _text_columns(part: Part) -> tuple[str, ...]:
 def model_frame_on(
     observed: Observations, raw: Partitioned[RawMatrix], width: int, table: Table | PartitionedTable
 ) -> ModelFrame:
-    pieces = raw.zip(observed.rows, lambda raw, rows: (raw, rows)).persist()
-    placed = pieces.beside(starts(observed.lengths), lambda piece, start: (*piece, start))
+    encoded = raw.zip(observed.rows, lambda raw, rows: (raw, rows)).persist()
+    placed = encoded.beside(starts(observed.lengths), lambda pair, start: (*pair, start))
     parts = observed.fitter.parts.zip(placed, lambda read, rest: Part(read[0], *rest)).cached()
     return ModelFrame(
-        parts, pieces, observed.lengths, width, table, observed.live, observed.used.cached()
+        parts, encoded, observed.lengths, width, table, observed.live, observed.used.cached()
     )
 
 
 def refit(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """The same model and columns on other rows, whose responses are not yet transformed."""
-    (copies,) = model_frame.pieces.sum(lambda piece: (piece[1].frequencies.sum(),))
+    (copies,) = model_frame.encoded.sum(lambda pair: (pair[1].frequencies.sum(),))
     net, nobs = estimate.shrinkage, int(copies)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
@@ -128,8 +128,8 @@ def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
         return None
     raw, _ = estimate.predictors.encode(Evaluator(usable.data, state))
     rows = rows_of(spec, encoding, state, bool(spec.weights), usable)
-    piece = _through(estimate.transform.curve, raw, rows) if estimate.transform else (raw, rows)
-    return Part(usable.data, *piece, start)
+    pair = _through(estimate.transform.curve, raw, rows) if estimate.transform else (raw, rows)
+    return Part(usable.data, *pair, start)
 
 
 def with_constant(estimate: Estimate) -> Estimate:
@@ -150,8 +150,8 @@ def transform_of(
 ) -> Transform:
     """Summarise the residuals of these rows, whose responses are not yet transformed."""
 
-    def sums(piece: EncodedRows) -> tuple[Bins, Floats]:
-        raw, rows = piece
+    def sums(pair: EncodedRows) -> tuple[Bins, Floats]:
+        raw, rows = pair
         count, prior_weight = rows.frequencies, rows.given_weights
         linear = on_raw(estimate, raw, rows.offset, PredictOptions(posterior=True))
         errors = estimate.errors(linear.eta, prior_weight)
@@ -166,7 +166,7 @@ def transform_of(
         usual = count @ errors.location, count @ errors.scale**2
         return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance, *usual])
 
-    bins, totals = model_frame.pieces.sum(sums)
+    bins, totals = model_frame.encoded.sum(sums)
     count, factor, jacobian, variance, locations, squares = totals.tolist()
     return Transform(
         None if curve.power else factor / count,
@@ -195,13 +195,13 @@ class _Task:
             return self.solved(given), given
         curve, interval = left.curve, None
         if curve.kind == "boxcox":
-            median = Values.of(given.pieces.map(lambda piece: piece[1].y)).median
+            median = Values.of(given.encoded.map(lambda pair: pair[1].y)).median
             if left.free:
                 curve, interval = self._best_power(curve, median, given)
             else:
                 box_cox.check(curve, median, left.text)
         seen = transformed(given, curve)
-        if seen.pieces.sum(lambda piece: (not np.isfinite(piece[1].y).all(),))[0]:
+        if seen.encoded.sum(lambda pair: (not np.isfinite(pair[1].y).all(),))[0]:
             raise InputError(f"{shown(left.text)} overflows. Divide the response by a constant.")
         estimate = self.solved(seen)
         transform = replace(transform_of(estimate, curve, given), power_interval=interval)

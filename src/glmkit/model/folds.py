@@ -72,10 +72,10 @@ class Folds:
 def model_frame_of(parts: Partitioned[Part]) -> ModelFrame:
     """Return one side of a split as rows to fit."""
     parts = parts.cached()
-    pieces = parts.map(lambda part: (part.raw, part.rows)).persist()
-    lengths, widths = zip(*pieces.collect(lambda p: (len(p[0]), p[0].width)), strict=True)
+    encoded = parts.map(lambda part: (part.raw, part.rows)).persist()
+    lengths, widths = zip(*encoded.collect(lambda p: (len(p[0]), p[0].width)), strict=True)
     return ModelFrame(
-        parts.where(lengths), pieces.where(lengths), [*filter(None, lengths)], widths[0]
+        parts.where(lengths), encoded.where(lengths), [*filter(None, lengths)], widths[0]
     )
 
 

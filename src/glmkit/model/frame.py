@@ -55,7 +55,7 @@ class Part:
 @dataclass(frozen=True, eq=False)
 class ModelFrame:
     parts: Partitioned[Part]
-    pieces: Partitioned[EncodedRows]  # of those, just what a fit needs, which is quicker to load
+    encoded: Partitioned[EncodedRows]  # of those, just what a fit needs, which is quicker to load
     lengths: list[int]
     width: int  # of R
     # All the data as given, since clusters and times are named later. While it lives, pandas
@@ -74,12 +74,12 @@ class ModelFrame:
         return sum(self.lengths)
 
     def source(self, predictors: int = 1) -> Source:
-        return source_of(self.pieces, self.lengths, self.width, predictors)
+        return source_of(self.encoded, self.lengths, self.width, predictors)
 
     def changed(self, change: Callable[[RawMatrix, Rows], EncodedRows]) -> ModelFrame:
-        pieces = self.pieces.map(lambda piece: change(*piece)).cached()
-        parts = self.parts.zip(pieces, lambda part, new: replace(part, raw=new[0], rows=new[1]))
-        return replace(self, parts=parts.cached(), pieces=pieces)
+        encoded = self.encoded.map(lambda pair: change(*pair)).cached()
+        parts = self.parts.zip(encoded, lambda part, new: replace(part, raw=new[0], rows=new[1]))
+        return replace(self, parts=parts.cached(), encoded=encoded)
 
     def gathered(self) -> Part:
         """All the rows, where they are known to be few."""

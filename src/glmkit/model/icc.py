@@ -45,13 +45,13 @@ def _shares(estimate: Estimate, model_frame: ModelFrame) -> Floats:
     layout, roots = random.layout, random.roots
     means = [k for k, role in enumerate(roles) if role.formula == "mean"]
 
-    def moments(piece: EncodedRows) -> tuple[Floats]:
-        (raw, rows), groups = piece, piece[0].groups
+    def moments(pair: EncodedRows) -> tuple[Floats]:
+        (raw, rows), groups = pair, pair[0].groups
         assert groups is not None
         z = np.vstack([groups.values, np.ones(len(raw))])  # an intercept's row is -1
         return (z * rows.frequencies @ z.T,)
 
-    (zz,) = model_frame.pieces.sum(moments)
+    (zz,) = model_frame.encoded.sum(moments)
     between, present = np.zeros((2, len(roots), len(means)))
     for g, (group, root) in enumerate(zip(layout.groups, roots, strict=True)):
         predictors, slopes = np.transpose(group.columns)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from glmkit.arrays import Floats, Mask
 from glmkit.design import limits
 from glmkit.design.matrix import RawMatrix
@@ -65,15 +63,15 @@ def method_for(spec: Specification, family: Family, layout: Layout, penalized: b
 
 def located(model_frame: ModelFrame, terms: RandomTerms) -> tuple[Layout, ModelFrame]:
     """Return the layout of the effects on these rows, and the rows with their places in it."""
-    layout = terms.layout.with_cells(model_frame.pieces.map(lambda piece: piece[0].groups))  # type: ignore[arg-type,return-value]
+    layout = terms.layout.with_cells(model_frame.encoded.map(lambda pair: pair[0].groups))  # type: ignore[arg-type,return-value]
 
-    def locate(piece: EncodedRows) -> EncodedRows:
-        raw, rows = piece
+    def locate(pair: EncodedRows) -> EncodedRows:
+        raw, rows = pair
         return replace(raw, groups=raw.groups and layout.located(raw.groups)), rows
 
-    pieces = model_frame.pieces.map(locate)
-    pieces = pieces.persist() if layout.cell_keys else pieces.cached()
-    return layout, replace(model_frame, pieces=pieces)
+    encoded = model_frame.encoded.map(locate)
+    encoded = encoded.persist() if layout.cell_keys else encoded.cached()
+    return layout, replace(model_frame, encoded=encoded)
 
 
 @single_blas_thread()
@@ -135,9 +133,7 @@ def given_effects(
 def _has_residual(family: Family, model_frame: ModelFrame) -> bool:
     """Tell whether each row has an error of its own that a normal effect could stand in for."""
     if family.response == "binary":
-        single = model_frame.pieces.sum(
-            lambda piece: (bool((piece[1].y * (1 - piece[1].y)).any()),)
-        )
+        single = model_frame.encoded.sum(lambda pair: (bool((pair[1].y * (1 - pair[1].y)).any()),))
         return not single[0]
     return is_normal(family) or family.response in ("classes", "ordered")
 
@@ -153,8 +149,8 @@ def check_size(predictors: LinearPredictors) -> None:
         )
     if coefficients > limits.COEFFICIENTS or coefficients * layout.size > limits.BORDER_VALUES:
         raise InputError(
-            f"The model has {coefficients:,} fixed and {layout.size:,} random effects. Beside random "
-            f"effects the limit is {limits.COEFFICIENTS:,} fixed ones, absorbed or not, and "
+            f"The model has {coefficients:,} fixed and {layout.size:,} random effects. The "
+            f"limit is then {limits.COEFFICIENTS:,} fixed ones, absorbed or not, and "
             f"{limits.BORDER_VALUES:,} for their product. Make the largest factor random too."
         )
 

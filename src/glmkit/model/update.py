@@ -38,7 +38,7 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
     raw = observed.fitter.map(lambda evaluator: before.predictors.encode(evaluator)[0])
     given = model_frame_on(observed, raw, before.predictors.width, table)
     seen = transformed(given, transform.curve) if transform else given
-    (not_binary,) = given.pieces.sum(lambda piece: (not np.isin(piece[1].y, (0, 1)).all(),))
+    (not_binary,) = given.encoded.sum(lambda pair: (not np.isin(pair[1].y, (0, 1)).all(),))
     estimate = replace(
         _refitted(estimate, seen),
         ranges={

@@ -178,7 +178,7 @@ def are_rates(parts: Partitioned[Rows]) -> bool:
 
 def models_rates(family: Family, model_frame: ModelFrame) -> bool:
     """Tell whether a family of counts is fitted to rates, with their exposure as weights."""
-    return family.of_counts and are_rates(model_frame.pieces.map(lambda encoded: encoded[1]))
+    return family.of_counts and are_rates(model_frame.encoded.map(lambda encoded: encoded[1]))
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class SingleTrials:
         """Return None unless the rows are groups of trials, with whole numbers of successes."""
         if family.response != "binary":
             return None
-        parts = model_frame.pieces.map(lambda encoded: encoded[1])
+        parts = model_frame.encoded.map(lambda encoded: encoded[1])
         found = cls(are_rates(parts))
 
         def tally(rows: Rows) -> tuple[int, int]:

@@ -11,7 +11,6 @@ from glmkit.arrays import Floats
 from glmkit.design.matrix import flagged
 from glmkit.errors import InputError
 from glmkit.families.likelihood import Curvature
-from glmkit.families.variance import VarianceFamily
 from glmkit.linalg.covariance import Unavailable
 from glmkit.solver import boundary, warm_start
 from glmkit.solver.newton import NewtonResult, newton
@@ -64,14 +63,14 @@ def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
 def _is_crossed(problem: Problem) -> bool:
     """Tell whether this is a classical GLM with several large factors, and no edge or penalty."""
     family, absorbed = problem.family, problem.x.absorbed
-    classical = isinstance(family, VarianceFamily) and not family.has_edge
+    classical = family.exact_limits and not family.has_edge
     return bool(absorbed and absorbed.crossed and classical and problem.penalty is NO_PENALTY)
 
 
 def _without_separated_cells(problem: Problem) -> Solution | None:
     """Return the fit if two large factors separate some cells, which it then never steps on."""
     family, x, absorbed = problem.family, problem.x, problem.x.absorbed
-    if not (absorbed and isinstance(family, VarianceFamily) and _is_crossed(problem)):
+    if not (absorbed and _is_crossed(problem)):
         return None
     width, slots = x.codings[0].shape[0], flagged(absorbed, x.codings[0].shape[0])
     levels = np.append(0, x.codings[0][slots].indices)

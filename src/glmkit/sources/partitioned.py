@@ -17,17 +17,17 @@ EncodedRows: TypeAlias = tuple[RawMatrix, Rows]
 
 
 def source_of(
-    pieces: Partitioned[EncodedRows], lengths: list[int], width: int, predictors: int
+    encoded: Partitioned[EncodedRows], lengths: list[int], width: int, predictors: int
 ) -> Source:
-    if pieces.in_memory:
-        return Memory(*pieces.only, predictors)
+    if encoded.in_memory:
+        return Memory(*encoded.only, predictors)
     compiled = is_large(sum(lengths), width, predictors)
-    return PartitionedSource(pieces, lengths, width, predictors, compiled)
+    return PartitionedSource(encoded, lengths, width, predictors, compiled)
 
 
 @dataclass(frozen=True, eq=False)
 class PartitionedSource:
-    pieces: Partitioned[EncodedRows]
+    encoded: Partitioned[EncodedRows]
     lengths: list[int]
     width: int
     predictors: int
@@ -42,19 +42,19 @@ class PartitionedSource:
         return self._memories.sum(lambda memory: memory.sum(function))
 
     def take(self, rows: Callable[[Block], Mask]) -> PartitionedSource:
-        pieces = self._memories.map(lambda memory: _piece(memory.take(rows))).persist()
-        return self._of(pieces, pieces.collect(lambda piece: len(piece[0])))
+        encoded = self._memories.map(lambda memory: _pair(memory.take(rows))).persist()
+        return self._of(encoded, encoded.collect(lambda pair: len(pair[0])))
 
     def amended(self, change: Change) -> PartitionedSource:
         changed = self._memories.map(lambda memory: memory.amended(change).rows).persist()
-        return replace(self, pieces=self.pieces.zip(changed, lambda piece, rows: (piece[0], rows)))
+        return replace(self, encoded=self.encoded.zip(changed, lambda pair, rows: (pair[0], rows)))
 
     def sample(self) -> PartitionedSource | None:
         return self._sample
 
     def subsample(self, count: int) -> Memory:
-        pieces = self.pieces if len(self) <= 2 * count else self._sampled(-(-count // RUN))
-        raws, rows = zip(*pieces.collect(lambda piece: piece), strict=True)
+        encoded = self.encoded if len(self) <= 2 * count else self._sampled(-(-count // RUN))
+        raws, rows = zip(*encoded.collect(lambda pair: pair), strict=True)
         return Memory(RawMatrix.joined(raws), Rows.joined(rows), self.predictors)
 
     @cached_property
@@ -71,11 +71,11 @@ class PartitionedSource:
     def _sampled(self, runs: int) -> Partitioned[EncodedRows]:
         total = len(self)
 
-        def sampled(piece: EncodedRows, start: int) -> EncodedRows:
-            rows = sampled_rows(total, runs, start, start + len(piece[0]))
-            return piece[0].take(rows), piece[1].take(rows)
+        def sampled(pair: EncodedRows, start: int) -> EncodedRows:
+            rows = sampled_rows(total, runs, start, start + len(pair[0]))
+            return pair[0].take(rows), pair[1].take(rows)
 
-        return self.pieces.beside(self._starts, sampled)
+        return self.encoded.beside(self._starts, sampled)
 
     @property
     def _starts(self) -> list[int]:
@@ -84,21 +84,21 @@ class PartitionedSource:
     @property
     def _memories(self) -> Partitioned[Memory]:
         predictors, compiled = self.predictors, self.compiled
-        return self.pieces.beside(
+        return self.encoded.beside(
             self._starts,
-            lambda piece, start: Memory(
-                replace(piece[0], compiled=compiled), piece[1], predictors, start
+            lambda pair, start: Memory(
+                replace(pair[0], compiled=compiled), pair[1], predictors, start
             ),
         )
 
-    def _of(self, pieces: Partitioned[EncodedRows], lengths: list[int]) -> PartitionedSource:
+    def _of(self, encoded: Partitioned[EncodedRows], lengths: list[int]) -> PartitionedSource:
         live = [length > 0 or (k == 0 and not any(lengths)) for k, length in enumerate(lengths)]
-        return replace(self, pieces=pieces.where(live), lengths=[*filter(None, lengths)] or [0])
+        return replace(self, encoded=encoded.where(live), lengths=[*filter(None, lengths)] or [0])
 
     def __getstate__(self) -> dict[str, object]:
         """A task that closes over an objective has no use for its source."""
         return {}
 
 
-def _piece(memory: Memory) -> EncodedRows:
+def _pair(memory: Memory) -> EncodedRows:
     return memory.raw, memory.rows

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from glmkit.arrays import Floats
 from glmkit.design.matrix import AbsorbedFactor
 from glmkit.execution.base import Sums
-from glmkit.families.variance import VarianceFamily
+from glmkit.families.base import Family
 from glmkit.linalg.crossed_rank import bipartite
 from glmkit.sources.base import Block, Source
 
@@ -24,7 +24,7 @@ from glmkit.sources.base import Block, Source
 class SeparatedCells:
     """The pins of the rows whose levels lie in different components."""
 
-    family: VarianceFamily
+    family: Family
     components: list[Floats]  # for each pair, their numbers as coefficients of R that cancel
 
     def __call__(self, block: Block) -> Floats:
@@ -35,7 +35,7 @@ class SeparatedCells:
 
 
 def separated_cells(
-    source: Source, family: VarianceFamily, absorbed: AbsorbedFactor, width: int
+    source: Source, family: Family, absorbed: AbsorbedFactor, width: int
 ) -> SeparatedCells | None:
     """Return the rows that some pair of the factors separates, unless that is none or all."""
 

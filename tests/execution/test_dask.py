@@ -156,7 +156,12 @@ def test_results_line_up_with_their_frame(source, tmp_path):
     close(fit.residuals().head(3), residuals.head(3), 1e-7)
     close(fit.fitted.partitions[frame.npartitions - 1].compute()[-3:], want.fitted[-3:])
     close(fit.residuals().tail(3), residuals.tail(3), 1e-7)
-    close(frame.assign(r=fit.residuals()).compute()["r"], residuals.reindex(data.index), 1e-7)
+    close(
+        frame.assign(r=fit.residuals()).compute()["r"],
+        residuals.reindex(data.index),
+        1e-7,
+        equal_nan=True,
+    )
     close(frame.assign(p=fit.fitted)[["y", "p"]].compute()["p"].dropna(), want.fitted)
     close((frame["y"] - fit.fitted).compute().dropna(), want.residuals("response"), 1e-7)
 

@@ -139,7 +139,7 @@ def test_a_transformed_response_is_validated_in_a_scan(tmp_path):
 
 @pytest.mark.xdist_group("cluster")
 def test_a_dask_frame_is_validated_as_memory_is(monkeypatch):
-    monkeypatch.setattr(elastic_net, "_STEPS", 5)
+    monkeypatch.setattr(elastic_net, "STEPS", 5)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster, Client(cluster):
         for family, asked in (("gaussian", 2), ("poisson", "half")):

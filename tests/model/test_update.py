@@ -78,10 +78,15 @@ def test_ill_conditioned_designs_and_uneven_weights():
 @every_family
 def test_every_family_comes_near_the_full_fit(family):
     data, options = draw(family, 12_000), {"offset": "o", "frequency": "w"}
-    if family == "tweedie":  # its power is slow to estimate
-        fit_to = lambda rows: gk.glm("y ~ x + g", rows, gk.family(family, power=1.5), **options)  # noqa: E731
-    else:
-        fit_to = lambda rows: model(family, rows, "x + g", **options)  # noqa: E731
+
+    def fit_to(rows):
+        if not family.startswith("tweedie"):
+            return model(family, rows, "x + g", **options)
+        held = gk.family("tweedie", power=1.5)  # as an update holds it
+        return gk.glm(
+            "y ~ x + g", rows, held, dispersion="~ x" if "+" in family else None, **options
+        )
+
     first, full = fit_to(data[:6000]), fit_to(data)
     fit = updated(first, data, [6000, 6001, 9000])
     assert distance(fit, full) < 0.15 < distance(first, full)

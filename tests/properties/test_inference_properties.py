@@ -99,7 +99,7 @@ def test_a_terms_test_is_that_of_the_fit_without_it(family):
     data = draw(family, 200)
     small, large = (model(family, data, terms, weights="w") for terms in ("x", "x + g"))
     row, nested = large.anova().loc["g"], gk.anova(small, large)
-    if family == "negative_binomial":  # anova() holds theta, as the deviance does
+    if family in ("negative_binomial", "tweedie+dispersion"):  # anova() holds theta or the power
         assert 0 < nested["statistic"] <= row["statistic"]
     else:
         close(row, nested, 1e-6)

@@ -321,3 +321,14 @@ def test_groups_that_decide_the_response_have_no_maximum():
     for family in ("binomial", "gaussian"):
         with pytest.raises(gk.ConvergenceError, match="constant within"):
             gk.glm("y ~ x + (1|k)", data, family)
+
+
+def test_a_large_linear_model_is_as_on_the_plain_path(fast_path):
+    data = crossed("gaussian", 40_000).assign(rare=lambda d: d.index == 12_345)
+    formulas = [f"y ~ {terms} + (1|a) + (1|b)" for terms in ("x", "x + rare")]
+    plain = [gk.glm(formula, data) for formula in formulas]
+    fast_path()
+    for formula, want in zip(formulas, plain, strict=True):
+        fit = gk.glm(formula, data)
+        close(fit.table(), want.table(), 1e-4, 1e-12)
+        close([fit.loglik, fit.deviance], [want.loglik, want.deviance], 1e-7)

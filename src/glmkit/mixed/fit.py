@@ -58,7 +58,7 @@ def maximise(
     """Return the maximum. `plain` is the fit with no random effects, if that is known."""
     # Freeing a large block makes glibc keep the rows' arrays between passes, and not unmap them.
     np.empty(_LARGE_BLOCK, np.uint8)
-    family, fixed = plain or outer.fit(problem)
+    family, fixed = plain or _without_effects(problem)
     problem = replace(problem, family=family)
     if family.least_squares and problem.penalty is NO_PENALTY:
         linear = _linear(problem, fixed, layout, method)
@@ -79,6 +79,16 @@ def maximise(
 def is_normal(family: Family) -> bool:
     """Tell whether the response is normal with the identity link, whatever its dispersion."""
     return family.is_normal and family.link.name == "identity"
+
+
+def _without_effects(problem: Problem) -> tuple[Family, Solution]:
+    """Return the plain fit. A linear model needs only its rank, which a sample may settle."""
+    linear = problem.family.least_squares and problem.penalty is NO_PENALTY
+    if linear and (sample := problem.source.sample()):
+        family, fixed = outer.fit(replace(problem, source=sample))
+        if not fixed.aliased and fixed.basis and not fixed.basis.mixed.any():
+            return family, fixed
+    return outer.fit(problem)
 
 
 def _linear(problem: Problem, fixed: Solution, layout: Layout, method: Method) -> LinearMarginal:

@@ -69,7 +69,7 @@ def family_loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
         # The restricted likelihood depends on the units of X's columns, which are the data's.
         scales, columns = estimate.predictors.designs["mean"].scale, estimate.solution.estimable
         units = float(np.log(scales[columns[columns < len(scales)]]).sum()) if random.reml else 0
-        return random.loglik + units
+        return float(random.loglik + units)
     if family.free_dispersion and estimate.df_resid == 0:
         return math.inf  # the dispersion can shrink to nothing, whatever rounding left of it
     with np.errstate(all="ignore"):

@@ -45,7 +45,7 @@ DEFAULT = "glmkit, default quadrature"
 DEFAULT_COST = 4  # times that of Laplace's approximation
 SLOW = 4  # seconds; a peer slower than this is timed once
 CLOSE = Agreement(0.01, 1e-3)
-# Both stop their iterations early, and GPBoost's standard errors are approximate.
+# lme4 stops its iterations early, and GPBoost's standard errors are approximate.
 LOOSE = {
     "lme4": Agreement(0.05, 0.02),
     **dict.fromkeys(("gpboost", "gpboost, Cholesky"), Agreement(0.1, 0.02)),
@@ -87,7 +87,7 @@ def gpboost(work: Workload, method: str = "default") -> Answer:
         likelihood, group_data=np.column_stack(codes), matrix_inversion_method=method
     )
     x = np.column_stack([np.ones(len(work.data)), work.data[work.numeric]])
-    model.fit(work.data["y"].to_numpy(), x)
+    model.fit(work.data["y"].to_numpy(), x, params={"delta_rel_conv": TOLERANCE})
     return tuple(model.get_coef(std_err=True).to_numpy())
 
 

@@ -75,7 +75,7 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
         gram=point.system.gram / point.dispersion,
         sensitivity=sensitivity,
         loglik=_loglik(peak, t[columns]),
-        dispersion=dispersion,
+        dispersion=float(dispersion),
         reml=objective.reml,
         nodes=objective.nodes,
         approximate=not parameters.layout.pattern.exact,

@@ -25,6 +25,9 @@ from glmkit.execution.base import Partitioned
 from glmkit.linalg.sparse_cholesky import SparsePattern
 
 Number = TypeVar("Number", bound=np.generic)
+_LEAST_BLOCK = (
+    1 << 17
+)  # rows; a pass takes many short steps, between which threads wait for the GIL
 
 
 class Column(NamedTuple):
@@ -78,7 +81,9 @@ class Layout:
             else:
                 wanted = np.where(codes[h] < 0, -1, self._key(codes[g], codes[h], h))
                 codes.append(found_among(keys, wanted))
-        return GroupedRows(np.array(codes), rows.values, self.size + self.table_size)
+        return GroupedRows(
+            np.array(codes), rows.values, max(self.size + self.table_size, _LEAST_BLOCK)
+        )
 
     @cached_property
     def order(self) -> list[int]:

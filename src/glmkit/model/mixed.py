@@ -21,6 +21,7 @@ from glmkit.model.specification import Specification
 from glmkit.solver.penalty import NO_PENALTY, Penalty
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.sources.base import Rows
+from glmkit.sources.memory import BLOCK_ROWS
 from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
 
@@ -64,10 +65,12 @@ def method_for(spec: Specification, family: Family, layout: Layout, penalized: b
 def located(model_frame: ModelFrame, terms: RandomTerms) -> tuple[Layout, ModelFrame]:
     """Return the layout of the effects on these rows, and the rows with their places in it."""
     layout = terms.layout.with_cells(model_frame.encoded.map(lambda pair: pair[0].groups))  # type: ignore[arg-type,return-value]
+    many = len(model_frame) > 2 * BLOCK_ROWS  # the kernels then pay, as numba is loaded anyway
 
     def locate(pair: EncodedRows) -> EncodedRows:
         raw, rows = pair
-        return replace(raw, groups=raw.groups and layout.located(raw.groups)), rows
+        groups = raw.groups and layout.located(raw.groups)
+        return replace(raw, groups=groups, compiled=raw.compiled or many), rows
 
     encoded = model_frame.encoded.map(locate)
     encoded = encoded.persist() if layout.cell_keys else encoded.cached()

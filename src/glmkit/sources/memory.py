@@ -33,7 +33,8 @@ class Memory:
         self.compiled = raw.compiled or is_large(len(raw), raw.width, predictors)
         # A block returns a sum that grows with the width, and must stay cheap beside its rows.
         most = max(8 * BLOCK_ROWS, min(16 * raw.width, len(raw) // 4))
-        most = max(most, 10 * raw.width) if len(raw.slots) > 1 else most  # and so do its cells
+        if len(raw.slots) > 1:  # and so do its cells, but two blocks keep two threads busy
+            most = max(most, min(10 * raw.width, -(-len(raw) // 2)))
         size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self.compiled else len(raw)
         size = max(size, raw.groups.least_block if raw.groups else 0)
         self._blocks = []

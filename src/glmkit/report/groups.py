@@ -45,7 +45,7 @@ class Groups:
             "Laplace": ", by Laplace's approximation",
             "quadrature": f", by adaptive quadrature with {self.fitted.nodes} points",
         }
-        incomplete = ", with an incomplete factor" if self.fitted.approximate else ""
+        incomplete = ", with an incomplete Cholesky factor" if self.fitted.approximate else ""
         return self.criterion + ways[self.approximation] + incomplete
 
     @property
@@ -102,6 +102,7 @@ def remarks(estimate: Estimate) -> list[str]:
     if random.approximate:
         found.append(
             "The groups cross too widely for an exact Cholesky factor, so an incomplete one "
-            "approximates the determinant in the likelihood and the errors of the levels' effects."
+            "approximates the determinant in the likelihood, its part in the standard errors, and "
+            "the errors of the levels' effects."
         )
     return found

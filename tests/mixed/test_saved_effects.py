@@ -172,7 +172,7 @@ def test_crossed_groups_take_a_few_bytes_for_a_cell(path, monkeypatch):
     (fit := gk.glm("y ~ 1 + (1 | a) + (1 | b)", data)).save(path)
     assert path.stat().st_size < 12 * len(data)
     loaded = gk.load(path)
-    assert "with an incomplete factor" in str(loaded)
+    assert "with an incomplete Cholesky factor" in " ".join(str(loaded).split())
     same(errors(loaded, data[:9]), errors(fit, data[:9]))
 
 

@@ -275,8 +275,7 @@ def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> d
         booleans = [v.text for (v,) in singles if _is_boolean(values[v.text])]
         if len(booleans) == 1:  # several columns of them are dummies made by hand
             whole += without_margins(singles, spanning, booleans)
-    truths = pd.Index([False, True])
-    return factors | {name: Factor(name, truths, TreatmentContrasts()) for name in whole}
+    return factors | {k: Factor(k, pd.Index([False, True]), TreatmentContrasts()) for k in whole}
 
 
 def _is_boolean(value: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Number
 from typing import Any
 
@@ -155,10 +155,13 @@ class Factor:
     def _treatment(self, names: list[str]) -> Coding:
         """Return treatment coding directly, since formulaic's costs a small fit a tenth more."""
         count = len(names)
-        matrix = sparse.csr_array(
-            (np.ones(count), np.arange(count), np.arange(count + 1)), (count, count)
-        )
-        return Coding(names, matrix, np.arange(count - len(self.levels), count))
+        return Coding(names, _identity(count), np.arange(count - len(self.levels), count))
+
+
+@lru_cache(8)
+def _identity(count: int) -> Sparse:
+    parts = np.ones(count), np.arange(count), np.arange(count + 1)
+    return sparse.csr_array(parts, (count, count))
 
 
 def _spelled(values: Sequence[object], levels: pd.Index) -> list[object]:

@@ -84,7 +84,7 @@ class Covariance:
 
     def of_columns(self, columns: Integers) -> Covariance:
         """Return `along` for some of the coefficients themselves."""
-        return self.along(unit_rows(columns, len(self)))
+        return self
 
     def root_for(self, columns: Integers) -> Floats:
         """Return a narrow G for which G G' has the covariance's rows for these coefficients."""

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.errors import InputError
-from glmkit.linalg.covariance import Covariance
+from glmkit.linalg.covariance import Covariance, unit_rows
 
 FEW_SOLVES = 32  # which are quicker than writing the covariance out
 _MOST_VALUES = 1 << 26  # of the solutions held at once
@@ -88,6 +88,9 @@ class ImplicitCovariance(Covariance):
     @property
     def levels(self) -> Any:
         return self.explicit.levels
+
+    def of_columns(self, columns: Integers) -> Covariance:
+        return self.along(unit_rows(columns, len(self)))
 
     def along(self, functionals: Floats | Sparse) -> Covariance:
         deferred = self.deferred

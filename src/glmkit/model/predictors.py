@@ -179,6 +179,8 @@ class LinearPredictors:
     @cached_property
     def visible(self) -> Integers:
         """The coefficients that anything is reported of, which are all but the absorbed effects."""
+        if not self.absorbs:
+            return np.arange(self.parts[-1].stop)
         found = [np.arange(part.start + d.hidden, part.stop) for _, d, part in self._each()]
         return np.unique(np.concatenate([np.arange(int(self.cuts)), *found]))
 

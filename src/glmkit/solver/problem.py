@@ -81,7 +81,9 @@ class Problem:
             basis, aliased = rank_reveal(rows, free)
             if not aliased:  # what is independent in some of the rows is so in all of them
                 break
-        return basis.including(np.setdiff1d(x.used, free.used, assume_unique=True)), aliased
+        if len(free.used) < len(x.used):
+            basis = basis.including(np.setdiff1d(x.used, free.used, assume_unique=True))
+        return basis, aliased
 
     def at(self, solution: Solution) -> Located:
         """Return the loss that a solution minimises, with what is separated held at its limit."""

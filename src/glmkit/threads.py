@@ -70,21 +70,24 @@ class _Blas:
 
     lock = threading.Lock()
     holders = 0
-    limit: Any = None
+    threads: tuple[int, ...] = ()  # that each library had
 
 
 @cache
-def _controller() -> Any:
+def _libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
     with _Blas.lock:
         if not _Blas.holders:
-            _Blas.limit = _controller().limit(limits=1)
+            # Directly, since threadpoolctl's own limit would cost a small fit a twentieth more.
+            _Blas.threads = tuple(library.get_num_threads() for library in _libraries())
+            for library in _libraries():
+                library.set_num_threads(1)
         _Blas.holders += 1
     try:
         yield
@@ -92,4 +95,5 @@ def single_blas_thread() -> Iterator[None]:
         with _Blas.lock:
             _Blas.holders -= 1
             if not _Blas.holders:
-                _Blas.limit.restore_original_limits()
+                for library, count in zip(_libraries(), _Blas.threads, strict=True):
+                    library.set_num_threads(count)

@@ -306,7 +306,7 @@ def test_a_likelihood_that_is_not_concave(route):
 @pytest.mark.parametrize("route", ["huge"], indirect=True)
 def test_random_effects_keep_the_dense_limits(route):
     route()
-    with refused("random effects", "limited"):
+    with refused("random effects", "absorbed or not"):
         gk.glm("y ~ x + (1 | c) | a + b", panel())
 
 

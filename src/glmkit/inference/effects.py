@@ -23,7 +23,8 @@ from glmkit.design.evaluate import Evaluator
 from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned, Sums
-from glmkit.inference import grid, wald
+from glmkit.inference import wald
+from glmkit.inference.inputs import Input, input_named, inputs_of
 from glmkit.inference.intervals import slopes_in_eta, with_variance_errors
 from glmkit.model import mixed_prediction
 from glmkit.model.averaging import AveragedMean, reach
@@ -73,7 +74,7 @@ def effects(
     estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float, random: str
 ) -> Effects:
     """Find a slope for each number, and each level's difference from the reference."""
-    known, found, slopeless = grid.inputs(estimate, model_frame), {}, []
+    known, found, slopeless = inputs_of(estimate, model_frame), {}, []
     # Each level takes a pass over the rows.
     inputs = {name for term in estimate.predictors.shown_terms for name in term.inputs}
     usual = [k for k in known if k in inputs and len(known[k].names) <= limits.COEFFICIENTS]
@@ -81,7 +82,7 @@ def effects(
         lambda encoded: (estimate.weights.in_effects(encoded[1]).sum(),)
     )
     rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total, random)).cached()
-    for name in dict.fromkeys(grid.named(estimate, known, name) for name in names) or usual:
+    for name in dict.fromkeys(input_named(estimate, known, name) for name in names) or usual:
         column = known[name]
         if column.is_factor or column.names == [0, 1]:
             for label, difference in _differences(rows, name, column):
@@ -105,7 +106,7 @@ def effects(
 
 
 def _differences(
-    rows: Partitioned[_Rows], name: str, column: grid.Input
+    rows: Partitioned[_Rows], name: str, column: Input
 ) -> Iterator[tuple[str, Average | None]]:
     """Yield each level's difference, named as under treatment coding."""
     levels, factor = column.levels, column.factor
@@ -129,7 +130,7 @@ def _differences(
                 yield label, (value, gradients, change, of_random)
 
 
-def _slope(rows: Partitioned[_Rows], name: str, column: grid.Input) -> Average | None:
+def _slope(rows: Partitioned[_Rows], name: str, column: Input) -> Average | None:
     if not column.spread > 0:
         return None
     try:
@@ -234,7 +235,7 @@ class _Rows:
             )
         return _total(parts)
 
-    def slope(self, name: str, given: grid.Input) -> Average:
+    def slope(self, name: str, given: Input) -> Average:
         """Return the average slope, by the chain rule through R, Z and eta."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)

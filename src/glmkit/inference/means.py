@@ -19,6 +19,7 @@ from glmkit.errors import InputError, shown, unknown
 from glmkit.families.links import LINKS, Link
 from glmkit.inference import grid, intervals, multiplicity, wald
 from glmkit.inference.effects import jacobian, smearing_error
+from glmkit.inference.inputs import inputs_of
 from glmkit.model.averaging import AveragedMean
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
@@ -58,9 +59,7 @@ class Means:
     ) -> Means:
         if not isinstance(at, Mapping | None):
             raise InputError(f'at must be a dict such as {{"age": 40}}, not {shown(at)}.')
-        reference = grid.Grid.of(
-            estimate, model_frame, grid.inputs(estimate, model_frame), at or {}
-        )
+        reference = grid.Grid.of(estimate, model_frame, inputs_of(estimate, model_frame), at or {})
         target = reference.inputs[name := reference.named(factor)]
         if target.levels is None:
             raise InputError(
@@ -295,7 +294,7 @@ class EffectCurve:
 def curves(
     estimate: Estimate, model_frame: ModelFrame, level: float = 0.95
 ) -> dict[str, EffectCurve]:
-    known, found = grid.inputs(estimate, model_frame), {}
+    known, found = inputs_of(estimate, model_frame), {}
     inputs = {name for term in estimate.predictors.shown_terms for name in term.inputs}
     if not inputs:
         raise InputError("This model has no predictors, and so no effects to draw. Add a term.")

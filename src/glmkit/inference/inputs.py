@@ -1,0 +1,164 @@
+"""The inputs of a model: the columns that its terms are made from, with their levels and means."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Floats, Integers
+from glmkit.design.column_summary import ColumnSummary
+from glmkit.design.columns import Column, Labels, Numbers
+from glmkit.design.evaluate import Evaluator, Value
+from glmkit.design.expression import Expression, is_condition
+from glmkit.design.factors import Factor, categorical
+from glmkit.errors import InputError, shown, unknown
+from glmkit.execution.values import Extent
+from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.weights import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A column of the data that the predictors are made from."""
+
+    column: Column  # with no rows
+    levels: Column | None  # its distinct values in order, if it has labels or only two numbers
+    names: list[Any]  # of those levels
+    factor: Factor | None  # what the formula makes of it, if that has a level for each value
+    mean: float = math.nan
+    spread: float = math.nan  # a standard deviation, with no regard to frequencies
+    least: float = math.nan  # of the sizes that are not zero
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether no value lies between its levels."""
+        return (
+            bool(self.factor)
+            or isinstance(self.column, Labels)
+            or (bool(self.names) and isinstance(self.names[0], bool))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Recoded:
+    """A factor that has one level for each value of a column, such as C(year - 2000)."""
+
+    factor: Factor
+    values: pd.Index  # of the column, in the order of the levels
+
+
+def inputs_of(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
+    """Describe the columns that the terms are made from, in their order."""
+    designs = estimate.predictors.all_designs
+    names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
+    factors = {}
+    for variable, factor in model_factors(estimate).items():
+        if len(variable.columns) == 1 and (
+            found := _recoded(estimate, model_frame, variable, factor)
+        ):
+            factors[variable.columns[0]] = found
+    return described(model_frame, names, factors, estimate.weights)
+
+
+def model_factors(estimate: Estimate) -> dict[Expression, Factor]:
+    """Return every variable of the model that is a factor."""
+    designs = estimate.predictors.all_designs
+    return {v: d.factors[v.text] for d in designs for v in d.variables if v.text in d.factors}
+
+
+def _recoded(
+    estimate: Estimate, model_frame: ModelFrame, variable: Expression, factor: Factor
+) -> _Recoded | None:
+    match variable.tree:
+        case ast.Name() | ast.Call(func=ast.Name("C" | "factor"), args=[ast.Name()], keywords=[]):
+            return _Recoded(factor, factor.levels)
+        case tree if is_condition(tree):
+            return None
+    state, (name,), count = estimate.state, variable.columns, len(factor.levels)
+
+    def pairs(part: Part) -> pd.DataFrame:
+        level = level_codes(factor.levels.tolist(), Evaluator(part.data, state).value(variable))
+        column = categorical(part.data.named[name]).labels
+        both = pd.DataFrame({"level": level, "value": column.levels[column.codes]})
+        return both.drop_duplicates().head(count + 1)
+
+    found = pd.concat(model_frame.parts.collect(pairs)).drop_duplicates().sort_values("level")
+    return _Recoded(factor, pd.Index(found["value"])) if len(found) == count else None
+
+
+def level_codes(levels: Sequence[object], value: Value) -> Integers:
+    """Number each row's level, with -1 for any that is not among these."""
+    labels, position = categorical(value).labels, {level: k for k, level in enumerate(levels)}
+    return np.array([position.get(x, -1) for x in labels.levels.tolist()], int)[labels.codes]
+
+
+def described(
+    model_frame: ModelFrame, names: list[str], factors: Mapping[str, _Recoded], weights: Weights
+) -> dict[str, Input]:
+    """Describe these columns of the fitted rows."""
+    summaries = model_frame.parts.sum(
+        lambda p: tuple(ColumnSummary.of(k, p.data.named[k]) for k in names)
+    )
+    columns: dict[str, Any] = {summary.name: summary.value for summary in summaries}
+    ranges = {k: (x.low, x.high) for k, x in columns.items() if isinstance(x, Numbers)}
+
+    def moments(part: Part, name: str) -> tuple[Floats, Extent]:
+        x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
+        u, count = (x - low) / (high - low or 1), weights.in_means(part.rows)
+        sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum()]
+        return np.array(sums), Extent.of(np.abs(x[x != 0]))
+
+    found = {k: _labels(x, factors.get(k)) for k, x in columns.items() if k not in ranges}
+    summed = model_frame.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
+    for name, ((count, total, first, second, between), sizes) in zip(ranges, summed, strict=True):
+        each, n = _numbers(columns[name], factors.get(name), not between), len(model_frame)
+        spread = np.ptp(ranges[name]) * math.sqrt(max(second / n - (first / n) ** 2, 0))
+        found[name] = replace(each, mean=total / count, spread=spread, least=sizes.low)
+    return {name: found[name] for name in names}
+
+
+def _labels(column: Labels, recoded: _Recoded | None) -> Input:
+    levels = column.levels if column.declared else column.levels.sort_values()
+    levels = recoded.values if recoded else levels
+    each = replace(column, codes=column.levels.get_indexer(levels))
+    return Input(column, each, levels.tolist(), recoded.factor if recoded else None)
+
+
+def _numbers(column: Numbers, recoded: _Recoded | None, only_its_ends: bool) -> Input:
+    if not (recoded or only_its_ends):
+        return Input(column, None, [], None)
+    values = recoded.values.to_numpy() if recoded else np.unique([column.low, column.high])
+    exact = None if column.exact is None else values.astype(column.exact.dtype)
+    levels = replace(Numbers.of(values.astype(float)), exact=exact, unit=column.unit)
+    names = (levels.values if exact is None else exact).tolist()
+    return Input(column, levels, names, recoded.factor if recoded else None)
+
+
+def input_named(estimate: Estimate, known: Mapping[str, Input], name: object) -> str:
+    """Find an input by its name, or by that of a variable such as C(race)."""
+    variables = (v for d in estimate.predictors.all_designs for v in d.variables)
+    spellings = {v.text: v.columns[0] for v in variables if len(v.columns) == 1} | {
+        k: k for k in known
+    }
+    if not isinstance(name, str) or name not in spellings:
+        refuse_group(estimate, name)
+        raise unknown("predictor", str(name), known)
+    return spellings[name]
+
+
+def refuse_group(estimate: Estimate, name: object) -> None:
+    """Raise an error if the name is that of a random effect's group."""
+    terms = estimate.predictors.random
+    for grouping in terms.design.groupings if terms else ():
+        if name in (grouping.name, *(k for v in grouping.variables for k in v.columns)):
+            raise InputError(
+                f"{shown(name)} only groups the rows for random effects, and is not a predictor. "
+                "For its levels, see random.effects, or use predict() on rows that name them."
+            )

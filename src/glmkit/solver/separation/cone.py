@@ -27,12 +27,12 @@ class Span:
 
     def moves(self, a: Sparse) -> Mask:
         """Tell which rows of A some direction in the cone moves."""
-        return np.diff(reduce(_within, self.narrowings, unit_rows(a * self.scale)).indptr) > 0
+        return np.diff(reduce(_within, self.narrowings, normalized_rows(a * self.scale)).indptr) > 0
 
 
 def span(a: Sparse, guess: Floats) -> Span:
     scale, narrowings = column_scale(a), list[Sparse]()
-    a, z = unit_rows(a * scale), guess / scale
+    a, z = normalized_rows(a * scale), guess / scale
     working: Integers = np.empty(0, np.intp)
     while True:
         margin = np.where(np.diff(a.indptr) > 0, a @ z, np.inf)
@@ -62,7 +62,7 @@ def _null_space(a: Sparse) -> Sparse:
         # Each leaf follows from the other columns, by its least-squares fit to them.
         columns = a[:, leaf]
         slopes = (columns.T @ a[:, ~leaf]) / (columns * columns).sum(axis=0)[:, None]
-        solved = unit_rows((unit[:, ~leaf] - unit[:, leaf] @ slopes).T).T
+        solved = normalized_rows((unit[:, ~leaf] - unit[:, leaf] @ slopes).T).T
         return sparse.csr_array(solved @ _null_space(_within(a, solved)))
     if not touched.any():
         return unit.tocsr()
@@ -77,7 +77,7 @@ def _within(a: Sparse, inside: Sparse) -> Sparse:
     a = a @ inside
     a.data[np.abs(a.data) < ZERO] = 0
     a.eliminate_zeros()
-    return unit_rows(a)
+    return normalized_rows(a)
 
 
 def _move_most(a: Sparse) -> tuple[Floats, Mask]:
@@ -110,7 +110,8 @@ def column_scale(a: Sparse) -> Floats:
     return unit_scale(largest)
 
 
-def unit_rows(a: Sparse) -> Sparse:
+def normalized_rows(a: Sparse) -> Sparse:
+    """Return the matrix with each row that is not zero scaled to length 1."""
     a = a.tocsr()
     norms = np.sqrt((a * a).sum(axis=1))
     return sparse.csr_array(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse
-from glmkit.solver.separation.cone import ZERO, column_scale, unit_rows
+from glmkit.solver.separation.cone import ZERO, column_scale, normalized_rows
 from glmkit.solver.separation.limit_signs import are_mixes, groups, keys
 from glmkit.threads import single_blas_thread
 
@@ -17,7 +17,7 @@ _EFFORT = 3e10  # rows times columns cubed; past it, rows of different patterns 
 def edges(a: Sparse) -> Sparse:
     """The rows that are needed, each of length 1."""
     a = a[np.diff(a.indptr) > 0]
-    unit = unit_rows(a * column_scale(a))
+    unit = normalized_rows(a * column_scale(a))
     kept = np.unique(keys(unit), return_index=True)[1]
     # Rows that use the same columns are compared first, since they are in few dimensions.
     pattern, group = keys(unit.astype(bool)), groups(unit)[unit.indices[unit.indptr[:-1]]]
@@ -27,7 +27,7 @@ def edges(a: Sparse) -> Sparse:
         kept = np.concatenate(
             [rows[_needed(unit[rows])] if len(rows) > 2 else rows for rows in sets]
         )
-    return sparse.csr_array(unit_rows(a[kept]))
+    return sparse.csr_array(normalized_rows(a[kept]))
 
 
 def _needed(rows: Sparse) -> Integers:

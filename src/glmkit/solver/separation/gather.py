@@ -10,7 +10,7 @@ from scipy import sparse
 
 from glmkit.arrays import Sparse
 from glmkit.errors import InputError
-from glmkit.solver.separation.cone import unit_rows
+from glmkit.solver.separation.cone import normalized_rows
 from glmkit.solver.separation.extreme_rays import edges
 from glmkit.solver.separation.limit_signs import keys
 from glmkit.sources.base import Block, Source, collect
@@ -35,7 +35,7 @@ class _Thinned:
     def of(cls, a: Sparse) -> _Thinned:
         a = sparse.csr_array(a)
         a = a[np.diff(a.indptr) > 0]
-        a = a[np.sort(np.unique(keys(unit_rows(a)), return_index=True)[1])]
+        a = a[np.sort(np.unique(keys(normalized_rows(a)), return_index=True)[1])]
         if a.shape[0] > _FEW_ROWS and len(np.unique(a.indices)) <= _FEW_COLUMNS:
             a = edges(a)
         if a.nnz > MOST_VALUES:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
-from glmkit.solver.separation.cone import ZERO, column_scale, unit_rows, worst
+from glmkit.solver.separation.cone import ZERO, column_scale, normalized_rows, worst
 
 _CLEAR = 1e-8  # a fall along a direction of length 1 that cannot be rounding
 _CHUNK = 2048
@@ -46,7 +46,7 @@ def distinct(matrix: Sparse, columns: Integers) -> tuple[Integers, Sparse, Integ
     """The rows not zero in these columns, their distinct directions, and which is whose."""
     part = matrix[:, columns]
     rows = np.unique(part.indices)
-    unit = unit_rows(part[rows])
+    unit = normalized_rows(part[rows])
     _, first, original = np.unique(keys(unit), return_index=True, return_inverse=True)
     return rows, unit[first], original
 

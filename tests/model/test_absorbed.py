@@ -298,6 +298,13 @@ def test_compare(route):
     close(gk.anova(small, large)["statistic"], large.anova()["statistic"].iloc[0], 1e-7)
 
 
+def test_a_factor_with_a_level_for_each_row_is_refused():
+    data = panel(rows=300).assign(id=lambda rows: np.arange(len(rows)))
+    with refused("'id' has one row", "levels repeat"):
+        gk.glm("y ~ x | a + id", data, "poisson")
+    assert gk.glm("y ~ 1 | id", data.assign(y=data["y"] + 1), "poisson").deviance < 1e-8
+
+
 def test_a_likelihood_that_is_not_concave(route):
     data = panel(rows=300).assign(y=np.random.default_rng(0).gamma(2, size=300) ** 2)
     agree(*pair(route, data, "student_t", "x"))

@@ -27,7 +27,7 @@ from glmkit.design.layout import ColumnBlock, Key, Stored, lay_out
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix
 from glmkit.design.transform_state import TransformFitter, planned_basis
 from glmkit.design.transforms import Basis
-from glmkit.errors import InputError, counted
+from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Extent
 
@@ -267,6 +267,7 @@ def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> d
         for name, value in values.items()
         if isinstance(value, Labels | Categorical)
     }
+    _refuse_saturating(terms, factors, rows)
     spanning = _spanning(values, factors)
     conditions = [v.text for v in _variables(terms) if is_condition(v.tree)]
     whole = without_margins(terms, spanning, conditions) if conditions else []
@@ -276,6 +277,19 @@ def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> d
         if len(booleans) == 1:  # several columns of them are dummies made by hand
             whole += without_margins(singles, spanning, booleans)
     return factors | {k: Factor(k, pd.Index([False, True]), TreatmentContrasts()) for k in whole}
+
+
+def _refuse_saturating(terms: Sequence[Term], factors: Mapping[str, Factor], rows: int) -> None:
+    """Refuse an absorbed factor with a level for each row, which leaves no term an estimate."""
+    variables = _variables(terms)
+    absorbed = [variable for variable in variables if isinstance(variable, Absorbed)]
+    for variable in absorbed if len(absorbed) < len(variables) else ():
+        if len(factors[variable.text].levels) == rows:
+            raise InputError(
+                f"Each of the {rows:,} levels of {shown(variable.name)} has one row, so absorbing "
+                "it fits every row exactly and leaves nothing for the other terms. Remove it, or "
+                "absorb a column whose levels repeat."
+            )
 
 
 def _is_boolean(value: Value) -> bool:

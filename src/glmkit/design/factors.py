@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from numbers import Number
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,10 @@ from glmkit.design.spellings import positions
 from glmkit.errors import InputError, listed, shown
 from glmkit.execution.base import Partitioned
 
+Monotone: TypeAlias = Literal["increasing", "decreasing"]
+
+OTHER, MISSING = "(other)", "(missing)"  # the levels that C's lump and missing make
+
 _NUMERAL = re.compile(
     "\\s*[-+\u2212(]?" r"[$€£¥]?\s?-?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
 )
@@ -33,6 +37,7 @@ class Categorical:
     labels: Labels
     contrasts: Any = None
     levels: Sequence[object] | None = None
+    monotone: Monotone | None = None
 
 
 def categorical(
@@ -72,11 +77,25 @@ class Coding:
         return len(columns) == self.matrix.shape[0] and bool((columns[1:] > columns[:-1]).all())
 
 
+class SingleLevel(InputError):
+    def __init__(self, name: str, level: object) -> None:
+        super().__init__(
+            f"{shown(name)} has the single level {shown(level)} in the rows used, so it "
+            "can explain nothing. Remove it from the formula."
+        )
+        self.name, self.level = name, level
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SingleLevel, (self.name, self.level)
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     name: str
     levels: pd.Index
     contrasts: Any
+    monotone: Monotone | None = None  # how its effects must run along the `ranked` levels
+    short_name: str = ""  # what its coefficients are named after, if not its name
 
     @classmethod
     def learn(cls, name: str, value: Categorical, rows: int) -> Factor:
@@ -91,25 +110,41 @@ class Factor:
                 "remove it from the formula; otherwise merge its rare levels."
             )
         if len(levels) == 1:
-            raise InputError(
-                f"{shown(name)} has the single level {shown(levels[0])} in the rows used, so it "
-                "can explain nothing. Remove it from the formula."
-            )
+            raise SingleLevel(name, levels[0])
         if value.levels is not None:
             named = _spelled(value.levels, levels)
             levels = pd.Index([level for level in dict.fromkeys(named) if level in levels])
         elif not value.labels.declared:
             levels = levels.sort_values()
+        return cls.of(name, levels, value)
+
+    @classmethod
+    def of(cls, name: str, levels: pd.Index, value: Categorical) -> Factor:
+        """Return the factor with these levels, and with what its formula says of them."""
         contrasts = value.contrasts or TreatmentContrasts()
         if isinstance(contrasts, TreatmentContrasts) and isinstance(contrasts.base, str | Number):
             contrasts = replace(contrasts, base=_spelled([contrasts.base], levels)[0])
-        return cls(name, levels, contrasts)
+        return cls(name, levels, contrasts, value.monotone)
 
-    def codes(self, labels: Labels, data: Columns) -> Integers:
+    @property
+    def label(self) -> str:
+        """What its coefficients are named after."""
+        return self.short_name or self.name
+
+    @property
+    def ranked(self) -> Integers:
+        """The positions of the levels that have a place in its order, as gaps and lumps do not."""
+        return np.flatnonzero([level not in (OTHER, MISSING) for level in self.levels.tolist()])
+
+    def find(self, labels: Labels) -> Integers:
+        """Return the position of each row's level, or -1 for one that the factor lacks."""
         if labels.levels is self.levels or _same(labels.levels, self.levels):
             return labels.codes
-        codes = positions(labels.levels.tolist(), self.levels.tolist())[labels.codes]
-        if (unseen := codes < 0).any():
+        return positions(labels.levels.tolist(), self.levels.tolist())[labels.codes]
+
+    def codes(self, labels: Labels, data: Columns) -> Integers:
+        codes = self.find(labels)
+        if codes is not labels.codes and (unseen := codes < 0).any():
             raise InputError(
                 f"{shown(self.name)} has a level that the model lacks, "
                 f"{shown(labels.at(int(unseen.argmax())))}, {data.where(unseen)}. "
@@ -126,7 +161,7 @@ class Factor:
             )
         try:
             if type(contrasts) is TreatmentContrasts and contrasts.base is UNSET:
-                prefix = f"{self.name}[T." if reduced else f"{self.name}["
+                prefix = f"{self.label}[T." if reduced else f"{self.label}["
                 return self._treatment([f"{prefix}{level}]" for level in levels[reduced:]])
             with np.errstate(all="ignore"):
                 matrix = contrasts.get_coding_matrix(levels, reduced, sparse=True)
@@ -143,7 +178,7 @@ class Factor:
         live = np.diff(matrix.indptr) > 0
         parts = (matrix.data, matrix.indices, np.unique(matrix.indptr))
         return Coding(
-            [form.format(name=self.name, field=field) for field in fields],
+            [form.format(name=self.label, field=field) for field in fields],
             sparse.csr_array(parts, shape=(int(live.sum()), len(fields))),
             np.where(live, np.cumsum(live) - 1, -1),
         )

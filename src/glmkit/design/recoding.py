@@ -10,16 +10,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise, product
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import TreatmentContrasts
 
 from glmkit.arrays import Floats
 from glmkit.design import limits
 from glmkit.design.columns import Labels, Numbers
-from glmkit.design.factors import Categorical, categorical
+from glmkit.design.factors import Categorical, Monotone, categorical
 from glmkit.errors import listed, shown
+
+LARGEST = "largest"  # as a base, the level of most exposure
 
 
 def as_text(level: object) -> str:
@@ -55,10 +58,18 @@ def factor(
     levels: Sequence[object] | None = None,
     labels: Sequence[object] | None = None,
     ordered: bool = False,
+    base: object = None,
+    missing: str | None = None,
+    lump: float | None = None,
+    monotone: Monotone | None = None,
 ) -> Categorical:
+    """Make a factor. What has to be learnt from the rows is left to `regrouping`."""
     flat = isinstance(contrasts, list) and contrasts and not isinstance(contrasts[0], list)
     if flat and levels is None:  # R's second argument
         contrasts, levels = None, contrasts
+    _check_options(contrasts, base, missing, lump, monotone)
+    if base not in (None, LARGEST):
+        contrasts = TreatmentContrasts(base)
     made = categorical(labels_of(data), contrasts, levels=levels)
     if levels and isinstance(levels[0], str) and made.labels.levels.dtype.kind in "iufb":
         # As in factor(gears, levels = c("5", "4")).
@@ -69,7 +80,24 @@ def factor(
             raise ValueError("labels needs levels too, with one label for each")
         codes, distinct = pd.factorize(pd.Index(labels))
         made = Categorical(Labels(codes[labels_of(made).codes], distinct, True), made.contrasts)
+    made = replace(made, monotone=monotone)
     return replace(made, labels=replace(made.labels, ordered=True)) if ordered else made
+
+
+def _check_options(
+    contrasts: object, base: object, missing: object, lump: object, monotone: object
+) -> None:
+    if not isinstance(base, str | int | float | None):
+        raise ValueError(f"base must be one level, or '{LARGEST}'")
+    if base is not None and contrasts is not None:
+        raise ValueError("base goes with treatment contrasts, so give it or the contrasts")
+    if missing not in (None, "level"):
+        raise ValueError(f"missing must be 'level', not {shown(missing)}")
+    is_number = isinstance(lump, int | float) and not isinstance(lump, bool)
+    if lump is not None and not (is_number and 0 <= float(str(lump)) < math.inf):
+        raise ValueError("lump must be the least exposure that a level may have, as in lump=500")
+    if monotone not in (None, *get_args(Monotone)):
+        raise ValueError(f"monotone must be 'increasing' or 'decreasing', not {shown(monotone)}")
 
 
 def ordered(data: object, /, levels: Sequence[object] | None = None, **options: Any) -> Categorical:

@@ -191,7 +191,7 @@ def test_inference(family, route):
     new = data.assign(a=data["a"].to_numpy()[::-1])
     for rows in (new, new[:3]):
         close(*(each.predict(rows, interval="confidence") for each in (fit, dummies)), 1e-6)
-    with refused("absorbed a", "99"):
+    with refused("'a' has a level", "99"):
         fit.predict(data.assign(a=99))
 
 

@@ -127,7 +127,11 @@ class Design:
         evaluator = Evaluator(Columns.none(), state)
         values = {v.text: evaluator.without_rows(v, levels.get(v.text)) for v in _variables(terms)}
         factors = {
-            name: Factor(name, levels[name], categorical(value).contrasts or TreatmentContrasts())
+            name: Factor(
+                _as_written(name, terms),
+                levels[name],
+                categorical(value).contrasts or TreatmentContrasts(),
+            )
             for name, value in values.items()
             if isinstance(value, Labels | Categorical)
         }
@@ -263,7 +267,7 @@ def _variables(terms: Sequence[Term]) -> tuple[Expression, ...]:
 def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> dict[str, Factor]:
     """Learn the factors. As in R, a condition is one where no other term stands for its False."""
     factors = {
-        name: Factor.learn(name, categorical(value), rows)
+        name: Factor.learn(_as_written(name, terms), categorical(value), rows)
         for name, value in values.items()
         if isinstance(value, Labels | Categorical)
     }
@@ -277,6 +281,14 @@ def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> d
         if len(booleans) == 1:  # several columns of them are dummies made by hand
             whole += without_margins(singles, spanning, booleans)
     return factors | {k: Factor(k, pd.Index([False, True]), TreatmentContrasts()) for k in whole}
+
+
+def _as_written(text: str, terms: Sequence[Term]) -> str:
+    """Return a variable's name in the formula, which for an absorbed factor is not its text."""
+    absorbed = (
+        v.name for term in terms for v in term if isinstance(v, Absorbed) and v.text == text
+    )
+    return next(absorbed, text)
 
 
 def _refuse_saturating(terms: Sequence[Term], factors: Mapping[str, Factor], rows: int) -> None:

@@ -184,8 +184,8 @@ class Factor:
         )
 
     def unnamed_coding(self) -> Coding:
-        """Return treatment coding in which every column has only the factor's name."""
-        return self._treatment([self.name] * (len(self.levels) - 1))
+        """Return treatment coding for an absorbed factor, whose columns all have one name."""
+        return self._treatment([f"absorbed {self.name}"] * (len(self.levels) - 1))
 
     def _treatment(self, names: list[str]) -> Coding:
         """Return treatment coding directly, since formulaic's costs a small fit a tenth more."""

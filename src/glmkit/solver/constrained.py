@@ -1,0 +1,159 @@
+"""Fit a problem whose coefficients are under linear constraints, whatever its penalty.
+
+A row that is enforced counts as data would: it identifies the coefficients, and is never
+separated. So the problem is first solved with its equalities alone. That shows which inequalities
+aliasing can meet, and which ones separation leaves infinitely far behind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.families.base import Family
+from glmkit.linalg.constraints import Constraints
+from glmkit.linalg.covariance import Covariance
+from glmkit.solver.feasible import feasible_start
+from glmkit.solver.newton import NewtonResult
+from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
+from glmkit.solver.penalty import Penalty
+from glmkit.solver.problem import NoMaximum, Problem, Solution
+from glmkit.solver.rank import NullSpace
+from glmkit.solver.regressors import Regressors
+from glmkit.solver.separation import cone
+
+Solve = Callable[[Problem, Solution | None], tuple[Family, Solution]]
+
+
+@dataclass(frozen=True, eq=False)
+class Constrained(Penalty):
+    """Another penalty, with the coefficients kept within some constraints."""
+
+    inner: Penalty
+    constraints: Constraints
+    keeps_finite: bool
+
+    def added_to(self, loss: Loss) -> Objective:
+        return self.inner.added_to(loss)
+
+    def start(self, loss: Loss, coords: Floats) -> Evaluation:
+        point = self.inner.start(loss, coords)
+        return feasible_start(self.added_to(loss), self._on(loss), point)
+
+    def steps(self, loss: Loss) -> StepRule:
+        return self.inner.steps_within(loss, self._on(loss))
+
+    def free_columns(self, x: Regressors) -> Integers:
+        return self.inner.free_columns(x)
+
+    def prior_rows(self, weighted: bool) -> Sparse:
+        both = self.inner.prior_rows(weighted), self.constraints.rows
+        return sparse.vstack([sparse.csr_array(rows) for rows in both if rows is not None], "csr")
+
+    def covariance(self, loss: Loss, result: NewtonResult) -> Covariance:
+        """Return the inner penalty's covariance, which `fit` conditions on the active rows."""
+        return self.inner.covariance(loss, result)
+
+    def _on(self, loss: Loss) -> Constraints:
+        return self.constraints.with_rows(loss.basis.functionals(self.constraints.rows))
+
+
+def fit(problem: Problem, near: Solution | None, solve: Solve) -> tuple[Family, Solution]:
+    """Return the family and the constrained minimum, given how to `solve` any other problem."""
+    x, constraints = problem.x, in_play(problem.x)
+    bare = replace(problem, x=replace(x, constraints=None))
+
+    def under(enforced: Mask, start: Solution | None) -> tuple[Family, Solution]:
+        penalty = problem.penalty
+        if enforced.any():
+            penalty = Constrained(penalty, constraints.take(enforced), penalty.keeps_finite)
+        return solve(replace(bare, penalty=penalty), start)
+
+    enforced = constraints.equal
+    try:
+        family, solution = under(enforced, near)
+    except NoMaximum:
+        family, solution = under(enforced := np.ones(len(constraints), bool), near)
+    aliased = _moves(solution.aliased, constraints)
+    for _ in range(2 * len(constraints) + 2):
+        slack, released = slacks(constraints, x, solution), _released(constraints, solution)
+        unmet = np.where(_moves(solution.aliased, constraints), slack < 0, slack <= 0)
+        unmet |= _moves(solution.separation and solution.separation.free, constraints)
+        unmet &= ~(enforced | released)
+        idle = enforced & aliased & (slack > 0)  # and so no longer settles the aliasing
+        if not (unmet | idle).any():
+            return family, finished(problem, solution)
+        enforced = (enforced | unmet | ~(released | aliased)) & ~idle
+        at_limit = solution.rows_at_edge or (solution.separation and not aliased.any())
+        warm = None if at_limit else replace(solution, basis=None, separation=None)
+        family, solution = under(enforced, near if near and near.basis else warm)
+    raise NoMaximum(int(np.abs(constraints.rows[unmet | idle][0]).argmax()))
+
+
+def in_play(x: Regressors) -> Constraints:
+    """Return the constraints of the regressors, without those on columns that are left out."""
+    assert x.constraints is not None
+    rows = x.constraints.rows * np.isin(np.arange(len(x)), x.used)
+    return replace(x.constraints, rows=rows).take(rows.any(axis=1))
+
+
+def slacks(constraints: Constraints, x: Regressors, solution: Solution) -> Floats:
+    """Return A b - c, with exact zeros where that is only rounding."""
+    b, units = solution.coefficients, [solution.unit] + [1.0] * len(x.parts)
+    sizes = np.empty(len(b))
+    for part, unit in zip(x.parts, units, strict=False):
+        sizes[part] = np.abs(b[part]).max(initial=unit)
+    slack = constraints.slack(b)
+    tight = np.abs(slack) <= 1e-13 * (np.abs(constraints.rows) @ sizes)
+    return np.where(constraints.equal | tight, 0, slack)
+
+
+def active_rows(constraints: Constraints, x: Regressors, solution: Solution) -> Mask:
+    """Tell which rows hold as equalities at a solution."""
+    spaces = solution.aliased, solution.separation and solution.separation.free
+    undetermined = np.any([_moves(space, constraints) for space in spaces], axis=0)
+    return (slacks(constraints, x, solution) <= 0) & ~undetermined
+
+
+def finished(problem: Problem, solution: Solution, conditioned: bool = False) -> Solution:
+    """Return the solution exactly on its face, with the covariance and the limits that hold there.
+
+    If `conditioned`, its covariance is that of the face already.
+    """
+    assert solution.basis is not None
+    constraints, separation = in_play(problem.x), solution.separation
+    active = constraints.take(active_rows(constraints, problem.x, solution))
+    if separation:
+        moved = separation.free.project(sparse.csr_array(constraints.rows))
+        rows = sparse.vstack([separation.constraints, moved[np.diff(moved.indptr) > 0]], "csr")
+        separation = replace(separation, constraints=rows)
+    x = replace(solution.basis.x, constraints=problem.x.constraints)
+    return replace(
+        solution,
+        coefficients=active.face.placed(solution.coefficients),
+        covariance=solution.covariance if conditioned else active.conditioned(solution.covariance),
+        separation=separation,
+        penalty=problem.penalty,
+        basis=replace(solution.basis, x=x),
+        active=active,
+    )
+
+
+def _moves(space: NullSpace | None, constraints: Constraints) -> Mask:
+    if not space:
+        return np.zeros(len(constraints), bool)
+    return space.moves(sparse.csr_array(constraints.rows))
+
+
+def _released(constraints: Constraints, solution: Solution) -> Mask:
+    """Tell which rows can run to +inf under separation, while no row runs to -inf."""
+    separation = solution.separation
+    if not (separation and _moves(separation.free, constraints).any()):
+        return np.zeros(len(constraints), bool)
+    moved = separation.free.project(sparse.csr_array(constraints.rows))
+    both = sparse.vstack([separation.constraints, moved], "csr")
+    return cone.span(both, np.zeros(both.shape[1])).moves(moved)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse, slices
 from glmkit.design.matrix import AbsorbedFactor, flagged
+from glmkit.linalg.constraints import Constraints
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Regressors:
     origin: Floats  # what was subtracted from each column, in working units
     intercepts: tuple[bool, ...]  # whether each predictor's first column is one
     absorbed: AbsorbedFactor | None = None
+    constraints: Constraints | None = None  # on all the coefficients
 
     def __len__(self) -> int:
         return len(self.origin)

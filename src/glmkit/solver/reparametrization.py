@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import Covariance, LevelCovariance, scatter
 from glmkit.linalg.implicit import ImplicitCovariance
 from glmkit.solver.regressors import Regressors
@@ -43,6 +44,12 @@ class Reparametrization:
     def first_count(self) -> int:
         """How many coordinates the first predictor has."""
         return int(self.columns.searchsorted(self.x.parts[0].stop))
+
+    @cached_property
+    def constraints(self) -> Constraints | None:
+        """Any constraints on the coefficients, as constraints on the coordinates."""
+        given = self.x.constraints
+        return given and given.with_rows(self.functionals(given.padded(len(self.x)).rows))
 
     def coefficients(self, coords: Floats) -> Floats:
         """Return T coords, for a vector or for each column."""

@@ -10,14 +10,15 @@ from glmkit.api.fit import Fit
 from glmkit.api.infer import NO_WALD_TEST
 from glmkit.api.warn import warn_user
 from glmkit.errors import InputError
-from glmkit.inference import nested, wald
+from glmkit.inference import nested, rao_scott, wald
 
 
 def anova(small: Fit, large: Fit) -> pd.Series:
     """Test a model against a larger one that contains it, fitted to the same rows.
 
     The test is by the likelihood ratio, as F where the dispersion is from Pearson residuals. If
-    `large` is robust it is Wald's. A Poisson family against its negative binomial allows for theta
+    `large` is robust it is Wald's, and for a survey Rao and Scott's, with df_denominator.
+    A Poisson family against its negative binomial allows for theta
     being on its boundary, as does a test of a variance of random effects. Mixed models are refitted
     by maximum likelihood unless both are by REML with the same fixed effects.
 
@@ -34,8 +35,12 @@ def anova(small: Fit, large: Fit) -> pd.Series:
     result, name = nested.test(
         (small._estimate, small._model_frame), (large._estimate, large._model_frame)
     )
-    if large._estimate.robust:
+    if large._estimate.robust and not name.startswith(rao_scott.NAME):
         warn_user("The likelihood would ignore the robust covariance, so this is a Wald test.")
         if math.isnan(result[0]):
             warn_user(f"There is no Wald test: {NO_WALD_TEST}")
-    return pd.Series(result, wald.TEST_COLUMNS, float, name)
+    found = dict(zip(wald.TEST_COLUMNS, result, strict=True))
+    if large._estimate.spec.survey:
+        p_value = found.pop("p_value")
+        found |= {"df_denominator": large._estimate.df_tests, "p_value": p_value}
+    return pd.Series(found, dtype=float, name=name)

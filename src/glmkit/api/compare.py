@@ -90,6 +90,11 @@ def candidates(fits: Sequence[Fit], step: Callable[[str], None]) -> Candidates:
     """Check the fits as they are, and find their likelihoods on one criterion."""
     if not fits:
         return Candidates([], [])
+    if len({fit._estimate.spec.survey for fit in fits}) > 1:
+        raise InputError(
+            "These fits have different survey designs, so their figures do not compare. Give them "
+            "all the same survey."
+        )
     given = [(fit._estimate, fit._model_frame) for fit in fits]
     compared_fits, comparable = aligned(given), on_one_criterion(given)
     found = []

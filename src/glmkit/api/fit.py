@@ -166,13 +166,19 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion, counting any estimated dispersion or constant. NaN if quasi."""
-        return 2 * statistics.parameter_count(self._estimate) - 2 * self.loglik
+        """Akaike's criterion, counting any estimated dispersion or constant. NaN if quasi.
+
+        In a survey, each parameter counts as much as the mean design effect.
+        """
+        return statistics.information_criteria(self._estimate, self.loglik)[0]
 
     @property
     def bic(self) -> float:
-        """The Bayesian criterion, which is `aic` with log(`nobs`) for each parameter."""
-        return math.log(self.nobs) * statistics.parameter_count(self._estimate) - 2 * self.loglik
+        """The Bayesian criterion, which is `aic` with log(`nobs`) for each parameter.
+
+        A survey has none.
+        """
+        return statistics.information_criteria(self._estimate, self.loglik)[1]
 
     @property
     def fitted(self) -> Any:
@@ -225,7 +231,8 @@ class Fit:
 
         `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
         `table` gives t, and otherwise chi-square. A normal mixed model has Satterthwaite's F,
-        and the further column df_denominator.
+        and the further column df_denominator. So does a survey, whose likelihood ratio is Rao
+        and Scott's.
         """
         return infer.anova(self._estimate, lambda: self._model_frame, method)
 

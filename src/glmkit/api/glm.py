@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from glmkit.api.fit import Fit
@@ -17,7 +18,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
 from glmkit.model.frame import ModelFrame
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, checked
-from glmkit.model.specification import Specification
+from glmkit.model.specification import Specification, Survey
 from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
 from glmkit.storage.schema import Totals
@@ -39,6 +40,7 @@ def glm(
     offset: str | float | None = None,
     dispersion: str | None = None,
     zeros: str | None = None,
+    survey: Mapping[str, str | None] | None = None,
     penalty: PenaltyChoice = None,
     reml: bool | None = None,
     quadrature: int | None = None,
@@ -66,6 +68,8 @@ def glm(
         offset: Added to the linear predictor, here and in every prediction.
         dispersion: A formula such as "~ age" for the dispersion.
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
+        survey: The columns of a sample's "weights", "strata" and "cluster", any of which may be
+            left out. Estimates are then the population's, and errors follow the design.
         penalty: "firth", which keeps estimates finite under separation, or `ElasticNet(...)`.
         reml: Whether random effects' variances maximise the restricted likelihood, as they do by
             default for a normal response.
@@ -77,7 +81,8 @@ def glm(
         InputError: The data, formula or arguments cannot be used.
         ConvergenceError: No maximum was reached.
     """
-    sources = (formula, dispersion, zeros, weights, frequency, trials, offset)
+    design = Survey.arguments(survey)
+    sources = (formula, dispersion, zeros, weights, frequency, trials, offset, *design.values())
     table, names = opened(data, *sources)
     if isinstance(penalty, ElasticNet) and penalty.folds not in (*sources, *mentioned(*sources)[0]):
         names = [name for name in names if name != penalty.folds]  # so that . leaves it out
@@ -86,7 +91,7 @@ def glm(
         resolve(family, link),
         names,
         {"dispersion": dispersion, "zeros": zeros},
-        {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset},
+        {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset} | design,
     ).integrated_by(reml, quadrature)
     with shown_progress(progress, "Fitting"):
         result, model_frame = fit(spec, table, checked(penalty, spec.family))

@@ -11,7 +11,7 @@ import pandas as pd
 from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
-from glmkit.inference import marginal_profile, means, mixed_terms, profile, terms, wald
+from glmkit.inference import marginal_profile, means, mixed_terms, profile, rao_scott, terms, wald
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -56,6 +56,14 @@ def confint(
 def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     estimate.require_inference("tests")
     has_tests = not estimate.exact and estimate.df_tests > 0
+    if method == "likelihood" and rao_scott.applies(estimate):
+        table = rao_scott.type_two(estimate, rows())
+        if has_tests and (failed := _labels(table, table["statistic"].isna() & (table["df"] > 0))):
+            warn_user(
+                f"There is no test of {listed(failed)}: a smaller model has no maximum within "
+                f"reach, or {NO_WALD_TEST}"
+            )
+        return tested(table, estimate, rao_scott.NAME)
     asked_wald = by_wald(estimate, method, "likelihood")
     if estimate.has_satterthwaite:
         name = "F with Satterthwaite's degrees of freedom"
@@ -216,6 +224,8 @@ def by_wald(estimate: Estimate, method: str, likelihood: str) -> bool:
 
 
 def tested(table: pd.DataFrame, estimate: Estimate, method: str) -> pd.DataFrame:
+    if estimate.spec.survey:
+        table.insert(2, "df_denominator", float(estimate.df_tests))
     return described(table, f"{method}, {wald.null_distribution_name(estimate)}")
 
 

@@ -92,13 +92,14 @@ class Random:
     def confint(self, level: float = 0.95, method: str = "profile") -> pd.DataFrame:
         """Return the columns lower and upper, for the rows of `table`.
 
-        `method` is "profile", whose limits can reach a variance of zero, or "wald". An elastic net
-        or sampling weights leave no likelihood to profile, and give Wald's.
+        `method` is "profile", whose limits can reach a variance of zero, or "wald". An elastic net,
+        a survey or sampling weights leave no likelihood to profile, and give Wald's.
         """
         estimate, table = self._estimate, self.table(level)[["lower", "upper"]]
         if method not in ("profile", "wald"):
             raise unknown("method", str(method), ["profile", "wald"])
-        if method == "wald" or estimate.shrinkage or estimate.weights.are_sampling:
+        sampled = estimate.weights.are_sampling or estimate.spec.survey
+        if method == "wald" or estimate.shrinkage or sampled:
             return described(table, "Wald")
         table[:] = marginal_profile.of_components(estimate, self._rows(), level)
         if lost := [f"{name} of {group}" for group, name in table.index[table.isna().any(axis=1)]]:

@@ -24,7 +24,7 @@ from glmkit.families import registry
 from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.frame import columns_of
 from glmkit.model.observations import NoRows, usable_parts
-from glmkit.model.specification import Specification
+from glmkit.model.specification import Specification, Survey
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
 from glmkit.selection.candidates import Option, Plan, plan
@@ -105,7 +105,8 @@ class _Search:
     def of(
         cls, formula: str, data: Any, arguments: dict[str, Any], folds: object
     ) -> tuple[_Search, Plan]:
-        table, known = opened(data, formula, *arguments.values(), folds)
+        design = Survey.arguments(arguments.get("survey"))
+        table, known = opened(data, formula, *arguments.values(), *design.values(), folds)
         spec = _specification(formula, known, arguments)
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
@@ -190,6 +191,7 @@ class _Search:
 def _specification(formula: str, names: list[str], arguments: dict[str, Any]) -> Specification:
     """Parse the call for a family that takes its kind of left side."""
     inputs = {role: arguments.get(role) for role in ("weights", "frequency", "trials", "offset")}
+    inputs |= Survey.arguments(arguments.get("survey"))
     parsed = parse_formula(formula, names, [x for x in inputs.values() if isinstance(x, str)])
     name = "quasibinomial" if parsed.trials or "trials" in arguments else "gaussian"
     family = registry.family("dirichlet" if len(parsed.responses) > 1 else name)

@@ -7,7 +7,7 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
-from glmkit.cli.options import FamilyOptions, Inputs, Integration, Saving
+from glmkit.cli.options import FamilyOptions, Inputs, Integration, Saving, SurveyOptions
 
 
 def check(
@@ -17,6 +17,7 @@ def check(
     *,
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
+    survey: SurveyOptions = SurveyOptions(),
     integration: Integration = Integration(),
     file: File = File(),
     time: str | None = None,
@@ -44,7 +45,9 @@ def check(
     from glmkit.api import diagnose
 
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
-        arguments = family_options.arguments() | vars(inputs) | vars(integration)
+        arguments = (
+            family_options.arguments() | vars(inputs) | vars(integration) | survey.arguments()
+        )
         fit = gk.glm(formula, table, **arguments)
         checks = fit.check(time, group, seed)
         saving.write(fit)

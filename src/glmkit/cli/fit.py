@@ -6,7 +6,16 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Errors, FamilyOptions, Inputs, Integration, Penalty, Saving, Shown
+from glmkit.cli.options import (
+    Errors,
+    FamilyOptions,
+    Inputs,
+    Integration,
+    Penalty,
+    Saving,
+    Shown,
+    SurveyOptions,
+)
 
 
 def fit(
@@ -16,6 +25,7 @@ def fit(
     *,
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
+    survey: SurveyOptions = SurveyOptions(),
     integration: Integration = Integration(),
     penalty: Penalty = Penalty(),
     errors: Errors = Errors(),
@@ -41,7 +51,9 @@ def fit(
     shrinking = penalty.argument()
     validated = getattr(shrinking, "alpha", None) == "cv"
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
-        arguments = family_options.arguments() | vars(inputs) | vars(integration)
+        arguments = (
+            family_options.arguments() | vars(inputs) | vars(integration) | survey.arguments()
+        )
         result = errors.applied(gk.glm(formula, table, **arguments, penalty=shrinking))
         text = (result.to_json if json else result.summary)(**vars(shown))
         saving.write(result)

@@ -73,6 +73,22 @@ class FamilyOptions:
         return {"family": gk.family(self.family, **given), "link": link}
 
 
+@Parameter(name="*", group="Surveys")
+@dataclass(frozen=True, kw_only=True)
+class SurveyOptions:
+    survey_weights: str | None = None
+    """How many of the population each row stands for, on any scale."""
+    survey_strata: str | None = None
+    """The column of the strata, which were sampled separately."""
+    survey_cluster: str | None = None
+    """The column of the units that were sampled first, such as schools."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the `survey` argument of `glm`."""
+        given = {k.removeprefix("survey_"): x for k, x in vars(self).items() if x is not None}
+        return {"survey": given or None}
+
+
 @Parameter(name="*", group="Random effects")
 @dataclass(frozen=True, kw_only=True)
 class Integration:

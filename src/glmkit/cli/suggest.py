@@ -6,7 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Inputs, Integration
+from glmkit.cli.options import Inputs, Integration, SurveyOptions
 
 
 def suggest(
@@ -15,6 +15,7 @@ def suggest(
     /,
     *,
     inputs: Inputs = Inputs(),
+    survey: SurveyOptions = SurveyOptions(),
     integration: Integration = Integration(),
     file: File = File(),
     folds: int | str | None = None,
@@ -40,7 +41,11 @@ def suggest(
 
     with file.open(data, {}, folds is not None) as table:
         found = gk.suggest(
-            formula, table, folds=folds, seed=seed, **vars(inputs) | vars(integration)
+            formula,
+            table,
+            folds=folds,
+            seed=seed,
+            **vars(inputs) | vars(integration) | survey.arguments(),
         )
     said = {name: getattr(found, name) for name in ("recommendation", "notes", "failed")}
     print(to_json(found, **said) if json else found)

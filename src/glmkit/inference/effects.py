@@ -95,7 +95,7 @@ def effects(
     classes = estimate.family.classes
     parts = np.reshape(list(found.values()), (-1, 3, len(classes) or 1))
     value, se, df = parts.swapaxes(0, 1).reshape(3, -1)
-    table = wald.z_table(estimate, value, se, level, df if estimate.has_satterthwaite else None)
+    table = wald.z_table(estimate, value, se, level, df if estimate.shows_df else None)
     index = (
         pd.MultiIndex.from_product([list(found), classes], names=[None, "class"])
         if classes

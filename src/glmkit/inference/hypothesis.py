@@ -49,6 +49,10 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
     if estimate.has_satterthwaite:
         found = satterthwaite.test(estimate, chi_square, restrictions)
         result = pd.Series(found, satterthwaite.COLUMNS, float)
+    elif estimate.spec.survey:
+        result = pd.concat(
+            [result[:2], pd.Series({"df_denominator": estimate.df_tests}), result[2:]]
+        )
     if len(rows) == 1:  # how far the left side is from the right
         gap = restrictions @ estimate.solution.coefficients - values
         se, df = wald.standard_errors(estimate, restrictions), estimate.df_of(restrictions)

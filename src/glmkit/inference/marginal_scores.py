@@ -13,6 +13,7 @@ import numpy as np
 from glmkit.arrays import Floats, Integers
 from glmkit.errors import ConvergenceError
 from glmkit.execution.base import Partitioned
+from glmkit.execution.groups import Totals
 from glmkit.families.likelihood import Curvature
 from glmkit.inference.clusters import by_level
 from glmkit.inference.scores import Scores
@@ -29,6 +30,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.marginal import marginal_of
 from glmkit.model.mixed import given_effects
+from glmkit.model.survey import SurveyDesign
 from glmkit.solver.model_matrix import RowTerms
 
 _STEP = 1e-2  # in standard errors
@@ -73,16 +75,32 @@ class MarginalScores(Scores):
         return cls(estimate, model_frame, bread, objective, root, slopes)
 
     def in_windows(self, groups: Partitioned[Integers], lags: int) -> tuple[Meat, int]:
-        scores = self._by_cluster(groups)[: self.bread.factor.shape[1]]
+        scores = self._by_cluster(groups).values.T[: self.bread.factor.shape[1]]
         return Meat.without_levels(self.estimate.scale * scores @ scores.T), scores.shape[1]
+
+    def of_design(self, design: SurveyDesign) -> tuple[Meat, float]:
+        width = self.bread.factor.shape[1]
+        inner = self.estimate.scale * self._design_variance(design)[:width, :width]
+        return Meat.without_levels(inner), float(inner.trace())
+
+    def with_design_errors(self, design: SurveyDesign) -> RandomEffects:
+        """Return the random effects with their variances' errors under a survey's design."""
+        values, vectors = np.linalg.eigh(self._design_variance(design))
+        return self._with_errors(vectors * np.sqrt(np.maximum(values, 0)))
 
     def with_sandwich_errors(self, groups: Partitioned[Integers]) -> RandomEffects:
         """Return the random effects with their variances' errors from these clusters."""
+        scores = self._by_cluster(groups).values
+        return self._with_errors(scores.T * math.sqrt(len(scores) / (len(scores) - 1)))
+
+    def _design_variance(self, design: SurveyDesign) -> Floats:
+        return design.variance([self._by_cluster(self.model_frame.parts.map(design.keys))])
+
+    def _with_errors(self, scores: Floats) -> RandomEffects:
+        """Return the random effects' errors, given a factor of the variance of the scores."""
         random, parameters = self.estimate.random, self.objective.parameters
         assert random is not None
-        scores = self._by_cluster(groups)
         moves = np.linalg.qr(scores.T @ self.root[-len(parameters) :].T).R
-        moves *= math.sqrt(scores.shape[1] / (scores.shape[1] - 1))
         return replace(
             random,
             root_errors=parameters.roots(moves),
@@ -90,7 +108,7 @@ class MarginalScores(Scores):
             coefficient_errors=None,
         )
 
-    def _by_cluster(self, groups: Partitioned[Integers]) -> Floats:
+    def _by_cluster(self, groups: Partitioned[Integers]) -> Totals:
         layout, keys = self.objective.parameters.layout, []
         for g, group in enumerate(layout.groups):
             found = by_level(self.model_frame, g, group.levels, groups)
@@ -98,7 +116,8 @@ class MarginalScores(Scores):
             keys.append(np.atleast_2d(found))
         distinct, clusters = np.unique(np.hstack(keys), axis=1, return_inverse=True)
         slopes = np.hstack([x.sum(axis=1) for x in layout.by_group(self.slopes)])
-        return np.array([np.bincount(clusters.ravel(), x, distinct.shape[1]) for x in slopes])
+        totals = [np.bincount(clusters.ravel(), x, distinct.shape[1]) for x in slopes]
+        return Totals(distinct, np.transpose(totals))
 
 
 def _losses(objective: LaplaceMarginal, point: Point, step: Floats) -> Floats:

@@ -78,9 +78,10 @@ class Means:
         parts[:, np.isnan(parts[0])] = np.nan
         columns = ["estimate", "se", "lower", "upper"]
         tables = [pd.DataFrame(part.T, columns=columns) for part in parts.swapaxes(0, 1)]
-        if estimate.has_satterthwaite:
+        if estimate.shows_df:
             df = intervals.degrees_of_freedom(estimate, rows)
-            tables[0].insert(2, "df", np.where(np.isfinite(parts[1, 0]), df, np.nan))
+            for table in tables:
+                table.insert(2, "df", np.where(np.isfinite(table["se"]), df, np.nan))
         return self._labelled(tables, self.labels, on_link)
 
     @np.errstate(all="ignore")
@@ -117,6 +118,8 @@ class Means:
                 each = [estimate.df_of(x - gradients[k + 1 :]) for k, x in enumerate(gradients)]
                 df = np.where(tested, np.concatenate(each), np.nan)
             table = wald.z_table(estimate, gap, se, level, df)
+            if estimate.spec.survey:
+                table.insert(3, "df", np.where(tested, estimate.df_tests, np.nan))
             tests = adjust, table["statistic"].to_numpy(), len(np.union1d(i[tested], j[tested]))
             p, critical = (
                 multiplicity.adjusted(*tests, estimate.df_tests, level)

@@ -60,6 +60,8 @@ def coefficient_table(estimate: Estimate, level: float, exponentiate: bool) -> p
     if estimate.has_satterthwaite:
         df = estimate.df_of(estimate.coefficient_functionals()[estimate.predictors.shown].toarray())
         df[~np.isfinite(estimate.coef)] = np.nan
+    elif estimate.shows_df:
+        df = np.where(np.isfinite(estimate.se), estimate.df_tests, np.nan)
     table = z_table(estimate, estimate.coef, estimate.se, level, df).set_axis(estimate.names)
     return exponentiated(table, ratio_name(estimate)) if exponentiate else table
 

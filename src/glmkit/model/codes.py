@@ -28,6 +28,7 @@ def code_columns(spec: Specification) -> set[str]:
     groups = [variable for formula in formulas for variable in formula.groups]
     expressions += [variable for variable in groups if not variable.is_column]
     expressions += filter(None, (*spec.offsets, spec.weights, spec.frequency, spec.trials))
+    expressions += filter(None, [spec.survey_weights])
     expressions += () if classes else responses
     uses = {use for expression in expressions for use in _uses(expression, expression.tree)}
     factors = {name for name, as_factor in uses if as_factor}

@@ -21,6 +21,7 @@ from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
+from glmkit.model.survey import SurveyDesign
 from glmkit.model.transform import Transform
 from glmkit.model.weights import Weights
 from glmkit.solver.predictor_covariance import PredictorCovariance
@@ -37,6 +38,7 @@ class Robust:
     covariance: Covariance
     df: int | None = None  # for t and F, where clusters set it
     remarks: tuple[str, ...] = ()
+    design_effect: float = math.nan  # of a survey: the mean eigenvalue of this over the model's
 
     @staticmethod
     def is_rounding(se: Floats, model_se: Floats) -> Mask:
@@ -68,6 +70,7 @@ class Estimate:
     conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
     random: RandomEffects | None = None
     icc: Lazy[Floats] | None = None  # of its groups, for each predictor of the mean
+    survey: SurveyDesign | None = None  # only while it has its rows
 
     def distribution(
         self, eta: Floats, prior_weight: Floats | None, trials: Floats | None = None
@@ -142,6 +145,11 @@ class Estimate:
     def has_satterthwaite(self) -> bool:
         """Whether each linear function of the coefficients has its own degrees of freedom."""
         return not (self.robust or not self.random or self.random.covariance_errors is None)
+
+    @property
+    def shows_df(self) -> bool:
+        """Whether tables have a column for the degrees of freedom of t."""
+        return self.has_satterthwaite or bool(self.spec.survey)
 
     def df_of(self, functionals: Floats) -> Floats:
         """Return the degrees of freedom of t for each row's function of the working coefficients.

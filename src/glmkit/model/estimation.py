@@ -38,6 +38,7 @@ from glmkit.model.random_terms import RandomTerms
 from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
 from glmkit.model.statistics import with_ml_dispersion
+from glmkit.model.survey import surveyed
 from glmkit.model.transform import Bins, Smear, Transform
 from glmkit.penalties.jeffreys import Jeffreys
 from glmkit.solver.penalty import NO_PENALTY
@@ -67,6 +68,9 @@ def fit(
     if penalty == "firth" or (penalty and not predictors.absorbs):
         predictors = predictors.dense("Firth's penalty")
     model_frame = model_frame_on(observed, raw, predictors.width, table)
+    survey = None
+    if spec.survey:
+        survey, model_frame = surveyed(spec, observed, model_frame)
     columns = observed.numbers
     numeric = {
         name: column
@@ -84,6 +88,7 @@ def fit(
         dropped=observed.dropped,
         event=observed.response.event,
         weights=observed.weights,
+        survey=survey,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
         conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
@@ -112,7 +117,7 @@ def model_frame_on(
 def refit(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """The same model and columns on other rows, whose responses are not yet transformed."""
     (copies,) = model_frame.encoded.sum(lambda pair: (pair[1].frequencies.sum(),))
-    net, nobs = estimate.shrinkage, int(copies)
+    net, nobs = estimate.shrinkage, max(round(copies), 1)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
@@ -129,6 +134,7 @@ def part_of(estimate: Estimate, table: Table, start: int) -> Part | None:
     raw, _ = estimate.predictors.encode(Evaluator(usable.data, state))
     rows = rows_of(spec, encoding, state, bool(spec.weights), usable)
     pair = _through(estimate.transform.curve, raw, rows) if estimate.transform else (raw, rows)
+    pair = estimate.survey.weighted(*pair) if estimate.survey else pair
     return Part(usable.data, *pair, start)
 
 

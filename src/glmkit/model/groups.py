@@ -19,7 +19,7 @@ from glmkit.model.frame import ModelFrame
 def keys(model_frame: ModelFrame, name: str, role: str) -> Partitioned[Integers]:
     """Return a key for each row's cluster, fold, group or time. Those of times are in order."""
     columns = model_frame.columns([name], levels=role == "time", codes=role != "time")
-    return columns.map(partial(_keys, name, role)).persist()
+    return columns.map(partial(keys_of, name, role)).persist()
 
 
 def keyed(model_frame: ModelFrame, **names: str | None) -> ModelFrame:
@@ -35,7 +35,8 @@ def _with_keys(role: str, part: Any, values: Integers) -> Any:
     return replace(part, keys={**part.keys, role: values})
 
 
-def _keys(name: str, role: str, data: Columns) -> Integers:
+def keys_of(name: str, role: str, data: Columns) -> Integers:
+    """Return the keys of one part's rows."""
     column = data.named[name]
     if (missing := column.missing()) is not None:
         raise InputError(

@@ -169,7 +169,8 @@ def require_distribution(estimate: Estimate, what: str) -> None:
     if not (estimate.weights.have_distribution or estimate.family.quasi):
         raise InputError(
             f"With these weights the {estimate.family.name} response has no distribution, and so "
-            f"no {what}. If they count repeated rows, give them as frequency."
+            f"no {what}. If they count repeated rows, give them as frequency, and if they are "
+            'a survey\'s, as survey={"weights": ...}.'
         )
 
 

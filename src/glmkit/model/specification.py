@@ -17,6 +17,48 @@ from glmkit.families.base import Family
 from glmkit.model.left_side import LeftSide, recognise
 
 _MOST_POINTS = 150  # beyond which the outer weights underflow
+_SURVEY_KEYS = ("weights", "strata", "cluster")
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The columns that describe how the rows were sampled."""
+
+    weights: Expression | None
+    strata: str | None
+    cluster: str | None
+
+    @staticmethod
+    def arguments(survey: object) -> dict[str, object]:
+        """Return the user's `survey` as further arguments of `Specification.parse`."""
+        if survey is None:
+            return {}
+        if not isinstance(survey, Mapping) or all(x is None for x in survey.values()):
+            raise InputError(
+                'survey must name columns, as in {"weights": "w", "strata": "region", "cluster": '
+                f'"village"}}, and not be {shown(survey)}. Any two of them can be left out.'
+            )
+        for key in survey:
+            if key not in _SURVEY_KEYS:
+                raise unknown("part of a survey", str(key), _SURVEY_KEYS)
+        return {f"survey {key}": value for key, value in survey.items()}
+
+    @classmethod
+    def of(cls, given: Mapping[str, Expression]) -> Survey | None:
+        weights, *labels = (given.get(f"survey {key}") for key in _SURVEY_KEYS)
+        for expression in labels:
+            if expression and not expression.is_column:
+                raise InputError(
+                    f"A survey's strata and cluster are columns, and {shown(expression.text)} is "
+                    "not one. Add it to the data, and give its name."
+                )
+        strata, cluster = (expression.columns[0] if expression else None for expression in labels)
+        return cls(weights, strata, cluster) if weights or strata or cluster else None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the strata and the clusters."""
+        return [*dict.fromkeys(filter(None, (self.strata, self.cluster)))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +75,11 @@ class Specification:
     names: tuple[str, ...]  # all the data's columns, in the order in which . takes them
     reml: bool | None = None  # None for the family's default
     quadrature: int | None = None  # None for as many points as are needed
+    survey: Survey | None = None
+
+    @property
+    def survey_weights(self) -> Expression | None:
+        return self.survey.weights if self.survey else None
 
     @classmethod
     def parse(
@@ -43,7 +90,7 @@ class Specification:
         submodels: Mapping[str, str | None],
         arguments: Mapping[str, object],
     ) -> Specification:
-        """`arguments` are weights, frequency, trials and offset."""
+        """`arguments` are weights, frequency, trials and offset, and those of a `Survey`."""
         names = dict.fromkeys(names)
         written = {k: _checked(k, value) for k, value in arguments.items() if value is not None}
         given = {k: _argument(value, names) for k, value in written.items()}
@@ -76,9 +123,10 @@ class Specification:
         }
         weights, frequency = given.get("weights"), given.get("frequency")
         left = recognise(parsed.responses[0], family)
-        return cls(
+        spec = cls(
             parsed, family, subs, weights, frequency, trials, offsets, left, written, tuple(names)
         )
+        return replace(spec, survey=survey) if (survey := Survey.of(given)) else spec
 
     def integrated_by(self, reml: object, quadrature: object) -> Specification:
         """Return the specification with these ways to integrate out its random effects."""
@@ -138,7 +186,7 @@ class Specification:
     @property
     def columns(self) -> list[str]:
         others = (*self.formula.responses, self.weights, self.frequency, self.trials)
-        names = [name for e in others if e for name in e.columns]
+        names = [name for e in (*others, self.survey_weights) if e for name in e.columns]
         return list(dict.fromkeys(names + self.predictor_columns))
 
 

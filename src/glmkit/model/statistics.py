@@ -99,6 +99,15 @@ def total_of(estimate: Estimate, model_frame: ModelFrame) -> Total:
     return total_over(model_frame.source(len(raw_coefficients)), estimate.family, raw_coefficients)
 
 
+def information_criteria(estimate: Estimate, loglik: float) -> tuple[float, float]:
+    """Return AIC and BIC. A survey has Lumley and Scott's (2015) design-based AIC, and no BIC."""
+    count = parameter_count(estimate)
+    if estimate.spec.survey:
+        effect = estimate.robust.design_effect if estimate.robust else math.nan
+        return 2 * effect * count - 2 * loglik, math.nan
+    return 2 * count - 2 * loglik, math.log(estimate.nobs) * count - 2 * loglik
+
+
 def parameter_count(estimate: Estimate) -> float:
     family = estimate.family
     constants = family.free_dispersion + family.profiled + estimate.spec.free_power

@@ -38,7 +38,8 @@ def notes(estimate: Estimate) -> list[str]:
     if not estimate.weights.have_distribution:
         found.append(
             "These weights multiply each row's log-likelihood, but do not define a distribution "
-            "for a discrete response. If they count repeated rows, give them as frequency."
+            "for a discrete response. If they count repeated rows, give them as frequency. If "
+            'they are a survey\'s, give survey={"weights": ...}, with its strata and cluster.'
         )
     found += groups.remarks(estimate)
     found += transform_notes.remarks(estimate)

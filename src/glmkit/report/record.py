@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.model import absorbed
+from glmkit.model.specification import Survey
 from glmkit.model.transform import Transform
 from glmkit.report.groups import Groups
 from glmkit.report.notes import notes
@@ -43,6 +44,7 @@ def to_json(summary: Summary) -> str:
         "level": summary.level,
         "intervals": None if net and not estimate.covariance.available else summary.intervals,
         "robust": estimate.robust and estimate.robust.name,
+        **({"survey": _survey(spec.survey)} if spec.survey else {}),
         "penalty": {key: getattr(net, key) for key in _OF_NET} if net else estimate.penalty,
         "transform": estimate.transform and _transform(estimate.transform),
         "random": summary.groups and _random(summary.groups),
@@ -65,6 +67,10 @@ def to_json(summary: Summary) -> str:
         "notes": notes(estimate),
     }
     return json.dumps(record, indent=2, allow_nan=False)
+
+
+def _survey(survey: Survey) -> dict[str, object]:
+    return vars(survey) | {"weights": survey.weights and survey.weights.text}
 
 
 def _transform(transform: Transform) -> dict[str, object]:

@@ -90,6 +90,10 @@ class Summary:
         for role in ("trials", "weights", "frequency"):
             if expression := getattr(spec, role):
                 yield role.capitalize(), expression.text
+        if survey := spec.survey:
+            weights = survey.weights.text if survey.weights else None
+            named = {"weights": weights, "strata": survey.strata, "cluster": survey.cluster}
+            yield "Survey", ", ".join(f"{role} {name}" for role, name in named.items() if name)
         if spec.offsets:
             yield "Offset", " + ".join(offset.text for offset in spec.offsets)
         if self.groups:
@@ -101,7 +105,7 @@ class Summary:
         elif estimate.penalty:
             yield "Penalty", "Firth's"
         if estimate.robust:
-            yield "Errors", f"robust, {estimate.robust.name}"
+            yield "Errors", ("" if spec.survey else "robust, ") + estimate.robust.name
         elif net and estimate.covariance.available:
             yield "Errors", "posterior, with the penalty as a prior"
         if self.intervals != "Wald":
@@ -152,7 +156,7 @@ class Summary:
                 yield name, number(b), number(se)
             else:
                 ratio = f"{statistic:.2f}" if abs(statistic) < 1e6 else f"{statistic:.2e}"
-                test = [*([f"{df:,.1f}"] if has_df else []), ratio, p_value(p)]
+                test = [*([_df(estimate, df)] if has_df else []), ratio, p_value(p)]
                 yield name, number(b), number(se), *test, number(lower), number(upper)
         if not listed.all():
             yield f"({(~listed).sum():,} more levels, in table() and --json)", ""
@@ -169,7 +173,10 @@ class Summary:
             se = "" if constant.se is None else f", with standard error {number(constant.se)}"
             name = constant.name if constant.name == "df" else constant.name.capitalize()
             yield name, number(constant.value), how + se
-        if self.groups:  # a deviance given the effects has no degrees of freedom to be judged by
+        if estimate.spec.survey and not self.groups:  # a weighted deviance has no df to go by
+            if family.free_dispersion:
+                yield "Dispersion", number(estimate.dispersion), "from weighted Pearson residuals"
+        elif self.groups:  # a deviance given the effects has no degrees of freedom to be judged by
             if family.free_dispersion and math.isnan(self.groups.sigma):
                 yield "Dispersion", number(estimate.dispersion), "by maximum likelihood"
         elif family.variance_function:  # for the rest a deviance only repeats the likelihood
@@ -184,11 +191,19 @@ class Summary:
                 yield "Dispersion", "1", "fixed by the family"
         if family.quasi:
             yield "Log-likelihood", "none", "a quasi family has no likelihood, AIC or BIC"
+        elif self.figures and estimate.spec.survey:
+            yield "Log-likelihood", total(self.figures.loglik), "with weights that average 1"
+            if math.isfinite(self.figures.aic):
+                yield "AIC", total(self.figures.aic), "design-based"
         elif self.figures:
             restricted = ["restricted"] if self.groups and self.groups.fitted.reml else []
             yield "Log-likelihood", total(self.figures.loglik), *restricted
             yield "AIC", total(self.figures.aic)
             yield "BIC", total(self.figures.bic)
+
+
+def _df(estimate: Estimate, df: float) -> str:
+    return f"{df:,.1f}" if estimate.has_satterthwaite else f"{df:,.0f}"
 
 
 def _tests(anova: pd.DataFrame) -> str:

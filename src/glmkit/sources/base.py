@@ -28,6 +28,7 @@ class Rows:
         None  # prior weights that shift a predictor, in place of `prior_weight`
     )
     pinned: Floats | None = None  # for each margin of each row, the infinity it is held at, or 0
+    survey_weight: Floats | None = None  # of one copy, by which `frequency` is multiplied
 
     def take(self, rows: Any) -> Rows:
         return Rows(**{name: x[..., rows] for name, x in vars(self).items() if x is not None})
@@ -41,6 +42,10 @@ class Rows:
     def frequencies(self) -> Floats:
         """How many times each occurred."""
         return np.ones(self.y.shape[-1]) if self.frequency is None else self.frequency
+
+    @property
+    def survey_weights(self) -> Floats:
+        return np.ones(self.y.shape[-1]) if self.survey_weight is None else self.survey_weight
 
     @property
     def given_weights(self) -> Floats | None:

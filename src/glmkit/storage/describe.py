@@ -46,7 +46,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
 
 def _columns(spec: Specification) -> list[str]:
     """Return the columns used, and any that a formula names only to remove, as in y ~ . - id."""
-    used = set(spec.columns)
+    used = {*spec.columns, *(spec.survey.columns if spec.survey else ())}
     written = " ".join(f.text for f in (spec.formula, *spec.submodels.values())).casefold()
     return [name for name in spec.names if name in used or name.casefold() in written]
 
@@ -100,6 +100,8 @@ def _separation(found: Separation) -> schema.Separation:
 
 def _robust(estimate: Estimate, robust: Robust) -> schema.Robust:
     parts = _covariance(estimate, robust.covariance)
+    if math.isfinite(robust.design_effect):
+        parts["design_effect"] = robust.design_effect
     return schema.Robust(name=robust.name, df=robust.df, notes=robust.remarks, **parts)
 
 

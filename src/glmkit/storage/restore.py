@@ -198,7 +198,8 @@ def _robust(saved: schema.Robust, predictors: LinearPredictors) -> Robust:
         covariance = _with_absorbed(saved.shown_factor, covariance, predictors, 0)
     if covariance is None:
         raise ValueError("its robust errors have no covariance")
-    return Robust(saved.name, covariance, saved.df, saved.notes)
+    effect = math.nan if saved.design_effect is None else saved.design_effect
+    return Robust(saved.name, covariance, saved.df, saved.notes, effect)
 
 
 def _penalty(

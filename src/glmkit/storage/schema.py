@@ -164,6 +164,7 @@ class Robust(Part):
     notes: tuple[str, ...]
     levels: Levels | None = None
     shown_factor: Dense | None = None
+    design_effect: NonNegative | None = None
 
 
 class Firth(Part, tag="firth"):

@@ -19,7 +19,7 @@ from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.families.registry import resolve
-from glmkit.inference import terms, wald
+from glmkit.inference import rao_scott, terms, wald
 from glmkit.inference.criterion import Fitted, is_restricted, on_one_criterion
 from glmkit.inference.mixed_terms import least_within
 from glmkit.inference.random_nesting import added_variances
@@ -50,6 +50,8 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
             "Two models are shrunk differently, so their likelihoods give no test. Use the larger "
             "fit's own anova(), or gk.compare with folds."
         )
+    if small.spec.survey != large.spec.survey:
+        raise InputError("The fits have different survey designs. Give both the same survey.")
     _check_rows(smaller, larger)
     if small.penalty != large.penalty:
         raise InputError("Only one of the fits has Firth's penalty. Give it to both or to neither.")
@@ -59,6 +61,11 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         )
     relation = _relation(smaller, large.family)
     if large.robust and (relation != "same" or small.spec.free_power != large.spec.free_power):
+        if large.spec.survey:
+            raise InputError(
+                "A survey's design cannot test one family or transform against another. Give both "
+                "fits the same one, or rank them by gk.compare."
+            )
         raise InputError(
             f"A robust covariance ({large.robust.name}) cannot test one family or transform "
             "against another. Give both fits the same one, or leave out robust() and any sampling "
@@ -101,6 +108,9 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     elif large.robust:
         estimable, restrictions = large.solution.estimable, np.zeros((int(df), len(origin)))
         restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
+        if rao_scott.applies(large) and not (large.penalty or large.spec.free_power):
+            found = rao_scott.test(large, _likelihood_ratio(smaller, larger), df, restrictions)
+            return found, f"{rao_scott.NAME}, {wald.null_distribution_name(large)}"
         chi_square, name = wald.chi_square(large, restrictions, restrictions @ origin), "Wald"
     elif large.penalty:
         loss, coords = problem_of(*larger).at(large.solution)

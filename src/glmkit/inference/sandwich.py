@@ -16,7 +16,7 @@ from glmkit.errors import InputError, counted, shown, unknown
 from glmkit.execution.base import Partitioned
 from glmkit.execution.groups import count_groups
 from glmkit.inference.breads import with_bread
-from glmkit.inference.clusters import outermost, require_whole_levels
+from glmkit.inference.clusters import by_level, outermost, require_whole_levels
 from glmkit.inference.marginal_scores import MarginalScores, mixed_scores
 from glmkit.inference.scores import Scores
 from glmkit.linalg.sandwich import Meat, sandwich
@@ -43,6 +43,11 @@ def robust(
     time: str | None,
     lags: int | None,
 ) -> Robust:
+    if estimate.spec.survey:
+        raise InputError(
+            "This fit's errors already follow its survey's design. For other clusters, fit again "
+            'with another "cluster" in survey.'
+        )
     clusters: list[Any] = (
         [] if cluster is None else [*cluster] if isinstance(cluster, list | tuple) else [cluster]
     )
@@ -117,19 +122,66 @@ def _sandwich(
 @np.errstate(all="ignore")
 @single_blas_thread()
 def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
-    """Return the estimate, with sandwich errors if its weights can only be sampling weights.
+    """Return the estimate, with sandwich errors if it has a survey or sampling weights.
 
     The model's own errors would take a row of weight 200 for 200 independent observations.
     """
-    if not (estimate.weights.are_sampling and estimate.covariance.available):
+    sampled = estimate.survey or estimate.weights.are_sampling
+    if not (sampled and estimate.covariance.available):
         return estimate
     family = estimate.family
     if constant := family.constant:  # its error is the model's, unless it is a coefficient
         family = family.with_constant(constant.value)
     if estimate.random:
-        return with_constant(replace(_of_grouped_sample(estimate, model_frame), family=family))
-    found = with_bread(estimate, model_frame, _of_sample)
+        of_groups = _of_grouped_survey if estimate.survey else _of_grouped_sample
+        return with_constant(replace(of_groups(estimate, model_frame), family=family))
+    found = with_bread(estimate, model_frame, _of_survey if estimate.survey else _of_sample)
     return with_constant(replace(estimate, family=family, robust=found))
+
+
+def _of_survey(scores: Scores) -> Robust:
+    """Return the covariance by Taylor linearisation (Binder, 1983)."""
+    estimate, remarks = scores.estimate, []
+    design = estimate.survey
+    assert design is not None
+    meat, trace = scores.of_design(design)
+    # Absorbed effects take no degrees of freedom, but for the intercept that they hold.
+    absorbs = estimate.predictors.absorbs
+    count = round(min(np.count_nonzero(~estimate.aliased) + absorbs, estimate.df_model))
+    if (df := min(design.df + 1 - count, design.df)) < 1:
+        df = 1
+        remarks.append(
+            f"The design has {counted(design.df, 'degree')} of freedom, too few for "
+            f"{counted(count, 'coefficient')}, so tests and intervals use 1. Drop terms."
+        )
+    unit = "cluster" if estimate.spec.survey and estimate.spec.survey.cluster else "row"
+    strata = f" in {design.strata:,} strata" if design.strata > 1 else ""
+    name = f"design-based, from {counted(design.clusters, unit)}{strata}"
+    found = _from_meat(scores, meat, name, df, remarks)
+    if absorbs or estimate.spec.random_terms:  # whose effects are not in the trace
+        return found
+    effect = np.float64(trace) / (estimate.scale * estimate.n_free)
+    return replace(found, design_effect=max(float(effect), 0.0))
+
+
+def _of_grouped_survey(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
+    """Return a mixed fit with a design's errors, if its clusters hold whole levels."""
+    design, terms = estimate.survey, estimate.predictors.random
+    assert design is not None and terms is not None
+    clusters = model_frame.parts.map(design.keys)
+    for g, grouping in enumerate(terms.design.groupings):
+        if design.by_copy or by_level(model_frame, g, len(grouping), clusters) is None:
+            raise InputError(
+                f"Some levels of {shown(grouping.name)} lie in several of the survey's clusters, "
+                "which are then not independent. Give a cluster that holds whole levels of every "
+                "group, or leave that random term out."
+            )
+    scores = mixed_scores(estimate, model_frame)
+    estimate = replace(estimate, robust=_of_survey(scores))
+    held = estimate.shrinkage or not estimate.family.support.discrete  # the variances
+    if held or not isinstance(scores, MarginalScores):
+        return estimate
+    return replace(estimate, random=scores.with_design_errors(design))
 
 
 def _of_grouped_sample(estimate: Estimate, model_frame: ModelFrame) -> Estimate:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -13,7 +13,7 @@ from scipy import sparse
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.matrix import products
 from glmkit.execution.base import Partitioned
-from glmkit.execution.groups import by_group
+from glmkit.execution.groups import Totals, by_group
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.covariance import Covariance, gather, scatter
@@ -21,6 +21,7 @@ from glmkit.linalg.sandwich import Meat
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import problem_of
 from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.survey import SurveyDesign
 from glmkit.solver.model_matrix import RowTerms
 from glmkit.solver.objective import eta_of
 from glmkit.solver.predictor_covariance import PredictorCovariance
@@ -77,21 +78,10 @@ class Scores:
 
         That is Bartlett's kernel.
         """
-        estimate, levels = self.estimate, self.bread.levels
-        predictors, solution = estimate.predictors, estimate.solution
-        root, count = np.vstack(predictors.raw_coefficients(self.bread.factor)), 0
+        levels, root, count = self.bread.levels, self._root, 0
         width = root.shape[1]
         inner, recent = np.zeros((width, width)), np.zeros((lags, width))
-        raw_coefficients = partial(
-            _totals,
-            estimate.family,
-            predictors.raw_coefficients(solution.coefficients),
-            solution.separation,
-        )
-        # A group has few of the columns of an absorbed factor.
-        values = 8 * width if levels or predictors.exceeds_dense_limit else len(root)
-        found = by_group(self.model_frame.parts, groups, raw_coefficients, values)
-        batches: Iterable[Sparse] = (batch.values for batch in found)
+        batches: Iterable[Sparse] = (batch.values for batch in self._in_groups(groups))
         if levels:
             batches = kept = list(batches)
         for totals in chain(
@@ -103,22 +93,62 @@ class Scores:
                 running = np.vstack([np.zeros(width), recent.cumsum(axis=0)])
                 totals = running[lags + 1 :] - running[: -lags - 1]
             inner += totals.T @ totals
-        meat, count = Meat.without_levels(inner / (lags + 1)), count - lags
+        inner, count = inner / (lags + 1), count - lags
         if not levels:
-            return meat, count
-        distances, raw_coefficients = np.arange(-lags, lags + 1), sparse.vstack(kept, "csr")
+            return Meat.without_levels(inner), count
+        distances = np.arange(-lags, lags + 1)
         kernel = sparse.diags_array(
             1 - abs(distances) / (lags + 1), offsets=distances, shape=(count, count)
         )
-        identity, each = (
-            sparse.eye_array(predictors.width, format="csr"),
-            np.eye(len(predictors.roles)),
+        return self._with_levels(inner, sparse.vstack(kept, "csr"), kernel), count
+
+    def of_design(self, design: SurveyDesign) -> tuple[Meat, float]:
+        """Return M under a survey's design, and the trace of the bread times M."""
+        root, levels = self._root, self.bread.levels
+        clusters = self._in_groups(self.model_frame.parts.map(design.keys))
+        if not levels:
+            inner = design.variance(Totals(x.keys, products(x.values, root)) for x in clusters)
+            return Meat.without_levels(inner), float(inner.trace())
+        each, factors = zip(*design.squares(clusters), strict=True)
+        totals, kernel = sparse.vstack(each, "csr"), sparse.diags_array(np.concatenate(factors))
+        shared = products(totals, root)
+        inner = shared.T @ (kernel @ shared)
+        of_levels = totals @ self._coding @ levels.sparse_factor(len(self.bread))
+        trace = inner.trace() + (kernel @ of_levels.power(2)).sum()
+        return self._with_levels(inner, totals, kernel), float(trace)
+
+    def _in_groups(self, groups: Partitioned[Integers]) -> Iterator[Totals]:
+        """Yield batches of the groups' scores in R."""
+        estimate = self.estimate
+        predictors, solution = estimate.predictors, estimate.solution
+        totals = partial(
+            _totals,
+            estimate.family,
+            predictors.raw_coefficients(solution.coefficients),
+            solution.separation,
         )
-        coding = sparse.vstack([predictors.functionals(identity, k) for k in each], "csr")
-        totals = sparse.csc_array(raw_coefficients @ coding @ self._of_levels)
-        return Meat(
-            meat.inner, totals.T @ (kernel @ (raw_coefficients @ root)), totals, kernel
-        ), count
+        # A group has few of the columns of an absorbed factor.
+        few = self.bread.levels or predictors.exceeds_dense_limit
+        values = 8 * self._root.shape[1] if few else len(self._root)
+        return by_group(self.model_frame.parts, groups, totals, values)
+
+    def _with_levels(self, inner: Floats, raw_totals: Sparse, kernel: Sparse) -> Meat:
+        """Return M = T'KT, given F'MF and the groups' scores T in R."""
+        totals = sparse.csc_array(raw_totals @ self._coding @ self._of_levels)
+        return Meat(inner, totals.T @ (kernel @ (raw_totals @ self._root)), totals, kernel)
+
+    @cached_property
+    def _root(self) -> Floats:
+        """F, as coefficients of R for each predictor in turn."""
+        return np.vstack(self.estimate.predictors.raw_coefficients(self.bread.factor))
+
+    @cached_property
+    def _coding(self) -> Sparse:
+        """The map from scores in R, for each predictor in turn, to those of the coefficients."""
+        predictors = self.estimate.predictors
+        identity = sparse.eye_array(predictors.width, format="csr")
+        each = np.eye(len(predictors.roles))
+        return sparse.vstack([predictors.functionals(identity, k) for k in each], "csr")
 
     @cached_property
     def _of_levels(self) -> Sparse:
@@ -155,6 +185,21 @@ def _totals(
 ) -> Sparse:
     """Return each group's score in R, for each predictor in turn."""
 
+    some = replace(part, raw=part.raw.take(rows), rows=part.rows.take(rows))
+    scores, raw = _weighted_scores(family, raw_coefficients, separation, some), some.raw.sparse()
+    return sparse.hstack([members.multiply(u) @ raw for u in scores], "csr")
+
+
+def row_scores(estimate: Estimate, part: Part) -> Floats:
+    """Return each row's weighted score in its linear predictors, as (K, rows)."""
+    solution = estimate.solution
+    raw_coefficients = estimate.predictors.raw_coefficients(solution.coefficients)
+    return _weighted_scores(estimate.family, raw_coefficients, solution.separation, part)
+
+
+def _weighted_scores(
+    family: Family, raw_coefficients: list[Floats], separation: Separation | None, part: Part
+) -> Floats:
     def scores(block: Block) -> Floats:
         pins = separation.pins(block) if separation else None
         if not family.exact_limits:
@@ -166,11 +211,7 @@ def _totals(
             u if pins is None or not family.exact_limits else np.where(pins, 0, u)
         )
 
-    source = Memory(part.raw.take(rows), part.rows.take(rows), len(raw_coefficients))
-    raw = source.raw.sparse()
-    return sparse.hstack(
-        [members.multiply(u) @ raw for u in np.hstack(collect(source, scores))], "csr"
-    )
+    return np.hstack(collect(Memory(part.raw, part.rows, len(raw_coefficients)), scores))
 
 
 def _unlevered(u: Floats, weight: Floats, cov: Floats, power: float) -> tuple[Floats, Floats]:

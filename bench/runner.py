@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import resource
 import select
 import statistics
@@ -21,6 +22,7 @@ from peers import Answer, Tool
 from workloads import Workload
 
 BURST = 20  # small fits in a turn, since the first mostly times the refilling of the caches
+BURST_SECONDS = 0.15  # after which a slow tool's turn ends with fewer
 PATIENCE = 60  # seconds
 MEMORY = 16 << 30  # bytes of address space for one tool
 
@@ -36,10 +38,10 @@ class Runner:
     failure: str = ""
 
     @classmethod
-    def start(cls, build: Callable[[], Workload], tool: Tool) -> Runner:
+    def start(cls, build: Callable[[], Workload], tool: Tool, threads: int | None = None) -> Runner:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=serve, args=(build, tool, theirs), daemon=True)
+        process = context.Process(target=serve, args=(build, tool, threads, theirs), daemon=True)
         process.start()
         theirs.close()
         return cls(ours, process)
@@ -121,7 +123,9 @@ def limit_memory() -> None:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
 
 
-def serve(build: Callable[[], Workload], tool: Tool, pipe: Connection) -> None:
+def serve(build: Callable[[], Workload], tool: Tool, threads: int | None, pipe: Connection) -> None:
+    if threads:  # OpenMP reads this when the tool is first imported
+        os.environ["OMP_NUM_THREADS"] = str(threads)
     warnings.simplefilter("ignore")
     limit_memory()
     work = build()
@@ -129,11 +133,11 @@ def serve(build: Callable[[], Workload], tool: Tool, pipe: Connection) -> None:
         if (request := pipe.recv()) in ("ready", "memory"):
             pipe.send(peak_memory(tool, work) if request == "memory" else None)
             continue
-        count = BURST if request == "burst" else 1
+        count, most = 0, BURST if request == "burst" else 1
         start, cpu_start = time.perf_counter(), time.process_time()
         try:
-            for _ in range(count):
-                answer = tool(work)
+            while not count or (count < most and time.perf_counter() < start + BURST_SECONDS):
+                answer, count = tool(work), count + 1
         except MemoryError:
             pipe.send(f"needs over {MEMORY >> 30} GB")
         except Exception as error:

@@ -42,10 +42,11 @@ def build(workload: str, form: str) -> Workload:
 
 
 def measure(workload: str, form: str, peers: list[str]) -> tuple[Runner, dict[str, Runner]]:
-    runners, quick = {}, []
+    # A small fit gains nothing from OpenMP, and on a busy core its threads spin for 100 fits.
+    runners, quick, threads = {}, [], 1 if workload == "small" else None
     for tool in ["glmkit", *peers]:
         runners[tool] = runner = Runner.start(
-            partial(build, workload, form), PEERS[workload].get(tool, glmkit)
+            partial(build, workload, form), PEERS[workload].get(tool, glmkit), threads
         )
         if (seconds := runner.time()) < SLOW or tool == "glmkit":
             quick.append(runner)

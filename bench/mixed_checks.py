@@ -1,9 +1,10 @@
-"""Checks and intervals of mixed models: mixed_checks.py PART [REPLICATES [PATTERN]].
+"""Checks and intervals of mixed models: mixed_checks.py PART [REPLICATES [PATTERN [FIRST]]].
 
 alarms: how often `check()` fires on right models, which may be 7% at most.
 faults: how often it fires on wrong ones, and names the cause.
 coverage: how often the 95% intervals of the fixed effects hold the truth, with 30 groups.
 A target is missed only if it lies beyond two standard errors of the simulation.
+FIRST is the number of the first replicate, for a run on other data.
 """
 
 from __future__ import annotations
@@ -146,7 +147,7 @@ def error(share: float, results: list[Any]) -> float:
     return (share * (1 - share) / len(results)) ** 0.5
 
 
-def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
+def main(part: str, replicates: int = 1000, pattern: str = "", first: int = 0) -> bool:
     os.environ["GLMKIT_THREADS"] = "1"
     names, one, judge = {
         "alarms": (MODELS, checked, alarms),
@@ -156,7 +157,8 @@ def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
     pool, missed = ProcessPoolExecutor(), False
     for name in filter(re.compile(pattern).search, names):
         count = round(replicates * (MODELS[name].share if name in MODELS else 1))
-        results = [x for x in pool.map(partial(one, name), range(count), chunksize=5) if x]
+        seeds = range(first, first + count)
+        results = [x for x in pool.map(partial(one, name), seeds, chunksize=5) if x]
         text, ok = judge(name, results)
         failed = f"({count - len(results)} fits failed)" if len(results) < count else ""
         print(f"{name:28}{text} of {len(results):4}", failed, "" if ok else "MISSED", flush=True)
@@ -165,4 +167,4 @@ def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], *map(int, sys.argv[2:3]), *sys.argv[3:]))
+    sys.exit(main(sys.argv[1], *map(int, sys.argv[2:3]), *sys.argv[3:4], *map(int, sys.argv[4:])))

@@ -30,6 +30,11 @@ def is_whole(x: Floats, tolerance: float = 1e-9) -> Mask:
     return exact if exact.all() else np.abs(x - nearest) <= tolerance + 1e-15 * np.abs(x)
 
 
+def for_kernel(x: Floats) -> Floats:
+    """Return contiguous, writeable floats, since any other kind would compile a kernel again."""
+    return x if x.flags.carray and x.dtype == float else np.array(x, float, order="C")
+
+
 def slices(widths: Iterable[int]) -> list[slice]:
     """Return consecutive slices of these lengths."""
     return [slice(start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]

@@ -295,7 +295,7 @@ def test_means_are_predictions_on_the_grid():
     grid, at = pd.DataFrame({"f": [*"abc"], "x": 0.7}), {"x": 0.7}
     for random in ("marginal", "zero"):
         want = fit.predict(grid, interval="confidence", random=random)
-        close(fit.means("f", at=at, random=random), want, 1e-6)
+        close(fit.means("f", at=at, random=random).drop(columns="df"), want, 1e-6)
     means, ratios = fit.means("f", at=at), fit.means("f", pairwise=True, scale="ratio")
     assert (means.attrs["random"], ratios.attrs["random"]) == ("marginal", "zero")
     close(ratios["estimate"].iloc[0], np.exp(-fit.coef["f[T.b]"]))

@@ -230,9 +230,9 @@ class Fit:
         """Return a type II test of each term, with the columns statistic, df and p_value.
 
         `method` is "likelihood" or "wald"; a robust fit gives Wald's. The statistic is F where
-        `table` gives t, and otherwise chi-square. A normal mixed model has Satterthwaite's F,
-        and the further column df_denominator. So does a survey, whose likelihood ratio is Rao
-        and Scott's.
+        `table` gives t, and otherwise chi-square. A mixed model's Wald tests, which are a normal
+        one's default, have Satterthwaite's F and the further column df_denominator. A survey has
+        that column too, and its likelihood ratio is Rao and Scott's.
         """
         return infer.anova(self._estimate, lambda: self._model_frame, method)
 

@@ -12,6 +12,7 @@ from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
 from glmkit.inference import marginal_profile, means, mixed_terms, profile, rao_scott, terms, wald
+from glmkit.mixed.fit import is_normal_linear
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -65,10 +66,10 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
             )
         return tested(table, estimate, rao_scott.NAME)
     asked_wald = by_wald(estimate, method, "likelihood")
-    if estimate.has_satterthwaite:
-        name = "F with Satterthwaite's degrees of freedom"
+    satterthwaite = "F with Satterthwaite's degrees of freedom"
+    if estimate.has_satterthwaite and is_normal_linear(estimate.family) and not estimate.penalty:
         table = mixed_terms.by_satterthwaite(estimate, None if asked_wald else rows())
-        return described(table, name)
+        return described(table, satterthwaite)
     # Each smaller model would be shrunk differently, so a ridge fit's likelihoods do not compare.
     if not (asked_wald or estimate.shrinkage):
         refitting = mixed_terms.by_likelihood if estimate.random else terms.by_likelihood
@@ -80,11 +81,14 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
             )
         name = "penalized likelihood ratio" if estimate.penalty else "likelihood ratio"
         return tested(table, estimate, name)
-    table = terms.type_two(estimate, terms.by_wald(estimate))
+    if estimate.has_satterthwaite:
+        table = described(mixed_terms.by_satterthwaite(estimate, None), satterthwaite)
+    else:
+        table = tested(terms.type_two(estimate, terms.by_wald(estimate)), estimate, "Wald")
     lost = table.index[table["statistic"].isna() & (table["df"] > 0)]
     if len(lost) and not estimate.exact:
         warn_user(f"There is no Wald test of {listed(lost.tolist())}: {NO_WALD_TEST}")
-    return tested(table, estimate, "Wald")
+    return table
 
 
 def effects(

@@ -21,7 +21,7 @@ from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.families.likelihood import Curvature
 from glmkit.mixed.effects import RandomEffects
-from glmkit.mixed.fit import is_normal
+from glmkit.mixed.fit import is_normal_linear
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.products import RandomMatrix
 from glmkit.model.estimate import Estimate
@@ -50,7 +50,7 @@ def at_drawn_effects(
         return estimate
     (rng,), layout, system = rng.spawn(1), random.layout, random.system
     move = system.factor.correlated(rng.standard_normal(layout.size))
-    if not is_normal(estimate.family) or layout.predictors != [0] or random.approximate:
+    if not is_normal_linear(estimate.family) or layout.predictors != [0] or random.approximate:
         if estimate.family.has_edge:  # a normal draw could give an impossible mean
             move[:] = 0
         rows = model_frame.parts.map(partial(_rows_of, estimate)).persist()

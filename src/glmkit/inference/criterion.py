@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from glmkit.inference.sandwich import if_sampled
-from glmkit.mixed.fit import is_normal
+from glmkit.mixed.fit import is_normal_linear
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import refit, transformed
 from glmkit.model.frame import ModelFrame
@@ -78,7 +78,7 @@ def _share_contrasts(estimates: Sequence[Estimate]) -> bool:
 
 def _is_exact(estimate: Estimate) -> bool:
     random = estimate.random
-    return not random or (is_normal(estimate.family) and random.layout.predictors == [0])
+    return not random or (is_normal_linear(estimate.family) and random.layout.predictors == [0])
 
 
 def _takes_quadrature(estimate: Estimate) -> bool:

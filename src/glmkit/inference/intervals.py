@@ -180,9 +180,9 @@ def _unaveraged(linear: LinearPrediction) -> LinearPrediction:
 
 def degrees_of_freedom(estimate: Estimate, linear: LinearPrediction) -> Floats | float:
     """Return those of a confidence interval's t, which for a mixed fit differ between rows."""
-    if not linear.errors or linear.cov is None:
+    if not (linear.errors and estimate.random and linear.cov is not None):
         return estimate.df_tests
-    df = _satterthwaite(linear.cov[0, 0], linear.errors.variance)
+    df = estimate.random.degrees_of_freedom(linear.errors.variance / linear.cov[0, 0])
     return np.fmin(np.maximum(df, linear.errors.least_df), estimate.df_tests)
 
 
@@ -199,15 +199,11 @@ def _critical_for_response(estimate: Estimate, linear: LinearPrediction, level: 
     slope = family.link.slope(eta, family.link.inverse(eta))
     noise = given.var() / (slope * (1 if linear.trials is None else linear.trials)) ** 2
     moves = linear.errors.variance + np.outer(estimate.random.log_dispersion_errors, noise)
-    df = np.maximum(_satterthwaite(linear.cov[0, 0] + noise, moves), linear.errors.least_df)
+    df = estimate.random.degrees_of_freedom(moves / (linear.cov[0, 0] + noise))
+    df = np.maximum(df, linear.errors.least_df)
     if family.estimated or "dispersion" in estimate.predictors.designs:
         df = np.fmin(df, estimate.df_resid)
     return np.asarray(quantile(level, np.fmin(df, np.inf)))
-
-
-def _satterthwaite(variance: Floats, moves: Floats) -> Floats:
-    """Return the degrees of freedom of a variance, given its errors in independent directions."""
-    return 2 / ((moves / variance) ** 2).sum(axis=0)
 
 
 def _uncertainty_unknown(linear: LinearPrediction) -> Mask:

@@ -102,9 +102,25 @@ def of_coefficients(
             basis = each.objective.loss.basis
             (a,) = basis.functionals(np.pad(row, [(0, 0), (0, len(basis.x) - row.size)]))
             a = np.pad(a, (0, len(each.objective.parameters)))
+            if known == 0:
+                each = replace(each, critical=_critical_root(estimate, row, level))
             found[k, 0] = -each.of_linear(-a) if known >= 0 else -np.inf
             found[k, 1] = each.of_linear(a) if known <= 0 else np.inf
     return found
+
+
+def _critical_root(estimate: Estimate, functional: Floats, level: float) -> float:
+    """Return the root of the deviance at the limits, which allows for there being few levels.
+
+    If a variance with nu degrees of freedom is fitted again, the deviance is nu log(1 + t^2 / nu).
+    A normal response keeps the usual chi-square, and has REML's t intervals in its table.
+    """
+    z = wald.quantile(level, math.inf)
+    if not estimate.random or estimate.random.reml_step is None:
+        return float(z)
+    t = wald.quantile(level, estimate.df_of(functional)[0])
+    nu = np.clip(2 / (estimate.variance_errors(functional) ** 2).sum(), 1, 1e300)
+    return float(np.fmax(np.sqrt(nu * np.log1p(t**2 / nu)), z))
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,7 @@ from glmkit.linalg.covariance import Covariance
 from glmkit.linalg.sandwich import Meat
 from glmkit.mixed import search
 from glmkit.mixed.effects import RandomEffects
+from glmkit.mixed.fit import is_normal_linear
 from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.marginal import Point
 from glmkit.mixed.mode import find_effects
@@ -56,7 +57,7 @@ class MarginalScores(Scores):
         objective: LaplaceMarginal
         objective, coords = marginal_of(estimate, model_frame)
         basis, bread = estimate.solution.basis, estimate.solution.covariance
-        if estimate.shrinkage or estimate.random.covariance_errors is not None:
+        if estimate.shrinkage or (is_normal_linear(estimate.family) and not estimate.penalty):
             # As in the model's own errors, the variances are held.
             root = basis.coordinates(estimate.covariance.factor)
             root = np.pad(root, [(0, len(coords) - len(root)), (0, 0)])
@@ -106,6 +107,8 @@ class MarginalScores(Scores):
             root_errors=parameters.roots(moves),
             log_dispersion_errors=np.zeros(len(moves)),  # a discrete response has none
             coefficient_errors=None,
+            covariance_errors=None,
+            reml_step=None,
         )
 
     def _by_cluster(self, groups: Partitioned[Integers]) -> Totals:

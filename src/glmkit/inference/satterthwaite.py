@@ -1,4 +1,4 @@
-"""F tests of a normal mixed model, with Satterthwaite's denominator (Fai and Cornelius, 1996)."""
+"""F tests of a mixed model, with Satterthwaite's denominator (Fai and Cornelius, 1996)."""
 
 from __future__ import annotations
 

@@ -40,9 +40,10 @@ class RandomEffects:
     approximate: bool  # whether the determinant came from an incomplete Cholesky factor
     root_errors: list[Floats]  # for each group, (r, m, m)
     log_dispersion_errors: Floats  # (r,)
-    covariance_errors: Floats | None  # (r, coefficients, coefficients), for a normal response
+    covariance_errors: Floats | None  # (r, coefficients, coefficients)
     convexified: bool = False  # whether the determinant has only the positive information
     coefficient_errors: Floats | None = None  # (r, coefficients); None if they are uncorrelated
+    reml_step: Floats | None = None  # (r,), to unbiased variances; None for a normal response
     blurred: bool = False  # by a model file, so that `gram` and `sensitivity` give back no row
     saved_covariances: list[Floats] | None = None  # the `level_covariances` before that
 
@@ -55,6 +56,18 @@ class RandomEffects:
         """The number of variances and correlations, counting any on the boundary."""
         sizes = [block.stop - block.start for group in self.layout.groups for block in group.blocks]
         return sum(m * (m + 1) // 2 for m in sizes)
+
+    @np.errstate(all="ignore")
+    def degrees_of_freedom(self, changes: Floats) -> Floats:
+        """Return those of t for some estimates, from their variances' relative errors, (r, n).
+
+        Satterthwaite's nu give the statistic a variance of about 1 + 2 / nu. If its standard
+        error is biased, since the variance is too small by a share b, that is 1 + 2 / nu + b.
+        """
+        excess = (changes**2).sum(axis=0)
+        if self.reml_step is None:
+            return 2 / excess
+        return np.maximum(2 / (excess + np.maximum(self.reml_step @ changes, 0)), 1)
 
     def offsets(self, rows: GroupedRows, predictors: int, effects: Floats | None = None) -> Floats:
         """Return Z b, of shape (K, rows), at the modes by default. A new level adds nothing."""

@@ -34,8 +34,9 @@ class _Uncertainty(NamedTuple):
     beta: Floats
     theta: Floats
     log_dispersion: Floats
-    covariance: Floats | None  # how beta's covariance moves along those directions
+    covariance: Floats  # how beta's covariance moves along those directions
     beta_moves: Floats | None = None  # and how beta does, where it is correlated with them
+    reml_step: Floats | None = None
 
 
 @np.errstate(all="ignore")
@@ -82,8 +83,9 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
         convexified=objective.convexified,
         root_errors=root_errors,
         log_dispersion_errors=errors.log_dispersion,
-        covariance_errors=None if errors.covariance is None else t @ errors.covariance @ t.T,
+        covariance_errors=t @ errors.covariance @ t.T,
         coefficient_errors=None if errors.beta_moves is None else (t @ errors.beta_moves).T,
+        reml_step=errors.reml_step,
     )
     coefficients = t @ point.beta[:kept]
     loss, pearson = _conditional(replace(problem, family=family), fixed, coefficients, effects)
@@ -113,8 +115,10 @@ def _of_joint(peak: Peak, family: Family, kept: int) -> _Uncertainty:
     directions = root @ np.linalg.qr(root[first:].T)[0]
     log_dispersion = directions[kept] if family.free_dispersion else np.zeros(directions.shape[1])
     if peak.schur_slopes is None:
+        given_variances = root[:kept] @ root[:kept].T - directions[:kept] @ directions[:kept].T
+        moves, step = _at_fixed_weights(peak, given_variances, directions[p:], log_dispersion)
         beta = _square(root[:kept])
-        return _Uncertainty(beta, directions[p:], log_dispersion, None, directions[:kept])
+        return _Uncertainty(beta, directions[p:], log_dispersion, moves, directions[:kept], step)
     beta, moves = np.zeros((kept, kept)), np.zeros((directions.shape[1], kept, kept))
     beta[:first, :first], moves[:, :first, :first] = _holding_variances(peak, first, directions)
     beta[first:, first:] = _square(root[first:kept])
@@ -128,6 +132,30 @@ def _holding_variances(peak: Peak, count: int, directions: Floats) -> tuple[Floa
     root = factor.inverse().factor if factor else np.full((count, count), np.nan)
     slopes = np.tensordot(directions.T, peak.schur_slopes[:, :count, :count], 1)
     return root, -root @ (root.T @ slopes @ root) @ root.T
+
+
+def _at_fixed_weights(
+    peak: Peak, v: Floats, theta: Floats, log_dispersion: Floats
+) -> tuple[Floats, Floats]:
+    """Return how the coefficients' covariance V moves along the directions, and REML's step.
+
+    V^-1 is about X' Omega^-1 X, with Omega = W^-1 + Z Sigma Z'. So dV = V A' dSigma A V, where
+    A = Z' Omega^-1 X. REML adds log|V| / 2 to the log-likelihood, whose slope along a direction
+    of one standard error is also Newton's step along it.
+    """
+    system, elimination, p = peak.curved.system, peak.curved.elimination, len(v)
+    assert elimination is not None
+    a = elimination.cross[:p] + system.gram_times(system.effects(elimination.response[:p]))
+    slopes = np.zeros((len(log_dispersion), p, p))
+    root_errors = peak.objective.parameters.roots(theta.T)
+    for x, root, errors in zip(system.layout.by_group(a), system.roots, root_errors, strict=True):
+        # Scaling W^-1 is scaling all of Omega, and then scaling Sigma back.
+        half = (errors - np.multiply.outer(log_dispersion / 2, root)) @ root.T
+        flat = x.reshape(p * len(root), x.shape[-1])
+        products = (flat @ flat.T).reshape(x.shape[:2] * 2)
+        slopes += np.tensordot(half + half.mT, products, [(1, 2), (1, 3)])
+    step = (slopes * v).sum(axis=(1, 2)) + log_dispersion * np.count_nonzero(v.diagonal())
+    return v @ slopes @ v + np.multiply.outer(log_dispersion, v), step / 2
 
 
 def _square(root: Floats) -> Floats:

@@ -76,7 +76,7 @@ def maximise(
     return found._replace(family=family)
 
 
-def is_normal(family: Family) -> bool:
+def is_normal_linear(family: Family) -> bool:
     """Tell whether the response is normal with the identity link, whatever its dispersion."""
     return family.is_normal and family.link.name == "identity"
 
@@ -153,7 +153,9 @@ def _climbed(
         elif peak:
             break
         else:  # on its way to the peak it may reach a limit
-            peak = search.settle(objective, result, unpenalized and is_normal(problem.family))
+            peak = search.settle(
+                objective, result, unpenalized and is_normal_linear(problem.family)
+            )
             at_rest = Step(np.zeros(len(peak.point.coords)))
             objective, result = peak.objective, NewtonResult(peak.point, at_rest, 0, False)
     if isinstance(peak.objective, NetMarginal):

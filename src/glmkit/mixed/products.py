@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, for_kernel
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Dense, GroupedRows, Matrix
 from glmkit.mixed.layout import Column, Layout
@@ -38,7 +38,7 @@ class RandomMatrix:
 
         out = np.zeros(self.layout.size) if out is None else out
         for codes, column, sums in self._columns(out):
-            kernels.add_by_level(sums, codes, _plain(self._by(u[column.predictor], column)))
+            kernels.add_by_level(sums, codes, for_kernel(self._by(u[column.predictor], column)))
         return out
 
     def gram(self, w: Floats, out: Floats | None = None) -> Floats:
@@ -48,7 +48,7 @@ class RandomMatrix:
         out = np.zeros(self.layout.table_size) if out is None else out
         for codes, a, b, sums, twin in self._pairs(out):
             x = self._by(self._by(w[a.predictor, b.predictor], a), b)
-            kernels.add_by_level(sums, codes, _plain(x))
+            kernels.add_by_level(sums, codes, for_kernel(x))
             if twin is not None:
                 twin[:] = sums
         return out
@@ -84,7 +84,7 @@ class RandomMatrix:
             return np.append(by_level, 0)[codes]
         from glmkit.mixed import kernels
 
-        return kernels.taken(_plain(by_level), codes)
+        return kernels.taken(for_kernel(by_level), codes)
 
     def _by(self, x: Floats, column: Column) -> Floats:
         return x if column.slope < 0 else x * self.rows.values[column.slope]
@@ -113,13 +113,8 @@ def _add_by_level(out: Floats, codes: Integers, u: Floats, raw: Matrix) -> None:
     from glmkit.mixed import kernels
 
     if len(out) == 1:
-        kernels.add_by_level(out[0], codes, _plain(u))
+        kernels.add_by_level(out[0], codes, for_kernel(u))
     elif isinstance(raw, Compiled):
-        kernels.add_raw_products(out, codes, _plain(u), *raw.arguments)
+        kernels.add_raw_products(out, codes, for_kernel(u), *raw.arguments)
     elif isinstance(raw, Dense):
-        kernels.add_products(out, codes, _plain(u), raw.columns)
-
-
-def _plain(x: Floats) -> Floats:
-    """Return a contiguous, writeable array, since any other kind would compile a kernel again."""
-    return x if x.flags.carray else np.array(x, order="C")
+        kernels.add_products(out, codes, for_kernel(u), raw.columns)

@@ -27,6 +27,7 @@ _LEAST_START = 0.3
 class Peak(NamedTuple):
     objective: Marginal
     point: Point
+    curved: Point  # a last short step before it, where the Hessian was found
     covariance_root: Floats  # of the coordinates; those on the boundary are held fixed
     # For each coordinate, the derivative of the coefficients' information and of the dispersion.
     schur_slopes: Floats | None
@@ -117,10 +118,10 @@ def settle(
         if moved is None:
             decrement, short = step @ point.score, objective.size(step, point.coords) <= _DIFFERENCE
             if short or decrement <= (1e-11 if attempt < 3 else 1e-6):
-                point = objective.stepped(point, step) if short else point
+                end = objective.stepped(point, step) if short else point
                 root = np.zeros((len(free), free.sum()))
                 root[free] = factor.inverse().factor
-                return Peak(objective, point, root, *hessian[1:])
+                return Peak(objective, end, point, root, *hessian[1:])
             if not (better := line_search(objective, point, Step(step))[0]):
                 break
             moved = better.coords

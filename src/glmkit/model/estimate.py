@@ -154,14 +154,19 @@ class Estimate:
     def df_of(self, functionals: Floats) -> Floats:
         """Return the degrees of freedom of t for each row's function of the working coefficients.
 
-        They are Satterthwaite's for a normal mixed model, and otherwise the same for all.
+        They are Satterthwaite's for a mixed model, and otherwise the same for all.
         """
-        if self.robust or not self.random or self.random.covariance_errors is None:
+        if not (self.random and self.has_satterthwaite):
             return np.full(len(functionals), self.df_tests)
+        return self.random.degrees_of_freedom(self.variance_errors(functionals))
+
+    def variance_errors(self, functionals: Floats) -> Floats:
+        """Return the relative errors in a mixed model's variance of each function, (r, rows)."""
+        assert self.random is not None and self.random.covariance_errors is not None
         variance = (self.covariance.factor_of(functionals) ** 2).sum(axis=1)
         moves = (functionals @ self.random.covariance_errors * functionals).sum(axis=-1)
         with np.errstate(all="ignore"):
-            return 2 / ((moves / variance) ** 2).sum(axis=0)
+            return moves / variance
 
     @property
     def deviance(self) -> float:

@@ -10,7 +10,7 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError, counted, listed, shown
 from glmkit.families.base import Family
 from glmkit.mixed.estimates import MixedFit, estimates
-from glmkit.mixed.fit import Method, is_normal, maximise
+from glmkit.mixed.fit import Method, is_normal_linear, maximise
 from glmkit.mixed.identifiability import Unidentified, check_variances
 from glmkit.mixed.layout import Layout
 from glmkit.model.estimate import Estimate
@@ -39,7 +39,7 @@ def method_for(spec: Specification, family: Family, layout: Layout, penalized: b
             "Use binomial, poisson or negative_binomial; a random effect with a level for each "
             "row, such as (1 | row), then allows for more variance."
         )
-    normal = is_normal(family)
+    normal = is_normal_linear(family)
     if spec.reml and not normal:
         raise InputError(
             "REML is defined for a normal response with the identity link, and this is "
@@ -138,7 +138,7 @@ def _has_residual(family: Family, model_frame: ModelFrame) -> bool:
     if family.response == "binary":
         single = model_frame.encoded.sum(lambda pair: (bool((pair[1].y * (1 - pair[1].y)).any()),))
         return not single[0]
-    return is_normal(family) or family.response in ("classes", "ordered")
+    return is_normal_linear(family) or family.response in ("classes", "ordered")
 
 
 def check_size(predictors: LinearPredictors) -> None:

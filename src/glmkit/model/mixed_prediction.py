@@ -125,7 +125,7 @@ def uncertainty(
             variance[:, run] = [((x[0] @ v) * x[0]).sum(axis=1) for v in random.covariance_errors]
     levels = min(group.levels for group in random.layout.groups)
     with np.errstate(all="ignore"):
-        least_df = np.fmin(2 / ((variance / cov[0, 0]) ** 2).sum(axis=0), levels - 1)
+        least_df = np.fmin(random.degrees_of_freedom(variance / cov[0, 0]), levels - 1)
     if known and not posterior:
         cov += random.conditional_variances(known, count)
     if known:

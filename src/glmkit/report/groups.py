@@ -12,7 +12,7 @@ import pandas as pd
 from glmkit.errors import listed, shown
 from glmkit.inference import variances
 from glmkit.mixed.effects import RandomEffects
-from glmkit.mixed.fit import is_normal
+from glmkit.mixed.fit import is_normal_linear
 from glmkit.model.estimate import Estimate
 from glmkit.report.text import number
 
@@ -34,7 +34,7 @@ class Groups:
     @property
     def approximation(self) -> str | None:
         """How the effects were integrated out, unless that was exact."""
-        if is_normal(self.estimate.family) and self.fitted.layout.predictors == [0]:
+        if is_normal_linear(self.estimate.family) and self.fitted.layout.predictors == [0]:
             return None
         return "Laplace" if self.fitted.nodes == 1 else "quadrature"
 

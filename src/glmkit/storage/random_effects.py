@@ -65,6 +65,7 @@ def write_random(estimate: Estimate, holds_rows: bool) -> schema.Random | None:
         log_dispersion_errors=_flat(random.log_dispersion_errors),
         covariance_errors=flat_if_any(random.covariance_errors),
         coefficient_errors=flat_if_any(random.coefficient_errors),
+        reml_step=flat_if_any(random.reml_step),
         icc=_flat(icc.value),
         blurred=random.blurred,
         holds_rows=holds_rows,
@@ -124,6 +125,7 @@ def read_random(saved: schema.Random, terms: RandomTerms, count: int) -> RandomE
         log_dispersion_errors=np.array(saved.log_dispersion_errors, float),
         covariance_errors=errors("covariance_errors", count, count),
         coefficient_errors=errors("coefficient_errors", count),
+        reml_step=errors("reml_step"),
         saved_covariances=covariances or None,
         blurred=saved.blurred,
     )

@@ -226,6 +226,7 @@ class Random(Part):
     icc: list[float]
     blurred: bool
     holds_rows: bool  # whether there is something to blur that has not been
+    reml_step: list[float] | None = None
 
 
 class Rows(Part):

@@ -18,6 +18,7 @@ from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.families.totals import OuterParameter, Search
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.solver import constrained
 from glmkit.solver.mode import find_mode
 from glmkit.solver.objective import total_over
 from glmkit.solver.penalty import NO_PENALTY
@@ -81,6 +82,8 @@ def fit(
     problem: Problem, near: Solution | None = None, earlier_rows: int = 0
 ) -> tuple[Family, Solution]:
     """Return the family, with any constant estimated on its profile likelihood, and the fit."""
+    if problem.x.constraints:
+        return constrained.fit(problem, near, lambda *given: fit(*given, earlier_rows))
     family, source = problem.family, problem.source
     parameter = family.profiled and family.outer_parameter(
         total_over(source, family, []), earlier_rows

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.families.likelihood import Curvature
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import Covariance
+from glmkit.solver.feasible import FeasibleSteps
 from glmkit.solver.newton import NewtonResult, NewtonSteps
 from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
 from glmkit.solver.regressors import Regressors
@@ -26,6 +28,10 @@ class Penalty:
     def steps(self, loss: Loss) -> StepRule:
         """Return a new rule for Newton's method on the penalized loss."""
         return NewtonSteps(self.added_to(loss))
+
+    def steps_within(self, loss: Loss, constraints: Constraints) -> StepRule:
+        """Return a rule whose steps keep to these constraints on the coordinates."""
+        return FeasibleSteps(self.steps(loss), self.added_to(loss), constraints)
 
     def free_columns(self, x: Regressors) -> Integers:
         """Return the columns that the penalty leaves open to aliasing and separation."""

@@ -11,6 +11,7 @@ from glmkit.arrays import Floats, Integers
 from glmkit.families.base import Family
 from glmkit.families.totals import Total
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import Covariance
 from glmkit.solver.model_matrix import ModelMatrix
 from glmkit.solver.objective import Loss, total_over
@@ -45,10 +46,16 @@ class Solution:
     penalty_value: float = 0.0
     basis: Reparametrization | None = None  # in which it was found; a loaded fit has none
     factor: Cholesky | None = None  # of the information there, to start a like fit with
+    active: Constraints | None = None  # those that hold as equalities there
 
     @property
     def value(self) -> float:
         return self.loss + self.penalty_value
+
+    @property
+    def held(self) -> int:
+        """The number of degrees of freedom that constraints take away."""
+        return self.active.rank if self.active else 0
 
 
 class Located(NamedTuple):

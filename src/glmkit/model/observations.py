@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ class Observations:
     numbers: dict[str, Any]  # the columns that hold them, with their ranges but no rows
 
 
-_ROLES = ("frequency", "weights", "trials")
+_ROLES = ("frequency", "weights", "trials", "survey_weights")
 
 
 def usable_parts(
@@ -161,14 +161,15 @@ def rows_of(
     spec: Specification, encoding: Encoding, state: State, weighted: bool, part: Usable
 ) -> Rows:
     evaluator = Evaluator(part.data, state)
-    frequency, prior_weight, trials = map(part.weights.get, _ROLES)
+    frequency, prior_weight, trials, survey_weight = map(part.weights.get, _ROLES)
     y = response.encode(spec, encoding, evaluator)
     y = y if trials is None else y / trials
     response.check(spec, part.data, y, trials, weighted)
     prior_weight, precision_weight = (
         (prior_weight, None) if spec.family.weight_effect is None else (None, prior_weight)
     )
-    return Rows(y, offset(spec, evaluator), prior_weight, trials, frequency, precision_weight)
+    rows = Rows(y, offset(spec, evaluator), prior_weight, trials, frequency, precision_weight)
+    return rows if survey_weight is None else replace(rows, survey_weight=survey_weight)
 
 
 def usable(
@@ -180,12 +181,12 @@ def usable(
     weightless: dict[str, int] = {}
     for role in roles:
         if (expression := getattr(spec, role)) and len(data):
-            evaluator = Evaluator(data, state)
-            weights[role] = w = weight(role, expression, evaluator)
+            evaluator, name = Evaluator(data, state), role.replace("_", " ")
+            weights[role] = w = weight(name, expression, evaluator)
             if role == "trials":
                 _check_successes(spec, w, evaluator)
             if not w.all():
-                weightless[role] = int(np.count_nonzero(w == 0))
+                weightless[name] = int(np.count_nonzero(w == 0))
                 used[used] = w > 0
                 data, weights = data.take(w > 0), {k: x[w > 0] for k, x in weights.items()}
     incomplete = len(complete) - int(np.count_nonzero(complete))
@@ -210,7 +211,7 @@ def weight(role: str, expression: Expression, evaluator: Evaluator) -> Floats:
     w, data = evaluator.numbers(expression, role).values, evaluator.data
     subject = f"The {role}, {shown(expression.text)}, must"
     data.refuse(w < 0, w, f"{subject} not be negative", "Correct or remove those rows.")
-    if role == "weights":
+    if role.endswith("weights"):
         return w
     advice = "Give fractional weights as weights."
     data.refuse(~is_whole(w), w, f"{subject} be whole numbers", advice)

@@ -168,6 +168,10 @@ class Family(ABC):
         """Whether it has estimated a variance beyond the Poisson's, which phi then multiplies."""
         return False
 
+    def values(self, y: Floats) -> Floats:
+        """Return each row's response as a plain number, where y holds more than that."""
+        return y
+
     def pearson(self, y: Floats, eta: Floats) -> Floats:
         """Return each row's squared error over its variance at a dispersion of 1."""
         mean = self.mean(eta)

@@ -1,8 +1,9 @@
-"""Counts with a probability of zero of their own."""
+"""Counts and amounts with a probability of zero of their own."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -18,7 +19,7 @@ class ZeroInflated(Univariate):
 
     count: Univariate
     logit: Floats
-    discrete = True
+    discrete: ClassVar[bool] = True
 
     def mean(self) -> Floats:
         return special.expit(-self.logit) * self.count.mean()
@@ -37,6 +38,24 @@ class ZeroInflated(Univariate):
 
     def sample(self, rng: np.random.Generator) -> Floats:
         return self.count.sample(rng) * (rng.logistic(size=len(self.logit)) > self.logit)
+
+
+class ZeroOrAmount(ZeroInflated):
+    """The same with a continuous `count`. At zero, the density stands for the probability."""
+
+    discrete = False
+
+    def log_atom(self, y: Floats) -> Floats:
+        return np.where(y == 0, special.log_expit(self.logit), -np.inf)
+
+    def _logpdf(self, y: Floats) -> Floats:
+        drawn = special.log_expit(-self.logit) + self.count.logpdf(np.where(y == 0, 1, y))
+        return np.where(y == 0, special.log_expit(self.logit), drawn)
+
+    def _ppf(self, q: Floats) -> Floats:
+        zero = special.expit(self.logit)
+        share = np.minimum((q - zero) / special.expit(-self.logit), np.nextafter(1, 0))
+        return self.count.ppf(np.where(q <= zero * (1 + 1e-14), 0, share))  # cdf(0) is rounded
 
 
 @dataclass(frozen=True, eq=False)

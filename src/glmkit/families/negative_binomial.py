@@ -23,6 +23,7 @@ from glmkit.families.variance import MeanDerivatives, VarianceFamily
 LOG_THETA = Predictor(
     "dispersion", "dispersion", "log theta, where the variance is mu + mu^2 / theta"
 )
+EXTREME_THETAS = np.exp([-PINNED / 2, PINNED])  # stand in for zero and infinity
 _POISSON = 1e-8  # counts that add this share to the Poisson's variance have an infinite theta
 _SCANNED_ROWS = 2000  # more than these leave the profile likelihood one peak
 
@@ -52,6 +53,36 @@ class HasTheta(Family):
 
 
 @dataclass(frozen=True)
+class JointTheta(HasTheta):
+    """A family whose log theta, unless it is given, is its last predictor."""
+
+    modelled: bool = False  # whether theta has a formula
+    log_theta: ClassVar[Predictor] = LOG_THETA
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        if self.modelled:
+            return *super().predictors, self.log_theta
+        shared = [Predictor("theta", None, hidden=True)] if self.estimated else []
+        return *super().predictors, *shared
+
+    @property
+    def constant(self) -> Constant | None:
+        return None if self.modelled else super().constant
+
+    def with_dispersion(self) -> Self:
+        self.require_free_theta()
+        return replace(self, estimated=False, modelled=True)
+
+    def scale_direction(self, eta: Floats) -> Floats | None:
+        free = self.modelled or (self.estimated and 0 < self.theta < math.inf)
+        return np.broadcast_to(np.eye(len(eta))[:, -1:], eta.shape) if free else None
+
+    def _theta(self, eta: Floats) -> Floats:
+        return np.exp(eta[-1]) if self.modelled or self.estimated else np.array(self.theta)
+
+
+@dataclass(frozen=True)
 class NegativeBinomial(HasTheta, VarianceFamily):
     name = "negative_binomial"
     support = COUNTS
@@ -66,6 +97,7 @@ class NegativeBinomial(HasTheta, VarianceFamily):
         "fewer zeros": 'Try family="hurdle_negative_binomial".',
         "left": 'Try family="hurdle_negative_binomial".',
         "spread": SPREAD,
+        "funnel": 'Try dispersion="{terms}", or family="negative_binomial_1".',
     }
 
     def variance(self, mu: Floats) -> Floats:

@@ -1,10 +1,9 @@
-"""Zero-inflated and hurdle counts. eta is the log mean count, the logit of zero, then log theta."""
+"""Zero-inflated and hurdle models. eta is a log mean, the logit of zero, then any dispersion."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -14,10 +13,10 @@ from glmkit.distributions import zeros as distributions
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.negative_binomial import NegativeBinomial
 from glmkit.distributions.poisson import Poisson
-from glmkit.families.base import FAR, PINNED, Constant, Family, Fault, Predictor
-from glmkit.families.likelihood import Curvature, Derivatives
-from glmkit.families.links import Link, Log
-from glmkit.families.negative_binomial import LOG_THETA, HasTheta, count_derivatives, theta_guess
+from glmkit.families.base import FAR, PINNED, Family, Fault, Predictor
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
+from glmkit.families.links import Link, Log, Logit
+from glmkit.families.negative_binomial import JointTheta, count_derivatives, theta_guess
 from glmkit.families.poisson import Poisson as PoissonFamily
 from glmkit.families.support import COUNTS
 from glmkit.families.totals import Average
@@ -25,15 +24,79 @@ from glmkit.families.variance import VarianceFamily
 
 
 class ZeroModified(Family):
-    support = COUNTS
+    """A distribution whose probability of zero has a predictor of its own."""
+
     default_link = "log"
     links = ("log",)
+    meaning: ClassVar[str]  # of the first predictor
     zeros_meaning: ClassVar[str]
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
-        count = Predictor(meaning="log mean of the counts before their zeros are changed")
-        return count, Predictor("zeros", "zeros", self.zeros_meaning)
+        return Predictor(meaning=self.meaning), Predictor("zeros", "zeros", self.zeros_meaning)
+
+    def mean(self, eta: Floats) -> Floats:
+        return self.distribution(eta, eta, eta).mean()
+
+    @property
+    def mean_link(self) -> Link:
+        return Log()
+
+    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
+        eta = eta + limits[: len(eta)]
+        eta[::2] = np.where(eta[1] == np.inf, 0, eta[::2])  # a certain zero needs nothing else
+        return eta
+
+    @abstractmethod
+    def _start(self, average: Average, logit: float) -> Floats:
+        """Return a constant eta with this logit of zero."""
+
+    def _start_at(self, average: Average, part: float) -> Floats:
+        """Return the start in which the second predictor accounts for this part of the zeros."""
+        share = part * average(lambda y, mu: 1.0 * (y == 0))
+        return self._start(average, float(special.logit(np.clip(share, 0.02, 0.98))))
+
+
+class Hurdle(ZeroModified):
+    """A logistic model of whether y is zero, and another model of its size if it is not."""
+
+    zeros_meaning = "logit of the probability of zero"
+
+    @abstractmethod
+    def _positive_derivatives(self, y: Floats, eta: Floats) -> Derivatives:
+        """Return the derivatives of rows that are not zero, in all predictors but the logit."""
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        rows, score = np.flatnonzero(y), np.zeros(eta.shape)
+        u, w = self._positive_derivatives(y[rows], eta.take(rows, axis=1))
+        q, p = Logit().tail_rates(eta[1])
+        score[1] = np.where(y == 0, q, -p)
+        for j, values in enumerate(u):
+            score[2 * j][rows] = values
+        if curvature is Curvature.NONE:
+            return score, NOT_WANTED
+        weight = np.zeros((len(eta), *eta.shape))
+        weight[::2, ::2, rows], weight[1, 1] = w, p * q
+        return score, weight
+
+    def starts(self, average: Average) -> list[Floats]:
+        return [self._start_at(average, 1)]
+
+    def informs(self, y: Floats) -> Mask:
+        return np.array([y > 0, y >= 0, y > 0][: len(self.predictors)])
+
+    def margins(self, y: Floats) -> Floats:
+        return super().margins(y) * self.informs(y)
+
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.zeros((2, *margins.shape), bool)
+        falling[1], rising[1] = y > 0, y == 0
+        return falling, rising
+
+
+class _OfCounts(ZeroModified):
+    support = COUNTS
+    meaning = "log mean of the counts before their zeros are changed"
 
     @property
     def _free_theta(self) -> bool:
@@ -44,26 +107,16 @@ class ZeroModified(Family):
     def pilot(self) -> VarianceFamily:
         return PoissonFamily(self.link)
 
-    def mean(self, eta: Floats) -> Floats:
-        return self.distribution(eta, eta, eta).mean()
-
-    @property
-    def mean_link(self) -> Link:
-        return Log()
-
     def _count(self, eta: Floats) -> Univariate:
         return Poisson(eta[0])
 
     def _theta(self, eta: Floats) -> Floats:
         return np.array(np.inf)
 
-    def _count_derivatives(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-        """Return the counts' derivatives in all the predictors, with zeros for the logit."""
-        score, weight = count_derivatives(self.link, y, eta[0], self._theta(eta), self._free_theta)
-        return np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
+    def _count_derivatives(self, y: Floats, eta: Floats) -> Derivatives:
+        return count_derivatives(self.link, y, eta[0], self._theta(eta), self._free_theta)
 
-    def _start(self, average: Average, share: float) -> Floats:
-        logit = special.logit(np.clip(share, 0.02, 0.98))
+    def _start(self, average: Average, logit: float) -> Floats:
         return np.array([0, logit, *([theta_guess(average)] if self._free_theta else [])])
 
     def remedy(self, fault: Fault, y: Floats | None) -> str:
@@ -71,13 +124,8 @@ class ZeroModified(Family):
             return f'Try family="{self.name.replace("poisson", "negative_binomial")}".'
         return super().remedy(fault, y)
 
-    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
-        eta = eta + limits[: len(eta)]
-        eta[::2] = np.where(eta[1] == np.inf, 0, eta[::2])  # a certain zero needs no count or theta
-        return eta
 
-
-class ZeroInflatedPoisson(ZeroModified):
+class ZeroInflatedPoisson(_OfCounts):
     name = "zero_inflated_poisson"
     zeros_meaning = "logit of the probability of a structural zero"
     mixture = True
@@ -92,6 +140,7 @@ class ZeroInflatedPoisson(ZeroModified):
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Average the complete-data derivatives over whether a zero is structural (Louis, 1982)."""
         score, weight = self._count_derivatives(y, eta)
+        score, weight = np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
         odds = np.where(y == 0, eta[1] - self._count(eta).logpdf(np.zeros(1)), -np.inf)
         structural, drawn = special.expit(odds), special.expit(-odds)
         p, q = special.expit(eta[1]), special.expit(-eta[1])
@@ -103,8 +152,7 @@ class ZeroInflatedPoisson(ZeroModified):
         return score, weight
 
     def starts(self, average: Average) -> list[Floats]:
-        zeros = float(average(lambda y, mu: 1.0 * (y == 0)))
-        return [self._start(average, zeros / 2), self._start(average, zeros / 20)]
+        return [self._start_at(average, 1 / 2), self._start_at(average, 1 / 20)]
 
     def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
         falling, rising = np.zeros((2, *margins.shape), bool)
@@ -119,42 +167,25 @@ class ZeroInflatedPoisson(ZeroModified):
         return eta
 
 
-class HurdlePoisson(ZeroModified):
+class HurdlePoisson(Hurdle, _OfCounts):
     name = "hurdle_poisson"
-    zeros_meaning = "logit of the probability of zero"
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> distributions.ZeroInflated:
         return distributions.ZeroInflated(distributions.Positive(self._count(eta)), eta[1])
 
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        (score, weight), (s0, w0) = (
-            self._count_derivatives(y, eta),
-            self._count_derivatives(0 * y, eta),
-        )
+    def _positive_derivatives(self, y: Floats, eta: Floats) -> Derivatives:
+        (score, weight), (s0, w0) = (self._count_derivatives(at, eta) for at in (y, 0 * y))
         odds = 1 / np.expm1(-self._count(eta).logpdf(np.zeros(1)))  # of a zero, before truncation
-        score = np.where(y > 0, score + odds * s0, 0)
-        weight = np.where(y > 0, weight + odds * w0 - (odds * s0) * ((1 + odds) * s0[:, None]), 0)
-        p, q = special.expit(eta[1]), special.expit(-eta[1])
-        score[1], weight[1, 1] = np.where(y == 0, q, -p), p * q
-        return score, weight
-
-    def starts(self, average: Average) -> list[Floats]:
-        return [self._start(average, float(average(lambda y, mu: 1.0 * (y == 0))))]
-
-    def informs(self, y: Floats) -> Mask:
-        return np.array([y > 0, y >= 0, y > 0][: len(self.predictors)])
+        return score + odds * s0, weight + odds * w0 - (odds * s0) * ((1 + odds) * s0[:, None])
 
     @property
     def contrasts(self) -> Floats:
         """The predictors and any log(mu / theta), which stays finite as both fall to zero."""
         return np.vstack([np.eye(3), [1, 0, -1]]) if self._free_theta else np.eye(2)
 
-    def margins(self, y: Floats) -> Floats:
-        return super().margins(y) * self.informs(y)
-
     def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
-        falling, rising = np.zeros((2, *margins.shape), bool)
-        falling[0], falling[1], rising[1] = y == 1, y > 0, y == 0
+        falling, rising = super().limit_directions(y, margins)
+        falling[0] = y == 1
         if self._free_theta:
             falling[2], rising[2] = margins[2] < -FAR, margins[2] > FAR + np.log1p(y)
             falling[0] |= falling[2]
@@ -178,34 +209,9 @@ class HurdlePoisson(ZeroModified):
         return settled
 
 
-@dataclass(frozen=True)
-class _WithTheta(HasTheta, ZeroModified):
-    modelled: bool = False  # whether theta has a formula
-
+class _WithTheta(JointTheta, _OfCounts):
     def _count(self, eta: Floats) -> Univariate:
         return NegativeBinomial(eta[0], self._theta(eta))
-
-    @property
-    def predictors(self) -> tuple[Predictor, ...]:
-        if self.modelled:
-            return *super().predictors, LOG_THETA
-        shared = [Predictor("theta", None, hidden=True)] if self.estimated else []
-        return *super().predictors, *shared
-
-    @property
-    def constant(self) -> Constant | None:
-        return None if self.modelled else super().constant
-
-    def with_dispersion(self) -> Self:
-        self.require_free_theta()
-        return replace(self, estimated=False, modelled=True)
-
-    def _theta(self, eta: Floats) -> Floats:
-        return np.exp(eta[2]) if self._free_theta else np.array(self.theta)
-
-    def scale_direction(self, eta: Floats) -> Floats | None:
-        free = self.modelled or (self.estimated and 0 < self.theta < math.inf)
-        return np.broadcast_to(np.eye(3)[:, 2:], eta.shape) if free else None
 
     def remarks(self) -> list[str]:
         if self.theta == 0:

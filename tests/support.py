@@ -14,6 +14,7 @@ PAIRS = [(name, link) for name, kind in FAMILIES.items() for link in kind.links]
 VARIANCE_PAIRS = [pair for pair in PAIRS if issubclass(FAMILIES[pair[0]], gk.VarianceFamily)]
 MODELLED = ["gaussian", "gamma", "inverse_gaussian", "negative_binomial", "beta", "student_t"]
 MODELLED += ["tweedie", "zero_inflated_negative_binomial", "hurdle_negative_binomial"]
+TRIALS = 8  # in each row of a beta-binomial response
 
 # Every likelihood: a name in the registry, or that with "+" and what else is to be estimated.
 MODELS = [*FAMILIES, *(f"{name}+dispersion" for name in MODELLED), "student_t+df"]
@@ -99,6 +100,11 @@ def model(family, data, terms="x + z + g", link=None, **options):
 
 def response(family, data):
     return data[["y", "y2", "y3"]] if family == "dirichlet" else data["y"]
+
+
+def trials_of(family):
+    """Return what a response must be divided by, to be on the scale of its mean."""
+    return TRIALS if family == "beta_binomial" else 1
 
 
 def close(got, want, rtol=1e-9, atol=0.0, *, equal_nan=False):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from glmkit.api.fit import Fit
 from glmkit.api.warn import warn_user
+from glmkit.design.curve_formula import starts_of
 from glmkit.design.expression import mentioned
 from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
@@ -41,6 +42,7 @@ def glm(
     dispersion: str | None = None,
     zeros: str | None = None,
     survey: Mapping[str, str | None] | None = None,
+    parameters: Sequence[str] | Mapping[str, float | None] | None = None,
     penalty: PenaltyChoice = None,
     reml: bool | None = None,
     quadrature: int | None = None,
@@ -70,6 +72,8 @@ def glm(
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
         survey: The columns of a sample's "weights", "strata" and "cluster", any of which may be
             left out. Estimates are then the population's, and errors follow the design.
+        parameters: The unknowns of a curve, as names or as {name: start}. The formula's right side
+            is then an expression for the linear predictor, as in "y ~ c + b * a**x".
         penalty: "firth", which keeps estimates finite under separation, or `ElasticNet(...)`.
         reml: Whether random effects' variances maximise the restricted likelihood, as they do by
             default for a normal response.
@@ -83,7 +87,8 @@ def glm(
     """
     design = Survey.arguments(survey)
     sources = (formula, dispersion, zeros, weights, frequency, trials, offset, *design.values())
-    table, names = opened(data, *sources)
+    starts = None if parameters is None else starts_of(parameters)
+    table, names = opened(data, *sources, parameters=starts or ())
     if isinstance(penalty, ElasticNet) and penalty.folds not in (*sources, *mentioned(*sources)[0]):
         names = [name for name in names if name != penalty.folds]  # so that . leaves it out
     spec = Specification.parse(
@@ -92,6 +97,7 @@ def glm(
         names,
         {"dispersion": dispersion, "zeros": zeros},
         {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset} | design,
+        starts,
     ).integrated_by(reml, quadrature)
     with shown_progress(progress, "Fitting"):
         result, model_frame = fit(spec, table, checked(penalty, spec.family))
@@ -112,9 +118,12 @@ def _totals(estimate: Estimate, model_frame: ModelFrame) -> Totals:
     )
 
 
-def opened(data: Any, *sources: object) -> tuple[Table | PartitionedTable, list[str]]:
+def opened(
+    data: Any, *sources: object, parameters: Collection[str] = ()
+) -> tuple[Table | PartitionedTable, list[str]]:
     """Return the table for a formula and its arguments, and its columns as they spell them."""
     wanted, factors = mentioned(*sources)
+    wanted = [name for name in wanted if name not in parameters]
     wanted += [text for text in sources if isinstance(text, str)]  # as in weights="Sample size"
     table = open_table(data, wanted, factors)
     return table, spelled(table.names, wanted)

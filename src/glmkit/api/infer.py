@@ -36,7 +36,9 @@ def confint(
     for name in set(map(str, names)) - set(estimate.names):
         raise unknown("coefficient", name, estimate.names)
     # A ridge's variances do not maximise its penalized likelihood, which then has no profile.
-    if by_wald(estimate, method, "profile") or (estimate.random and estimate.shrinkage):
+    # A curve's marginal likelihood is known only in its tangent plane.
+    unprofiled = estimate.random and (estimate.shrinkage or estimate.spec.curve)
+    if by_wald(estimate, method, "profile") or unprofiled:
         table = wald.coefficient_table(estimate, level, False).loc[names, ["lower", "upper"]]
         return described(table, "Wald")
     which = pd.Index(estimate.names).get_indexer(pd.Index(names))
@@ -57,6 +59,8 @@ def confint(
 def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     estimate.require_inference("tests")
     has_tests = not estimate.exact and estimate.df_tests > 0
+    if estimate.spec.curve and method == "likelihood":
+        method = "wald"  # with one parameter at 0, others may have no meaning
     if method == "likelihood" and rao_scott.applies(estimate):
         table = rao_scott.type_two(estimate, rows())
         if has_tests and (failed := _labels(table, table["statistic"].isna() & (table["df"] > 0))):

@@ -15,6 +15,7 @@ from glmkit.api.fit import Fit
 from glmkit.api.glm import glm, opened
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Numbers
+from glmkit.design.curve_formula import parse_curve, starts_of
 from glmkit.design.evaluate import State
 from glmkit.design.expression import Expression, mentioned, quoted
 from glmkit.design.formula import parse_formula
@@ -106,8 +107,10 @@ class _Search:
         cls, formula: str, data: Any, arguments: dict[str, Any], folds: object
     ) -> tuple[_Search, Plan]:
         design = Survey.arguments(arguments.get("survey"))
-        table, known = opened(data, formula, *arguments.values(), *design.values(), folds)
-        spec = _specification(formula, known, arguments)
+        starts = starts_of(arguments["parameters"]) if "parameters" in arguments else None
+        sources = formula, *arguments.values(), *design.values(), folds
+        table, known = opened(data, *sources, parameters=starts or ())
+        spec = _specification(formula, known, arguments, starts)
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
         chosen = _plan(spec, responses, table)
@@ -124,6 +127,13 @@ class _Search:
                 right = f"{start} - {quoted(folds)} {bar}{end}".rstrip()
                 terms = tuple(t for t in terms if t != labels)
         written = " + ".join(":".join(v.code for v in term) for term in terms if term) or "1"
+        if spec.curve:
+            if spec.left:
+                raise InputError(
+                    f"suggest takes a curve for the mean of the response, and {spec.left.text} "
+                    "puts it on another scale. Write the curve for the response itself."
+                )
+            written = " + ".join(map(quoted, spec.curve.offset.columns)) or "1"
         log_link = bool(spec.offsets) and chosen.kind != "real"
         exposure = spec.weights if chosen.kind == "rates" else None
         return cls(table, left, right, written, arguments, log_link, exposure), chosen
@@ -173,7 +183,11 @@ class _Search:
     def _arguments_of(self, option: Option) -> dict[str, Any] | None:
         """Return the arguments particular to an option, or None if it adds nothing."""
         family, particular = registry.family(option.family), {"family": option.family}
-        if option.link:
+        if "parameters" in self.arguments:  # a curve is the mean, whatever the family
+            if option.link or option.transform or "identity" not in family.links:
+                return None
+            particular |= {} if family.default_link == "identity" else {"link": "identity"}
+        elif option.link:
             particular["link"] = option.link
         elif self.log_link and family.default_link == "identity" and not option.transform:
             particular["link"] = "log"
@@ -188,14 +202,22 @@ class _Search:
         return particular
 
 
-def _specification(formula: str, names: list[str], arguments: dict[str, Any]) -> Specification:
+def _specification(
+    formula: str,
+    names: list[str],
+    arguments: dict[str, Any],
+    starts: dict[str, float | None] | None,
+) -> Specification:
     """Parse the call for a family that takes its kind of left side."""
     inputs = {role: arguments.get(role) for role in ("weights", "frequency", "trials", "offset")}
     inputs |= Survey.arguments(arguments.get("survey"))
-    parsed = parse_formula(formula, names, [x for x in inputs.values() if isinstance(x, str)])
+    reserved = [x for x in inputs.values() if isinstance(x, str)]
+    parsed = (
+        parse_curve(formula, names, starts) if starts else parse_formula(formula, names, reserved)
+    )
     name = "quasibinomial" if parsed.trials or "trials" in arguments else "gaussian"
     family = registry.family("dirichlet" if len(parsed.responses) > 1 else name)
-    return Specification.parse(formula, family, names, {"dispersion": None}, inputs)
+    return Specification.parse(formula, family, names, {"dispersion": None}, inputs, starts)
 
 
 def _plan(

@@ -46,7 +46,7 @@ def check(
 
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
         arguments = (
-            family_options.arguments() | vars(inputs) | vars(integration) | survey.arguments()
+            family_options.arguments() | inputs.arguments() | vars(integration) | survey.arguments()
         )
         fit = gk.glm(formula, table, **arguments)
         checks = fit.check(time, group, seed)

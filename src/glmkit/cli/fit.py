@@ -52,7 +52,7 @@ def fit(
     validated = getattr(shrinking, "alpha", None) == "cv"
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
         arguments = (
-            family_options.arguments() | vars(inputs) | vars(integration) | survey.arguments()
+            family_options.arguments() | inputs.arguments() | vars(integration) | survey.arguments()
         )
         result = errors.applied(gk.glm(formula, table, **arguments, penalty=shrinking))
         text = (result.to_json if json else result.summary)(**vars(shown))

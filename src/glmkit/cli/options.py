@@ -27,6 +27,16 @@ class Inputs:
     """A formula such as "~ age" for the dispersion."""
     zeros: str | None = None
     """A formula for the zeros of a zero-inflated or hurdle family."""
+    parameters: str | None = None
+    """The unknowns of a curve, with any starting values, such as a=0.9,b,c."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Return these as arguments of `glm`."""
+        if self.parameters is None:
+            return vars(self)
+        pairs = (each.partition("=") for each in self.parameters.split(","))
+        starts = {name.strip(): number(start or None) for name, _, start in pairs}
+        return vars(self) | {"parameters": starts}
 
 
 @Parameter(name="*", group="The model")

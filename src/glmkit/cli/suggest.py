@@ -45,7 +45,7 @@ def suggest(
             table,
             folds=folds,
             seed=seed,
-            **vars(inputs) | vars(integration) | survey.arguments(),
+            **inputs.arguments() | vars(integration) | survey.arguments(),
         )
     said = {name: getattr(found, name) for name in ("recommendation", "notes", "failed")}
     print(to_json(found, **said) if json else found)

@@ -21,6 +21,7 @@ from formulaic.parser.types import Term as ParsedTerm
 
 from glmkit.design import limits
 from glmkit.design.bars import Bar, split_bars
+from glmkit.design.curve import Curve
 from glmkit.design.expression import Expression, parse
 from glmkit.design.syntax import STRING
 from glmkit.errors import InputError, shown, unknown
@@ -57,6 +58,7 @@ class Formula:
     offsets: tuple[Expression, ...]
     random: tuple[RandomTerm, ...] = ()
     absorbed: tuple[Term, ...] = ()  # the factors after a bar
+    curve: Curve | None = None  # whose parameters are among the terms
 
     @property
     def groups(self) -> list[Expression]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.columns import Labels, Numbers
+from glmkit.design.curve import TangentTerm
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression
 from glmkit.design.factors import Categorical, Factor
@@ -133,7 +134,10 @@ class FittedRows:
         for formula, design in self.estimate.predictors.designs.items():
             factors |= design.factors
             for e in design.variables:
-                uses[tuple(e.columns)].setdefault(e, []).append(formula)
+                for each in (
+                    map(Expression.column, e.columns) if isinstance(e, TangentTerm) else [e]
+                ):
+                    uses[tuple(each.columns)].setdefault(each, []).append(formula)
         evaluator, found = Evaluator(self.part.data.take(slice(1)), self.estimate.state), []
         for names, expressions in uses.items():
             formulas = tuple({f: None for each in expressions.values() for f in each})

@@ -88,6 +88,8 @@ def _explain_curvature(
     text, matters = _shift(moments, statistic, [k for k, f in enumerate(formulas) if f == formula])
     where = "" if formula == "mean" else f" in the {formula} formula"
     advice = f"Let {x.name} enter as {x.freer_term}{where}."
+    if formula == "mean" and moments.cases.estimate.spec.curve:
+        advice = f"Try a curve of another shape in {x.name}."
     return Finding(f"{text} along {x.name}", matters, advice)
 
 

@@ -11,6 +11,7 @@ from glmkit.mixed.fit import is_normal_linear
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import refit, transformed
 from glmkit.model.frame import ModelFrame
+from glmkit.model.tangent import frame_for
 
 Fitted = tuple[Estimate, ModelFrame]
 
@@ -58,9 +59,10 @@ def _refitted(estimate: Estimate, model_frame: ModelFrame, nodes: int | None) ->
     if transform := estimate.transform:
         inverse = transform.curve.inverse
         given = model_frame.changed(lambda raw, rows: (raw, replace(rows, y=inverse(rows.y))))
-    found = refit(replace(estimate, spec=spec), given)
+    found = refit(replace(estimate, spec=spec), given, along_curve=True)
     if spec.free_power and found.transform:
         model_frame = transformed(given, found.transform.curve)
+    model_frame = frame_for(found, model_frame, estimate)
     return if_sampled(found, model_frame), model_frame
 
 

@@ -248,7 +248,7 @@ class _Rows:
         b = np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
         parts = []
         width = (x + h) - (x - h)
-        offset_slope, z_slope = _without_jumps(upper - lower) / width, np.empty((0, len(x)))
+        offset_slope, z_slope = _without_jumps(upper - lower, upper) / width, np.empty((0, len(x)))
         if above.groups and below.groups:
             z_slope = _without_jumps(above.groups.values - below.groups.values) / width
         for run in self._runs():
@@ -336,8 +336,8 @@ class _Rows:
         return runs(len(self.raw), _CHUNK_VALUES // size)
 
 
-def _without_jumps(change: Floats) -> Floats:
-    return np.where(np.abs(change) > _JUMP, 0, change)
+def _without_jumps(change: Floats, values: Floats | float = 1.0) -> Floats:
+    return np.where(np.abs(change) > _JUMP * np.max(np.abs(values), initial=1), 0, change)
 
 
 def _dots(raw: RawMatrix, u: Floats) -> Floats:

@@ -115,8 +115,11 @@ class PowerProfile:
         """Return the score in the power, and a guess at its information."""
         if not (fitted := self._at(power := float(rho[0]))):
             return math.nan, math.nan
-        estimate, curve = fitted[0], replace(self.curve, power=power)
-        given = given_effects(estimate, self.given)[1]  # since the modes maximise the likelihood
+        (estimate, seen), curve = fitted, replace(self.curve, power=power)
+        # The fit's own rows, since a nonlinear predictor moves them, with the responses as given.
+        encoded = seen.encoded.zip(self.given.encoded, lambda a, b: (a[0], replace(a[1], y=b[1].y)))
+        given = replace(seen, encoded=encoded)
+        given = given_effects(estimate, given)[1]  # since the modes maximise the likelihood
         family, raw_coefficients = (
             estimate.family,
             estimate.predictors.raw_coefficients(estimate.solution.coefficients),

@@ -12,7 +12,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, starts
 from glmkit.design.columns import Labels, Numbers
-from glmkit.design.evaluate import Evaluator
+from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.groups import RandomDesign
 from glmkit.design.matrix import RawMatrix
 from glmkit.distributions.transformed import ResponseTransform
@@ -22,6 +22,7 @@ from glmkit.execution.values import Values
 from glmkit.families.base import Family
 from glmkit.model import absorbed, box_cox
 from glmkit.model.codes import code_columns, with_codes
+from glmkit.model.curve import check_curve, fit_curve
 from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
@@ -39,6 +40,7 @@ from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
 from glmkit.model.statistics import with_ml_dispersion
 from glmkit.model.survey import surveyed
+from glmkit.model.tangent import Tangent
 from glmkit.model.transform import Bins, Smear, Transform
 from glmkit.penalties.jeffreys import Jeffreys
 from glmkit.solver.penalty import NO_PENALTY
@@ -54,6 +56,7 @@ def fit(
     table = with_codes(table, code_columns(spec))
     observed = observe(spec, columns_of(table, spec.columns))
     fitter, family = observed.fitter, observed.response.family
+    check_curve(spec, family, penalty)
     if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:
         raise InputError(
             f"This {family.name} model has a linear predictor for each of several columns, so an "
@@ -93,7 +96,8 @@ def fit(
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
         conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
     )
-    return _Task(record, spec, family, predictors, penalty).transformed(spec.left, model_frame)
+    task = _Task(record, spec, family, predictors, penalty, fitter.state)
+    return task.transformed(spec.left, model_frame)
 
 
 def _text_columns(part: Part) -> tuple[str, ...]:
@@ -114,14 +118,18 @@ def model_frame_on(
     )
 
 
-def refit(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
-    """The same model and columns on other rows, whose responses are not yet transformed."""
+def refit(estimate: Estimate, model_frame: ModelFrame, along_curve: bool = False) -> Estimate:
+    """Fit the same model and columns to other rows, whose responses are not yet transformed.
+
+    A curve stays in its tangent plane unless `along_curve`, after which rows need `part_for`.
+    """
     (copies,) = model_frame.encoded.sum(lambda pair: (pair[1].frequencies.sum(),))
     net, nobs = estimate.shrinkage, max(round(copies), 1)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
     penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
-    task = _Task(record, estimate.spec, estimate.family, estimate.predictors, penalty)
+    state = estimate.state if along_curve else None
+    task = _Task(record, estimate.spec, estimate.family, estimate.predictors, penalty, state)
     return task.transformed(estimate.spec.left, model_frame)[0]
 
 
@@ -193,12 +201,13 @@ class _Task:
     family: Family
     predictors: LinearPredictors
     penalty: PenaltyChoice
+    state: State | None  # in which the rows were encoded, if a curve is to move from there
 
     @np.errstate(all="ignore")
     def transformed(self, left: LeftSide | None, given: ModelFrame) -> tuple[Estimate, ModelFrame]:
         """Return the estimate, and the rows as the family saw them."""
         if left is None:
-            return self.solved(given), given
+            return self.fitted(given)
         curve, interval = left.curve, None
         if curve.kind == "boxcox":
             median = Values.of(given.encoded.map(lambda pair: pair[1].y)).median
@@ -209,9 +218,31 @@ class _Task:
         seen = transformed(given, curve)
         if seen.encoded.sum(lambda pair: (not np.isfinite(pair[1].y).all(),))[0]:
             raise InputError(f"{shown(left.text)} overflows. Divide the response by a constant.")
-        estimate = self.solved(seen)
+        estimate, seen = self.fitted(seen)
+        if tangent := self._tangent:
+            given = Tangent.of(estimate).frame(given, tangent, keep=False)
         transform = replace(transform_of(estimate, curve, given), power_interval=interval)
         return replace(estimate, transform=transform), seen
+
+    @property
+    def _tangent(self) -> Tangent | None:
+        curve = self.spec.curve
+        return (
+            Tangent(curve, self.predictors, self.state)
+            if curve and self.state is not None
+            else None
+        )
+
+    def fitted(self, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
+        """Return the estimate with its rows, which a curve puts on its tangent plane."""
+        if not (start := self._tangent):
+            return self.solved(model_frame), model_frame
+
+        def solve(tangent: Tangent, rows: ModelFrame) -> Estimate:
+            record = partial(self.record, predictors=tangent.predictors, state=tangent.state)
+            return replace(self, record=record, predictors=tangent.predictors).solved(rows)
+
+        return fit_curve(start, self.family, model_frame, solve)
 
     def solved(self, model_frame: ModelFrame) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty
@@ -260,7 +291,7 @@ class _Task:
                 # The lasso's alpha has the units of the transformed response.
                 unit = (curve.stretch * median + curve.shift) ** curve.power
                 task = replace(task, penalty=replace(penalty, alpha=float(penalty.alpha) * unit))
-            return task.solved(seen), seen
+            return task.fitted(seen)
 
         profile = box_cox.PowerProfile(curve, median, given, refit)
         power = profile.best()

@@ -10,6 +10,8 @@ from numbers import Integral, Real
 import numpy as np
 
 from glmkit.design.absorbed import design_terms
+from glmkit.design.curve import Curve
+from glmkit.design.curve_formula import parse_curve
 from glmkit.design.expression import Expression, parse
 from glmkit.design.formula import Formula, RandomTerm, Term, parse_formula
 from glmkit.errors import InputError, shown, unknown
@@ -89,13 +91,17 @@ class Specification:
         names: Collection[str],
         submodels: Mapping[str, str | None],
         arguments: Mapping[str, object],
+        parameters: dict[str, float | None] | None = None,
     ) -> Specification:
         """`arguments` are weights, frequency, trials and offset, and those of a `Survey`."""
         names = dict.fromkeys(names)
         written = {k: _checked(k, value) for k, value in arguments.items() if value is not None}
         given = {k: _argument(value, names) for k, value in written.items()}
         reserved = [name for expression in given.values() for name in expression.columns]
-        parsed = parse_formula(formula, names, reserved)
+        if parameters:
+            parsed = parse_curve(formula, names, parameters, family.intercept_in_cuts)
+        else:
+            parsed = parse_formula(formula, names, reserved)
         if len(parsed.responses) > 1 and family.response != "shares":
             raise InputError(
                 f"The {family.name} family takes one response, not {len(parsed.responses)}. For a "
@@ -152,6 +158,10 @@ class Specification:
         return {name: formula.random for name, formula in formulas.items() if formula.random}
 
     @property
+    def curve(self) -> Curve | None:
+        return self.formula.curve
+
+    @property
     def free_power(self) -> bool:
         """Whether the response has a Box-Cox power that is estimated."""
         return bool(self.left and self.left.free)
@@ -163,7 +173,7 @@ class Specification:
     @property
     def offsets_by_predictor(self) -> list[tuple[Expression, ...]]:
         """The offsets of each predictor, up to the last that has any."""
-        found = [self.offsets]
+        found = [(*self.offsets, self.curve.offset) if self.curve else self.offsets]
         for role in self.family.predictors[1:]:
             submodel = self.submodels.get(role.formula or "")
             found.append(submodel.offsets if submodel else ())

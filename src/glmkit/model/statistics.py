@@ -16,6 +16,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
+from glmkit.model.tangent import without_curve
 from glmkit.solver.objective import total_over
 from glmkit.sources.base import Rows, Source
 
@@ -26,6 +27,8 @@ def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
         return math.nan
     family, designs = estimate.family.with_fixed_constant(), estimate.predictors.designs
     bare = [formula for formula, design in designs.items() if not design.intercept]
+    if estimate.spec.curve:  # which is compared with a constant
+        bare, model_frame = [k for k in bare if k != "mean"], without_curve(estimate, model_frame)
     constant = replace(model_frame.changed(_without_columns), width=1)
     if family.variance_function and not (bare or estimate.spec.offsets):
         found = _about_the_mean(constant.source(), family)

@@ -8,6 +8,7 @@ import numpy as np
 
 from glmkit.errors import ConvergenceError, InputError, listed, shown
 from glmkit.model import dispersion, statistics
+from glmkit.model.curve import updated_curve
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import model_frame_on, transform_of, transformed, with_constant
@@ -15,6 +16,7 @@ from glmkit.model.frame import ModelFrame, columns_of
 from glmkit.model.observations import Known, NoRows, observe
 from glmkit.model.prediction import check_units
 from glmkit.model.response import Encoding
+from glmkit.model.tangent import frame_for
 from glmkit.penalties.earlier_rows import EarlierRows
 from glmkit.solver import outer
 from glmkit.solver.problem import NoMaximum, Problem
@@ -39,8 +41,9 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
     given = model_frame_on(observed, raw, before.predictors.width, table)
     seen = transformed(given, transform.curve) if transform else given
     (not_binary,) = given.encoded.sum(lambda pair: (not np.isin(pair[1].y, (0, 1)).all(),))
+    estimate, seen = updated_curve(estimate, seen, _refitted)
     estimate = replace(
-        _refitted(estimate, seen),
+        estimate,
         ranges={
             name: (min(low, observed.numbers[name].low), max(high, observed.numbers[name].high))
             for name, (low, high) in before.ranges.items()
@@ -59,7 +62,7 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
         estimate = replace(estimate, ml_dispersion=Lazy.of(phi))
     if not transform:
         return estimate
-    new = transform_of(estimate, transform.curve, given)
+    new = transform_of(estimate, transform.curve, frame_for(estimate, given, before))
     # Residuals are kept in standard deviations.
     rescale = np.sqrt(np.divide(before.distribution_dispersion, estimate.distribution_dispersion))
     return replace(estimate, transform=transform.plus(new, observed.nobs / estimate.nobs, rescale))

@@ -180,7 +180,9 @@ class Summary:
             if family.free_dispersion and math.isnan(self.groups.sigma):
                 yield "Dispersion", number(estimate.dispersion), "by maximum likelihood"
         elif family.variance_function:  # for the rest a deviance only repeats the likelihood
-            null_df = estimate.nobs - estimate.predictors.designs["mean"].intercept
+            null_df = estimate.nobs - bool(
+                estimate.spec.curve or estimate.predictors.designs["mean"].intercept
+            )
             df = round(estimate.df_resid, 1)
             yield "Deviance", total(estimate.deviance), f"on {df:,} degrees of freedom"
             if self.figures:

@@ -67,7 +67,7 @@ def _equation(estimate: Estimate) -> str | None:
         estimate.predictors.designs["mean"],
     )
     assert left and transform
-    if design.hidden or not isinstance(estimate.family.link, Identity):
+    if design.hidden or estimate.spec.curve or not isinstance(estimate.family.link, Identity):
         return None
     curve, y = transform.curve, left.response.text
     slopes = {

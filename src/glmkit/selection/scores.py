@@ -13,6 +13,7 @@ from glmkit.distributions.base import Distribution
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import LinearPrediction, PredictOptions
+from glmkit.model.tangent import part_for
 from glmkit.model.weights import Weights
 from glmkit.selection.levels import codes_of, unseen_as_new
 from glmkit.selection.response_scale import OnScale
@@ -45,10 +46,11 @@ class HeldOut:
         eta, squares, known = np.empty((0, len(ones))), ones * np.nan, ones > 0
         cov, brier = np.empty((0, 0, len(ones))), squares
         if refit and len(ones):
-            raw = unseen_as_new(refit, scaled.part.raw)
+            part = part_for(refit, scaled.part, scaled.estimate)
+            raw = unseen_as_new(refit, part.raw)
 
             def predicted(wanted: PredictOptions) -> tuple[LinearPrediction, Floats]:
-                linear = prediction.on_raw(refit, raw, rows.offset, wanted)
+                linear = prediction.on_raw(refit, raw, part.rows.offset, wanted)
                 linear = replace(linear, prior_weight=rows.given_weights)
                 return linear, ((scaled.y - scaled.mean(refit, linear)) ** 2).sum(axis=0)
 

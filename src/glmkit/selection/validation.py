@@ -96,7 +96,7 @@ def _refit(compared: ComparedFit, parts: Partitioned[Part]) -> Estimate:
     def untransformed(part: Part) -> Part:
         return replace(part, rows=replace(part.rows, y=estimate.responses(part.rows)))
 
-    return estimation.refit(estimate, model_frame_of(parts.map(untransformed)))
+    return estimation.refit(estimate, model_frame_of(parts.map(untransformed)), along_curve=True)
 
 
 def _unscored(folds: Folds, compared: ComparedFit, parts: Partitioned[Part]) -> Mask | None:

@@ -41,6 +41,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
         edge_rows_withheld=estimate.edge_rows_withheld,
         reading=schema.Reading(**vars(estimate.conventions)),
         random=write_random(estimate, holds_rows),
+        parameters=list(spec.curve.starts.items()) if spec.curve else None,
     )
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from msgspec.structs import asdict
 
 from glmkit.arrays import Floats, Integers
+from glmkit.design.curve_formula import starts_of
 from glmkit.design.design import Design
 from glmkit.design.evaluate import State
 from glmkit.families import links, registry
@@ -56,6 +57,7 @@ def restore(model: schema.Model) -> Estimate:
     spec, rows, outcomes = _specification(model), model.rows, model.family.outcomes
     family = _fitted(spec.family, model.family)
     state = {(basis.expression, basis.call): read_basis(basis) for basis in model.bases}
+    require(not spec.curve or spec.curve.point(state) is not None, "its curve lacks a parameter")
     predictors = _predictors(model, spec, family, state)
     require(predictors.names == model.solution.names, "its formula gives other coefficients")
     require({r[0] for r in rows.ranges} <= set(spec.predictor_columns), "a range has no column")
@@ -92,7 +94,10 @@ def _specification(model: schema.Model) -> Specification:
     link = links.link(saved.link, exponent=saved.exponent)
     family = registry.resolve(registry.family(saved.name, **given), link)
     submodels = {role: model.submodels.get(role) for role in ("dispersion", "zeros")}
-    return Specification.parse(model.formula, family, model.columns, submodels, model.arguments)
+    starts = starts_of(dict(model.parameters)) if model.parameters else None
+    return Specification.parse(
+        model.formula, family, model.columns, submodels, model.arguments, starts
+    )
 
 
 def _fitted(family: Family, saved: schema.Family) -> Family:

@@ -274,3 +274,4 @@ class Model(Part):
     edge_rows_withheld: bool = False
     reading: Reading = field(default_factory=Reading)
     random: Random | None = None
+    parameters: list[tuple[str, Finite | None]] | None = None  # of a curve, with their starts

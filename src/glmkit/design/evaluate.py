@@ -15,6 +15,7 @@ import pandas as pd
 from glmkit.arrays import Floats, Mask
 from glmkit.design import functions, limits, recoding
 from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.curve import Curve, Plane, TangentTerm
 from glmkit.design.expression import Expression, is_condition, unwrapped
 from glmkit.design.factors import Categorical
 from glmkit.design.functions import (
@@ -45,9 +46,15 @@ class Evaluator:
     data: Columns
     state: State = field(default_factory=dict)
     orders: Orders = field(default_factory=dict)  # known only while a model is being learnt
+    _planes: dict[Curve, Plane] = field(default_factory=dict, init=False)
 
     def value(self, expression: Expression) -> Value:
         self.data.require_finite(expression.columns)
+        if isinstance(expression, TangentTerm):
+            if expression.curve.point(self.state) is None:  # it holds a place until it is fitted
+                return Numbers(np.broadcast_to(0.0, len(self.data)), 0.0, 0.0)
+            plane, j = self.plane(expression.curve), expression.number
+            return Numbers.of(plane.offset if j is None else plane.jacobian[j])
         with computing(expression):
             value = self._visit(expression.tree, expression)
             if isinstance(value, Basis):
@@ -55,6 +62,22 @@ class Evaluator:
                     self._finite(column, expression)
                 return value
             return self._defined(value, expression, expression.tree)
+
+    def leaves(self, curve: Curve) -> list[Floats]:
+        """Return the parts of a curve with no parameters. They may be infinite, as log(0) is."""
+        with computing(within := curve.offset):
+            return [self._on_rows(self._visit(node, within)) for node in curve.leaves]
+
+    def plane(self, curve: Curve) -> Plane:
+        """Return a curve's tangent plane at the point that the state holds."""
+        if curve not in self._planes:
+            theta = curve.point(self.state)
+            assert theta is not None
+            plane = curve.plane(theta, self.leaves(curve), len(self.data))
+            if not np.isfinite(plane.offset).all():
+                raise self._undefined(~np.isfinite(plane.offset), curve.offset)
+            self._planes[curve] = plane
+        return self._planes[curve]
 
     def argument(self, node: ast.expr, within: Expression) -> Floats:
         """Return the values to which a stateful transform is fitted."""

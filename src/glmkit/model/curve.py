@@ -1,0 +1,202 @@
+"""Fit a curve: find the point at which the linear fit in its tangent plane stays where it is.
+
+That fit's equations are then the curve's own. It is an ordinary fit, so it brings any further
+predictors, random effects, smooths and bounds with it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import ConvergenceError, InputError, listed, shown
+from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
+from glmkit.model.curve_start import CurveStart
+from glmkit.model.estimate import Estimate
+from glmkit.model.fitting import problem_of
+from glmkit.model.frame import ModelFrame
+from glmkit.model.specification import Specification
+from glmkit.model.statistics import with_ml_dispersion
+from glmkit.model.tangent import Tangent
+from glmkit.solver.curve_rows import CurveRows
+from glmkit.threads import single_blas_thread
+
+# The change in the Jacobian, between a point and the fit at it, that counts as none; and the
+# change that does so once it has stopped falling.
+_SETTLED, _NOISE = 1e-7, 1e-4
+_FITS = 80
+
+Solve = Callable[[Tangent, ModelFrame], Estimate]
+
+
+def check_curve(spec: Specification, family: Family, penalty: object) -> None:
+    """Refuse what has no meaning for a curve."""
+    if spec.curve and penalty:
+        raise InputError(
+            "A penalty would depend on how a curve's parameters are written, and 0 is no neutral "
+            "value for them. Leave it out, and use bounds to restrain a parameter."
+        )
+    if spec.curve and sum(role.formula == "mean" for role in family.predictors) > 1:
+        raise InputError(
+            f"This {family.name} model has a linear predictor for each of several columns, so a "
+            "curve has no one place to go. Use a spline such as bs(x, df=4), and no parameters."
+        )
+
+
+@single_blas_thread()
+def fit_curve(
+    tangent: Tangent, family: Family, model_frame: ModelFrame, solve: Solve
+) -> tuple[Estimate, ModelFrame]:
+    """Return the estimate, and the rows on its tangent plane. Any earlier point is the start."""
+    curve, search = tangent.curve, CurveStart(tangent, family, model_frame)
+    if (start := curve.point(tangent.state)) is None:
+        start = np.array(list(curve.starts.values()), float)
+    low, high = np.full(len(start), -np.inf), np.full(len(start), np.inf)
+    return _settled(search, search.best(start, low, high), solve)
+
+
+def updated_curve(
+    before: Estimate, new: ModelFrame, update: Callable[[Estimate, ModelFrame], Estimate]
+) -> tuple[Estimate, ModelFrame]:
+    """Return an update with its new rows, which follow any curve to the new estimate."""
+    if not before.spec.curve:
+        return update(before, new), new
+    start = Tangent.of(before)
+    return _settled(
+        CurveStart(start, before.family, new),
+        start.parameters(before.solution.coefficients),
+        lambda tangent, rows: update(replace(before, state=tangent.state), rows),
+        rescale=False,  # the earlier rows' information is in the old units
+    )
+
+
+@np.errstate(all="ignore")
+def _settled(
+    search: CurveStart, theta: Floats, solve: Solve, rescale: bool = True
+) -> tuple[Estimate, ModelFrame]:
+    """Fit in one tangent plane after another, from `theta`, until the plane no longer moves."""
+    before, curve = search.tangent, search.tangent.curve
+    rows = replace(search.rows, columns=search.rows.columns[:0])
+    steps, kink, earlier = _Steps(rows), _Kink(1e-6 if search.is_exact else 1.0), np.inf
+    for _ in range(_FITS):
+        jacobian = rows.eta(theta[None])[1][0]
+        tangent = before.at(theta, np.abs(jacobian).max(axis=1) if rescale else None)
+        model_frame = tangent.frame(search.model_frame, before)
+        estimate = solve(tangent, model_frame)
+        _require_identified(estimate, tangent)
+        target = tangent.parameters(estimate.solution.coefficients)
+        if (change := _change(rows, jacobian, target)) <= _SETTLED or earlier <= change <= _NOISE:
+            return estimate, model_frame
+        earlier = change
+        if not (curve.kinked.any() and estimate.covariance.available):
+            theta = steps.after(theta, target)
+            continue
+        held = _held(
+            estimate, tangent, theta + kink.share(theta, target, curve.kinked) * (target - theta)
+        )
+        theta = tangent.parameters(held)
+        if kink.reached and not estimate.random:
+            return _at_kink(estimate, model_frame, _held(estimate, tangent, tangent.point))
+    moves = np.abs(target - theta) / (np.abs(theta) + 1e-300)
+    loose = [
+        name for name, move in zip(curve.names, moves, strict=True) if not move < moves.max() / 10
+    ]
+    raise ConvergenceError(
+        f"The data do not identify {listed(loose)}: the fit of {shown(curve.text)} does not settle "
+        f"near {_described(curve.names, theta)}. Fix or bound a parameter, use a simpler curve, or "
+        "give other starting values."
+    )
+
+
+def _change(rows: CurveRows, jacobian: Floats, theta: Floats) -> float:
+    """Return the largest relative change in a column of the Jacobian, on moving to `theta`."""
+    (eta,), (moved,) = rows.eta(theta[None])
+    size = np.abs(jacobian).max(axis=1)
+    change = np.abs(moved - jacobian).max(axis=1)[size > 0] / size[size > 0]
+    return float(change.max(initial=0)) if np.isfinite(eta).all() else np.inf
+
+
+@dataclass(eq=False)
+class _Steps:
+    """Gauss-Newton steps with Anderson's acceleration, cut short where the curve bends too much."""
+
+    rows: CurveRows
+    _trail: list[tuple[Floats, Floats]] = field(default_factory=list)
+
+    def after(self, theta: Floats, target: Floats) -> Floats:
+        (eta,), (jacobian,) = self.rows.eta(theta[None])
+        self._trail = [*self._trail, (theta, target)][-1 - min(len(theta), 4) :]
+        points, targets = map(np.array, zip(*self._trail, strict=True))
+        gaps = (targets - points) @ jacobian
+        mix = np.linalg.lstsq((gaps[:-1] - gaps[-1]).T, -gaps[-1], rcond=1e-6)[0]
+        for share in (None, *0.5 ** np.arange(40)):
+            step = target - theta + (mix @ (targets[:-1] - target) if share is None else 0)
+            step *= share or 1.0
+            (there,), _ = self.rows.eta((theta + step)[None])
+            bend, along = np.linalg.norm([there - eta - step @ jacobian, step @ jacobian], axis=1)
+            if bend <= along / 2 + 1e-12 * np.linalg.norm(eta):
+                break
+            self._trail = self._trail[-1:]
+        return np.asarray(theta + step)
+
+
+@dataclass(eq=False)
+class _Kink:
+    """Bisection towards a maximum at a kink, where the steps from both sides point across it."""
+
+    _share: float
+    _last: Floats | None = None
+    reached: bool = False
+
+    def share(self, theta: Floats, target: Floats, kinked: Floats) -> float:
+        """Return how much of the step to take."""
+        step = np.sign(target - theta)[kinked]
+        if self._last is not None:
+            turned = (step != self._last).any()
+            self.reached = bool(turned and self._share <= 1e-5)
+            self._share = self._share / 4 if turned else min(1.0, 1.5 * self._share)
+        self._last = step
+        return self._share
+
+
+def _held(estimate: Estimate, tangent: Tangent, theta: Floats) -> Floats:
+    """Return the best coefficients in the plane, given the kinked parameters' values in `theta`."""
+    kinked, b = tangent.curve.kinked, estimate.solution.coefficients
+    root = estimate.solution.covariance.written_out().factor
+    gap = (theta - tangent.parameters(b))[kinked]
+    return np.asarray(b + root @ np.linalg.lstsq(tangent.parameters(root)[kinked], gap)[0])
+
+
+def _at_kink(estimate: Estimate, model_frame: ModelFrame, b: Floats) -> tuple[Estimate, ModelFrame]:
+    solution = replace(estimate.solution, coefficients=b)
+    loss, coords = problem_of(estimate, model_frame).at(solution)
+    point = loss.at(coords, Curvature.EXPECTED)
+    solution = replace(solution, loss=point.loss, pearson=point.pearson)
+    return with_ml_dispersion(replace(estimate, solution=solution), model_frame), model_frame
+
+
+def _require_identified(estimate: Estimate, tangent: Tangent) -> None:
+    """Refuse a curve that stays the same as some parameters move, since none then has a value."""
+    curve, solution, columns = tangent.curve, estimate.solution, tangent.columns
+    if solution.aliased and not np.isin(columns, solution.estimable).all():
+        directions = abs(solution.aliased.directions[columns]).toarray()
+        loose = (directions > 1e-6 * directions.max(axis=0)).any(axis=1)
+        cause = "others can make up for any change" if loose.sum() > 1 else "a change adds nothing"
+    elif solution.separation and (loose := ~np.isfinite(estimate.all_coef[columns])).any():
+        cause = "the likelihood keeps rising towards a perfect fit of some rows"
+    else:
+        return
+    raise InputError(
+        f"The data cannot identify {listed(np.array(curve.names)[loose].tolist())} in "
+        f"{shown(curve.text)}: near {_described(curve.names, tangent.point)}, {cause}. Write a number in "
+        "place of a parameter, use a simpler curve, or give other starting values."
+    )
+
+
+def _described(names: list[str], theta: Floats) -> str:
+    pairs = [f"{name} = {value:.4g}" for name, value in zip(names, theta, strict=True)]
+    return ", ".join(pairs[:8] + ["..."] * (len(pairs) > 8))

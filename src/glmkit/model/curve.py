@@ -192,8 +192,8 @@ def _require_identified(estimate: Estimate, tangent: Tangent) -> None:
         return
     raise InputError(
         f"The data cannot identify {listed(np.array(curve.names)[loose].tolist())} in "
-        f"{shown(curve.text)}: near {_described(curve.names, tangent.point)}, {cause}. Write a number in "
-        "place of a parameter, use a simpler curve, or give other starting values."
+        f"{shown(curve.text)}: near {_described(curve.names, tangent.point)}, {cause}. Write "
+        "a number in place of a parameter, use a simpler curve, or give other starting values."
     )
 
 

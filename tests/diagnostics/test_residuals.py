@@ -5,7 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import close, draw, every_distribution, every_family, model, quietly, refused
+from support import (
+    close,
+    draw,
+    every_distribution,
+    every_family,
+    model,
+    quietly,
+    refused,
+    trials_of,
+)
 
 import glmkit as gk
 from glmkit.diagnostics.normal_scores import Interval, _functions
@@ -95,7 +104,8 @@ def test_each_kind_is_finite_and_labelled_or_refused_with_the_choices(family):
             assert values.index.equals(data.index.drop("r3"))
             assert np.isfinite(values).all(axis=None)
     if not fit.family.classes:
-        close(fit.residuals("response"), data["y"].drop("r3") - fit.fitted, 1e-9, 1e-12)
+        y = data["y"].drop("r3") / trials_of(family)
+        close(fit.residuals("response"), y - fit.fitted, 1e-9, 1e-12)
     close(fit.influence()["leverage"].sum(), fit.nobs - fit.df_resid, 1e-6)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import MODELS, close, draw, every_family, model, refused
+from support import MODELS, close, draw, every_family, model, refused, trials_of
 
 import glmkit as gk
 from glmkit.design.columns import Columns
@@ -32,12 +32,13 @@ def test_a_prediction_interval_is_wider_than_the_law_and_nears_it(family):
     for rows in (150, 5000):
         fit = model(family, draw(family, rows), "x + g")
         band, law = fit.predict(new, interval="prediction"), fit.distribution(new)
+        band[["lower", "upper"]] *= trials_of(family)
         assert (band["lower"] <= law.ppf(0.025)).all()
         assert (band["upper"] >= law.ppf(0.975)).all()
         close(band["estimate"], fit.predict(new))
         excess.append((law.sf(law.ppf(0.975)) - law.sf(band["upper"])).mean())
     assert excess[1] < 0.001
-    assert excess[1] < excess[0] or family == "binomial"
+    assert excess[1] < excess[0] or family in ("binomial", "beta_binomial", "ordered_beta")
 
 
 def test_a_prediction_interval_allows_for_an_estimate_less_sure_than_the_noise():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import (
     MODELLED,
+    TRIALS,
     close,
     draw,
     every_family,
@@ -154,20 +155,23 @@ def test_the_number_of_threads_changes_no_bit(family, fast_path, monkeypatch):
 def test_an_argument_that_a_family_cannot_use_is_refused(family):
     name, data = family.split("+")[0], draw(family)
     formula = "y + y2 + y3 ~ x" if name == "dirichlet" else "y ~ x"
+    with_dispersion = ("hurdle_gamma", "hurdle_lognormal", "ordered_beta", "negative_binomial_1")
+    with_dispersion += ("beta_binomial",)
+    needed = {"trials": TRIALS} if name == "beta_binomial" else {}
     takers = {
         "zeros": name.startswith(("zero_", "hurdle_")),
-        "dispersion": name in MODELLED,
-        "trials": name in ("binomial", "quasibinomial"),
+        "dispersion": name in MODELLED or name in with_dispersion,
+        "trials": name in ("binomial", "quasibinomial", "beta_binomial"),
         "offset": name not in ("multinomial", "dirichlet"),
     }
     for argument, takes in takers.items():
-        value = {"trials": "w", "offset": "o"}.get(argument, "~ z")
+        value = {"trials": "w + 8" if needed else "w", "offset": "o"}.get(argument, "~ z")
         if takes:
-            used = gk.glm(formula, data, name, **{argument: value})
-            assert used.deviance != gk.glm(formula, data, name).deviance
+            used = gk.glm(formula, data, name, **needed | {argument: value})
+            assert used.deviance != gk.glm(formula, data, name, **needed).deviance
         else:
             with pytest.raises(gk.InputError, match=argument):
-                gk.glm(formula, data, name, **{argument: value})
+                gk.glm(formula, data, name, **needed | {argument: value})
     for constant in {"theta", "power", "df", "levels"} - set(gk.family(name).options):
         with pytest.raises(gk.InputError, match=constant):
             gk.family(name, **{constant: 1.5})

@@ -45,7 +45,7 @@ def test_whole_weights_on_a_discrete_response_equal_frequencies(family):
     close(results(weighted), results(counted), 1e-5, 1e-8)
 
 
-@pytest.mark.parametrize("family", [k for k, kind in FAMILIES.items() if kind.response == "binary"])
+@pytest.mark.parametrize("family", ["binomial", "quasibinomial"])
 @pytest.mark.parametrize("link", ["logit", "cloglog"])
 @pytest.mark.parametrize("pure", [False, True])
 def test_trials_and_proportions_equal_single_rows(family, link, pure):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import close, draw, every_family, model
+from support import close, draw, every_family, model, trials_of
 
 import glmkit as gk
 
@@ -38,7 +38,7 @@ def test_weights_count_in_the_bias_and_the_error(family):
     y = data[["y", "y2", "y3"]] if family == "dirichlet" else data[["y"]]
     y = y.div(y.sum(axis=1), axis=0) if family == "dirichlet" else y
     y = pd.get_dummies(data["y"], dtype=float) if family in ("ordinal", "multinomial") else y
-    y, mean = y.to_numpy(), np.asarray(fit.predict()).reshape(len(data), -1)
+    y, mean = y.to_numpy(), np.asarray(fit.predict()).reshape(len(data), -1) * trials_of(family)
     bias = data["w"] @ mean / (data["w"] @ y) - 1
     rmse = np.average(((y - mean) ** 2).sum(axis=1), weights=data["w"]) ** 0.5
     row = gk.compare(fit).iloc[0]

@@ -58,9 +58,10 @@ def glm(
         data: A pandas, polars or Arrow table, a dict of columns, the path of a file to `read`,
             files to `scan`, or a Dask frame.
         family: gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
-            quasibinomial, negative_binomial, tweedie, beta, student_t, multinomial, ordinal,
-            dirichlet, zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson or
-            hurdle_negative_binomial; or `family(name, ...)` with its constants.
+            quasibinomial, beta_binomial, negative_binomial, negative_binomial_1, tweedie, beta,
+            ordered_beta, student_t, multinomial, ordinal, dirichlet, zero_inflated_poisson,
+            zero_inflated_negative_binomial, hurdle_poisson, hurdle_negative_binomial, hurdle_gamma,
+            hurdle_lognormal or weibull; or `family(name, ...)` with its constants.
         link: identity, log, logit, probit, cloglog, loglog, cauchit, inverse, inverse_squared,
             sqrt, or `link("power", exponent=k)`. Each family has a default.
         weights: Prior weights, which divide a row's variance. If they are not whole and the

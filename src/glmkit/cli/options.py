@@ -45,9 +45,10 @@ class FamilyOptions:
     family: str = "gaussian"
     """
     gaussian, binomial, poisson, gamma, exponential, inverse_gaussian, quasipoisson,
-    quasibinomial, negative_binomial, tweedie, beta, student_t, multinomial, ordinal, dirichlet,
-    zero_inflated_poisson, zero_inflated_negative_binomial, hurdle_poisson or
-    hurdle_negative_binomial.
+    quasibinomial, beta_binomial, negative_binomial, negative_binomial_1, tweedie, beta,
+    ordered_beta, student_t, multinomial, ordinal, dirichlet, zero_inflated_poisson,
+    zero_inflated_negative_binomial, hurdle_poisson, hurdle_negative_binomial, hurdle_gamma,
+    hurdle_lognormal or weibull.
     """
     link: str | None = None
     """

@@ -39,12 +39,18 @@ class Dirichlet(Distribution):
         log = parts.sum(axis=-2) - poisson_peak(total) - np.log(total)
         return np.where((y <= 0).any(axis=-2), -np.inf, log)
 
+    def score(self, y: Floats) -> Floats:
+        """Return the score in log alpha."""
+        alpha, total = self.alpha, self.alpha.sum(axis=0)
+        gap = np.log(y * total / alpha) + log_minus_digamma(alpha) - log_minus_digamma(total)
+        return alpha * gap
+
     def slopes(self, y: Floats) -> tuple[Floats, Floats]:
         """Return the score and the expected information in log alpha."""
         alpha, total = self.alpha, self.alpha.sum(axis=0)
-        gap = np.log(y * total / alpha) + log_minus_digamma(alpha) - log_minus_digamma(total)
         diagonal = np.eye(len(alpha))[..., None] * (alpha + alpha**2 * trigamma_excess(alpha))
-        return alpha * gap, diagonal - alpha * alpha[:, None] * (1 / total + trigamma_excess(total))
+        shared = alpha * alpha[:, None] * (1 / total + trigamma_excess(total))
+        return self.score(y), diagonal - shared
 
     def sample(self, rng: np.random.Generator) -> Floats:
         # A gamma variate of small shape underflows, so its log is drawn instead.

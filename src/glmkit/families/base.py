@@ -34,10 +34,13 @@ _ONE = np.ones(1)
 
 
 class Predictor(NamedTuple):
-    """One linear predictor. With no formula it is a single parameter shared by all rows."""
+    """One linear predictor. With no formula it is a single parameter shared by all rows.
+
+    That of "trials" has no coefficients. Its offset tells the likelihood each row's log trials.
+    """
 
     name: str = ""  # the prefix of its coefficients, or that parameter's name
-    formula: Literal["mean", "dispersion", "zeros"] | None = "mean"
+    formula: Literal["mean", "dispersion", "zeros", "trials"] | None = "mean"
     meaning: str = ""  # for the summary
     hidden: bool = False  # reported on the family, as theta is, and not among the coefficients
 
@@ -138,6 +141,11 @@ class Family(ABC):
     def of_counts(self) -> bool:
         """Whether the mean is a rate of events."""
         return self.support.discrete
+
+    @property
+    def correlated_trials(self) -> bool:
+        """Whether a row's likelihood is more than the product of those of its single trials."""
+        return any(predictor.formula == "trials" for predictor in self.predictors)
 
     @property
     def least_squares(self) -> bool:
@@ -241,7 +249,8 @@ class Family(ABC):
             return self
         raise InputError(
             f"The {self.name} family takes no dispersion formula. Leave it out, or use "
-            "gaussian, gamma, inverse_gaussian, tweedie, beta, student_t or a negative binomial."
+            "one that has a dispersion, such as gaussian, gamma, beta, beta_binomial or "
+            "negative_binomial."
         )
 
     def mean(self, eta: Floats) -> Floats:

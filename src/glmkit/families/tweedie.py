@@ -25,7 +25,7 @@ from glmkit.families.variance import PowerVariance
 
 _LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
 _LATTICE = 1.2  # below this power the density has a peak at each multiple of phi
-_IN_TWO_PARTS = 'Model whether it is zero with family="binomial", and the rest with family="gamma".'
+_IN_TWO_PARTS = 'Try family="hurdle_gamma" or family="hurdle_lognormal", with a zeros formula.'
 _STEP, _LOGIT_STEP = 1e-4, 1e-3  # of a difference in the power, and in its predictor
 _RANGE = _HIGHEST - _LOWEST
 _recent = threading.local()

@@ -174,6 +174,9 @@ class _ContinuousMixture(_UnivariateMixture):
         if np.isfinite(self.low):  # where there may be an atom
             at_low = self.log_tails(np.full(1, self.low))[0][numbers] >= special.log_ndtr(z)
             y[at_low], sought = self.low, sought & ~at_low
+        if np.isfinite(self.high).all():
+            at_high = self.log_atom(np.full(1, self.high))[numbers] > special.log_ndtr(-z)
+            y[at_high], sought = self.high, sought & ~at_high
         if not sought.any():
             return y
         flat, z = self.take(numbers[sought]), z[sought]

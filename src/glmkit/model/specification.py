@@ -118,6 +118,11 @@ class Specification:
                 f"The {family.name} family has no trials. For successes out of trials use "
                 'family="binomial"; for counts over an exposure use offset="log(exposure)".'
             )
+        if family.correlated_trials and not (trials or "weights" in given):
+            raise InputError(
+                f"The {family.name} family needs the number of trials in each row. Give trials, or "
+                'write cbind(successes, failures); for single trials use family="binomial".'
+            )
         offsets = parsed.offsets + ((given["offset"],) if "offset" in given else ())
         reserved += [name for e in (*parsed.responses, *offsets) for name in e.columns]
         if submodels["dispersion"] is not None:
@@ -168,7 +173,9 @@ class Specification:
 
     @property
     def terms(self) -> dict[str | None, tuple[Term, ...]]:
-        return {k: design_terms(f) for k, f in {"mean": self.formula, **self.submodels}.items()}
+        formulas = {"mean": self.formula, **self.submodels}
+        bare = {"trials": ()} if self.family.correlated_trials else {}
+        return {k: design_terms(f) for k, f in formulas.items()} | bare
 
     @property
     def offsets_by_predictor(self) -> list[tuple[Expression, ...]]:
@@ -206,7 +213,7 @@ def _submodel(
     if role == "zeros" and all(predictor.formula != role for predictor in family.predictors):
         raise InputError(
             f"The {family.name} family takes no zeros formula. Leave it out, or use a family such "
-            "as zero_inflated_poisson or hurdle_negative_binomial."
+            "as zero_inflated_poisson or hurdle_gamma."
         )
     if not isinstance(text, str):
         raise InputError(f"{role} must be a formula such as '~ x', not {shown(text)}.")

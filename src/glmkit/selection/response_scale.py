@@ -126,7 +126,7 @@ class ComparedFit:
         if (family := self.estimate.family).quasi:
             return None
 
-        def summary(rows: OnScale) -> tuple[list[int], int, int]:
+        def summary(rows: OnScale) -> tuple[list[int], int, int, int]:
             prior_weight = (
                 np.ones(1) if rows.part.rows.prior_weight is None else rows.part.rows.prior_weight
             )
@@ -134,12 +134,15 @@ class ComparedFit:
                 [zlib.crc32(prior_weight.tobytes())],
                 int((prior_weight != 1).any()),
                 int((rows.y == 0).any()),
+                int((rows.y == family.support.high).any()),
             )
 
-        digests, weighted, zeros = self.rows.sum(summary)
+        digests, weighted, zeros, ones = self.rows.sum(summary)
         weights = tuple(digests) if weighted and self.weights_multiply else None
         if family.support.discrete:
             return "probability", weights
+        if ones:
+            return "probability of 0 or 1 and density between", weights
         mixed = family.support.low == 0 and zeros
         return "probability of zero and density elsewhere" if mixed else "density", weights
 

@@ -1,0 +1,131 @@
+"""The checks' score tests for a survey, whose variances come from its clusters' totals."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from pandas.util import hash_array
+from scipy import special
+
+from glmkit.arrays import Floats
+from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.score_statistic import ScoreStatistic, from_log_p
+from glmkit.execution.groups import Totals
+from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.survey import CLUSTER, SurveyDesign
+
+_MOST_CLUSTERS = 1 << 14  # whose totals are held for every test at once
+_GROUPS = 1 << 10
+_SPANNED = 1e-8  # of an added variable's variance; the model holds one that has less of it left
+
+
+def with_few_clusters(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
+    """Merge very many clusters into random groups, in one stratum, which can only add variance."""
+    design = estimate.survey
+    if not design or min(design.clusters, len(model_frame)) <= _MOST_CLUSTERS:
+        return estimate, model_frame
+
+    def merged(part: Part) -> Part:
+        groups = hash_array(part.keys[CLUSTER]) % np.uint64(_GROUPS)
+        return replace(part, keys={**part.keys, CLUSTER: groups})
+
+    sizes = np.array([float(_GROUPS)])
+    design = replace(design, sizes=sizes, clusters=_GROUPS, strata=1, by_copy=False)
+    parts = model_frame.parts.map(merged).cached()
+    return replace(estimate, survey=design), replace(model_frame, parts=parts)
+
+
+@dataclass(frozen=True, eq=False)
+class DesignSums:
+    """The sums of q functions of the rows, which add over runs of rows."""
+
+    clusters: Totals
+    modelled: Floats  # their variance under the model, were the weights frequencies
+    independent: Floats  # and were the weighted rows independent
+    design: SurveyDesign
+    share: float  # the number of coefficients over that of the rows
+    rank: float
+
+    @classmethod
+    def of(cls, cases: FittedRows, terms: Floats, left: Floats, right: Floats) -> DesignSums:
+        """Sum the terms, (q, rows), whose variance in a row is left' right, each (K, q, rows)."""
+        estimate, design = cases.estimate, cases.estimate.survey
+        assert design is not None
+        keys, values = cases.on_rows(design.keys(cases.part)), (terms * cases.count).T
+        modelled, independent = (
+            ((left * w) @ right.mT).sum(axis=0)
+            for w in (cases.count, cases.count * cases.survey_weights)
+        )
+        clusters = Totals.merged(keys, values)
+        return cls(clusters, modelled, independent, design, cases.rank / estimate.nobs, cases.rank)
+
+    def __add__(self, other: DesignSums) -> DesignSums:
+        return replace(
+            self,
+            clusters=self.clusters + other.clusters,
+            modelled=self.modelled + other.modelled,
+            independent=self.independent + other.independent,
+        )
+
+    def statistic(self, side: int = 0, of_scores: bool = False) -> DesignStatistic:
+        """Return the test, with a margin for what the estimated coefficients do to the sums.
+
+        They shrink every residual. They also bias a sum of squares, but not a sum of scores.
+        """
+        share = self.share * self.design.weighting_effect
+        margin = 1 + 3 * share + (0 if of_scores else self.rank * share / 2)
+        return DesignStatistic(
+            np.asarray(self.clusters.values.sum(axis=0))[None],
+            self.modelled[None],
+            margin * self.design.variance([self.clusters])[None],
+            side,
+            independent=self.independent,
+            df=self.design.df,
+        )
+
+    def unspanned(self, of_scores: bool) -> DesignStatistic | None:
+        """Return the test in the directions that keep some of their unit variance."""
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.modelled))
+        if not (kept := np.abs(values) > _SPANNED).any():
+            return None
+        t = vectors[:, kept] / np.sqrt(np.abs(values[kept]))
+        return replace(
+            self,
+            clusters=Totals(self.clusters.keys, self.clusters.values @ t),
+            modelled=t.T @ self.modelled @ t,
+            independent=t.T @ self.independent @ t,
+        ).statistic(0, of_scores)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DesignStatistic(ScoreStatistic):
+    """A score statistic whose `observed` variance is the design's, on few degrees of freedom."""
+
+    independent: Floats
+    df: int
+
+    @cached_property
+    def z(self) -> Floats:
+        """The normal score by Rao and Scott's second-order F.
+
+        A skewed sum's estimated variance is least just where the sum is far out on its short side,
+        so the score may not exceed that of independent rows under the model.
+        """
+        chi_square = self._chi_square(self.independent[None])
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.independent))
+        whiten = vectors / np.sqrt(np.abs(values) + 1e-10 * np.abs(values).max() + 1e-300)
+        effects = whiten.T @ np.nan_to_num(self.observed[0]) @ whiten
+        trace = max(float(effects.trace()), 1e-300)
+        count = max(trace**2 / max(float((effects**2).sum()), 1e-300), 1)
+        p = special.fdtrc(count, max(self.df, 1) * math.sqrt(count), chi_square / trace)
+        by_model = self._normal(chi_square)
+        z = from_log_p(np.log(p / 2 if self.side else p))
+        return np.minimum(np.copysign(z, by_model) if self.side else z, by_model)
+
+    @cached_property
+    def robust(self) -> float:
+        return float(self.z[0])

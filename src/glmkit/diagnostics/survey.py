@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from pandas.util import hash_array
 from scipy import special
 
 from glmkit.arrays import Floats
@@ -16,7 +15,7 @@ from glmkit.diagnostics.score_statistic import ScoreStatistic, from_log_p
 from glmkit.execution.groups import Totals
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
-from glmkit.model.survey import CLUSTER, SurveyDesign
+from glmkit.model.survey import CLUSTER, SurveyDesign, cluster_codes
 
 _MOST_CLUSTERS = 1 << 14  # whose totals are held for every test at once
 _GROUPS = 1 << 10
@@ -30,8 +29,7 @@ def with_few_clusters(estimate: Estimate, model_frame: ModelFrame) -> tuple[Esti
         return estimate, model_frame
 
     def merged(part: Part) -> Part:
-        groups = hash_array(part.keys[CLUSTER]) % np.uint64(_GROUPS)
-        return replace(part, keys={**part.keys, CLUSTER: groups})
+        return replace(part, keys={**part.keys, CLUSTER: cluster_codes(part, _GROUPS)})
 
     sizes = np.array([float(_GROUPS)])
     design = replace(design, sizes=sizes, clusters=_GROUPS, strata=1, by_copy=False)

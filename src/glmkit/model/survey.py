@@ -32,6 +32,7 @@ from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 
 CLUSTER = "survey cluster"  # in `Part.keys`: the cluster, with its stratum's number in the low bits
+_DEALT = 1 << 16  # fewer clusters than this are dealt to folds in turn
 
 
 class Squares(NamedTuple):
@@ -95,6 +96,29 @@ class SurveyDesign:
         parts = parts.map(lambda pair: (self.keys(pair[0]), pair[1])).persist()
         width = parts.first(lambda pair: len(pair[1]))
         return self.variance(by_group(parts, parts.map(lambda pair: pair[0]), _summed, width))
+
+
+def cluster_codes(part: Part, count: int) -> Integers:
+    """Return each row's group, when whole clusters are put at random into `count` groups."""
+    return hash_array(part.keys[CLUSTER]) % np.uint64(count)
+
+
+def with_cluster_folds(parts: Partitioned[Part], count: int, seed: int) -> Partitioned[Part]:
+    """Give each row a fold that holds its whole cluster. Few clusters are shared out evenly."""
+
+    def shuffled(part: Part) -> Integers:
+        return hash_array(part.keys[CLUSTER] + np.uint64(seed))
+
+    few = parts.reduce(
+        lambda part: np.sort(pd.unique(shuffled(part)))[:_DEALT],
+        lambda a, b: np.union1d(a, b)[:_DEALT],
+    )
+
+    def with_fold(part: Part) -> Part:
+        place = shuffled(part) if len(few) == _DEALT else np.searchsorted(few, shuffled(part))
+        return replace(part, keys={**part.keys, "fold": place % count})
+
+    return parts.map(with_fold).cached()
 
 
 def _summed(part: tuple[Integers, Floats], rows: Integers, members: Sparse) -> Floats:

@@ -13,12 +13,14 @@ from glmkit.distributions.base import Distribution
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import LinearPrediction, PredictOptions
+from glmkit.model.survey import cluster_codes
 from glmkit.model.tangent import part_for
 from glmkit.model.weights import Weights
 from glmkit.selection.levels import codes_of, unseen_as_new
 from glmkit.selection.response_scale import OnScale
 
 _DRAWS = 1 << 18  # behind each batch's CRPS, and at least 32 to a row
+SURVEY_GROUPS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class HeldOut:
     eta: Floats
     effects_cov: Floats  # of the random effects given the other rows; empty if there are none
     levels: Integers  # (groups, rows)
+    sampled_with: Integers  # a number below `SURVEY_GROUPS` that a survey's cluster shares, or 0
     prior_weight: Floats
     trials: Floats
     count: Floats
@@ -63,11 +66,13 @@ class HeldOut:
             if unscored is not None:  # a lone row is easily separated, with all that lie beyond it
                 known &= refit.family.mean(eta)[~unscored].any(axis=0)
         y, units = scaled.estimate.responses(rows) * trials, scaled.units / trials
+        groups = cluster_codes(scaled.part, SURVEY_GROUPS) if scaled.estimate.survey else 0 * ones
         return cls(
             y=y,
             eta=eta,
             effects_cov=cov,
             levels=codes_of(scaled.part),
+            sampled_with=groups.astype(np.intp),
             prior_weight=prior_weight,
             trials=trials,
             count=rows.frequencies,

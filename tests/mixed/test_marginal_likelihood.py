@@ -43,7 +43,9 @@ def log_densities(fit):
     eta = eta - random.offsets(part.raw.groups, len(eta))
     z = np.array([random.offsets(part.raw.groups, len(eta), b) for b in np.eye(random.layout.size)])
     z = np.tensordot(random.layout.times(random.roots, np.eye(len(z))), z, 1)
-    return lambda shift: estimate.distribution(eta + shift, None).logpdf(part.rows.y), z
+    y, trials = part.rows.y, part.rows.trials
+    y = y if trials is None else y * trials
+    return lambda shift: estimate.distribution(eta + shift, None, trials).logpdf(y), z
 
 
 def dense_laplace(fit):

@@ -77,7 +77,8 @@ def completed(loss: Loss, first: Floats | None) -> list[Floats]:
             coords = least_squares(loss, _Outside(values[:, None], values[:, None], 1.0))
         else:
             b = np.zeros(len(x))
-            b[[part.start for part in x.parts]] = values - shift
+            for part, value in zip(x.parts, values - shift, strict=True):
+                b[part][:1] = value  # a predictor may have no coefficients
             coords = basis.coordinates(b)
         starts.append(coords if first is None else np.append(first, coords[len(first) :]))
     return starts

@@ -21,6 +21,7 @@ from glmkit.families.likelihood import Curvature
 from glmkit.families.registry import resolve
 from glmkit.inference import rao_scott, terms, wald
 from glmkit.inference.criterion import Fitted, is_restricted, on_one_criterion
+from glmkit.inference.curve_nesting import touching
 from glmkit.inference.mixed_terms import least_within
 from glmkit.inference.random_nesting import added_variances
 from glmkit.model import statistics
@@ -74,7 +75,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     variances = added_variances(smaller, larger)
     dense = not (small.predictors.exceeds_dense_limit or large.predictors.exceeds_dense_limit)
     if dense:
-        origin, directions = _embedding(smaller, larger)
+        origin, directions = _embedding(smaller, touching(smaller, larger))
     else:
         kept = _spanning_columns(smaller, larger)
     if (df := statistics.parameter_count(large) - statistics.parameter_count(small)) <= 0:
@@ -303,6 +304,8 @@ def _same_but_constant(one: Family, other: Family) -> bool:
 def _agree(smaller: Fitted, family: Family) -> bool:
     """Tell whether this family has the small one's score on these rows."""
     (estimate, model_frame), small = smaller, smaller[0].family
+    if family.correlated_trials and not small.correlated_trials:
+        return small == family.pilot
     if (len(small.predictors), small.free_dispersion) != (
         len(family.predictors),
         family.free_dispersion,
@@ -335,6 +338,8 @@ def _embedding(smaller: Fitted, larger: Fitted) -> tuple[Floats, Floats]:
     small_xs, large_xs = (_estimable(estimate) for estimate in (small, large))
     constant = Regressors((sparse.eye_array(1, format="csr"),), np.arange(1), np.zeros(1), (False,))
     for k, x in enumerate(large_xs):
+        if large.predictors.roles[k].formula == "trials":  # which has no coefficients
+            continue
         inner = small_xs[k] if k < len(small_xs) else constant
         gap = sparse.csr_array(np.eye(1 + count)[:, [1 + k]])
         pairs = zip((*x.codings, *inner.codings, gap), places, strict=True)

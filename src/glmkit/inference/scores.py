@@ -50,7 +50,7 @@ class Scores:
             if power:
                 u, unseen = _unlevered(u, w * weight, of_rows(block.raw), power)
             variance = w * u * u[:, None] + scale * unseen / w
-            if by_trial and trials is not None:
+            if by_trial and trials is not None and not family.correlated_trials:
                 failure, success = (
                     family.derivatives(0 * y + k, eta, Curvature.NONE)[0] for k in (0, 1)
                 )

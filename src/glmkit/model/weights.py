@@ -77,12 +77,16 @@ class Weights:
         """Tell from the family and the rows, which have weights, what those weights mean."""
         support, binary = family.support, family.response == "binary"
         counting: Kind = "units" if binary else "exposure"
-        if not support.discrete:
-            divides = family.free_dispersion or family.weight_effect is not None
-            has_zeros = support.low == 0 and support.closed
+        divides = family.free_dispersion or family.weight_effect is not None
+        has_zeros = support.low == 0 and support.closed
+        # The weights of a model in parts multiply its log-likelihood, as those of a count do.
+        in_parts = has_zeros and family.mean_link and not divides
+        if not (support.discrete or in_parts):
             return cls("dispersion" if divides else "none", counting if has_zeros else "precision")
         found = Irregular.of(parts)
         kind: Kind = "sampling"
+        if not support.discrete:  # and so no rate
+            found = found._replace(responses=0)
         if found.responses:
             kind = counting
         elif not found.weights:
@@ -190,7 +194,7 @@ class SingleTrials:
     @classmethod
     def of(cls, family: Family, model_frame: ModelFrame) -> SingleTrials | None:
         """Return None unless the rows are groups of trials, with whole numbers of successes."""
-        if family.response != "binary":
+        if family.response != "binary" or family.correlated_trials:
             return None
         parts = model_frame.encoded.map(lambda encoded: encoded[1])
         found = cls(are_rates(parts))

@@ -20,6 +20,7 @@ from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.groups import keyed
+from glmkit.model.survey import CLUSTER, with_cluster_folds
 
 MOST_LABELS = 1000  # of a column of folds
 _SHUFFLED = 1 << 16  # a class of up to this many copies is shared out evenly
@@ -43,10 +44,15 @@ class Folds:
     ) -> Folds:
         """Make `folds`, a number or a column's name, of the rows as `rewrite` leaves them."""
         parts = (keyed(model_frame, fold=folds) if isinstance(folds, str) else model_frame).parts
+        column = folds if isinstance(folds, str) else None
+        if column is None and parts.first(lambda part: CLUSTER in part.keys):
+            # A cluster's rows are alike, and would flatter a fit that had seen some of them.
+            parts = with_cluster_folds(parts, _count(folds), int(rng.integers(1 << 62)))
+            column = CLUSTER
         parts = parts.map(rewrite) if rewrite else parts
         copies = parts.map(partial(_Copies.of, family)).persist()
         held, confined = (
-            _by_column(copies, folds) if isinstance(folds, str) else _at_random(copies, folds, rng)
+            _at_random(copies, folds, rng) if column is None else _by_column(copies, column)
         )
         if len(held) < 2:
             raise InputError(
@@ -107,7 +113,7 @@ class _Copies:
         return cls(count, classes, len(family.classes) or 2, keys)
 
     def by_class(self, copies: Floats) -> Integers:
-        return np.bincount(self.classes, copies, self.class_count).astype(np.int64)
+        return np.ceil(np.bincount(self.classes, copies, self.class_count)).astype(np.int64)
 
 
 def _by_column(copies: Partitioned[_Copies], name: str) -> tuple[list[Partitioned[Floats]], Mask]:
@@ -132,15 +138,19 @@ def _by_column(copies: Partitioned[_Copies], name: str) -> tuple[list[Partitione
     return [copies.map(partial(held, key)) for key in keys[sizes @ ~confined > 0]], confined
 
 
+def _count(folds: object) -> int:
+    if not isinstance(folds, Integral) or (count := int(folds)) < 2:
+        raise InputError(f"folds must be a column or a whole number from 2 up, not {shown(folds)}.")
+    return count
+
+
 def _at_random(
     copies: Partitioned[_Copies], folds: object, rng: np.random.Generator
 ) -> tuple[list[Partitioned[Floats]], Mask]:
     """Return what each fold holds out, and which classes have only one row."""
     by_part = np.array(copies.collect(lambda rows: rows.by_class(rows.count)))
     sizes, earlier = by_part.sum(axis=0), by_part.cumsum(axis=0) - by_part
-    if not isinstance(folds, Integral) or (count := int(folds)) < 2:
-        raise InputError(f"folds must be a column or a whole number from 2 up, not {shown(folds)}.")
-    if count > sizes.sum():
+    if (count := _count(folds)) > sizes.sum():
         raise InputError(
             f"{counted(sizes.sum())} cannot make {count:,} folds. Ask for fewer folds."
         )

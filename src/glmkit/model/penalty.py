@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias
@@ -22,6 +23,7 @@ class ElasticNet:
         l1_ratio: 1 for the lasso, 0 for ridge regression, or anything between.
         standardize: Penalize each coefficient times the standard deviation of its column.
             Coefficients are reported in the original units either way.
+        terms: The terms to penalize, named as in `anova`. By default, all but the intercepts.
         folds: For "cv", how many parts the rows are split into, or a column whose values are
             the parts.
         seed: For "cv", fixes that split.
@@ -33,6 +35,7 @@ class ElasticNet:
     l1_ratio: float = 1.0
     standardize: bool = True
     _: KW_ONLY
+    terms: Sequence[str] | None = None
     folds: int | str = 10
     seed: int = 0
     rule: Literal["min", "1se"] = "min"
@@ -42,10 +45,15 @@ class ElasticNet:
             return isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high
 
         chosen = isinstance(self.alpha, str) and self.alpha == "cv"
+        if isinstance(self.terms, str | list | tuple | set | pd.Index):
+            terms = [self.terms] if isinstance(self.terms, str) else self.terms
+            object.__setattr__(self, "terms", tuple(terms))
+        named = isinstance(self.terms, tuple) and {isinstance(x, str) for x in self.terms} == {True}
         rules = {
             "alpha": (chosen or within(self.alpha, 0), 'a number from 0 up, or "cv"'),
             "l1_ratio": (within(self.l1_ratio, 0, 1), "from 0 (ridge) to 1 (lasso)"),
             "standardize": (self.standardize in (True, False), "True or False"),
+            "terms": (self.terms is None or named, 'a list of terms, such as ["age", "region"]'),
             "folds": (
                 isinstance(self.folds, str) or within(self.folds, 2, kind=Integral),
                 "a column or a whole number from 2 up",
@@ -69,6 +77,12 @@ class Shrinkage:
     cv: pd.DataFrame | None = field(repr=False)  # by alpha: held-out deviance, se and nonzero
     strengths: Floats | None = field(default=None, repr=False)  # of a ridge, in working units
     total_weight: float = field(default=0.0, repr=False)  # of the rows, which those grow with
+    terms: Sequence[str] | None = None  # if only some are penalized
+
+    @property
+    def asked(self) -> ElasticNet:
+        """The penalty that gives this one, with no cross-validation."""
+        return ElasticNet(self.alpha, self.l1_ratio, self.standardize, terms=self.terms)
 
     @property
     def name(self) -> str:
@@ -81,7 +95,8 @@ PenaltyChoice: TypeAlias = Literal["firth"] | ElasticNet | None
 
 def takes_firth(family: Family) -> bool:
     """Counts of events or classes with no dispersion, whose information is bounded at any edge."""
-    return (family.support.rates or family.response == "classes") and not family.has_edge
+    counts = family.support.rates and not family.correlated_trials
+    return (counts or family.response == "classes") and not family.has_edge
 
 
 def checked(penalty: object, family: Family) -> PenaltyChoice:

@@ -46,6 +46,7 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "separation": {"separated": True},
     "aliasing": {"aliased": True},
     "scan": {"scan": True},
+    "survey": {"survey": {"weights": "pw", "strata": "half", "cluster": "unit"}},
 }
 
 # The families that suit an option. A pair that names none takes the first that suits both.
@@ -104,6 +105,7 @@ class Case:
         data = pd.DataFrame({"x": x, "z": z, "f": [f"f{k:02}" for k in row % levels]})
         data = data.assign(w=1 + row % 2, copies=1 + row % 5 // 3, n=5, o=row % 7 / 200)
         data["firm"], mean = rng.integers(45, size=ROWS), 0.4 + 0.1 * x
+        data = data.assign(pw=20 + row % 4, half=row // 120, unit=row // 4)
         if "random" in self.options:
             data["site"] = data["firm"] = row // 12  # a level may not span clusters
             mean = mean * np.exp(0.4 * np.sin(2 * data["site"].to_numpy()))

@@ -9,7 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from glmkit.arrays import Floats, runs, slices
-from glmkit.diagnostics import binned
+from glmkit.diagnostics import binned, survey_variables
 from glmkit.diagnostics.bootstrap import MANY, information
 from glmkit.diagnostics.fitted_rows import matrix
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
@@ -34,12 +34,17 @@ class AddedVariable:
     def columns(self, count: int, scale_direction: Floats | None, rows: slice) -> Floats:
         """Return the columns, with shape (predictors, columns, rows)."""
         bases = [self.basis(x, x.values[rows]) for x in self.xs]
+        direction = None if scale_direction is None else scale_direction[:, rows]
+        return self.placed(bases, count, direction)
+
+    def placed(self, bases: list[Floats], count: int, scale_direction: Floats | None) -> Floats:
+        """Return `columns` from each variable's basis."""
         out = np.zeros((count, len(bases), *bases[0].shape))
         for j, k in enumerate(self.predictors):
             if k is not None:
                 out[k, j] = bases[j]
             elif scale_direction is not None:
-                out[:, j] = scale_direction[:, None, rows] * bases[j]
+                out[:, j] = scale_direction[:, None] * bases[j]
         return out.reshape(count, -1, out.shape[-1])
 
     def stepped(self) -> binned.StepFunctions:
@@ -62,6 +67,8 @@ def against_predictors(
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
     """Return the score statistic for each added variable, or None if the model spans it."""
     cases = context.cases
+    if cases.estimate.survey and candidates:
+        return (yield from survey_variables.against_predictors(cases, candidates))
     if context.parts is not None and candidates:
         return (yield from binned.against_predictors(cases, [p.stepped() for p in candidates]))
     scale_direction = cases.fitted.family.scale_direction(cases.fitted.eta)
@@ -77,6 +84,8 @@ def against_constant(
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
     """Return the statistics for a moment function's trend along each added variable."""
     moment, cases = of(context.moments), context.cases
+    if cases.estimate.survey and candidates:
+        return (yield from survey_variables.against_constant(of, candidates))
     if context.parts is not None and candidates:
         level = None if moment.variance is not None else cases.average(moment.values[0])
         return (yield from binned.against_constant(of, level, [p.stepped() for p in candidates]))

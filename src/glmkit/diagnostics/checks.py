@@ -21,6 +21,7 @@ from glmkit.diagnostics.random_effects import CHECKS, RandomChecks, conditional_
 from glmkit.diagnostics.retransformation import retransformation
 from glmkit.diagnostics.runner import CheckContext, check_context, run_checks, with_influence_of
 from glmkit.diagnostics.score_statistic import ScoreStatistic, Test
+from glmkit.diagnostics.survey import with_few_clusters
 from glmkit.errors import ConvergenceError
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
@@ -93,6 +94,7 @@ def check(
     context, drawn, reason = None, estimate, _obstacle(estimate)
     if not reason:
         model_frame = keyed(model_frame, group=group, time=time)
+        estimate, model_frame = with_few_clusters(estimate, model_frame)
         try:
             if estimate.random:
                 context, drawn = _mixed_context(estimate, model_frame, rng)

@@ -58,6 +58,8 @@ class PairedErrors(NamedTuple):
 
 
 def dependence(context: CheckContext, time: str | None, group: str | None) -> list[Test] | str:
+    if context.cases.estimate.survey:
+        return "the survey's design allows for it"
     if time is None and group is None:
         return "give time or group to run it"
     spec = context.cases.estimate.spec

@@ -20,6 +20,7 @@ from glmkit.diagnostics.moment_functions import Aspect, MomentFunction, MomentFu
 from glmkit.diagnostics.runner import LISTED, CheckContext, CheckCoroutine
 from glmkit.diagnostics.runs import TopRows
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test, from_log_p
+from glmkit.diagnostics.survey import DesignSums
 from glmkit.diagnostics.wording import size
 from glmkit.errors import counted, listed
 from glmkit.execution.base import Sums
@@ -54,7 +55,12 @@ def dispersion(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
 def _each_side(sums: list[Sums], explain: Callable[[int, bool], Finding]) -> list[Test]:
     """Return the test for an excess, which is the commoner fault, and that for a deficit."""
     sides = ((1, 0.85), (-1, 0.15))
-    return [Test(share, ScoreStatistic.of(sums, k), partial(explain, k)) for k, share in sides]
+    return [Test(share, _statistic(sums, k), partial(explain, k)) for k, share in sides]
+
+
+def _statistic(sums: list[Sums], side: int) -> ScoreStatistic:
+    first = sums[0][0]
+    return first.statistic(side) if isinstance(first, DesignSums) else ScoreStatistic.of(sums, side)
 
 
 def _pearson(cases: FittedRows) -> Floats:
@@ -62,7 +68,7 @@ def _pearson(cases: FittedRows) -> Floats:
 
 
 def _sums(k: int, aspect: Aspect, strata: Strata, moments: MomentFunctions) -> Sums:
-    return moments.parts[k].of(aspect, strata).sums(moments.cases.count)
+    return moments.parts[k].of(aspect, strata).sums(moments.cases)
 
 
 def _squares(fitted: Fitted) -> Floats:
@@ -99,7 +105,7 @@ def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
 def _zeros(strata: Strata | None, moments: MomentFunctions) -> Sums:
     cases, chance = moments.cases, _chance_of_zero(moments.cases)
     plain = MomentFunction(1.0 * moments.by_sample(moments.samples.y == 0), chance)
-    sums = _sums(0, "zeros", strata, moments) if strata else plain.sums(cases.count)
+    sums = _sums(0, "zeros", strata, moments) if strata else plain.sums(cases)
     return *sums, (cases.fitted.y == 0) @ cases.count, chance @ cases.count
 
 
@@ -134,7 +140,7 @@ def shape(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         for fault, (tested, side, share) in faults.items():
             if tested == aspect:
                 explain = partial(_explain_shape, context.cases, powers, fault)
-                tests.append(Test(share, ScoreStatistic.of(samples, side), explain))
+                tests.append(Test(share, _statistic(samples, side), explain))
     return tests
 
 
@@ -169,13 +175,21 @@ class Extremes:
             logs = logs + math.log(len(moments.parts))
         if not family.support.discrete:  # as the scale's maximum-likelihood estimate is too small
             logs = logs * (1 - cases.rank / nobs)
+        tails = logs[0]
+        if cases.estimate.survey:  # a row of little weight was that much likelier to be sampled
+            logs = logs - np.log(np.minimum(cases.survey_weights, 1))
         least = (logs := logs + math.log(nobs)).min(axis=1)
         # An outlier is a row that one sample in twenty could not match.
         bar = np.quantile(least[1:], 0.05) if len(least) >= MANY else math.log(0.05)
 
         def more(rows: Integers) -> dict[str, Any]:
             squares, copies = _squares(cases.fitted.take(rows)), cases.count[rows]
-            return {"copies": copies, "squares": squares * copies, "far": logs[0, rows] <= bar}
+            return {
+                "copies": copies / cases.survey_weights[rows],
+                "squares": squares * copies,
+                "far": logs[0, rows] <= bar,
+                "log_tails": tails[rows],
+            }
 
         key = np.where(logs[0] <= max(bar, least[0]), logs[0], np.nan)
         return cls(least, TopRows.of(cases, key, LISTED, more))
@@ -215,7 +229,7 @@ def outliers(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
 
     def explain(fired: bool) -> Finding:
         rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
-        worst = size(float(from_log_p(extremes.least[0] - math.log(2 * nobs))), ".1f")
+        worst = size(float(from_log_p(rows["log_tails"].min() - math.log(2))), ".1f")
         if not fired:
             return Finding(f"the farthest row is like a normal value {worst} sd out", False, "")
         number, full = round(rows["copies"].sum()), len(rows) == LISTED

@@ -62,6 +62,10 @@ class FittedRows:
         """The number of coefficients that were free to move, or their effective number."""
         return self.estimate.n_free
 
+    @cached_property
+    def survey_weights(self) -> Floats:
+        return self.on_rows(self.part.rows.survey_weights)
+
     def take(self, rows: Integers) -> FittedRows:
         fitted, raw, count = self.fitted.take(rows), self.raw.take(rows), self.count[rows]
         return FittedRows(self.estimate, self.part, self.positions[rows], fitted, raw, count)

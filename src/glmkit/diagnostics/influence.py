@@ -39,6 +39,7 @@ class Deletion:
         fitted: Fitted,
         perfect: Mask | None = None,
         covariance: PredictorCovariance | MixedHat | None = None,
+        survey_weights: Floats | None = None,
     ) -> None:
         """Take the steps. The `perfect` rows are separated, and so have no figures.
 
@@ -46,6 +47,7 @@ class Deletion:
         """
         estimate.require_inference("leverages, influence or residuals that rest on those")
         self._estimate, self._raw, self._fitted = estimate, raw, fitted
+        self._weights = np.ones(len(fitted)) if survey_weights is None else survey_weights
         self._covariance = covariance or estimate.predictor_covariance()
         batches = runs(len(fitted), _RUN_VALUES // (32 * len(fitted.eta) ** 2))
         sums = np.concatenate([*in_order(self._leave_out, batches)], axis=-1)
@@ -59,11 +61,13 @@ class Deletion:
         cls, estimate: Estimate, part: Part, hat: MixedHat | None, fitted: Fitted | None = None
     ) -> Deletion:
         fitted = fitted or Fitted.of(estimate, part)
-        return cls(estimate, part.raw, fitted, separated(estimate, part), hat)
+        return cls(
+            estimate, part.raw, fitted, separated(estimate, part), hat, part.rows.survey_weight
+        )
 
     @property
     def cooks_distance(self) -> Floats:
-        return self._distance / max(self._estimate.df_model, 1)
+        return self._distance / (max(self._estimate.df_model, 1) * self._estimate.design_effect)
 
     @property
     def dffits(self) -> Floats:
@@ -110,7 +114,7 @@ class Deletion:
             return np.ones(len(self._fitted))
         # The effects' squares count too, in the sum from which a mixed fit has its dispersion.
         total = estimate.dispersion * estimate.df_resid if estimate.random else estimate.deviance
-        left = np.maximum(total - self._deviances / self._rest, 0)
+        left = np.maximum(total - self._weights * self._deviances / self._rest, 0)
         return np.sqrt(left / ((estimate.df_resid - 1) or np.nan) / estimate.dispersion)
 
     def _loadings(self, factor: Floats) -> Iterator[tuple[slice, Floats]]:
@@ -130,7 +134,7 @@ class Deletion:
 
     @np.errstate(all="ignore")
     def _leave_out(self, run: slice) -> Floats:
-        s, w = self._fitted.take(run).derivatives()
+        s, w = (x * self._weights[run] for x in self._fitted.take(run).derivatives())
         if isinstance(self._covariance, MixedHat):
             of_coefficients, of_effects = self._covariance.covariances(self._raw.take(run))
             v = of_coefficients + of_effects

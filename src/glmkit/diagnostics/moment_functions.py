@@ -16,6 +16,7 @@ from glmkit.diagnostics.bootstrap import has_phi, phi_score
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.normal_scores import Interval
+from glmkit.diagnostics.survey import DesignSums
 from glmkit.diagnostics.variables import Binning
 from glmkit.execution.base import Sums
 from glmkit.families.base import PINNED
@@ -36,9 +37,13 @@ class MomentFunction:
     values: Floats
     variance: Floats | None  # of each row under the model, if a distribution gives it
 
-    def sums(self, count: Floats) -> Sums:
+    def sums(self, cases: FittedRows) -> Sums:
         """Return the total, its variance and its sum of squares, for each sample."""
         assert self.variance is not None
+        if cases.estimate.survey:
+            variance = self.variance[None, None]
+            return (DesignSums.of(cases, self.values, variance, np.ones(variance.shape)),)
+        count = cases.count
         each = self.values @ count, self.variance @ count, self.values**2 @ count
         return (np.array(np.broadcast_arrays(*each)),)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -167,10 +167,11 @@ class _PanelMaker:
         # Every point in the tails, where the eye looks, and enough between to draw the line.
         steps = np.unique(np.geomspace(1, (n + 1) / 2, 400).round().astype(int))
         k = np.arange(1, n + 1) if n <= 1000 else np.union1d(steps, n + 1 - steps)
-        points = _ranked(z[k - 1], k, n)
+        ranked = partial(_ranked, design_effect=self.cases.estimate.design_effect)
+        points = ranked(z[k - 1], k, n)
         if extreme := self._extreme:  # the tails are those of all the rows
             (low, below), (high, above), total = extreme.tail(-1), extreme.tail(1), extreme.count
-            low, high = _ranked(low, below, total), _ranked(high, total + 1 - above, total)[:, ::-1]
+            low, high = ranked(low, below, total), ranked(high, total + 1 - above, total)[:, ::-1]
             between = (low[0, -1] < points[0]) & (points[0] < high[0, 0])
             points = np.hstack([low, points[:, between], high])
         yield QQ(points[0], points[1], points[2:])
@@ -235,7 +236,7 @@ class _PanelMaker:
         fitted, event = self.cases.fitted, self.cases.estimate.event
         names = self._family.classes or [event[1] if event else "success"]
         p, errors = np.atleast_2d(fitted.mean), np.atleast_2d(fitted.error)
-        weight, curves = fitted.weight * self.cases.count, {}
+        weight, curves = fitted.weight * self.cases.count / self.cases.estimate.design_effect, {}
         bins = int(np.clip(math.sqrt(weight.sum()) / 2, 3, 20 if len(names) == 1 else 10))
         levels = np.arange(1, bins) / bins
         for k in np.sort(np.argsort(-p @ weight)[:MOST_COMPONENTS]):
@@ -267,6 +268,11 @@ class _PanelMaker:
     @cached_property
     def _copies(self) -> FittedRows:
         cases = self.cases
+        if cases.estimate.survey:  # a systematic sample by weight, which looks like the population
+            count = min(round(cases.nobs), max(_COPIES, len(cases)))
+            marks = (np.arange(count) + self._rng.uniform()) / count * cases.count.sum()
+            rows = np.searchsorted(np.cumsum(cases.count)[:-1], marks)
+            return replace(cases.take(rows), count=np.ones(count))
         if cases.nobs <= max(_COPIES, len(cases)):
             return cases.expanded()
         rows = self._rng.choice(len(cases), _COPIES, p=cases.count / cases.nobs)
@@ -308,10 +314,11 @@ def _count_edges(y: Floats) -> Floats:
     return np.unique([-1, 0, 1, *lower[lower > 1], *edges, *upper[upper < reach]]).astype(float)
 
 
-def _ranked(z: Floats, k: Any, n: float) -> Floats:
+def _ranked(z: Floats, k: Any, n: float, design_effect: float) -> Floats:
     """Return the expected value of each rank among n, the value itself, and its envelope."""
     tail = np.array([[_local_level(n) / 2], [1 - _local_level(n) / 2]])
-    envelope = special.ndtri(special.betaincinv(k, n + 1 - k, tail))
+    below, above = ((x - 1) / design_effect + 1 for x in (k, n + 1 - k))
+    envelope = special.ndtri(special.betaincinv(below, above, tail))
     return np.array([special.ndtri((k - 0.375) / (n + 0.25)), z, *envelope])
 
 

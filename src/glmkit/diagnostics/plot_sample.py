@@ -56,7 +56,7 @@ class Influences:
         fitted = cases.fitted
         if self.hat:  # the cases may be at drawn effects, and influence is at the modes
             fitted = Fitted.of(self.estimate, cases.part).take(cases.positions)
-        deletion = Deletion(self.estimate, cases.raw, fitted, covariance=self.hat)
+        deletion = Deletion(self.estimate, cases.raw, fitted, None, self.hat, cases.survey_weights)
         both = {"leverage": deletion.leverage, "distance": deletion.cooks_distance}
         return {k: np.where(np.isfinite(both["distance"]), x, np.nan) for k, x in both.items()}
 

@@ -115,7 +115,7 @@ def check_context(
         cases = FittedRows.of(estimate, model_frame.gathered())
         if cases.nobs <= rank + 1:
             return None
-        influential, within = _influence(cases, Deletion(estimate, cases.raw, cases.fitted))
+        influential, within = _influence(cases, _deletion(cases))
         within_two = within / cases.nobs if estimate.family.least_squares else None
         return CheckContext(_with_replicates(cases, rng), influential.table, within_two)
     rate = max(SAMPLE_ROWS, _FOR_EACH * rank) / len(model_frame)
@@ -152,15 +152,21 @@ def with_influence_of(
     return replace(context, influential=influential.table, within_two=within_two)
 
 
+def _deletion(
+    cases: FittedRows, covariance: PredictorCovariance | MixedHat | None = None
+) -> Deletion:
+    return Deletion(cases.estimate, cases.raw, cases.fitted, None, covariance, cases.survey_weights)
+
+
 def _influence_given(covariance: PredictorCovariance | MixedHat, cases: FittedRows) -> Sums:
-    return _influence(cases, Deletion(cases.estimate, cases.raw, cases.fitted, None, covariance))
+    return _influence(cases, _deletion(cases, covariance))
 
 
 def _survey(
     covariance: PredictorCovariance, rate: float, rows_for_each: float, cases: FittedRows
 ) -> Sums:
     """Return a sample and the influential rows. Half is drawn by leverage, to show rare levels."""
-    deletion = Deletion(cases.estimate, cases.raw, cases.fitted, covariance=covariance)
+    deletion = _deletion(cases, covariance)
     leverage = np.nan_to_num(np.abs(deletion.leverage)) * cases.count * rows_for_each
     chance = np.minimum(rate * (1 + leverage) / 2, 1)
     drawn = np.flatnonzero(row_uniforms(cases, 0) < chance)
@@ -178,7 +184,12 @@ def _influence(cases: FittedRows, deletion: Deletion) -> tuple[TopRows, float]:
 
 
 def _has_many_coefficients(cases: FittedRows) -> bool:
-    return not cases.fitted.family.quasi and cases.rank > 0.4 * math.sqrt(cases.nobs)
+    return _can_simulate(cases) and cases.rank > 0.4 * math.sqrt(cases.nobs)
+
+
+def _can_simulate(cases: FittedRows) -> bool:
+    """Tell whether the model says how the data arose, as it does not of a survey's sampling."""
+    return not (cases.fitted.family.quasi or cases.estimate.survey)
 
 
 def _with_replicates(cases: FittedRows, rng: np.random.Generator) -> MomentFunctions:
@@ -188,7 +199,7 @@ def _with_replicates(cases: FittedRows, rng: np.random.Generator) -> MomentFunct
     columns = cases.estimate.covariance.rank
     work = cases.nobs * k * columns * (columns + 10 * k * len(cases.variables))
     small = cases.nobs <= SIMULATED_ROWS and work <= _SIMULATED_WORK
-    if cases.fitted.family.quasi or not (small or _has_many_coefficients(cases)):
+    if not _can_simulate(cases) or not (small or _has_many_coefficients(cases)):
         return MomentFunctions.of(cases)
     cases = cases.expanded()
     if small:

@@ -32,10 +32,15 @@ class Totals:
         if len(each) == 1:
             return each[0]
         keys, values = np.hstack([t.keys for t in each]), [t.values for t in each]
-        order = np.lexsort(keys[::-1])
         stacked = sparse.vstack(values, "csr") if sparse.issparse(values[0]) else np.vstack(values)
+        return Totals.merged(keys, stacked)
+
+    @staticmethod
+    def merged(keys: Integers, values: Floats | Sparse) -> Totals:
+        """Return the totals of the rows of `values` that share their keys."""
+        order = np.lexsort(keys[::-1])
         distinct, members = _members(keys[:, order])
-        return Totals(distinct, members @ stacked[order])
+        return Totals(distinct, members @ values[order])
 
 
 def by_group(

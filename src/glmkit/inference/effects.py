@@ -7,9 +7,10 @@ that column.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +27,7 @@ from glmkit.execution.base import Partitioned, Sums
 from glmkit.inference import wald
 from glmkit.inference.inputs import Input, input_named, inputs_of
 from glmkit.inference.intervals import slopes_in_eta, with_variance_errors
+from glmkit.inference.population import RowEffects, averaging_variance
 from glmkit.model import mixed_prediction
 from glmkit.model.averaging import AveragedMean, reach
 from glmkit.model.estimate import Estimate
@@ -58,7 +60,8 @@ def smearing_error(estimate: Estimate) -> float:
         return 0.0
     errors = estimate.errors(estimate.family.link(np.ones((1, 1))), None)
     mean = transform.mean(errors, smeared=True) - transform.curve.low
-    return float(np.sqrt(transform.smearing_variance(errors, estimate.nobs))[0] / mean[0])
+    rows = estimate.nobs / estimate.design_effect
+    return float(np.sqrt(transform.smearing_variance(errors, rows))[0] / mean[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +88,14 @@ def effects(
     for name in dict.fromkeys(input_named(estimate, known, name) for name in names) or usual:
         column = known[name]
         if column.is_factor or column.names == [0, 1]:
-            for label, difference in _differences(rows, name, column):
-                found[label] = _judged(estimate, difference, random, has_limit=True)
+            for label, difference, each in _differences(rows, name, column):
+                sampled = partial(averaging_variance, estimate, model_frame, each)
+                found[label] = _judged(estimate, difference, random, sampled, has_limit=True)
         else:
             slope = _slope(rows, name, column)
-            found[name] = _judged(estimate, slope, random, has_limit=False)
+            each = rows.map(methodcaller("each_slope", name, column))
+            sampled = partial(averaging_variance, estimate, model_frame, each)
+            found[name] = _judged(estimate, slope, random, sampled, has_limit=False)
             if slope is None:
                 slopeless.append(name)
     classes = estimate.family.classes
@@ -107,8 +113,8 @@ def effects(
 
 def _differences(
     rows: Partitioned[_Rows], name: str, column: Input
-) -> Iterator[tuple[str, Average | None]]:
-    """Yield each level's difference, named as under treatment coding."""
+) -> Iterator[tuple[str, Average | None, Partitioned[RowEffects]]]:
+    """Yield each level's name as under treatment coding, its difference, and that of each row."""
     levels, factor = column.levels, column.factor
     assert levels is not None
 
@@ -123,11 +129,12 @@ def _differences(
     for k, level in enumerate(factor.levels.tolist() if factor else column.names):
         if k != base:
             label = name if plain else f"{factor.name if factor else name}[T.{level}]"
+            each = rows.map(methodcaller("each_difference", name, levels, k, base))
             if reference is None or (moved := at(k)) is None:
-                yield label, None
+                yield label, None, each
             else:
                 value, gradients, change, of_random = map(np.subtract, moved, reference)
-                yield label, (value, gradients, change, of_random)
+                yield label, (value, gradients, change, of_random), each
 
 
 def _slope(rows: Partitioned[_Rows], name: str, column: Input) -> Average | None:
@@ -145,7 +152,13 @@ class _Undefined(Exception):
     """The formula has no value on the changed rows, as for sqrt(x) just below 0."""
 
 
-def _judged(estimate: Estimate, average: Average | None, random: str, has_limit: bool) -> Floats:
+def _judged(
+    estimate: Estimate,
+    average: Average | None,
+    random: str,
+    sampled: Callable[[Floats, Floats], Floats],
+    has_limit: bool,
+) -> Floats:
     """Return the effect, its standard error and its df, each NaN where the data leave it open."""
     predictors = estimate.predictors
     unknown = np.full(len(estimate.family.classes) or 1, np.nan)
@@ -184,6 +197,8 @@ def _judged(estimate: Estimate, average: Average | None, random: str, has_limit:
     elif fitted and random == "marginal":
         indirect = mixed_prediction.coefficient_errors(estimate) @ gradient.T
         se = np.sqrt(with_variance_errors(se**2, of_random.T, indirect))
+    if estimate.survey and np.isfinite(se).any():
+        se = np.sqrt(np.maximum(se**2 + sampled(value, gradient), 0))
     df = np.where(np.isnan(se), np.nan, np.fmin(estimate.df_of(gradient), np.inf))
     return np.array([value, np.hypot(se, value * smearing_error(estimate)), df])
 
@@ -235,8 +250,25 @@ class _Rows:
             )
         return _total(parts)
 
+    def each_difference(self, name: str, levels: Column, k: int, base: int) -> RowEffects:
+        """Return what moving from level `base` to level k does to each row's mean."""
+
+        def means(level: int) -> Floats:
+            raw, offsets = self._encoded(name, levels.take(np.full(len(self.raw), level)))
+            eta = on_raw(self.estimate, raw, offsets, PredictOptions()).eta
+            found = (self._mean(raw.take(run).groups, run)(eta[:, run]) for run in self._runs())
+            return np.hstack([*map(np.atleast_2d, found)])
+
+        return RowEffects(means(k) - means(base), self.share)
+
+    def each_slope(self, name: str, given: Input) -> RowEffects:
+        return RowEffects(np.hstack([each for each, _ in self._slopes(name, given)]), self.share)
+
     def slope(self, name: str, given: Input) -> Average:
-        """Return the average slope, by the chain rule through R, Z and eta."""
+        return _total([average for _, average in self._slopes(name, given)])
+
+    def _slopes(self, name: str, given: Input) -> Iterator[tuple[Floats, Average]]:
+        """Yield the slopes in each run and their sum, by the chain rule through R, Z and eta."""
         column, estimate = self.data.named[name], self.estimate
         assert isinstance(column, Numbers)
         x = column.values
@@ -246,7 +278,6 @@ class _Rows:
             self._encoded(name, Numbers.of(x + s * h)) for s in (1, -1)
         )
         b = np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
-        parts = []
         width = (x + h) - (x - h)
         offset_slope, z_slope = _without_jumps(upper - lower, upper) / width, np.empty((0, len(x)))
         if above.groups and below.groups:
@@ -266,7 +297,7 @@ class _Rows:
                 speed -= estimate.random.offsets(replace(groups, values=0 * dz), len(eta))
             fastest = np.abs(np.vstack([speed / reach(estimate, eta), dz])).max(axis=0)
             t = 1e-4 / np.maximum(fastest, 1e-300)
-            value = np.einsum("kcn,kn->c", slopes, speed * w)
+            of_rows = np.einsum("kcn,kn->cn", slopes, speed)
             curvature, of_random, spread = np.zeros(slopes.shape), [], []
             for step in (t, -t):
                 moved = groups and replace(groups, values=groups.values + step * dz)
@@ -275,13 +306,12 @@ class _Rows:
                 of_random.append(self._of_random(there, at, moved, each * w, w / (2 * step)))
                 spread.append(0 if there.cov is None else there.cov / (2 * step))
             if dz.any() and mean.cov is not None:  # the effects' variance changes along the column
-                value += mean.change(eta, np.sum(spread, axis=0)[None])[0] @ w
+                of_rows += mean.change(eta, np.sum(spread, axis=0)[None])[0]
             gradients = np.array([s * w @ change for s in slopes]) + _dots(
                 self.raw.take(run), curvature * w
             )
             moves = (self._finite[:, run] * w) @ change
-            parts.append((value, gradients, moves, np.sum(of_random, axis=0)))
-        return _total(parts)
+            yield of_rows, (of_rows @ w, gradients, moves, np.sum(of_random, axis=0))
 
     def _mean(self, groups: GroupedRows | None, run: slice) -> AveragedMean:
         """Return the mean as `predict` finds it, for a run of rows that have this Z."""

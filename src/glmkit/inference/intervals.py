@@ -99,10 +99,10 @@ def _retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | 
     errors = estimate.errors(eta, averaged.prior_weight)
     mean, variance = transform.mean(errors, averaged.smeared), np.zeros(1)
     if averaged.smeared:
-        variance = transform.smearing_variance(errors, estimate.nobs)
+        variance = transform.smearing_variance(errors, estimate.nobs / estimate.design_effect)
     elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
         wider = transform.mean(errors.stretched(1 + 1e-6), averaged.smeared)
-        variance = ((wider - mean) / 1e-6) ** 2 / (2 * estimate.df_resid)
+        variance = ((wider - mean) / 1e-6) ** 2 * estimate.design_effect / (2 * estimate.df_resid)
     if averaged.cov is None:
         return variance
     low = transform.curve.low  # averaging is taken to keep its relative size

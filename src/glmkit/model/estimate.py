@@ -147,6 +147,11 @@ class Estimate:
         return not (self.robust or not self.random or self.random.covariance_errors is None)
 
     @property
+    def design_effect(self) -> float:
+        """About how many of a survey's rows are worth one independent row. It is at least 1."""
+        return float(np.fmax(self.robust.design_effect, 1)) if self.robust else 1.0
+
+    @property
     def shows_df(self) -> bool:
         """Whether tables have a column for the degrees of freedom of t."""
         return self.has_satterthwaite or bool(self.spec.survey)

@@ -14,13 +14,14 @@ import pandas as pd
 from glmkit.arrays import Floats
 from glmkit.design.formula import RandomTerm
 from glmkit.diagnostics.checks import Outcome
-from glmkit.errors import counted
+from glmkit.errors import counted, listed
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.selection.response_scale import ComparedFit, OnScale, reference
 from glmkit.selection.validation import cross_validate
 
 _LIKELIHOOD = ["loglik", "aic", "bic"]
 _BIASED = 0.03  # of the mean
+_SURVEY = "All figures use the survey's weights. AIC allows for its design, and there is no BIC."
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,13 @@ def rank(
     rows = [_row(c, weights) for c in candidates]
     table = pd.DataFrame(rows, pd.Index(_names(compared_fits), name="model"))
     ranked, notes = _comparable(compared_fits, table)
+    if compared_fits[0].estimate.survey:
+        notes.append(_SURVEY)
+        if folds is None and (lacking := ranked & table["aic"].isna().to_numpy()).any():
+            notes.append(
+                f"There is no AIC for {listed(table.index[lacking].tolist())}. Give folds."
+            )
+            ranked &= ~lacking
     if not weighing:
         notes.append("The fits have different weights, so their biases and errors use none.")
     flattered = folds is None and any(e.estimate.random for e in compared_fits)

@@ -17,7 +17,7 @@ from glmkit.model.folds import Folds, has_classes, model_frame_of
 from glmkit.model.frame import Part
 from glmkit.selection import levels
 from glmkit.selection.response_scale import ComparedFit, OnScale
-from glmkit.selection.scores import HeldOut, PairedScores
+from glmkit.selection.scores import SURVEY_GROUPS, HeldOut, PairedScores
 
 _BATCH = 1 << 13  # held-out rows that are scored together
 
@@ -52,9 +52,10 @@ def cross_validate(
     shared = [e.rows.map(lambda rows: rows.part) if by_trial else e.model_frame.parts for e in fits]
     groups = [*levels.folded_groups([e.estimate for e in fits], shared, folds)]
     clusters = levels.clusters(groups)
+    survey = lead.estimate.survey
+    size = SURVEY_GROUPS if survey else clusters.levels if clusters else 0
     scores = {
-        name: PairedScores(len(fits), clusters.levels if clusters else 0)
-        for name in ("log_score", "crps", "squared_error")
+        name: PairedScores(len(fits), size) for name in ("log_score", "crps", "squared_error")
     }
     failures = {}
     for k in range(len(folds)):
@@ -77,6 +78,7 @@ def cross_validate(
             in_errors = batch[fits.index(weighing)].weight if weighing else ones
             in_logs = batch[fits.index(ranked)].prior_weight if ranked.weights_multiply else ones
             cluster = batch[clusters.fit].levels[clusters.group] if clusters else None
+            cluster = batch[0].sampled_with if survey else cluster
             # The same draws for each fit, so that less of a difference is their noise.
             found = [
                 rows.scores(refit, np.random.default_rng([k, j]))

@@ -23,6 +23,7 @@ from glmkit.files import refuse_overwriting
 from glmkit.inference import hypothesis, sandwich, terms, variances, wald
 from glmkit.mixed.effects import RandomEffects
 from glmkit.model import absorbed, statistics
+from glmkit.model.edf import edf_by_term
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed_prediction import check_random
@@ -101,6 +102,11 @@ class Fit:
     def transform(self) -> Transform | None:
         """The response's transform, with its `power`, `power_interval` and `smearing_factor`."""
         return self._estimate.transform
+
+    @property
+    def edf(self) -> pd.Series:
+        """The effective degrees of freedom of each smooth and each random term."""
+        return pd.Series(edf_by_term(self._estimate), dtype=float, name="edf")
 
     @property
     def random(self) -> Random | None:

@@ -12,7 +12,6 @@ from glmkit.design import limits
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Categorical
-from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, listed, shown
 
 
@@ -34,7 +33,7 @@ class ColumnSummary:
             case Categorical():
                 inner: Any = cls.of(name, value.labels)
                 return replace(inner, value=replace(value, labels=inner.value))
-        return cls(name, Basis(dict.fromkeys(value.columns, np.empty(0)), value.redundant))
+        return cls(name, replace(value, columns=dict.fromkeys(value.columns, np.empty(0))))
 
     def __add__(self, other: ColumnSummary) -> ColumnSummary:
         a, b = self.value, other.value

@@ -44,6 +44,10 @@ class Numbers:
     def finite(self) -> bool:
         return self.low > -math.inf and self.high < math.inf
 
+    @property
+    def boolean(self) -> bool:
+        return self.exact is not None and self.exact.dtype == bool
+
     def missing(self) -> Mask | None:
         return np.isnan(self.values) if math.isnan(self.low) else None
 

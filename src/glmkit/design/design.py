@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, count, starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,8 @@ from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbe
 from glmkit.design.formula import Term
 from glmkit.design.layout import ColumnBlock, Key, Stored, lay_out
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix
+from glmkit.design.smooth_terms import is_smooth
+from glmkit.design.smooths import Smooth
 from glmkit.design.transform_state import TransformFitter, planned_basis
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, counted, shown
@@ -58,6 +60,7 @@ class Design:
     intercept: bool
     shift: Floats
     scale: Floats
+    smooths: dict[Term, Smooth]
 
     @classmethod
     def learn(
@@ -145,7 +148,9 @@ class Design:
         names, owners, column_blocks = lay_out(coded_terms(terms, spanning), values, factors)
         columns = tuple(column_blocks), tuple(names), tuple(owners)
         shift, scale = np.zeros(len(names)), np.ones(len(names))
-        return cls(_variables(terms), factors, *columns, () in terms, shift, scale)
+        bases: Any = values
+        smooths = {term: bases[term[0].text].smooth for term in terms if is_smooth(term)}
+        return cls(_variables(terms), factors, *columns, () in terms, shift, scale, smooths)
 
     def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
         """Return R for any rows, and for each B-spline the number of rows extrapolated to."""
@@ -202,6 +207,11 @@ class Design:
         """The number of leading columns that absorbed factors take, with the intercept."""
         blocks = self.absorbed_blocks
         return int(blocks[-1].positions[-1]) + 1 if blocks else 0
+
+    @property
+    def plain(self) -> int:
+        """The number of columns that come before any smooth's."""
+        return self.owners.index(next(iter(self.smooths))) if self.smooths else len(self.owners)
 
     @property
     def absorbable(self) -> ColumnBlock | None:
@@ -275,6 +285,7 @@ def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> d
     spanning = _spanning(values, factors)
     conditions = [v.text for v in _variables(terms) if is_condition(v.tree)]
     whole = without_margins(terms, spanning, conditions) if conditions else []
+    whole += [t[1].text for t in terms if is_smooth(t) and t[1:] and _is_boolean(values[t[1].text])]
     if () not in terms:
         singles = [term for term in terms if len(term) == 1]
         booleans = [v.text for (v,) in singles if _is_boolean(values[v.text])]
@@ -305,7 +316,7 @@ def _refuse_saturating(terms: Sequence[Term], factors: Mapping[str, Factor], row
 
 
 def _is_boolean(value: Value) -> bool:
-    return isinstance(value, Numbers) and value.exact is not None and value.exact.dtype == bool
+    return isinstance(value, Numbers) and value.boolean
 
 
 def _spanning(values: Mapping[str, Value], factors: Mapping[str, Factor]) -> set[str]:

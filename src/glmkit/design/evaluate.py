@@ -24,8 +24,10 @@ from glmkit.design.functions import (
     FACTORS,
     OPERATORS,
     ROW_FUNCTIONS,
+    SMOOTHS,
     STATEFUL,
 )
+from glmkit.design.smooths import Smooth
 from glmkit.design.transforms import Affine, Basis, Transform
 from glmkit.errors import InputError, shown
 
@@ -120,12 +122,20 @@ class Evaluator:
         if isinstance(node, ast.Call) and _calls(node, FACTORS):
             args, options = self.options(node, expression)
             return FACTORS[node.func.id](labels, *args, **options)  # type: ignore[attr-defined]
+        if _calls(node, SMOOTHS):
+            smooth = self.smooth(expression)
+            return smooth(*(margin.knots[:1] for margin in smooth.margins))
         if _calls(node, STATEFUL):
             transform = self.state[expression.text, expression.part(node).text]
             # Any value shows the columns, but a spline may refuse one beyond its knots.
             if isinstance(value := transform(np.array(getattr(transform, "knots", [0.0]))), Basis):
                 return value
         return labels or Numbers.of(np.empty(0))
+
+    def smooth(self, expression: Expression) -> Smooth:
+        if not isinstance(found := self.state.get((expression.text, "")), Smooth):
+            raise ValueError("a smooth can only be a term of a formula")
+        return found
 
     def _defined(
         self, value: object, within: Expression, node: ast.expr
@@ -188,6 +198,9 @@ class Evaluator:
             case ast.Call(func=ast.Name(id="interaction"), args=[_, *_] as args, keywords=keywords):
                 options = {str(keyword.arg): visit(keyword.value) for keyword in keywords}
                 return recoding.interaction(*(self.labels(arg, within) for arg in args), **options)
+            case ast.Call(func=ast.Name(id=name), args=args) if name in SMOOTHS:
+                x = (self._finite(visit(arg), within).values for arg in args)
+                return self.smooth(within)(*x)
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, node, within)
         raise ValueError("it uses a name that is neither a column nor a function")

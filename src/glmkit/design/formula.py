@@ -23,6 +23,7 @@ from glmkit.design import limits
 from glmkit.design.bars import Bar, split_bars
 from glmkit.design.curve import Curve
 from glmkit.design.expression import Expression, parse
+from glmkit.design.smooth_terms import refuse_smooths, with_smooths_last
 from glmkit.design.syntax import STRING
 from glmkit.errors import InputError, shown, unknown
 
@@ -125,7 +126,8 @@ def parse_formula(
                 f"{shown(response.text)} is on both sides of ~. Remove it on the right."
             )
     inner = [_only_argument(offset) for offset in offsets]
-    terms.sort(key=len)
+    terms = with_smooths_last(sorted(terms, key=len))
+    refuse_smooths([*responses, *offsets, *(variable for term in others for variable in term)])
     return Formula(text, responses, trials, tuple(terms), tuple(inner), tuple(random), absorbed)
 
 

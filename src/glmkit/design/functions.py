@@ -169,9 +169,10 @@ CONSTANTS: dict[str, object] = {
     **dict.fromkeys(("FALSE", "F"), False),
     **CONTRASTS,
 }
+SMOOTHS = ("s", "te")
 FUNCTION_NAMES = (
     *("I", "offset", "cbind", "c", "seq", "ifelse", "if_else", "cut", "relevel", "interaction"),
-    *(*FACTORS, *STATEFUL, *WITH_OPTIONS, *ROW_FUNCTIONS, *CONTRASTS),
+    *(*FACTORS, *SMOOTHS, *STATEFUL, *WITH_OPTIONS, *ROW_FUNCTIONS, *CONTRASTS),
 )
 
 

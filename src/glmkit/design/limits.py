@@ -15,3 +15,5 @@ SEQUENCE = 10_000  # numbers in a range such as 1:5, or values in one c(...)
 DISTINCT_VALUES = 2_000_000  # of a column, gathered from data that are not in memory
 RANDOM_COLUMNS = 20  # effects that vary together within one level of a group
 RANDOM_TOTAL = 50  # random effects of one row, over all groups and classes
+TENSOR_COLUMNS = 1_000  # of one te()
+SMOOTHING_PARAMETERS = 200  # over all smooths, levels and classes

@@ -11,12 +11,13 @@ from inspect import signature
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.design import limits
+from glmkit.design import limits, smooths
 from glmkit.design.column_summary import ColumnSummary
-from glmkit.design.columns import Columns, Labels
+from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, Orders, State, computing
 from glmkit.design.expression import Expression, unwrapped
 from glmkit.design.functions import STATEFUL
+from glmkit.design.smooth_terms import arguments, by_variables, is_smooth
 from glmkit.design.transforms import Basis
 from glmkit.execution.base import Partitioned, T
 from glmkit.execution.values import Values
@@ -55,6 +56,26 @@ class TransformFitter:
                     case ast.Call(func=ast.Name(id="interaction"), args=factors):
                         for factor in factors:
                             self._learn_order(factor, within)
+            if is_smooth([within]) and (within.text, "") not in self.state:
+                self.state[within.text, ""] = self._learn_smooth(within)
+
+    def _learn_smooth(self, smooth: Expression) -> smooths.Smooth:
+        """Place a smooth's knots. It is centred, unless it is the slope of a number."""
+        variables, state = arguments(smooth), self.state
+
+        def values(part: tuple[Columns, Floats | None]) -> tuple[list[Floats], Floats | None]:
+            rows = Evaluator(part[0], state)
+            return [rows.numbers(x, "variable of a smooth").values for x in variables], part[1]
+
+        def is_slope(rows: Evaluator) -> bool:
+            by = (rows.value(variable) for variable in by_variables(smooth))
+            return any(
+                isinstance(x, Basis) or (isinstance(x, Numbers) and not x.boolean) for x in by
+            )
+
+        with computing(smooth):
+            centred = not self.map(is_slope).first(bool)
+            return smooths.learn(self.parts.map(values).cached(), _smooth_options(smooth), centred)
 
     def _learn_order(self, node: ast.expr, within: Expression) -> None:
         """Find a factor's levels in all the rows, so that every part recodes them alike."""
@@ -63,6 +84,16 @@ class TransformFitter:
         assert isinstance(labels, Labels)
         levels = labels.levels if labels.declared else labels.levels.sort_values()
         self.orders[within.text, within.part(node).text] = levels.tolist()
+
+
+def _smooth_options(smooth: Expression) -> smooths.Options:
+    call = smooth.tree
+    assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
+    constants = ast.Call(call.func, [], [named for named in call.keywords if named.arg != "by"])
+    _, options = Evaluator(Columns.none()).options(constants, smooth)
+    if not all(variable.columns for variable in arguments(smooth) + by_variables(smooth)):
+        raise ValueError("it takes columns, and then options by name, as in s(x, k=10, by=g)")
+    return smooths.Options.of(call.func.id, len(call.args), **options)
 
 
 def planned_basis(variable: Expression) -> Basis | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from formulaic.transforms import basis_spline, cyclic_cubic_spline, natural_cubic_spline
@@ -27,6 +27,7 @@ class Basis:
     columns: dict[int, Floats]  # by the label in each coefficient's name
     redundant: int | None = None  # if the columns add up to 1, the one to omit beside an intercept
     outside: int = 0  # rows beyond the range that a B-spline was learnt on
+    smooth: Any = None  # the `Smooth` that made them, if they are penalized
 
 
 class Transform(Protocol):

@@ -123,12 +123,30 @@ class Estimate:
     @property
     def df_model(self) -> float:
         """The rank, or the effective number of shrunken coefficients."""
-        return self.shrinkage.df if self.shrinkage else self.rank
+        return self.shrinkage.df if self.shrinkage else self.rank - self._smoothed_df
 
     @property
     def n_free(self) -> float:
         """The number of coefficients that were free to move, or their effective number."""
-        return self.shrinkage.df if self.shrinkage else self.solution.covariance.rank
+        if self.shrinkage:
+            return self.shrinkage.df
+        return self.solution.covariance.rank - self._smoothed_df
+
+    @cached_property
+    def smoothed(self) -> Floats:
+        """The share of a degree of freedom that the smooths' penalty takes from each coefficient."""
+        if (strengths := self.solution.smoothing) is None:
+            return np.zeros(len(self.solution.coefficients))
+        variances = self.solution.covariance.of_columns(np.flatnonzero(strengths)).errors() ** 2
+        return np.where(strengths > 0, strengths * variances, 0)
+
+    @property
+    def _smoothed_df(self) -> float:
+        return 0 if self.solution.smoothing is None else float(self.smoothed.sum())
+
+    def edf_of(self, columns: Integers) -> float:
+        """Return the effective degrees of freedom of some coefficients."""
+        return float((~self._all_aliased[columns]).sum() - self.smoothed[columns].sum())
 
     @property
     def df_resid(self) -> float:

@@ -8,6 +8,8 @@ from glmkit.families.base import Family
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
+from glmkit.smoothing import fit as smoothing
+from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver import outer
 from glmkit.solver.penalty import NO_PENALTY, Penalty
 from glmkit.solver.problem import NoMaximum, Problem, Solution
@@ -21,9 +23,15 @@ def maximise(
     kept: Mask | None = None,
     penalty: Penalty = NO_PENALTY,
 ) -> tuple[Family, Solution]:
-    """Return the family as fitted, and the solution. Coefficients not `kept` are held at zero."""
+    """Return the family as fitted, and the solution. Coefficients not `kept` are held at zero.
+
+    The smoothness of any smooths is chosen too, unless the penalty already holds it.
+    """
+    problem = Problem(source, family, predictors.regressors(kept), penalty)
     try:
-        return outer.fit(Problem(source, family, predictors.regressors(kept), penalty))
+        if predictors.smooths and not isinstance(penalty, Smoothed):
+            return smoothing.fit(problem, predictors.roughness)
+        return outer.fit(problem)
     except NoMaximum as failure:
         if (last := predictors.roles[-1]).hidden and failure.column == predictors.parts[-1].start:
             raise ConvergenceError(

@@ -20,11 +20,13 @@ from glmkit.design.evaluate import Evaluator
 from glmkit.design.formula import Term
 from glmkit.design.layout import ColumnBlock
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix
+from glmkit.design.smooth_terms import is_smooth
 from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family, Predictor
 from glmkit.model.random_terms import RandomTerms
+from glmkit.model.smooths import SmoothTerm, roughness_of, smooths_of
 from glmkit.solver.regressors import Regressors
 
 
@@ -37,7 +39,7 @@ class TermColumns:
     @property
     def name(self) -> str:
         prefix = "" if self.formula == "mean" else f"{self.formula}:"
-        return prefix + ":".join(variable.text for variable in self.variables)
+        return prefix + ":".join(v.text for v in self.variables[: 1 if self.smooth else None])
 
     @property
     def inputs(self) -> set[str]:
@@ -48,8 +50,13 @@ class TermColumns:
     def absorbed(self) -> bool:
         return is_absorbed(self.variables)
 
+    @property
+    def smooth(self) -> bool:
+        return is_smooth(self.variables)
+
     def is_within(self, other: TermColumns) -> bool:
-        return self.formula == other.formula and set(self.variables) < set(other.variables)
+        alike = self.formula == other.formula and not other.smooth
+        return alike and set(self.variables) < set(other.variables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +174,9 @@ class LinearPredictors:
 
     @cached_property
     def shown(self) -> Integers:
-        """The coefficients that users see."""
+        """The coefficients that users see, which leaves out those of the smooths' bases."""
         kept = [
-            np.arange(part.start + design.hidden, part.stop)
+            np.arange(part.start + design.hidden, part.start + design.plain)
             for role, design, part in self._each()
             if not role.hidden
         ]
@@ -221,6 +228,16 @@ class LinearPredictors:
             for term, run in groupby(range(len(design.names)), design.owners.__getitem__):
                 found.setdefault((role.formula, term), []).extend(part.start + k for k in run)
         return [TermColumns(*key, np.array(columns)) for key, columns in found.items() if key[1]]
+
+    @cached_property
+    def smooths(self) -> list[SmoothTerm]:
+        each = enumerate(self._each())
+        return [s for k, (role, d, part) in each for s in smooths_of(role, k, d, part.start)]
+
+    @property
+    def roughness(self) -> Floats:
+        """The diagonal of each of the smooths' penalties, over all the coefficients."""
+        return roughness_of(self.smooths, self.parts[-1].stop)
 
     @property
     def shown_terms(self) -> list[TermColumns]:
@@ -300,6 +317,14 @@ class LinearPredictors:
                 f"{self.parts[-1].stop:,} coefficients; the limit for this {family.name} model is "
                 f"{limits.COEFFICIENTS:,} beside one large factor, and {limits.BORDER_VALUES:,} "
                 "for those times the factor's. Remove terms, or merge levels or classes."
+            )
+        if (
+            count := sum(len(s.basis.roughness) for s in self.smooths)
+        ) > limits.SMOOTHING_PARAMETERS:
+            raise InputError(
+                f"The smooths have {count:,} smoothing parameters, one for each curve, level and "
+                f"class; the limit is {limits.SMOOTHING_PARAMETERS}. Merge levels, or write "
+                "s(x) + (x | g) for a common curve that each level departs from."
             )
         names = self.shown_names
         if len(set(names)) < len(names):

@@ -12,19 +12,15 @@ import numpy as np
 
 from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
-from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import scatter
-from glmkit.solver.model_matrix import ModelMatrix, RowTerms
+from glmkit.solver.determinant import determinant_slope
+from glmkit.solver.model_matrix import ModelMatrix
 from glmkit.solver.newton import SecantSteps, descend
 from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
 from glmkit.solver.penalty import Penalty
-from glmkit.solver.predictor_covariance import PredictorCovariance
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.solver.subspace import Within
-from glmkit.sources.base import Block
 from glmkit.threads import single_blas_thread
-
-_STEP = 1e-5  # in eta, for the slope of a row's information
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,34 +50,14 @@ class _Penalized:
         if not (point.valid and (factor := point.information.cholesky())):
             return replace(point, penalty=np.inf)
         penalty = -self.strength * factor.log_determinant / 2
-        score = (
-            point.score + self.strength * _log_determinant_gradient(self.loss, coords, factor) / 2
-        )
+        slope = determinant_slope(self.loss, coords, factor, Curvature.EXPECTED)
+        score = point.score + self.strength * slope
         return replace(
             point, penalty=penalty, magnitude=point.magnitude + abs(penalty), score=score
         )
 
     def size(self, step: Floats, coords: Floats) -> float:
         return self.loss.size(step, coords)
-
-
-def _log_determinant_gradient(loss: Loss, coords: Floats, factor: Cholesky) -> Floats:
-    """Return the gradient of log|X'WX|, whose slope in a row's eta is tr(Cov(eta) dW)."""
-    family = loss.family
-    covariance = PredictorCovariance.of(loss.basis.x, loss.basis.covariance(factor.inverse()))
-
-    def terms(block: Block, eta: Floats) -> RowTerms:
-        cov = covariance(block.raw)
-
-        def trace(moved: Floats) -> Floats:
-            _, w = family.derivatives(block.rows.y, moved, Curvature.EXPECTED)
-            return (cov * w).sum(axis=(0, 1))
-
-        steps = _STEP * np.eye(len(eta))[..., None]
-        slopes = np.array([trace(eta + h) - trace(eta - h) for h in steps]) / (2 * _STEP)
-        return RowTerms(u=block.weighted(slopes))
-
-    return loss.sums(coords, terms).dots
 
 
 def rise_within(loss: Loss, coords: Floats, origin: Floats, directions: Floats) -> float:

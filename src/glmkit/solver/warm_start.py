@@ -78,13 +78,11 @@ def _to_the_noise(sample: Loss) -> StepRule:
 
 def resume(loss: Loss, coords: Floats, guide: Cholesky | None) -> Evaluation:
     """Approach the maximum from near it, given the factor of a Hessian near the true one."""
-    coords, arrived = _quasi_newton_passes(loss, coords, guide)
+    coords, arrived = quasi_newton_passes(loss, coords, guide)
     return loss.at(coords, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
 
 
-def _quasi_newton_passes(
-    loss: Loss, coords: Floats, factor: Cholesky | None
-) -> tuple[Floats, bool]:
+def quasi_newton_passes(loss: Loss, coords: Floats, factor: Cholesky | None) -> tuple[Floats, bool]:
     """Take passes with no loss, and mostly no Hessian, for as long as each shrinks the score."""
     safe, previous, refresh = coords, 0.0, factor is None
     trail: list[Evaluation] = []  # since the last Hessian

@@ -1,0 +1,1 @@
+"""The smoothness of penalized terms, chosen by restricted maximum likelihood (REML)."""

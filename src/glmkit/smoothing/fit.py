@@ -1,0 +1,267 @@
+"""Fit a model with smooths, starting from the fit in which each is a straight line."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glmkit.arrays import Floats
+from glmkit.errors import InputError
+from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
+from glmkit.families.totals import Total
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.covariance import scatter
+from glmkit.smoothing.iteration import Constant, Proposal, converge, dispersion_df, tolerance_for
+from glmkit.smoothing.penalty import Smoothed
+from glmkit.smoothing.reml import LINE, Penalties, WorkingModel
+from glmkit.solver import outer, warm_start
+from glmkit.solver.determinant import determinant_change, determinant_slope
+from glmkit.solver.mode import find_mode
+from glmkit.solver.objective import Evaluation, Loss, total_over
+from glmkit.solver.penalty import NO_PENALTY
+from glmkit.solver.problem import NoMaximum, Problem, Solution
+from glmkit.threads import single_blas_thread
+
+_NEAR = 0.25  # a step to the mode, with no units, that is short enough for an expansion to stand
+_LEVERAGE_ROWS = 1 << 14  # in larger data, the slope of the determinant is small and is sampled
+
+
+class Smoothness(NamedTuple):
+    """What REML chose."""
+
+    family: Family
+    near: Solution  # all but the mode
+    penalties: Penalties  # on the coefficients
+    rho: Floats
+    constant: Constant | None
+
+
+def fit(problem: Problem, roughness: Floats) -> tuple[Family, Solution]:
+    """Return the family and the fit at the smoothness that REML chooses.
+
+    Each row of `roughness` is a penalty. The problem's own penalty, and any constraints, come in
+    once the smoothness has been chosen without them.
+    """
+    if not roughness[:, problem.x.used].any():
+        family, solution = outer.fit(problem)
+        return family, replace(solution, smoothing=np.zeros(len(problem.x)))
+    family, near, penalties, rho, _ = choose(problem, roughness)
+    penalty = Smoothed(penalties.strengths(rho), problem.penalty)
+    held = replace(problem, family=family.with_fixed_constant(), penalty=penalty)
+    alone = problem.penalty is NO_PENALTY and not problem.x.constraints
+    return family, replace(outer.fit(held, near if alone else None)[1], smoothing=penalty.strengths)
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def choose(problem: Problem, roughness: Floats) -> Smoothness:
+    """Return the smoothness that REML chooses with no other penalty or constraint."""
+    problem = replace(problem, x=replace(problem.x, constraints=None), penalty=NO_PENALTY)
+    roughness = roughness * np.isin(np.arange(len(problem.x)), problem.x.used, kind="table")
+    roughness = roughness[roughness.any(axis=1)]
+    tolerance, found = tolerance_for(problem.source), None
+    if sample := problem.source.sample():
+        with suppress(NoMaximum, InputError):  # all the rows decide
+            rough = converge(*_start(replace(problem, source=sample), roughness), 1.0)
+            found = _on_all_rows(problem, *rough)
+    expansion, rho, constant = converge(*(found or _start(problem, roughness)), tolerance)
+    if expansion.near.separation and not problem.family.exact_limits:
+        # A limit, such as infinite degrees of freedom, may have held only for a stiffer curve.
+        family = expansion.problem.family
+        again = _Expansion.at_mode(expansion.problem, expansion.penalties, rho, None)
+        expansion, rho, constant = converge(again, family, constant, tolerance, thorough=False)
+    family = constant.estimate(expansion.total) if constant else problem.family
+    return Smoothness(family, expansion.mode_near(family, rho), expansion.penalties, rho, constant)
+
+
+def _start(problem: Problem, roughness: Floats) -> tuple[_Expansion, Family, Constant | None]:
+    """Return an expansion about the mode for a first guess at the smoothness."""
+    family, x, constant = problem.family, problem.x, None
+    curved = np.flatnonzero(roughness.any(axis=0))
+    lines = replace(problem, x=x.using(np.setdiff1d(x.used, curved, assume_unique=True)))
+    rows = total_over(problem.source, family, [])
+    if parameter := family.profiled and family.outer_parameter(rows, 0):
+        starts = (profile := outer.Profile(lines, parameter)).scan()
+        constant = Constant(parameter, float(max(starts, key=profile.loglik)[0]))
+        family = parameter.at(constant.rho)
+    problem = replace(problem, family=family)
+    straight = find_mode(replace(lines, family=family))
+    assert straight.basis is not None
+    near = replace(
+        straight,
+        basis=straight.basis.including(curved),
+        estimable=np.union1d(straight.estimable, curved),
+    )
+    loss, coords = problem.at(near)
+    point = loss.at(coords, Curvature.EXPECTED)
+    diagonal = scatter(point.information.diagonal(), loss.basis.columns, len(x))
+    penalties = Penalties.suiting(roughness, diagonal)
+    first = _Expansion(problem, near, penalties, np.ones(len(penalties)), loss, point)
+    if family.least_squares:
+        return first, family, constant
+    rho = first.working.best(first.variances).rho if first.working else first.variances
+    resumed = family.exact_limits and not straight.rows_at_edge
+    return _Expansion.at_mode(problem, penalties, rho, near if resumed else None), family, constant
+
+
+def _on_all_rows(
+    problem: Problem, sample: _Expansion, rho: Floats, constant: Constant | None
+) -> tuple[_Expansion, Family, Constant | None]:
+    """Carry the fit to a sample over to all the rows, on which the same prior holds."""
+    family = constant.parameter.at(constant.rho) if constant else problem.family
+    problem, near = replace(problem, family=family), sample.mode_near(family, rho)
+    if near.aliased or near.separation or near.rows_at_edge:
+        return _Expansion.at_mode(problem, sample.penalties, rho, None), family, constant
+    return _Expansion.around(problem, near, sample.penalties, rho), family, constant
+
+
+@dataclass(frozen=True, eq=False)
+class _Expansion:
+    """The `Expansion` of a model with no random effects. Its variance parameters are rho."""
+
+    problem: Problem
+    near: Solution  # with the basis and any separation
+    penalties: Penalties
+    variances: Floats
+    loss: Loss
+    point: Evaluation  # without the penalty
+
+    @classmethod
+    def at_mode(
+        cls, problem: Problem, penalties: Penalties, rho: Floats, near: Solution | None
+    ) -> _Expansion:
+        smoothed = replace(problem, penalty=Smoothed(penalties.strengths(rho)))
+        return cls.at(problem, find_mode(smoothed, near), penalties, rho)
+
+    @classmethod
+    def at(cls, problem: Problem, near: Solution, penalties: Penalties, rho: Floats) -> _Expansion:
+        loss, coords = problem.at(near)
+        return cls(problem, near, penalties, rho, loss, loss.at(coords, Curvature.OBSERVED))
+
+    @classmethod
+    def around(
+        cls,
+        problem: Problem,
+        near: Solution,
+        penalties: Penalties,
+        rho: Floats,
+        safe: Solution | None = None,
+    ) -> _Expansion:
+        """Return the expansion at a predicted mode or, if that was a poor guess, at the mode."""
+        found = cls.at(problem, near, penalties, rho)
+        if found.point.valid and found.distance < _NEAR and not near.rows_at_edge:
+            return found
+        return cls.at_mode(problem, penalties, rho, safe or near)
+
+    def moved(self, family: Family, variances: Floats) -> _Expansion:
+        rho = np.clip(variances, LINE, self.penalties.highest)
+        if family.least_squares and self.distance < _NEAR:
+            return replace(self, variances=rho)  # the expansion is exact
+        problem, near = replace(self.problem, family=family), self._predicted(rho)
+        return self.around(problem, near, self.penalties, rho, self.near)
+
+    def mode_near(self, family: Family, rho: Floats) -> Solution:
+        """Return a start for the last search for the mode, which in large data is all but there."""
+        near, factor = self._predicted(rho), self._factor(rho)
+        if factor and self.loss.source.sample() and not family.least_squares:
+            loss, coords = replace(self.problem, family=family).at(near)
+            loss = Smoothed(self.penalties.strengths(rho)).within(loss)
+            coords, _ = warm_start.quasi_newton_passes(loss, coords, factor)
+            near = replace(near, coefficients=loss.basis.coefficients(coords))
+        return near
+
+    def proposal(self, thorough: bool) -> Proposal:
+        if not (working := self.working):
+            return Proposal(self.variances, 0.0)
+        if not self.problem.family.least_squares and self._current:
+            slope = self._determinant_slope
+            working = self._working(slope) or working
+        here, best = working.at(self.variances), working.best(self.variances, thorough)
+        gain = here.value - best.value if np.isfinite(here.value) else 0.0
+        return Proposal(best.rho, gain + (0 if self.near.rows_at_edge else self.distance**2))
+
+    @cached_property
+    def total(self) -> Total:
+        return self.problem.total(self.near, finite=True)
+
+    @property
+    def deviance(self) -> float:
+        return self._deviance * (1 + self._unpenalized / self._df if self._df else 1)
+
+    def determinant_change(self, family: Family) -> float:
+        if not (factor := self._current):
+            return 0.0
+        loss, share = self._sampled
+        adjoint = factor.solve(self._determinant_slope)
+        moved = replace(self.loss, family=family).score(self.point.coords).score - self.point.score
+        return determinant_change(loss, self.point.coords, factor, family) / share + adjoint @ moved
+
+    @cached_property
+    def working(self) -> WorkingModel | None:
+        """The working model, as if the information did not move with the coefficients."""
+        return self._working(np.zeros(len(self.loss.basis)))
+
+    @cached_property
+    def distance(self) -> float:
+        """The length of Newton's step to the mode, with no units."""
+        if not self._current:
+            return np.inf
+        return self.loss.size(self._step(self.variances, self._current), self.point.coords)
+
+    def _working(self, slope: Floats) -> WorkingModel | None:
+        point, penalized = self.point, self.penalties.penalized[self.loss.basis.columns]
+        penalties = replace(self.penalties, penalized=penalized)
+        return WorkingModel.of(
+            penalties, point.coords, point.loss, point.score, point.information, slope, self._df
+        )
+
+    def _strengths(self, rho: Floats) -> Floats:
+        return self.penalties.strengths(rho)[self.loss.basis.columns]
+
+    def _factor(self, rho: Floats) -> Cholesky | None:
+        return self.point.information.plus_diagonal(self._strengths(rho)).cholesky()
+
+    @cached_property
+    def _current(self) -> Cholesky | None:
+        return self._factor(self.variances)
+
+    def _step(self, rho: Floats, factor: Cholesky) -> Floats:
+        return factor.solve(self.point.score - self._strengths(rho) * self.point.coords)
+
+    def _predicted(self, rho: Floats) -> Solution:
+        """Return the working model's mode."""
+        if self.near.rows_at_edge or not (factor := self._factor(rho)):
+            return self.near
+        coords = self.point.coords + self._step(rho, factor)
+        return replace(self.near, coefficients=self.loss.basis.coefficients(coords))
+
+    @cached_property
+    def _sampled(self) -> tuple[Loss, float]:
+        """The loss of the rows whose leverages are found, and their share of all."""
+        source = self.loss.source
+        few = source.subsample(_LEVERAGE_ROWS) if source.sample() else source
+        return replace(self.loss, source=few), len(few) / len(source)
+
+    @cached_property
+    def _determinant_slope(self) -> Floats:
+        assert self._current is not None
+        loss, share = self._sampled
+        slope = determinant_slope(loss, self.point.coords, self._current, Curvature.OBSERVED)
+        return np.nan_to_num(slope / share, posinf=0, neginf=0)
+
+    @property
+    def _unpenalized(self) -> int:
+        return len(self.loss.basis) - int(self.penalties.penalized.sum())
+
+    @property
+    def _deviance(self) -> float:
+        return 2 * self.point.loss + float(self._strengths(self.variances) @ self.point.coords**2)
+
+    @cached_property
+    def _df(self) -> float | None:
+        return dispersion_df(self.problem.family, self._deviance, self._unpenalized, self.total)

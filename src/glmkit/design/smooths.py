@@ -24,7 +24,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads any bits in
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """The splines of one variable: the constant, the line unless it is cyclic, then rougher ones."""
+    """The splines of one variable: the constant, a line unless it is cyclic, and rougher ones."""
 
     knots: Floats
     cyclic: bool

@@ -229,7 +229,7 @@ class _Power:
         below, here, above = np.array(total(around))
         score, cross, _ = (above - below) / (2 * _STEP)
         second = (above[0] - 2 * here[0] + below[0]) / _STEP**2
-        return score - cross * here[1] / here[2], cross**2 / here[2] - second
+        return score, cross**2 / here[2] - second
 
     def estimate(self, rho: float, information: float, total: Total) -> Family:
         if rho == _LOWEST and not total(lambda row: np.where(is_whole(row.y), 0.0, 1.0)):

@@ -12,6 +12,7 @@ from glmkit.arrays import Floats, Sparse
 from glmkit.design.matrix import GroupedRows
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned
+from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.layout import Layout
 from glmkit.mixed.products import RandomMatrix
 from glmkit.mixed.system import System
@@ -56,6 +57,18 @@ class RandomEffects:
         """The number of variances and correlations, counting any on the boundary."""
         sizes = [block.stop - block.start for group in self.layout.groups for block in group.blocks]
         return sum(m * (m + 1) // 2 for m in sizes)
+
+    def edf(self, covariance: Covariance) -> list[float]:
+        """Return each group's effective degrees of freedom, given the coefficients' covariance.
+
+        That is its number of effects, less the sum of their posterior over their prior variances.
+        """
+        spherical = self.layout.times(
+            [np.linalg.pinv(root) for root in self.roots], self.sensitivity
+        )
+        variances = (covariance.factor_of(spherical.T) ** 2).sum(axis=1)
+        variances += self.system.inverse[self.layout.pattern.diagonal]
+        return [float((1 - x).sum()) for x in self.layout.by_group(variances)]
 
     @np.errstate(all="ignore")
     def degrees_of_freedom(self, changes: Floats) -> Floats:

@@ -96,11 +96,11 @@ def estimates(problem: Problem, maximum: Maximum) -> MixedFit:
     return MixedFit(family, replace(solution, rows_at_edge=0), effects)
 
 
-def _of_linear(peak: Peak, df: float) -> _Uncertainty:
+def _of_linear(peak: Peak, df: float | None) -> _Uncertainty:
     """Sigma is profiled out of theta's likelihood, so what is left of its error is independent."""
     point, theta = peak.point, np.pad(peak.covariance_root, [(0, 0), (0, 1)])
     log_dispersion = peak.dispersion_slopes @ theta / point.dispersion
-    log_dispersion[-1] = math.sqrt(2 / df)
+    log_dispersion[-1] = math.sqrt(2 / df) if df else 0
     root, moves = _holding_variances(peak, len(point.beta), theta)
     moves += np.multiply.outer(log_dispersion, root @ root.T)
     return _Uncertainty(

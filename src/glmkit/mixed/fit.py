@@ -100,7 +100,8 @@ def _linear(problem: Problem, fixed: Solution, layout: Layout, method: Method) -
         identifiability.check_against_fixed(layout, totals.gram, explained)
     (nobs,) = loss.source.sum(lambda block: (block.rows.frequencies.sum(),))
     parameters = Parameters.suiting(layout, totals.gram)
-    return LinearMarginal(loss, parameters, method.reml, nobs, beta, totals, sums)
+    df = nobs - method.reml * len(beta)
+    return LinearMarginal(loss, parameters, method.reml, df, beta, totals, sums)
 
 
 def _highest(problem: Problem, fixed: Solution, layout: Layout, method: Method) -> Maximum | None:

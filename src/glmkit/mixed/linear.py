@@ -26,15 +26,10 @@ class LinearMarginal(Marginal):
     loss: Loss
     parameters: Parameters
     reml: bool
-    nobs: float
+    df: float | None  # what divides the penalized sum of squares to give a free dispersion
     origin: Floats  # the coefficients at which the rows were summed, with no random effects
     totals: Totals
     fixed: FixedSums
-
-    @property
-    def df(self) -> float:
-        """What divides the penalized sum of squares to estimate the dispersion."""
-        return self.nobs - self.reml * len(self.origin)
 
     def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         parameters, layout = self.parameters, self.parameters.layout
@@ -47,14 +42,15 @@ class LinearMarginal(Marginal):
         u, score = system.solve(pull), self.fixed.score + elimination.response @ pull
         change = factor.solve(score)
         squares = 2 * self.totals.loss - float(pull @ u + score @ change)
-        if not squares > 1e-13 * self.totals.loss:
+        if self.df and not squares > 1e-13 * self.totals.loss:
             return impossible(coords)
-        dispersion, u = squares / self.df, u + change @ elimination.response
+        dispersion, u = squares / self.df if self.df else 1.0, u + change @ elimination.response
         s = self.totals.score - change @ self.fixed.cross - system.gram_times(system.effects(u))
         u, s = u / math.sqrt(dispersion), s / math.sqrt(dispersion)
 
-        value = system.factor.log_determinant + self.df * (math.log(2 * math.pi * dispersion) + 1)
-        value, slopes = value / 2, system.log_determinant_slopes(system.inverse)
+        value = self.df * (math.log(2 * math.pi * dispersion) + 1) if self.df else squares
+        value = (value + system.factor.log_determinant) / 2
+        slopes = system.log_determinant_slopes(system.inverse)
         if self.reml and (restriction := elimination.restricted(system, len(change))):
             value += restriction.value
             slopes = list(map(np.add, slopes, restriction.slopes))
@@ -67,7 +63,7 @@ class LinearMarginal(Marginal):
             coords,
             curvature,
             value,
-            self.df * (1 + 1e-4 * self.totals.loss / squares),
+            self.df * (1 + 1e-4 * self.totals.loss / squares) if self.df else self.totals.magnitude,
             parameters.score(of_roots),
             DenseInformation(guide),
             beta=self.origin + change,

@@ -29,6 +29,7 @@ from glmkit.mixed.search import Peak
 from glmkit.penalties.active_set import SummedHessian, minimise
 from glmkit.penalties.elastic_net import LassoAndRidge
 from glmkit.penalties.jeffreys import Jeffreys
+from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver.objective import Evaluation, Step, StepRule
 from glmkit.solver.penalty import NO_PENALTY, Penalty
 from glmkit.solver.problem import Problem
@@ -37,9 +38,11 @@ from glmkit.solver.problem import Problem
 def penalized(marginal: LaplaceMarginal, problem: Problem, coords: Floats) -> PenalizedMarginal:
     """Return the marginal loss with the problem's penalty, for a search from these coordinates."""
     given = {x.name: getattr(marginal, x.name) for x in fields(LaplaceMarginal) if x.init}
-    if not isinstance(problem.penalty, LassoAndRidge):
-        return PenalizedMarginal(**given, penalty=problem.penalty)
-    net = NetMarginal(**given, penalty=problem.penalty)
+    if isinstance(penalty := problem.penalty, Smoothed):
+        penalty = LassoAndRidge(0 * penalty.strengths, penalty.strengths)
+    if not isinstance(penalty, LassoAndRidge):
+        return PenalizedMarginal(**given, penalty=penalty)
+    net = NetMarginal(**given, penalty=penalty)
     if problem.family.free_dispersion:
         net.dispersion_at = int(marginal.loss.basis.columns.searchsorted(len(problem.x)))
     net.hold(coords)

@@ -2,9 +2,34 @@
 
 from __future__ import annotations
 
+import re
+
+from glmkit.design.formula import RandomTerm
 from glmkit.model.estimate import Estimate
 
 
 def edf_by_term(estimate: Estimate) -> dict[str, float]:
-    """Return each smooth's and each random term's part of the trace of the hat matrix."""
-    return {s.name: estimate.edf_of(s.columns) for s in estimate.predictors.smooths}
+    """Return each smooth's and each group's part of the trace of the hat matrix."""
+    found = {s.name: estimate.edf_of(s.columns) for s in estimate.predictors.smooths}
+    if estimate.random and (random := estimate.predictors.random):
+        terms = [(k, term) for k, each in estimate.spec.random_terms.items() for term in each]
+        for g, edf in enumerate(estimate.random.edf(estimate.covariance)):
+            ours = (t for t, x in zip(terms, random.design.terms, strict=True) if x.group == g)
+            found[" + ".join(_name(*term) for term in ours)] = edf
+    formulas = " ".join(f.text for f in (estimate.spec.formula, *estimate.spec.submodels.values()))
+    return {_as_written(name, formulas): edf for name, edf in found.items()}
+
+
+def _name(formula: str, term: RandomTerm) -> str:
+    effects = [":".join(variable.code for variable in each) for each in term.terms if each]
+    effects = (effects or ["1"]) if () in term.terms else ["0", *effects]
+    group = ":".join(variable.code for variable in term.group)
+    prefix = "" if formula == "mean" else f"{formula}:"
+    return f"{prefix}({' + '.join(effects)}{'|' if term.correlated else '||'}{group})"
+
+
+def _as_written(name: str, formulas: str) -> str:
+    """Return a term's name with the spaces that it has in the formulas."""
+    call = re.search(r"\w*\(.*\)", name)
+    written = call and re.search(r"\s*".join(map(re.escape, "".join(call[0].split()))), formulas)
+    return name.replace(call[0], written[0]) if call and written else name

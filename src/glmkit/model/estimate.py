@@ -134,15 +134,15 @@ class Estimate:
 
     @cached_property
     def smoothed(self) -> Floats:
-        """The share of a degree of freedom that the smooths' penalty takes from each coefficient."""
-        if (strengths := self.solution.smoothing) is None:
+        """The share of a degree of freedom that smoothing takes from each coefficient."""
+        if (strengths := self.solution.penalty.smoothing) is None:
             return np.zeros(len(self.solution.coefficients))
         variances = self.solution.covariance.of_columns(np.flatnonzero(strengths)).errors() ** 2
         return np.where(strengths > 0, strengths * variances, 0)
 
     @property
     def _smoothed_df(self) -> float:
-        return 0 if self.solution.smoothing is None else float(self.smoothed.sum())
+        return 0 if self.solution.penalty.smoothing is None else float(self.smoothed.sum())
 
     def edf_of(self, columns: Integers) -> float:
         """Return the effective degrees of freedom of some coefficients."""

@@ -9,6 +9,7 @@ from glmkit.design import limits
 from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError, counted, listed, shown
 from glmkit.families.base import Family
+from glmkit.mixed import smoothed
 from glmkit.mixed.estimates import MixedFit, estimates
 from glmkit.mixed.fit import Method, is_normal_linear, maximise
 from glmkit.mixed.identifiability import Unidentified, check_variances
@@ -18,6 +19,7 @@ from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.random_terms import RandomTerms
 from glmkit.model.specification import Specification
+from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver.penalty import NO_PENALTY, Penalty
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.sources.base import Rows
@@ -90,13 +92,23 @@ def maximise_mixed(
     """Return the fit, starting from any `plain` one. Coefficients not `kept` are held at zero."""
     terms = predictors.random
     assert terms is not None
-    method = method_for(spec, family, terms.layout, penalty is not NO_PENALTY)
+    smoothing = bool(predictors.smooths) and not isinstance(penalty, Smoothed)
+    by_default = spec.reml is not False and spec.quadrature in (None, 1) and penalty is NO_PENALTY
+    if not (smoothing and by_default):
+        method = method_for(spec, family, terms.layout, smoothing or penalty is not NO_PENALTY)
     layout, model_frame = located(model_frame, terms)
     source = model_frame.source(len(predictors.roles))
     problem = Problem(source, family, predictors.regressors(kept), penalty)
     try:
         _check_levels(terms)
         check_variances(source, layout, len(predictors.roles), _has_residual(family, model_frame))
+        if smoothing:
+            found = smoothed.fit(replace(problem, penalty=NO_PENALTY), layout, predictors.roughness)
+            if by_default:
+                return found
+            chosen = found.solution.penalty
+            assert isinstance(chosen, Smoothed)
+            problem = replace(problem, penalty=replace(chosen, other=penalty))
         return estimates(problem, maximise(problem, layout, method, plain))
     except Unidentified as failure:
         raise _unidentified(failure, terms, len(model_frame)) from None

@@ -16,7 +16,14 @@ from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import Total
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import scatter
-from glmkit.smoothing.iteration import Constant, Proposal, converge, dispersion_df, tolerance_for
+from glmkit.smoothing.iteration import (
+    NEAR,
+    Constant,
+    Proposal,
+    converge,
+    dispersion_df,
+    tolerance_for,
+)
 from glmkit.smoothing.penalty import Smoothed
 from glmkit.smoothing.reml import LINE, Penalties, WorkingModel
 from glmkit.solver import outer, warm_start
@@ -27,7 +34,6 @@ from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.threads import single_blas_thread
 
-_NEAR = 0.25  # a step to the mode, with no units, that is short enough for an expansion to stand
 _LEVERAGE_ROWS = 1 << 14  # in larger data, the slope of the determinant is small and is sampled
 
 
@@ -48,13 +54,12 @@ def fit(problem: Problem, roughness: Floats) -> tuple[Family, Solution]:
     once the smoothness has been chosen without them.
     """
     if not roughness[:, problem.x.used].any():
-        family, solution = outer.fit(problem)
-        return family, replace(solution, smoothing=np.zeros(len(problem.x)))
+        return outer.fit(problem)
     family, near, penalties, rho, _ = choose(problem, roughness)
     penalty = Smoothed(penalties.strengths(rho), problem.penalty)
     held = replace(problem, family=family.with_fixed_constant(), penalty=penalty)
     alone = problem.penalty is NO_PENALTY and not problem.x.constraints
-    return family, replace(outer.fit(held, near if alone else None)[1], smoothing=penalty.strengths)
+    return family, outer.fit(held, near if alone else None)[1]
 
 
 @np.errstate(all="ignore")
@@ -154,13 +159,13 @@ class _Expansion:
     ) -> _Expansion:
         """Return the expansion at a predicted mode or, if that was a poor guess, at the mode."""
         found = cls.at(problem, near, penalties, rho)
-        if found.point.valid and found.distance < _NEAR and not near.rows_at_edge:
+        if found.point.valid and found.distance < NEAR and not near.rows_at_edge:
             return found
         return cls.at_mode(problem, penalties, rho, safe or near)
 
     def moved(self, family: Family, variances: Floats) -> _Expansion:
         rho = np.clip(variances, LINE, self.penalties.highest)
-        if family.least_squares and self.distance < _NEAR:
+        if family.least_squares and self.distance < NEAR:
             return replace(self, variances=rho)  # the expansion is exact
         problem, near = replace(self.problem, family=family), self._predicted(rho)
         return self.around(problem, near, self.penalties, rho, self.near)

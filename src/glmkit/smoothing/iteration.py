@@ -15,6 +15,7 @@ from glmkit.families.base import Family
 from glmkit.families.totals import OuterParameter, Total
 from glmkit.sources.base import Source
 
+NEAR = 0.25  # a step to the mode, with no units, that is short enough for an expansion to stand
 _ROUNDS = 60
 _THOROUGH = 2  # rounds in which the working model is searched from several starts
 _DIFFERENCE = 1e-5  # in a family's constant, on the scale of its search

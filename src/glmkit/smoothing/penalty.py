@@ -26,6 +26,7 @@ class Smoothed(Penalty):
     def __post_init__(self) -> None:
         for key in ("keeps_finite", "secant_memory"):
             object.__setattr__(self, key, getattr(self.other, key))
+        object.__setattr__(self, "smoothing", self.strengths)
 
     def within(self, loss: Loss) -> Loss:
         """Return the loss with the smooths' penalty as a part of it."""

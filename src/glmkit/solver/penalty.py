@@ -17,6 +17,7 @@ class Penalty:
 
     keeps_finite = False  # whether it rules out separation
     secant_memory = 0  # steps for BFGS to remember, where its curvature is left out
+    smoothing: Floats | None = None  # the strength of any smooths' penalty on each coefficient
 
     def added_to(self, loss: Loss) -> Objective:
         return loss

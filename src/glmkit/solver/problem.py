@@ -47,7 +47,6 @@ class Solution:
     basis: Reparametrization | None = None  # in which it was found; a loaded fit has none
     factor: Cholesky | None = None  # of the information there, to start a like fit with
     active: Constraints | None = None  # those that hold as equalities there
-    smoothing: Floats | None = None  # the strength of the smooths' penalty on each coefficient
 
     @property
     def value(self) -> float:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import special
 
-from glmkit.arrays import Floats, is_whole
+from glmkit.arrays import Floats, Mask, is_whole
 from glmkit.distributions.normal import Normal
 from glmkit.families.base import SPREAD, Family, Fault
 from glmkit.families.dispersion import WithDispersion
 from glmkit.families.likelihood import Curvature
+from glmkit.families.location_scale import ExactTails, Standardized, Terms
 from glmkit.families.totals import Total
 from glmkit.families.variance import MeanDerivatives, VarianceFamily
 
@@ -63,12 +65,25 @@ class Gaussian(VarianceFamily):
         return 'Try family="student_t".' if fault == "heavy" else super().remedy(fault, y)
 
     def with_dispersion(self) -> Family:
-        return WithDispersion(self.link, self, "log variance")
+        return NormalWithDispersion(self.link, self, "log variance")
+
+
+class NormalWithDispersion(WithDispersion, ExactTails):
+    def tail(self, y: Floats, eta: Floats, upper: Mask) -> Terms:
+        mu, precision = self.link.inverse(eta[0]), np.exp(eta[1] / -2)
+        precision[upper] *= -1  # which mirrors an upper tail into a lower one
+        z, slope = (y - mu) * precision, -self.link.slope(eta[0], mu) * precision
+        hazard = np.sqrt(2 / np.pi) / special.erfcx(z / -np.sqrt(2))
+        error = Standardized(z, slope, self.link.second_derivative_ratio(eta[0]), -0.5)
+        # The curvature tends to 1 in the far tail, where this sum cancels.
+        curvature = np.where(z < -1e5, 1, hazard * (hazard + z))
+        return Terms(special.log_ndtr(z), *error.derivatives(hazard, curvature))
 
 
 def _suited(y: Floats) -> str:
     """A family for a response that is never negative."""
     whole = is_whole(y).all()
     if y.max() <= 1:
-        return "binomial" if whole else "quasibinomial"
+        inside = y.min() > 0 and y.max() < 1
+        return "binomial" if whole else "quasibinomial" if inside else "ordered_beta"
     return "gamma" if y.min() > 0 else "negative_binomial" if whole else "tweedie"

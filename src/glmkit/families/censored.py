@@ -1,0 +1,257 @@
+"""Any family with a distribution function, when its response is censored or truncated.
+
+A row's likelihood is its density, or the probability of its interval if it is censored, over the
+probability of being within the limits of truncation. So y has several numbers for each row, which
+`Record` names. The family's `mean` and `distribution` are those of the latent response.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.distributions.base import Distribution
+from glmkit.distributions.restricted import just_below
+from glmkit.families.base import PINNED, Constant, Family, Fault, Predictor
+from glmkit.families.interval_probability import interval_terms, log_probability
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
+from glmkit.families.links import Link
+from glmkit.families.totals import Average
+
+_SHARED = (
+    *("name", "default_link", "links", "support", "options", "is_normal", "location_scale"),
+    *("heavy_tailed", "mixture", "advice_if_separated", "longest_step"),
+)
+
+
+class Record(NamedTuple):
+    """What is known of each response: lower <= Y <= upper, given that floor < Y <= ceiling.
+
+    Any end may be infinite. With trials, all four are counts of successes.
+    """
+
+    lower: Floats
+    upper: Floats
+    floor: Floats
+    ceiling: Floats
+    trials: Floats | None = None
+
+    @property
+    def censored(self) -> Mask:
+        return self.lower < self.upper
+
+    @property
+    def units(self) -> Floats:
+        return np.broadcast_to(1.0, len(self.lower)) if self.trials is None else self.trials
+
+    def stacked(self) -> Floats:
+        """Return the array that the family takes as y."""
+        return np.array([x for x in self if x is not None])
+
+    def interval(self, discrete: bool) -> tuple[Floats, Floats]:
+        """Return the ends of low < Y <= high, which is what a censored row says."""
+        low = np.maximum(just_below(self.lower, True) if discrete else self.lower, self.floor)
+        # Zero and one are the only values at which a continuous family can have a probability.
+        if not discrete and (atoms := (self.lower > self.floor) & np.isin(low, (0, 1))).any():
+            low[atoms] = just_below(low[atoms], False)
+        return low, np.minimum(self.upper, self.ceiling)
+
+
+class _Factor(NamedTuple):
+    """The probability of an interval, in the likelihood of some rows."""
+
+    rows: Integers
+    low: Floats
+    high: Floats
+    divides: bool  # as that of truncation does; otherwise it stands in place of the density
+
+
+@dataclass(frozen=True)
+class Censored(Family):
+    """The wrapper of a `base` family. Its dispersion and constant move with the coefficients."""
+
+    base: Family
+
+    def __post_init__(self) -> None:
+        for key in _SHARED:
+            object.__setattr__(self, key, getattr(self.latent, key))
+        if constant := self.constant:
+            object.__setattr__(self, constant.name, constant.value)
+            object.__setattr__(self, f"{constant.name}_se", constant.se)
+
+    @classmethod
+    def of(cls, base: Family) -> Self:
+        return cls(base.link, base, estimated=base.estimated)
+
+    @cached_property
+    def latent(self) -> Family:
+        """The base family, with a predictor for everything that is estimated."""
+        return replace(self.base, link=self.link).with_joint_constants()
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        *first, last = self.latent.predictors
+        if self.base.profiled and self.constant:
+            last = Predictor(self.constant.name, None, hidden=True)
+        return *first, last
+
+    @property
+    def constant(self) -> Constant | None:
+        return self.base.constant
+
+    def configured(self, **options: object) -> Self:
+        return self.of(self.base.configured(**options))
+
+    def with_constant(self, value: float, se: float | None = None) -> Self:
+        return replace(self, base=self.base.with_constant(value, se))
+
+    def at_constant_predictor(self, eta: float, se: float) -> Self:
+        return replace(self, base=self.base.at_constant_predictor(eta, se))
+
+    def with_dispersion(self) -> Family:
+        return self.of(self.base.with_dispersion())
+
+    def values(self, y: Floats) -> Floats:
+        """Return one number for each row: its response, or an end of its interval."""
+        record = Record(*y)
+        found = np.where(record.upper < np.inf, record.upper, record.lower)
+        found = found if record.trials is None else found / record.trials
+        low, high = self.support.low, self.support.high
+        if (odd := np.isinf(found) | ~self.support.contains(found)).any():  # no end is possible
+            found[odd] = np.where(record.lower[odd] > low, record.lower[odd], min(1, high) / 2)
+        return found
+
+    def loss(self, y: Floats, eta: Floats) -> Floats:
+        record, latent = Record(*y), self.latent
+        units, values = record.units, self.values(y)
+        if latent.variance_function:  # whose own loss leaves out the normaliser
+            loss = -latent.distribution(eta, np.ones(1), units).logpdf(values * units) / units
+        else:
+            loss = latent.loss(values, eta)
+        for rows, low, high, divides in self._factors(record):
+            log = log_probability(latent, low, high, eta[:, rows], units[rows]) / units[rows]
+            loss[rows] = loss[rows] + log if divides else -log
+        return self._inside(np.where(loss == -np.inf, np.inf, loss), eta)
+
+    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
+        """Return the score and the observed information. A plain y is a latent response."""
+        wanted = curvature is not Curvature.NONE
+        curvature = Curvature.OBSERVED if wanted else curvature
+        if y.ndim == 1:
+            return self.latent.derivatives(y, eta, curvature)
+        record = Record(*y)
+        score, information = self.latent.derivatives(self.values(y), eta, curvature)
+        information = np.require(information, requirements="O") if wanted else NOT_WANTED
+        for rows, low, high, divides in self._factors(record):
+            units = record.units[rows]
+            terms = interval_terms(self.latent, low, high, eta.take(rows, 1), units, curvature)
+            pairs = [(score, terms.score), *([(information, terms.information)] * wanted)]
+            for whole, part in pairs:
+                part = part if record.trials is None else part / units
+                for k in np.ndindex(whole.shape[:-1]):  # quicker than indexing the last axis
+                    whole[k][rows] = whole[k][rows] - part[k] if divides else part[k]
+        return score, information
+
+    def _factors(self, record: Record) -> Iterator[_Factor]:
+        if len(rows := np.flatnonzero(record.censored)):
+            some = Record(*(x[rows] for x in record[:4]))
+            yield _Factor(rows, *some.interval(self.support.discrete), divides=False)
+        if len(rows := np.flatnonzero((record.floor > -np.inf) | (record.ceiling < np.inf))):
+            yield _Factor(rows, record.floor[rows], record.ceiling[rows], divides=True)
+
+    def starts(self, average: Average) -> list[Floats]:
+        def of_values(function: Callable[[Floats, Floats], Floats]) -> Floats:
+            return average(lambda y, mu: function(self.values(y), mu))
+
+        # Values that are all alike, as when every row has one limit, show no spread.
+        found = self.latent.starts(of_values)
+        return [np.where(np.abs(start) < PINNED, start, 0) for start in found]
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
+        return self.latent.distribution(eta, phi, units)
+
+    def mean(self, eta: Floats) -> Floats:
+        return self.latent.mean(eta)
+
+    @property
+    def pilot(self) -> Family | None:
+        return self.latent.pilot
+
+    @property
+    def weight_effect(self) -> Floats | None:
+        return self.latent.weight_effect
+
+    @property
+    def mean_link(self) -> Link | None:
+        return self.latent.mean_link
+
+    @property
+    def contrasts(self) -> Floats:
+        return self.latent.contrasts
+
+    def informs(self, y: Floats) -> Mask:
+        return self.latent.informs(self.values(y)) | (Record(*y).upper == np.inf)
+
+    def margins(self, y: Floats) -> Floats:
+        return super().margins(y) * self.informs(y)
+
+    def separation_sign(self, y: Floats) -> Floats:
+        """A row is certain in the limit if its interval reaches an end of the possible values."""
+        record, support = Record(*y), self.support
+        least, most = record.floor, record.ceiling
+        if support.discrete:
+            least, most = np.floor(least) + 1, np.floor(most)
+        has_mass = record.censored | support.discrete
+        bottom = has_mass & (record.lower <= np.maximum(least, support.low))
+        top = has_mass & (record.upper >= np.minimum(most, support.high * record.units))
+        ends = np.array(self.eta_range)
+        means = self.link.inverse(np.where(np.isinf(ends), ends, np.nan))
+        falling, rising = (
+            (bottom & (mu <= support.low)) | (top & (mu >= support.high)) for mu in means
+        )
+        return np.where(rising, 1.0, -1.0 * falling)
+
+    def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
+        """Suspect every row that could become certain, since its motion has unknown units."""
+        record, latent, sign = Record(*y), self.latent, self.separation_sign(y)
+        signs = np.zeros(margins.shape)
+        if len(margins) > 1:
+            signs = latent.limit_signs(self.values(y), margins, motion)
+        signs[0] = np.where(record.censored | (sign != 0), sign, signs[0])
+        if self.weight_effect is not None:  # such a row is as certain with no spread at all
+            narrowing = np.sign(self.weight_effect[1]) * np.abs(sign)
+            signs[1] = np.where(record.censored, narrowing, signs[1])
+        elif self.scale_direction(margins[: len(self.predictors)]) is not None:
+            signs[-1] = np.where(record.censored & (sign != 0), 1, signs[-1])
+        return signs
+
+    @property
+    def remote(self) -> float:
+        """A first predictor that stands for infinity, which may have the response's units."""
+        return PINNED if self.link.unit(2.0) == 1 else 1e30
+
+    def pinned(self, y: Floats, signs: Floats) -> Floats:
+        certain = (signs[0] != 0) & (self.separation_sign(y) != 0)
+        shift = self.latent.pinned(self.values(y), signs * ~certain)
+        shift[0] += certain * signs[0] * self.remote
+        return shift
+
+    def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:
+        return self.latent.in_the_limit(eta, limits)
+
+    def scale_direction(self, eta: Floats) -> Floats | None:
+        return self.latent.scale_direction(eta)
+
+    def remedy(self, fault: Fault, y: Floats | None) -> str:
+        """Return the base family's advice, less any quasi family, which has no tails."""
+        advice = self.base.remedy(fault, None if y is None else self.values(y))
+        advice = advice.partition(', or family="quasi')[0].removesuffix(".") + "."
+        return super().remedy(fault, None) if "quasi" in advice else advice
+
+    def remarks(self) -> list[str]:
+        return self.base.remarks()

@@ -311,6 +311,7 @@ class Fit:
         threshold: float | None = None,
         retransform: str = "smearing",
         random: str = "conditional",
+        recorded: bool | Mapping[str, str | float] = False,
         output: Output = None,
     ) -> Any:
         """Return one prediction for each row of `data`, NaN where an input is missing.
@@ -327,6 +328,8 @@ class Fit:
                 residuals, or by taking the errors to be "normal" (or Student t) as modelled.
             random: "conditional" on each level's effects, averaging over them for a new level;
                 "marginal", which averages for every row; or "zero", for the typical level.
+            recorded: Predict the response as it would be recorded, truncated and censored, and not
+                the latent one. A dict such as {"right": 365} gives the limits of censoring.
             output: A .parquet or .csv file to write them to, which streamed rows need.
 
         Returns:
@@ -335,20 +338,27 @@ class Fit:
         """
         self._spare_the_data(output)
         request = predict.Request(
-            self._estimate, what, interval, level, threshold, retransform, random
+            self._estimate, what, interval, level, threshold, retransform, random, recorded
         )
         if data is None:
             return rowwise.fitted(request, self._model_frame, output)
         return rowwise.predicted(request, data, output)
 
-    def distribution(self, data: Any = None, *, random: str = "conditional") -> FittedDistribution:
+    def distribution(
+        self,
+        data: Any = None,
+        *,
+        random: str = "conditional",
+        recorded: bool | Mapping[str, str | float] = False,
+    ) -> FittedDistribution:
         """Return the distribution of y given each row of `data`, or of the fit.
 
         Its dispersion is that of `loglik`. It holds a few numbers for each row in memory.
-        `random` is as for `predict`; effects that are averaged over make it a mixture.
+        `random` and `recorded` are as for `predict`. Effects averaged over make it a mixture.
         """
         check_random(random)
         estimate, wanted = self._estimate, PredictOptions(distribution=True, random=random)
+        wanted = replace(wanted, limits=predict.recorded_limits(estimate, recorded))
         if data is None:
             parts = self._model_frame.parts.map(lambda rows: on_fitted_rows(estimate, rows, wanted))
         else:

@@ -14,7 +14,7 @@ from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
 from glmkit.inference import sandwich
-from glmkit.model import statistics
+from glmkit.model import censoring, statistics
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
 from glmkit.model.frame import ModelFrame
@@ -41,6 +41,8 @@ def glm(
     offset: str | float | None = None,
     dispersion: str | None = None,
     zeros: str | None = None,
+    censored: Mapping[str, str | None] | None = None,
+    truncated: Mapping[str, str | float | None] | None = None,
     survey: Mapping[str, str | None] | None = None,
     parameters: Sequence[str] | Mapping[str, float | None] | None = None,
     penalty: PenaltyChoice = None,
@@ -71,6 +73,10 @@ def glm(
         offset: Added to the linear predictor, here and in every prediction.
         dispersion: A formula such as "~ age" for the dispersion.
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
+        censored: Conditions under which the response is only known to be at most its value,
+            "left", or at least that, "right"; or a column "upper" that it lies below.
+        truncated: The limits "left" and "right", each a number or a column. A row is in the data
+            only because its response was above the first, and not above the second.
         survey: The columns of a sample's "weights", "strata" and "cluster", any of which may be
             left out. Estimates are then the population's, and errors follow the design.
         parameters: The unknowns of a curve, as names or as {name: start}. The formula's right side
@@ -86,7 +92,7 @@ def glm(
         InputError: The data, formula or arguments cannot be used.
         ConvergenceError: No maximum was reached.
     """
-    design = Survey.arguments(survey)
+    design = Survey.arguments(survey) | censoring.arguments(censored, truncated)
     sources = (formula, dispersion, zeros, weights, frequency, trials, offset, *design.values())
     starts = None if parameters is None else starts_of(parameters)
     table, names = opened(data, *sources, parameters=starts or ())

@@ -15,9 +15,10 @@ from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
 from glmkit.errors import InputError, PredictionWarning, counted, listed, shown, unknown
-from glmkit.inference import intervals
+from glmkit.inference import intervals, recorded
 from glmkit.model import prediction
 from glmkit.model.averaging import near_pole
+from glmkit.model.censoring import Censoring, Limits
 from glmkit.model.codes import factor_levels, text_columns
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
@@ -78,7 +79,23 @@ def needed(
                 f"{listed(absent)} too."
             )
         names = list(dict.fromkeys(names + expression.columns))
+    if wanted.limits:
+        if absent := [name for name in wanted.limits.columns if name not in known]:
+            raise InputError(
+                f"A recorded response depends on its limits, so the new rows need {listed(absent)}."
+            )
+        names = list(dict.fromkeys(names + wanted.limits.columns))
     return names, wanted, warnings
+
+
+def recorded_limits(estimate: Estimate, recorded: object) -> Limits | None:
+    """Return the limits that the argument `recorded` asks for."""
+    if recorded is False:
+        return None
+    censoring = estimate.spec.censoring or Censoring({}, {})
+    if estimate.family.response != "number":
+        raise InputError("Only a number can be recorded within limits. Leave recorded out.")
+    return censoring.limits(estimate.spec.response, recorded)
 
 
 def linear(estimate: Estimate, table: Table, wanted: PredictOptions) -> LinearPrediction:
@@ -120,6 +137,7 @@ class Request:
     threshold: float | None = None
     retransform: str = "smearing"
     random: str = "conditional"
+    recorded: object = False
 
     def __post_init__(self) -> None:
         check_random(self.random)
@@ -129,9 +147,13 @@ class Request:
     def wanted(self) -> PredictOptions:
         what, interval = self.what, self.interval
         with_law = (what == "median" and not self.estimate.transform) or interval == "prediction"
-        return PredictOptions(
+        wanted = PredictOptions(
             bool(interval), with_law, what == "mean", what == "link", True, self.random
         )
+        limits = recorded_limits(self.estimate, self.recorded)
+        if limits and what in ("mean", "median"):
+            return replace(wanted, distribution=True, limits=limits)
+        return wanted
 
     def of_fitted(self, part: Part) -> tuple[Any, str]:
         return self._answer(prediction.on_fitted_rows(self.estimate, part, self.wanted))
@@ -206,6 +228,12 @@ def _predict(
         if interval:
             extra = intervals.of_predictors(estimate, rows, level)[:, : len(columns)]
         columns = columns if any(columns) else []
+    elif rows.limits is not None:
+        value = _from_distribution(estimate, rows, _mean if what == "mean" else _median)
+        if interval:
+            of = recorded.of_mean if what == "mean" else recorded.of_median
+            of = recorded.of_response if interval == "prediction" else of
+            extra = _from_distribution(estimate, rows, partial(of, level=level))
     else:
         # The classical mean of a lognormal has s^2, while smearing needs the residuals' own scale.
         of_means = estimate.df_corrected() if estimate.transform and not smeared else estimate
@@ -254,6 +282,10 @@ def _class(p: Floats, threshold: float | None) -> Floats:
     p = np.array([1 - p, p]) if p.ndim == 1 else p
     chosen = p.argmax(axis=0) if threshold is None else p[1] > threshold
     return np.where(np.isnan(p).any(axis=0), np.nan, chosen)
+
+
+def _mean(estimate: Estimate, rows: LinearPrediction) -> Floats:
+    return prediction.distribution(estimate, rows).mean()
 
 
 def _median(estimate: Estimate, rows: LinearPrediction) -> Floats:

@@ -7,7 +7,7 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
-from glmkit.cli.options import FamilyOptions, Inputs, Integration, Saving, SurveyOptions
+from glmkit.cli.options import FamilyOptions, Inputs, Integration, Limits, Saving, SurveyOptions
 
 
 def check(
@@ -18,6 +18,7 @@ def check(
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
     survey: SurveyOptions = SurveyOptions(),
+    limits: Limits = Limits(),
     integration: Integration = Integration(),
     file: File = File(),
     time: str | None = None,
@@ -47,7 +48,7 @@ def check(
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
         arguments = (
             family_options.arguments() | inputs.arguments() | vars(integration) | survey.arguments()
-        )
+        ) | limits.arguments()
         fit = gk.glm(formula, table, **arguments)
         checks = fit.check(time, group, seed)
         saving.write(fit)

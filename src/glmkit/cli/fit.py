@@ -11,6 +11,7 @@ from glmkit.cli.options import (
     FamilyOptions,
     Inputs,
     Integration,
+    Limits,
     Penalty,
     Saving,
     Shown,
@@ -26,6 +27,7 @@ def fit(
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
     survey: SurveyOptions = SurveyOptions(),
+    limits: Limits = Limits(),
     integration: Integration = Integration(),
     penalty: Penalty = Penalty(),
     errors: Errors = Errors(),
@@ -53,7 +55,7 @@ def fit(
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
         arguments = (
             family_options.arguments() | inputs.arguments() | vars(integration) | survey.arguments()
-        )
+        ) | limits.arguments()
         result = errors.applied(gk.glm(formula, table, **arguments, penalty=shrinking))
         text = (result.to_json if json else result.summary)(**vars(shown))
         saving.write(result)

@@ -63,6 +63,8 @@ class FamilyOptions:
     """The variance power of the Tweedie family; estimated if left out."""
     df: str | None = None
     """The Student t family's degrees of freedom, or "estimate"; 4 if left out."""
+    shape: str | None = None
+    """The shape of the Weibull family; estimated if left out."""
     levels: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """The classes in order, split by commas, such as low,mid,high."""
     reference: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
@@ -76,6 +78,7 @@ class FamilyOptions:
             "theta": number(self.theta),
             "power": number(self.power),
             "df": number(self.df),
+            "shape": number(self.shape),
             "levels": self.levels and [name.strip() for name in next(csv.reader([self.levels]))],
             "reference": self.reference,
         }
@@ -98,6 +101,30 @@ class SurveyOptions:
         """Return the `survey` argument of `glm`."""
         given = {k.removeprefix("survey_"): x for k, x in vars(self).items() if x is not None}
         return {"survey": given or None}
+
+
+@Parameter(name="*", group="Censoring and truncation")
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    censored_left: str | None = None
+    """A condition under which the response is only known to be at most its value."""
+    censored_right: str | None = None
+    """A condition, such as "status == 0", under which it is only known to be at least that."""
+    censored_upper: str | None = None
+    """A column such that the response is only known to lie between its value and that."""
+    truncated_left: str | None = None
+    """A number or a column. Only responses above it could be in the data."""
+    truncated_right: str | None = None
+    """A number or a column. No response above it could be in the data."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Return whichever of the `censored` and `truncated` arguments of `glm` are given."""
+        found: dict[str, Any] = {}
+        for option, value in vars(self).items():
+            argument, key = option.split("_")
+            if value is not None:
+                found.setdefault(argument, {})[key] = number(value)
+        return found
 
 
 @Parameter(name="*", group="Random effects")

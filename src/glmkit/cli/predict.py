@@ -12,6 +12,7 @@ import glmkit as gk
 from glmkit import files
 from glmkit.cli import terminal
 from glmkit.cli.file import File
+from glmkit.cli.options import number
 from glmkit.files import refuse_overwriting
 
 
@@ -26,6 +27,9 @@ def predict(
     threshold: float | None = None,
     retransform: Literal["smearing", "normal"] = "smearing",
     random: Literal["conditional", "marginal", "zero"] = "conditional",
+    recorded: bool = False,
+    recorded_left: str | None = None,
+    recorded_right: str | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     file: File = File(),
 ) -> None:
@@ -44,6 +48,9 @@ def predict(
         threshold: The probability above which a binary class is the event; 0.5 if left out.
         retransform: How the mean of a transformed response is found.
         random: Use each known level's random effects, average over them, or set them to zero.
+        recorded: Predict the response as it would be recorded, within the model's limits.
+        recorded_left: The same, censored on the left at this number or column.
+        recorded_right: The same, censored on the right at this number or column.
         output: A .csv, .tsv, .parquet or .xlsx file; CSV on standard output if left out.
     """
     from glmkit.api.predict import Request
@@ -53,7 +60,9 @@ def predict(
 
     refuse_overwriting([("the model", model)], {"--output": output})
     form, fit = format_of(output) if output else CSV, gk.load(model)
-    request = Request(fit._estimate, what, interval, level, threshold, retransform, random)
+    sides = {"left": number(recorded_left), "right": number(recorded_right)}
+    limits = {side: x for side, x in sides.items() if x is not None} or recorded
+    request = Request(fit._estimate, what, interval, level, threshold, retransform, random, limits)
     with file.open(data, {"--output": output}) as table:
         with progress(None, "Predicting"):
             tables = scored(request, table, list(fit._estimate.ranges) if form.typed else [])

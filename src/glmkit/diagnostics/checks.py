@@ -16,6 +16,7 @@ from glmkit.diagnostics.alternative_models import better_link, wider_or_zeros, w
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import spread
+from glmkit.diagnostics.imputation import completed, completed_fit, is_censored
 from glmkit.diagnostics.posterior import at_drawn_effects
 from glmkit.diagnostics.random_effects import CHECKS, RandomChecks, conditional_model
 from glmkit.diagnostics.retransformation import retransformation
@@ -89,7 +90,8 @@ def check(
 ) -> Outcome:
     require_distribution(estimate, "checks")
     nothing = model_frame.parts.first(lambda part: part.index[:0])
-    needs = {"retransformation": estimate.transform} | dict.fromkeys(CHECKS, estimate.random)
+    smeared = estimate.transform and not estimate.spec.censoring
+    needs = {"retransformation": smeared} | dict.fromkeys(CHECKS, estimate.random)
     names = [name for name in SHARES if needs.get(name, True)]
     context, drawn, reason = None, estimate, _obstacle(estimate)
     if not reason:
@@ -114,7 +116,7 @@ def check(
         "spread": spread(context),
         "outliers": distribution.outliers(context),
     }
-    if estimate.transform:
+    if smeared:
         coroutines["retransformation"] = retransformation(context)
     if random := estimate.random and RandomChecks(drawn, context, rng):
         coroutines["slopes"] = random.slopes()
@@ -159,6 +161,7 @@ def _mixed_context(
     plain = without_ridge(estimate, model_frame) if estimate.shrinkage else None
     checked, rows = plain or (estimate, model_frame)
     drawn = at_drawn_effects(checked, rows, rng)
+    rows = completed(drawn, rows, rng)
     context = check_context(*_as_counts(*conditional_model(drawn, rows)), rng)
     return context and with_influence_of(estimate, model_frame, context), drawn
 
@@ -167,6 +170,10 @@ def _context(
     estimate: Estimate, model_frame: ModelFrame, rng: np.random.Generator
 ) -> CheckContext | None:
     plain = without_ridge(estimate, model_frame) if estimate.shrinkage else None
+    if is_censored(estimate):
+        plain = completed_fit(*(plain or (estimate, model_frame)), rng)
+        context = check_context(*plain, rng)
+        return context and with_influence_of(estimate, model_frame, context)
     if plain and (context := check_context(*plain, rng)):
         return with_influence_of(estimate, model_frame, context)
     return check_context(estimate, model_frame, rng)

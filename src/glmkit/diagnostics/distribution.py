@@ -104,9 +104,9 @@ def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
 
 def _zeros(strata: Strata | None, moments: MomentFunctions) -> Sums:
     cases, chance = moments.cases, _chance_of_zero(moments.cases)
-    plain = MomentFunction(1.0 * moments.by_sample(moments.samples.y == 0), chance)
+    plain = MomentFunction(1.0 * moments.by_sample(moments.samples.counted == 0), chance)
     sums = _sums(0, "zeros", strata, moments) if strata else plain.sums(cases)
-    return *sums, (cases.fitted.y == 0) @ cases.count, chance @ cases.count
+    return *sums, (cases.fitted.counted == 0) @ cases.count, chance @ cases.count
 
 
 def _chance_of_zero(cases: FittedRows) -> Floats:

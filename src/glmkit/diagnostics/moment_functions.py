@@ -205,7 +205,7 @@ class Strata:
     @classmethod
     def of(cls, fitted: Fitted) -> Strata:
         """Group the rows. More rows can show a smaller fault, and so get finer strata."""
-        axes = {k: x for k, x in enumerate((*fitted.eta, fitted.weight)) if x.min() < x.max()}
+        axes = {k: x for k, x in enumerate(fitted.parameters) if x.min() < x.max()}
         levels = max(2, int(np.clip(len(fitted) // 50, 16, 1024) ** (1 / max(len(axes), 1))))
         shares = np.arange(1, levels) / levels
         edges: dict[int, Any] = {
@@ -229,7 +229,7 @@ class Strata:
 
 
 def _place(edges: dict[int, Floats], fitted: Fitted) -> Integers:
-    place, axes = np.zeros(len(fitted), int), (*fitted.eta, fitted.weight)
+    place, axes = np.zeros(len(fitted), int), fitted.parameters
     for k, cuts in edges.items():
         # An edge is often a value that many rows share, and rounding must not part them.
         place = place * (len(cuts) + 1) + np.searchsorted(cuts + 1e-12 * np.abs(cuts), axes[k])
@@ -241,7 +241,7 @@ def _moments(fitted: Fitted, stratum: Integers) -> Floats:
     members[stratum[::-1], 0], members[stratum, 1] = rows[::-1], rows
     nodes = fitted.take(np.repeat(members, len(_NODES)))
     y = nodes.each(lambda run, z: run.distribution.at_score(z), np.tile(_NODES, members.size))
-    values = replace(nodes, y=y / nodes.units).each(_functions)[_BY_ASPECT.start :]
+    values = nodes.with_counted(y).each(_functions)[_BY_ASPECT.start :]
     values = values.reshape(-1, members.size, len(_NODES))
     mass = _masses(nodes, y) * np.isfinite(values).all(axis=0)
     values, mass = np.where(mass > 0, values, 0), mass / (mass.sum(axis=1)[:, None] + 1e-300)

@@ -15,6 +15,7 @@ from scipy import special
 from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.hat_matrix import MixedHat
+from glmkit.diagnostics.imputation import is_censored
 from glmkit.diagnostics.moment_functions import MOST_COMPONENTS
 from glmkit.diagnostics.plot_sample import (
     ExtremeRows,
@@ -151,6 +152,7 @@ class _PanelMaker:
         family, fitted = self._family, self.cases.fitted
         binary = family.response == "binary"
         counts = family.support.discrete and not family.classes
+        counts &= not is_censored(self.cases.estimate)  # whose values are then not all known
         single_trials = binary and fitted.units.max() == 1
         suits = {
             "qq": self._has_distribution,

@@ -9,12 +9,14 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.diagnostics.fitted import Fitted
+from glmkit.diagnostics.fitted import Fitted, RecordedFitted
 from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.normal_scores import Interval
+from glmkit.distributions.restricted import Truncated
 from glmkit.errors import InputError, listed, unknown
 from glmkit.families.base import Family
+from glmkit.families.censored import Censored, Record
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
@@ -33,6 +35,7 @@ def require(estimate: Estimate, kind: str) -> None:
         raise unknown("kind of residual", str(kind), KINDS)
     if kind not in kinds(family):
         cause = "states no distribution, and so " if family.quasi else ""
+        cause = "with limits " if estimate.spec.censoring else cause
         raise InputError(
             f"The {family.name} family {cause}has no {kind} residuals. "
             f"Choose from {listed(kinds(family))}."
@@ -57,6 +60,8 @@ def residuals(
         parts = np.array([of(each, stream(rng, skipped)) for each in fitted.components()])
         return parts if family.response in ("classes", "shares") else parts[0]
     match kind:
+        case "response" if estimate.transform and estimate.spec.censoring:
+            values = _recorded_errors(estimate, part)
         case "response" if estimate.transform:
             linear = on_fitted_rows(estimate, part, PredictOptions(mean=True))
             return estimate.responses(part.rows) - prediction.mean(estimate, linear)
@@ -79,6 +84,17 @@ def residuals(
     return values
 
 
+def _recorded_errors(estimate: Estimate, part: Part) -> Floats:
+    """Return each response's mean given what was recorded, less its mean given only the limits."""
+    record = Record(*estimate.responses(part.rows))
+    linear = on_fitted_rows(estimate, part, PredictOptions(mean=True))
+    latent = prediction.distribution(estimate, linear)
+    given = np.where(
+        record.censored, Truncated(latent, *record.interval(False)).mean(), record.lower
+    )
+    return given - Truncated(latent, record.floor, record.ceiling).mean()
+
+
 def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
     """Return the generator's next child, past the numbers that earlier rows take from it."""
     (child,) = rng.spawn(1)
@@ -89,6 +105,8 @@ def stream(rng: np.random.Generator, skipped: int) -> np.random.Generator:
 
 def kinds(family: Family) -> list[str]:
     lacking = set(FROM_DISTRIBUTION if family.quasi else ())
+    if isinstance(family, Censored):
+        lacking |= set(_FROM_MEAN)
     if not family.variance_function:
         lacking |= {"anscombe", "studentized", *(_FROM_MEAN if family.mean_link else ())}
     return [kind for kind in KINDS if kind not in lacking]
@@ -97,13 +115,22 @@ def kinds(family: Family) -> list[str]:
 def quantile(fitted: Fitted, rng: np.random.Generator) -> Floats:
     """Return Dunn and Smyth's (1996) randomized quantile residuals."""
     shares = rng.uniform(1e-12, 1, len(fitted))
-    return fitted.each(
-        lambda run, share: Interval(run.distribution, run.counted).score(share), shares
-    )
+    return fitted.each(_normal_scores, shares)
+
+
+def _normal_scores(fitted: Fitted, shares: Floats) -> Floats:
+    """Return the scores at these shares of the way across each value, or censored interval."""
+    scores = Interval(fitted.distribution, fitted.counted).score(shares)
+    if isinstance(fitted, RecordedFitted) and len(rows := np.flatnonzero(fitted.record.censored)):
+        within = fitted.within_interval(rows, truncated=True)
+        scores[rows] = within.latent_score(special.ndtri(shares[rows]))
+    return scores
 
 
 def simulated(fitted: Fitted, rng: np.random.Generator) -> Floats:
     """Return quantile residuals from each response's rank among draws of its distribution."""
+    if isinstance(fitted, RecordedFitted):
+        fitted = fitted.completed(rng.uniform(1e-12, 1, len(fitted)))
     dist, y, shares = fitted.distribution, fitted.counted, rng.uniform(1e-12, 1, len(fitted))
     below, tied = np.zeros(len(y)), np.ones(len(y))
     for _ in range(DRAWS):

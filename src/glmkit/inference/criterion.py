@@ -56,9 +56,9 @@ def by_maximum_likelihood(estimate: Estimate, model_frame: ModelFrame) -> Fitted
 
 def _refitted(estimate: Estimate, model_frame: ModelFrame, nodes: int | None) -> Fitted:
     spec, given = replace(estimate.spec, reml=False, quadrature=nodes), model_frame
-    if transform := estimate.transform:
-        inverse = transform.curve.inverse
-        given = model_frame.changed(lambda raw, rows: (raw, replace(rows, y=inverse(rows.y))))
+    if estimate.transform:
+        responses = estimate.responses
+        given = model_frame.changed(lambda raw, rows: (raw, replace(rows, y=responses(rows))))
     found = refit(replace(estimate, spec=spec), given, along_curve=True)
     if spec.free_power and found.transform:
         model_frame = transformed(given, found.transform.curve)

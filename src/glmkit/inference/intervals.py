@@ -23,7 +23,7 @@ from glmkit.model.prediction import LinearPrediction, distribution
 
 
 def of_predictors(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
-    linear = _unaveraged(linear)
+    linear = unaveraged(linear)
     assert linear.cov is not None
     se = np.where(
         np.isfinite(linear.eta), np.sqrt(np.einsum("kkn->kn", linear.cov)), abs(linear.eta)
@@ -39,7 +39,7 @@ def of_mean(
         return _of_corrected(estimate, linear, level, smeared)
     family, mean = estimate.family, estimate.family.mean(linear.eta)
     if link := family.mean_link:
-        se = np.sqrt(_delta(lambda eta: link(family.mean(eta)), linear)[0])
+        se = np.sqrt(delta(lambda eta: link(family.mean(eta)), linear)[0])
         ends = link.inverse(np.array(symmetric(link(mean), se, _critical(estimate, linear, level))))
         return np.array([se * link.slope(link(mean), mean), *ends])
     eta, (se, lower, upper) = linear.eta[0], of_predictors(estimate, linear, level)[:, 0]
@@ -57,7 +57,7 @@ def _of_corrected(
     family, eta = estimate.family, linear.eta
     averaged = AveragedMean(estimate, linear.effects_cov, linear.prior_weight, smeared)
     mean, of_one_level = averaged(eta), linear.is_averaged and not linear.marginal
-    variance = _delta(averaged, linear)[0] + _retransformation_variance(averaged, eta)
+    variance = delta(averaged, linear)[0] + _retransformation_variance(averaged, eta)
     if of_one_level:
         variance += averaged.variance(eta)
     elif linear.is_averaged and linear.errors:
@@ -66,7 +66,7 @@ def _of_corrected(
         variance = with_variance_errors(variance, moves.reshape(along.shape), along)
     se = np.where(_uncertainty_unknown(linear) | np.isnan(mean), np.nan, np.sqrt(variance))
     if of_one_level:
-        given, *ends = of_mean(estimate, _unaveraged(linear), level, smeared)
+        given, *ends = of_mean(estimate, unaveraged(linear), level, smeared)
         return np.array([np.where(linear.effects_cov.any(axis=(0, 1)), se, given), *ends])  # type: ignore[union-attr]
     c = _critical(estimate, linear, level)
     if estimate.transform:
@@ -98,7 +98,7 @@ def _retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | 
         return 0.0
     errors = estimate.errors(eta, averaged.prior_weight)
     mean, variance = transform.mean(errors, averaged.smeared), np.zeros(1)
-    if averaged.smeared:
+    if averaged.smeared and not estimate.spec.censoring:
         variance = transform.smearing_variance(errors, estimate.nobs / estimate.design_effect)
     elif estimate.family.free_dispersion:  # log s has variance 1 / (2 df)
         wider = transform.mean(errors.stretched(1 + 1e-6), averaged.smeared)
@@ -111,7 +111,7 @@ def _retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | 
 
 def of_median(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
     if estimate.transform or not linear.marginal:
-        linear = _unaveraged(linear)
+        linear = unaveraged(linear)
     if transform := estimate.transform:
         se, *ends = of_mean(replace(estimate, transform=None), linear, level)
         median = transform.curve.inverse(estimate.family.mean(linear.eta))
@@ -160,12 +160,12 @@ def of_response(estimate: Estimate, linear: LinearPrediction, level: float) -> F
         share = 1 / np.sqrt(1 + variance)
         limits.append(_quantile(estimate, linear, -z * share * cross, z * share))
     se = np.sqrt(
-        plain.var() + _delta(lambda eta: distribution(estimate, linear, eta).mean(), linear)[0]
+        plain.var() + delta(lambda eta: distribution(estimate, linear, eta).mean(), linear)[0]
     )
     return np.where(_uncertainty_unknown(linear), np.nan, [se, *limits])
 
 
-def _unaveraged(linear: LinearPrediction) -> LinearPrediction:
+def unaveraged(linear: LinearPrediction) -> LinearPrediction:
     """Return the prediction with nothing averaged. One level's unknown effects become its error."""
     cov, errors = linear.cov, linear.errors
     if cov is not None and linear.effects_cov is not None and not linear.marginal:
@@ -192,7 +192,7 @@ def _critical(estimate: Estimate, linear: LinearPrediction, level: float) -> Any
 
 def _critical_for_response(estimate: Estimate, linear: LinearPrediction, level: float) -> Floats:
     """Return Satterthwaite's t for the whole variance of a new response, on the link's scale."""
-    family, linear = estimate.family, _unaveraged(replace(linear, marginal=False))
+    family, linear = estimate.family, unaveraged(replace(linear, marginal=False))
     if not (linear.errors and estimate.random and linear.cov is not None):
         return np.full(linear.eta.shape[1], critical_value(estimate, level))
     given, eta = distribution(estimate, linear), linear.eta[0]
@@ -229,7 +229,7 @@ def _score_uncertainty(
             distribution(estimate, linear, eta), y, estimate.family.support.discrete
         )
 
-    return _delta(score, linear)
+    return delta(score, linear)
 
 
 def _normal_score(distribution: Distribution, y: Floats, discrete: bool) -> Floats:
@@ -258,7 +258,7 @@ def _gradient(function: Callable[[Floats], Floats], linear: LinearPrediction) ->
     return gradient
 
 
-def _delta(function: Callable[[Floats], Floats], linear: LinearPrediction) -> tuple[Floats, Floats]:
+def delta(function: Callable[[Floats], Floats], linear: LinearPrediction) -> tuple[Floats, Floats]:
     """Return the delta-method variance of a function of eta, and its covariance with eta."""
     assert linear.cov is not None
     gradient = _gradient(function, linear)

@@ -13,8 +13,10 @@ from scipy import special
 from glmkit.arrays import Floats
 from glmkit.distributions.transformed import ResponseTransform
 from glmkit.errors import ConvergenceError, InputError
+from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import Search
+from glmkit.model.censoring import log_jacobian, through
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed import given_effects
@@ -106,9 +108,7 @@ class PowerProfile:
         if not (fitted := self._at(power)):
             return -1e300
         curve = replace(self.curve, power=power)
-        (jacobian,) = self.given.encoded.sum(
-            lambda zr: (curve.log_slope(zr[1].y) @ zr[1].frequencies,)
-        )
+        (jacobian,) = self.given.encoded.sum(lambda pair: (log_jacobian(curve, pair[1]),))
         return math.inf if fitted[0].exact else family_loglik(*fitted) + float(jacobian)
 
     def _derivatives(self, rho: Floats) -> tuple[float, float]:
@@ -127,6 +127,8 @@ class PowerProfile:
 
         def sums(block: Block) -> tuple[Floats]:
             rows, eta = block.rows, eta_of(family, block, raw_coefficients)
+            if estimate.spec.censoring:
+                return (_censored_sums(family, curve, block, eta),)
             z, log = curve(rows.y), np.log(curve.stretch * rows.y + curve.shift)
             # A location family's slope in z is minus its slope in the mean.
             in_eta = family.derivatives(z, eta, Curvature.NONE)[0][0]
@@ -144,6 +146,24 @@ class PowerProfile:
         if estimate.penalty:  # which would otherwise favour whatever power suits it in scale
             score -= logs / n * (n - along_scale / phi)
         return 0.0 if estimate.exact else score, max(squares - logs**2 / n, 1e-300)
+
+
+def _censored_sums(family: Family, curve: ResponseTransform, block: Block, eta: Floats) -> Floats:
+    """Return the sums behind the score in the power, by differences of the censored loss."""
+    rows, h = block.rows, 1e-5
+
+    def slope(moved: Callable[[float], Floats]) -> Floats:
+        change = family.loss(moved(h), eta) - family.loss(moved(-h), eta)
+        return block.weighted(change).sum() / (2 * h)
+
+    in_power = slope(lambda t: through(replace(curve, power=curve.power + t), rows.y))
+    in_scale = slope(lambda t: (1 + t) * through(curve, rows.y))
+    exact = rows.y[0] == rows.y[1]
+    log, count = np.log(curve.stretch * rows.y[0, exact] + curve.shift), rows.frequencies
+    # A censored row has no Jacobian, which the caller counts for every row.
+    return np.array(
+        [in_power, in_scale + count @ ~exact, log @ count[exact], log**2 @ count[exact]]
+    )
 
 
 def _slope_in_power(log: Floats, power: float) -> Floats:

@@ -16,6 +16,7 @@ from glmkit.distributions.base import Distribution, LocationScale
 from glmkit.families.base import Family
 from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.effects import RandomEffects
+from glmkit.model.censoring import through
 from glmkit.model.dispersion import Lazy
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
@@ -92,12 +93,13 @@ class Estimate:
     def mean(self, eta: Floats, prior_weight: Floats | None = None, smeared: bool = True) -> Floats:
         """Return the mean, on the response's own scale."""
         if self.transform:
+            smeared = smeared and not self.spec.censoring  # whose residuals are not all known
             return self.transform.mean(self.errors(eta, prior_weight), smeared)
         return self.family.mean(eta)
 
     def responses(self, rows: Rows) -> Floats:
         """Return the responses before any transform."""
-        return self.transform.curve.inverse(rows.y) if self.transform else rows.y
+        return through(self.transform.curve.inverse, rows.y) if self.transform else rows.y
 
     def unaliased(self) -> Estimate:
         """Return the estimate with aliased coefficients at 0, so that no prediction is open."""

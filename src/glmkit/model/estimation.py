@@ -21,6 +21,7 @@ from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Values
 from glmkit.families.base import Family
 from glmkit.model import absorbed, box_cox
+from glmkit.model.censoring import log_jacobian, through
 from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.curve import check_curve, fit_curve
 from glmkit.model.elastic_net import shrink
@@ -169,13 +170,13 @@ def transform_of(
         count, prior_weight = rows.frequencies, rows.given_weights
         linear = on_raw(estimate, raw, rows.offset, PredictOptions(posterior=True))
         errors = estimate.errors(linear.eta, prior_weight)
-        residuals = curve(rows.y) - errors.location
+        residuals = curve(estimate.family.values(rows.y)) - errors.location
         if linear.effects_cov is not None:  # the modes took this share of each error's variance
             slope = estimate.family.link.slope(linear.eta[0], errors.location)
             leverage = linear.effects_cov[0, 0] * slope**2 / errors.var()
             residuals /= np.sqrt(1 - np.clip(np.nan_to_num(leverage), 0, 0.99))
         standard = np.nan_to_num(residuals / errors.scale, posinf=0, neginf=0)
-        factor, jacobian = count @ np.exp(curve.unit * residuals), count @ curve.log_slope(rows.y)
+        factor, jacobian = count @ np.exp(curve.unit * residuals), log_jacobian(curve, rows)
         variance = count.sum() if prior_weight is None else count @ (1 / prior_weight)
         usual = count @ errors.location, count @ errors.scale**2
         return Bins.of(standard, count), np.array([count.sum(), factor, jacobian, variance, *usual])
@@ -183,10 +184,10 @@ def transform_of(
     bins, totals = model_frame.encoded.sum(sums)
     count, factor, jacobian, variance, locations, squares = totals.tolist()
     return Transform(
-        None if curve.power else factor / count,
+        None if curve.power or estimate.spec.censoring else factor / count,
         None,
         curve,
-        Smear.of(bins),
+        Smear(np.zeros(1), np.ones(1), True) if estimate.spec.censoring else Smear.of(bins),
         jacobian if math.isfinite(jacobian) else math.nan,
         count / variance,
         locations / count,
@@ -208,15 +209,15 @@ class _Task:
         """Return the estimate, and the rows as the family saw them."""
         if left is None:
             return self.fitted(given)
-        curve, interval = left.curve, None
+        curve, interval, values = left.curve, None, self.family.values
         if curve.kind == "boxcox":
-            median = Values.of(given.encoded.map(lambda pair: pair[1].y)).median
+            median = Values.of(given.encoded.map(lambda pair: values(pair[1].y))).median
             if left.free:
                 curve, interval = self._best_power(curve, median, given)
             else:
                 box_cox.check(curve, median, left.text)
         seen = transformed(given, curve)
-        if seen.encoded.sum(lambda pair: (not np.isfinite(pair[1].y).all(),))[0]:
+        if seen.encoded.sum(lambda pair: (not np.isfinite(values(pair[1].y)).all(),))[0]:
             raise InputError(f"{shown(left.text)} overflows. Divide the response by a constant.")
         estimate, seen = self.fitted(seen)
         if tangent := self._tangent:
@@ -299,4 +300,4 @@ class _Task:
 
 
 def _through(curve: ResponseTransform, raw: RawMatrix, rows: Rows) -> EncodedRows:
-    return raw, replace(rows, y=curve(rows.y))
+    return raw, replace(rows, y=through(curve, rows.y))

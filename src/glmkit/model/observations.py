@@ -21,6 +21,7 @@ from glmkit.execution.base import Partitioned
 from glmkit.model import response
 from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
+from glmkit.model.trials import with_trials
 from glmkit.model.weights import Weights
 from glmkit.sources.base import Rows
 from glmkit.tables.base import Table
@@ -162,19 +163,25 @@ def rows_of(
 ) -> Rows:
     evaluator = Evaluator(part.data, state)
     frequency, prior_weight, trials, survey_weight = map(part.weights.get, _ROLES)
-    y = response.encode(spec, encoding, evaluator)
-    y = y if trials is None else y / trials
-    response.check(spec, part.data, y, trials, weighted)
+    if spec.censoring:
+        y = response.recorded(spec, spec.censoring, evaluator, trials)
+    else:
+        y = response.encode(spec, encoding, evaluator)
+        y = y if trials is None else y / trials
+        response.check(spec, part.data, y, trials, weighted)
     prior_weight, precision_weight = (
         (prior_weight, None) if spec.family.weight_effect is None else (None, prior_weight)
     )
     rows = Rows(y, offset(spec, evaluator), prior_weight, trials, frequency, precision_weight)
+    rows = with_trials(spec, part.data, rows)
     return rows if survey_weight is None else replace(rows, survey_weight=survey_weight)
 
 
 def usable(
     spec: Specification, data: Columns, state: State, roles: Sequence[str] = _ROLES
 ) -> Usable:
+    if spec.censoring:
+        data = spec.censoring.with_open_ends(data, spec.response)
     complete, missing = data.complete()
     data, used = data.take(complete), complete.copy()
     weights: dict[str, Floats] = {}

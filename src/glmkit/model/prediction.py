@@ -15,10 +15,12 @@ from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression
 from glmkit.design.matrix import RawMatrix
 from glmkit.distributions.base import Distribution
+from glmkit.distributions.restricted import within
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
 from glmkit.model import mixed_prediction, mixture
 from glmkit.model.averaging import AveragedMean, near_pole
+from glmkit.model.censoring import Limits
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.frame import Part
 from glmkit.model.mixed_prediction import VarianceErrors
@@ -40,6 +42,7 @@ class LinearPrediction:
     effects_cov: Floats | None = None  # (K, K, rows), of the effects averaged over; not in `cov`
     errors: VarianceErrors | None = None  # of a mixed fit, if there is a `cov`
     marginal: bool = False  # whether it is about the population of levels, and not one of them
+    limits: Floats | None = None  # (4, rows), if it is of the response as it would be recorded
 
     def take(self, rows: Mask) -> LinearPrediction:
         return self._changed(self.index[rows], lambda x: x[..., rows])
@@ -75,6 +78,7 @@ class PredictOptions:
     robust: bool = False  # the covariance is the fit's robust one, if it has one
     random: str = "conditional"  # or "marginal" or "zero"
     posterior: bool = False  # average over a known level's effects too, given the data
+    limits: Limits | None = None  # within which the response would be recorded
 
 
 def on_fitted_rows(estimate: Estimate, part: Part, wanted: PredictOptions) -> LinearPrediction:
@@ -85,6 +89,8 @@ def on_fitted_rows(estimate: Estimate, part: Part, wanted: PredictOptions) -> Li
         eta, _ = _with_limits(estimate, part.raw, eta, wanted)
     elif (pins := _pins(estimate, part)) is not None:
         eta = np.where(pins == 0, eta, np.copysign(np.inf, pins))
+    if wanted.limits:
+        finite = replace(finite, limits=wanted.limits.values(Evaluator(part.data, estimate.state)))
     return replace(
         finite, index=part.index, eta=eta, prior_weight=rows.given_weights, trials=rows.trials
     )
@@ -92,7 +98,8 @@ def on_fitted_rows(estimate: Estimate, part: Part, wanted: PredictOptions) -> Li
 
 def separated(estimate: Estimate, part: Part) -> Mask | None:
     """Return the rows that the limit of a separated fit fits exactly, if there are any such."""
-    pins = _pins(estimate, part) if estimate.family.exact_limits else None
+    exact = estimate.family.exact_limits or estimate.spec.censoring
+    pins = _pins(estimate, part) if exact else None
     return None if pins is None else pins[0] != 0
 
 
@@ -133,6 +140,8 @@ def on_new(estimate: Estimate, data: Columns, wanted: PredictOptions) -> LinearP
     known = replace(
         known, prior_weight=given.get("weights"), trials=given.get("trials"), warnings=warnings
     )
+    if wanted.limits:
+        known = replace(known, limits=wanted.limits.values(evaluator))
     return known.among(data.index, complete)
 
 
@@ -180,6 +189,8 @@ def distribution(
     """Return the distribution of y as the user gave it, at `eta` if not at the rows' own."""
     require_distribution(estimate, "median or prediction interval")
     eta = linear.eta if eta is None else eta
+    if (limits := linear.limits) is not None:
+        return within(distribution(estimate, replace(linear, limits=None), eta), limits)
     if linear.is_averaged and (cov := linear.effects_cov) is not None:
         return mixture.integrated(estimate, eta, cov, linear.prior_weight, linear.trials)
     if estimate.transform:

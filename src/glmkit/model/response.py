@@ -18,6 +18,7 @@ from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
 from glmkit.families.options import position
+from glmkit.model.censoring import Censoring
 from glmkit.model.specification import Specification
 
 
@@ -68,6 +69,29 @@ def encode(spec: Specification, encoding: Encoding, evaluator: Evaluator) -> Flo
         expression.text, pd.Index(list(classes), dtype=object, tupleize_cols=False), None
     )
     return known.codes(categorical(value).labels, evaluator.data).astype(float)
+
+
+def recorded(
+    spec: Specification, censoring: Censoring, evaluator: Evaluator, trials: Floats | None
+) -> Floats:
+    """Return the `Record` of a censored or truncated response, as an array."""
+    data, support, name = evaluator.data, spec.family.support, spec.response.text
+    y = evaluator.numbers(spec.response, "response").values
+    record = censoring.record(y, name, evaluator)._replace(trials=trials)
+    # An interval may start at a value that no response can take, such as a time of zero.
+    low = spec.left.curve.low if spec.left else support.low
+    from_edge = (record.lower == low) & record.censored
+    others = ~from_edge if from_edge.any() else slice(None)
+    if spec.left:
+        spec.left.values(Evaluator(data.take(others), evaluator.state))
+    units = None if trials is None else trials[others]
+    check(spec, data.take(others), (y if trials is None else y / trials)[others], units, False)
+    atom = np.asarray(support.discrete | ((y == support.low) | (y == support.high)))
+    censoring.check_within(record, y, name, atom, data)
+    if spec.left:
+        floor = np.where(record.floor < low, -np.inf, record.floor)
+        record = record._replace(lower=np.where(from_edge, -np.inf, record.lower), floor=floor)
+    return record.stacked()
 
 
 def _summarized(spec: Specification, evaluator: Evaluator) -> tuple[ColumnSummary, int]:

@@ -16,6 +16,7 @@ from glmkit.design.expression import Expression, parse
 from glmkit.design.formula import Formula, RandomTerm, Term, parse_formula
 from glmkit.errors import InputError, shown, unknown
 from glmkit.families.base import Family
+from glmkit.model.censoring import Censoring
 from glmkit.model.left_side import LeftSide, recognise
 
 _MOST_POINTS = 150  # beyond which the outer weights underflow
@@ -78,6 +79,12 @@ class Specification:
     reml: bool | None = None  # None for the family's default
     quadrature: int | None = None  # None for as many points as are needed
     survey: Survey | None = None
+    censoring: Censoring | None = None
+
+    @property
+    def response(self) -> Expression:
+        """The response before any transform."""
+        return self.left.response if self.left else self.formula.responses[0]
 
     @property
     def survey_weights(self) -> Expression | None:
@@ -93,7 +100,7 @@ class Specification:
         arguments: Mapping[str, object],
         parameters: dict[str, float | None] | None = None,
     ) -> Specification:
-        """`arguments` are weights, frequency, trials and offset, and those of a `Survey`."""
+        """`arguments` are weights, frequency, trials and offset, with any design and limits."""
         names = dict.fromkeys(names)
         written = {k: _checked(k, value) for k, value in arguments.items() if value is not None}
         given = {k: _argument(value, names) for k, value in written.items()}
@@ -137,6 +144,9 @@ class Specification:
         spec = cls(
             parsed, family, subs, weights, frequency, trials, offsets, left, written, tuple(names)
         )
+        if censoring := Censoring.of(given):
+            family = censoring.wrapped(family, bool(trials))
+            spec = replace(spec, family=family, censoring=censoring)
         return replace(spec, survey=survey) if (survey := Survey.of(given)) else spec
 
     def integrated_by(self, reml: object, quadrature: object) -> Specification:
@@ -204,6 +214,7 @@ class Specification:
     def columns(self) -> list[str]:
         others = (*self.formula.responses, self.weights, self.frequency, self.trials)
         names = [name for e in (*others, self.survey_weights) if e for name in e.columns]
+        names += self.censoring.columns if self.censoring else []
         return list(dict.fromkeys(names + self.predictor_columns))
 
 

@@ -41,6 +41,11 @@ def notes(estimate: Estimate) -> list[str]:
             "for a discrete response. If they count repeated rows, give them as frequency. If "
             'they are a survey\'s, give survey={"weights": ...}, with its strata and cluster.'
         )
+    if estimate.spec.censoring:
+        found.append(
+            "Coefficients, means and predictions are of the latent response, before it is censored "
+            "or truncated. For the other, use predict(recorded=True)."
+        )
     found += groups.remarks(estimate)
     found += transform_notes.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from glmkit.design import limits
 from glmkit.errors import counted, shown
-from glmkit.inference import wald
+from glmkit.inference import variances, wald
 from glmkit.model import absorbed
 from glmkit.model.estimate import Estimate
 from glmkit.report.groups import SIDES, Groups
@@ -94,6 +94,8 @@ class Summary:
             weights = survey.weights.text if survey.weights else None
             named = {"weights": weights, "strata": survey.strata, "cluster": survey.cluster}
             yield "Survey", ", ".join(f"{role} {name}" for role, name in named.items() if name)
+        if spec.censoring:
+            yield from spec.censoring.described()
         if spec.offsets:
             yield "Offset", " + ".join(offset.text for offset in spec.offsets)
         if self.groups:
@@ -173,6 +175,8 @@ class Summary:
             se = "" if constant.se is None else f", with standard error {number(constant.se)}"
             name = constant.name if constant.name == "df" else constant.name.capitalize()
             yield name, number(constant.value), how + se
+        if estimate.spec.censoring and math.isfinite(sigma := variances.sigma(estimate)):
+            yield "Sigma", number(sigma), "of the latent response, by maximum likelihood"
         if estimate.spec.survey and not self.groups:  # a weighted deviance has no df to go by
             if family.free_dispersion:
                 yield "Dispersion", number(estimate.dispersion), "from weighted Pearson residuals"

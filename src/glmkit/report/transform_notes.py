@@ -34,6 +34,8 @@ def remarks(estimate: Estimate) -> list[str]:
         found.append(f"Median curve: {equation}")
     if not estimate.has_mean:
         found.append(f'Under this model {y} has no mean; use predict(what="median").')
+    elif estimate.spec.censoring:
+        found.append("predict() gives the mean under the fitted errors, and not the median.")
     elif transform.smearing_factor and not (
         curve.shift or estimate.spec.submodels or estimate.spec.weights
     ):

@@ -15,13 +15,15 @@ from operator import and_
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.distributions.restricted import Truncated
 from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
+from glmkit.families.censored import Record
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.prediction import LinearPrediction, PredictOptions
-from glmkit.model.weights import SingleTrials, averaging_weights, models_rates
+from glmkit.model.weights import SingleTrials, Weights, averaging_weights, models_rates
 from glmkit.sources.base import Rows
 
 
@@ -55,7 +57,8 @@ class OnScale:
     @cached_property
     def y(self) -> Floats:
         """The response as (components, rows), in order of name. A class is its indicators."""
-        y, classes = self.estimate.responses(self.part.rows), self.estimate.family.classes
+        family = self.estimate.family
+        y, classes = family.values(self.estimate.responses(self.part.rows)), family.classes
         if self.estimate.family.response in ("classes", "ordered"):
             y = 1.0 * (y == np.arange(len(classes))[:, None])
         y = self._arranged(y)
@@ -83,8 +86,16 @@ class OnScale:
     @np.errstate(all="ignore")
     def mean(self, estimate: Estimate, linear: LinearPrediction, smeared: bool = True) -> Floats:
         """Return the mean shaped like `y`, by this estimate or a refit, or NaN if there is none."""
-        if not estimate.has_mean:
+        censoring = estimate.spec.censoring
+        if not estimate.has_mean or (censoring and censoring.censored):  # y is then only a bound
             return np.full((1, linear.eta.shape[1]), np.nan)
+        if censoring:
+            _, _, floor, ceiling, trials = Record(*self.estimate.responses(self.part.rows))
+            latent = prediction.distribution(
+                replace(estimate, weights=Weights()), replace(linear, trials=trials)
+            )
+            mean = Truncated(latent, floor, ceiling).mean()
+            return self._arranged(mean if trials is None else mean / trials)
         return self._arranged(prediction.mean(estimate, linear, smeared))
 
     @property
@@ -139,6 +150,10 @@ class ComparedFit:
 
         digests, weighted, zeros, ones = self.rows.sum(summary)
         weights = tuple(digests) if weighted and self.weights_multiply else None
+        if (censoring := self.estimate.spec.censoring) and censoring.censored:
+            kinds = self.rows.collect(lambda rows: _kinds_of_censoring(rows.part.rows))
+            kind = "probability" if family.support.discrete else "density"
+            return f"censored {kind}", (weights, tuple(kinds))
         if family.support.discrete:
             return "probability", weights
         if ones:
@@ -163,6 +178,12 @@ class ComparedFit:
             if (shifted + kind, family) == ("log", "gaussian")
             else f"{shifted}{kind}_{family}"
         )
+
+
+def _kinds_of_censoring(rows: Rows) -> int:
+    """Return a digest of which rows are censored, and which of those have no upper end."""
+    record = Record(*rows.y)
+    return zlib.crc32(np.array([record.censored, record.upper == np.inf]).tobytes())
 
 
 def aligned(fits: Sequence[tuple[Estimate, ModelFrame]]) -> list[ComparedFit]:

@@ -10,6 +10,8 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Integers, Mask, runs
 from glmkit.distributions.base import Distribution
+from glmkit.distributions.restricted import Truncated, log_between
+from glmkit.families.censored import Record
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
 from glmkit.model.prediction import LinearPrediction, PredictOptions
@@ -28,6 +30,7 @@ class HeldOut:
     """Rows beside what a fit to other rows predicts for them. The last axis runs over rows."""
 
     y: Floats  # as its distribution takes it, so a count if there are trials
+    record: Floats  # of a censored or truncated response; otherwise empty
     eta: Floats
     effects_cov: Floats  # of the random effects given the other rows; empty if there are none
     levels: Integers  # (groups, rows)
@@ -65,10 +68,11 @@ class HeldOut:
                 known &= prediction.has_distribution(refit, linear)
             if unscored is not None:  # a lone row is easily separated, with all that lie beyond it
                 known &= refit.family.mean(eta)[~unscored].any(axis=0)
-        y, units = scaled.estimate.responses(rows) * trials, scaled.units / trials
+        given, units = scaled.estimate.responses(rows), scaled.units / trials
         groups = cluster_codes(scaled.part, SURVEY_GROUPS) if scaled.estimate.survey else 0 * ones
         return cls(
-            y=y,
+            y=scaled.estimate.family.values(given) * trials,
+            record=given if scaled.estimate.spec.censoring else np.empty((0, len(ones))),
             eta=eta,
             effects_cov=cov,
             levels=codes_of(scaled.part),
@@ -107,13 +111,21 @@ class HeldOut:
             )
             linear = replace(linear, effects_cov=self.effects_cov if refit.random else None)
             distribution = prediction.distribution(refit, linear)
+            censored = np.zeros(len(self), bool)
+            if len(self.record):
+                record = Record(*self.record)
+                distribution = Truncated(distribution, record.floor, record.ceiling)
+                censored = record.censored
             log_score = distribution.logpdf(self.y)
+            if censored.any():
+                mass = log_between(distribution, *record.interval(family.support.discrete))
+                log_score = np.where(censored, mass, log_score)
             trials = self.trials * (self.prior_weight if refit.weights.are_exposure else 1)
             if family.response in ("classes", "ordered"):  # with every two classes 1 apart
                 crps = self.brier / (2 if len(family.classes) > 2 else 1)
             elif family.response == "binary" and (trials == 1).all():
                 crps = self.brier
-            elif refit.has_mean:
+            elif refit.has_mean and not censored.any():
                 crps = _crps(distribution, self.y, rng) * self.units
         return {"log_score": log_score, "crps": crps, "squared_error": self.squared_error}
 

@@ -61,6 +61,18 @@ class Constraints:
     def slack(self, b: Floats) -> Floats:
         return self.rows @ b - self.limits
 
+    def allow(self, b: Floats) -> bool:
+        """Tell whether `b` meets every constraint, but for rounding."""
+        return bool((self.shortfall(b) <= self.rounding(b)).all())
+
+    def shortfall(self, b: Floats) -> Floats:
+        """Return by how much `b` violates each row, which is negative if it has room."""
+        slack = self.slack(b)
+        return np.where(self.equal, np.abs(slack), -slack)
+
+    def rounding(self, b: Floats) -> Floats:
+        return 1e-13 * (np.abs(self.rows) @ np.abs(b) + np.abs(self.limits))
+
     def with_rows(self, rows: Floats, origin: Floats | None = None) -> Constraints:
         """Return these in other coordinates, given the rows there. Rows that vanish are left out.
 
@@ -71,6 +83,10 @@ class Constraints:
             np.abs(rows).max(axis=1, initial=0) > 1e-14
         )
 
+    def among(self, columns: Mask) -> Constraints:
+        """Return the constraints that are left when the other coefficients are zero."""
+        return replace(self, rows=self.rows * columns).take(self.rows[:, columns].any(axis=1))
+
     def padded(self, count: int) -> Constraints:
         """Return the constraints on `count` coordinates, of which the added ones are free."""
         return replace(self, rows=np.pad(self.rows, [(0, 0), (0, count - self.rows.shape[1])]))
@@ -79,14 +95,26 @@ class Constraints:
     def rank(self) -> int:
         return len(self.face.held)
 
+    def rank_with(self, rows: Floats) -> int:
+        """Return the rank of these rows together with the constraints' own."""
+        both = np.vstack([self.rows, rows])
+        return Constraints.of(both, np.zeros(len(both)), np.ones(len(both), bool)).rank
+
     @cached_property
     def face(self) -> Face:
         """The face on which every row is an equality. Bounds and ties hold exactly on it."""
+        return self.face_holding([])
+
+    def face_holding(self, preferred: list[int]) -> Face:
+        """Return that face, on which these coefficients are the first choice for being held."""
         involved = np.flatnonzero(self.rows.any(axis=0))
         if not len(involved):
             return Face(involved, involved, np.empty(0), np.empty((0, 0)), involved)
-        upper, order = linalg.qr(self.rows[:, involved], mode="r", pivoting=True)
-        rank = np.count_nonzero(np.abs(upper.diagonal()) > _DEPENDENT)
+        weights = np.where(np.isin(involved, preferred), 2.0**40, 1)
+        upper, order = linalg.qr(self.rows[:, involved] * weights, mode="r", pivoting=True)
+        rank = np.count_nonzero(
+            np.abs(upper.diagonal()) > _DEPENDENT * weights[order[: min(upper.shape)]]
+        )
         held, free = np.split(involved[order], [rank])
         independent = linalg.qr(self.rows[:, held].T, mode="r", pivoting=True)[1][:rank]
         a, c = self.rows[independent], self.limits[independent]

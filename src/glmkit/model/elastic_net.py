@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
-from glmkit.errors import ConvergenceError, shown
+from glmkit.errors import ConvergenceError, shown, unknown
 from glmkit.families.base import Family
 from glmkit.linalg.covariance import Unavailable
 from glmkit.model import validation
 from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame
 from glmkit.model.penalty import ElasticNet, Shrinkage
-from glmkit.model.predictors import LinearPredictors
+from glmkit.model.predictors import LinearPredictors, TermColumns
 from glmkit.penalties import elastic_net
 from glmkit.penalties.elastic_net import PATH, LassoAndRidge, is_wide
 from glmkit.penalties.quadratic import Ridge
@@ -53,7 +53,7 @@ def shrink(
         _, solution, df = net.solve(alpha, family.with_fixed_constant())
     strengths = net.strengths(alpha)[1] if solution.covariance.available else None
     given = alpha, asked.l1_ratio, asked.standardize
-    return family, solution, Shrinkage(*given, df, cv, strengths, net.total_weight)
+    return family, solution, Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms)
 
 
 @np.errstate(all="ignore")
@@ -69,6 +69,16 @@ def path(
     net = Net.of(family, predictors, source, fitted)
     alphas = net.alphas if alphas is None else np.sort(alphas)[::-1]
     return path_table(predictors, alphas, net.approached(alphas))
+
+
+def penalized_sizes(
+    family: Family, predictors: LinearPredictors, source: Source, fitted: Shrinkage
+) -> pd.Series:
+    """Return, for each penalized coefficient, what multiplies it before the penalty is taken."""
+    with np.errstate(all="ignore"):
+        s = Net.of(family, predictors, source, fitted).s
+    scale = np.concatenate([predictors.designs[role.formula].scale for role in predictors.roles])
+    return pd.Series(s / scale, predictors.names)[s > 0]
 
 
 def path_table(
@@ -87,10 +97,10 @@ class Net:
     predictors: LinearPredictors
     asked: ElasticNet | Shrinkage
     loss: Loss  # without the columns that only repeat an intercept, which stay at zero
-    start: Floats  # the coefficients of the intercepts alone
+    start: Floats  # the coefficients with none of the penalized terms
     s: Floats  # 0 for a free coefficient
     total_weight: float
-    aliased: NullSpace | None  # among the absorbed factors,
+    aliased: NullSpace | None  # among the absorbed factors and other free terms,
     estimable: Mask  # and the columns that this leaves
 
     @classmethod
@@ -102,19 +112,24 @@ class Net:
         asked: ElasticNet | Shrinkage,
     ) -> Net:
         known = family.constant is None or not np.isnan(family.constant.value)
-        intercepts = predictors.without(predictors.shown_terms)  # and any absorbed factors
+        free = predictors.without(_named_terms(predictors, asked))
+        has_free_terms = _has_free_terms(predictors, asked)
         held = family.with_fixed_constant() if known else family
-        fitted, null = maximise(held, predictors, source, intercepts)
+        fitted, null = maximise(held, predictors, source, free)
         problem = Problem(source, family if known else fitted, predictors.regressors())
         start = null.coefficients
-        estimable = ~intercepts
-        estimable[null.estimable if predictors.absorbs else intercepts] = True
-        # With slopes the intercepts may yet be finite, but absorbed effects cannot be.
-        if null.rows_at_edge or (null.separation and not predictors.absorbs):
-            basis = Reparametrization.plain(predictors.regressors(intercepts & estimable))
+        estimable = ~free
+        estimable[null.estimable if has_free_terms else free] = True
+        # With slopes the intercepts may yet be finite, but the effects of free terms cannot be.
+        if null.rows_at_edge or (null.separation and not has_free_terms):
+            basis = Reparametrization.plain(predictors.regressors(free & estimable))
             start = basis.coefficients(starting_points(problem.loss(basis))[1][0])
         loss = problem.loss(_plain(predictors), null.unit)
-        aliased = null.aliased if predictors.absorbs else None
+        if constraints := loss.basis.constraints:
+            start = loss.basis.coefficients(
+                constraints.nearest(loss.basis.coordinates(start)).point
+            )
+        aliased = null.aliased if has_free_terms else None
         return cls._scaled(predictors, asked, loss, start, aliased, estimable)
 
     @classmethod
@@ -130,7 +145,7 @@ class Net:
         designs = [predictors.designs[role.formula] for role in predictors.roles]
         total, mean, square = _moments(loss)
         spread = np.sqrt(np.maximum(square - mean**2, 0))
-        flat, penalized = spread <= 1e-7 * np.sqrt(square), _penalized(predictors)
+        flat, penalized = spread <= 1e-7 * np.sqrt(square), _penalized(predictors, asked)
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
         has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
         constant = flat & penalized & (has_intercept | (square == 0))
@@ -202,7 +217,8 @@ class Net:
                 f"The penalized {family.name} likelihood has no maximum within reach at alpha "
                 f"= {alpha:g}. Raise alpha, or use a simpler family with its default link."
             ) from None
-        if solution.separation and family.exact_limits and not self.predictors.absorbs:
+        has_free_terms = _has_free_terms(self.predictors, self.asked)
+        if solution.separation and family.exact_limits and not has_free_terms:
             name = self.predictors.names[solution.separation.free.directions.nonzero()[0][0]]
             raise ConvergenceError(
                 f"{shown(name)} has no finite estimate, and it takes no penalty. Check that the "
@@ -212,9 +228,9 @@ class Net:
             df = covariance.effective_df(ridge)
         else:
             df = LassoAndRidge(lasso, ridge).effective_df(
-                *replace(problem, family=family).at(solution)
+                *replace(problem, family=family).at(solution), solution.active
             )
-        if self.predictors.absorbs and solution.basis:  # separated levels count, as with no penalty
+        if has_free_terms and solution.basis:  # separated levels count, as with no penalty
             df += len(loss.basis) - len(solution.basis)
         estimable = self.predictors.regressors(self.estimable).used
         return family, replace(solution, estimable=estimable, aliased=self.aliased), df
@@ -232,11 +248,35 @@ class Net:
         return validation.choice(cv, rule), cv.assign(nonzero=nonzero[: len(cv)])
 
 
-def _penalized(predictors: LinearPredictors) -> Mask:
-    """Return all but the intercepts and the means of random slopes (Schelldorfer et al., 2011).
+def _has_free_terms(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> bool:
+    return predictors.absorbs or len(_named_terms(predictors, asked)) < len(predictors.shown_terms)
 
-    Were such a mean shrunk, the random slopes would take it up as variance.
+
+def _named_terms(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> list[TermColumns]:
+    """Return the terms that the penalty names, by their text or else by their columns."""
+
+    def parts(text: str) -> set[str]:
+        return set("".join(text.split()).replace("`", "").replace('"', "'").split(":"))
+
+    def by_columns(term: TermColumns) -> str:
+        return ":".join([*([] if term.formula == "mean" else [str(term.formula)]), *term.inputs])
+
+    every, named = predictors.shown_terms, []
+    for text in asked.terms or ():
+        found = [term for term in every if parts(term.name) == parts(text)]
+        if not (found := found or [t for t in every if parts(by_columns(t)) == parts(text)]):
+            raise unknown("term", text, [term.name for term in every])
+        named += found
+    return [term for term in every if asked.terms is None or term in named]
+
+
+def _penalized(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> Mask:
+    """Return the terms asked for, or else all but the intercepts and the means of random slopes.
+
+    Were such a mean shrunk, the random slopes would take it up as variance (Schelldorfer, 2011).
     """
+    if asked.terms is not None:
+        return ~predictors.without(_named_terms(predictors, asked))
     varying = predictors.random.design.terms if predictors.random else ()
     free = {(x.formula, frozenset(term)) for x in varying for term in x.design.owners}
     terms = (t for t in predictors.shown_terms if (t.formula, frozenset(t.variables)) not in free)

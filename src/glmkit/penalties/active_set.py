@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.information import DenseInformation, Information
 
 Solver: TypeAlias = Callable[[Floats], Floats]
@@ -94,9 +95,20 @@ def _inverse(matrix: Information) -> Solver:
 
 
 def minimise(
-    hessian: Hessian, centre: Floats, score: Floats, lasso: Floats, ridge: Floats, coords: Floats
+    hessian: Hessian,
+    centre: Floats,
+    score: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    coords: Floats,
+    constraints: Constraints | None = None,
 ) -> Floats:
-    """Minimise d'Hd / 2 - score'd + lasso'|t| + ridge't^2 / 2, where d = t - centre."""
+    """Minimise d'Hd / 2 - score'd + lasso'|t| + ridge't^2 / 2, where d = t - centre.
+
+    It starts from `coords`, which must meet any constraints.
+    """
+    if constraints:
+        return _minimise_within(hessian, centre, score, lasso, ridge, coords, constraints)
 
     def slope_and_value(t: Floats) -> tuple[Floats, float]:
         pull = hessian.times(t - centre)
@@ -126,4 +138,44 @@ def minimise(
             shares = np.where(crossing, -coords / step, np.inf)
             moved = np.where(shares == shares.min(), 0, coords + shares.min() * step)
         coords = moved
+    return coords
+
+
+def _minimise_within(
+    hessian: Hessian,
+    centre: Floats,
+    score: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    coords: Floats,
+    constraints: Constraints,
+) -> Floats:
+    """Solve a quadratic program in one orthant, and go on to any that its multipliers favour."""
+
+    def slope_at(t: Floats) -> Floats:
+        return score - hessian.times(t - centre) - ridge * t
+
+    signs, possible = np.sign(coords) * (lasso > 0), hessian.diagonal + ridge > 0
+    for _ in range(100 + 10 * len(coords)):
+        chosen = possible & ((signs != 0) | (lasso == 0))
+        solve, signed = hessian.solver(chosen, ridge), signs[chosen] != 0
+        rows, limits = constraints.rows[:, chosen], -constraints.slack(coords * ~chosen)
+        live, count = rows.any(axis=1), signed.sum()
+        orthant = Constraints(
+            np.vstack([rows[live], np.diag(signs[chosen])[signed]]),
+            np.pad(limits[live], (0, count)),
+            np.pad(constraints.equal[live], (0, count)),
+        )
+        unconstrained = coords[chosen] + solve((slope_at(coords) - lasso * signs)[chosen])
+        point, multipliers = orthant.nearest(unconstrained, solve)
+        coords = coords.copy()
+        coords[chosen] = point
+        coords[coords * signs < 0] = 0
+        slope = slope_at(coords) + multipliers[: live.sum()] @ constraints.rows[live]
+        wanted = possible & (coords == 0) & (lasso > 0) & (np.sign(slope) != signs)
+        excess = np.where(wanted, np.abs(slope) / lasso - 1, 0)
+        best = np.argsort(-excess)[: 10 + np.count_nonzero(coords) // 2]
+        if not len(entering := best[excess[best] > 1e-9]):
+            break
+        signs[entering] = np.sign(slope[entering])
     return coords

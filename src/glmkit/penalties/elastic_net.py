@@ -13,6 +13,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers
 from glmkit.families.likelihood import Curvature
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import Covariance, Unavailable
 from glmkit.penalties.active_set import Hessian, RowHessian, SummedHessian, convex, minimise
 from glmkit.solver.newton import NewtonResult, newton
@@ -46,31 +47,46 @@ class LassoAndRidge(Penalty):
     def steps(self, loss: Loss) -> ProximalSteps:
         return ProximalSteps(self.added_to(loss), EXACT)
 
+    def steps_within(self, loss: Loss, constraints: Constraints) -> ProximalSteps:
+        return ProximalSteps(self.added_to(loss), EXACT, constraints=constraints)
+
     def free_columns(self, x: Regressors) -> Integers:
         return x.used[(self.lasso + self.ridge)[x.used] == 0]
 
     def covariance(self, loss: Loss, result: NewtonResult) -> Covariance:
         return Unavailable.of(len(self.lasso), SELECTED)
 
-    def effective_df(self, loss: Loss, coords: Floats) -> float:
+    def effective_df(self, loss: Loss, coords: Floats, face: Constraints | None = None) -> float:
         """Return the trace of the hat matrix, which for the lasso counts what is not zero."""
         penalized = self.added_to(loss)
         active, ridge = (coords != 0) | (penalized.lasso == 0), penalized.ridge
+        rows = np.empty((0, active.sum()))
+        if face:
+            face = face.with_rows(loss.basis.functionals(face.rows)).among(active)
+            rows = face.rows[np.ix_(face.face.independent, active)]
         if not ridge.any():
-            return int(active.sum())
-        variances = penalized.hessian(loss.at(coords)).inverse_diagonal(active, ridge)
-        return float(active.sum() - ridge[active] @ variances)
+            return int(active.sum()) - len(rows)
+        hessian = penalized.hessian(loss.at(coords))
+        variances = hessian.inverse_diagonal(active, ridge)
+        if len(rows):
+            pulled = hessian.solver(active, ridge)(rows.T)
+            variances = variances - (pulled * np.linalg.solve(rows @ pulled, pulled.T).T).sum(
+                axis=1
+            )
+        return float(active.sum() - len(rows) - ridge[active] @ variances)
 
 
 def path(
     loss: Loss, penalties: Iterable[LassoAndRidge], coords: Floats, tolerance: float
 ) -> Iterator[Floats]:
     """Yield the minimum under each penalty in turn, and end early if one cannot be reached."""
+    if constraints := loss.basis.constraints:
+        coords = constraints.nearest(coords).point
     point, hessian = loss.at(coords), None
     floor = 1e-6 * point.magnitude
     for penalty in penalties:
         objective = penalty.added_to(loss)
-        rule = ProximalSteps(objective, tolerance, floor, hessian, coords)
+        rule = ProximalSteps(objective, tolerance, floor, hessian, coords, constraints)
         result = newton(objective, objective.of(point), rule, 200)
         if not result.converged:
             return
@@ -128,6 +144,7 @@ class ProximalSteps:
     floor: float = 0.0  # under the loss, beside which a gain is judged
     hessian: Hessian | None = None
     guess: Floats | None = None  # at the minimum, whose signs start the active set
+    constraints: Constraints | None = None
     _gain: float = np.inf  # of the last step
     _stale: bool = False
 
@@ -138,7 +155,10 @@ class ProximalSteps:
             self.hessian = objective.hessian(point)
         guess = point.coords if self.guess is None or cut_short else self.guess
         strengths = objective.lasso, objective.ridge
-        step = minimise(self.hessian, point.coords, point.score, *strengths, guess) - point.coords
+        least = minimise(
+            self.hessian, point.coords, point.score, *strengths, guess, self.constraints
+        )
+        step = least - point.coords
         gain = float(step @ (self.hessian.times(step) + objective.ridge * step))
         small = not first and gain <= self.tolerance * max(point.magnitude, self.floor)
         self.guess, self._stale, self._gain = point.coords + step, gain > _STALE * self._gain, gain

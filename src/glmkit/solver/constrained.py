@@ -17,6 +17,7 @@ from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.families.base import Family
 from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import Covariance
+from glmkit.linalg.implicit import ImplicitCovariance
 from glmkit.solver.feasible import feasible_start
 from glmkit.solver.newton import NewtonResult
 from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
@@ -55,7 +56,7 @@ class Constrained(Penalty):
         return sparse.vstack([sparse.csr_array(rows) for rows in both if rows is not None], "csr")
 
     def covariance(self, loss: Loss, result: NewtonResult) -> Covariance:
-        """Return the inner penalty's covariance, which `fit` conditions on the active rows."""
+        """Return the inner penalty's covariance, which `finished` conditions on the face."""
         return self.inner.covariance(loss, result)
 
     def _on(self, loss: Loss) -> Constraints:
@@ -80,14 +81,11 @@ def fit(problem: Problem, near: Solution | None, solve: Solve) -> tuple[Family, 
         family, solution = under(enforced := np.ones(len(constraints), bool), near)
     aliased = _moves(solution.aliased, constraints)
     for _ in range(2 * len(constraints) + 2):
-        slack, released = slacks(constraints, x, solution), _released(constraints, solution)
-        unmet = np.where(_moves(solution.aliased, constraints), slack < 0, slack <= 0)
-        unmet |= _moves(solution.separation and solution.separation.free, constraints)
-        unmet &= ~(enforced | released)
-        idle = enforced & aliased & (slack > 0)  # and so no longer settles the aliasing
+        unmet = unmet_rows(constraints, x, solution) & ~enforced
+        idle = enforced & aliased & (_slack(constraints, x, solution) > 0)  # it settles nothing
         if not (unmet | idle).any():
             return family, finished(problem, solution)
-        enforced = (enforced | unmet | ~(released | aliased)) & ~idle
+        enforced = (enforced | unmet | ~(_released(constraints, solution) | aliased)) & ~idle
         at_limit = solution.rows_at_edge or (solution.separation and not aliased.any())
         warm = None if at_limit else replace(solution, basis=None, separation=None)
         family, solution = under(enforced, near if near and near.basis else warm)
@@ -97,11 +95,18 @@ def fit(problem: Problem, near: Solution | None, solve: Solve) -> tuple[Family, 
 def in_play(x: Regressors) -> Constraints:
     """Return the constraints of the regressors, without those on columns that are left out."""
     assert x.constraints is not None
-    rows = x.constraints.rows * np.isin(np.arange(len(x)), x.used)
-    return replace(x.constraints, rows=rows).take(rows.any(axis=1))
+    return x.constraints.among(np.isin(np.arange(len(x)), x.used))
 
 
-def slacks(constraints: Constraints, x: Regressors, solution: Solution) -> Floats:
+def unmet_rows(constraints: Constraints, x: Regressors, solution: Solution) -> Mask:
+    """Tell which rows a solution violates, or only just meets."""
+    slack, separation = _slack(constraints, x, solution), solution.separation
+    unmet = np.where(_moves(solution.aliased, constraints), slack < 0, slack <= 0)
+    unmet |= _moves(separation and separation.free, constraints)
+    return unmet & ~_released(constraints, solution)
+
+
+def _slack(constraints: Constraints, x: Regressors, solution: Solution) -> Floats:
     """Return A b - c, with exact zeros where that is only rounding."""
     b, units = solution.coefficients, [solution.unit] + [1.0] * len(x.parts)
     sizes = np.empty(len(b))
@@ -116,7 +121,7 @@ def active_rows(constraints: Constraints, x: Regressors, solution: Solution) -> 
     """Tell which rows hold as equalities at a solution."""
     spaces = solution.aliased, solution.separation and solution.separation.free
     undetermined = np.any([_moves(space, constraints) for space in spaces], axis=0)
-    return (slacks(constraints, x, solution) <= 0) & ~undetermined
+    return (_slack(constraints, x, solution) <= 0) & ~undetermined
 
 
 def finished(problem: Problem, solution: Solution, conditioned: bool = False) -> Solution:
@@ -131,16 +136,32 @@ def finished(problem: Problem, solution: Solution, conditioned: bool = False) ->
         moved = separation.free.project(sparse.csr_array(constraints.rows))
         rows = sparse.vstack([separation.constraints, moved[np.diff(moved.indptr) > 0]], "csr")
         separation = replace(separation, constraints=rows)
-    x = replace(solution.basis.x, constraints=problem.x.constraints)
+        constraints = constraints.take(np.diff(moved.indptr) == 0)  # those that bind what is finite
+    covariance = solution.covariance
+    if not conditioned:
+        covariance = active.among(covariance.shared.any(axis=1)).conditioned(covariance)
+    x = replace(solution.basis.x, constraints=constraints)
     return replace(
         solution,
         coefficients=active.face.placed(solution.coefficients),
-        covariance=solution.covariance if conditioned else active.conditioned(solution.covariance),
+        covariance=covariance,
         separation=separation,
         penalty=problem.penalty,
         basis=replace(solution.basis, x=x),
         active=active,
     )
+
+
+def with_active_rows(solution: Solution, x: Regressors) -> Solution:
+    """Return a solution that was loaded, with the record of any constraints that hold it."""
+    if not x.constraints:
+        return solution
+    active = (constraints := in_play(x)).take(active_rows(constraints, x, solution))
+    if isinstance(covariance := solution.covariance, ImplicitCovariance):
+        covariance = ImplicitCovariance(
+            covariance.shared, covariance.rank - active.rank, covariance.deferred
+        )
+    return replace(solution, active=active, covariance=covariance)
 
 
 def _moves(space: NullSpace | None, constraints: Constraints) -> Mask:

@@ -45,9 +45,7 @@ class FeasibleSteps:
 def feasible_start(objective: Objective, constraints: Constraints, point: Evaluation) -> Evaluation:
     """Return a point that meets the constraints, reached by steps that keep the means possible."""
     for _ in range(200):
-        slack = constraints.slack(point.coords)
-        unmet = np.where(constraints.equal, np.abs(slack), -slack) > _rounding(constraints, point)
-        if not (point.valid and unmet.any()):
+        if not point.valid or constraints.allow(point.coords):
             return point
         if not len(point.information):
             return objective.at(constraints.nearest(point.coords).point, point.curvature)
@@ -91,10 +89,6 @@ def _minimum(constraints: Constraints, point: Evaluation, factor: Cholesky) -> P
     return constraints.nearest(point.coords + factor.solve(point.score), factor.solve)
 
 
-def _rounding(constraints: Constraints, point: Evaluation) -> Floats:
-    return 1e-13 * (np.abs(constraints.rows) @ np.abs(point.coords) + np.abs(constraints.limits))
-
-
 def _stiffened(constraints: Constraints, point: Evaluation) -> Evaluation:
     """Return the point with an information that is definite, if it is so along the active face.
 
@@ -107,7 +101,9 @@ def _stiffened(constraints: Constraints, point: Evaluation) -> Evaluation:
     rows, diagonal = constraints.rows, np.abs(information.diagonal())
     diagonal = np.where(diagonal > 0, diagonal, diagonal.max())
     rows = rows / np.sqrt(rows**2 @ (1 / diagonal))[:, None]
-    active = constraints.equal | (constraints.slack(point.coords) <= _rounding(constraints, point))
+    active = constraints.equal | (
+        constraints.slack(point.coords) <= constraints.rounding(point.coords)
+    )
     for weights in (1.0 * active, 1e3 * active, np.where(active, 1, _DAMPING)):
         stiff = information + information.gram_of(np.sqrt(weights)[:, None] * rows)
         if (factor := stiff.cholesky()) and factor.least_pivot > _SINGULAR:

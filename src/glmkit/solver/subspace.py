@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.information import DenseInformation
 from glmkit.solver.objective import Evaluation, Objective
 
@@ -28,6 +29,13 @@ class Within:
 
     def placed(self, coords: Floats) -> Floats:
         return self.origin + self.directions @ coords
+
+    def constraints(self, given: Constraints | None) -> Constraints | None:
+        """Return constraints on the objective's leading coordinates as constraints on these."""
+        if not given:
+            return None
+        given = given.padded(len(self.origin))
+        return given.with_rows(given.rows @ self.directions, self.origin)
 
     def size(self, step: Floats, coords: Floats) -> float:
         return self.objective.size(self.directions @ step, self.placed(coords))

@@ -45,6 +45,7 @@ from glmkit.model.tangent import Tangent
 from glmkit.model.transform import Bins, Smear, Transform
 from glmkit.penalties.jeffreys import Jeffreys
 from glmkit.solver.penalty import NO_PENALTY
+from glmkit.solver.problem import Solution
 from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 from glmkit.tables.base import PartitionedTable, Table
@@ -239,8 +240,10 @@ class _Task:
         if not (start := self._tangent):
             return self.solved(model_frame), model_frame
 
-        def solve(tangent: Tangent, rows: ModelFrame) -> Estimate:
+        def solve(tangent: Tangent, rows: ModelFrame, known: Solution | None) -> Estimate:
             record = partial(self.record, predictors=tangent.predictors, state=tangent.state)
+            if known:
+                return with_ml_dispersion(record(family=self.family, solution=known), rows)
             return replace(self, record=record, predictors=tangent.predictors).solved(rows)
 
         return fit_curve(start, self.family, model_frame, solve)

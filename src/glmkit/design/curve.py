@@ -7,7 +7,8 @@ predictor with an offset, so a fit at the estimate is an ordinary one in every o
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -99,13 +100,32 @@ class Curve:
     @cached_property
     def kinked(self) -> Mask:
         """The parameters in which the derivative can jump, as that of pmax(x - k, 0) does in k."""
-        kinks = [
+        return self._within(KINKED, ast.Compare)
+
+    @cached_property
+    def origins(self) -> dict[int, tuple[int, int]]:
+        """For a parameter that shifts a leaf, its number, with 1 for x - p or -1 for x + p."""
+        found = {}
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.BinOp(ast.Name(a), ast.Add() | ast.Sub() as op, ast.Name(b)):
+                    if shift := re.fullmatch(r"p(\d+) x(\d+)", " ".join(sorted([a, b]))):
+                        found[int(shift[1])] = int(shift[2]), 1 if isinstance(op, ast.Sub) else -1
+        return found
+
+    @cached_property
+    def is_periodic(self) -> bool:
+        return bool(self._within(("sin", "cos", "tan"), ast.Mod).any())
+
+    def _within(self, functions: Collection[str], syntax: type[ast.AST]) -> Mask:
+        """Return the parameters that are inside these functions, or this kind of operation."""
+        found = [
             node
             for node in ast.walk(self.tree)
-            if isinstance(node, ast.Compare)
-            or (isinstance(node, ast.Call) and ast.unparse(node.func) in KINKED)
+            if isinstance(getattr(node, "op", node), syntax)
+            or (isinstance(node, ast.Call) and ast.unparse(node.func) in functions)
         ]
-        inside = {n.id for node in kinks for n in ast.walk(node) if isinstance(n, ast.Name)}
+        inside = {n.id for node in found for n in ast.walk(node) if isinstance(n, ast.Name)}
         return np.array([f"p{j}" in inside for j in range(len(self.starts))])
 
     def point(self, state: Mapping[tuple[str, str], Transform]) -> Floats | None:

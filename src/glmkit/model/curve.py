@@ -23,6 +23,8 @@ from glmkit.model.specification import Specification
 from glmkit.model.statistics import with_ml_dispersion
 from glmkit.model.tangent import Tangent
 from glmkit.solver.curve_rows import CurveRows
+from glmkit.solver.problem import Problem, Solution
+from glmkit.solver.start import typical
 from glmkit.threads import single_blas_thread
 
 # The change in the Jacobian, between a point and the fit at it, that counts as none; and the
@@ -30,7 +32,8 @@ from glmkit.threads import single_blas_thread
 _SETTLED, _NOISE = 1e-7, 1e-4
 _FITS = 80
 
-Solve = Callable[[Tangent, ModelFrame], Estimate]
+# Fits in a plane, or just records a solution that is already known.
+Solve = Callable[[Tangent, ModelFrame, Solution | None], Estimate]
 
 
 def check_curve(spec: Specification, family: Family, penalty: object) -> None:
@@ -69,7 +72,7 @@ def updated_curve(
     return _settled(
         CurveStart(start, before.family, new),
         start.parameters(before.solution.coefficients),
-        lambda tangent, rows: update(replace(before, state=tangent.state), rows),
+        lambda tangent, rows, _: update(replace(before, state=tangent.state), rows),
         rescale=False,  # the earlier rows' information is in the old units
     )
 
@@ -82,11 +85,13 @@ def _settled(
     before, curve = search.tangent, search.tangent.curve
     rows = replace(search.rows, columns=search.rows.columns[:0])
     steps, kink, earlier = _Steps(rows), _Kink(1e-6 if search.is_exact else 1.0), np.inf
-    for _ in range(_FITS):
+    for count in range(_FITS):
         jacobian = rows.eta(theta[None])[1][0]
         tangent = before.at(theta, np.abs(jacobian).max(axis=1) if rescale else None)
         model_frame = tangent.frame(search.model_frame, before)
-        estimate = solve(tangent, model_frame)
+        arrived = search.is_exact and rescale and not count
+        known = _last_step(tangent, search.family, model_frame) if arrived else None
+        estimate = solve(tangent, model_frame, known)
         _require_identified(estimate, tangent)
         target = tangent.parameters(estimate.solution.coefficients)
         if (change := _change(rows, jacobian, target)) <= _SETTLED or earlier <= change <= _NOISE:
@@ -109,6 +114,27 @@ def _settled(
         f"The data do not identify {listed(loose)}: the fit of {shown(curve.text)} does not settle "
         f"near {_described(curve.names, theta)}. Fix or bound a parameter, use a simpler curve, or "
         "give other starting values."
+    )
+
+
+def _last_step(tangent: Tangent, family: Family, model_frame: ModelFrame) -> Solution | None:
+    """Return the solution in one pass over large data, from a plane that touches at the maximum."""
+    problem = Problem(model_frame.source(), family, tangent.predictors.regressors())
+    if family.profiled or problem.x.constraints or not (sample := problem.source.sample()):
+        return None
+    basis, aliased = problem.identified(sample)
+    if aliased:
+        return None
+    loss = problem.loss(basis, typical(sample, family).unit)
+    coords = basis.coordinates(tangent.point / tangent.predictors.designs["mean"].scale)
+    point = loss.at(coords, Curvature.EXPECTED)
+    if not (point.valid and (factor := point.information.cholesky())):
+        return None
+    if (step := factor.solve(point.score)) @ point.score > 1e-11 * point.magnitude:
+        return None
+    b, covariance = basis.coefficients(coords + step), basis.covariance(factor.inverse())
+    return Solution(
+        b, covariance, point.loss, point.pearson, basis.columns, unit=loss.unit, basis=basis
     )
 
 

@@ -117,8 +117,8 @@ class CurveStart:
             at=partial(points_at, lambda theta: parts.sum(lambda rows: rows.sums(theta))),
         )
         # The last step needs no pass to confirm it, since the tangent fit is that pass.
-        end = method.descend(method.at(theta), 1e-9, 50, 0.0, project=False)
-        close = method.gain(end)[:, None] <= 1e-9
+        end = method.descend(method.at(theta), 1e-8, 50, 0.0, project=False)
+        close = method.gain(end)[:, None] <= 1e-8
         return np.clip(end.theta + np.where(close, method.step(end), 0), low, high)
 
     def _impossible(self) -> InputError:

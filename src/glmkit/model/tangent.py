@@ -12,6 +12,7 @@ from glmkit.design.evaluate import Evaluator, State
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.predictors import LinearPredictors
+from glmkit.sources.base import plus_offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +59,16 @@ class Tangent:
     def other_offsets(self, part: Part) -> Floats:
         """Return the offsets of rows on this plane, without the plane's own."""
         assert part.rows.offset is not None
-        offset = part.rows.offset.copy()
-        if self.curve.point(self.state) is not None:
-            offset[0] -= Evaluator(part.data, self.state).plane(self.curve).offset
-        return offset
+        if self.curve.point(self.state) is None:
+            return part.rows.offset
+        plane = Evaluator(part.data, self.state).plane(self.curve)
+        return plus_offsets(part.rows.offset, -plane.offset[None])
 
     def part(self, part: Part, before: Tangent) -> Part:
         """Return on this plane some rows that are on another."""
-        plane, offset = (
-            Evaluator(part.data, self.state).plane(self.curve),
-            before.other_offsets(part),
-        )
-        offset[0] += plane.offset
+        plane = Evaluator(part.data, self.state).plane(self.curve)
+        others, offset = before.other_offsets(part), plane.offset[None]
+        offset = plus_offsets(others, offset) if others[1:].size or others.any() else offset
         numeric, scale = list(part.raw.numeric), part.raw.scale.copy()
         coding = self.predictors.codings["mean"].tocsc()
         places = coding.indices[coding.indptr[self.columns]] - 1

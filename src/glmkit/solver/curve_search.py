@@ -59,13 +59,12 @@ class CurveSearch:
         spread = np.linspace(0, 0.7, 1 + _NEIGHBOURS * nonlinear.any())[:, None]
         noise = spread * self._rng.normal(size=(len(spread), len(nonlinear)))
         near = np.where(self.start == 0, noise, self.start * np.exp(noise))
-        found = self._followed(self.solved(near))
-        if not np.isnan(self.start[: len(self.rows.curve.starts)]).any():
-            # The linear coefficients' own starts can lead to another valley.
+        found = self.solved(near)
+        if self.rows.curve.linear.any() and None not in self.rows.curve.starts.values():
+            # The linear parameters' own starts can lead to another valley.
             given = method.at(np.clip(np.nan_to_num(self.start), self.low, self.high)[None])
-            plain = method.descend(given, ROUGH, 20, 1.0, project=False)
-            found = self._followed(plain).joined(found)
-        return found.best(len(found.loss))
+            found = method.descend(given, 0.1, 20, 1.0, project=False).joined(found)
+        return self._followed(found)
 
     def _widely(self, open_: Mask) -> Points:
         """Try values on the data's scales, and then keep redrawing a few in the best points."""
@@ -80,6 +79,7 @@ class CurveSearch:
             order = self._rng.random(shape) + ~open_
             few = order.argsort(axis=1).argsort(axis=1) < self._rng.integers(1, 3, (shape[0], 1))
             tried = np.where(few & open_, self._plausible(shape), parents)
+            tried[::8] = np.where(open_, self._plausible(shape), self.start)[::8]
             more = self._followed(self._varied(self.solved(tried), _KEPT * count))
             idle = (
                 0 if more.loss[0] < (1 - 1e-4) * found.loss[0] - self.method.rounding else idle + 1
@@ -124,6 +124,10 @@ class CurveSearch:
                 is_leaf = k < len(self.rows.leaves)
                 kinds += [place, width, rate, rate, np.exp(-rate)] if is_leaf else [width, rate]
         drawn = np.array(kinds)[rng.integers(len(kinds), size=shape), *np.indices(shape)]
+        for j, (k, direction) in self.rows.curve.origins.items():
+            if len(columns[k]):
+                place = direction * np.quantile(columns[k], rng.random(shape[0]))
+                drawn[:, j] = np.where(rng.random(shape[0]) < 0.6, place, drawn[:, j])
         between = self.low + rng.random(shape) * (self.high - self.low)
         outside = (drawn < self.low) | (drawn > self.high)
         return np.where(outside & np.isfinite(between), between, drawn)
@@ -138,20 +142,23 @@ class CurveSearch:
         (eta,), _ = self.rows.eta(theta[None])
         exact = replace(self.rows.working, y=eta, weight=None)
         same = replace(self, rows=exact)
-        method, tolerance = same.method, 1e-14 * len(eta) * eta.var() + 1e4 * exact.rounding
-        resets = np.tile(theta, (len(nonlinear), 1))
-        resets[np.arange(len(nonlinear)), nonlinear] = self.start[nonlinear]
-        again = same.solved(np.vstack([resets[~np.isnan(resets).any(axis=1)], others, theta]))
-        again = method.descend(again, 1e-3, 12, 1e-6)
-        best = self._nearest(np.vstack([theta, again.theta[again.loss < tolerance]]))
-        while len(nonlinear):
-            found = same.solved(_relabelled(best, nonlinear))
-            found = method.projected(found.best(50))
-            nearest = self._nearest(np.vstack([best, found.theta[found.loss < tolerance]]))
-            if np.array_equal(nearest, best):
+        tolerance = 1e-14 * len(eta) * eta.var() + 1e4 * exact.rounding
+        others = others[~np.isclose(others, theta, 0.1, 0).all(axis=1)]
+        for _ in range(_ROUNDS if len(nonlinear) else 0):
+            found = same.solved(_relabelled(theta, nonlinear))
+            found = found.take(found.loss < 1e6 * tolerance)
+            if self.rows.curve.is_periodic:
+                each = np.eye(len(theta), dtype=bool)[nonlinear]
+                others = np.vstack([others, np.where(each, np.nan_to_num(self.start), theta)])
+            found = found.joined(same.solved(others)) if len(others) else found
+            if not len(found.loss):
                 break
-            best = nearest
-        return best
+            found, others = same.method.descend(found, 1e-3, 12, 1e-6), others[:0]
+            nearest = self._nearest(np.vstack([theta, found.theta[found.loss < tolerance]]))
+            if np.array_equal(nearest, theta):
+                break
+            theta = nearest
+        return theta
 
     def _nearest(self, points: Floats) -> Floats:
         """Return the point nearest the start, or the first of those that are as near.

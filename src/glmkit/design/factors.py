@@ -69,12 +69,14 @@ class Coding:
     names: list[str]
     matrix: Sparse  # one row for each level that is not all zeros
     row_of_level: Integers  # -1 for the others
+    averaged: bool = False  # its last row is an average of the others, for levels that are new
 
     @property
     def diagonal(self) -> bool:
         """Whether the coding is one-hot: a column has one level, and a level one column at most."""
-        columns = self.matrix.indices
-        return len(columns) == self.matrix.shape[0] and bool((columns[1:] > columns[:-1]).all())
+        matrix = self.matrix[:-1] if self.averaged else self.matrix
+        columns = matrix.indices
+        return len(columns) == matrix.shape[0] and bool((columns[1:] > columns[:-1]).all())
 
 
 class SingleLevel(InputError):
@@ -96,6 +98,7 @@ class Factor:
     contrasts: Any
     monotone: Monotone | None = None  # how its effects must run along the `ranked` levels
     short_name: str = ""  # what its coefficients are named after, if not its name
+    takes_new: bool = False  # as one more level after its own, which its codings then have
 
     @classmethod
     def learn(cls, name: str, value: Categorical, rows: int) -> Factor:
@@ -144,11 +147,14 @@ class Factor:
 
     def codes(self, labels: Labels, data: Columns) -> Integers:
         codes = self.find(labels)
+        if self.takes_new:
+            return np.where(codes < 0, len(self.levels), codes.astype(np.intp))
         if codes is not labels.codes and (unseen := codes < 0).any():
             raise InputError(
                 f"{shown(self.name)} has a level that the model lacks, "
                 f"{shown(labels.at(int(unseen.argmax())))}, {data.where(unseen)}. "
-                f"Recode those rows as one of {listed(self.levels.tolist())}, or leave them out."
+                f"Recode those rows as one of {listed(self.levels.tolist())}, or leave them out. "
+                'To predict them, give unseen="average" or "nan" (--unseen).'
             )
         return codes
 

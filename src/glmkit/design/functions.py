@@ -172,6 +172,7 @@ CONSTANTS: dict[str, object] = {
 SMOOTHS = ("s", "te")
 FUNCTION_NAMES = (
     *("I", "offset", "cbind", "c", "seq", "ifelse", "if_else", "cut", "relevel", "interaction"),
+    *("isna", "is.na", "fillna"),
     *(*FACTORS, *SMOOTHS, *STATEFUL, *WITH_OPTIONS, *ROW_FUNCTIONS, *CONTRASTS),
 )
 

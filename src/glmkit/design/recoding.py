@@ -170,19 +170,39 @@ def cut(
     edges = np.sort(np.array(breaks, dtype=float).ravel())
     if not isinstance(breaks, list) or len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise ValueError("give its breaks as two or more different numbers, as in c(0, 30, Inf)")
-    bands = len(edges) - 1
+    count = len(edges) - 1
     codes = np.searchsorted(edges, x, "left" if right else "right") - 1
     if include_lowest:
-        codes = np.where(x == edges[0 if right else -1], 0 if right else bands - 1, codes)
-    codes = np.where(codes < bands, codes, -1)
+        codes = np.where(x == edges[0 if right else -1], 0 if right else count - 1, codes)
+    codes = np.where(codes < count, codes, -1)
     if labels is False:
         return np.where(codes < 0, np.nan, codes + 1)
     if labels is None:
         labels = _band_names(edges, right, include_lowest, dig_lab)
-    if not isinstance(labels, list) or len(labels) != bands:
-        raise ValueError(f"it needs one label for each of its {bands} bands")
+    if not isinstance(labels, list) or len(labels) != count:
+        raise ValueError(f"it needs one label for each of its {count} bands")
     recode, levels = pd.factorize(pd.Index(labels))
     return Labels(np.append(recode, -1)[codes], levels, True, bool(ordered_result))
+
+
+def bands(
+    x: Floats,
+    /,
+    breaks: list[float],
+    labels: Sequence[object] | bool | None = None,
+    include_lowest: bool = False,
+    right: bool = True,
+    dig_lab: int = 15,
+    ordered_result: bool = False,
+) -> Labels | Floats:
+    """Do as `cut`, with a band below the first break and one above the last.
+
+    The breaks are the ends after all if the other arguments take them to be.
+    """
+    inner_labels = labels is False or (isinstance(labels, list) and len(labels) == len(breaks) - 1)
+    if breaks and not (include_lowest or inner_labels):
+        breaks = [*breaks, *(end for end in (-math.inf, math.inf) if end not in breaks)]
+    return cut(x, breaks, labels, include_lowest, right, dig_lab, ordered_result)
 
 
 def _band_names(edges: Floats, right: bool, include_lowest: bool, least_digits: int) -> list[str]:

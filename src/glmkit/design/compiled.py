@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.arrays import Floats, Integers, Mask, Sparse, for_kernel
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix, SplitGram, flagged
 
 
@@ -31,14 +31,14 @@ class Compiled:
             linear.add_numeric(raw.packed(), raw.shift, self.start, slopes, eta)
         if len(raw.slots):
             linear.add_slots(
-                raw.slots, raw.multipliers, raw.multiplier_of, self.start, _plain(b), eta
+                raw.slots, raw.multipliers, raw.multiplier_of, self.start, for_kernel(b), eta
             )
         return eta
 
     def rmatvec(self, u: Floats) -> Floats:
         from glmkit.design.kernels import linear
 
-        raw, u, out = self.raw, _plain(u), np.zeros(self.raw.width)
+        raw, u, out = self.raw, for_kernel(u), np.zeros(self.raw.width)
         out[0] = u.sum()
         if raw.numeric:
             dots = linear.dot_numeric(raw.packed(), raw.shift, self.start, u)
@@ -72,7 +72,7 @@ class Compiled:
 
         y, offset, weight = (base.frozen(np.empty(0) if x is None else x) for x in (y, *beside))
         out = np.zeros(self.raw.width)
-        linear.score(*self.arguments, _plain(b), form, y, offset, weight, out, w)
+        linear.score(*self.arguments, for_kernel(b), form, y, offset, weight, out, w)
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
@@ -83,14 +83,14 @@ class Compiled:
             leading = 1 + len(raw.numeric)
             corner = np.zeros((leading, leading))
             border = np.zeros((raw.width - leading, leading + -leading % 4))
-            quadratic.gram_apart(*self.arguments[:4], self.start, _plain(w), corner, border)
+            quadratic.gram_apart(*self.arguments[:4], self.start, for_kernel(w), corner, border)
             return SplitGram(border[:, 0].copy(), border[:, :leading], corner)
         corner, border = self._gram(w, numbers, flagged(absorbed, self.raw.width))
         return SplitGram(border[:, -1], border[:, :-1], corner)
 
     def tables(self, w: Floats, absorbed: AbsorbedFactor) -> tuple[Sparse, ...]:
         crossed = absorbed.crossed
-        return tuple(self._table(_plain(w), crossed[f], crossed[g]) for f, g in absorbed.pairs)
+        return tuple(self._table(for_kernel(w), crossed[f], crossed[g]) for f, g in absorbed.pairs)
 
     def _table(self, w: Floats, a: AbsorbedFactor, b: AbsorbedFactor) -> Sparse:
         from glmkit.design.kernels import cells
@@ -114,7 +114,7 @@ class Compiled:
         out = np.zeros((rest, rest)), np.zeros((count, rest + 1))
         bordered = np.zeros(len(self.raw.slots), bool)
         bordered[factors] = True
-        quadratic.gram(*self.arguments, _plain(w), bordered, places.astype(np.uint32), *out)
+        quadratic.gram(*self.arguments, for_kernel(w), bordered, places.astype(np.uint32), *out)
         return out
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
@@ -156,13 +156,13 @@ class Compiled:
 
         raw, u, codes, leading = (
             self.raw,
-            _plain(u),
+            for_kernel(u),
             np.array(bins, np.uint8),
             1 + len(self.raw.numeric),
         )
         shape, dense = (len(codes), tally.BINS), len(u) * leading
         sums = tally.tally_numeric(
-            raw.packed(), raw.shift, raw.scale, self.start, codes, u, _plain(plain)
+            raw.packed(), raw.shift, raw.scale, self.start, codes, u, for_kernel(plain)
         )
         sums, out = sums.reshape(*shape, -1), np.zeros((*shape, len(u), raw.width))
         out[..., :leading] = sums[..., :dense].reshape(*shape, len(u), leading)
@@ -176,8 +176,3 @@ class Compiled:
         if rows is None:
             return self.raw.take(slice(self.start, self.stop)).sparse()
         return self.take(rows).raw.sparse()
-
-
-def _plain(x: Floats) -> Floats:
-    """Return a contiguous, writeable array, since any other kind would compile a kernel again."""
-    return np.require(x, float, ["C", "W"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from glmkit.api import diagnose, infer, predict, rowwise
 from glmkit.api.checks import Checks
 from glmkit.api.distribution import FittedDistribution
 from glmkit.api.random import Random
+from glmkit.api.refit import Call
 from glmkit.api.rowwise import Output
 from glmkit.errors import InputError
 from glmkit.families.base import Family
@@ -30,6 +32,7 @@ from glmkit.model.mixed_prediction import check_random
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.transform import Transform
+from glmkit.model.unseen import check_unseen
 from glmkit.model.update import update
 from glmkit.progress import progress
 from glmkit.report import markup
@@ -58,6 +61,7 @@ class Fit:
     _totals: Totals | None = None  # what it knows of them, if they are not in memory
     _updated_from: tuple[Path, ...] = ()  # the files of its rows, once it has been updated
     _blurred: RandomEffects | None = None  # as a file may hold them, if the rows are not in memory
+    _call: Call | None = None  # what made it, while it has its rows
 
     @property
     def formula(self) -> str:
@@ -138,7 +142,7 @@ class Fit:
 
     @property
     def dropped(self) -> int:
-        """The rows left out for a missing value or a zero weight."""
+        """The rows left out for a missing value, or a zero weight or exposure."""
         return self._estimate.dropped.total
 
     @property
@@ -219,7 +223,9 @@ class Fit:
             lags: How many times back that reaches; by default 4 (T / 100)^(2/9), rounded down.
         """
         found = sandwich.robust(self._estimate, self._model_frame, kind, cluster, time, lags)
-        return replace(self, _estimate=replace(self._estimate, robust=found))
+        given = {"kind": kind, "cluster": copy.copy(cluster), "time": time, "lags": lags}
+        call = self._call and replace(self._call, robust=given)
+        return replace(self, _estimate=replace(self._estimate, robust=found), _call=call)
 
     @progress(None, "Intervals")
     def confint(
@@ -312,12 +318,14 @@ class Fit:
         retransform: str = "smearing",
         random: str = "conditional",
         recorded: bool | Mapping[str, str | float] = False,
+        unseen: str = "error",
         output: Output = None,
     ) -> Any:
         """Return one prediction for each row of `data`, NaN where an input is missing.
 
         Args:
-            data: Any table that `glm` takes; by default, the rows used in the fit.
+            data: Any table that `glm` takes, one record such as {"age": 40}, or a list of records;
+                by default, the rows used in the fit.
             what: "mean", "median", "class", or "link" for the linear predictor. Any offset is
                 included.
             interval: "confidence" for that quantity, or "prediction" for a new response.
@@ -330,6 +338,8 @@ class Fit:
                 "marginal", which averages for every row; or "zero", for the typical level.
             recorded: Predict the response as it would be recorded, truncated and censored, and not
                 the latent one. A dict such as {"right": 365} gives the limits of censoring.
+            unseen: For a level of a factor that the fit never saw, "error", "nan", or "average"
+                for the average of the levels' effects, weighted by their exposure.
             output: A .parquet or .csv file to write them to, which streamed rows need.
 
         Returns:
@@ -338,7 +348,7 @@ class Fit:
         """
         self._spare_the_data(output)
         request = predict.Request(
-            self._estimate, what, interval, level, threshold, retransform, random, recorded
+            self._estimate, what, interval, level, threshold, retransform, random, recorded, unseen
         )
         if data is None:
             return rowwise.fitted(request, self._model_frame, output)
@@ -350,14 +360,17 @@ class Fit:
         *,
         random: str = "conditional",
         recorded: bool | Mapping[str, str | float] = False,
+        unseen: str = "error",
     ) -> FittedDistribution:
         """Return the distribution of y given each row of `data`, or of the fit.
 
         Its dispersion is that of `loglik`. It holds a few numbers for each row in memory.
-        `random` and `recorded` are as for `predict`. Effects averaged over make it a mixture.
+        The other arguments are as for `predict`. Random effects averaged over make it a mixture.
         """
         check_random(random)
-        estimate, wanted = self._estimate, PredictOptions(distribution=True, random=random)
+        check_unseen(unseen)
+        estimate = self._estimate
+        wanted = PredictOptions(distribution=True, random=random, unseen=unseen)
         wanted = replace(wanted, limits=predict.recorded_limits(estimate, recorded))
         if data is None:
             parts = self._model_frame.parts.map(lambda rows: on_fitted_rows(estimate, rows, wanted))
@@ -435,6 +448,23 @@ class Fit:
         """Write one offline HTML page: the checks, the coefficients and the plots."""
         self._spare_the_data(path, "The report")
         diagnose.report(self._summary(), self._model_frame, path, time, group, seed)
+
+    def refit(self, formula: str | None = None, **arguments: Any) -> Fit:
+        """Return a fit to the same data, with these changes to the formula and the arguments.
+
+        Args:
+            formula: A new one, in which a dot stands for what that side had: ". ~ . + z - x",
+                "log(.) ~ ." or ". ~ . | . + firm".
+            **arguments: Any of `glm`'s, with None to leave one out. `dispersion` and `zeros` take
+                a dot too. A new family drops an earlier link or argument that it cannot take.
+        """
+        if self._call is None:
+            raise InputError(
+                "refit needs the rows of the fit, which a loaded or updated fit does not keep. "
+                "Fit them again with gk.glm."
+            )
+        fit: Fit = self._call.repeated(self._estimate.spec, formula, arguments)
+        return fit
 
     def update(self, data: Any) -> Fit:
         """Return the fit to these rows and the earlier ones, made without the earlier ones.

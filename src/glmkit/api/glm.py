@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from glmkit.api.fit import Fit
+from glmkit.api.refit import Call
 from glmkit.api.warn import warn_user
 from glmkit.design.curve_formula import starts_of
 from glmkit.design.expression import mentioned
@@ -19,7 +20,7 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
 from glmkit.model.frame import ModelFrame
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, checked
-from glmkit.model.specification import Specification, Survey
+from glmkit.model.specification import INPUTS, Specification, Survey
 from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
 from glmkit.storage.schema import Totals
@@ -39,6 +40,7 @@ def glm(
     frequency: str | float | None = None,
     trials: str | float | None = None,
     offset: str | float | None = None,
+    exposure: str | float | None = None,
     dispersion: str | None = None,
     zeros: str | None = None,
     censored: Mapping[str, str | None] | None = None,
@@ -52,8 +54,8 @@ def glm(
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood.
 
-    `weights`, `frequency`, `trials` and `offset` each take a column's name, an expression over
-    columns, or a number.
+    `weights`, `frequency`, `trials`, `offset` and `exposure` each take a column's name, an
+    expression over columns, or a number.
 
     Args:
         formula: The response and the terms, such as "visits ~ age + plan + (1 | clinic)".
@@ -71,6 +73,8 @@ def glm(
         frequency: How many times each row occurred.
         trials: For the binomial families, the trials in which the response counts successes.
         offset: Added to the linear predictor, here and in every prediction.
+        exposure: Such as years at risk, whose log is an offset. Rows with none are dropped, and
+            predict zero.
         dispersion: A formula such as "~ age" for the dispersion.
         zeros: A formula for the zeros of a zero-inflated or hurdle family; "~ 1" by default.
         censored: Conditions under which the response is only known to be at most its value,
@@ -92,8 +96,10 @@ def glm(
         InputError: The data, formula or arguments cannot be used.
         ConvergenceError: No maximum was reached.
     """
-    design = Survey.arguments(survey) | censoring.arguments(censored, truncated)
-    sources = (formula, dispersion, zeros, weights, frequency, trials, offset, *design.values())
+    given = dict(locals())  # every argument, so that `refit` carries them all
+    inputs = {name: given[name] for name in INPUTS}
+    inputs |= Survey.arguments(survey) | censoring.arguments(censored, truncated)
+    sources = (formula, dispersion, zeros, *inputs.values())
     starts = None if parameters is None else starts_of(parameters)
     table, names = opened(data, *sources, parameters=starts or ())
     if isinstance(penalty, ElasticNet) and penalty.folds not in (*sources, *mentioned(*sources)[0]):
@@ -103,7 +109,7 @@ def glm(
         resolve(family, link),
         names,
         {"dispersion": dispersion, "zeros": zeros},
-        {"weights": weights, "frequency": frequency, "trials": trials, "offset": offset} | design,
+        inputs,
         starts,
     ).integrated_by(reml, quadrature)
     with shown_progress(progress, "Fitting"):
@@ -116,7 +122,7 @@ def glm(
         warn_user(message, SeparationWarning)
     if message := notes.boundary(result):
         warn_user(message, BoundaryWarning)
-    return Fit(result, model_frame, totals, _blurred=random)
+    return Fit(result, model_frame, totals, _blurred=random, _call=Call.of(glm, table, given))
 
 
 def _totals(estimate: Estimate, model_frame: ModelFrame) -> Totals:

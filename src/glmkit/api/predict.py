@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -26,6 +26,7 @@ from glmkit.model.mixed_prediction import check_random, columns_read
 from glmkit.model.prediction import LinearPrediction, PredictOptions
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
+from glmkit.model.unseen import check_unseen
 from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.column_types import NA_WORDS
 from glmkit.tables.names import spelled
@@ -51,7 +52,16 @@ def new_table(
     if usual.na is None and any(x.isin(NA_WORDS).any() for _, x in factor_levels(predictors)):
         usual = replace(usual, na="label")
     text = [*text_columns(predictors), *usual.text]
-    return open_table(data, [*spec.predictor_columns, *names], text=text, usual=usual)
+    return open_table(_as_table(data), [*spec.predictor_columns, *names], text=text, usual=usual)
+
+
+def _as_table(data: Any) -> Any:
+    """Return a list of records, or a row of a frame, as a frame. Other data stay as they are."""
+    if isinstance(data, pd.Series) and data.index.inferred_type == "string":
+        return pd.DataFrame([data.to_dict()], [0 if data.name is None else data.name])
+    if isinstance(data, list | tuple) and data and all(isinstance(x, Mapping) for x in data):
+        return pd.DataFrame(list(map(dict, data)))
+    return data
 
 
 def needed(
@@ -138,18 +148,19 @@ class Request:
     retransform: str = "smearing"
     random: str = "conditional"
     recorded: object = False
+    unseen: str = "error"
 
     def __post_init__(self) -> None:
         check_random(self.random)
+        check_unseen(self.unseen)
         _check(self.estimate, self.what, self.interval, self.threshold, self.retransform)
 
     @property
     def wanted(self) -> PredictOptions:
         what, interval = self.what, self.interval
         with_law = (what == "median" and not self.estimate.transform) or interval == "prediction"
-        wanted = PredictOptions(
-            bool(interval), with_law, what == "mean", what == "link", True, self.random
-        )
+        kinds = with_law, what == "mean", what == "link"
+        wanted = PredictOptions(bool(interval), *kinds, True, self.random, unseen=self.unseen)
         limits = recorded_limits(self.estimate, self.recorded)
         if limits and what in ("mean", "median"):
             return replace(wanted, distribution=True, limits=limits)
@@ -254,6 +265,9 @@ def _predict(
     parts = {"estimate": value}
     if interval:
         parts.update(zip(("se", "lower", "upper"), extra, strict=True))
+    if rows.unexposed is not None and not columns:
+        at_zero = dict.fromkeys(parts, -np.inf if what == "link" else 0.0) | {"se": 0.0}
+        parts = {k: np.where(rows.unexposed == 1, at_zero[k], x) for k, x in parts.items()}
     if not columns:
         flat = {name: part.reshape(len(rows.index)) for name, part in parts.items()}
         return (

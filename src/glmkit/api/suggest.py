@@ -25,7 +25,7 @@ from glmkit.families import registry
 from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.frame import columns_of
 from glmkit.model.observations import NoRows, usable_parts
-from glmkit.model.specification import Specification, Survey
+from glmkit.model.specification import INPUTS, Specification, Survey
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
 from glmkit.selection.candidates import Option, Plan, plan
@@ -209,7 +209,7 @@ def _specification(
     starts: dict[str, float | None] | None,
 ) -> Specification:
     """Parse the call for a family that takes its kind of left side."""
-    inputs = {role: arguments.get(role) for role in ("weights", "frequency", "trials", "offset")}
+    inputs = {role: arguments.get(role) for role in INPUTS}
     inputs |= Survey.arguments(arguments.get("survey"))
     reserved = [x for x in inputs.values() if isinstance(x, str)]
     parsed = (

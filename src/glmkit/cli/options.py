@@ -23,6 +23,8 @@ class Inputs:
     """The trials in which a binomial response counts successes."""
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     """Added to the linear predictor."""
+    exposure: str | None = None
+    """Such as years at risk, whose log is an offset. Rows with none are dropped."""
     dispersion: str | None = None
     """A formula such as "~ age" for the dispersion."""
     zeros: str | None = None

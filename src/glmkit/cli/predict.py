@@ -30,6 +30,7 @@ def predict(
     recorded: bool = False,
     recorded_left: str | None = None,
     recorded_right: str | None = None,
+    unseen: Literal["error", "nan", "average"] = "error",
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     file: File = File(),
 ) -> None:
@@ -51,6 +52,7 @@ def predict(
         recorded: Predict the response as it would be recorded, within the model's limits.
         recorded_left: The same, censored on the left at this number or column.
         recorded_right: The same, censored on the right at this number or column.
+        unseen: For a level that the model lacks: stop, leave it empty, or use the average effect.
         output: A .csv, .tsv, .parquet or .xlsx file; CSV on standard output if left out.
     """
     from glmkit.api.predict import Request
@@ -62,7 +64,9 @@ def predict(
     form, fit = format_of(output) if output else CSV, gk.load(model)
     sides = {"left": number(recorded_left), "right": number(recorded_right)}
     limits = {side: x for side, x in sides.items() if x is not None} or recorded
-    request = Request(fit._estimate, what, interval, level, threshold, retransform, random, limits)
+    request = Request(
+        fit._estimate, what, interval, level, threshold, retransform, random, limits, unseen
+    )
     with file.open(data, {"--output": output}) as table:
         with progress(None, "Predicting"):
             tables = scored(request, table, list(fit._estimate.ranges) if form.typed else [])

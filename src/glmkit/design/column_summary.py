@@ -25,6 +25,8 @@ class ColumnSummary:
     def of(cls, name: str, value: Value) -> ColumnSummary:
         match value:
             case Numbers(exact=exact):
+                if (missing := value.missing()) is not None:
+                    value = value.take(~missing)
                 none = None if exact is None else np.empty(0, exact.dtype)
                 return cls(name, Numbers(np.empty(0), value.low, value.high, none, value.unit))
             case Labels():

@@ -25,6 +25,7 @@ from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbe
 from glmkit.design.formula import Term
 from glmkit.design.layout import ColumnBlock, Key, Stored, lay_out
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix
+from glmkit.design.regrouping import short_name
 from glmkit.design.smooth_terms import is_smooth
 from glmkit.design.smooths import Smooth
 from glmkit.design.transform_state import TransformFitter, planned_basis
@@ -130,11 +131,7 @@ class Design:
         evaluator = Evaluator(Columns.none(), state)
         values = {v.text: evaluator.without_rows(v, levels.get(v.text)) for v in _variables(terms)}
         factors = {
-            name: Factor(
-                _as_written(name, terms),
-                levels[name],
-                categorical(value).contrasts or TreatmentContrasts(),
-            )
+            name: Factor.of(_as_written(name, terms), levels[name], categorical(value))
             for name, value in values.items()
             if isinstance(value, Labels | Categorical)
         }
@@ -144,6 +141,8 @@ class Design:
     def _unscaled(
         cls, terms: Sequence[Term], values: Mapping[str, Value], factors: dict[str, Factor]
     ) -> Design:
+        short = {v.text: name for v in _variables(terms) if (name := short_name(v))}
+        factors = {k: replace(f, short_name=short.get(k, "")) for k, f in factors.items()}
         spanning = _spanning(values, factors)
         names, owners, column_blocks = lay_out(coded_terms(terms, spanning), values, factors)
         columns = tuple(column_blocks), tuple(names), tuple(owners)

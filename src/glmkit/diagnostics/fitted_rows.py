@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.design import gaps
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.curve import TangentTerm
 from glmkit.design.evaluate import Evaluator
@@ -148,7 +149,9 @@ class FittedRows:
             values = {e: evaluator.value(e) for e in expressions}
             terms = sum(len(v.columns) if isinstance(v, Basis) else 1 for v in values.values())
             expanded = terms > 1 or any(isinstance(v, Basis) for v in values.values())
-            if len(names) == 1 and expanded:
+            if any(map(gaps.optional, expressions)):  # the column itself has no value in some rows
+                values = {(x := gaps.filled(e)): evaluator.value(x) for e in expressions}
+            elif len(names) == 1 and expanded:
                 values = {(e := Expression.column(names[0])): evaluator.value(e)}
             for e, value in values.items():
                 value = value.labels if isinstance(value, Categorical) else value

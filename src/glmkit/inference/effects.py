@@ -18,9 +18,10 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, Mask, runs
-from glmkit.design import limits
+from glmkit.design import gaps, limits
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
+from glmkit.design.factors import MISSING
 from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned, Sums
@@ -87,17 +88,25 @@ def effects(
     rows = model_frame.parts.map(partial(_Rows.of, estimate, list(known), total, random)).cached()
     for name in dict.fromkeys(input_named(estimate, known, name) for name in names) or usual:
         column = known[name]
+        if merged := column.merged:
+            column = replace(column, levels=merged.examples, factor=merged.factor)
+        having = None if merged else _having(rows, name)
         if column.is_factor or column.names == [0, 1]:
-            for label, difference, each in _differences(rows, name, column):
+            for label, difference, each in _differences(having or rows, name, column):
                 sampled = partial(averaging_variance, estimate, model_frame, each)
                 found[label] = _judged(estimate, difference, random, sampled, has_limit=True)
         else:
-            slope = _slope(rows, name, column)
-            each = rows.map(methodcaller("each_slope", name, column))
+            slope = _slope(having or rows, name, column)
+            each = (having or rows).map(methodcaller("each_slope", name, column))
             sampled = partial(averaging_variance, estimate, model_frame, each)
             found[name] = _judged(estimate, slope, random, sampled, has_limit=False)
             if slope is None:
                 slopeless.append(name)
+        if having:
+            difference, each = _if_missing(having, name)
+            sampled = partial(averaging_variance, estimate, model_frame, each)
+            label = f"{name}[T.{MISSING}]"
+            found[label] = _judged(estimate, difference, random, sampled, has_limit=True)
     classes = estimate.family.classes
     parts = np.reshape(list(found.values()), (-1, 3, len(classes) or 1))
     value, se, df = parts.swapaxes(0, 1).reshape(3, -1)
@@ -120,7 +129,9 @@ def _differences(
 
     def at(k: int) -> Sums | None:
         try:
-            return rows.sum(lambda part: part.with_level(name, levels, k))
+            return rows.sum(
+                lambda part: part.with_column(name, levels.take(np.full(len(part.raw), k)))
+            )
         except _Undefined:
             return None
 
@@ -128,7 +139,7 @@ def _differences(
     reference, plain = at(base), not factor and column.names == [0, 1]
     for k, level in enumerate(factor.levels.tolist() if factor else column.names):
         if k != base:
-            label = name if plain else f"{factor.name if factor else name}[T.{level}]"
+            label = name if plain else f"{factor.label if factor else name}[T.{level}]"
             each = rows.map(methodcaller("each_difference", name, levels, k, base))
             if reference is None or (moved := at(k)) is None:
                 yield label, None, each
@@ -146,6 +157,39 @@ def _slope(rows: Partitioned[_Rows], name: str, column: Input) -> Average | None
         return None
     moves = gradients.any() or change.any() or of_random.any()
     return (value, gradients, change, of_random) if moves else None
+
+
+def _having(rows: Partitioned[_Rows], name: str) -> Partitioned[_Rows] | None:
+    """Return the rows with all their weight on those that have a column, unless all have it."""
+
+    def lacking(part: _Rows) -> Floats:
+        missing = part.data.named[name].missing()
+        return np.zeros(1) if missing is None else part.share * missing
+
+    (share,) = rows.sum(lambda part: (float(lacking(part).sum()),))
+    if not share:
+        return None
+    return rows.map(lambda part: replace(part, share=(part.share - lacking(part)) / (1 - share)))
+
+
+def _if_missing(
+    rows: Partitioned[_Rows], name: str
+) -> tuple[Average | None, Partitioned[RowEffects]]:
+    """Return the change in the mean if this column were missing, and that of each row."""
+
+    def columns(part: _Rows) -> tuple[Column, Column]:
+        column = part.data.named[name]
+        return gaps.spread(column.take(slice(0)), np.zeros(len(part.raw), bool)), column
+
+    def change(part: _Rows) -> Sums:
+        return tuple(map(np.subtract, *(part.with_column(name, x) for x in columns(part))))
+
+    each = rows.map(lambda part: part.each_change(name, *columns(part)))
+    try:
+        value, gradients, moves, of_random = rows.sum(change)
+    except _Undefined:
+        return None, each
+    return (value, gradients, moves, of_random), each
 
 
 class _Undefined(Exception):
@@ -235,9 +279,9 @@ class _Rows:
             random,
         )
 
-    def with_level(self, name: str, levels: Column, k: int) -> Average:
-        """Return the mean response if every row had this level."""
-        raw, offsets = self._encoded(name, levels.take(np.full(len(self.raw), k)))
+    def with_column(self, name: str, column: Column) -> Average:
+        """Return the mean response if the rows had these values."""
+        raw, offsets = self._encoded(name, column)
         eta, parts = on_raw(self.estimate, raw, offsets, PredictOptions()).eta, []
         for run in self._runs():
             some, w = raw.take(run), self.share[run]
@@ -252,14 +296,16 @@ class _Rows:
 
     def each_difference(self, name: str, levels: Column, k: int, base: int) -> RowEffects:
         """Return what moving from level `base` to level k does to each row's mean."""
+        return self.each_change(name, *(levels.take(np.full(len(self.raw), j)) for j in (k, base)))
 
-        def means(level: int) -> Floats:
-            raw, offsets = self._encoded(name, levels.take(np.full(len(self.raw), level)))
+    def each_change(self, name: str, new: Column, old: Column) -> RowEffects:
+        def means(column: Column) -> Floats:
+            raw, offsets = self._encoded(name, column)
             eta = on_raw(self.estimate, raw, offsets, PredictOptions()).eta
             found = (self._mean(raw.take(run).groups, run)(eta[:, run]) for run in self._runs())
             return np.hstack([*map(np.atleast_2d, found)])
 
-        return RowEffects(means(k) - means(base), self.share)
+        return RowEffects(means(new) - means(old), self.share)
 
     def each_slope(self, name: str, given: Input) -> RowEffects:
         return RowEffects(np.hstack([each for each, _ in self._slopes(name, given)]), self.share)
@@ -278,7 +324,7 @@ class _Rows:
             self._encoded(name, Numbers.of(x + s * h)) for s in (1, -1)
         )
         b = np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
-        width = (x + h) - (x - h)
+        width = np.nan_to_num((x + h) - (x - h), nan=1.0)  # a gap stays one, and has no slope
         offset_slope, z_slope = _without_jumps(upper - lower, upper) / width, np.empty((0, len(x)))
         if above.groups and below.groups:
             z_slope = _without_jumps(above.groups.values - below.groups.values) / width

@@ -78,6 +78,7 @@ class Grid:
         for variable, factor in computed.items():
             labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
             every[variable.text] = Input(labels, labels, factor.levels.tolist(), factor)
+        at = {_holder(name, every.get(name), value): value for name, value in at.items()}
         for name in at.keys() - every.keys():
             refuse_group(estimate, name)
             raise unknown("predictor", str(name), every)
@@ -87,7 +88,7 @@ class Grid:
             else Numbers.of(np.array([each.mean]))
             for name, each in every.items()
         }
-        factors = [name for name, each in every.items() if each.is_factor]
+        factors = [name for name, each in every.items() if each.is_factor and not each.merged]
         variables = {variable.text: variable for variable in computed}
         levels = {variables.get(k) or Expression.column(k): every[k].names for k in factors}
         terms = [
@@ -195,9 +196,16 @@ def _computed(estimate: Estimate, known: Mapping[str, Input]) -> dict[Expression
     return {
         variable: factor
         for variable, factor in model_factors(estimate).items()
-        if len(variable.columns) > 1 or not known[variable.columns[0]].is_factor
+        if len(variable.columns) > 1 or not (x := known[variable.columns[0]]).is_factor or x.merged
         if not is_condition(variable.tree)
     }
+
+
+def _holder(name: str, given: Input | None, value: object) -> str:
+    """Return the input that takes a value: a column's bands or lumps, if it names one of those."""
+    merged = given.merged if given else None
+    is_level = merged and isinstance(value, str) and value in merged.factor.levels.tolist()
+    return merged.variable.text if merged and is_level else name
 
 
 def _axes(variables: Sequence[Expression], computed: Collection[str]) -> set[str]:

@@ -13,15 +13,26 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Integers
 from glmkit.design.column_summary import ColumnSummary
-from glmkit.design.columns import Column, Labels, Numbers
+from glmkit.design.columns import Column, Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, Value
 from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Factor, categorical
+from glmkit.design.regrouping import merges
 from glmkit.errors import InputError, shown, unknown
 from glmkit.execution.values import Extent
 from glmkit.model.estimate import Estimate
+from glmkit.model.exposure import factors_of
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.weights import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    """The bands, lumps or gaps through which alone a column enters the model."""
+
+    variable: Expression
+    factor: Factor
+    examples: Column  # a value of the column in each level
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +46,7 @@ class Input:
     mean: float = math.nan
     spread: float = math.nan  # a standard deviation, with no regard to frequencies
     least: float = math.nan  # of the sizes that are not zero
+    merged: Merged | None = None
 
     @property
     def is_factor(self) -> bool:
@@ -58,19 +70,38 @@ def inputs_of(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
     """Describe the columns that the terms are made from, in their order."""
     designs = estimate.predictors.all_designs
     names = list(dict.fromkeys(name for d in designs for v in d.variables for name in v.columns))
-    factors = {}
+    expressions = {*(v for d in designs for v in d.variables), *estimate.spec.all_offsets}
+    factors, merged = {}, {}
     for variable, factor in model_factors(estimate).items():
-        if len(variable.columns) == 1 and (
-            found := _recoded(estimate, model_frame, variable, factor)
-        ):
-            factors[variable.columns[0]] = found
-    return described(model_frame, names, factors, estimate.weights)
+        name, *others = variable.columns or [""]
+        if others or not name:
+            continue
+        if not merges(variable):
+            if found := _recoded(estimate, model_frame, variable, factor):
+                factors[name] = found
+        elif sum(name in each.columns for each in expressions) == 1:
+            merged[name] = _merged(estimate, model_frame, variable, factor)
+    inputs = described(model_frame, names, factors, estimate.weights)
+    return inputs | {name: replace(inputs[name], merged=each) for name, each in merged.items()}
 
 
 def model_factors(estimate: Estimate) -> dict[Expression, Factor]:
     """Return every variable of the model that is a factor."""
-    designs = estimate.predictors.all_designs
-    return {v: d.factors[v.text] for d in designs for v in d.variables if v.text in d.factors}
+    return factors_of(estimate.predictors)
+
+
+def _merged(
+    estimate: Estimate, model_frame: ModelFrame, variable: Expression, factor: Factor
+) -> Merged:
+    state, (name,) = estimate.state, variable.columns
+
+    def firsts(data: Columns) -> Columns:
+        data = Columns({name: data.named[name]}, data.index)
+        codes = factor.find(categorical(Evaluator(data, state).value(variable)).labels)
+        return data.take(np.unique(codes, return_index=True)[1])
+
+    rows = Columns.joined(model_frame.parts.collect(lambda part: firsts(part.data)))
+    return Merged(variable, factor, firsts(rows).named[name])
 
 
 def _recoded(
@@ -111,14 +142,18 @@ def described(
 
     def moments(part: Part, name: str) -> tuple[Floats, Extent]:
         x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
-        u, count = (x - low) / (high - low or 1), weights.in_means(part.rows)
-        sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum()]
+        count = weights.in_means(part.rows)
+        if (missing := part.data.named[name].missing()) is not None:
+            x, count = x[~missing], count[~missing]
+        u = (x - low) / (high - low or 1)
+        sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum(), len(x)]
         return np.array(sums), Extent.of(np.abs(x[x != 0]))
 
     found = {k: _labels(x, factors.get(k)) for k, x in columns.items() if k not in ranges}
     summed = model_frame.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
-    for name, ((count, total, first, second, between), sizes) in zip(ranges, summed, strict=True):
-        each, n = _numbers(columns[name], factors.get(name), not between), len(model_frame)
+    for name, (sums, sizes) in zip(ranges, summed, strict=True):
+        count, total, first, second, between, n = sums
+        each = _numbers(columns[name], factors.get(name), not between)
         spread = np.ptp(ranges[name]) * math.sqrt(max(second / n - (first / n) ** 2, 0))
         found[name] = replace(each, mean=total / count, spread=spread, least=sizes.low)
     return {name: found[name] for name in names}

@@ -18,6 +18,7 @@ from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.effects import RandomEffects
 from glmkit.model.censoring import through
 from glmkit.model.dispersion import Lazy
+from glmkit.model.exposure import Exposures
 from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
@@ -71,6 +72,7 @@ class Estimate:
     conventions: Conventions = field(default_factory=Conventions)  # by which its file was read
     random: RandomEffects | None = None
     icc: Lazy[Floats] | None = None  # of its groups, for each predictor of the mean
+    exposures: Lazy[Exposures] | None = None  # of each level, but not in a file of version 1
     survey: SurveyDesign | None = None  # only while it has its rows
 
     def distribution(

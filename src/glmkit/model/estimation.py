@@ -26,6 +26,7 @@ from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.curve import check_curve, fit_curve
 from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
+from glmkit.model.exposure import level_totals
 from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.icc import with_icc
@@ -83,6 +84,7 @@ def fit(
         for variable in design.variables
         for name in variable.columns
         if variable.text not in design.factors and isinstance(column := columns.get(name), Numbers)
+        if column.low <= column.high  # which one that is all gaps is not
     }
     record = partial(
         Estimate,
@@ -96,6 +98,7 @@ def fit(
         survey=survey,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
+        exposures=level_totals(spec, fitter.state, predictors, model_frame),
         conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
     )
     task = _Task(record, spec, family, predictors, penalty, fitter.state)

@@ -141,7 +141,8 @@ def _verified(name: str, part: Part, data: Columns) -> Columns:
         column.values if isinstance(column, Numbers) else column.levels.to_numpy()[column.codes]
         for column in (data.named[name], part.data.named[name])
     )
-    if not (data.index.equals(part.index) and np.array_equal(now, before)):
+    same = np.array_equal(now, before, equal_nan=now.dtype == before.dtype == float)
+    if not (data.index.equals(part.index) and same):
         raise _changed()
     return data
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
+from glmkit.design import gaps
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.design.expression import Expression
@@ -18,7 +19,7 @@ from glmkit.distributions.base import Distribution
 from glmkit.distributions.restricted import within
 from glmkit.distributions.transformed import Transformed
 from glmkit.errors import InputError, counted, shown
-from glmkit.model import mixed_prediction, mixture
+from glmkit.model import mixed_prediction, mixture, unseen
 from glmkit.model.averaging import AveragedMean, near_pole
 from glmkit.model.censoring import Limits
 from glmkit.model.estimate import Estimate, Robust
@@ -43,6 +44,7 @@ class LinearPrediction:
     errors: VarianceErrors | None = None  # of a mixed fit, if there is a `cov`
     marginal: bool = False  # whether it is about the population of levels, and not one of them
     limits: Floats | None = None  # (4, rows), if it is of the response as it would be recorded
+    unexposed: Floats | None = None  # 1 in a new row whose exposure is zero
 
     def take(self, rows: Mask) -> LinearPrediction:
         return self._changed(self.index[rows], lambda x: x[..., rows])
@@ -79,6 +81,7 @@ class PredictOptions:
     random: str = "conditional"  # or "marginal" or "zero"
     posterior: bool = False  # average over a known level's effects too, given the data
     limits: Limits | None = None  # within which the response would be recorded
+    unseen: str = "error"  # or "nan" or "average", for a new level of a plain factor
 
 
 def on_fitted_rows(estimate: Estimate, part: Part, wanted: PredictOptions) -> LinearPrediction:
@@ -116,9 +119,35 @@ def distribution_inputs(estimate: Estimate) -> dict[str, Expression]:
 
 
 def on_new(estimate: Estimate, data: Columns, wanted: PredictOptions) -> LinearPrediction:
-    extras = distribution_inputs(estimate) if wanted.distribution else {}
     data = data.with_units(estimate.units)
-    complete, _ = data.complete()
+    complete, _ = gaps.complete(data, estimate.spec.optional_columns)
+    if (exposure := estimate.spec.exposure) is None:
+        return _on_marked(estimate, data, complete, wanted)
+    zero = np.zeros(len(data), bool)
+    if complete.any():
+        rows = Evaluator(data.take(complete), estimate.state)
+        zero[complete] = weight("exposure", exposure, rows) == 0
+    return _with_unexposed(estimate, _on_marked(estimate, data, complete & ~zero, wanted), zero)
+
+
+def _with_unexposed(estimate: Estimate, found: LinearPrediction, zero: Mask) -> LinearPrediction:
+    """Make the response certain to be 0 in the rows that have no exposure."""
+    if zero.any():
+        limits = [np.inf if role.formula == "zeros" else 0.0 for role in estimate.predictors.roles]
+        limits[0] = 0.0 if np.inf in limits else -np.inf  # a hurdle's counts cannot have mean 0
+        found = found._changed(found.index, lambda x: np.where(zero, 0.0, x))
+        found.eta[:, zero] = np.array(limits)[:, None]
+        for units in (found.prior_weight, found.trials):
+            if units is not None:
+                units[zero] = 1
+    return replace(found, unexposed=1.0 * zero)
+
+
+def _on_marked(
+    estimate: Estimate, data: Columns, complete: Mask, wanted: PredictOptions
+) -> LinearPrediction:
+    """Predict the marked rows, and leave the others NaN."""
+    extras = distribution_inputs(estimate) if wanted.distribution else {}
     if not complete.any():
         k, nothing = len(estimate.predictors.roles), np.full(len(data), np.nan)
         eta, cov = np.tile(nothing, (k, 1)), np.tile(nothing, (k, k, 1))
@@ -133,8 +162,19 @@ def on_new(estimate: Estimate, data: Columns, wanted: PredictOptions) -> LinearP
         )
     evaluator = Evaluator(data.take(complete), estimate.state)
     check_units(estimate, evaluator.data.named)
-    raw, outside = mixed_prediction.encode(estimate, evaluator, wanted.random)
-    known = on_raw(estimate, raw, offset(estimate.spec, evaluator), wanted)
+    new = unseen.new_levels(estimate, evaluator) if wanted.unseen != "error" else {}
+    has_new = np.any([*new.values()], axis=0)
+    if new and wanted.unseen == "nan":
+        others = complete.copy()
+        others[complete] = ~has_new
+        return _on_marked(estimate, data, others, replace(wanted, unseen="error"))
+    model = unseen.averaged(estimate, new) if new else estimate
+    raw, outside = mixed_prediction.encode(model, evaluator, wanted.random)
+    known = on_raw(model, raw, offset(estimate.spec, evaluator), wanted)
+    if new and known.cov is not None and estimate.predictors.absorbed and not estimate.random:
+        known.cov[..., has_new] = unseen.covariance_over_levels(
+            model, raw.take(has_new), wanted.robust, wanted.link
+        )
     given = {role: weight(role, expression, evaluator) for role, expression in extras.items()}
     warnings = (*known.warnings, *_extrapolation(estimate, evaluator.data, outside))
     known = replace(
@@ -149,8 +189,9 @@ def _extrapolation(estimate: Estimate, data: Columns, splines: dict[str, int]) -
     beyond, parts = np.zeros(len(data), bool), []
     for name, (low, high) in estimate.ranges.items():
         column, slack = data.named.get(name), 1e-9 * (high - low)
-        if isinstance(column, Numbers) and (column.low < low - slack or column.high > high + slack):
-            outside = (column.values < low - slack) | (column.values > high + slack)
+        if not isinstance(column, Numbers) or low <= column.low <= column.high <= high:
+            continue
+        if (outside := (column.values < low - slack) | (column.values > high + slack)).any():
             beyond |= outside
             span = "" if name in estimate.units else f"{low:.6g} to {high:.6g}; "
             parts.append(f"{shown(name)} ({span}{counted(int(outside.sum()))})")
@@ -200,7 +241,10 @@ def distribution(
 
 def mean(estimate: Estimate, linear: LinearPrediction, smeared: bool = True) -> Floats:
     """Return the mean on the response's own scale, averaged over the effects that are unknown."""
-    return AveragedMean(estimate, linear.effects_cov, linear.prior_weight, smeared)(linear.eta)
+    found = AveragedMean(estimate, linear.effects_cov, linear.prior_weight, smeared)(linear.eta)
+    if linear.unexposed is None or found.ndim > 1:
+        return found
+    return np.where(linear.unexposed == 1, 0.0, found)
 
 
 def has_distribution(estimate: Estimate, linear: LinearPrediction) -> Mask:

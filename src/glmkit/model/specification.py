@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
 
+from glmkit.design import gaps
 from glmkit.design.absorbed import design_terms
 from glmkit.design.curve import Curve
 from glmkit.design.curve_formula import parse_curve
@@ -18,6 +21,8 @@ from glmkit.errors import InputError, shown, unknown
 from glmkit.families.base import Family
 from glmkit.model.censoring import Censoring
 from glmkit.model.left_side import LeftSide, recognise
+
+INPUTS = ("weights", "frequency", "trials", "offset", "exposure")  # each takes an expression
 
 _MOST_POINTS = 150  # beyond which the outer weights underflow
 _SURVEY_KEYS = ("weights", "strata", "cluster")
@@ -74,10 +79,11 @@ class Specification:
     trials: Expression | None
     offsets: tuple[Expression, ...]
     left: LeftSide | None  # if the response is transformed in a way that can be undone
-    arguments: dict[str, str | float]  # weights, frequency, trials and offset, as they were given
+    arguments: dict[str, str | float]  # weights, offset and the like, as they were given
     names: tuple[str, ...]  # all the data's columns, in the order in which . takes them
     reml: bool | None = None  # None for the family's default
     quadrature: int | None = None  # None for as many points as are needed
+    exposure: Expression | None = None  # whose log is the last of the offsets
     survey: Survey | None = None
     censoring: Censoring | None = None
 
@@ -100,7 +106,7 @@ class Specification:
         arguments: Mapping[str, object],
         parameters: dict[str, float | None] | None = None,
     ) -> Specification:
-        """`arguments` are weights, frequency, trials and offset, with any design and limits."""
+        """`arguments` are the `INPUTS`, with any design and limits."""
         names = dict.fromkeys(names)
         written = {k: _checked(k, value) for k, value in arguments.items() if value is not None}
         given = {k: _argument(value, names) for k, value in written.items()}
@@ -123,7 +129,7 @@ class Specification:
         if trials and family.response != "binary":
             raise InputError(
                 f"The {family.name} family has no trials. For successes out of trials use "
-                'family="binomial"; for counts over an exposure use offset="log(exposure)".'
+                'family="binomial"; for counts over an exposure give exposure=.'
             )
         if family.correlated_trials and not (trials or "weights" in given):
             raise InputError(
@@ -131,6 +137,9 @@ class Specification:
                 'write cbind(successes, failures); for single trials use family="binomial".'
             )
         offsets = parsed.offsets + ((given["offset"],) if "offset" in given else ())
+        if exposure := given.get("exposure"):
+            tree = ast.Call(ast.Name("log"), [exposure.tree], [])
+            offsets += (Expression(f"log({exposure.code})", tree, exposure.aliases),)
         reserved += [name for e in (*parsed.responses, *offsets) for name in e.columns]
         if submodels["dispersion"] is not None:
             family = family.with_dispersion()
@@ -147,7 +156,7 @@ class Specification:
         if censoring := Censoring.of(given):
             family = censoring.wrapped(family, bool(trials))
             spec = replace(spec, family=family, censoring=censoring)
-        return replace(spec, survey=survey) if (survey := Survey.of(given)) else spec
+        return replace(spec, exposure=exposure, survey=Survey.of(given))
 
     def integrated_by(self, reml: object, quadrature: object) -> Specification:
         """Return the specification with these ways to integrate out its random effects."""
@@ -205,17 +214,27 @@ class Specification:
     @property
     def predictor_columns(self) -> list[str]:
         """The columns that a prediction needs."""
-        variables = [v for f in (self.formula, *self.submodels.values()) for v in f.variables]
-        return list(
-            dict.fromkeys(name for e in (*variables, *self.all_offsets) for name in e.columns)
-        )
+        return list(dict.fromkeys(name for e in self._of_predictors for name in e.columns))
 
     @property
     def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for e in self._expressions for name in e.columns))
+
+    @cached_property
+    def optional_columns(self) -> set[str]:
+        """The columns in which a gap does not cost the row, as in fillna(x, 0)."""
+        return gaps.optional_in_all(self._expressions)
+
+    @property
+    def _of_predictors(self) -> list[Expression]:
+        variables = [v for f in (self.formula, *self.submodels.values()) for v in f.variables]
+        return variables + self.all_offsets
+
+    @property
+    def _expressions(self) -> list[Expression]:
         others = (*self.formula.responses, self.weights, self.frequency, self.trials)
-        names = [name for e in (*others, self.survey_weights) if e for name in e.columns]
-        names += self.censoring.columns if self.censoring else []
-        return list(dict.fromkeys(names + self.predictor_columns))
+        limits = map(Expression.column, self.censoring.columns if self.censoring else ())
+        return [*filter(None, (*others, self.survey_weights)), *limits, *self._of_predictors]
 
 
 def _submodel(

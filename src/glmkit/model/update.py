@@ -12,6 +12,7 @@ from glmkit.model.curve import updated_curve
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import model_frame_on, transform_of, transformed, with_constant
+from glmkit.model.exposure import level_totals
 from glmkit.model.frame import ModelFrame, columns_of
 from glmkit.model.observations import Known, NoRows, observe
 from glmkit.model.prediction import check_units
@@ -53,6 +54,10 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
         weights=observed.weights,
         event=None if not_binary else before.event,
     )
+    if before.exposures:
+        added = level_totals(spec, before.state, before.predictors, given).value
+        both = {name: totals + added[name] for name, totals in before.exposures.value.items()}
+        estimate = replace(estimate, exposures=Lazy.of(both))
     if before.ml_dispersion and estimate.df_resid:
         earlier, total = (
             (before.distribution_dispersion, before.deviance),
@@ -162,5 +167,5 @@ def _remarks(estimate: Estimate) -> tuple[str, ...]:
         remark += " Smearing keeps the earlier rows' residuals, and any power, as they were."
     if estimate.state:
         terms = list(dict.fromkeys(text for text, _ in estimate.state))
-        remark += f" The centres, scales and knots in {listed(terms)} are those of the first fit."
+        remark += f" The centres, knots or levels in {listed(terms)} are those of the first fit."
     return (*(text for text in estimate.remarks if not text.startswith(_UPDATED)), remark)

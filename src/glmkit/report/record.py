@@ -52,6 +52,7 @@ def to_json(summary: Summary) -> str:
         if anova is None
         else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
         **({"absorbed": counts} if (counts := absorbed.level_counts(estimate)) else {}),
+        **({"exposure": spec.exposure.text} if spec.exposure else {}),
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.design import limits
+from glmkit.design.regrouping import Regrouping
 from glmkit.errors import counted, shown
 from glmkit.inference import variances, wald
 from glmkit.model import absorbed
@@ -87,7 +88,7 @@ class Summary:
                 yield formula.capitalize(), f"{' '.join(text.split())}, for the {meaning}"
         if counts := absorbed.level_counts(estimate):
             yield "Absorbed", ", ".join(f"{k} ({counted(n, 'level')})" for k, n in counts.items())
-        for role in ("trials", "weights", "frequency"):
+        for role in ("trials", "weights", "frequency", "exposure"):
             if expression := getattr(spec, role):
                 yield role.capitalize(), expression.text
         if survey := spec.survey:
@@ -96,8 +97,11 @@ class Summary:
             yield "Survey", ", ".join(f"{role} {name}" for role, name in named.items() if name)
         if spec.censoring:
             yield from spec.censoring.described()
-        if spec.offsets:
-            yield "Offset", " + ".join(offset.text for offset in spec.offsets)
+        if offsets := spec.offsets[: -1 if spec.exposure else None]:
+            yield "Offset", " + ".join(offset.text for offset in offsets)
+        for (_, call), learnt in estimate.state.items():
+            if isinstance(learnt, Regrouping) and learnt.base is not None:
+                yield "Base", f"{shown(learnt.levels[learnt.base])} in {call}"
         if self.groups:
             yield "Method", self.groups.method
         if net := estimate.shrinkage:

@@ -15,6 +15,7 @@ from glmkit.model.transform import Transform
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
+from glmkit.storage.exposures import write_exposures
 from glmkit.storage.random_effects import write_random
 from glmkit.storage.values import write_basis, write_dense, write_design, write_level, write_sparse
 
@@ -42,6 +43,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
         reading=schema.Reading(**vars(estimate.conventions)),
         random=write_random(estimate, holds_rows),
         parameters=list(spec.curve.starts.items()) if spec.curve else None,
+        exposures=write_exposures(estimate),
     )
 
 

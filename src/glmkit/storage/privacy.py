@@ -12,6 +12,7 @@ from glmkit.distributions.normal import Normal
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.expfam.maximum_entropy import maxent
 from glmkit.mixed.effects import RandomEffects
+from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
 from glmkit.model.transform import Smear
 from glmkit.storage.separation import without_edge_rows
@@ -31,6 +32,9 @@ def without_rows(estimate: Estimate, blurred: RandomEffects | None) -> Estimate:
     # The unit is a mean of |y|, which beside the mean of y gives away a lone negative response.
     unit = float(np.exp2(np.rint(np.log2(estimate.solution.unit))))
     estimate = replace(estimate, solution=replace(estimate.solution, unit=unit), random=blurred)
+    if estimate.exposures:
+        pooled = {name: totals.pooled() for name, totals in estimate.exposures.value.items()}
+        estimate = replace(estimate, exposures=Lazy.of(pooled))
     if (transform := estimate.transform) and not transform.smear.summarized:
         estimate = replace(estimate, transform=replace(transform, smear=_summarized(estimate)))
     return estimate if estimate.edge_rows_withheld else without_edge_rows(estimate)

@@ -34,6 +34,7 @@ from glmkit.solver.problem import Solution
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
 from glmkit.storage import schema
+from glmkit.storage.exposures import read_exposures
 from glmkit.storage.random_effects import read_icc, read_random, read_random_design
 from glmkit.storage.values import (
     read_basis,
@@ -82,6 +83,7 @@ def restore(model: schema.Model) -> Estimate:
         edge_rows_withheld=model.edge_rows_withheld,
         conventions=Conventions(**asdict(model.reading)),
         random=read_random(model.random, terms, count) if model.random and terms else None,
+        exposures=read_exposures(model.exposures, predictors),
         icc=read_icc(model.random, terms) if model.random and terms else None,
     )
 

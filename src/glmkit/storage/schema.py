@@ -113,7 +113,20 @@ class RegressionSpline(Learnt, tag="regression_spline"):
     means: Short | None
 
 
-Basis: TypeAlias = Affine | Powers | Orthonormal | BSpline | NaturalSpline | RegressionSpline
+class Regrouping(Learnt, tag="regrouping"):
+    levels: Annotated[list[Level], Meta(min_length=1, max_length=limits.LEVELS)]
+    lumped: bool
+    base: Position | None
+
+
+Basis: TypeAlias = (
+    Affine | Powers | Orthonormal | BSpline | NaturalSpline | RegressionSpline | Regrouping
+)
+
+
+class LevelTotals(Part):
+    exposure: list[NonNegative] | None  # None where it is the number of rows
+    rows: list[Count]
 
 
 class Design(Part):
@@ -275,3 +288,4 @@ class Model(Part):
     reading: Reading = field(default_factory=Reading)
     random: Random | None = None
     parameters: list[tuple[str, Finite | None]] | None = None  # of a curve, with their starts
+    exposures: dict[str, LevelTotals] | None = None

@@ -19,6 +19,7 @@ from glmkit.design import limits, transforms
 from glmkit.design.design import Design
 from glmkit.design.evaluate import State
 from glmkit.design.formula import Term
+from glmkit.design.regrouping import Regrouping
 from glmkit.errors import InputError, shown
 from glmkit.storage import schema
 from glmkit.storage.schema import Level, Typed
@@ -111,8 +112,10 @@ def read_sparse(saved: schema.Sparse) -> Sparse:
     return matrix
 
 
-def write_basis(key: tuple[str, str], basis: transforms.Transform) -> schema.Basis:
+def write_basis(key: tuple[str, str], basis: transforms.Transform | Regrouping) -> schema.Basis:
     match basis:
+        case Regrouping(levels, lumped, base):
+            return schema.Regrouping(*key, list(map(write_level, levels)), lumped, base)
         case transforms.Affine(center, spread):
             return schema.Affine(*key, center, spread)
         case transforms.Powers(degree):
@@ -127,8 +130,10 @@ def write_basis(key: tuple[str, str], basis: transforms.Transform) -> schema.Bas
     return schema.RegressionSpline(*key, basis.knots, basis.cyclic, basis.means)
 
 
-def read_basis(saved: schema.Basis) -> transforms.Transform:
+def read_basis(saved: schema.Basis) -> transforms.Transform | Regrouping:
     match saved:
+        case schema.Regrouping(_, _, levels, lumped, base):
+            return Regrouping(tuple(map(read_level, levels)), lumped, base)
         case schema.Affine(_, _, center, spread):
             return transforms.Affine(center, spread)
         case schema.Powers(_, _, degree):

@@ -158,7 +158,8 @@ class Columns:
         for name in names:
             column = self.named[name]
             if isinstance(column, Numbers) and not column.finite:
-                bad = np.isinf(column.values)
+                if not (bad := np.isinf(column.values)).any():  # it has only gaps
+                    continue
                 raise InputError(
                     f"Column {shown(name)} is infinite ({column.values[bad][0]}) "
                     f"{self.where(bad)}. Correct those values, or make them missing to drop them."

@@ -11,12 +11,13 @@ from inspect import signature
 import numpy as np
 
 from glmkit.arrays import Floats
-from glmkit.design import limits, smooths
+from glmkit.design import gaps, limits, smooths
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, Orders, State, computing
 from glmkit.design.expression import Expression, unwrapped
 from glmkit.design.functions import STATEFUL
+from glmkit.design.regrouping import LevelExposure, Regrouping, regroups
 from glmkit.design.smooth_terms import arguments, by_variables, is_smooth
 from glmkit.design.transforms import Basis
 from glmkit.execution.base import Partitioned, T
@@ -29,6 +30,7 @@ class TransformFitter:
     count: int  # of the rows
     state: State = field(default_factory=dict)
     orders: Orders = field(default_factory=dict)
+    exposure: Partitioned[Floats | None] | None = None  # of each row, if it is not 1
 
     @classmethod
     def of(cls, data: Columns) -> TransformFitter:
@@ -51,6 +53,8 @@ class TransformFitter:
                                 self.state[key] = STATEFUL[name](
                                     Values(x.cached()), *args, **options
                                 )
+                    case ast.Call() if regroups(node):
+                        self._learn_levels(node, within)
                     case ast.Call(func=ast.Name(id="relevel"), args=[factor, *_]):
                         self._learn_order(factor, within)
                     case ast.Call(func=ast.Name(id="interaction"), args=factors):
@@ -62,6 +66,7 @@ class TransformFitter:
     def _learn_smooth(self, smooth: Expression) -> smooths.Smooth:
         """Place a smooth's knots. It is centred, unless it is the slope of a number."""
         variables, state = arguments(smooth), self.state
+        self.learn([*variables, *by_variables(smooth)])  # as in s(fillna(x, mean(x)))
 
         def values(part: tuple[Columns, Floats | None]) -> tuple[list[Floats], Floats | None]:
             rows = Evaluator(part[0], state)
@@ -76,6 +81,15 @@ class TransformFitter:
         with computing(smooth):
             centred = not self.map(is_slope).first(bool)
             return smooths.learn(self.parts.map(values).cached(), _smooth_options(smooth), centred)
+
+    def _learn_levels(self, node: ast.Call, within: Expression) -> None:
+        if (key := (within.text, within.part(node).text)) not in self.state:
+            labels = self.map(lambda rows: rows.labels(node, within))
+            exposure = self.exposure or self.parts.map(lambda part: part[1])
+            (found,) = labels.zip(exposure, LevelExposure.of).sum(lambda each: (each,))
+            with computing(within):
+                options = Evaluator(Columns.none()).options(node, within)[1]
+                self.state[key] = Regrouping.learn(found, options)
 
     def _learn_order(self, node: ast.expr, within: Expression) -> None:
         """Find a factor's levels in all the rows, so that every part recodes them alike."""
@@ -119,5 +133,6 @@ def _argument(
     state: State, node: ast.expr, within: Expression, part: tuple[Columns, Floats | None]
 ) -> tuple[Floats, Floats]:
     data, frequency = part
-    x = Evaluator(data, state).argument(node, within)
-    return x, np.ones(len(x)) if frequency is None else frequency
+    present = gaps.present(data, node, within)  # as for the mean in fillna(x, mean(x))
+    x = Evaluator(data.take(present), state).argument(node, within)
+    return x, np.ones(len(x)) if frequency is None else frequency[present]

@@ -46,6 +46,7 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "separation": {"separated": True},
     "aliasing": {"aliased": True},
     "scan": {"scan": True},
+    "bounds": {"bounded": True},
     "survey": {"survey": {"weights": "pw", "strata": "half", "cluster": "unit"}},
 }
 
@@ -90,6 +91,13 @@ class Case:
         self.folder, self.data = folder, self._drawn()
         left = self.options.pop("left", "y + y2 + y3" if self.family == "dirichlet" else "y")
         self.formula = f"{left} ~ f + z + x"
+        if self.options.pop("bounded", False):
+            self.data["v"] = np.cos(np.arange(ROWS))
+            self.formula += " + v"
+            name = {"multinomial": "1:v", "dirichlet": "y2:v"}.get(self.family, "v")
+            self.options["bounds"] = {
+                name: (0.3, None) if self.family != "gaussian" else (0.02, None)
+            }
         if self.options.pop("random", False):
             self.formula += " + (1 | site)"
         if self.options.pop("aliased", False):

@@ -200,7 +200,8 @@ class Fit:
         """Return the columns estimate, se, statistic, p_value, lower and upper, by Wald's method.
 
         `exponentiate` gives exp of the estimates and limits, with `se` by the delta method. The
-        name of the columns then says what they are, such as odds ratios.
+        name of the columns then says what they are, such as odds ratios. A fit with constraints
+        also has the column `at_bound`, which marks the coefficients that they hold.
         """
         return wald.coefficient_table(self._estimate, level, exponentiate)
 
@@ -430,10 +431,10 @@ class Fit:
         Args:
             kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
                 "effects" for each predictor's fitted curve; "cv" for the choice of a penalty;
-                "random" for each level's random effects.
+                "path" for its coefficients by alpha; "random" for each level's random effects.
             seed: Breaks the ties of a discrete response, and draws any random effects.
         """
-        if kind in ("effects", "cv"):
+        if kind in ("effects", "cv", "path"):
             return infer.plot(self._estimate, lambda: self._model_frame, kind)
         return diagnose.plot(self._estimate, lambda: self._model_frame, kind, seed)
 

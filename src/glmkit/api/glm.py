@@ -16,6 +16,7 @@ from glmkit.families.links import Link
 from glmkit.families.registry import resolve
 from glmkit.inference import sandwich
 from glmkit.model import censoring, statistics
+from glmkit.model.constraints import Bounds
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
 from glmkit.model.frame import ModelFrame
@@ -47,6 +48,7 @@ def glm(
     truncated: Mapping[str, str | float | None] | None = None,
     survey: Mapping[str, str | None] | None = None,
     parameters: Sequence[str] | Mapping[str, float | None] | None = None,
+    bounds: Bounds | None = None,
     penalty: PenaltyChoice = None,
     reml: bool | None = None,
     quadrature: int | None = None,
@@ -85,6 +87,7 @@ def glm(
             left out. Estimates are then the population's, and errors follow the design.
         parameters: The unknowns of a curve, as names or as {name: start}. The formula's right side
             is then an expression for the linear predictor, as in "y ~ c + b * a**x".
+        bounds: Limits on coefficients, such as {"age": (0, None)}. Equal limits fix one.
         penalty: "firth", which keeps estimates finite under separation, or `ElasticNet(...)`.
         reml: Whether random effects' variances maximise the restricted likelihood, as they do by
             default for a normal response.
@@ -113,7 +116,7 @@ def glm(
         starts,
     ).integrated_by(reml, quadrature)
     with shown_progress(progress, "Fitting"):
-        result, model_frame = fit(spec, table, checked(penalty, spec.family))
+        result, model_frame = fit(spec.bounded_by(bounds), table, checked(penalty, spec.family))
         result = sandwich.if_sampled(result, model_frame)
         # These are otherwise left until they are asked for, but files and clusters may be gone.
         totals = None if model_frame.parts.in_memory else _totals(result, model_frame)

@@ -43,7 +43,8 @@ def confint(
         return described(table, "Wald")
     which = pd.Index(estimate.names).get_indexer(pd.Index(names))
     profiled = marginal_profile.of_coefficients if estimate.random else profile.limits
-    limits = profiled(estimate, rows(), level, which)
+    low, high = estimate.restrictions.ranges[:, estimate.predictors.shown[which], None]
+    limits = profiled(estimate, rows(), level, which).clip(low, high)
     lost = np.isnan(limits).any(axis=1) & ~estimate.aliased[which]
     if lost.any() and estimate.df_tests > 0:
         warn_user(
@@ -212,10 +213,16 @@ def path(estimate: Estimate, model_frame: ModelFrame, alphas: Any) -> pd.DataFra
 
 
 def plot(estimate: Estimate, rows: Rows, kind: str) -> Figure:
-    from glmkit.report import effect_plots  # matplotlib is slow to import
+    from glmkit.report import effect_plots, path_plot  # matplotlib is slow to import
 
     if kind == "effects":
         return effect_plots.effects(estimate, means.curves(estimate, rows()))
+    if kind == "path":
+        table, fitted = path(estimate, model_frame := rows(), None), estimate.shrinkage
+        assert fitted is not None
+        source = model_frame.source(len(estimate.predictors.roles))
+        sizes = elastic_net.penalized_sizes(estimate.family, estimate.predictors, source, fitted)
+        return path_plot.path(fitted, table[sizes.index] * sizes)
     if not estimate.shrinkage or estimate.shrinkage.cv is None:
         raise InputError(
             'This fit chose no penalty by cross-validation. Fit with penalty=gk.ElasticNet("cv").'

@@ -7,7 +7,15 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
-from glmkit.cli.options import FamilyOptions, Inputs, Integration, Limits, Saving, SurveyOptions
+from glmkit.cli.options import (
+    BoundOptions,
+    FamilyOptions,
+    Inputs,
+    Integration,
+    Limits,
+    Saving,
+    SurveyOptions,
+)
 
 
 def check(
@@ -17,6 +25,7 @@ def check(
     *,
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
+    bounds: BoundOptions = BoundOptions(),
     survey: SurveyOptions = SurveyOptions(),
     limits: Limits = Limits(),
     integration: Integration = Integration(),
@@ -47,8 +56,15 @@ def check(
 
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
         arguments = (
-            family_options.arguments() | inputs.arguments() | vars(integration) | survey.arguments()
-        ) | limits.arguments()
+            (
+                family_options.arguments()
+                | inputs.arguments()
+                | vars(integration)
+                | survey.arguments()
+            )
+            | limits.arguments()
+            | bounds.arguments()
+        )
         fit = gk.glm(formula, table, **arguments)
         checks = fit.check(time, group, seed)
         saving.write(fit)

@@ -7,6 +7,7 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli.file import File
 from glmkit.cli.options import (
+    BoundOptions,
     Errors,
     FamilyOptions,
     Inputs,
@@ -26,6 +27,7 @@ def fit(
     *,
     family_options: FamilyOptions = FamilyOptions(),
     inputs: Inputs = Inputs(),
+    bounds: BoundOptions = BoundOptions(),
     survey: SurveyOptions = SurveyOptions(),
     limits: Limits = Limits(),
     integration: Integration = Integration(),
@@ -54,8 +56,15 @@ def fit(
     validated = getattr(shrinking, "alpha", None) == "cv"
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
         arguments = (
-            family_options.arguments() | inputs.arguments() | vars(integration) | survey.arguments()
-        ) | limits.arguments()
+            (
+                family_options.arguments()
+                | inputs.arguments()
+                | vars(integration)
+                | survey.arguments()
+            )
+            | limits.arguments()
+            | bounds.arguments()
+        )
         result = errors.applied(gk.glm(formula, table, **arguments, penalty=shrinking))
         text = (result.to_json if json else result.summary)(**vars(shown))
         saving.write(result)

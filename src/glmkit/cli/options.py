@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import glmkit as gk
+from glmkit.errors import shown
 
 
 @Parameter(name="*", group="The model")
@@ -89,6 +90,27 @@ class FamilyOptions:
         return {"family": gk.family(self.family, **given), "link": link}
 
 
+@Parameter(name="*", group="The model")
+@dataclass(frozen=True, kw_only=True)
+class BoundOptions:
+    bounds: list[str] | None = None
+    """A coefficient's limits, as in age=0:1, age=0: or, to fix it, age=1. Give it once for each."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the `bounds` argument of `glm`."""
+        found = {}
+        for text in self.bounds or ():
+            name, _, pair = text.rpartition("=")
+            ends = [number(end.strip() or None) for end in pair.split(":")]
+            if not name or name[-1] in "<>" or len(ends) > 2 or str in map(type, ends) or not pair:
+                raise gk.InputError(
+                    f"--bounds takes NAME=LOW:HIGH, not {shown(text)}. Leave a limit out for none, "
+                    "as in age=0: or age=:1."
+                )
+            found[name.strip()] = ends[0], ends[-1]
+        return {"bounds": found or None}
+
+
 @Parameter(name="*", group="Surveys")
 @dataclass(frozen=True, kw_only=True)
 class SurveyOptions:
@@ -149,6 +171,8 @@ class Penalty:
     """The lasso's share of an elastic net; 0.5 if left out."""
     no_standardize: bool = False
     """Penalize the coefficients in their own units."""
+    terms: list[str] | None = None
+    """A term to penalize, leaving the others free. Give it once for each."""
     folds: int | str | None = None
     """For cross-validation: how many, or a column whose values are the folds; 10 if left out."""
     seed: int | None = None

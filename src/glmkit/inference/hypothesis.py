@@ -39,6 +39,14 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
             f"There is no finite estimate for {listed(names)}, and so no Wald test. Leave out what "
             "is aliased; under separation, use anova() or confint()."
         )
+    held = [
+        name for name in np.array(estimate.names)[involved].tolist() if name in estimate.at_bound
+    ]
+    if held or wald.is_held(estimate, restrictions):
+        raise InputError(
+            f"A constraint holds {listed(held) if held else shown(text)}, which so has no Wald "
+            "test. Use confint() or anova()."
+        )
     chi_square = wald.chi_square(estimate, restrictions, values)
     if np.isnan(chi_square) and estimate.robust:
         raise InputError(

@@ -23,7 +23,8 @@ from glmkit.mixed.search import off_boundary
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.marginal import AtEstimate, marginal_of, theta_of
-from glmkit.solver.newton import SecantSteps, descent_factor, newton
+from glmkit.solver.feasible import descend_within
+from glmkit.solver.newton import descent_factor
 from glmkit.solver.objective import Evaluation, Objective
 from glmkit.solver.subspace import Within
 from glmkit.threads import single_blas_thread
@@ -44,10 +45,10 @@ def least(objective: PenalizedMarginal, start: Floats, directions: Floats | None
     """Return the minimum over start + directions @ anything; by default, over all coordinates."""
     directions = np.eye(len(start)) if directions is None else directions
     within = Within(_Budgeted(objective), start, directions)
-    point = within.at(np.zeros(directions.shape[1]), Curvature.OBSERVED)
-    if not point.valid:
+    constraints = within.constraints(objective.loss.basis.constraints)
+    result = descend_within(constraints, within, np.zeros(directions.shape[1]), _GAIN, 10)
+    if not result.point.valid:
         return Least(start, math.inf, False)
-    result = newton(within, point, SecantSteps(within, _GAIN, 10), _EFFORT)
     # A mode is found only as closely as the move to it deserves, and a null move deserves most.
     end = objective.at(within.placed(result.point.coords))
     reached = end.valid and abs(float(result.step.direction @ result.point.score)) < _NEAR
@@ -104,8 +105,9 @@ def of_coefficients(
             a = np.pad(a, (0, len(each.objective.parameters)))
             if known == 0:
                 each = replace(each, critical=_critical_root(estimate, row, level))
-            found[k, 0] = -each.of_linear(-a) if known >= 0 else -np.inf
-            found[k, 1] = each.of_linear(a) if known <= 0 else np.inf
+            low, high = estimate.restrictions.ranges[:, predictors.shown[j]]
+            found[k, 0] = -each.of_linear(-a, -low) if known >= 0 else -np.inf
+            found[k, 1] = each.of_linear(a, high) if known <= 0 else np.inf
     return found
 
 
@@ -231,7 +233,7 @@ class _Profile:
         """Return about how far a'coords lies from its limits."""
         return self.critical * math.sqrt(a @ self.factor.solve(a)) if self.factor else math.nan
 
-    def of_linear(self, a: Floats) -> float:
+    def of_linear(self, a: Floats, bound: float = math.inf) -> float:
         """Return the upper limit of a'coords, a function of the coefficients or the dispersion."""
         if not self.factor:
             return math.nan
@@ -243,7 +245,7 @@ class _Profile:
             return coords + along * (value - a @ coords), a
 
         step = min(self.margin(a), 1 / objective.size(along, centre))
-        return self.limit(held, float(a @ centre), step, math.inf)
+        return self.limit(held, float(a @ centre), step, bound)
 
     def limit(
         self,

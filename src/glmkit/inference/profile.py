@@ -57,7 +57,8 @@ def limits(estimate: Estimate, model_frame: ModelFrame, level: float, which: Int
             8 if estimate.spec.curve else penalty.secant_memory
         )  # for what Gauss's Hessian lacks
         how = barriers, memory, finite, _other_starts(estimate, problem, loss)
-        return ProfileInterval(penalty.added_to(loss), starts, solution.value, rise, *how), loss
+        given = penalty.added_to(loss), starts, solution.value, rise
+        return ProfileInterval(*given, *how, loss.basis.constraints), loss
 
     functionals = predictors.original()[predictors.shown[which]]
     for k, j in enumerate(which):

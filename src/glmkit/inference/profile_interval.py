@@ -12,8 +12,10 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.constraints import Constraints
 from glmkit.penalties.quadratic import WithQuadratic
-from glmkit.solver.newton import NewtonResult, descend, descent_factor
+from glmkit.solver.feasible import descend_within
+from glmkit.solver.newton import NewtonResult, descent_factor
 from glmkit.solver.objective import Evaluation, Objective
 
 _QUICK = 12  # iterations; a descent that takes more has probably run off, and is no place to start
@@ -39,6 +41,7 @@ class ProfileInterval:
     finite: bool = True
     # Starts that may lead to another valley, each with an objective to descend first.
     other_starts: Sequence[tuple[Floats, Objective]] = ()
+    constraints: Constraints | None = None
 
     def limit(self, a: Floats) -> float:
         """Return the largest a'coords within the rise: perhaps infinite, or NaN if not found."""
@@ -50,7 +53,9 @@ class ProfileInterval:
             coords = start + a * (found - a @ start) / (a @ a)
             for objective in (detour, self.objective):
                 held = _pulled(objective, a, found, stiffness)
-                end = descend(held, coords, 1e-6 * self.rise, self.memory).point
+                end = descend_within(
+                    self.constraints, held, coords, 1e-6 * self.rise, self.memory
+                ).point
                 coords = end.coords
             if end.value < self.least + (1 - 1e-4) * self.rise:
                 further = replace(self, starts=[end.coords], finite=True)._by_search(a)
@@ -84,7 +89,10 @@ class ProfileInterval:
             step = back + pull * along
             length = float(step @ (point.score + pull * a))
             if length <= 1e-9 * self.rise:
-                return float(a @ (point.coords + step))
+                end = point.coords + step
+                return (
+                    None if self.constraints and not self.constraints.allow(end) else float(a @ end)
+                )
             slow, previous = length > previous / 20, length
             point = self.objective.at(
                 point.coords + step, Curvature.OBSERVED if slow else Curvature.NONE
@@ -154,6 +162,8 @@ class ProfileInterval:
         self, wrap: Callable[[Objective], Objective], coords: Floats, share: float
     ) -> NewtonResult:
         for objective in self.barriers or [self.objective]:
-            found = descend(wrap(objective), coords, share * self.rise, self.memory)
+            found = descend_within(
+                self.constraints, wrap(objective), coords, share * self.rise, self.memory
+            )
             coords = found.point.coords
         return found

@@ -59,10 +59,14 @@ def coefficient_table(estimate: Estimate, level: float, exponentiate: bool) -> p
     df = None
     if estimate.has_satterthwaite:
         df = estimate.df_of(estimate.coefficient_functionals()[estimate.predictors.shown].toarray())
-        df[~np.isfinite(estimate.coef)] = np.nan
+        df[~np.isfinite(estimate.coef) | np.isin(estimate.names, [*estimate.at_bound])] = np.nan
     elif estimate.shows_df:
         df = np.where(np.isfinite(estimate.se), estimate.df_tests, np.nan)
     table = z_table(estimate, estimate.coef, estimate.se, level, df).set_axis(estimate.names)
+    if estimate.predictors.constraints:
+        low, high = estimate.restrictions.ranges[:, estimate.predictors.shown]
+        ends = {key: table[key].clip(low, high) for key in ("lower", "upper")}
+        table = table.assign(**ends, at_bound=table.index.isin(estimate.at_bound))
     return exponentiated(table, ratio_name(estimate)) if exponentiate else table
 
 
@@ -132,6 +136,9 @@ def errors_of_differences(estimate: Estimate, gradients: Floats) -> Floats:
 
 def _errors(estimate: Estimate, gradients: Floats, norms: Callable[[Floats], Floats]) -> Floats:
     se = norms(estimate.reported_covariance.factor_of(gradients))
+    if estimate.solution.held:  # what the constraints fix has only rounding error
+        terms = np.abs(gradients) @ row_norms(estimate.reported_covariance.shared)
+        se = np.where(se <= 1e-10 * norms(np.diag(terms)), np.nan, se)
     if not estimate.robust:
         return se
     model_se = norms(estimate.covariance.factor_of(gradients))
@@ -150,6 +157,12 @@ def is_aliased(estimate: Estimate, functionals: Floats) -> bool:
     return bool(aliased and _moves(aliased, functionals))
 
 
+def is_held(estimate: Estimate, restrictions: Floats) -> bool:
+    """Tell whether the active constraints fix some combination of these independent functions."""
+    active = estimate.solution.active
+    return bool(active and active.rank_with(restrictions) < active.rank + len(restrictions))
+
+
 def _moves(space: NullSpace, functionals: Floats) -> bool:
     unit = functionals * unit_scale(np.abs(functionals).max(axis=1, initial=0))[:, None]
     return bool(space.moves(sparse.csr_array(unit)).any())
@@ -164,7 +177,7 @@ def chi_square(estimate: Estimate, restrictions: Floats, values: Floats | float 
     )
     if is_infinite(estimate, restrictions) or not np.isfinite(spread).all():
         return math.nan
-    if estimate.exact or len(restrictions) > spread.shape[1]:
+    if estimate.exact or len(restrictions) > spread.shape[1] or is_held(estimate, restrictions):
         return math.nan
     # In units of the model's own covariance, a small singular value means too few clusters.
     (whitening,) = linalg.qr(modelled.T, mode="r")

@@ -17,6 +17,7 @@ from glmkit.families.base import Family
 from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.effects import RandomEffects
 from glmkit.model.censoring import through
+from glmkit.model.constraints import Kind, Restrictions
 from glmkit.model.dispersion import Lazy
 from glmkit.model.exposure import Exposures
 from glmkit.model.observations import Dropped
@@ -118,7 +119,16 @@ class Estimate:
 
     @property
     def rank(self) -> int:
-        return len(self.solution.estimable)
+        return len(self.solution.estimable) - self.solution.held
+
+    @cached_property
+    def restrictions(self) -> Restrictions:
+        return Restrictions.of(self.predictors, self.spec.bounds, self.solution)
+
+    @property
+    def at_bound(self) -> dict[str, Kind]:
+        """The coefficients that a constraint holds, and how."""
+        return {self.predictors.names[j]: kind for j, kind in self.restrictions.held.items()}
 
     @property
     def shrinkage(self) -> Shrinkage | None:
@@ -246,7 +256,8 @@ class Estimate:
         se = errors[self.predictors.shown][self.limits == 0]
         size = np.abs(self.solution.coefficients).max(initial=self.solution.unit)
         return bool(
-            se[se != 0 if self.shrinkage else ...].min(initial=np.inf) * math.sqrt(self.nobs)
+            se[se != 0 if self.shrinkage or self.solution.held else ...].min(initial=np.inf)
+            * math.sqrt(self.nobs)
             <= 1e-14 * size
         )
 
@@ -303,13 +314,15 @@ class Estimate:
 
     @cached_property
     def all_coef(self) -> Floats:
-        return self.predictors.to_original(self.solution.coefficients) + self._all_limits
+        finite = self.restrictions.exact(self.predictors.to_original(self.solution.coefficients))
+        return finite + self._all_limits
 
     @cached_property
     def all_se(self) -> Floats:
         se = self._standard_errors(self.reported_covariance)
         if self.robust:
             se[Robust.is_rounding(se, self._standard_errors(self.covariance))] = np.nan
+        se[list(self.restrictions.held)] = np.nan
         return se
 
     def _standard_errors(self, covariance: Covariance) -> Floats:

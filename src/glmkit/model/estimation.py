@@ -23,6 +23,7 @@ from glmkit.families.base import Family
 from glmkit.model import absorbed, box_cox
 from glmkit.model.censoring import log_jacobian, through
 from glmkit.model.codes import code_columns, with_codes
+from glmkit.model.constraints import constrained
 from glmkit.model.curve import check_curve, fit_curve
 from glmkit.model.elastic_net import shrink
 from glmkit.model.estimate import Estimate
@@ -71,6 +72,7 @@ def fit(
         predictors = replace(predictors, random=RandomTerms(design, predictors.roles))
         check_size(predictors)
         raw = raw.zip(groups, lambda raw, groups: replace(raw, groups=groups))
+    predictors = constrained(predictors, spec.bounds)
     if penalty == "firth" or (penalty and not predictors.absorbs):
         predictors = predictors.dense("Firth's penalty")
     model_frame = model_frame_on(observed, raw, predictors.width, table)
@@ -131,7 +133,7 @@ def refit(estimate: Estimate, model_frame: ModelFrame, along_curve: bool = False
     (copies,) = model_frame.encoded.sum(lambda pair: (pair[1].frequencies.sum(),))
     net, nobs = estimate.shrinkage, max(round(copies), 1)
     record = partial(replace, estimate, nobs=nobs, robust=None, transform=None)
-    penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize) if net else estimate.penalty
+    penalty = net.asked if net else estimate.penalty
     assert not isinstance(penalty, Shrinkage)
     state = estimate.state if along_curve else None
     task = _Task(record, estimate.spec, estimate.family, estimate.predictors, penalty, state)
@@ -244,10 +246,11 @@ class _Task:
             return self.solved(model_frame), model_frame
 
         def solve(tangent: Tangent, rows: ModelFrame, known: Solution | None) -> Estimate:
-            record = partial(self.record, predictors=tangent.predictors, state=tangent.state)
-            if known:
+            predictors = constrained(tangent.predictors, self.spec.bounds)  # in the new units
+            record = partial(self.record, predictors=predictors, state=tangent.state)
+            if known and not predictors.constraints:
                 return with_ml_dispersion(record(family=self.family, solution=known), rows)
-            return replace(self, record=record, predictors=tangent.predictors).solved(rows)
+            return replace(self, record=record, predictors=predictors).solved(rows)
 
         return fit_curve(start, self.family, model_frame, solve)
 
@@ -289,7 +292,7 @@ class _Task:
         if chosen:  # a first round of cross-validation, on logs, settles how much to shrink
             net = self.solved(transformed(given, curve)).shrinkage
             assert net is not None
-            penalty = ElasticNet(net.alpha, net.l1_ratio, net.standardize)
+            penalty = net.asked
 
         def refit(curve: ResponseTransform) -> tuple[Estimate, ModelFrame]:
             task = replace(self, spec=replace(self.spec, reml=False), penalty=penalty)

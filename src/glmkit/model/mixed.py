@@ -10,6 +10,7 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError, counted, listed, shown
 from glmkit.families.base import Family
 from glmkit.mixed import smoothed
+from glmkit.mixed.constrained import fit_within
 from glmkit.mixed.estimates import MixedFit, estimates
 from glmkit.mixed.fit import Method, is_normal_linear, maximise
 from glmkit.mixed.identifiability import Unidentified, check_variances
@@ -109,6 +110,8 @@ def maximise_mixed(
             chosen = found.solution.penalty
             assert isinstance(chosen, Smoothed)
             problem = replace(problem, penalty=replace(chosen, other=penalty))
+        if predictors.constraints and not plain:  # an elastic net's steps keep to them
+            return fit_within(problem, layout, method)
         return estimates(problem, maximise(problem, layout, method, plain))
     except Unidentified as failure:
         raise _unidentified(failure, terms, len(model_frame)) from None

@@ -25,6 +25,7 @@ from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family, Predictor
+from glmkit.linalg.constraints import Constraints
 from glmkit.model.random_terms import RandomTerms
 from glmkit.model.smooths import SmoothTerm, roughness_of, smooths_of
 from glmkit.solver.regressors import Regressors
@@ -69,6 +70,7 @@ class LinearPredictors:
     cuts: bool  # the later predictors take the first one's intercept
     absorbed: AbsorbedFactor | None  # a factor with many levels, which the solver eliminates
     random: RandomTerms | None = None
+    constraints: Constraints | None = None  # on the working coefficients
 
     @classmethod
     def learn(
@@ -267,6 +269,7 @@ class LinearPredictors:
             np.concatenate([design.shift * design.scale for design in designs]),
             tuple(design.intercept for design in designs),
             self.absorbed,
+            self.constraints,
         )
 
     @cached_property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
 
@@ -19,6 +19,7 @@ from glmkit.design.expression import Expression, parse
 from glmkit.design.formula import Formula, RandomTerm, Term, parse_formula
 from glmkit.errors import InputError, shown, unknown
 from glmkit.families.base import Family
+from glmkit.model import constraints
 from glmkit.model.censoring import Censoring
 from glmkit.model.left_side import LeftSide, recognise
 
@@ -86,6 +87,7 @@ class Specification:
     exposure: Expression | None = None  # whose log is the last of the offsets
     survey: Survey | None = None
     censoring: Censoring | None = None
+    bounds: constraints.Bounds = field(default_factory=dict)
 
     @property
     def response(self) -> Expression:
@@ -157,6 +159,10 @@ class Specification:
             family = censoring.wrapped(family, bool(trials))
             spec = replace(spec, family=family, censoring=censoring)
         return replace(spec, exposure=exposure, survey=Survey.of(given))
+
+    def bounded_by(self, bounds: object) -> Specification:
+        """Return the specification with these limits on its coefficients."""
+        return replace(self, bounds=constraints.checked(bounds)) if bounds is not None else self
 
     def integrated_by(self, reml: object, quadrature: object) -> Specification:
         """Return the specification with these ways to integrate out its random effects."""

@@ -71,6 +71,7 @@ def family_loglik(estimate: Estimate, model_frame: ModelFrame) -> float:
     if random := estimate.random:
         # The restricted likelihood depends on the units of X's columns, which are the data's.
         scales, columns = estimate.predictors.designs["mean"].scale, estimate.solution.estimable
+        columns = np.setdiff1d(columns, list(estimate.restrictions.held))
         units = float(np.log(scales[columns[columns < len(scales)]]).sum()) if random.reml else 0
         return float(random.loglik + units)
     if family.free_dispersion and estimate.df_resid == 0:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from glmkit.errors import ConvergenceError, InputError, listed, shown
+from glmkit.linalg.constraints import Constraints
 from glmkit.model import dispersion, statistics
 from glmkit.model.curve import updated_curve
 from glmkit.model.dispersion import Lazy
@@ -86,7 +87,7 @@ def _refitted(estimate: Estimate, new: ModelFrame) -> Estimate:
     ):  # the penalty grows with the rows, as in a fit to them all
         (weight,) = source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
         added = net.strengths * weight / net.total_weight
-        x = x.using(np.flatnonzero(old.covariance.errors()))
+        x = x.using(np.flatnonzero((old.covariance.errors() > 0) | estimate.restrictions.fixed))
     problem = Problem(source, estimate.family, x, EarlierRows.of(old, x, estimate.nobs, added))
     try:
         family, found = outer.fit(problem, replace(old, basis=None), estimate.nobs)
@@ -138,6 +139,8 @@ def _require_summary(estimate: Estimate) -> None:
         cause = f"it has no finite estimate of {listed(names or [constant and constant.name])}"
     elif solution.rows_at_edge:
         cause = "its maximum is on the boundary of the possible means"
+    elif solution.active and not _fixes_slopes(solution.active):
+        cause = "it is held at a bound, across which it keeps no information"
     elif not solution.covariance.available:
         cause = "it is penalized in a way that leaves it no covariance"
     else:
@@ -146,6 +149,10 @@ def _require_summary(estimate: Estimate) -> None:
         f"This fit cannot be updated: {cause}, so its coefficients and information do not stand "
         "for its rows. Fit the earlier rows and the new ones together with gk.glm."
     )
+
+
+def _fixes_slopes(active: Constraints) -> bool:
+    return bool(active.equal.all() and not active.face.slopes.any())
 
 
 def _remarks(estimate: Estimate) -> tuple[str, ...]:

@@ -12,10 +12,12 @@ import numpy as np
 
 from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import Curvature
+from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import scatter
 from glmkit.solver.determinant import determinant_slope
+from glmkit.solver.feasible import descend_within
 from glmkit.solver.model_matrix import ModelMatrix
-from glmkit.solver.newton import SecantSteps, descend
+from glmkit.solver.newton import SecantSteps
 from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
 from glmkit.solver.penalty import Penalty
 from glmkit.solver.reparametrization import Reparametrization
@@ -67,7 +69,8 @@ def rise_within(loss: Loss, coords: Floats, origin: Floats, directions: Floats) 
     """
     objective, (directions, _) = Jeffreys().added_to(loss), np.linalg.qr(directions)
     within = Within(objective, origin, directions)
-    return _rise(objective, coords, within, (coords - origin) @ directions)
+    start = (coords - origin) @ directions
+    return _rise(objective, coords, within, start, within.constraints(loss.basis.constraints))
 
 
 def rise_without(loss: Loss, coefficients: Floats, kept: Mask) -> float:
@@ -75,13 +78,23 @@ def rise_without(loss: Loss, coefficients: Floats, kept: Mask) -> float:
     basis = Reparametrization.plain(loss.basis.x)
     objective = Jeffreys().added_to(replace(loss, matrix=ModelMatrix(basis)))
     coords, free = coefficients[basis.columns], kept[basis.columns]
-    return _rise(objective, coords, _Restricted(objective, free), coords[free])
+    constraints = (given := basis.constraints) and given.with_rows(given.rows[:, free])
+    return _rise(objective, coords, _Restricted(objective, free), coords[free], constraints)
 
 
 @np.errstate(all="ignore")
 @single_blas_thread()
-def _rise(objective: Objective, coords: Floats, smaller: Objective, start: Floats) -> float:
-    ends = (descend(smaller, x, 1e-14, Jeffreys.secant_memory) for x in (0 * start, start))
+def _rise(
+    objective: Objective,
+    coords: Floats,
+    smaller: Objective,
+    start: Floats,
+    constraints: Constraints | None,
+) -> float:
+    ends = (
+        descend_within(constraints, smaller, x, 1e-14, Jeffreys.secant_memory)
+        for x in (0 * start, start)
+    )
     least = min((end.point.value for end in ends if end.converged), default=np.nan)
     return least - objective.at(coords).value
 

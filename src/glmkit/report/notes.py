@@ -7,7 +7,7 @@ import numpy as np
 from glmkit.errors import counted, listed, shown
 from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import takes_firth
-from glmkit.report import groups, transform_notes
+from glmkit.report import constraint_notes, groups, transform_notes
 
 
 def notes(estimate: Estimate) -> list[str]:
@@ -46,6 +46,7 @@ def notes(estimate: Estimate) -> list[str]:
             "Coefficients, means and predictions are of the latent response, before it is censored "
             "or truncated. For the other, use predict(recorded=True)."
         )
+    found += constraint_notes.remarks(estimate)
     found += groups.remarks(estimate)
     found += transform_notes.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
@@ -55,7 +56,8 @@ def notes(estimate: Estimate) -> list[str]:
 
 
 def _untested(estimate: Estimate) -> str | None:
-    rows = np.flatnonzero(np.isnan(estimate.se) & (estimate.limits == 0))
+    held = np.isin(estimate.predictors.shown, list(estimate.restrictions.held))
+    rows = np.flatnonzero(np.isnan(estimate.se) & (estimate.limits == 0) & ~held)
     if not len(rows):
         return None
     return (

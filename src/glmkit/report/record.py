@@ -9,19 +9,22 @@ import numpy as np
 import pandas as pd
 
 from glmkit.model import absorbed
+from glmkit.model.estimate import Estimate
 from glmkit.model.specification import Survey
 from glmkit.model.transform import Transform
 from glmkit.report.groups import Groups
 from glmkit.report.notes import notes
 from glmkit.report.summary import Summary
 
-_OF_NET = ("alpha", "l1_ratio", "standardize", "df")
+_OF_NET = ("alpha", "l1_ratio", "standardize", "df", "terms")
 
 
 def to_json(summary: Summary) -> str:
     estimate, spec, figures = summary.estimate, summary.estimate.spec, summary.figures
     columns = list(zip(estimate.names, estimate.limits, estimate.aliased, strict=True))
-    table = summary.table.rename(columns={"estimate": "coef"})
+    table = summary.table.rename(columns={"estimate": "coef"}).drop(
+        columns="at_bound", errors="ignore"
+    )
     net, anova = estimate.shrinkage, summary.anova
     statistics = {
         "deviance": math.nan if summary.groups else estimate.deviance,
@@ -53,6 +56,7 @@ def to_json(summary: Summary) -> str:
         else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
         **({"absorbed": counts} if (counts := absorbed.level_counts(estimate)) else {}),
         **({"exposure": spec.exposure.text} if spec.exposure else {}),
+        **(_constraints(estimate) if estimate.predictors.constraints else {}),
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"
@@ -72,6 +76,11 @@ def to_json(summary: Summary) -> str:
 
 def _survey(survey: Survey) -> dict[str, object]:
     return vars(survey) | {"weights": survey.weights and survey.weights.text}
+
+
+def _constraints(estimate: Estimate) -> dict[str, object]:
+    ties = [tie._asdict() for tie in estimate.restrictions.ties]
+    return {"bounds": estimate.spec.bounds, "at_bound": estimate.at_bound, "ties": ties}
 
 
 def _transform(transform: Transform) -> dict[str, object]:

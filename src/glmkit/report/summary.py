@@ -15,6 +15,7 @@ from glmkit.errors import counted, shown
 from glmkit.inference import variances, wald
 from glmkit.model import absorbed
 from glmkit.model.estimate import Estimate
+from glmkit.report import constraint_notes
 from glmkit.report.groups import SIDES, Groups
 from glmkit.report.notes import notes
 from glmkit.report.text import aligned, number, p_value, paragraph, total
@@ -102,12 +103,15 @@ class Summary:
         for (_, call), learnt in estimate.state.items():
             if isinstance(learnt, Regrouping) and learnt.base is not None:
                 yield "Base", f"{shown(learnt.levels[learnt.base])} in {call}"
+        if bounds := constraint_notes.written(spec.bounds):
+            yield "Bounds", bounds
         if self.groups:
             yield "Method", self.groups.method
         if net := estimate.shrinkage:
             how = "" if net.cv is None else " by cross-validation"
             columns = "standardized" if net.standardize else "unstandardized"
-            yield "Penalty", f"{net.name}, alpha {net.alpha:.4g}{how}, on {columns} columns"
+            of = f" of {', '.join(net.terms)}" if net.terms else ""
+            yield "Penalty", f"{net.name}, alpha {net.alpha:.4g}{how}, on {columns} columns{of}"
         elif estimate.penalty:
             yield "Penalty", "Firth's"
         if estimate.robust:
@@ -129,13 +133,18 @@ class Summary:
                 first = part.start + predictors.designs[role.formula].hidden
                 if role.formula in wald.SUBMODEL_RATIOS and part.stop > first:
                     headings[predictors.names[first]] = wald.SUBMODEL_RATIOS[role.formula]
+        held = {name: constraint_notes.WORDS[kind] for name, kind in estimate.at_bound.items()}
         if estimate.shrinkage and not estimate.covariance.available:
             yield "", heading
             listed = (estimate.coef != 0) | (len(self.table) <= _LISTED)
             for key, value in self.table["estimate"][listed].items():
                 if key in headings:
                     yield "", headings[str(key)]
-                yield str(key), number(value) if value else "0"
+                yield (
+                    str(key),
+                    number(value) if value else "0",
+                    *([held[str(key)]] if key in held else []),
+                )
             if not listed.all():
                 yield f"({(~listed).sum():,} others)", "1" if self.ratio else "0"
             return
@@ -154,10 +163,13 @@ class Summary:
                 yield "", headings[name]
             if aliased:
                 yield name, "aliased"
-            elif limit != 0:
+            elif limit != 0 or name in held:
                 blanks = [""] * (len(tests) + 2)
                 ends = [] if math.isnan(lower) else [*blanks, number(lower), number(upper)]
-                yield name, "+/-inf" if math.isnan(b) else f"{b:+}" if b else "0", *ends
+                if name in held:
+                    yield name, number(b) if b else "0", held[name], *ends[1:]
+                else:
+                    yield name, "+/-inf" if math.isnan(b) else f"{b:+}" if b else "0", *ends
             elif math.isnan(statistic):
                 yield name, number(b), number(se)
             else:

@@ -44,6 +44,7 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
         random=write_random(estimate, holds_rows),
         parameters=list(spec.curve.starts.items()) if spec.curve else None,
         exposures=write_exposures(estimate),
+        bounds=dict(spec.bounds),
     )
 
 
@@ -130,9 +131,8 @@ def _penalty(estimate: Estimate) -> schema.Firth | schema.ElasticNet | None:
         return schema.Firth() if estimate.penalty else None
     cv: Any = None if net.cv is None else list(net.cv[schema.VALIDATION].itertuples(name=None))
     strengths = None if net.strengths is None else net.strengths.tolist()
-    return schema.ElasticNet(
-        net.alpha, net.l1_ratio, bool(net.standardize), net.df, cv, strengths, net.total_weight
-    )
+    given, terms = (net.alpha, net.l1_ratio, bool(net.standardize)), net.terms and tuple(net.terms)
+    return schema.ElasticNet(*given, net.df, cv, strengths, net.total_weight, terms or None)
 
 
 def _retransformation(transform: Transform) -> schema.Retransformation:

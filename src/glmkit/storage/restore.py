@@ -19,6 +19,7 @@ from glmkit.families.base import Family
 from glmkit.linalg.covariance import Covariance, LevelCovariance, Unavailable, scatter
 from glmkit.linalg.implicit import Deferred, ImplicitCovariance, Written
 from glmkit.linalg.sandwich import CorrelatedLevels
+from glmkit.model.constraints import constrained
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.observations import Dropped
@@ -30,6 +31,7 @@ from glmkit.model.transform import Smear, Transform
 from glmkit.model.weights import Weights
 from glmkit.penalties.elastic_net import SELECTED
 from glmkit.solver.boundary import no_errors
+from glmkit.solver.constrained import with_active_rows
 from glmkit.solver.problem import Solution
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
@@ -55,11 +57,12 @@ _NOT_SAVED = (
 @np.errstate(all="ignore")
 def restore(model: schema.Model) -> Estimate:
     """Rebuild an estimate, raising ValueError or the like where the parts do not agree."""
-    spec, rows, outcomes = _specification(model), model.rows, model.family.outcomes
+    spec = _specification(model).bounded_by(model.bounds)
+    rows, outcomes = model.rows, model.family.outcomes
     family = _fitted(spec.family, model.family)
     state = {(basis.expression, basis.call): read_basis(basis) for basis in model.bases}
     require(not spec.curve or spec.curve.point(state) is not None, "its curve lacks a parameter")
-    predictors = _predictors(model, spec, family, state)
+    predictors = constrained(_predictors(model, spec, family, state), spec.bounds)
     require(predictors.names == model.solution.names, "its formula gives other coefficients")
     require({r[0] for r in rows.ranges} <= set(spec.predictor_columns), "a range has no column")
     count, terms = len(predictors.names), predictors.random
@@ -68,7 +71,9 @@ def restore(model: schema.Model) -> Estimate:
         family=family,
         predictors=predictors,
         state=state,
-        solution=_solution(model.solution, predictors, family),
+        solution=with_active_rows(
+            _solution(model.solution, predictors, family), predictors.regressors()
+        ),
         nobs=rows.used,
         dropped=Dropped(rows.incomplete, dict(rows.missing), dict(rows.weightless)),
         event=outcomes and (read_level(outcomes[0]), read_level(outcomes[1])),
@@ -220,9 +225,8 @@ def _penalty(
     if strengths is not None:
         suits = len(strengths) == count and saved.total_weight > 0
         require(suits, "its ridge needs a strength for each coefficient, and a total weight")
-    return Shrinkage(
-        saved.alpha, saved.l1_ratio, saved.standardize, saved.df, cv, strengths, saved.total_weight
-    )
+    given = saved.alpha, saved.l1_ratio, saved.standardize
+    return Shrinkage(*given, saved.df, cv, strengths, saved.total_weight, saved.terms)
 
 
 def _transform(saved: schema.Retransformation | None, spec: Specification) -> Transform | None:

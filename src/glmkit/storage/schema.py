@@ -192,6 +192,7 @@ class ElasticNet(Part, tag="elastic_net"):
     validation: list[tuple[float, float, float, Count]] | None
     strengths: list[NonNegative] | None = None  # these two since version 2
     total_weight: NonNegative = 0.0
+    terms: tuple[str, ...] | None = None
 
 
 class Retransformation(Part):
@@ -289,3 +290,4 @@ class Model(Part):
     random: Random | None = None
     parameters: list[tuple[str, Finite | None]] | None = None  # of a curve, with their starts
     exposures: dict[str, LevelTotals] | None = None
+    bounds: dict[str, tuple[Finite | None, Finite | None]] = {}

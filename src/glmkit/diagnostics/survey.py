@@ -76,6 +76,7 @@ class DesignSums:
         """
         share = self.share * self.design.weighting_effect
         margin = 1 + 3 * share + (0 if of_scores else self.rank * share / 2)
+        centred = self.clusters.values[:, 0] - self.clusters.values[:, 0].mean()
         return DesignStatistic(
             np.asarray(self.clusters.values.sum(axis=0))[None],
             self.modelled[None],
@@ -83,6 +84,7 @@ class DesignSums:
             side,
             independent=self.independent,
             df=self.design.df,
+            cluster_skewness=float(np.nan_to_num((centred**3).sum() / (centred @ centred) ** 1.5)),
         )
 
     def unspanned(self, of_scores: bool) -> DesignStatistic | None:
@@ -105,13 +107,14 @@ class DesignStatistic(ScoreStatistic):
 
     independent: Floats
     df: int
+    cluster_skewness: float  # of the first sum
 
     @cached_property
     def z(self) -> Floats:
         """The normal score by Rao and Scott's second-order F.
 
-        A skewed sum's estimated variance is least just where the sum is far out on its short side,
-        so the score may not exceed that of independent rows under the model.
+        A skewed sum's estimated variance is least just where the sum is far out on its short side.
+        Hall's (1992) cubic allows for that, and the score may not exceed that of independent rows.
         """
         chi_square = self._chi_square(self.independent[None])
         values, vectors = np.linalg.eigh(np.nan_to_num(self.independent))
@@ -119,7 +122,11 @@ class DesignStatistic(ScoreStatistic):
         effects = whiten.T @ np.nan_to_num(self.observed[0]) @ whiten
         trace = max(float(effects.trace()), 1e-300)
         count = max(trace**2 / max(float((effects**2).sum()), 1e-300), 1)
-        p = special.fdtrc(count, max(self.df, 1) * math.sqrt(count), chi_square / trace)
+        f = chi_square / trace
+        if self.side and (g := self.cluster_skewness * np.sign(self.total[0, 0])) < 0:
+            t = np.sqrt(f)
+            f = np.clip(t + g * t**2 / 3 + g**2 * t**3 / 27 + g / 6, 0, t) ** 2
+        p = special.fdtrc(count, max(self.df, 1) * math.sqrt(count), f)
         by_model = self._normal(chi_square)
         z = from_log_p(np.log(p / 2 if self.side else p))
         return np.minimum(np.copysign(z, by_model) if self.side else z, by_model)

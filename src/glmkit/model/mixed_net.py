@@ -29,6 +29,7 @@ from glmkit.model.penalty import ElasticNet, Shrinkage
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.penalties.elastic_net import SELECTED, LassoAndRidge
+from glmkit.solver.constrained import finished
 from glmkit.solver.objective import Loss
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.reparametrization import Reparametrization
@@ -66,12 +67,21 @@ def shrink_mixed(
         alpha, cv = validated(fit.family)
         fit = solved(net, alpha)
     (lasso, ridge), covariance = net.strengths(alpha), fit.solution.covariance
-    df = np.count_nonzero(covariance.errors()) - float(ridge @ covariance.errors() ** 2)
+    free = covariance.errors() > 0
+    df = float(free.sum())
+    if predictors.constraints:
+        x = predictors.regressors()
+        solution = finished(Problem(net.loss.source, family, x, fit.solution.penalty), fit.solution)
+        assert solution.active is not None
+        fit, covariance = fit._replace(solution=solution), solution.covariance
+        df -= solution.active.among(free).rank
+    df -= float(ridge @ covariance.errors() ** 2)
     if lasso.any():
         covariance = Unavailable.of(len(lasso), SELECTED)
         fit = fit._replace(solution=replace(fit.solution, covariance=covariance))
     given = alpha, asked.l1_ratio, asked.standardize
-    return fit, Shrinkage(*given, df, cv, None if lasso.any() else ridge, net.total_weight)
+    strengths = None if lasso.any() else ridge
+    return fit, Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms)
 
 
 @np.errstate(all="ignore")

@@ -20,6 +20,7 @@ from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.families.registry import resolve
 from glmkit.inference import rao_scott, terms, wald
+from glmkit.inference.constrained_nesting import nesting
 from glmkit.inference.criterion import Fitted, is_restricted, on_one_criterion
 from glmkit.inference.curve_nesting import touching
 from glmkit.inference.mixed_terms import least_within
@@ -78,7 +79,14 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         origin, directions = _embedding(smaller, touching(smaller, larger))
     else:
         kept = _spanning_columns(smaller, larger)
-    if (df := statistics.parameter_count(large) - statistics.parameter_count(small)) <= 0:
+    df = statistics.parameter_count(large) - statistics.parameter_count(small)
+    of_coefficients, restrictions = large.rank - small.rank, None
+    if dense and (small.predictors.constraints or large.predictors.constraints):
+        origin, directions, restrictions = nesting(small, large, origin, directions)
+        df, of_coefficients = df - of_coefficients + len(restrictions), len(restrictions)
+        if not df and large.solution.held:  # all that it adds is at a bound
+            return (math.nan, 0, math.nan), "likelihood ratio"
+    if df <= 0:
         raise InputError(
             "The fits are one model, so there is nothing to test. Add a term to the large one."
         )
@@ -87,7 +95,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         if not large.robust:
             embedding = (origin, directions) if dense else None
             return _of_mixed(smaller, larger, df, variances + (relation == "limit"), embedding)
-        if df != large.rank - small.rank:
+        if df != of_coefficients:
             raise InputError(
                 f"A robust covariance ({large.robust.name}) cannot test a variance or a "
                 "correlation. Give both fits the same random effects, or leave out robust() and "
@@ -107,8 +115,9 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         rise = terms.penalized_rise(problem, large.solution, free, np.ones_like(kept))
         chi_square, name = 2 * rise, f"penalized {name}"
     elif large.robust:
-        estimable, restrictions = large.solution.estimable, np.zeros((int(df), len(origin)))
-        restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
+        if restrictions is None:
+            estimable, restrictions = large.solution.estimable, np.zeros((int(df), len(origin)))
+            restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
         if rao_scott.applies(large) and not (large.penalty or large.spec.free_power):
             found = rao_scott.test(large, _likelihood_ratio(smaller, larger), df, restrictions)
             return found, f"{rao_scott.NAME}, {wald.null_distribution_name(large)}"

@@ -45,7 +45,7 @@ def by_likelihood(estimate: Estimate, model_frame: ModelFrame) -> Test:
     def without(terms: Terms) -> Solution | None:
         if not terms:
             return estimate.solution
-        kept = predictors.without(terms)
+        kept = predictors.without(terms) | estimate.restrictions.fixed
         try:
             return maximise(problem.family, predictors, problem.source, kept, problem.penalty)[1]
         except (ConvergenceError, InputError):  # the other terms can still be tested
@@ -59,6 +59,8 @@ def by_likelihood(estimate: Estimate, model_frame: ModelFrame) -> Test:
         if estimate.penalty:
             rise = penalized_rise(problem, large, small.estimable, predictors.without(higher))
         df = len(large.estimable) - len(small.estimable)
+        if large.held:  # given the face that it is on, the statistic is still chi-square
+            df = len(restrictions(large, ~predictors.without([term])))
         with np.errstate(all="ignore"):
             return 2 * rise / np.float64(estimate.scale), df
 
@@ -119,8 +121,11 @@ def by_wald(estimate: Estimate) -> Test:
 def restrictions(solution: Solution, dropped: Mask) -> Floats:
     """Return the functions of the dropped coefficients that no other columns can make up for."""
     rows = np.eye(dropped.sum())
-    if solution.aliased and dropped.any():
-        rows = linalg.null_space(solution.aliased.directions[dropped].toarray().T, rcond=1e-8).T
+    without = [solution.aliased.directions[dropped].toarray().T] if solution.aliased else []
+    if active := solution.active:  # nor do they include what the constraints hold
+        without.append(active.rows[~active.rows[:, ~dropped].any(axis=1)][:, dropped])
+    if sum(x.size for x in without):
+        rows = linalg.null_space(np.vstack(without), rcond=1e-8).T
     found = np.zeros((len(rows), len(dropped)))
     found[:, dropped] = rows
     return found
@@ -134,6 +139,8 @@ def inflation(estimate: Estimate) -> pd.Series:
     finite[predictors.shown] = estimate.limits == 0
     covariance = covariance.of_columns(predictors.visible)
     finite &= covariance.errors() > 0
+    if active := estimate.solution.active:
+        finite[active.face_holding([part.start for part in predictors.parts]).held] = False
     for formula in predictors.designs:
         terms = [term for term in predictors.shown_terms if term.formula == formula]
         slopes = ~predictors.without(terms) & finite

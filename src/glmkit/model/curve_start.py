@@ -5,6 +5,7 @@ For a plain model that is the estimate. For any other it is where the tangent fi
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -54,7 +55,7 @@ class CurveStart:
         columns = np.ones((min(len(others), 1), len(part)))
         if 0 < len(others) <= _MOST_COLUMNS:
             columns = (part.raw.sparse() @ predictors.codings["mean"][:, others]).toarray().T
-        rows = replace(_rows_of(self.tangent, self._pilot, part), columns=columns)
+        rows = replace(self._reader(part), columns=columns)
         if self.family.intercept_in_cuts:  # the classes above the middle one
             y = rows.y > min(np.median(rows.y), rows.y.max() - 1)
             return replace(rows, y=y.astype(float))
@@ -65,6 +66,10 @@ class CurveStart:
         """Whether the model has nothing that the search leaves out."""
         predictors = self.tangent.predictors
         return self._pilot == self.family and not (len(self.rows.columns) or predictors.random)
+
+    @property
+    def _reader(self) -> Callable[[Part], CurveRows]:
+        return partial(_rows_of, self.tangent, self.family, self._pilot)
 
     @cached_property
     def _pilot(self) -> Family:
@@ -111,7 +116,7 @@ class CurveStart:
         return np.asarray(theta[0, : len(start)])
 
     def _on_all_rows(self, theta: Floats, low: Floats, high: Floats) -> Floats:
-        parts = self.model_frame.parts.map(partial(_rows_of, self.tangent, self._pilot)).cached()
+        parts = self.model_frame.parts.map(self._reader).cached()
         method = replace(
             marquardt_on(self.rows, low, high),
             at=partial(points_at, lambda theta: parts.sum(lambda rows: rows.sums(theta))),
@@ -130,13 +135,13 @@ class CurveStart:
         )
 
 
-def _rows_of(tangent: Tangent, family: Family, part: Part) -> CurveRows:
+def _rows_of(tangent: Tangent, family: Family, pilot: Family, part: Part) -> CurveRows:
     rows, leaves = part.rows, Evaluator(part.data, tangent.state).leaves(tangent.curve)
     weight = replace(rows, prior_weight=rows.given_weights).weight()
     offset = tangent.other_offsets(part)[0]
     none = np.empty((0, len(part)))
     return CurveRows(
-        tangent.curve, family, rows.y, leaves, none, weight, offset if offset.any() else None
+        tangent.curve, pilot, family.values(rows.y), leaves, none, weight, offset if offset.any() else None
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.api.glm import opened
+from glmkit.api.arguments import ModelArguments
 from glmkit.api.predict import labelled, new_table
 from glmkit.api.rowwise import over
 from glmkit.api.warn import warn_user
@@ -66,14 +66,9 @@ def generative(
             counts of ones and of zeros.
         reference: The class that the coefficients compare the others with; the first by default.
     """
-    table, names = opened(data, formula, weights, frequency)
-    spec = Specification.parse(
-        formula,
-        family("multinomial", reference=reference),
-        names,
-        {"dispersion": None},
-        {"weights": weights, "frequency": frequency},
-    )
+    arguments = ModelArguments.of(formula, {"weights": weights, "frequency": frequency})
+    table, names = arguments.open(data)
+    spec = arguments.parse(family("multinomial", reference=reference), names)
     if spec.offsets or () not in spec.formula.terms:
         raise InputError(
             "Bayes' rule gives each class an intercept and no offset. Remove any offset(), 0 or "

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glmkit.api.arguments import ModelArguments
 from glmkit.api.fit import Fit
 from glmkit.api.refit import Call
 from glmkit.api.warn import warn_user
-from glmkit.design.curve_formula import starts_of
-from glmkit.design.expression import mentioned
 from glmkit.errors import BoundaryWarning, SeparationWarning
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
 from glmkit.inference import sandwich
-from glmkit.model import censoring, statistics
+from glmkit.model import statistics
 from glmkit.model.constraints import Bounds
 from glmkit.model.estimate import Estimate
 from glmkit.model.estimation import fit
 from glmkit.model.frame import ModelFrame
 from glmkit.model.penalty import ElasticNet, PenaltyChoice, checked
-from glmkit.model.specification import INPUTS, Specification, Survey
 from glmkit.progress import progress as shown_progress
 from glmkit.report import notes
 from glmkit.storage.schema import Totals
 from glmkit.storage.small_levels import blurred
-from glmkit.tables.base import PartitionedTable, Table
-from glmkit.tables.names import spelled
-from glmkit.tables.opening import open_table
 
 
 def glm(
@@ -100,23 +95,14 @@ def glm(
         ConvergenceError: No maximum was reached.
     """
     given = dict(locals())  # every argument, so that `refit` carries them all
-    inputs = {name: given[name] for name in INPUTS}
-    inputs |= Survey.arguments(survey) | censoring.arguments(censored, truncated)
-    sources = (formula, dispersion, zeros, *inputs.values())
-    starts = None if parameters is None else starts_of(parameters)
-    table, names = opened(data, *sources, parameters=starts or ())
-    if isinstance(penalty, ElasticNet) and penalty.folds not in (*sources, *mentioned(*sources)[0]):
+    arguments = ModelArguments.of(formula, given)
+    table, names = arguments.open(data)
+    if isinstance(penalty, ElasticNet) and not arguments.uses(penalty.folds):
         names = [name for name in names if name != penalty.folds]  # so that . leaves it out
-    spec = Specification.parse(
-        formula,
-        resolve(family, link),
-        names,
-        {"dispersion": dispersion, "zeros": zeros},
-        inputs,
-        starts,
-    ).integrated_by(reml, quadrature)
+    spec = arguments.parse(resolve(family, link), names)
+    spec = spec.integrated_by(reml, quadrature).bounded_by(bounds)
     with shown_progress(progress, "Fitting"):
-        result, model_frame = fit(spec.bounded_by(bounds), table, checked(penalty, spec.family))
+        result, model_frame = fit(spec, table, checked(penalty, spec.family))
         result = sandwich.if_sampled(result, model_frame)
         # These are otherwise left until they are asked for, but files and clusters may be gone.
         totals = None if model_frame.parts.in_memory else _totals(result, model_frame)
@@ -132,14 +118,3 @@ def _totals(estimate: Estimate, model_frame: ModelFrame) -> Totals:
     return Totals(
         statistics.null_deviance(estimate, model_frame), statistics.loglik(estimate, model_frame)
     )
-
-
-def opened(
-    data: Any, *sources: object, parameters: Collection[str] = ()
-) -> tuple[Table | PartitionedTable, list[str]]:
-    """Return the table for a formula and its arguments, and its columns as they spell them."""
-    wanted, factors = mentioned(*sources)
-    wanted = [name for name in wanted if name not in parameters]
-    wanted += [text for text in sources if isinstance(text, str)]  # as in weights="Sample size"
-    table = open_table(data, wanted, factors)
-    return table, spelled(table.names, wanted)

@@ -6,16 +6,17 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from glmkit.api.arguments import ModelArguments
 from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
-from glmkit.api.glm import glm, opened
+from glmkit.api.glm import glm
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Numbers
-from glmkit.design.curve_formula import parse_curve, starts_of
+from glmkit.design.curve_formula import parse_curve
 from glmkit.design.evaluate import State
 from glmkit.design.expression import Expression, mentioned, quoted
 from glmkit.design.formula import parse_formula
@@ -25,7 +26,7 @@ from glmkit.families import registry
 from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.frame import columns_of
 from glmkit.model.observations import NoRows, usable_parts
-from glmkit.model.specification import INPUTS, Specification, Survey
+from glmkit.model.specification import Specification
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
 from glmkit.selection.candidates import Option, Plan, plan
@@ -106,11 +107,9 @@ class _Search:
     def of(
         cls, formula: str, data: Any, arguments: dict[str, Any], folds: object
     ) -> tuple[_Search, Plan]:
-        design = Survey.arguments(arguments.get("survey"))
-        starts = starts_of(arguments["parameters"]) if "parameters" in arguments else None
-        sources = formula, *arguments.values(), *design.values(), folds
-        table, known = opened(data, *sources, parameters=starts or ())
-        spec = _specification(formula, known, arguments, starts)
+        given = ModelArguments.of(formula, arguments)
+        table, known = given.open(data, folds)
+        spec = _specification(given, known)
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
         chosen = _plan(spec, responses, table)
@@ -202,22 +201,16 @@ class _Search:
         return particular
 
 
-def _specification(
-    formula: str,
-    names: list[str],
-    arguments: dict[str, Any],
-    starts: dict[str, float | None] | None,
-) -> Specification:
-    """Parse the call for a family that takes its kind of left side."""
-    inputs = {role: arguments.get(role) for role in INPUTS}
-    inputs |= Survey.arguments(arguments.get("survey"))
-    reserved = [x for x in inputs.values() if isinstance(x, str)]
-    parsed = (
-        parse_curve(formula, names, starts) if starts else parse_formula(formula, names, reserved)
-    )
-    name = "quasibinomial" if parsed.trials or "trials" in arguments else "gaussian"
+def _specification(given: ModelArguments, names: list[str]) -> Specification:
+    """Parse the call for a family that takes its kind of left side, with no sub-model."""
+    if given.parameters:
+        parsed = parse_curve(given.formula, names, given.parameters)
+    else:
+        reserved = [x for x in given.inputs.values() if isinstance(x, str)]
+        parsed = parse_formula(given.formula, names, reserved)
+    name = "quasibinomial" if parsed.trials or given.inputs["trials"] is not None else "gaussian"
     family = registry.family("dirichlet" if len(parsed.responses) > 1 else name)
-    return Specification.parse(formula, family, names, {"dispersion": None}, inputs, starts)
+    return replace(given, submodels={"dispersion": None}).parse(family, names)
 
 
 def _plan(

@@ -8,13 +8,9 @@ import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.file import File
 from glmkit.cli.options import (
-    BoundOptions,
     FamilyOptions,
-    Inputs,
-    Integration,
-    Limits,
+    ModelOptions,
     Saving,
-    SurveyOptions,
 )
 
 
@@ -24,11 +20,7 @@ def check(
     /,
     *,
     family_options: FamilyOptions = FamilyOptions(),
-    inputs: Inputs = Inputs(),
-    bounds: BoundOptions = BoundOptions(),
-    survey: SurveyOptions = SurveyOptions(),
-    limits: Limits = Limits(),
-    integration: Integration = Integration(),
+    model: ModelOptions = ModelOptions(),
     file: File = File(),
     time: str | None = None,
     group: str | None = None,
@@ -55,17 +47,7 @@ def check(
     from glmkit.api import diagnose
 
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
-        arguments = (
-            (
-                family_options.arguments()
-                | inputs.arguments()
-                | vars(integration)
-                | survey.arguments()
-            )
-            | limits.arguments()
-            | bounds.arguments()
-        )
-        fit = gk.glm(formula, table, **arguments)
+        fit = gk.glm(formula, table, **family_options.arguments(), **model.arguments())
         checks = fit.check(time, group, seed)
         saving.write(fit)
         if report:

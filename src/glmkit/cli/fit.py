@@ -7,16 +7,12 @@ from pathlib import Path
 import glmkit as gk
 from glmkit.cli.file import File
 from glmkit.cli.options import (
-    BoundOptions,
     Errors,
     FamilyOptions,
-    Inputs,
-    Integration,
-    Limits,
+    ModelOptions,
     Penalty,
     Saving,
     Shown,
-    SurveyOptions,
 )
 
 
@@ -26,11 +22,7 @@ def fit(
     /,
     *,
     family_options: FamilyOptions = FamilyOptions(),
-    inputs: Inputs = Inputs(),
-    bounds: BoundOptions = BoundOptions(),
-    survey: SurveyOptions = SurveyOptions(),
-    limits: Limits = Limits(),
-    integration: Integration = Integration(),
+    model: ModelOptions = ModelOptions(),
     penalty: Penalty = Penalty(),
     errors: Errors = Errors(),
     shown: Shown = Shown(),
@@ -55,16 +47,7 @@ def fit(
     shrinking = penalty.argument()
     validated = getattr(shrinking, "alpha", None) == "cv"
     with file.open(data, {"--save": saving.save, "--report": report}, validated) as table:
-        arguments = (
-            (
-                family_options.arguments()
-                | inputs.arguments()
-                | vars(integration)
-                | survey.arguments()
-            )
-            | limits.arguments()
-            | bounds.arguments()
-        )
+        arguments = family_options.arguments() | model.arguments()
         result = errors.applied(gk.glm(formula, table, **arguments, penalty=shrinking))
         text = (result.to_json if json else result.summary)(**vars(shown))
         saving.write(result)

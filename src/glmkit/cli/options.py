@@ -159,6 +159,25 @@ class Integration:
     quadrature: int | None = None
     """The points for a lone scalar effect, with 1 for Laplace; as many as needed if left out."""
 
+    def arguments(self) -> dict[str, Any]:
+        return vars(self)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The options of every command that fits a model, whoever chooses its family."""
+
+    inputs: Inputs = Inputs()
+    bounded: BoundOptions = BoundOptions()
+    survey: SurveyOptions = SurveyOptions()
+    limits: Limits = Limits()
+    integration: Integration = Integration()
+
+    def arguments(self) -> dict[str, Any]:
+        """Return them all as arguments of `glm`."""
+        return {k: x for group in vars(self).values() for k, x in group.arguments().items()}
+
 
 @Parameter(name="*", group="Penalties")
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import glmkit as gk
 from glmkit.cli.file import File
-from glmkit.cli.options import Inputs, Integration, SurveyOptions
+from glmkit.cli.options import ModelOptions
 
 
 def suggest(
@@ -14,9 +14,7 @@ def suggest(
     formula: str,
     /,
     *,
-    inputs: Inputs = Inputs(),
-    survey: SurveyOptions = SurveyOptions(),
-    integration: Integration = Integration(),
+    model: ModelOptions = ModelOptions(),
     file: File = File(),
     folds: int | str | None = None,
     seed: int = 0,
@@ -40,12 +38,6 @@ def suggest(
     from glmkit.report.comparison import to_json
 
     with file.open(data, {}, folds is not None) as table:
-        found = gk.suggest(
-            formula,
-            table,
-            folds=folds,
-            seed=seed,
-            **inputs.arguments() | vars(integration) | survey.arguments(),
-        )
+        found = gk.suggest(formula, table, folds=folds, seed=seed, **model.arguments())
     said = {name: getattr(found, name) for name in ("recommendation", "notes", "failed")}
     print(to_json(found, **said) if json else found)

@@ -28,16 +28,23 @@ from glmkit.threads import single_blas_thread
 # Newton iterations between looks at why it has not converged.
 ITERATION_BUDGETS = (12, 16, 32, 32, 64, 64, 128, 384)
 _EARLY = 7  # before the first, where a factor has so many levels that some are likely separated
+_UNTHREADED = 1 << 16  # multiplications in a Gram matrix, for which BLAS starts no threads
 _BRIEF = ITERATION_BUDGETS[:4]  # for a second opinion
 
 
 @np.errstate(all="ignore")
-@single_blas_thread()  # idle BLAS threads spin, and would take a core from the passes
 def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
     """Minimise the loss plus the penalty.
 
     `near` is a solution to start from. If it has a basis, it is for the same rows and columns.
     """
+    if len(problem.source) * len(problem.x) ** 2 <= _UNTHREADED:
+        return _find_mode(problem, near)
+    with single_blas_thread():  # idle BLAS threads spin, and would take a core from the passes
+        return _find_mode(problem, near)
+
+
+def _find_mode(problem: Problem, near: Solution | None) -> Solution:
     sample = problem.source.sample() if problem.penalty is NO_PENALTY else None
     if not near and (found := _without_separated_cells(problem)):
         return found
@@ -57,7 +64,7 @@ def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
             found = _climb(problem, loss, point) if point and point.valid else None
     if not found:
         found = _highest(problem, *starting_points(problem.loss(basis)))
-    return replace(found, estimable=estimable, aliased=aliased)
+    return replace(found, estimable=estimable, aliased=aliased) if aliased else found
 
 
 def _is_crossed(problem: Problem) -> bool:
@@ -132,6 +139,10 @@ def _highest(
         with suppress(NoMaximum):
             if (point := warm_start.from_responses(loss, starts[0])) and point.valid:
                 found, firsts = [_climb(problem, loss, point, known=known)], []
+    elif loss.is_canonical and problem.penalty is NO_PENALTY and not problem.x.constraints:
+        point = loss.at(warm_start.first_step(loss, starts[0]), Curvature.OBSERVED)
+        with suppress(NoMaximum):
+            found, firsts = [_climb(problem, loss, point, known=known)], []
     for coords in firsts:
         try:
             if (point := problem.penalty.start(loss, coords)).valid:
@@ -192,7 +203,7 @@ def _climb(
         else:
             loss, point = better, penalty.start(better, better.basis.coordinates(b))
     separation = margins.separation(problem.source, rounds, free) if free else known
-    return replace(solution, separation=separation)
+    return replace(solution, separation=separation) if separation else solution
 
 
 def _at_limit(

@@ -78,6 +78,7 @@ class NewtonSteps:
 
     objective: Objective
     _previous: float = 0.0
+    _near: bool = False
     _tried_to_finish: bool = False
 
     def __call__(self, point: Evaluation) -> Step | None:
@@ -91,10 +92,10 @@ class NewtonSteps:
                 return Step(direction, converged=True, factor=exact)
             if error <= 2 * ACCURACY:  # a saddle, or a flat direction
                 return None
-            self._tried_to_finish = True
+            self._tried_to_finish |= self._near or negligible
         rate = error / self._previous if error < self._previous else 1.0
         near = error * rate <= ACCURACY / 100 or (negligible and rate > 0.5)
-        self._previous = error
+        self._previous, self._near = error, near
         return Step(direction, curvature=Curvature.EXPECTED if near else Curvature.OBSERVED)
 
     def _distance(self, point: Evaluation, step: Floats) -> tuple[float, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -43,7 +44,7 @@ class Evaluation:
 
     @property
     def valid(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.score).all())
+        return math.isfinite(self.value) and bool(np.isfinite(self.score).all())
 
 
 class Step(NamedTuple):
@@ -88,6 +89,11 @@ class Loss:
     def longest_step(self) -> float:
         return self.family.longest_step
 
+    @property
+    def is_canonical(self) -> bool:
+        """Whether a pass for the observed information is also one for the expected."""
+        return self.family.canonical and not (self.stand_in or self.family.free_dispersion)
+
     def in_basis(self, basis: Reparametrization) -> Loss:
         return self if basis is self.basis else replace(self, matrix=ModelMatrix(basis))
 
@@ -95,6 +101,8 @@ class Loss:
         self, coords: Floats, curvature: Curvature = Curvature.NONE, with_loss: bool = True
     ) -> Evaluation:
         family, likelihood = self.family, self.stand_in or self.family
+        if curvature is Curvature.OBSERVED and self.is_canonical:
+            curvature = Curvature.EXPECTED  # which it is, so that any pass can be the last
         with_pearson = curvature is Curvature.EXPECTED and family.free_dispersion
 
         def terms(block: Block, eta: Floats) -> RowTerms:

@@ -111,11 +111,14 @@ def rank_reveal(rows: WeightedRows, x: Regressors) -> tuple[Reparametrization, N
     basis = Reparametrization.plain(x)
     gram, counts = rows.gram(basis)
     size, spread = np.zeros(len(x)), np.zeros(len(x))
-    size[x.used], spread[x.used] = np.sqrt(gram.diagonal()), _spreads(x, gram)
+    size[x.used] = np.sqrt(gram.diagonal())
     raw = size + np.abs(x.origin) * np.sqrt(counts)
+    constant = size[x.used] <= _OF_SIZE * raw[x.used]
+    if not (x.absorbed or constant.any()) and gram.independent(WEAK_PIVOT).all():
+        return basis, None
+    spread[x.used] = _spreads(x, gram)
 
     # These two kinds can be as many as the levels of a factor, and so stay sparse.
-    constant = size[x.used] <= _OF_SIZE * raw[x.used]
     local = [_unit_vectors(x.used[constant], len(x))] if constant.any() else []
     if constant.any():
         basis, gram = basis.keeping(~constant), gram.restricted(~constant)

@@ -10,7 +10,7 @@ from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.crossed import CrossedCholesky
-from glmkit.solver.model_matrix import RowTerms
+from glmkit.solver.model_matrix import Products, RowTerms
 from glmkit.solver.newton import ACCURACY, SecantSteps, newton, secant_step
 from glmkit.solver.objective import Evaluation, Loss, Step, StepRule
 from glmkit.sources.base import Block, Source
@@ -33,8 +33,16 @@ def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation 
     return resume(loss, coords, guide and guide.times(len(loss.source) / len(sample)))
 
 
-def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
-    """Approach the maximum of a model with crossed factors, by rough steps that sum no loss.
+def first_step(loss: Loss, coords: Floats) -> Floats:
+    """Return the coordinates after one step from a constant mean, or these if there is none."""
+    _, score, information = _about_responses(loss, coords)
+    factor = information.cholesky() if information else None
+    step = factor.solve(score) if factor else np.full(len(coords), np.nan)
+    return coords + step if loss.size(step, coords) <= loss.longest_step else coords
+
+
+def _about_responses(loss: Loss, coords: Floats) -> Products:
+    """Return the score and the information of a quadratic that is nearer to the loss.
 
     From a constant mean, Newton's method overshoots in the levels with large counts, and then
     crawls back. So the first step is IRLS's, from means halfway between that and the responses.
@@ -47,7 +55,13 @@ def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
         u, w = family.derivatives(y, halfway, Curvature.EXPECTED)
         return RowTerms(0.0, block.weighted(u + w[0] * (halfway - eta)), block.weighted(w))
 
-    _, score, information = loss.sums(coords, terms)
+    return loss.sums(coords, terms)
+
+
+def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
+    """Approach the maximum of a model with crossed factors, by rough steps that sum no loss."""
+    family = loss.family
+    _, score, information = _about_responses(loss, coords)
     safe, previous, decrement, factor = None, np.inf, np.inf, None
     for count in range(16):
         factor = information.cholesky() if information else factor

@@ -87,6 +87,10 @@ class Constraints:
         """Return the constraints that are left when the other coefficients are zero."""
         return replace(self, rows=self.rows * columns).take(self.rows[:, columns].any(axis=1))
 
+    def confined_to(self, columns: Integers) -> Constraints:
+        """Return the constraints that involve no other coefficients than these."""
+        return self.take(~np.delete(self.rows, columns, axis=1).any(axis=1))
+
     def padded(self, count: int) -> Constraints:
         """Return the constraints on `count` coordinates, of which the added ones are free."""
         return replace(self, rows=np.pad(self.rows, [(0, 0), (0, count - self.rows.shape[1])]))

@@ -7,33 +7,31 @@ equalities is then fitted as any other, so that REML integrates over only its fr
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from scipy import sparse
 
-from glmkit.arrays import Floats, Mask, Sparse
+from glmkit.arrays import Floats, Mask
 from glmkit.errors import InputError
 from glmkit.linalg.constraints import Constraints
-from glmkit.linalg.covariance import Covariance
+from glmkit.mixed import smoothed
 from glmkit.mixed.estimates import MixedFit, estimates
 from glmkit.mixed.fit import Method, maximise
 from glmkit.mixed.laplace import LaplaceMarginal
 from glmkit.mixed.layout import Layout
+from glmkit.mixed.shapes import with_mapped_errors
 from glmkit.mixed.start import starting_point
 from glmkit.penalties.jeffreys import Jeffreys
+from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver import outer
 from glmkit.solver.constrained import active_rows, finished, in_play, unmet_rows
+from glmkit.solver.face import Reduction, of_shape
 from glmkit.solver.feasible import descend_within
-from glmkit.solver.model_matrix import predictors_of
 from glmkit.solver.objective import Loss, Objective
 from glmkit.solver.problem import NoMaximum, Problem, Solution
-from glmkit.solver.rank import NullSpace
-from glmkit.solver.separation.detect import Pins
 from glmkit.solver.subspace import Within
-from glmkit.sources.base import Block, Rows
 
 _NODES = 15  # of the descent, where the fit will choose its own number
 
@@ -41,17 +39,45 @@ _NODES = 15  # of the descent, where the fit will choose its own number
 @np.errstate(all="ignore")
 def fit_within(problem: Problem, layout: Layout, method: Method) -> MixedFit:
     """Return the fit that meets the constraints of the problem's regressors."""
+    if isinstance(problem.penalty, Smoothed):  # a ridge, whose steps keep to the constraints
+        found = estimates(problem, maximise(problem, layout, method))
+        return found._replace(solution=finished(problem.x, found.solution))
     constraints, (family, fixed) = in_play(problem.x), outer.fit(problem)
     if family.profiled and family.constant_predictor == math.inf:
         family = family.with_fixed_constant()
-    binding = partial(_binding, replace(problem, family=family), fixed, layout, method)
-    searched = bool((active_rows(constraints, problem.x, fixed) & ~constraints.equal).any())
-    active = binding() if searched else constraints.equal
-    while True:
-        found = _on_face(problem, fixed, constraints.take(active), layout, method)
-        if not (unmet := unmet_rows(constraints, problem.x, found.solution) & ~active).any():
-            return found._replace(solution=finished(problem, found.solution, conditioned=True))
-        active, searched = active | unmet if searched else binding(), True
+
+    def solve(reduction: Reduction) -> MixedFit:
+        reduced = reduction.problem()
+        if isinstance(problem.penalty, Jeffreys):
+            firth = _JeffreysOnFace(whole=problem.at(fixed).loss, reduction=reduction)
+            reduced = replace(reduced, penalty=firth)
+        found = estimates(reduced, maximise(reduced, layout, method))
+        return found._replace(solution=replace(found.solution, penalty=problem.penalty))
+
+    if not (active_rows(constraints, problem.x, fixed) & ~constraints.equal).any():
+        found = _on_face(problem, constraints.take(constraints.equal), solve)
+        if not (unmet_rows(constraints, problem.x, found.solution) & ~constraints.equal).any():
+            return _finished(problem, found)
+    binding = _binding(replace(problem, family=family), fixed, layout, method)
+    return _feasible(problem, binding, np.ones(len(constraints), bool), solve)
+
+
+@np.errstate(all="ignore")
+def smoothed_within(problem: Problem, layout: Layout, roughness: Floats) -> MixedFit:
+    """Return the fit with smooths. Their own shapes come in once the variances are chosen."""
+    constraints = in_play(problem.x)
+    shapes = of_shape(constraints, problem.x, roughness)
+
+    def solve(reduction: Reduction) -> MixedFit:
+        return smoothed.fit(reduction.problem(constraints.take(shapes)), layout, roughness)
+
+    found = _on_face(problem, constraints.take(constraints.equal), solve)
+    unmet = unmet_rows(constraints, problem.x, found.solution) & ~(constraints.equal | shapes)
+    if not unmet.any():
+        return _finished(problem, found)
+    family, penalty = found.family.with_fixed_constant(), found.solution.penalty
+    held = replace(problem, family=family, penalty=penalty)
+    return _feasible(problem, _binding(held, outer.fit(held)[1], layout, Method()), ~shapes, solve)
 
 
 def _binding(problem: Problem, fixed: Solution, layout: Layout, method: Method) -> Mask:
@@ -68,61 +94,35 @@ def _binding(problem: Problem, fixed: Solution, layout: Layout, method: Method) 
     return active_rows(in_play(problem.x), problem.x, fixed)
 
 
-def _on_face(
-    problem: Problem, fixed: Solution, active: Constraints, layout: Layout, method: Method
+def _feasible(
+    problem: Problem, active: Mask, candidates: Mask, solve: Callable[[Reduction], MixedFit]
 ) -> MixedFit:
-    """Fit the coefficients origin + T z, where T has no column for those that are held."""
-    x = problem.x
-    face = active.face_holding([part.start for part in x.parts])
-    origin, t = face.placed(np.zeros(len(x))), sparse.eye_array(len(x), format="lil")
-    t[face.held] = 0
-    t[np.ix_(face.held, face.free)] = face.slopes
-    t = sparse.csr_array(t)
-    if sum(t[part, part].count_nonzero() for part in x.parts) < t.count_nonzero():
+    """Fit on the face of the `active` rows, joined by any `candidates` that the fit violates."""
+    constraints = in_play(problem.x)
+    while True:
+        found = _on_face(problem, constraints.take(active & candidates), solve)
+        unmet = unmet_rows(constraints, problem.x, found.solution) & candidates & ~active
+        if not unmet.any():
+            return _finished(problem, found)
+        active = active | unmet
+
+
+def _finished(problem: Problem, found: MixedFit) -> MixedFit:
+    return found._replace(solution=finished(problem.x, found.solution, conditioned=True))
+
+
+def _on_face(
+    problem: Problem, active: Constraints, solve: Callable[[Reduction], MixedFit]
+) -> MixedFit:
+    if not (reduction := Reduction.of(problem, active)):
         raise InputError(
             "With random effects, only the first cut point can be held at a bound. Leave out the "
             "bounds of the others."
         )
-    codings = tuple(c @ t[part, part] for c, part in zip(x.codings, x.parts, strict=True))
-    free = replace(x.using(np.setdiff1d(x.used, face.held)), codings=codings, constraints=None)
-    offsets, penalty = x.raw_coefficients(origin), problem.penalty
-    if isinstance(penalty, Jeffreys):
-        penalty = _JeffreysOnFace(whole=problem.at(fixed).loss, origin=origin, t=t)
-    source = problem.source.amended(partial(_offset, offsets)) if origin.any() else problem.source
-    reduced = Problem(source, problem.family, free, penalty)
-    family, found, effects = estimates(reduced, maximise(reduced, layout, method))
-
-    def mapped(space: NullSpace) -> NullSpace:
-        return replace(space, directions=t @ space.directions)
-
-    if separation := found.separation:
-        rounds = tuple(partial(_pins, offsets, pins) for pins in separation.rounds)
-        separation = replace(separation, rounds=rounds, free=mapped(separation.free))
-    assert found.basis is not None
-    solution = replace(
-        found,
-        coefficients=origin + t @ found.coefficients,
-        covariance=Covariance(t @ found.covariance.factor),
-        estimable=np.union1d(found.estimable, face.held),
-        aliased=found.aliased and mapped(found.aliased),
-        separation=separation,
-        basis=replace(found.basis, x=x.using(found.basis.columns)).including(face.held),
+    family, solution, effects = solve(reduction)
+    return MixedFit(
+        family, reduction.restored(solution), with_mapped_errors(effects, reduction.t.toarray())
     )
-    of_covariance, of_coefficients = effects.covariance_errors, effects.coefficient_errors
-    if of_covariance is not None:
-        effects = replace(effects, covariance_errors=t.toarray() @ of_covariance @ t.T.toarray())
-    if of_coefficients is not None:
-        effects = replace(effects, coefficient_errors=of_coefficients @ t.T)
-    return MixedFit(family, solution, effects)
-
-
-def _offset(raw_coefficients: list[Floats], block: Block) -> Rows:
-    offsets = block.rows.plus_offsets(predictors_of(block.raw, raw_coefficients))
-    return replace(block.rows, offset=offsets)
-
-
-def _pins(raw_coefficients: list[Floats], pins: Pins, block: Block) -> Floats:
-    return pins(replace(block, rows=_offset(raw_coefficients, block)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -130,10 +130,9 @@ class _JeffreysOnFace(Jeffreys):
     """Firth's penalty for all the coefficients, as a function of those that are free."""
 
     whole: Loss
-    origin: Floats
-    t: Sparse
+    reduction: Reduction
 
     def added_to(self, loss: Loss) -> Objective:
-        directions = self.t @ loss.basis.coefficients(np.eye(len(loss.basis)))
-        within = map(self.whole.basis.coordinates, (self.origin, directions))
+        directions = self.reduction.t @ loss.basis.coefficients(np.eye(len(loss.basis)))
+        within = map(self.whole.basis.coordinates, (self.reduction.origin, directions))
         return Within(super().added_to(self.whole), *within)

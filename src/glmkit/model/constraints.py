@@ -17,12 +17,14 @@ from glmkit.design.factors import Coding, Factor
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.linalg.constraints import Constraints
 from glmkit.model.predictors import LinearPredictors
+from glmkit.model.smooths import SmoothTerm
 from glmkit.solver.constrained import active_rows
 from glmkit.solver.problem import Solution
 
 Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
 Kind: TypeAlias = Literal["lower", "upper", "fixed", "tied"]
 
+_SPANS = 8  # between two knots. The conditions lose 1 / 64 of what one span would
 _MOST_VALUES = 1 << 26  # in the matrix of the constraints
 
 
@@ -142,7 +144,7 @@ class Restrictions:
     def ranges(self) -> Floats:
         """The least and the greatest value that bounds and orders leave each coefficient."""
         low, high = np.repeat([[-np.inf], [np.inf]], self.count, axis=1)
-        for columns, weights, limit, kind, *_ in (*self.rules, *reversed(self.rules), *self.rules):
+        for columns, weights, limit, kind, *_ in (*self.rules, *self.rules[::-1], *self.rules):
             if len(columns) == 1:
                 (j,), end = columns, limit / weights[0] + 0.0
                 low[j] = max(low[j], end) if weights[0] > 0 else low[j]
@@ -167,7 +169,7 @@ def _rules(predictors: LinearPredictors, bounds: Bounds) -> list[Rule]:
         design, prefix = predictors.designs[role.formula], f"{role.name}:" if role.name else ""
         for factor in design.factors.values():
             rules += _of_levels(design, factor, part.start, prefix) if factor.monotone else []
-    return rules
+    return rules + [rule for smooth in predictors.smooths for rule in _of_smooth(smooth)]
 
 
 def _of_levels(design: Design, factor: Factor, start: int, prefix: str) -> Iterator[Rule]:
@@ -205,6 +207,24 @@ def _of_levels(design: Design, factor: Factor, start: int, prefix: str) -> Itera
                     yield Rule(
                         columns[used], weights, 0.0, "tied", subject, Tie(name, *levels[k : k + 2])
                     )
+
+
+def _of_smooth(smooth: SmoothTerm) -> Iterator[Rule]:
+    """Keep a spline's slope to one sign everywhere, by its Bernstein coefficients on short spans.
+
+    On each span the slope is a quadratic, which lies between its three coefficients. The middle
+    ones suffice: the slope is smooth, so each of the others is an average of two of them.
+    """
+    if not smooth.basis.monotone:
+        return
+    (margin,), ends = smooth.basis.margins, np.linspace(0, 1, _SPANS + 1)
+    a, b = ends[:-1], ends[1:]
+    powers = np.column_stack([0 * a, np.ones(_SPANS), a + b, 3 * a * b])
+    slopes = np.vstack(powers @ margin.splines.coefficients[1:-1])[:, -len(smooth.columns) :]
+    if smooth.basis.means is None:  # the first spline is the constant, whose slope is rounding
+        slopes[:, 0] = 0
+    for row in slopes if smooth.basis.monotone == "increasing" else -slopes:
+        yield Rule(smooth.columns, row)
 
 
 def _coded(codings: Mapping[str, Coding], codes: Mapping[str, Integers]) -> Floats:

@@ -70,8 +70,7 @@ def shrink_mixed(
     free = covariance.errors() > 0
     df = float(free.sum())
     if predictors.constraints:
-        x = predictors.regressors()
-        solution = finished(Problem(net.loss.source, family, x, fit.solution.penalty), fit.solution)
+        solution = finished(predictors.regressors(), fit.solution)
         assert solution.active is not None
         fit, covariance = fit._replace(solution=solution), solution.covariance
         df -= solution.active.among(free).rank

@@ -84,7 +84,7 @@ def fit(problem: Problem, near: Solution | None, solve: Solve) -> tuple[Family, 
         unmet = unmet_rows(constraints, x, solution) & ~enforced
         idle = enforced & aliased & (_slack(constraints, x, solution) > 0)  # it settles nothing
         if not (unmet | idle).any():
-            return family, finished(problem, solution)
+            return family, replace(finished(x, solution), penalty=problem.penalty)
         enforced = (enforced | unmet | ~(_released(constraints, solution) | aliased)) & ~idle
         at_limit = solution.rows_at_edge or (solution.separation and not aliased.any())
         warm = None if at_limit else replace(solution, basis=None, separation=None)
@@ -124,14 +124,14 @@ def active_rows(constraints: Constraints, x: Regressors, solution: Solution) -> 
     return (_slack(constraints, x, solution) <= 0) & ~undetermined
 
 
-def finished(problem: Problem, solution: Solution, conditioned: bool = False) -> Solution:
+def finished(x: Regressors, solution: Solution, conditioned: bool = False) -> Solution:
     """Return the solution exactly on its face, with the covariance and the limits that hold there.
 
     If `conditioned`, its covariance is that of the face already.
     """
     assert solution.basis is not None
-    constraints, separation = in_play(problem.x), solution.separation
-    active = constraints.take(active_rows(constraints, problem.x, solution))
+    constraints, separation = in_play(x), solution.separation
+    active = constraints.take(active_rows(constraints, x, solution))
     if separation:
         moved = separation.free.project(sparse.csr_array(constraints.rows))
         rows = sparse.vstack([separation.constraints, moved[np.diff(moved.indptr) > 0]], "csr")
@@ -140,14 +140,12 @@ def finished(problem: Problem, solution: Solution, conditioned: bool = False) ->
     covariance = solution.covariance
     if not conditioned:
         covariance = active.among(covariance.shared.any(axis=1)).conditioned(covariance)
-    x = replace(solution.basis.x, constraints=constraints)
     return replace(
         solution,
         coefficients=active.face.placed(solution.coefficients),
         covariance=covariance,
         separation=separation,
-        penalty=problem.penalty,
-        basis=replace(solution.basis, x=x),
+        basis=replace(solution.basis, x=replace(solution.basis.x, constraints=constraints)),
         active=active,
     )
 

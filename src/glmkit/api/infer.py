@@ -11,7 +11,16 @@ import pandas as pd
 from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import effects as marginal
-from glmkit.inference import marginal_profile, means, mixed_terms, profile, rao_scott, terms, wald
+from glmkit.inference import (
+    marginal_profile,
+    means,
+    mixed_terms,
+    profile,
+    rao_scott,
+    smooth_terms,
+    terms,
+    wald,
+)
 from glmkit.mixed.fit import is_normal_linear
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
@@ -37,7 +46,7 @@ def confint(
         raise unknown("coefficient", name, estimate.names)
     # A ridge's variances do not maximise its penalized likelihood, which then has no profile.
     # A curve's marginal likelihood is known only in its tangent plane.
-    unprofiled = estimate.random and (estimate.shrinkage or estimate.spec.curve)
+    unprofiled = estimate.random and (estimate.shrunk or estimate.spec.curve)
     if by_wald(estimate, method, "profile") or unprofiled:
         table = wald.coefficient_table(estimate, level, False).loc[names, ["lower", "upper"]]
         return described(table, "Wald")
@@ -59,6 +68,10 @@ def confint(
 
 def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     estimate.require_inference("tests")
+    return smooth_terms.with_smooths(estimate, _plain_terms(estimate, rows, method))
+
+
+def _plain_terms(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     has_tests = not estimate.exact and estimate.df_tests > 0
     if estimate.spec.curve and method == "likelihood":
         method = "wald"  # with one parameter at 0, others may have no meaning
@@ -71,12 +84,13 @@ def anova(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
             )
         return tested(table, estimate, rao_scott.NAME)
     asked_wald = by_wald(estimate, method, "likelihood")
+    penalized = estimate.penalty or estimate.shrunk
     satterthwaite = "F with Satterthwaite's degrees of freedom"
-    if estimate.has_satterthwaite and is_normal_linear(estimate.family) and not estimate.penalty:
+    if estimate.has_satterthwaite and is_normal_linear(estimate.family) and not penalized:
         table = mixed_terms.by_satterthwaite(estimate, None if asked_wald else rows())
         return described(table, satterthwaite)
-    # Each smaller model would be shrunk differently, so a ridge fit's likelihoods do not compare.
-    if not (asked_wald or estimate.shrinkage):
+    # Each smaller model would be shrunk differently, so their likelihoods do not compare.
+    if not (asked_wald or estimate.shrunk):
         refitting = mixed_terms.by_likelihood if estimate.random else terms.by_likelihood
         table = terms.type_two(estimate, refitting(estimate, rows()))
         if has_tests and (failed := _labels(table, table["statistic"].isna() & (table["df"] > 0))):

@@ -99,7 +99,7 @@ class Random:
         if method not in ("profile", "wald"):
             raise unknown("method", str(method), ["profile", "wald"])
         sampled = estimate.weights.are_sampling or estimate.spec.survey
-        if method == "wald" or estimate.shrinkage or sampled:
+        if method == "wald" or estimate.shrunk or sampled:
             return described(table, "Wald")
         table[:] = marginal_profile.of_components(estimate, self._rows(), level)
         if lost := [f"{name} of {group}" for group, name in table.index[table.isna().any(axis=1)]]:

@@ -16,6 +16,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.design import limits
 from glmkit.design.cubics import PiecewiseCubic, interpolating, roughness_root
+from glmkit.design.factors import Monotone
 from glmkit.design.transforms import Basis
 from glmkit.execution.base import Partitioned
 
@@ -59,7 +60,7 @@ class Smooth:
 
     margins: tuple[Margin, ...]
     means: Floats | None = None  # of the other columns, if the smooth is to average zero
-    monotone: str | None = None
+    monotone: Monotone | None = None
 
     def __call__(self, *x: Floats) -> Basis:
         return Basis(dict(enumerate(self.columns(*x), start=1)), smooth=self)
@@ -84,7 +85,7 @@ class Options(NamedTuple):
     k: list[int]
     cyclic: list[bool]
     period: list[float | None]
-    monotone: str | None
+    monotone: Monotone | None
 
     @classmethod
     def of(

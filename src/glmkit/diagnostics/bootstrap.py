@@ -36,8 +36,8 @@ class _Ridge(NamedTuple):
 
     @classmethod
     def of(cls, cases: FittedRows) -> _Ridge:
-        net, b = cases.estimate.shrinkage, cases.estimate.solution.coefficients
-        roots = np.sqrt(net.strengths) if net and net.strengths is not None else np.zeros(len(b))
+        ridge, b = cases.estimate.ridge, cases.estimate.solution.coefficients
+        roots = np.zeros(len(b)) if ridge is None else np.sqrt(ridge)
         root = roots[:, None] * cases.covariance.written_out().factor
         return cls(root[roots > 0], (roots * b)[roots > 0], float(cases.fitted.phi[0]))
 
@@ -77,7 +77,7 @@ def few(cases: FittedRows, count: int, rng: np.random.Generator) -> list[Fitted]
     estimate, fitted, found = cases.estimate, cases.fitted, []
     family, predictors = estimate.family.with_fixed_constant(), estimate.predictors
     part = cases.part.take(cases.positions)
-    penalty = estimate.solution.penalty if estimate.shrinkage else NO_PENALTY
+    penalty = estimate.solution.penalty if estimate.shrunk else NO_PENALTY
     for _ in range(count):
         drawn = fitted.drawn(rng)
         part = replace(part, rows=replace(part.rows, y=drawn.y, frequency=None))

@@ -45,8 +45,8 @@ class MixedHat:
         rank = factor.shape[1]
         sums = summed(estimate, model_frame.parts, partial(_information, layout, raw_factors))
         fixed, cross, gram = sums or (np.eye(rank), np.zeros((rank, layout.size)), random.gram)
-        if (net := estimate.shrinkage) and net.strengths is not None:
-            fixed = fixed + factor.T * net.strengths @ factor / estimate.scale
+        if estimate.ridge is not None:
+            fixed = fixed + factor.T * estimate.ridge @ factor / estimate.scale
         expected = replace(random, gram=gram)
         system = expected.system
         sensitivity = -system.effects(system.solve(system.spherical(cross)))

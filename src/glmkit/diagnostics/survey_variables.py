@@ -62,7 +62,9 @@ def against_constant(
         found = []
         for a, (first, second) in zip(columns, moments, strict=True):
             left = (a - first[:, None] / weight) / np.sqrt(second[:, None] + 1e-300)
-            found.append(DesignSums.of(these.cases, left * values, (left * variance)[None], left[None]))
+            found.append(
+                DesignSums.of(these.cases, left * values, (left * variance)[None], left[None])
+            )
         return tuple(found)
 
     (sums, *_) = yield trends

@@ -57,7 +57,7 @@ class MarginalScores(Scores):
         objective: LaplaceMarginal
         objective, coords = marginal_of(estimate, model_frame)
         basis, bread = estimate.solution.basis, estimate.solution.covariance
-        if estimate.shrinkage or (is_normal_linear(estimate.family) and not estimate.penalty):
+        if estimate.shrunk or (is_normal_linear(estimate.family) and not estimate.penalty):
             # As in the model's own errors, the variances are held.
             root = basis.coordinates(estimate.covariance.factor)
             root = np.pad(root, [(0, len(coords) - len(root)), (0, 0)])

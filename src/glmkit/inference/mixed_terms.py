@@ -32,7 +32,7 @@ def by_satterthwaite(estimate: Estimate, model_frame: ModelFrame | None) -> pd.D
     Given the rows they are orthogonal in the design, as in SAS and lmerTest; otherwise in the
     coefficients' covariance, as in car.
     """
-    every, rows = estimate.predictors.shown_terms, []
+    every, rows = estimate.predictors.plain_terms, []
     metric = cache(
         lambda: _of_design(estimate, model_frame) if model_frame else estimate.covariance
     )

@@ -29,7 +29,7 @@ def applies(estimate: Estimate) -> bool:
 def type_two(estimate: Estimate, model_frame: ModelFrame) -> pd.DataFrame:
     """Test each term after all the others, except the interactions that contain it."""
     predictors, ratio = estimate.predictors, terms.by_likelihood(estimate, model_frame)
-    shown, rows = predictors.shown_terms, []
+    shown, rows = predictors.plain_terms, []
     for term in shown:
         higher = frozenset(t for t in shown if term.is_within(t))
         chi_square, df = ratio(term, higher)

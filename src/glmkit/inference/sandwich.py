@@ -203,7 +203,7 @@ def _of_grouped_sample(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
         "estimates depend on the scale of the weights, which should average 1 within each level."
     )
     found = replace(found, remarks=(remark, *found.remarks))
-    if estimate.shrinkage:  # whose sandwich holds the variances
+    if estimate.shrunk:  # whose sandwich holds the variances
         return replace(estimate, robust=found)
     return replace(estimate, robust=found, random=scores.with_sandwich_errors(*ways.values()))
 
@@ -220,8 +220,8 @@ def _of_sample(scores: Scores) -> Robust:
 
 def _from_meat(scores: Scores, meat: Meat, name: str, df: int | None, remarks: list[str]) -> Robust:
     """Return the sandwich, adding to `remarks`. Only clusters give `df`."""
-    if (net := scores.estimate.shrinkage) and net.strengths is not None:
-        meat = meat + scores.of_prior(net.strengths)
+    if (ridge := scores.estimate.ridge) is not None:
+        meat = meat + scores.of_prior(ridge)
     covariance, values = sandwich(scores.bread, meat)
     largest = values.max(initial=0)
     if values.min(initial=0) < -1e-8 * largest:

@@ -30,7 +30,7 @@ Test = Callable[[TermColumns, Terms], tuple[float, int]]
 
 def type_two(estimate: Estimate, test: Test) -> pd.DataFrame:
     """Test each term after all the others, except the interactions that contain it."""
-    terms = estimate.predictors.shown_terms
+    terms = estimate.predictors.plain_terms
     rows = [
         wald.referred(estimate, *test(term, frozenset(t for t in terms if term.is_within(t))))
         for term in terms
@@ -142,7 +142,7 @@ def inflation(estimate: Estimate) -> pd.Series:
     if active := estimate.solution.active:
         finite[active.face_holding([part.start for part in predictors.parts]).held] = False
     for formula in predictors.designs:
-        terms = [term for term in predictors.shown_terms if term.formula == formula]
+        terms = [term for term in predictors.plain_terms if term.formula == formula]
         slopes = ~predictors.without(terms) & finite
         rest = slopes & ~covariance.in_levels
         lower = linalg.qr(covariance.given_levels(slopes)[rest].T, mode="r")[0][: rest.sum()].T

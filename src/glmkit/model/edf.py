@@ -16,8 +16,7 @@ def edf_by_term(estimate: Estimate) -> dict[str, float]:
         for g, edf in enumerate(estimate.random.edf(estimate.covariance)):
             ours = (t for t, x in zip(terms, random.design.terms, strict=True) if x.group == g)
             found[" + ".join(_name(*term) for term in ours)] = edf
-    formulas = " ".join(f.text for f in (estimate.spec.formula, *estimate.spec.submodels.values()))
-    return {_as_written(name, formulas): edf for name, edf in found.items()}
+    return {as_written(estimate, name): edf for name, edf in found.items()}
 
 
 def _name(formula: str, term: RandomTerm) -> str:
@@ -28,8 +27,9 @@ def _name(formula: str, term: RandomTerm) -> str:
     return f"{prefix}({' + '.join(effects)}{'|' if term.correlated else '||'}{group})"
 
 
-def _as_written(name: str, formulas: str) -> str:
+def as_written(estimate: Estimate, name: str) -> str:
     """Return a term's name with the spaces that it has in the formulas."""
-    call = re.search(r"\w*\(.*\)", name)
+    formulas = " ".join(f.text for f in (estimate.spec.formula, *estimate.spec.submodels.values()))
+    call = re.search(r"\w*\(.*\)(?=$|\[)", name)
     written = call and re.search(r"\s*".join(map(re.escape, "".join(call[0].split()))), formulas)
     return name.replace(call[0], written[0]) if call and written else name

@@ -135,6 +135,18 @@ class Estimate:
         return self.penalty if isinstance(self.penalty, Shrinkage) else None
 
     @property
+    def shrunk(self) -> bool:
+        """Whether an elastic net or a smooth's penalty draws some coefficients towards zero."""
+        return bool(self.shrinkage) or self.solution.penalty.smoothing is not None
+
+    @property
+    def ridge(self) -> Floats | None:
+        """The precision of any normal prior on each coefficient, at a dispersion of 1."""
+        both = self.shrinkage and self.shrinkage.strengths, self.solution.penalty.smoothing
+        found = [strengths for strengths in both if strengths is not None]
+        return np.sum(found, axis=0) if found else None
+
+    @property
     def df_model(self) -> float:
         """The rank, or the effective number of shrunken coefficients."""
         return self.shrinkage.df if self.shrinkage else self.rank - self._smoothed_df

@@ -245,6 +245,11 @@ class LinearPredictors:
     def shown_terms(self) -> list[TermColumns]:
         return [term for term in self.terms if not term.absorbed]
 
+    @property
+    def plain_terms(self) -> list[TermColumns]:
+        """The terms whose coefficients are shown."""
+        return [term for term in self.shown_terms if not term.smooth]
+
     def without(self, terms: Iterable[TermColumns]) -> Mask:
         """The coefficients that are left."""
         kept = np.ones(len(self.names), bool)

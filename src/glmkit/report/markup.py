@@ -9,7 +9,7 @@ from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import printable
 from glmkit.report import groups, verdicts
 from glmkit.report.notes import notes
-from glmkit.report.summary import Summary
+from glmkit.report.summary import SMOOTH_SIDES, Summary
 from glmkit.report.text import p_value
 
 # Colours that can be read on a light theme and on a dark one.
@@ -30,6 +30,8 @@ def summary(fit: Summary, titled: bool) -> Iterable[str]:
     """Yield a summary's HTML. If `titled`, it leaves out the formula that a title has given."""
     yield _table(list(fit.heading())[1 if titled else 0 :], "<<")
     yield _table(list(fit.coefficients()), "<>>>>>>>", headed=True)
+    if smooths := list(fit.smooths()):
+        yield _table(smooths, SMOOTH_SIDES, headed=True)
     if fit.groups:
         yield _table(list(fit.groups.rows(fit.tails)), groups.SIDES, headed=True)
     yield _table(list(fit.statistics()), "<><")

@@ -50,7 +50,7 @@ def notes(estimate: Estimate) -> list[str]:
     found += groups.remarks(estimate)
     found += transform_notes.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
-    found += _penalty(estimate)
+    found += _penalty(estimate) + _smooths(estimate)
     found += [_untested(estimate), *estimate.robust.remarks] if estimate.robust else []
     return [note for note in found if note] + family.remarks() + list(estimate.remarks)
 
@@ -65,6 +65,21 @@ def _untested(estimate: Estimate) -> str | None:
         "robust variance is zero but for rounding. The fit leaves no residual in the clusters or "
         "rows behind it, as when each cluster has its own coefficient."
     )
+
+
+def _smooths(estimate: Estimate) -> list[str]:
+    """Point out a smooth by a factor whose levels have no means of their own."""
+    terms = estimate.predictors.terms
+    plain = {(term.formula, frozenset(term.inputs)) for term in terms if not term.smooth}
+    return [
+        f"Each curve of {term.name} averages zero, so the levels of {by.text} all have one mean. "
+        f"Add {by.code} as a term to let those differ."
+        for term in terms
+        for by in (term.variables[1:] if term.smooth else ())
+        if by.text in estimate.predictors.designs[term.formula].factors
+        and not any(formula == term.formula and {*by.columns} <= x for formula, x in plain)
+        and not estimate.random
+    ]
 
 
 def _penalty(estimate: Estimate) -> list[str]:

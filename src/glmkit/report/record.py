@@ -8,6 +8,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from glmkit.inference import smooth_terms
 from glmkit.model import absorbed
 from glmkit.model.estimate import Estimate
 from glmkit.model.specification import Survey
@@ -51,9 +52,12 @@ def to_json(summary: Summary) -> str:
         "penalty": {key: getattr(net, key) for key in _OF_NET} if net else estimate.penalty,
         "transform": estimate.transform and _transform(estimate.transform),
         "random": summary.groups and _random(summary.groups),
-        "anova": None
-        if anova is None
-        else {name: {key: _finite(x) for key, x in row.items()} for name, row in anova.iterrows()},
+        **(
+            {"smooths": _by_row(smooth_terms.table(estimate))}
+            if estimate.predictors.smooths
+            else {}
+        ),
+        "anova": None if anova is None else _by_row(anova),
         **({"absorbed": counts} if (counts := absorbed.level_counts(estimate)) else {}),
         **({"exposure": spec.exposure.text} if spec.exposure else {}),
         **(_constraints(estimate) if estimate.predictors.constraints else {}),
@@ -72,6 +76,10 @@ def to_json(summary: Summary) -> str:
         "notes": notes(estimate),
     }
     return json.dumps(record, indent=2, allow_nan=False)
+
+
+def _by_row(table: pd.DataFrame) -> dict[object, dict[object, float | None]]:
+    return {name: {key: _finite(x) for key, x in row.items()} for name, row in table.iterrows()}
 
 
 def _survey(survey: Survey) -> dict[str, object]:

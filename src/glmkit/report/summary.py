@@ -12,7 +12,7 @@ import pandas as pd
 from glmkit.design import limits
 from glmkit.design.regrouping import Regrouping
 from glmkit.errors import counted, shown
-from glmkit.inference import variances, wald
+from glmkit.inference import smooth_terms, variances, wald
 from glmkit.model import absorbed
 from glmkit.model.estimate import Estimate
 from glmkit.report import constraint_notes
@@ -22,6 +22,7 @@ from glmkit.report.text import aligned, number, p_value, paragraph, total
 
 _LEVELS = 10  # listed of a very wide model's largest factor
 _LISTED = 50  # coefficients; with more, those shrunk to zero are only counted
+SMOOTH_SIDES = "<>>>>"
 _COLUMNS = ["estimate", "se", "statistic", "p_value", "lower", "upper"]
 
 
@@ -62,6 +63,7 @@ class Summary:
         sections = [
             aligned(list(self.heading()), "<<"),
             aligned(list(self.coefficients()), "<>>>>>>>"),
+            *([aligned(rows, SMOOTH_SIDES)] if (rows := list(self.smooths())) else []),
             *([aligned(list(self.groups.rows(self.tails)), SIDES)] if self.groups else []),
             aligned(list(self.statistics()), "<><"),
             *([] if self.anova is None else [_tests(self.anova)]),
@@ -179,6 +181,14 @@ class Summary:
         if not listed.all():
             yield f"({(~listed).sum():,} more levels, in table() and --json)", ""
 
+    def smooths(self) -> Iterator[Sequence[str]]:
+        if self.estimate.predictors.smooths:
+            statistic = "chi-square" if self.estimate.df_tests == math.inf else "F"
+            yield "Smooths", "edf", statistic, "df", "p"
+        for name, edf, value, df, p in smooth_terms.table(self.estimate).itertuples(name=None):
+            test = [] if math.isnan(p) else [number(value), f"{df:.2f}", p_value(p)]
+            yield name, f"{edf:.2f}", *test
+
     def statistics(self) -> Iterator[Sequence[str]]:
         estimate, family = self.estimate, self.estimate.family
         if (transform := estimate.transform) and transform.curve.kind == "boxcox":
@@ -232,6 +242,6 @@ def _tests(anova: pd.DataFrame) -> str:
     denominator = ["denominator"] if "df_denominator" in anova else []
     rows: list[Sequence[str]] = [("", "statistic", "df", *denominator, "p")]
     for name, statistic, df, *others, p in anova.itertuples(name=None):
-        dfs = f"{df:,}", *("-" if math.isnan(x) else f"{x:,.1f}" for x in others)
+        dfs = f"{round(df, 2):,g}", *("-" if math.isnan(x) else f"{x:,.1f}" for x in others)
         rows.append((name, number(statistic), *dfs, "-" if math.isnan(p) else p_value(p)))
     return f"Type II tests: {anova.attrs['method']}\n{aligned(rows, '<>>>>')}"

@@ -79,6 +79,7 @@ def _family(estimate: Estimate) -> schema.Family:
 
 def _solution(estimate: Estimate) -> schema.Solution:
     solution, covariance = estimate.solution, estimate.solution.covariance
+    smoothing = solution.penalty.smoothing
     return schema.Solution(
         names=estimate.predictors.names,
         coefficients=solution.coefficients.tolist(),
@@ -90,6 +91,7 @@ def _solution(estimate: Estimate) -> schema.Solution:
         pearson=None if math.isnan(solution.pearson) else solution.pearson,
         rows_at_edge=solution.rows_at_edge,
         unit=solution.unit,
+        smoothing=None if smoothing is None else smoothing.tolist(),
     )
 
 

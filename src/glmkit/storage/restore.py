@@ -30,8 +30,10 @@ from glmkit.model.specification import Specification
 from glmkit.model.transform import Smear, Transform
 from glmkit.model.weights import Weights
 from glmkit.penalties.elastic_net import SELECTED
+from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver.boundary import no_errors
 from glmkit.solver.constrained import with_active_rows
+from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import Solution
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.separation.detect import Separation
@@ -160,6 +162,7 @@ def _solution(saved: schema.Solution, predictors: LinearPredictors, family: Fami
         separation=_separation(saved.separation, count) if saved.separation else None,
         rows_at_edge=saved.rows_at_edge,
         unit=saved.unit,
+        penalty=Smoothed(np.reshape(saved.smoothing, count)) if saved.smoothing else NO_PENALTY,
     )
 
 

@@ -119,8 +119,21 @@ class Regrouping(Learnt, tag="regrouping"):
     base: Position | None
 
 
+class Margin(Part):
+    knots: Knots
+    cyclic: bool
+    values: Annotated[list[Short], Meta(max_length=limits.BASIS_COLUMNS)]
+    roughness: Annotated[tuple[NonNegative, ...], Meta(max_length=limits.BASIS_COLUMNS)]
+
+
+class Smooth(Learnt, tag="smooth"):
+    margins: Annotated[list[Margin], Meta(min_length=1, max_length=10)]
+    means: list[Finite] | None
+    monotone: Literal["increasing", "decreasing"] | None
+
+
 Basis: TypeAlias = (
-    Affine | Powers | Orthonormal | BSpline | NaturalSpline | RegressionSpline | Regrouping
+    Affine | Powers | Orthonormal | BSpline | NaturalSpline | RegressionSpline | Smooth | Regrouping
 )
 
 
@@ -168,6 +181,7 @@ class Solution(Part):
     own_errors: list[Finite] | None = None  # version 1's form of `levels`
     levels: Levels | None = None
     shown_factor: Dense | None = None  # of the covariance, without any absorbed effects
+    smoothing: list[NonNegative] | None = None  # the smooths' penalty on each coefficient
 
 
 class Robust(Part):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -15,7 +16,7 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit.arrays import Floats, Sparse
-from glmkit.design import limits, transforms
+from glmkit.design import limits, smooths, transforms
 from glmkit.design.design import Design
 from glmkit.design.evaluate import State
 from glmkit.design.formula import Term
@@ -126,6 +127,12 @@ def write_basis(key: tuple[str, str], basis: transforms.Transform | Regrouping) 
             return schema.BSpline(*key, knots, int(degree), intercept, extrapolation)  # type: ignore[arg-type]
         case transforms.NaturalSpline(knots):
             return schema.NaturalSpline(*key, knots)
+        case smooths.Smooth(margins, means, monotone):
+            saved = [
+                schema.Margin(m.knots.tolist(), m.cyclic, m.values.tolist(), m.roughness.tolist())
+                for m in margins
+            ]
+            return schema.Smooth(*key, saved, None if means is None else means.tolist(), monotone)
     assert isinstance(basis, transforms.RegressionSpline)
     return schema.RegressionSpline(*key, basis.knots, basis.cyclic, basis.means)
 
@@ -144,7 +151,23 @@ def read_basis(saved: schema.Basis) -> transforms.Transform | Regrouping:
             return transforms.BSpline(knots, degree, intercept, extrapolation)
         case schema.NaturalSpline(_, _, knots):
             return transforms.NaturalSpline(knots)
+        case schema.Smooth():
+            return _read_smooth(saved)
     return transforms.RegressionSpline(saved.knots, saved.cyclic, saved.means)
+
+
+def _read_smooth(saved: schema.Smooth) -> smooths.Smooth:
+    counts = [len(margin.knots) - margin.cyclic for margin in saved.margins]
+    require(math.prod(counts) <= limits.TENSOR_COLUMNS, "a smooth has too many columns")
+    require(all((np.diff(m.knots) > 0).all() for m in saved.margins), "its knots must ascend")
+    margins = tuple(
+        smooths.Margin(
+            np.array(m.knots), m.cyclic, np.reshape(m.values, (k, k)), np.reshape(m.roughness, k)
+        )
+        for m, k in zip(saved.margins, counts, strict=True)
+    )
+    means = None if saved.means is None else np.reshape(saved.means, math.prod(counts) - 1)
+    return smooths.Smooth(margins, means, saved.monotone)
 
 
 def require(holds: object, rule: str) -> None:

@@ -1,0 +1,67 @@
+"""The test that a smooth is zero, or flat where it is centred (after Wood, 2013).
+
+In coordinates that diagonalise both its covariance and its penalty, each direction of a smooth is
+shrunk by a factor f between 0 and 1. Wald's statistic is summed over the least shrunk directions,
+of which it takes sum(2 f - f^2), the last one in part. The others have next to no power.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Integers
+from glmkit.inference import wald
+from glmkit.linalg.covariance import unit_rows
+from glmkit.model.edf import as_written
+from glmkit.model.estimate import Estimate
+
+
+def table(estimate: Estimate) -> pd.DataFrame:
+    """Return the effective degrees of freedom and the test of each curve or surface."""
+    smooths = estimate.predictors.smooths
+    rows = [(estimate.edf_of(s.columns), *test(estimate, s.columns)) for s in smooths]
+    names = [as_written(estimate, smooth.name) for smooth in smooths]
+    return pd.DataFrame(rows, names, ["edf", *wald.TEST_COLUMNS])
+
+
+def with_smooths(estimate: Estimate, tests: pd.DataFrame) -> pd.DataFrame:
+    """Return the other terms' tests, and one for each smooth over all its levels and classes."""
+    terms = [term for term in estimate.predictors.terms if term.smooth]
+    if not terms:
+        return tests
+    rows = [test(estimate, term.columns) for term in terms]
+    ours = pd.DataFrame(rows, [as_written(estimate, t.name) for t in terms], wald.TEST_COLUMNS)
+    if "df_denominator" in tests:
+        ours["df_denominator"] = estimate.df_tests
+    both = (pd.concat([tests, ours]) if len(tests) else ours)[tests.columns]
+    both.attrs = tests.attrs
+    return both
+
+
+def test(estimate: Estimate, columns: Integers) -> tuple[float, float, float]:
+    """Return the statistic, the degrees of freedom that it is referred to, and the p-value."""
+    solution = estimate.solution
+    columns = np.intersect1d(columns, solution.estimable)
+    picked = unit_rows(columns, len(solution.coefficients)).toarray()
+    root = solution.covariance.factor_of(picked)
+    if not (len(columns) and np.isfinite(root).all()) or wald.is_infinite(estimate, picked):
+        return math.nan, math.nan, math.nan
+    # Each column is first brought to a variance of 1, since a penalty can make that very small.
+    errors = np.linalg.norm(root, axis=1) + 1e-300
+    axes, spreads, _ = np.linalg.svd(root / errors[:, None], full_matrices=False)
+    axes, spreads = axes[:, spreads > 1e-7], spreads[spreads > 1e-7]
+    strengths = np.zeros(len(picked.T)) if estimate.ridge is None else estimate.ridge
+    root = errors[:, None] * axes * spreads
+    taken, turn = np.linalg.eigh(root.T * strengths[columns] @ root)
+    df = float((1 - np.clip(taken, 0, 1) ** 2).sum())
+    directions = ((axes / spreads @ turn).T / errors) @ picked
+    if not len(directions):
+        return math.nan, 0.0, math.nan
+    df = max(df, 1.0)  # a cyclic smooth can vanish altogether
+    whole = min(int(df + 1e-9), len(directions))
+    below, above = (wald.chi_square(estimate, directions[:k]) for k in (whole, whole + 1))
+    part = df - whole
+    return wald.referred(estimate, below + part * (above - below) if part > 1e-6 else below, df)

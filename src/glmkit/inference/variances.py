@@ -29,8 +29,8 @@ def sigma(estimate: Estimate) -> float:
         return math.sqrt(estimate.dispersion)
     if not family.is_normal:
         return math.nan
-    formula = spec.submodels["dispersion"]
-    shared = formula.terms == ((),) and not (formula.offsets or formula.random)
+    formula = spec.submodels.get("dispersion")
+    shared = not formula or (formula.terms == ((),) and not (formula.offsets or formula.random))
     return math.exp(estimate.all_coef[-1] / 2) if shared else math.nan
 
 

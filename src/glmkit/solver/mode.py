@@ -107,14 +107,17 @@ def starting_points(loss: Loss) -> tuple[Loss, list[Floats]]:
     family, pilot = loss.family, loss.family.pilot
     if pilot is None:
         return loss, completed(loss, None)
-    rows = typical(loss.source, pilot)
+    source = loss.source
+    if pilot is not family:
+        source = source.amended(lambda block: replace(block.rows, y=family.values(block.rows.y)))
+    rows = typical(source, pilot)
     loss = replace(loss, unit=rows.unit)
     if pilot is family:
         return loss, [cold_start(loss, rows)]
-    alone = replace(loss.in_basis(loss.basis.first()), family=pilot)
+    alone = replace(loss.in_basis(loss.basis.first()), family=pilot, source=source)
     firsts = [cold_start(alone, rows)]
     with suppress(NoMaximum, InputError):
-        fitted = find_mode(Problem(loss.source, pilot, alone.basis.x))
+        fitted = find_mode(Problem(source, pilot, alone.basis.x))
         firsts = firsts if fitted.rows_at_edge else [alone.basis.coordinates(fitted.coefficients)]
     firsts += resistant_fits(alone) if family.heavy_tailed else []
     return loss, [start for first in firsts for start in completed(loss, first)]

@@ -63,7 +63,7 @@ def _contrasts(estimate: Estimate, dropped: terms.Terms) -> Floats:
     """Return the terms' estimable functions, which are orthonormal in the data's units."""
     rows = terms.restrictions(estimate.solution, ~estimate.predictors.without(dropped))
     units = estimate.predictors.original().diagonal()
-    if not estimate.solution.aliased:
+    if not (estimate.solution.aliased or estimate.solution.held):
         return rows * units
     return np.linalg.qr((rows / units).T)[0].T * units
 
@@ -78,7 +78,7 @@ def by_likelihood(estimate: Estimate, model_frame: ModelFrame) -> terms.Test:
     @cache
     def loss_without(dropped: terms.Terms) -> tuple[float, int]:
         """Return the least loss, and the rank."""
-        kept = predictors.without(dropped)
+        kept = predictors.without(dropped) | estimate.restrictions.fixed
         if estimate.penalty:
             within, aliased = np.eye(len(kept))[:, kept], estimate.solution.aliased
             if aliased:
@@ -95,7 +95,8 @@ def by_likelihood(estimate: Estimate, model_frame: ModelFrame) -> terms.Test:
             (large, rank), (small, lower) = loss_without(higher), loss_without(higher | {term})
         except (ConvergenceError, InputError):  # the other terms can still be tested
             return math.nan, terms.by_wald(estimate)(term, higher)[1]
-        return 2 * (small - large), rank - lower
+        df = terms.by_wald(estimate)(term, higher)[1] if predictors.constraints else rank - lower
+        return 2 * (small - large), df
 
     return test
 

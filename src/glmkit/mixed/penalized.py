@@ -121,7 +121,11 @@ class NetMarginal(PenalizedMarginal):
         return _ProximalSteps(self, tolerance, memory)
 
     def held(self, beta: Floats) -> Mask:
-        return (self.lasso + self.ridge)[: len(beta)] > 0
+        penalized, constraints = (
+            (self.lasso + self.ridge)[: len(beta)] > 0,
+            self.loss.basis.constraints,
+        )
+        return penalized | constraints.rows.any(axis=0) if constraints else penalized
 
     def coefficient_information(self, point: Point) -> Floats:
         """Return the information given the variances, without the determinant's curvature."""
@@ -172,6 +176,8 @@ class _ProximalSteps:
                 matrix[:at, at:] = matrix[at:, :at] = 0
         objective.hold(coords)
         hessian = SummedHessian(DenseInformation(matrix))
-        step = minimise(hessian, coords, score, objective.lasso, objective.ridge, coords) - coords
+        within = (given := objective.loss.basis.constraints) and given.padded(len(coords))
+        strengths = objective.lasso, objective.ridge
+        step = minimise(hessian, coords, score, *strengths, coords, within) - coords
         gain = float(step @ (matrix @ step + objective.ridge * step))
         return Step(step, gain <= self.tolerance)

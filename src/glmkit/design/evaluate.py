@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
-from glmkit.design import functions, limits, recoding
+from glmkit.design import functions, gaps, limits, recoding, regrouping
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.curve import Curve, Plane, TangentTerm
 from glmkit.design.expression import Expression, is_condition, unwrapped
@@ -28,22 +28,22 @@ from glmkit.design.functions import (
     STATEFUL,
 )
 from glmkit.design.smooths import Smooth
-from glmkit.design.transforms import Affine, Basis, Transform
+from glmkit.design.transforms import Affine, Basis
 from glmkit.errors import InputError, shown
 
 Value: TypeAlias = Numbers | Labels | Categorical | Basis
-State: TypeAlias = dict[tuple[str, str], Transform]  # by expression, and the call within it
+State: TypeAlias = dict[tuple[str, str], Any]  # a Transform or Regrouping, by expression and call
 Orders: TypeAlias = dict[tuple[str, str], list[Any]]  # by expression, and a factor within it
 
 _CAUSES = {
-    "cut": "The breaks must cover every value, and the lowest needs include.lowest=TRUE: correct",
+    "cut": "The breaks must cover every value, unless they are in [brackets]: correct",
     "log": "A log needs positive values: correct",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    """An evaluator of expressions on rows that have no missing values."""
+    """An evaluator of expressions on rows that lack no value, except where `gaps` allows it."""
 
     data: Columns
     state: State = field(default_factory=dict)
@@ -121,7 +121,10 @@ class Evaluator:
             labels = Labels(np.empty(0, int), levels, declared=True)
         if isinstance(node, ast.Call) and _calls(node, FACTORS):
             args, options = self.options(node, expression)
-            return FACTORS[node.func.id](labels, *args, **options)  # type: ignore[attr-defined]
+            made = FACTORS[node.func.id](labels, *args, **options)  # type: ignore[attr-defined]
+            if regrouping.regroups(node):
+                return self.state[expression.text, expression.part(node).text](made)
+            return made
         if _calls(node, SMOOTHS):
             smooth = self.smooth(expression)
             return smooth(*(margin.knots[:1] for margin in smooth.margins))
@@ -201,9 +204,26 @@ class Evaluator:
             case ast.Call(func=ast.Name(id=name), args=args) if name in SMOOTHS:
                 x = (self._finite(visit(arg), within).values for arg in args)
                 return self.smooth(within)(*x)
+            case ast.Call(func=ast.Name(id=name), args=[_, *_]) if regrouping.regroups(node):
+                return self._regrouped(name, node, within)
+            case ast.Call(func=ast.Name(id="isna" | "is.na"), args=[inner], keywords=[]):
+                return 1.0 - gaps.present(self.data, inner, within)
+            case ast.Call(func=ast.Name(id="fillna"), args=[inner, fill], keywords=[]):
+                present = gaps.present(self.data, inner, within)
+                rows = replace(self, data=self.data.take(present))
+                value = rows._defined(rows._visit(inner, within), within, inner)
+                return self.ifelse(present, gaps.spread(value, present), visit(fill))
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, node, within)
         raise ValueError("it uses a name that is neither a column nor a function")
+
+    def _regrouped(self, name: str, node: ast.Call, within: Expression) -> Categorical:
+        """Evaluate C(...) with its gaps as a level, and with its levels as they were learnt."""
+        present = gaps.present(self.data, node.args[0], within)
+        made = replace(self, data=self.data.take(present))._call(name, node, within)
+        made = gaps.as_level(made, present)
+        learnt = self.state.get((within.text, within.part(node).text))
+        return learnt(made) if learnt else made
 
     def _call(self, name: str, node: ast.Call, within: Expression) -> Any:
         options = {str(k.arg): self._visit(k.value, within) for k in node.keywords}
@@ -226,7 +246,8 @@ class Evaluator:
         if name in ("ifelse", "if_else"):
             return self.ifelse(*args, **options)
         if name == "cut" and args:
-            return recoding.cut(self._on_rows(args[0]), *args[1:], **options)
+            cut = recoding.bands if regrouping.unbounded(node) else recoding.cut
+            return cut(self._on_rows(args[0]), *args[1:], **options)
         if name == "seq" and not within.part(node).columns:
             return functions.seq(*args, **options)
         if name in CONTRASTS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -14,15 +14,22 @@ from scipy import sparse
 
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
+from glmkit.api.refit import SUBMODELS
 from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
 from glmkit.design.expression import mentioned
+from glmkit.design.factors import SingleLevel
+from glmkit.design.formula import parse_formula
+from glmkit.design.formula_edits import sides, without_variable
 from glmkit.errors import InputError, SeparationWarning, shown
 from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.model.penalty import ElasticNet, PenaltyChoice
+from glmkit.model.specification import INPUTS
+from glmkit.model.unseen import check_unseen
 from glmkit.tables.base import actual_names, in_memory
+from glmkit.tables.names import spelled
 from glmkit.tables.opening import open_table, select
 
 try:
@@ -34,7 +41,10 @@ except ModuleNotFoundError as error:
     raise ImportError('glmkit.sklearn needs: pip install "glmkit[sklearn]"') from error
 
 _FAINT_RIDGE = ElasticNet(1e-4, l1_ratio=0.0)
-_PASSED_ON = ("link", "offset", "dispersion", "zeros", "reml", "quadrature")
+_PASSED_ON = (
+    *("link", "offset", "exposure", "dispersion", "zeros", "reml", "quadrature"),
+    *("bounds", "censored", "truncated", "parameters"),
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +60,12 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     zeros: str | None = None
     reml: bool | None = None
     quadrature: int | None = None
+    exposure: str | None = None
+    bounds: Mapping[str, Any] | None = None
+    censored: Mapping[str, Any] | None = None
+    truncated: Mapping[str, Any] | None = None
+    parameters: Sequence[str] | Mapping[str, float | None] | None = None
+    unseen: str = "average"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -92,6 +108,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         """Return `glm` on one table of X, y and the weights, with all but its family given."""
         if self.penalty is not None and self.alpha != 0:
             raise InputError("Give alpha or penalty, but not both.")
+        check_unseen(self.unseen)
         check_consistent_length(X, y)
         frame = self._frame(X, reset=True)
         left, _, right = ("." if self.formula is None else self.formula).rpartition("~")
@@ -100,19 +117,19 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         if len(names) != 1 or (is_classifier(self) and left.strip("`") not in names):
             raise InputError(f"The left of ~ must name y alone, but is {shown(left)}.")
         data = frame.assign(**{names.pop(): y})
-        arguments = {name: getattr(self, name) for name in _PASSED_ON}
+        arguments = {name: x for name in _PASSED_ON if (x := getattr(self, name)) is not None}
         arguments["penalty"] = self.penalty or ElasticNet(self.alpha, self.l1_ratio)
         if weights is not None:
             arguments["weights"] = name = _unused("sample_weight", data)
             data[name] = weights
-        return partial(glm, f"{left} ~ {right.strip()}", data, **arguments)
+        return partial(_glm_on_fold, f"{left} ~ {right.strip()}", data, **arguments)
 
     def _mean(self, X: Any) -> Any:
         """Predict for held-out rows, which have no weights and often pass a fold's range."""
         check_is_fitted(self)
         estimate = self.fit_._estimate.unaliased()
         estimate = replace(estimate, ranges={}, spec=replace(estimate.spec, weights=None))
-        return Fit(estimate, None).predict(self._frame(X, reset=False))
+        return Fit(estimate, None).predict(self._frame(X, reset=False), unseen=self.unseen)
 
 
 class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
@@ -121,9 +138,11 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
     Args:
         formula: Terms over the columns of X, such as "age + (1 | site)"; all by default.
             A left side names y, and may transform it: "log(cost) ~ age".
-        family: As for `glm`, and so are `link`, `penalty`, `offset`, `dispersion`, `zeros`,
-            `reml` and `quadrature`; gaussian by default.
+        family: As for `glm`, and so are `link`, `penalty`, `offset`, `exposure`, `dispersion`,
+            `zeros`, `reml`, `quadrature`, `bounds`, `censored`, `truncated` and `parameters`;
+            gaussian by default.
         alpha: With `l1_ratio`, short for `penalty=ElasticNet(alpha, l1_ratio)`.
+        unseen: As for `Fit.predict`, but by default a new level gets the average effect.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -190,6 +209,31 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
                 "input is missing or the fit cannot estimate it. Fill it in, or give alpha."
             )
         return self.classes_[p.argmax(axis=1)]
+
+
+def _glm_on_fold(formula: str, data: pd.DataFrame, family: Any, **arguments: Any) -> Fit:
+    """Call `glm`, leaving out any factor of which these rows have only one level."""
+    try:
+        return glm(formula, data, family, **arguments)
+    except SingleLevel as error:
+        if "parameters" in arguments:
+            raise
+        inputs = [arguments.get(role) for role in INPUTS]
+        inputs += [
+            x for role in ("censored", "truncated") for x in arguments.get(role, {}).values()
+        ]
+        reserved = mentioned(*inputs, sides(formula)[0])[0]
+        texts = {"formula": formula} | {k: arguments[k] for k in SUBMODELS if k in arguments}
+        names = spelled(data.columns.tolist(), mentioned(*texts.values())[0])
+        fewer = {
+            role: without_variable(
+                parse_formula(text, names, reserved, role != "formula"), error.name
+            )
+            for role, text in texts.items()
+        }
+        if fewer == texts:  # it is in a random term
+            raise
+    return _glm_on_fold(data=data, family=family, **arguments | fewer)
 
 
 def _targets(y: Any, weights: Any) -> tuple[Any, Any]:

@@ -144,3 +144,34 @@ def test_there_is_no_coef_unless_each_term_is_a_column(formula):
     model = GLMRegressor("x").fit(X := data.drop(columns="y"), data["y"])
     with pytest.raises(AttributeError, match=r"fit_\.coef"):
         model.set_params(formula=formula).fit(X, data["y"]).coef_  # noqa: B018
+
+
+def test_search_in_which_a_fold_lacks_a_level():
+    rng = np.random.default_rng(2)
+    X = pd.DataFrame({"x": rng.normal(size=90), "home": rng.choice(["own", "rent"], 90), "b": "no"})
+    X.loc[0, "home"], X.loc[40, "b"], X["t"] = "boat", "yes", rng.uniform(1, 2, 90)
+    y = rng.poisson(X["t"] * np.exp(0.5 * X["x"]))
+    grid = {"formula": ["x + home", "x * b", "."]}
+    for model, target in [
+        (GLMRegressor(family="poisson", exposure="t", alpha=0.01, l1_ratio=0), y),
+        (GLMClassifier(alpha=0.01), y > 0),
+    ]:
+        search = GridSearchCV(model, grid, cv=3, error_score="raise").fit(X, target)
+        assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+    model = GLMRegressor("x * b + home", "poisson", exposure="t").fit(X[1:40], y[1:40])
+    same = gk.glm("y ~ x + home", X.assign(y=y)[1:40], "poisson", exposure="t")
+    close(model.predict(X[:5]), same.predict(X[:5], unseen="average").to_numpy())
+    with refused("'boat'"):
+        model.set_params(unseen="error").predict(X)
+
+
+def test_curves_and_limits_are_passed_on():
+    rng = np.random.default_rng(3)
+    X = pd.DataFrame({"x": rng.uniform(0, 2, 60), "stopped": np.arange(60) % 4 == 0})
+    y = np.exp(X["x"]) + rng.normal(0, 0.1, 60)
+    for formula, arguments in [
+        ("a * exp(b * x)", {"parameters": ["a", "b"]}),
+        (".", {"censored": {"right": "stopped"}, "truncated": {"left": 0}}),
+    ]:
+        same = gk.glm(f"y ~ {formula}", X.assign(y=y), **arguments)
+        close(GLMRegressor(formula, **arguments).fit(X, y).predict(X), same.predict(X).to_numpy())

@@ -21,7 +21,7 @@ from glmkit.model.specification import Specification
 from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.names import spelled
 
-_SUBMODELS = ("dispersion", "zeros")
+SUBMODELS = ("dispersion", "zeros")
 
 # Whether a family takes an argument's value. One that refuses it may instead raise InputError.
 _TAKES: dict[str, Callable[[Family, Any], object]] = {
@@ -76,7 +76,7 @@ class Call:
     ) -> dict[str, str]:
         """Return the text of the formula and of each sub-model."""
         olds = (spec.formula, *spec.submodels.values())
-        edits = (edit, *(changes.get(role) for role in _SUBMODELS))
+        edits = (edit, *(changes.get(role) for role in SUBMODELS))
         names = spelled(self.table.names, mentioned(*(old.text for old in olds), *edits)[0])
         names = [*dict.fromkeys([*spec.columns, *names])]
         # A dot that stood for the other columns must not come to mean more or fewer of them.
@@ -89,7 +89,7 @@ class Call:
         elif moved:
             edit = ". ~ ." if edit is None else edit
             texts["formula"] = formula_edits.edited(spec.formula, edit, names)
-        for role in _SUBMODELS:
+        for role in SUBMODELS:
             if moved and isinstance(arguments[role], str):
                 old = spec.submodels.get(role) or parse_formula("~ 1", (), one_sided=True)
                 texts[role] = formula_edits.edited(old, changes.get(role, "~ ."), names)
@@ -97,7 +97,7 @@ class Call:
 
 
 def _texts(arguments: Mapping[str, Any]) -> list[str]:
-    return [x for name in ("formula", *_SUBMODELS) if isinstance(x := arguments[name], str)]
+    return [x for name in ("formula", *SUBMODELS) if isinstance(x := arguments[name], str)]
 
 
 def _suited(arguments: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -72,7 +72,12 @@ def substituted(old: Formula, edit: str) -> str:
 
 def without_variable(old: Formula, name: str) -> str:
     """Return the text of a formula in which a variable is left out of every fixed term."""
-    terms = (tuple(v for v in term if v.text != name) for term in old.terms)
+    terms = [tuple(v for v in term if v.text != name) for term in old.terms]
+    terms = [
+        term
+        for term, was in zip(terms, old.terms, strict=True)
+        if term == was or not is_smooth(was)
+    ]
     absorbed = tuple(term for term in old.absorbed if _term_text(term) != name)
     kept = replace(old, terms=tuple(dict.fromkeys(terms)), absorbed=absorbed)
     return f"{sides(old.text)[0]} ~ {_right_text(kept)}".strip()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import pyarrow as pa
 
 from glmkit.api import diagnose, infer, predict, rowwise
 from glmkit.api.checks import Checks
@@ -542,7 +543,8 @@ class Fit:
 
     @cached_property
     def _index(self) -> pd.Index:
-        return pd.Index(self._estimate.names, dtype=_TEXT)
+        names = pa.array(self._estimate.names, pa.large_string())  # which pandas need not inspect
+        return pd.Index(pd.arrays.ArrowStringArray(names, dtype=_TEXT), copy=False)
 
     @property
     def _model_frame(self) -> ModelFrame:

@@ -99,6 +99,8 @@ def parse_formula(
             f"The formula has {len(text):,} characters; the limit is {limits.FORMULA_LENGTH:,}. "
             "Write . for all the other columns."
         )
+    if not one_sided and (formula := _sum_of_columns(text, columns)):
+        return formula
     try:
         left, right = _sides(_tokens(text), text, one_sided)
         responses, trials = _responses(left, columns)
@@ -129,6 +131,17 @@ def parse_formula(
     terms = with_smooths_last(sorted(terms, key=len))
     refuse_smooths([*responses, *offsets, *(variable for term in others for variable in term)])
     return Formula(text, responses, trials, tuple(terms), tuple(inner), tuple(random), absorbed)
+
+
+def _sum_of_columns(text: str, columns: Collection[str]) -> Formula | None:
+    """Read the commonest formula, y ~ a + b, directly, which spares a small fit a twentieth."""
+    left, _, right = text.partition("~")
+    names = [word.strip(" ") for word in (left, *right.split("+"))]
+    plain = (name.isascii() and name.isidentifier() and name != "in" for name in names)
+    if not (all(plain) and len({*names} & {*columns}) == len(names) < limits.COEFFICIENTS):
+        return None
+    response, *variables = map(Expression.column, names)
+    return Formula(text, (response,), None, ((), *((v,) for v in variables)), ())
 
 
 def _expanded(names: dict[Expression, str], tree: Any, dot: Iterable[str] = ()) -> list[Term]:

@@ -75,7 +75,7 @@ class Partitioned(Generic[Part]):
         return len(self.items)
 
     def __iter__(self) -> Iterator[Part]:
-        return self.backend.each(self.function, self.items)
+        return self.backend.each(self._task, self.items)
 
     @property
     def in_memory(self) -> bool:
@@ -86,18 +86,20 @@ class Partitioned(Generic[Part]):
         """The single part of data that are in memory."""
         assert self.in_memory
         (item,) = self.items
-        return self.function(*item)
+        return self._task(*item)
+
+    @property
+    def _task(self) -> Callable[..., Part]:
+        return functools.partial(_quietly, self.function)
 
     def map(self, function: Callable[[Part], U]) -> Partitioned[U]:
         first = self.function
-        return Partitioned(self.backend, self.items, lambda *item: _quietly(function, first(*item)))
+        return Partitioned(self.backend, self.items, lambda *item: function(first(*item)))
 
     def zip(self, other: Partitioned[T], function: Callable[[Part, T], U]) -> Partitioned[U]:
         ours, theirs, k = self.function, other.function, len(self.items[0])
         items = [a + b for a, b in zip(self.items, other.items, strict=True)]
-        return Partitioned(
-            self.backend, items, lambda *x: _quietly(function, ours(*x[:k]), theirs(*x[k:]))
-        )
+        return Partitioned(self.backend, items, lambda *x: function(ours(*x[:k]), theirs(*x[k:])))
 
     def beside(self, values: Iterable[T], function: Callable[[Part, T], U]) -> Partitioned[U]:
         """Map a function over each part and the small value that goes with it."""
@@ -108,14 +110,14 @@ class Partitioned(Generic[Part]):
         return Partitioned(self.backend, items, self.function)
 
     def persist(self) -> Partitioned[Part]:
-        return Partitioned.made(self.backend, self.function, self.items)
+        return Partitioned.made(self.backend, self._task, self.items)
 
     def cached(self) -> Partitioned[Part]:
         """Persist the parts if they are in memory, where that costs no writing."""
         return self.persist() if self.in_memory else self
 
     def reduce(self, function: Callable[[Part], U], combine: Callable[[U, U], U]) -> U:
-        return self.backend.reduce(self.map(function).function, self.items, combine)
+        return self.backend.reduce(self.map(function)._task, self.items, combine)
 
     def sum(self, function: Callable[[Part], Sums]) -> Sums:
         return self.reduce(function, add)

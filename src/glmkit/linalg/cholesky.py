@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,13 +24,14 @@ class Cholesky:
     def of(matrix: Floats) -> Cholesky | None:
         """Return the factor, or None unless the matrix is positive definite."""
         diagonal = matrix.diagonal()
-        if not ((diagonal > 0) & (diagonal < np.inf)).all():
+        if not len(diagonal):
+            return Cholesky(matrix, diagonal)
+        if not 0 < diagonal.min() <= diagonal.max() < np.inf:
             return None
         norms = np.sqrt(diagonal)
-        if not len(norms):
-            return Cholesky(matrix, norms)
         lower, failed = lapack.dpotrf((matrix / norms / norms[:, None]).T, lower=1, overwrite_a=1)
-        return None if failed or np.isnan(lower.diagonal()).any() else Cholesky(lower, norms)
+        # A NaN anywhere reaches the last pivot.
+        return None if failed or math.isnan(lower[-1, -1]) else Cholesky(lower, norms)
 
     @property
     def least_pivot(self) -> float:

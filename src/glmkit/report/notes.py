@@ -111,7 +111,7 @@ def _penalty(estimate: Estimate) -> list[str]:
 
 
 def separation(estimate: Estimate) -> str | None:
-    if not (estimate.separated and (separated := estimate.solution.separation)):
+    if not ((separated := estimate.solution.separation) and estimate.separated):
         return None
     limits = zip(estimate.names, estimate.limits, estimate.aliased, strict=True)
     infinite = [

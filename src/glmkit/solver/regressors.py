@@ -34,7 +34,7 @@ class Regressors:
         return slices(coding.shape[1] for coding in self.codings)
 
     def using(self, used: Integers) -> Regressors:
-        return replace(self, used=used)
+        return self if used is self.used else replace(self, used=used)
 
     def with_null_vectors(self, null: Sparse, complete: bool) -> Regressors:
         """Return these with more null vectors of the crossed factors, which speed their solves."""

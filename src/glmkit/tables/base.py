@@ -78,7 +78,8 @@ def actual_names(given: Sequence[str], names: Sequence[str], place: str = "") ->
         if not isinstance(name, str):
             raise InputError(f"A column is given by its name, not by a {type(name).__name__}.")
     known = spelled(given, names)
-    counts, actual = Counter(known), dict(zip(known, given, strict=True))
+    actual = dict(zip(known, given, strict=True))
+    counts = Counter(known) if len(actual) < len(known) else dict.fromkeys(known, 1)
     for name in names:
         if name not in counts:
             raise unknown("column", name, counts)

@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from glmkit.arrow_columns import decoded
 from glmkit.tables.base import actual_names
 from glmkit.tables.fingerprint import Keys
-from glmkit.tables.memory import Arrow, decoded
+from glmkit.tables.memory import Arrow
 
 
 class ParquetReader:

@@ -172,7 +172,10 @@ class Estimate:
 
     def edf_of(self, columns: Integers) -> float:
         """Return the effective degrees of freedom of some coefficients."""
-        return float((~self._all_aliased[columns]).sum() - self.smoothed[columns].sum())
+        held = active.confined_to(columns).rank if (active := self.solution.active) else 0
+        return max(
+            float((~self._all_aliased[columns]).sum() - held - self.smoothed[columns].sum()), 0
+        )
 
     @property
     def df_resid(self) -> float:

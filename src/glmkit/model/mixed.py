@@ -10,7 +10,7 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError, counted, listed, shown
 from glmkit.families.base import Family
 from glmkit.mixed import smoothed
-from glmkit.mixed.constrained import fit_within
+from glmkit.mixed.constrained import fit_within, smoothed_within
 from glmkit.mixed.estimates import MixedFit, estimates
 from glmkit.mixed.fit import Method, is_normal_linear, maximise
 from glmkit.mixed.identifiability import Unidentified, check_variances
@@ -104,7 +104,8 @@ def maximise_mixed(
         _check_levels(terms)
         check_variances(source, layout, len(predictors.roles), _has_residual(family, model_frame))
         if smoothing:
-            found = smoothed.fit(replace(problem, penalty=NO_PENALTY), layout, predictors.roughness)
+            fit = smoothed_within if predictors.constraints else smoothed.fit
+            found = fit(replace(problem, penalty=NO_PENALTY), layout, predictors.roughness)
             if by_default:
                 return found
             chosen = found.solution.penalty

@@ -10,6 +10,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.design.matrix import flagged
 from glmkit.errors import InputError
+from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.covariance import Unavailable
 from glmkit.solver import boundary, warm_start
@@ -108,7 +109,7 @@ def starting_points(loss: Loss) -> tuple[Loss, list[Floats]]:
     if pilot is None:
         return loss, completed(loss, None)
     source = loss.source
-    if pilot is not family:
+    if type(family).values is not Family.values:  # otherwise the rows need no second copy
         source = source.amended(lambda block: replace(block.rows, y=family.values(block.rows.y)))
     rows = typical(source, pilot)
     loss = replace(loss, unit=rows.unit)

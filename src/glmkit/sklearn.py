@@ -25,6 +25,7 @@ from glmkit.errors import InputError, SeparationWarning, shown
 from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
+from glmkit.model.constraints import Bounds
 from glmkit.model.penalty import ElasticNet, PenaltyChoice
 from glmkit.model.specification import INPUTS
 from glmkit.model.unseen import check_unseen
@@ -61,7 +62,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     reml: bool | None = None
     quadrature: int | None = None
     exposure: str | None = None
-    bounds: Mapping[str, Any] | None = None
+    bounds: Bounds | None = None
     censored: Mapping[str, Any] | None = None
     truncated: Mapping[str, Any] | None = None
     parameters: Sequence[str] | Mapping[str, float | None] | None = None

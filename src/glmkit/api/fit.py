@@ -465,7 +465,7 @@ class Fit:
                 "refit needs the rows of the fit, which a loaded or updated fit does not keep. "
                 "Fit them again with gk.glm."
             )
-        fit: Fit = self._call.repeated(self._estimate.spec, formula, arguments)
+        fit: Fit = self._call.repeated(self._estimate, formula, arguments)
         return fit
 
     def update(self, data: Any) -> Fit:

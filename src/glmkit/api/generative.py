@@ -15,6 +15,7 @@ from glmkit.api.arguments import ModelArguments
 from glmkit.api.predict import labelled, new_table
 from glmkit.api.rowwise import over
 from glmkit.api.warn import warn_user
+from glmkit.design import gaps
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import (
@@ -198,7 +199,9 @@ class GenerativeFit:
 
     def _posterior(self, columns: Columns) -> tuple[pd.DataFrame, int]:
         """Return each class's probability, and how many rows no class could have given."""
-        complete, p = columns.complete()[0], np.full((len(columns), len(self.classes)), np.nan)
+        variables = self._predictors.designs["mean"].variables
+        complete, _ = gaps.complete(columns, gaps.optional_in_all(variables))
+        p = np.full((len(columns), len(self.classes)), np.nan)
         if complete.any():
             evaluator = Evaluator(columns.take(complete), self._observed.fitter.state)
             raw, _ = self._predictors.encode(evaluator)

@@ -11,11 +11,13 @@ import pandas as pd
 
 from glmkit.design import formula_edits
 from glmkit.design.expression import mentioned
-from glmkit.design.formula import parse_formula
+from glmkit.design.formula import Term, parse_formula
+from glmkit.design.regrouping import short_name
 from glmkit.errors import InputError, unknown
 from glmkit.families.base import Family
 from glmkit.families.registry import resolve
 from glmkit.mixed.fit import is_normal_linear
+from glmkit.model.estimate import Estimate
 from glmkit.model.penalty import checked
 from glmkit.model.specification import Specification
 from glmkit.tables.base import PartitionedTable, Table
@@ -54,46 +56,68 @@ class Call:
         }
         return cls(function, table, arguments)
 
-    def repeated(self, spec: Specification, edit: str | None, changes: Mapping[str, Any]) -> Any:
-        """Return the fit that this call gives with these changes. `spec` is what it asked for."""
+    def repeated(self, estimate: Estimate, edit: str | None, changes: Mapping[str, Any]) -> Any:
+        """Return the fit that this call, which gave `estimate`, gives with these changes."""
         for name in changes.keys() - self.arguments.keys():
             raise unknown("argument of refit", name, self.arguments, most=len(self.arguments))
-        arguments = self.arguments | dict(changes)
+        spec, arguments = estimate.spec, self.arguments | dict(changes)
         if "family" in changes or "link" in changes:
             arguments = _suited(arguments, changes)
-        arguments |= self._formulas(spec, edit, arguments, changes)
+        olds = (formula.text for formula in (spec.formula, *spec.submodels.values()))
+        wanted, _ = mentioned(*olds, edit, *(changes.get(role) for role in SUBMODELS))
+        names = [*dict.fromkeys([*spec.columns, *spelled(self.table.names, wanted)])]
+        arguments |= _formulas(spec, edit, arguments, changes, names)
         if not any(map(formula_edits.has_random, _texts(arguments))):
             arguments |= {name: changes.get(name) for name in ("reml", "quadrature")}
+        if spec.bounds and "bounds" not in changes and arguments["parameters"] is None:
+            arguments["bounds"] = _remaining_bounds(estimate, arguments, names) or None
         fit = self.function(data=self.table, **arguments)
         return fit.robust(**self.robust) if self.robust else fit
 
-    def _formulas(
-        self,
-        spec: Specification,
-        edit: str | None,
-        arguments: Mapping[str, Any],
-        changes: Mapping[str, Any],
-    ) -> dict[str, str]:
-        """Return the text of the formula and of each sub-model."""
-        olds = (spec.formula, *spec.submodels.values())
-        edits = (edit, *(changes.get(role) for role in SUBMODELS))
-        names = spelled(self.table.names, mentioned(*(old.text for old in olds), *edits)[0])
-        names = [*dict.fromkeys([*spec.columns, *names])]
-        # A dot that stood for the other columns must not come to mean more or fewer of them.
-        moved = edit is not None or any(name not in ("family", "link") for name in changes)
-        texts = {"formula": spec.formula.text}
-        if spec.curve or arguments["parameters"] is not None:
-            texts["formula"] = (
-                formula_edits.substituted(spec.formula, edit) if edit else spec.formula.text
-            )
-        elif moved:
-            edit = ". ~ ." if edit is None else edit
-            texts["formula"] = formula_edits.edited(spec.formula, edit, names)
-        for role in SUBMODELS:
-            if moved and isinstance(arguments[role], str):
-                old = spec.submodels.get(role) or parse_formula("~ 1", (), one_sided=True)
-                texts[role] = formula_edits.edited(old, changes.get(role, "~ ."), names)
+
+def _formulas(
+    spec: Specification,
+    edit: str | None,
+    arguments: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    names: list[str],
+) -> dict[str, str]:
+    """Return the text of the formula, and of each sub-model that is written afresh."""
+    # A dot that stood for the other columns must not come to mean more or fewer of them.
+    moved = edit is not None or any(name not in ("family", "link") for name in changes)
+    texts, edit = {"formula": spec.formula.text}, ". ~ ." if edit is None else edit
+    if not moved:
         return texts
+    if spec.curve or arguments["parameters"] is not None:
+        texts["formula"] = formula_edits.substituted(spec.formula, edit)
+    else:
+        texts["formula"] = formula_edits.edited(spec.formula, edit, names)
+    for role in SUBMODELS:
+        if isinstance(arguments[role], str):
+            old = spec.submodels.get(role) or parse_formula("~ 1", (), one_sided=True)
+            texts[role] = formula_edits.edited(old, changes.get(role, "~ ."), names)
+    return texts
+
+
+def _remaining_bounds(
+    estimate: Estimate, arguments: Mapping[str, Any], names: list[str]
+) -> dict[str, Any]:
+    """Return the earlier bounds, without those of the terms that are gone."""
+
+    def key(term: Term) -> frozenset[str]:
+        return frozenset(short_name(variable) or variable.text for variable in term)
+
+    texts = {"mean": arguments["formula"]} | {role: arguments[role] for role in SUBMODELS}
+    kept = {
+        (role, key(term))
+        for role, text in texts.items()
+        if text is not None
+        for term in parse_formula(text, names, one_sided=role != "mean").terms
+    }
+    predictors = estimate.predictors
+    lost = [t for t in predictors.terms if (t.formula, key(t.variables)) not in kept]
+    gone = {predictors.names[k] for term in lost for k in term.columns}
+    return {name: limits for name, limits in estimate.spec.bounds.items() if name not in gone}
 
 
 def _texts(arguments: Mapping[str, Any]) -> list[str]:

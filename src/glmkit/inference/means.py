@@ -313,7 +313,12 @@ def curves(
             chosen = Numbers.of(np.linspace(each.column.low, each.column.high, _CURVE_POINTS))
             labels = chosen.values.tolist()
         means = Means(estimate, reference.along(name, chosen, skip_empty=True), name, labels)
-        found[name] = EffectCurve(means.table("response", level), observed, means.averaged.left_out)
+        title = next(
+            (k for k, x in known.items() if x.merged and x.merged.variable.text == name), name
+        )
+        found[title] = EffectCurve(
+            means.table("response", level), observed, means.averaged.left_out
+        )
     return found
 
 

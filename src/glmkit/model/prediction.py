@@ -262,6 +262,8 @@ def has_distribution(estimate: Estimate, linear: LinearPrediction) -> Mask:
 def check_units(estimate: Estimate, columns: Mapping[str, Column]) -> None:
     for name, column in columns.items():
         if isinstance(column, Numbers) and column.unit != (was := estimate.units.get(name)):
+            if np.isnan(column.values).all():  # gaps alone, which have no type
+                continue
             kinds = {None: "plain numbers", "days": "durations"}
             raise InputError(
                 f"Column {shown(name)} held {kinds.get(was, 'dates')} in the fit, but now holds "

@@ -41,6 +41,12 @@ def notes(estimate: Estimate) -> list[str]:
             "for a discrete response. If they count repeated rows, give them as frequency. If "
             'they are a survey\'s, give survey={"weights": ...}, with its strata and cluster.'
         )
+    logged = estimate.transform is not None and not estimate.transform.power
+    if estimate.spec.exposure and family.link.name not in ("log", "cloglog") and not logged:
+        found.append(
+            f"The log of the exposure is an offset, so under the {family.link.name} link the mean "
+            'is not in proportion to it. For a rate, use link="log".'
+        )
     if estimate.spec.censoring:
         found.append(
             "Coefficients, means and predictions are of the latent response, before it is censored "

@@ -33,6 +33,8 @@ class Compiled:
             linear.add_slots(
                 raw.slots, raw.multipliers, raw.multiplier_of, self.start, for_kernel(b), eta
             )
+        if raw.splines:
+            raw.splines.add_matvec(self.start, b[raw.spline_columns], eta)
         return eta
 
     def rmatvec(self, u: Floats) -> Floats:
@@ -45,6 +47,8 @@ class Compiled:
             out[1 : 1 + len(raw.numeric)] = dots * raw.scale
         if len(raw.slots):
             linear.dot_slots(raw.slots, raw.multipliers, raw.multiplier_of, self.start, u, out)
+        if raw.splines:
+            out[raw.spline_columns] = raw.splines.rmatvec(self.start, u)
         return out
 
     def __len__(self) -> int:
@@ -54,7 +58,16 @@ class Compiled:
         return Compiled(raw := self.raw.take(self.start + np.flatnonzero(rows)), 0, len(raw))
 
     def gram(self, w: Floats) -> Floats:
-        return self._gram(w, [], np.zeros(self.raw.width, bool))[0]
+        raw, (gram, _) = self.raw, self._gram(w, [], np.zeros(self.raw.width, bool))
+        if raw.splines:
+            raw.splines.fill_gram(self.arguments, for_kernel(w), raw.spline_columns, gram)
+        return gram
+
+    def expanded(self) -> Compiled:
+        """Return these rows with any splines written out, as most kernels need."""
+        if not self.raw.splines:
+            return self
+        return Compiled(self.raw.take(slice(self.start, self.stop)).expanded(), 0, len(self))
 
     def score(
         self,
@@ -70,14 +83,24 @@ class Compiled:
         """
         from glmkit.design.kernels import base, linear
 
-        y, offset, weight = (base.frozen(np.empty(0) if x is None else x) for x in (y, *beside))
-        out = np.zeros(self.raw.width)
-        linear.score(*self.arguments, for_kernel(b), form, y, offset, weight, out, w)
+        raw, (offset, weight), u = self.raw, beside, np.empty(len(self) if self.raw.splines else 0)
+        if raw.splines:
+            offset = np.zeros(len(self)) if offset is None else offset.copy()
+            raw.splines.add_matvec(self.start, b[raw.spline_columns], offset)
+        y, offset, weight = (
+            base.frozen(np.empty(0) if x is None else x) for x in (y, offset, weight)
+        )
+        out = np.zeros(raw.width)
+        linear.score(*self.arguments, for_kernel(b), form, y, offset, weight, out, w, u)
+        if raw.splines:
+            out[raw.spline_columns] = raw.splines.rmatvec(self.start, u)
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
         from glmkit.design.kernels import quadratic
 
+        if self.raw.splines:
+            return self.expanded().split_gram(w, absorbed)
         raw, numbers = self.raw, [factor.number for factor in absorbed.crossed or (absorbed,)]
         if len(raw.slots) == len(absorbed.crossed):
             leading = 1 + len(raw.numeric)
@@ -119,21 +142,18 @@ class Compiled:
 
     def products(self, rows: slice, factors: Sequence[Floats]) -> Floats:
         raw = self.raw.take(slice(self.start + rows.start, self.start + rows.stop))
-        x = (
-            raw.dense().T
-            if raw.width < 4 * (1 + len(raw.numeric) + len(raw.slots))
-            else raw.sparse()
-        )
+        x = raw.dense().T if raw.width < 4 * raw.filled else raw.sparse()
         return np.array([(x if len(f) == raw.width else x[:, : len(f)]) @ f for f in factors])
 
     def quadratics(self, a: Floats) -> tuple[Floats, Floats]:
         """Return z'A[j, k]z for each row, and for each A[k, k] the sum of its diagonal terms."""
         from glmkit.design.kernels import quadratic
 
+        arguments = self.expanded().arguments
         out, size = np.zeros((2, len(a), len(a), len(self)))
         for j, k in combinations_with_replacement(range(len(a)), 2):
             symmetric = a[j, k] if j == k else (a[j, k] + a[k, j]) / 2
-            quadratic.quadratics(*self.arguments, symmetric, out[j, k], size[j, k])
+            quadratic.quadratics(*arguments, symmetric, out[j, k], size[j, k])
             out[k, j] = out[j, k]
         return out, np.einsum("kkn->kn", size)
 
@@ -154,6 +174,8 @@ class Compiled:
         """Return, by bin of each variable, R'u for each u and the sum of each plain row."""
         from glmkit.design.kernels import tally
 
+        if self.raw.splines:
+            return self.expanded().tallies(bins, u, plain)
         raw, u, codes, leading = (
             self.raw,
             for_kernel(u),

@@ -34,6 +34,20 @@ class PiecewiseCubic:
         span = self.knots[-1:] - self.knots[0]
         return 1 / np.concatenate([span, np.diff(self.knots), span])
 
+    @property
+    def by_power(self) -> Floats:
+        """The coefficients, with a row for each power of t on each piece."""
+        return self.coefficients.reshape(-1, len(self))
+
+    @cached_property
+    def reach(self) -> Floats:
+        """About the largest size of each function between the outer knots."""
+        powers = np.linspace(0, 1, 5)[:, None] ** np.arange(4)
+        return np.abs(powers @ self.coefficients[1:-1]).max(axis=(0, 1))
+
+    def times(self, factors: Floats) -> PiecewiseCubic:
+        return PiecewiseCubic(self.knots, self.coefficients * factors)
+
     def located(self, x: Floats) -> tuple[Integers, Floats]:
         """Return the piece of each value, and its t."""
         piece = self.knots.searchsorted(x, "right")
@@ -41,10 +55,11 @@ class PiecewiseCubic:
 
     def __call__(self, x: Floats) -> Floats:
         """Return the functions' values, of shape (functions, rows)."""
-        piece, t = self.located(x)
-        *lower, values = (
-            table.take(piece, axis=1) for table in self.coefficients.transpose(1, 2, 0)
-        )
+        return self.at(*self.located(x))
+
+    def at(self, piece: Integers, t: Floats) -> Floats:
+        tables = self.coefficients.transpose(1, 2, 0)
+        *lower, values = (table.take(piece, axis=1) for table in tables)
         for coefficient in reversed(lower):
             values *= t
             values += coefficient

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, count, starmap
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pandas as pd
 from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy import sparse
 
-from glmkit.arrays import Floats, Sparse, unit_scale
+from glmkit.arrays import Floats, Integers, Sparse, unit_scale
 from glmkit.design import limits
 from glmkit.design.absorbed import Absorbed
 from glmkit.design.column_summary import ColumnSummary
@@ -28,6 +28,7 @@ from glmkit.design.matrix import AbsorbedFactor, RawMatrix
 from glmkit.design.regrouping import short_name
 from glmkit.design.smooth_terms import is_smooth
 from glmkit.design.smooths import Smooth
+from glmkit.design.splines import Splines
 from glmkit.design.transform_state import TransformFitter, planned_basis
 from glmkit.design.transforms import Basis
 from glmkit.errors import InputError, counted, shown
@@ -47,6 +48,7 @@ class _Evaluated(NamedTuple):
 class _Filled(NamedTuple):
     stored: list[Stored]
     rows: int
+    curves: list[Floats]  # the variable of each of the design's `curves`
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ class Design:
         plain = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
         design = plain._scaled(filled.sum(lambda part: tuple(map(_extent, part.stored))))
-        return design, filled.map(lambda part: design._assemble(part.stored, part.rows))
+        return design, filled.map(design._assemble)
 
     @classmethod
     def planned(cls, terms: Sequence[Term], fitter: TransformFitter) -> Design:
@@ -102,7 +104,23 @@ class Design:
     def _filled(self, computed: int, part: _Evaluated) -> _Filled:
         rows = len(part.data)
         _check_memory(computed + sum(block.computed for block in self.column_blocks), rows)
-        return _Filled(_fill(self.column_blocks, self.factors, part.values, part.data), rows)
+        return self._fill(part.values, part.data)
+
+    def _fill(self, values: Mapping[str, Any], data: Columns) -> _Filled:
+        codes = {k: f.codes(categorical(values[k]).labels, data) for k, f in self.factors.items()}
+        numbers: dict[Key, Numbers] = {}
+        curves = []
+        for name, value in values.items():
+            if smooth := self.curves.get(name):  # whose columns need only a size
+                sizes = (Numbers(np.empty(0), -size, size) for size in smooth.curves.reach)
+                numbers.update(zip(((name, k) for k in value.columns), sizes, strict=True))
+                curves.append(smooth.margins[0].wrapped(*value.columns.x))
+            elif isinstance(value, Basis):
+                numbers.update({(name, k): Numbers.of(x) for k, x in value.columns.items()})
+            elif isinstance(value, Numbers):
+                numbers[name, None] = value
+        stored = [stored for block in self.column_blocks for stored in block.fill(numbers, codes)]
+        return _Filled(stored, len(data), curves)
 
     def _scaled(self, extents: Sequence[Extent]) -> Design:
         """Return the design with a shift and scale that suit the range of each stored value."""
@@ -158,8 +176,7 @@ class Design:
             if isinstance(values[variable.text], Labels) and variable.text not in self.factors:
                 values[variable.text] = evaluator.numbers(variable, "predictor")
         outside = {k: v.outside for k, v in values.items() if isinstance(v, Basis) and v.outside}
-        stored = _fill(self.column_blocks, self.factors, values, evaluator.data)
-        return self._assemble(stored, len(evaluator.data)), outside
+        return self._assemble(self._fill(values, evaluator.data)), outside
 
     def no_rows(self) -> RawMatrix:
         """Return R with its columns but no rows."""
@@ -168,15 +185,16 @@ class Design:
             key: Numbers.of(np.empty(0)) for block in self.column_blocks for key in block.keys
         }
         codes = dict.fromkeys(self.factors, none)
-        return self._assemble(
-            [x for block in self.column_blocks for x in block.fill(numbers, codes)], 0
-        )
+        stored = [x for block in self.column_blocks for x in block.fill(numbers, codes)]
+        return self._assemble(_Filled(stored, 0, [np.empty(0)] * len(self.curves)))
 
     def coding(self) -> Sparse:
         """Return C in X = R C, where R lists the constant, the numeric columns, then the slots."""
         slotted = [block for block in self.column_blocks if block.slotted]
         plain = [0] if self.intercept else []
-        plain += [j for block in self.column_blocks if not block.slotted for j in block.positions]
+        numeric = (block for block in self.column_blocks if not block.slotted)
+        in_order = sorted(numeric, key=lambda block: block.name in self.curves)
+        plain += [j for block in in_order for j in block.positions]
         values = [np.ones(len(plain)), *(s.matrix.data for s in slotted)]
         targets = [np.array(plain, int), *(s.positions[s.matrix.indices] for s in slotted)]
         counts = [[0] if self.intercept else [0, 0], [1] * len(plain)]
@@ -206,6 +224,16 @@ class Design:
         """The number of leading columns that absorbed factors take, with the intercept."""
         blocks = self.absorbed_blocks
         return int(blocks[-1].positions[-1]) + 1 if blocks else 0
+
+    @cached_property
+    def curves(self) -> dict[str, Smooth]:
+        """The smooths of one variable with no `by`, whose columns R does not write out."""
+        return {t[0].text: s for t, s in self.smooths.items() if len(t) == len(s.margins) == 1}
+
+    @cached_property
+    def _curve_columns(self) -> list[Integers]:
+        blocks = self.column_blocks
+        return [np.hstack([b.positions for b in blocks if b.name == name]) for name in self.curves]
 
     @property
     def plain(self) -> int:
@@ -248,11 +276,18 @@ class Design:
         start += sum(s.matrix.shape[0] for s in slotted[:number])
         return AbsorbedFactor(number, slice(start, start + block.matrix.shape[0]))
 
-    def _assemble(self, stored: list[Stored], rows: int) -> RawMatrix:
+    def _assemble(self, filled: _Filled) -> RawMatrix:
+        stored, rows, curves = filled
         numeric = {at[0]: x.values for at, slots, x in stored if slots is None and x is not None}
+        leading, splines = 1 + len(numeric), None
+        if curves:
+            pairs = zip(self.curves.values(), self._curve_columns, strict=True)
+            splines = Splines.of([s.curves.times(self.scale[at]) for s, at in pairs], curves)
+            for j in np.concatenate(self._curve_columns):
+                del numeric[j]
         slotted = [(at[0], slots, x) for at, slots, x in stored if slots is not None]
         sizes = [block.matrix.shape[0] for block in self.column_blocks if block.slotted]
-        starts = [*accumulate(sizes, initial=1 + len(numeric))]
+        starts = [*accumulate(sizes, initial=leading)]
         slots = np.empty((len(slotted), rows), np.uint32)
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
             np.add(local, start, out=row, dtype=np.uint32, casting="unsafe")
@@ -266,6 +301,7 @@ class Design:
             slots,
             np.array(multipliers).reshape(len(multipliers), rows),
             np.array([-1 if x is None else next(numbers) for _, _, x in slotted], np.int64),
+            splines=splines,
         )
 
 
@@ -342,7 +378,11 @@ def _evaluated(variables: Sequence[Expression], evaluator: Evaluator) -> _Evalua
 
 def _computed(variables: Sequence[Expression], values: Mapping[str, Value]) -> int:
     made = (values[variable.text] for variable in variables if not variable.is_column)
-    return sum(len(x.columns) if isinstance(x, Basis) else isinstance(x, Numbers) for x in made)
+    return sum(_stored_columns(x) if isinstance(x, Basis) else isinstance(x, Numbers) for x in made)
+
+
+def _stored_columns(basis: Basis) -> int:
+    return 1 if basis.smooth and len(basis.smooth.margins) == 1 else len(basis.columns)
 
 
 def _labels(name: str, part: _Evaluated) -> tuple[Labels, Columns]:
@@ -351,22 +391,6 @@ def _labels(name: str, part: _Evaluated) -> tuple[Labels, Columns]:
 
 def _extent(stored: Stored) -> Extent:
     return Extent() if stored.numbers is None else Extent(stored.numbers.low, stored.numbers.high)
-
-
-def _fill(
-    column_blocks: Sequence[ColumnBlock],
-    factors: Mapping[str, Factor],
-    values: Mapping[str, Value],
-    data: Columns,
-) -> list[Stored]:
-    codes = {k: factor.codes(categorical(values[k]).labels, data) for k, factor in factors.items()}
-    numbers: dict[Key, Numbers] = {}
-    for name, value in values.items():
-        if isinstance(value, Basis):
-            numbers.update({(name, k): Numbers.of(x) for k, x in value.columns.items()})
-        elif isinstance(value, Numbers):
-            numbers[name, None] = value
-    return [stored for block in column_blocks for stored in block.fill(numbers, codes)]
 
 
 def _check_memory(columns: int, rows: int) -> None:

@@ -60,7 +60,7 @@ class Evaluator:
         with computing(expression):
             value = self._visit(expression.tree, expression)
             if isinstance(value, Basis):
-                for column in value.columns.values():
+                for column in () if value.smooth else value.columns.values():
                     self._finite(column, expression)
                 return value
             return self._defined(value, expression, expression.tree)

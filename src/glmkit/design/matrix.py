@@ -1,8 +1,8 @@
 """Rows of the wide matrix R, and its three products.
 
-R is a constant, then the numeric columns (shifted and scaled), then one indicator for each slot
-of each factor or interaction. The model matrix is X = R C, where the sparse C holds the
-contrasts. Sums over rows are taken in R and mapped through C once, so dummy columns never exist.
+R is a constant, then the numeric columns (shifted and scaled), any smooths' splines, and one
+indicator for each slot of each factor or interaction. The model matrix is X = R C, where the sparse
+C holds the contrasts. Sums are taken in R and mapped through C once, so no dummy columns exist.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
+from glmkit.design.splines import Splines
 from glmkit.threads import in_order
 
 _THREADED_ROWS = 1 << 18
@@ -154,6 +155,7 @@ class RawMatrix:
     multiplier_of: Integers  # for each factor, its row in `multipliers`, or -1 for the value 1
     compiled: bool = False  # these are some of many rows, and so go to the kernels however few
     groups: GroupedRows | None = None  # Z for the same rows, which none of the products include
+    splines: Splines | None = None
     _packed: list[Any] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -161,6 +163,28 @@ class RawMatrix:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RawMatrix, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+
+    @property
+    def spline_columns(self) -> slice:
+        first = 1 + len(self.numeric)
+        return slice(first, first + (self.splines.width if self.splines else 0))
+
+    @property
+    def filled(self) -> int:
+        """The number of entries in a row that need not be zero."""
+        return self.spline_columns.stop + len(self.slots)
+
+    def expanded(self) -> RawMatrix:
+        """Return the same matrix, with any splines written out among the numeric columns."""
+        if not self.splines:
+            return self
+        return replace(
+            self,
+            numeric=self.numeric + self.splines.columns(),
+            shift=np.append(self.shift, np.zeros(self.splines.width)),
+            scale=np.append(self.scale, np.ones(self.splines.width)),
+            splines=None,
+        )
 
     @classmethod
     def of(cls, columns: Floats) -> RawMatrix:
@@ -180,6 +204,7 @@ class RawMatrix:
         """Return one R with all the columns and one constant, and where each one's went."""
         if all(raw.width == 1 for raw in raws[1:]):
             return raws[0], [np.arange(raw.width) for raw in raws]
+        raws = [raw.expanded() for raw in raws]
         numeric = np.cumsum([1, *(len(raw.numeric) for raw in raws)])
         slotted = np.cumsum([numeric[-1], *(raw.width - 1 - len(raw.numeric) for raw in raws)])
         multiplied = np.cumsum([0, *(len(raw.multipliers) for raw in raws)])
@@ -228,6 +253,7 @@ class RawMatrix:
             slots=np.ascontiguousarray(self.slots[:, rows]),
             multipliers=np.ascontiguousarray(self.multipliers[:, rows]),
             groups=self.groups and self.groups.take(rows),
+            splines=self.splines and self.splines.take(rows),
         )
 
     @staticmethod
@@ -238,6 +264,7 @@ class RawMatrix:
             slots=np.hstack([raw.slots for raw in parts]),
             multipliers=np.hstack([raw.multipliers for raw in parts]),
             groups=parts[0].groups and GroupedRows.joined([raw.groups for raw in parts]),
+            splines=parts[0].splines and Splines.joined([raw.splines for raw in parts]),
         )
 
     def dense(self) -> Floats:
@@ -246,11 +273,15 @@ class RawMatrix:
         for j, column in enumerate(self.numeric):
             np.subtract(column, self.shift[j], out=raw[1 + j])
         raw[1 : 1 + len(self.numeric)] *= self.scale[:, None]
+        if self.splines:
+            raw[self.spline_columns] = self.splines.columns()
         for slots, m in zip(self.slots, self.multiplier_of, strict=True):
             raw[slots, np.arange(len(self))] = 1 if m < 0 else self.multipliers[m]
         return raw
 
     def sparse(self) -> Sparse:
+        if self.splines:
+            return self.expanded().sparse()
         rows, leading = len(self), 1 + len(self.numeric)
         values = np.ones((rows, leading + len(self.slots)))
         for j, column in enumerate(self.numeric):
@@ -263,6 +294,8 @@ class RawMatrix:
 
     def minus(self, other: RawMatrix) -> Sparse:
         """The change in R when numbers change and levels do not."""
+        if self.splines or other.splines:
+            return self.expanded().minus(other.expanded())
         changes = [
             (np.full(len(self), 1 + j), (ours - theirs) * self.scale[j])
             for j, (ours, theirs) in enumerate(zip(self.numeric, other.numeric, strict=True))

@@ -6,7 +6,7 @@ A bad argument raises ValueError, which the caller words with the expression at 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from glmkit.arrays import Floats
 from glmkit.design import limits
 from glmkit.design.cubics import PiecewiseCubic, interpolating, roughness_root
 from glmkit.design.factors import Monotone
+from glmkit.design.splines import Splines
 from glmkit.design.transforms import Basis
 from glmkit.execution.base import Partitioned
 
@@ -63,7 +64,7 @@ class Smooth:
     monotone: Monotone | None = None
 
     def __call__(self, *x: Floats) -> Basis:
-        return Basis(dict(enumerate(self.columns(*x), start=1)), smooth=self)
+        return Basis(SmoothColumns(self, x), smooth=self)
 
     def columns(self, *x: Floats) -> Floats:
         """Return the basis at these values of its variables, of shape (columns, rows)."""
@@ -72,11 +73,42 @@ class Smooth:
         return found if self.means is None else found[1:] - self.means[:, None]
 
     @cached_property
+    def curves(self) -> PiecewiseCubic:
+        """The basis of a smooth of one variable."""
+        (margin,) = self.margins
+        if self.means is None:
+            return margin.splines
+        coefficients = margin.splines.coefficients[..., 1:].copy()
+        coefficients[:, 0] -= self.means
+        return PiecewiseCubic(margin.knots, coefficients)
+
+    @cached_property
     def roughness(self) -> Floats:
         """The diagonal of each margin's penalty, (penalties, columns). A line has no penalty."""
         grids = np.meshgrid(*(margin.roughness for margin in self.margins), indexing="ij")
         found = np.reshape(grids, (len(grids), -1))[:, int(self.means is not None) :]
         return found[found.any(axis=1)]
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothColumns(Mapping[int, Floats]):
+    """A smooth's columns on some rows, which are not computed unless they are read."""
+
+    smooth: Smooth
+    x: Sequence[Floats]
+
+    def __len__(self) -> int:
+        return self.smooth.roughness.shape[1]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(1, len(self) + 1))
+
+    def __getitem__(self, label: int) -> Floats:
+        return self._columns[label - 1]
+
+    @cached_property
+    def _columns(self) -> Floats:
+        return self.smooth.columns(*self.x)
 
 
 class Options(NamedTuple):
@@ -144,8 +176,10 @@ def learn(
 
 
 def _totals(smooth: Smooth, x: Sequence[Floats], frequency: Floats | None) -> Floats:
-    columns = smooth.columns(*x)
-    return columns.sum(axis=1) if frequency is None else columns @ frequency
+    frequency = np.ones(len(x[0])) if frequency is None else frequency
+    if len(x) > 1:
+        return smooth.columns(*x) @ frequency
+    return Splines.of([smooth.curves], [smooth.margins[0].wrapped(x[0])]).totals(frequency)
 
 
 def _for_each(value: Any, margins: int) -> list[Any]:

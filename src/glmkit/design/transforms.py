@@ -6,7 +6,7 @@ words with the expression at fault.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -24,7 +24,7 @@ from glmkit.execution.values import Values
 class Basis:
     """Several numeric columns that enter a model together."""
 
-    columns: dict[int, Floats]  # by the label in each coefficient's name
+    columns: Mapping[int, Floats]  # by the label in each coefficient's name
     redundant: int | None = None  # if the columns add up to 1, the one to omit beside an intercept
     outside: int = 0  # rows beyond the range that a B-spline was learnt on
     smooth: Any = None  # the `Smooth` that made them, if they are penalized

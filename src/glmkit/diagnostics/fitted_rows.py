@@ -175,5 +175,5 @@ def _values(expression: Expression, factor: Factor | None, cases: FittedRows) ->
 
 def matrix(raw: RawMatrix, rows: slice) -> Floats | Sparse:
     """Return some rows of R, in whichever form multiplies faster."""
-    part, filled = raw.take(rows), 1 + len(raw.numeric) + len(raw.slots)
+    part, filled = raw.take(rows), raw.filled
     return part.dense().T if raw.width < 12 * filled else part.sparse()

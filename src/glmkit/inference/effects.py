@@ -404,11 +404,7 @@ class _Rows:
         return raw, self.offsets if offsets is None else offsets
 
     def _runs(self) -> list[slice]:
-        size = (
-            len(self.raw.numeric)
-            + len(self.raw.slots)
-            + 8 * len(self.estimate.predictors.roles) ** 2
-        )
+        size = self.raw.filled + 8 * len(self.estimate.predictors.roles) ** 2
         return runs(len(self.raw), _CHUNK_VALUES // size)
 
 

@@ -115,6 +115,6 @@ def _add_by_level(out: Floats, codes: Integers, u: Floats, raw: Matrix) -> None:
     if len(out) == 1:
         kernels.add_by_level(out[0], codes, for_kernel(u))
     elif isinstance(raw, Compiled):
-        kernels.add_raw_products(out, codes, for_kernel(u), *raw.arguments)
+        kernels.add_raw_products(out, codes, for_kernel(u), *raw.expanded().arguments)
     elif isinstance(raw, Dense):
         kernels.add_products(out, codes, for_kernel(u), raw.columns)

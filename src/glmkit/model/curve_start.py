@@ -141,7 +141,13 @@ def _rows_of(tangent: Tangent, family: Family, pilot: Family, part: Part) -> Cur
     offset = tangent.other_offsets(part)[0]
     none = np.empty((0, len(part)))
     return CurveRows(
-        tangent.curve, pilot, family.values(rows.y), leaves, none, weight, offset if offset.any() else None
+        tangent.curve,
+        pilot,
+        family.values(rows.y),
+        leaves,
+        none,
+        weight,
+        offset if offset.any() else None,
     )
 
 

@@ -16,6 +16,7 @@ from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import Total
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import scatter
+from glmkit.linalg.information import DenseInformation, Information
 from glmkit.smoothing.iteration import (
     NEAR,
     Constant,
@@ -34,7 +35,8 @@ from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.threads import single_blas_thread
 
-_LEVERAGE_ROWS = 1 << 14  # in larger data, the slope of the determinant is small and is sampled
+_STILL = 0.01  # a step, with no units, over which the information of many rows hardly changes
+_LEVERAGE_ROWS = 1 << 13  # in larger data, the slope of the determinant is small and is sampled
 
 
 class Smoothness(NamedTuple):
@@ -122,6 +124,14 @@ def _on_all_rows(
     problem, near = replace(problem, family=family), sample.mode_near(family, rho)
     if near.aliased or near.separation or near.rows_at_edge:
         return _Expansion.at_mode(problem, sample.penalties, rho, None), family, constant
+    information = sample.point.information
+    if isinstance(information, DenseInformation):  # which serves for the first step
+        information = DenseInformation(
+            information.matrix * len(problem.source) / len(sample.loss.source)
+        )
+        found = _Expansion.at(problem, near, sample.penalties, rho, information)
+        if found.distance < NEAR:
+            return replace(found, rough=True), family, constant
     return _Expansion.around(problem, near, sample.penalties, rho), family, constant
 
 
@@ -135,6 +145,7 @@ class _Expansion:
     variances: Floats
     loss: Loss
     point: Evaluation  # without the penalty
+    rough: bool = False  # whether its information is only a sample's
 
     @classmethod
     def at_mode(
@@ -144,9 +155,23 @@ class _Expansion:
         return cls.at(problem, find_mode(smoothed, near), penalties, rho)
 
     @classmethod
-    def at(cls, problem: Problem, near: Solution, penalties: Penalties, rho: Floats) -> _Expansion:
+    def at(
+        cls,
+        problem: Problem,
+        near: Solution,
+        penalties: Penalties,
+        rho: Floats,
+        information: Information | None = None,
+    ) -> _Expansion:
+        """Return the expansion at a solution. Any `information` from near by saves summing it."""
         loss, coords = problem.at(near)
-        return cls(problem, near, penalties, rho, loss, loss.at(coords, Curvature.OBSERVED))
+        if information is None:
+            point = loss.at(coords, Curvature.OBSERVED)
+        elif problem.family.free_dispersion:
+            point = replace(loss.at(coords), information=information)
+        else:  # nothing then depends on the loss itself
+            point = replace(loss.score(coords), loss=0.0, information=information)
+        return cls(problem, near, penalties, rho, loss, point)
 
     @classmethod
     def around(
@@ -165,15 +190,17 @@ class _Expansion:
 
     def moved(self, family: Family, variances: Floats) -> _Expansion:
         rho = np.clip(variances, LINE, self.penalties.highest)
-        if family.least_squares and self.distance < NEAR:
-            return replace(self, variances=rho)  # the expansion is exact
         problem, near = replace(self.problem, family=family), self._predicted(rho)
+        coords = self.point.coords
+        moved = self.loss.size(self.loss.basis.coordinates(near.coefficients) - coords, coords)
+        if moved < _STILL and family is self.problem.family and self._is_large and not self.rough:
+            return self.at(problem, near, self.penalties, rho, self.point.information)
         return self.around(problem, near, self.penalties, rho, self.near)
 
     def mode_near(self, family: Family, rho: Floats) -> Solution:
         """Return a start for the last search for the mode, which in large data is all but there."""
         near, factor = self._predicted(rho), self._factor(rho)
-        if factor and self.loss.source.sample() and not family.least_squares:
+        if factor and self._is_large and not family.least_squares:
             loss, coords = replace(self.problem, family=family).at(near)
             loss = Smoothed(self.penalties.strengths(rho)).within(loss)
             coords, _ = warm_start.quasi_newton_passes(loss, coords, factor)
@@ -183,12 +210,14 @@ class _Expansion:
     def proposal(self, thorough: bool) -> Proposal:
         if not (working := self.working):
             return Proposal(self.variances, 0.0)
-        if not self.problem.family.least_squares and self._current:
-            slope = self._determinant_slope
-            working = self._working(slope) or working
+        if self.rough or self.problem.family.least_squares:  # which is its own working model
+            return Proposal(working.best(self.variances, thorough).rho, np.inf if self.rough else 0)
+        if self._current:
+            working = self._working(self._determinant_slope) or working
         here, best = working.at(self.variances), working.best(self.variances, thorough)
         gain = here.value - best.value if np.isfinite(here.value) else 0.0
-        return Proposal(best.rho, gain + (0 if self.near.rows_at_edge else self.distance**2))
+        gain += 0 if self.near.rows_at_edge else self.distance**2
+        return Proposal(best.rho, gain)
 
     @cached_property
     def total(self) -> Total:
@@ -249,7 +278,7 @@ class _Expansion:
     def _sampled(self) -> tuple[Loss, float]:
         """The loss of the rows whose leverages are found, and their share of all."""
         source = self.loss.source
-        few = source.subsample(_LEVERAGE_ROWS) if source.sample() else source
+        few = source.subsample(_LEVERAGE_ROWS) if self._is_large else source
         return replace(self.loss, source=few), len(few) / len(source)
 
     @cached_property
@@ -258,6 +287,10 @@ class _Expansion:
         loss, share = self._sampled
         slope = determinant_slope(loss, self.point.coords, self._current, Curvature.OBSERVED)
         return np.nan_to_num(slope / share, posinf=0, neginf=0)
+
+    @property
+    def _is_large(self) -> bool:
+        return self.loss.source.sample() is not None
 
     @property
     def _unpenalized(self) -> int:

@@ -88,7 +88,10 @@ def converge(
             here, variances = np.append(here, constant.rho), np.append(variances, stepped.rho)
             constant = stepped
         # The gains shrink geometrically, which foretells the next.
-        if done := gain * (min(1, gain / last_gain) if count > 1 else 1) <= tolerance:
+        if (
+            done := gain * (min(1, gain / last_gain) if count > 1 and last_gain < np.inf else 1)
+            <= tolerance
+        ):
             target = variances
         else:
             target = _accelerated(here, variances, before) if count > _THOROUGH else variances

@@ -55,7 +55,7 @@ class PredictorCovariance:
 
     def _sparse(self, raw: Compiled) -> bool:
         """Tell whether a row meets far fewer entries of the covariance than of its factor."""
-        filled, (width, rank) = 1 + len(raw.raw.numeric) + len(raw.raw.slots), self.roots[0].shape
+        filled, (width, rank) = raw.raw.filled, self.roots[0].shape
         return 4 * filled < rank and len(self.roots) * width <= 2048 and len(raw) > width
 
     def _by_entries(self, raw: Compiled) -> Floats:

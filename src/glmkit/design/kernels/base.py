@@ -6,6 +6,7 @@ numba renews a kernel's cache only when its own file changes. After a change her
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numba
@@ -82,30 +83,28 @@ def aligned(rows: int, columns: int) -> Floats:
 @intrinsic  # type: ignore[untyped-decorator]
 def add_lanes(context: Any, out: Any, a: Any, rows: Any, i: Any, j: Any, m: Any) -> Any:
     """out[a, j : j + 8] += m * rows[i, j : j + 8] as one instruction, which numba does not find."""
+    return numba.void(out, a, rows, i, j, m), partial(_emit_add, LANES, True)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        out, a, rows, i, j, m = values
-        vector = ir.VectorType(ir.DoubleType(), LANES)
 
-        def pointer(k: int, array: Any, row: Any) -> Any:
-            kind, at = (
-                signature.args[k],
-                context.cast(builder, row, signature.args[k + 1], numba.intp),
-            )
-            view = context.make_array(kind)(context, builder, array)
-            item = cgutils.get_item_pointer(
-                context,
-                builder,
-                kind,
-                view,
-                [at, context.cast(builder, j, signature.args[4], numba.intp)],
-            )
-            return builder.bitcast(item, vector.as_pointer())
+@intrinsic  # type: ignore[untyped-decorator]
+def add_four(context: Any, out: Any, a: Any, rows: Any, i: Any, j: Any, m: Any) -> Any:
+    """out[a, j : j + 4] += m * rows[i, :4] as one instruction."""
+    return numba.void(out, a, rows, i, j, m), partial(_emit_add, 4, False)
 
-        target, empty = pointer(0, out, a), vector(ir.Undefined)
-        first = builder.insert_element(empty, m, ir.IntType(32)(0))
-        every = builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), LANES)(None))
-        product = builder.fmul(every, builder.load(pointer(2, rows, i), align=8))
-        builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)
 
-    return numba.void(out, a, rows, i, j, m), emit
+def _emit_add(
+    lanes: int, in_step: bool, context: Any, builder: Any, signature: Any, values: Any
+) -> None:
+    vector, kinds = ir.VectorType(ir.DoubleType(), lanes), signature.args
+    a, i, j = (context.cast(builder, values[k], kinds[k], numba.intp) for k in (1, 3, 4))
+
+    def pointer(k: int, row: Any, column: Any) -> Any:
+        view = context.make_array(kinds[k])(context, builder, values[k])
+        item = cgutils.get_item_pointer(context, builder, kinds[k], view, [row, column])
+        return builder.bitcast(item, vector.as_pointer())
+
+    target, source = pointer(0, a, j), pointer(2, i, j if in_step else j.type(0))
+    first = builder.insert_element(empty := vector(ir.Undefined), values[5], ir.IntType(32)(0))
+    every = builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), lanes)(None))
+    product = builder.fmul(every, builder.load(source, align=8))
+    builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)

@@ -109,14 +109,15 @@ def score(
     weight: Floats,
     out: Floats,
     information: Floats,
+    scores: Floats,
 ) -> None:
-    """R'u for a `ScoreForm`, with R read from memory once. An empty offset or weight is none."""
+    """R'u for a `ScoreForm`, with R read from memory once. An empty array stands for none."""
     leading, (p, q, r) = 1 + len(shift), form
     step = max(256, min(4096, _CACHED // leading))
     slopes, buffer = b[1:leading] * scale, np.empty(step)
     for at in range(0, len(y), step):
         response = y[at : at + step]
-        u = buffer[: len(response)]
+        u = (scores[at:] if len(scores) else buffer)[: len(response)]
         u[:] = b[0]
         add_numeric(columns, shift, start + at, slopes, u)
         add_slots(slots, multipliers, which, start + at, b, u)

@@ -13,7 +13,8 @@ from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import Total
 from glmkit.linalg.cholesky import Cholesky
-from glmkit.mixed import identifiability, search
+from glmkit.linalg.constraints import Constraints
+from glmkit.mixed import identifiability, search, shapes
 from glmkit.mixed.convex import Convexified
 from glmkit.mixed.estimates import MixedFit, estimates
 from glmkit.mixed.fit import Maximum, is_normal_linear
@@ -59,16 +60,27 @@ def fit(problem: Problem, layout: Layout, roughness: Floats) -> MixedFit:
     family = constant.estimate(found.total) if constant else problem.family
     found = found.moved(family, variances).near_mode(1e-7)
     peak, rho = found.peak()
+    within = (given := problem.x.constraints) and given.with_rows(
+        loss.basis.functionals(given.rows)
+    )
+    if binds := within and not within.allow(peak.point.beta):
+        found, peak = found.within(within, peak, rho)
     held = replace(problem, family=family.with_fixed_constant())
     penalty = Smoothed(penalties.strengths(rho))
-    _, solution, effects = estimates(held, Maximum(held.family, fixed, peak))
-    if family.free_dispersion and not family.least_squares:  # standard errors take Pearson's
-        edf = len(beta) - penalty.strengths @ solution.covariance.errors() ** 2
+    _, solution, effects = shapes.conditioned(
+        held, estimates(held, Maximum(held.family, fixed, peak))
+    )
+    if family.free_dispersion and (
+        binds or not family.least_squares
+    ):  # standard errors take Pearson's
+        edf = len(beta) - solution.held - penalty.strengths @ solution.covariance.errors() ** 2
         edf += sum(effects.edf(solution.covariance.times(effects.dispersion)))
         phi, point = solution.pearson / (found.total(lambda row: 1.0) - edf), peak.point
         point = replace(point, dispersion=phi, u=point.u * math.sqrt(point.dispersion / phi))
         peak = peak._replace(point=point)
-        _, solution, effects = estimates(held, Maximum(held.family, fixed, peak))
+        _, solution, effects = shapes.conditioned(
+            held, estimates(held, Maximum(held.family, fixed, peak))
+        )
     value = float(penalty.strengths @ solution.coefficients**2) / 2
     solution = replace(solution, penalty=penalty, penalty_value=value)
     effects = replace(effects, loglik=found.loglik, reml=False, convexified=found.convexified)
@@ -88,6 +100,7 @@ class _Expansion:
     beta: Floats
     u: Floats
     convexified: bool = False
+    constraints: Constraints | None = None  # on the mode, once the variances are held
 
     def near_mode(self, distance: float = NEAR) -> _Expansion:
         """Take Newton's steps in the coefficients and the effects together until they are short."""
@@ -170,11 +183,28 @@ class _Expansion:
         result = search.climb(self._with_slope, self._theta, 1e-11)
         peak = search.settle(self._with_slope, result, satterthwaite=True)
         assert isinstance(peak.objective, WorkingMarginal)
-        family, point, rho = (
-            self.loss.family,
-            peak.point,
-            peak.objective.best_rho(peak.point.coords),
-        )
+        rho = peak.objective.best_rho(peak.point.coords)
+        return peak._replace(point=self._as_reported(peak.point, rho)), rho
+
+    def within(
+        self, constraints: Constraints, peak: search.Peak, rho: Floats
+    ) -> tuple[_Expansion, search.Peak]:
+        """Move the mode within some constraints, with the variances held at the peak's."""
+        point, parameters = peak.point, peak.objective.parameters
+        found = replace(self, parameters=parameters, variances=np.append(point.coords, rho))
+        found = replace(found._at(point), constraints=constraints)
+        if not (start := found._mode):
+            raise NoMaximum(len(self.beta))
+        found = found._at(start).near_mode(1e-7)
+        assert found._mode is not None
+        return found, peak._replace(point=found._as_reported(found._mode, rho))
+
+    def _at(self, point: Point) -> _Expansion:
+        return replace(self, beta=point.beta, u=point.u * math.sqrt(point.dispersion))
+
+    def _as_reported(self, point: Point, rho: Floats) -> Point:
+        """Return the point with the expected information."""
+        family = self.loss.family
         if not (family.canonical or family.least_squares or self.convexified):
 
             def expected(rows: RowState) -> Floats:
@@ -184,7 +214,7 @@ class _Expansion:
             sums = sums._replace(gram=sums.gram + np.diag(self.penalties.strengths(rho)))
             if system := System.of(point.system.layout, point.system.roots, gram):
                 point = replace(point, system=system, elimination=Elimination.of(system, sums))
-        return peak._replace(point=point), rho
+        return point
 
     @property
     def loglik(self) -> float:
@@ -259,7 +289,9 @@ class _Expansion:
     def _mode(self) -> Point | None:
         """The end of Newton's step, unless the information is not positive definite."""
         found = self._working.given(self._theta, self._rho, Curvature.NONE)
-        return found if isinstance(found, Point) else None
+        if not isinstance(found, Point):
+            return None
+        return shapes.projected(found, self.constraints) if self.constraints else found
 
     @cached_property
     def _slope(self) -> DeterminantSlope:

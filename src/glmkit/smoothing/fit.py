@@ -29,6 +29,7 @@ from glmkit.smoothing.penalty import Smoothed
 from glmkit.smoothing.reml import LINE, Penalties, WorkingModel
 from glmkit.solver import outer, warm_start
 from glmkit.solver.determinant import determinant_change, determinant_slope
+from glmkit.solver.face import Reduction, of_shape
 from glmkit.solver.mode import find_mode
 from glmkit.solver.objective import Evaluation, Loss, total_over
 from glmkit.solver.penalty import NO_PENALTY
@@ -52,12 +53,21 @@ class Smoothness(NamedTuple):
 def fit(problem: Problem, roughness: Floats) -> tuple[Family, Solution]:
     """Return the family and the fit at the smoothness that REML chooses.
 
-    Each row of `roughness` is a penalty. The problem's own penalty, and any constraints, come in
-    once the smoothness has been chosen without them.
+    Each row of `roughness` is a penalty. The problem's own penalty, and any monotone shapes, come
+    in once the smoothness has been chosen without them. Other constraints that bind are known.
     """
     if not roughness[:, problem.x.used].any():
         return outer.fit(problem)
-    family, near, penalties, rho, _ = choose(problem, roughness)
+    family, solution = _with_smoothness(problem, choose(problem, roughness))
+    if active := solution.active:
+        active = active.take(~of_shape(active, problem.x, roughness))
+        if active and (reduction := Reduction.of(problem, active)):
+            return _with_smoothness(problem, choose(reduction.problem(), roughness))
+    return family, solution
+
+
+def _with_smoothness(problem: Problem, chosen: Smoothness) -> tuple[Family, Solution]:
+    family, near, penalties, rho, _ = chosen
     penalty = Smoothed(penalties.strengths(rho), problem.penalty)
     held = replace(problem, family=family.with_fixed_constant(), penalty=penalty)
     alone = problem.penalty is NO_PENALTY and not problem.x.constraints

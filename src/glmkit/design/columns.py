@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api import types
 
 from glmkit.arrays import Floats, Integers, Mask
+from glmkit.arrow_columns import readable
 from glmkit.errors import InputError, shown
 from glmkit.row_location import ORIGIN, RowLocation, located
 from glmkit.threads import in_order
@@ -99,7 +100,7 @@ class Columns:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Sequence[str]) -> Columns:
-        series = [frame[name] for name in names]
+        series = [readable(frame[name]) for name in names]
         threaded = len(frame) * len(names) > _THREADED_CELLS
         converted = in_order(_convert, series) if threaded else map(_convert, series)
         named = dict(zip(names, list(converted), strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import accumulate, product
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -124,6 +124,19 @@ def lay_out(
     slots, absorbed = 0, _Size(0, 0)  # the largest term that can be absorbed as fixed effects
     after_bar = _Size(0, 0)
     for term, coded in coded_terms:
+        name = term[0].text if len(term) == 1 else None
+        if (
+            name and name not in factors and isinstance(values.get(name), Numbers)
+        ):  # the commonest term
+            column_blocks.append(
+                ColumnBlock(name, ((name, None),), {}, None, np.array([len(names)]))
+            )
+            names.append(name)
+            owners.append(term)
+            slots += 1
+            total = _Size(len(names) - after_bar.coefficients, slots - after_bar.slots)
+            _check_width(name, total, absorbed)
+            continue
         codings = {
             v.text: factors[v.text].unnamed_coding()
             if is_absorbed(term)
@@ -166,18 +179,29 @@ def _column_blocks(
     widths: dict[str, int], numeric: dict[str, list[Key]], codings: dict[str, Coding], first: int
 ) -> Iterator[ColumnBlock]:
     stride = dict(zip(widths, accumulate(widths.values(), mul, initial=1), strict=False))
-    offsets, matrix = np.array([first]), None
-    for name, coding in codings.items():
+    offsets = np.array([first])
+    for name in codings:
         offsets = np.add.outer(stride[name] * np.arange(widths[name]), offsets).ravel()
-        matrix = coding.matrix if matrix is None else sparse.kron(coding.matrix, matrix, "csr")
-    if matrix is not None:
-        parts = (matrix.data, matrix.indices, np.append(0, matrix.indptr))
-        matrix = sparse.csr_array(parts, shape=(1 + matrix.shape[0], matrix.shape[1]))
+    matrix = _by_slot(list(codings.values())) if codings else None
     for choice in product(*map(enumerate, numeric.values())):
         positions = offsets + sum(k * stride[name] for k, (name, _) in choice)
         yield ColumnBlock(
             ":".join(widths), tuple(key for _, key in choice), codings, matrix, positions
         )
+
+
+def _by_slot(codings: list[Coding]) -> Sparse:
+    """Return the products of the factors' coded columns in each cell, after a row of zeros."""
+    if all(c.diagonal and c.matrix.data.tolist() == [1] * len(c.names) for c in codings):
+        return _identity_by_slot(math.prod(len(c.names) for c in codings))
+    matrix = reduce(lambda a, b: sparse.kron(b, a, "csr"), (c.matrix for c in codings))
+    parts = (matrix.data, matrix.indices, np.append(0, matrix.indptr))
+    return sparse.csr_array(parts, shape=(1 + matrix.shape[0], matrix.shape[1]))
+
+
+@lru_cache(8)
+def _identity_by_slot(count: int) -> Sparse:
+    return sparse.eye_array(1 + count, count, k=-1, format="csr")
 
 
 def _keys(name: str, value: Value, reduced: bool) -> list[Key]:

@@ -98,6 +98,8 @@ class ModelMatrix:
         self, source: Source, coords: Floats | None, terms: Callable[[Block, Floats], RowTerms]
     ) -> Products:
         """Take one pass. `terms` is given each block, with X coords for its rows."""
+        if self._is_plain:
+            return self._plain_sums(source, coords, terms)
         point = (
             None
             if coords is None
@@ -127,6 +129,30 @@ class ModelMatrix:
             self.gathered(dots) if len(dots) else dots,
             self.information(*gram) if gram else None,
         )
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether there is one predictor, with no mixed column and no absorbed factor."""
+        x, mixed = self.basis.x, self.basis.combinations.shape[1]
+        return len(x.codings) == 1 and x.codings[0].shape[0] > 1 and not (x.absorbed or mixed)
+
+    def _plain_sums(
+        self, source: Source, coords: Floats | None, terms: Callable[[Block, Floats], RowTerms]
+    ) -> Products:
+        """Return the sums for X = R C directly, which spares a small fit a twentieth."""
+        (c,) = self._codings
+        b = None if coords is None else [c @ coords]
+
+        def of_block(block: Block) -> Sums:
+            raw = block.raw
+            totals, u, w = terms(block, predictors_of(raw, b) if b else np.empty(0))
+            dots = np.empty(0) if u is None else raw.rmatvec(u[0])
+            return (totals, dots) if w is None else (totals, dots, raw.gram(w.ravel()))
+
+        totals, dots, *gram = source.sum(of_block)
+        (t,) = self._transposed
+        information = DenseInformation(t @ (t @ gram[0]).T) if gram else None
+        return Products(totals, t @ dots if len(dots) else dots, information)
 
     def plain_raw_coefficients(self, coords: Floats) -> list[Floats]:
         """Return the coordinates that are not mixed as each predictor's coefficients of R."""
@@ -232,6 +258,8 @@ class ModelMatrix:
     def _plain(self) -> list[Integers]:
         """The columns of each predictor that are not mixed."""
         plain = self.basis.columns[~self.basis.mixed]
+        if len(self.basis.x.codings) == 1:
+            return [plain]
         return [plain[(p.start <= plain) & (plain < p.stop)] - p.start for p in self.basis.x.parts]
 
     @cached_property

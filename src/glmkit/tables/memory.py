@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from glmkit.arrow_columns import readable, to_series
+from glmkit.arrow_columns import to_series
 from glmkit.errors import InputError, reading
 
 _INDEXES = ("__index_level_", "__null_dask_index__")
@@ -28,12 +28,7 @@ class Pandas:
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         # All the columns stay: picking some would copy them, while this shares them until written.
         plain = self.data.columns.dtype == "str" and not self.data.columns.hasnans
-        frame = self.data if plain else self.data.set_axis(self.names, axis=1)
-        for name in names:
-            if (column := readable(given := frame[name])) is not given:
-                frame = frame.copy(deep=False)
-                frame[name] = column.array
-        return frame
+        return self.data if plain else self.data.set_axis(self.names, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

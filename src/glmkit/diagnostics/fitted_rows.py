@@ -150,7 +150,7 @@ class FittedRows:
             terms = sum(len(v.columns) if isinstance(v, Basis) else 1 for v in values.values())
             expanded = terms > 1 or any(isinstance(v, Basis) for v in values.values())
             if any(map(gaps.optional, expressions)):  # the column itself has no value in some rows
-                values = {(x := gaps.filled(e)): evaluator.value(x) for e in expressions}
+                values = {e: evaluator.value(e) for e in map(gaps.filled, expressions)}
             elif len(names) == 1 and expanded:
                 values = {(e := Expression.column(names[0])): evaluator.value(e)}
             for e, value in values.items():

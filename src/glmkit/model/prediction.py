@@ -140,7 +140,7 @@ def _with_unexposed(estimate: Estimate, found: LinearPrediction, zero: Mask) -> 
         for units in (found.prior_weight, found.trials):
             if units is not None:
                 units[zero] = 1
-    return replace(found, unexposed=1.0 * zero)
+    return replace(found, unexposed=zero.astype(float))
 
 
 def _on_marked(

@@ -62,7 +62,7 @@ def restore(model: schema.Model) -> Estimate:
     spec = _specification(model).bounded_by(model.bounds)
     rows, outcomes = model.rows, model.family.outcomes
     family = _fitted(spec.family, model.family)
-    state = {(basis.expression, basis.call): read_basis(basis) for basis in model.bases}
+    state: State = {(basis.expression, basis.call): read_basis(basis) for basis in model.bases}
     require(not spec.curve or spec.curve.point(state) is not None, "its curve lacks a parameter")
     predictors = constrained(_predictors(model, spec, family, state), spec.bounds)
     require(predictors.names == model.solution.names, "its formula gives other coefficients")

@@ -85,5 +85,6 @@ def _totals(
     sizes = row_exposure(spec, state, part), part.rows.frequencies
     for variable, factor in factors.items():
         codes = factor.find(categorical(evaluator.value(variable)).labels).astype(np.intp)
-        found.append(LevelTotals(*(np.bincount(codes, x, len(factor.levels)) for x in sizes)))
+        sums = np.array([np.bincount(codes, x, len(factor.levels)) for x in sizes], float)
+        found.append(LevelTotals(*sums))
     return tuple(found)

@@ -91,7 +91,8 @@ class Censored(Family):
     @cached_property
     def latent(self) -> Family:
         """The base family, with a predictor for everything that is estimated."""
-        return replace(self.base, link=self.link).with_joint_constants()
+        base = replace(self.base, link=self.link)
+        return (base.at_constant_predictor(0, 0) if base.profiled else base).with_joint_constants()
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -170,6 +171,7 @@ class Censored(Family):
 
         # Values that are all alike, as when every row has one limit, show no spread.
         found = self.latent.starts(of_values)
+        found = [np.pad(start, (0, len(self.predictors) - len(start))) for start in found]
         return [np.where(np.abs(start) < PINNED, start, 0) for start in found]
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
@@ -195,7 +197,11 @@ class Censored(Family):
         return self.latent.contrasts
 
     def informs(self, y: Floats) -> Mask:
-        return self.latent.informs(self.values(y)) | (Record(*y).upper == np.inf)
+        record = Record(*y)
+        found = self.latent.informs(self.values(y)) | (record.upper == np.inf)
+        if self.support.high == np.inf:  # the probability of zero then cancels if zero is cut off
+            found[[role.formula == "zeros" for role in self.predictors]] &= record.floor < 0
+        return found
 
     def margins(self, y: Floats) -> Floats:
         return super().margins(y) * self.informs(y)
@@ -222,13 +228,13 @@ class Censored(Family):
         signs = np.zeros(margins.shape)
         if len(margins) > 1:
             signs = latent.limit_signs(self.values(y), margins, motion)
-        signs[0] = np.where(record.censored | (sign != 0), sign, signs[0])
-        if self.weight_effect is not None:  # such a row is as certain with no spread at all
-            narrowing = np.sign(self.weight_effect[1]) * np.abs(sign)
-            signs[1] = np.where(record.censored, narrowing, signs[1])
-        elif self.scale_direction(margins[: len(self.predictors)]) is not None:
-            signs[-1] = np.where(record.censored & (sign != 0), 1, signs[-1])
-        return signs
+        for m in np.flatnonzero(self.contrasts[:, 0] > 0):
+            signs[m] = np.where(record.censored | (sign != 0), sign, signs[m])
+        for k, role in enumerate(self.predictors):
+            if role.formula == "dispersion":  # such a row is as certain with no spread at all
+                narrower = 1 if self.weight_effect is None else np.sign(self.weight_effect[k])
+                signs[k] = np.where(record.censored & (sign != 0), narrower, signs[k])
+        return signs * self.margins(y).any(axis=1)
 
     @property
     def remote(self) -> float:

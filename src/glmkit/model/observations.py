@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmkit.arrays import Floats, Mask, is_whole
+from glmkit.design import gaps
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Numbers
 from glmkit.design.evaluate import Evaluator, State
@@ -34,7 +35,7 @@ class Dropped:
 
     incomplete: int
     missing: dict[str, int]  # by column; a row may lack several
-    weightless: dict[str, int]  # by whichever of weights, frequency and trials was zero
+    weightless: dict[str, int]  # by whichever of weights, frequency, trials and exposure was 0
 
     @property
     def total(self) -> int:
@@ -46,8 +47,8 @@ class Dropped:
         return Dropped(self.incomplete + other.incomplete, dict(missing), dict(weightless))
 
     def __str__(self) -> str:
-        gaps = ", ".join(f"{name}: {count:,}" for name, count in self.missing.items())
-        causes = [f"{self.incomplete:,} with missing values ({gaps})"] if self.incomplete else []
+        lacking = ", ".join(f"{name}: {count:,}" for name, count in self.missing.items())
+        causes = [f"{self.incomplete:,} with missing values ({lacking})"] if self.incomplete else []
         causes += [f"{count:,} with zero {role}" for role, count in self.weightless.items()]
         return "; ".join(causes)
 
@@ -75,7 +76,7 @@ class Observations:
     numbers: dict[str, Any]  # the columns that hold them, with their ranges but no rows
 
 
-_ROLES = ("frequency", "weights", "trials", "survey_weights")
+_ROLES = ("frequency", "weights", "trials", "survey_weights", "exposure")
 
 
 def usable_parts(
@@ -119,7 +120,8 @@ def observe(
         raise NoRows(dropped)
     live = [length > 0 for length in lengths]
     parts = parts.where(live)
-    fitter = TransformFitter(parts.map(_for_transforms), sum(lengths), state)
+    exposure = parts.map(_exposure)
+    fitter = TransformFitter(parts.map(_for_transforms), sum(lengths), state, exposure=exposure)
     fitter.learn(
         [*([spec.left.response] if spec.left else spec.formula.responses), *spec.all_offsets]
     )
@@ -147,6 +149,10 @@ def _for_transforms(part: Usable) -> tuple[Columns, Floats | None]:
     return part.data, part.weights.get("frequency")
 
 
+def _exposure(part: Usable) -> Floats | None:
+    return np.prod([*part.weights.values()], axis=0) if part.weights else None
+
+
 def _counted(part: Usable) -> tuple[list[int], Dropped, int, int, tuple[ColumnSummary, ...]]:
     frequency = part.weights.get("frequency")
     nobs = len(part.data) if frequency is None else int(frequency.sum())
@@ -162,7 +168,7 @@ def rows_of(
     spec: Specification, encoding: Encoding, state: State, weighted: bool, part: Usable
 ) -> Rows:
     evaluator = Evaluator(part.data, state)
-    frequency, prior_weight, trials, survey_weight = map(part.weights.get, _ROLES)
+    frequency, prior_weight, trials, survey_weight, _ = map(part.weights.get, _ROLES)
     if spec.censoring:
         y = response.recorded(spec, spec.censoring, evaluator, trials)
     else:
@@ -182,7 +188,7 @@ def usable(
 ) -> Usable:
     if spec.censoring:
         data = spec.censoring.with_open_ends(data, spec.response)
-    complete, missing = data.complete()
+    complete, missing = gaps.complete(data, spec.optional_columns)
     data, used = data.take(complete), complete.copy()
     weights: dict[str, Floats] = {}
     weightless: dict[str, int] = {}
@@ -218,7 +224,7 @@ def weight(role: str, expression: Expression, evaluator: Evaluator) -> Floats:
     w, data = evaluator.numbers(expression, role).values, evaluator.data
     subject = f"The {role}, {shown(expression.text)}, must"
     data.refuse(w < 0, w, f"{subject} not be negative", "Correct or remove those rows.")
-    if role.endswith("weights"):
+    if role.endswith(("weights", "exposure")):
         return w
     advice = "Give fractional weights as weights."
     data.refuse(~is_whole(w), w, f"{subject} be whole numbers", advice)

@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS := .venv/peers
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 
-.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep suggest docs samples
+.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep survey suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -39,6 +39,9 @@ intervals: .venv/has-core
 
 confidence: .venv/has-core
 	$(BIN)/python bench/confidence.py
+
+survey: $(PEERS)/ready
+	$(TIMED) bench/survey.py
 
 checks: .venv/has-core
 	$(BIN)/python bench/checks.py misfits

@@ -48,6 +48,7 @@ nav:
       - Transformed responses: transforms.md
       - Fixed effects: fixed-effects.md
       - Random effects: mixed.md
+      - Surveys: surveys.md
       - Penalties: penalties.md
       - Updating: updating.md
   - Use a fit:

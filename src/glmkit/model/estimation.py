@@ -286,7 +286,7 @@ class _Task:
     def _best_power(
         self, curve: ResponseTransform, median: float, given: ModelFrame
     ) -> tuple[ResponseTransform, tuple[float, float] | None]:
-        """Return the transform at its best power, and with no penalty that power's interval."""
+        """Return the transform at its best power, and if it has one that power's interval."""
         penalty = self.penalty
         chosen = isinstance(penalty, ElasticNet) and penalty.alpha == "cv"
         if chosen:  # a first round of cross-validation, on logs, settles how much to shrink
@@ -305,7 +305,8 @@ class _Task:
 
         profile = box_cox.PowerProfile(curve, median, given, refit)
         power = profile.best()
-        return replace(curve, power=power), None if penalty else profile.interval(power)
+        unprofiled = penalty or self.spec.survey  # neither likelihood has a chi-square cutoff
+        return replace(curve, power=power), None if unprofiled else profile.interval(power)
 
 
 def _through(curve: ResponseTransform, raw: RawMatrix, rows: Rows) -> EncodedRows:

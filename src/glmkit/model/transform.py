@@ -79,7 +79,8 @@ class Transform:
 
     Attributes:
         smearing_factor: For a log, the mean of the back-transformed residuals; otherwise None.
-        power_interval: The 95% profile interval of an estimated Box-Cox power; otherwise None.
+        power_interval: The 95% profile interval of an estimated Box-Cox power; otherwise None,
+            as it is with a penalty or a survey.
     """
 
     smearing_factor: float | None

@@ -31,6 +31,7 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "frequency": {"frequency": "copies"},
     "trials": {"trials": "n"},
     "offset": {"offset": "o"},
+    "exposure": {"exposure": "1 + o"},
     "dispersion": {"dispersion": "~ x"},
     "zeros": {"zeros": "~ x"},
     "offset in zeros": {"zeros": "~ x + offset(o)"},

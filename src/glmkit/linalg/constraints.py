@@ -58,6 +58,10 @@ class Constraints:
     def take(self, which: Mask | Integers) -> Constraints:
         return Constraints(self.rows[which], self.limits[which], self.equal[which])
 
+    def holding(self, which: Mask) -> Constraints:
+        """Return the constraints with these rows as equalities too."""
+        return replace(self, equal=self.equal | which)
+
     def slack(self, b: Floats) -> Floats:
         return self.rows @ b - self.limits
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, Mask
+from glmkit.design.absorbed import Absorbed
 from glmkit.design.design import Design
 from glmkit.design.factors import Coding, Factor
 from glmkit.errors import InputError, listed, shown, unknown
@@ -80,6 +82,7 @@ def _is_number(x: object) -> bool:
 
 def constrained(predictors: LinearPredictors, bounds: Bounds) -> LinearPredictors:
     """Return the predictors with their constraints, in working units, if they have any."""
+    _refuse_ordered_groups(predictors)
     if not (rules := _rules(predictors, bounds)):
         return predictors
     _check_size(len(rules) * len(predictors.names))
@@ -159,7 +162,7 @@ def _rules(predictors: LinearPredictors, bounds: Bounds) -> list[Rule]:
     rules, one = [], np.ones(1)
     for name, (low, high) in bounds.items():
         if name not in predictors.shown_names:
-            raise unknown("coefficient", name, predictors.shown_names)
+            raise unknown("coefficient to bound", name, predictors.shown_names)
         j = int(predictors.shown[predictors.shown_names.index(name)])
         if low is not None:
             rules.append(Rule(np.array([j]), one, low, "fixed" if low == high else "lower", j))
@@ -254,6 +257,18 @@ def _involves_large_factor(predictors: LinearPredictors, constraints: Constraint
     factors = absorbed.crossed or (absorbed,)
     with_intercept = bool(absorbed.crossed and involved[0])
     return with_intercept or any(raw[factor.slots].any() for raw in in_raw for factor in factors)
+
+
+def _refuse_ordered_groups(predictors: LinearPredictors) -> None:
+    designs, random = predictors.designs.values(), predictors.random
+    terms = [v.term for design in designs for v in design.variables if isinstance(v, Absorbed)]
+    terms += [grouping.variables for grouping in random.design.groupings] if random else []
+    for variable in (variable for term in terms for variable in term):
+        if any(getattr(node, "arg", None) == "monotone" for node in ast.walk(variable.tree)):
+            raise InputError(
+                f"The effects of a factor after a bar cannot be ordered, as {shown(variable.text)} "
+                "asks. Make it an ordinary term, or leave monotone out."
+            )
 
 
 def _check_size(values: int) -> None:

@@ -19,6 +19,7 @@ from glmkit.linalg.information import DenseInformation, Information
 Solver: TypeAlias = Callable[[Floats], Floats]
 
 _DAMPING = 1e-10  # lets dependent columns be active together; it slows a step but moves no optimum
+_FIRM = 1e-6  # the same under constraints, since projecting a very long step would lose its digits
 
 
 class Hessian(ABC):
@@ -158,7 +159,7 @@ def _minimise_within(
     signs, possible = np.sign(coords) * (lasso > 0), hessian.diagonal + ridge > 0
     for _ in range(100 + 10 * len(coords)):
         chosen = possible & ((signs != 0) | (lasso == 0))
-        solve, signed = hessian.solver(chosen, ridge), signs[chosen] != 0
+        solve, signed = hessian.solver(chosen, ridge + _FIRM * hessian.diagonal), signs[chosen] != 0
         rows, limits = constraints.rows[:, chosen], -constraints.slack(coords * ~chosen)
         live, count = rows.any(axis=1), signed.sum()
         orthant = Constraints(
@@ -166,16 +167,20 @@ def _minimise_within(
             np.pad(limits[live], (0, count)),
             np.pad(constraints.equal[live], (0, count)),
         )
-        unconstrained = coords[chosen] + solve((slope_at(coords) - lasso * signs)[chosen])
-        point, multipliers = orthant.nearest(unconstrained, solve)
-        coords = coords.copy()
+        slope = (slope_at(coords) - lasso * signs)[chosen]
+        _, multipliers = orthant.nearest(coords[chosen] + solve(slope), solve)
+        # The Lagrangian's step is short, and so is accurate.
+        step = solve(slope + multipliers @ orthant.rows)
+        point, _ = orthant.holding(multipliers != 0).nearest(coords[chosen] + step, solve)
+        before, coords = coords, coords.copy()
         coords[chosen] = point
         coords[coords * signs < 0] = 0
         slope = slope_at(coords) + multipliers[: live.sum()] @ constraints.rows[live]
         wanted = possible & (coords == 0) & (lasso > 0) & (np.sign(slope) != signs)
         excess = np.where(wanted, np.abs(slope) / lasso - 1, 0)
         best = np.argsort(-excess)[: 10 + np.count_nonzero(coords) // 2]
-        if not len(entering := best[excess[best] > 1e-9]):
+        moved = hessian.diagonal @ (coords - before) ** 2 > 1e-14 * (hessian.diagonal @ coords**2)
+        if not (len(entering := best[excess[best] > 1e-9]) or moved):
             break
         signs[entering] = np.sign(slope[entering])
     return coords

@@ -8,7 +8,8 @@ aliasing can meet, and which ones separation leaves infinitely far behind.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -16,11 +17,11 @@ from scipy import sparse
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.families.base import Family
 from glmkit.linalg.constraints import Constraints
-from glmkit.linalg.covariance import Covariance
+from glmkit.linalg.covariance import Covariance, Unavailable
 from glmkit.linalg.implicit import ImplicitCovariance
 from glmkit.solver.feasible import feasible_start
 from glmkit.solver.newton import NewtonResult
-from glmkit.solver.objective import Evaluation, Loss, Objective, StepRule
+from glmkit.solver.objective import Evaluation, Loss, Objective, Step, StepRule
 from glmkit.solver.penalty import Penalty
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.rank import NullSpace
@@ -37,6 +38,7 @@ class Constrained(Penalty):
     inner: Penalty
     constraints: Constraints
     keeps_finite: bool
+    reached: list[Solution] = field(default_factory=list)  # the last point, even of a failed search
 
     def added_to(self, loss: Loss) -> Objective:
         return self.inner.added_to(loss)
@@ -46,7 +48,14 @@ class Constrained(Penalty):
         return feasible_start(self.added_to(loss), self._on(loss), point)
 
     def steps(self, loss: Loss) -> StepRule:
-        return self.inner.steps_within(loss, self._on(loss))
+        rule, basis = self.inner.steps_within(loss, self._on(loss)), loss.basis
+
+        def recorded(point: Evaluation) -> Step | None:
+            b, none = basis.coefficients(point.coords), Unavailable.of(0, "")
+            self.reached[:] = [Solution(b, none, point.loss, 0, basis.columns, unit=loss.unit)]
+            return rule(point)
+
+        return recorded
 
     def free_columns(self, x: Regressors) -> Integers:
         return self.inner.free_columns(x)
@@ -66,17 +75,9 @@ class Constrained(Penalty):
 def fit(problem: Problem, near: Solution | None, solve: Solve) -> tuple[Family, Solution]:
     """Return the family and the constrained minimum, given how to `solve` any other problem."""
     x, constraints = problem.x, in_play(problem.x)
-    bare = replace(problem, x=replace(x, constraints=None))
-
-    def under(enforced: Mask, start: Solution | None) -> tuple[Family, Solution]:
-        penalty = problem.penalty
-        if enforced.any():
-            penalty = Constrained(penalty, constraints.take(enforced), penalty.keeps_finite)
-        return solve(replace(bare, penalty=penalty), start)
-
-    enforced = constraints.equal
+    under = _Relaxations(replace(problem, x=replace(x, constraints=None)), constraints, solve).under
     try:
-        family, solution = under(enforced, near)
+        family, solution = under(enforced := constraints.equal, near)
     except NoMaximum:
         family, solution = under(enforced := np.ones(len(constraints), bool), near)
     aliased = _moves(solution.aliased, constraints)
@@ -90,6 +91,43 @@ def fit(problem: Problem, near: Solution | None, solve: Solve) -> tuple[Family, 
         warm = None if at_limit else replace(solution, basis=None, separation=None)
         family, solution = under(enforced, near if near and near.basis else warm)
     raise NoMaximum(int(np.abs(constraints.rows[unmet | idle][0]).argmax()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Relaxations:
+    """A problem that can be solved under any subset of its constraints."""
+
+    bare: Problem
+    constraints: Constraints
+    solve: Solve
+
+    def under(self, enforced: Mask, start: Solution | None) -> tuple[Family, Solution]:
+        problem, inner = self.bare, self.bare.penalty
+        if not enforced.any():
+            return self.solve(problem, start)
+        penalty = Constrained(inner, self.constraints.take(enforced), inner.keeps_finite)
+        try:
+            found = self.solve(replace(problem, penalty=penalty), start)
+        except NoMaximum:
+            if penalty.reached and (limit := self._at_limit(enforced, penalty.reached[0])):
+                return limit
+            raise
+        return self._at_limit(enforced, found[1]) or found
+
+    def _at_limit(self, enforced: Mask, reached: Solution) -> tuple[Family, Solution] | None:
+        """Go on without the rows that have room, in case they hide a limit that is not exact.
+
+        Such a limit, like no excess of zeros, may arise only under the other rows.
+        """
+        x, constraints = self.bare.x, self.constraints
+        idle = enforced & (_slack(constraints, x, reached) > 0)
+        if idle.any() and not self.bare.family.exact_limits:
+            with suppress(NoMaximum):
+                start = replace(reached, basis=None, separation=None)
+                family, found = self.under(enforced & ~idle, start)
+                if found.separation and not (unmet_rows(constraints, x, found) & idle).any():
+                    return family, found
+        return None
 
 
 def in_play(x: Regressors) -> Constraints:

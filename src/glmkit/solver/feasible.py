@@ -36,7 +36,7 @@ class FeasibleSteps:
         ):
             return None
         # The rule may have corrected the step, by what it remembers of earlier ones.
-        binding = replace(constraints, equal=constraints.equal | (multipliers != 0))
+        binding = constraints.holding(multipliers != 0)
         corrected = binding.nearest(coords + step.direction, factor.solve).point
         downhill = (corrected - coords) @ point.score > 0
         return step._replace(direction=(corrected if downhill else target) - coords)

@@ -46,6 +46,7 @@ nav:
       - Formulas: formulas.md
       - Families: families.md
       - Transformed responses: transforms.md
+      - Curves: curves.md
       - Fixed effects: fixed-effects.md
       - Random effects: mixed.md
       - Surveys: surveys.md

@@ -48,6 +48,7 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "aliasing": {"aliased": True},
     "scan": {"scan": True},
     "bounds": {"bounded": True},
+    "parameters": {"parameters": {"bz": None, "bx": 0.1}},
     "survey": {"survey": {"weights": "pw", "strata": "half", "cluster": "unit"}},
 }
 
@@ -92,6 +93,12 @@ class Case:
         self.folder, self.data = folder, self._drawn()
         left = self.options.pop("left", "y + y2 + y3" if self.family == "dirichlet" else "y")
         self.formula = f"{left} ~ f + z + x"
+        self.x = " + x"
+        if "parameters" in self.options:
+            self.x = " + sinh(bx * x)"
+            self.formula = f"{left} ~ C(f) + bz * z{self.x}"
+            if self.options.pop("bounded", False):
+                self.options["bounds"] = {"bz": (0.3, None)}
         if self.options.pop("bounded", False):
             self.data["v"] = np.cos(np.arange(ROWS))
             self.formula += " + v"
@@ -132,7 +139,8 @@ class Case:
         return written(self.data, self.folder, [130]) if self.scan else self.data
 
     def fit(self, without=""):
-        return gk.glm(self.formula.replace(without, ""), self.table, self.family, **self.options)
+        options = self.options | ({"parameters": ["bz"]} if "bx" in without else {})
+        return gk.glm(self.formula.replace(without, ""), self.table, self.family, **options)
 
     def rowwise(self, method):
         """Return what a method gives for each row, which for a scan goes through a file."""
@@ -145,6 +153,10 @@ class Case:
 def _interval(table):
     assert (table["lower"] <= table["upper"]).all(axis=None)
     return table
+
+
+def _of_terms(table):
+    return table.loc[["C(f)", "bx"] if "bx" in table.index else ["f", "x"]]
 
 
 def _predicted(interval):
@@ -196,12 +208,12 @@ def _confint(fit, case):
 
 
 def _nested(fit, case):
-    found = gk.anova(case.fit(without=" + x"), fit)
+    found = gk.anova(case.fit(without=case.x), fit)
     if not fit.transform:  # within one fit, any estimated constant is held
         close(
             found["statistic"],
-            fit.anova().loc["x", "statistic"],
-            0.1 if fit.family.estimated else 1e-4,
+            fit.anova()["statistic"].filter(regex="x$").item(),
+            0.1 if fit.family.estimated or "parameters" in case.names else 1e-4,
         )
     return found
 
@@ -252,11 +264,11 @@ METHODS = {
     "robust": _robust(),
     "cluster": _robust(cluster="firm"),
     "confint": _confint,
-    "anova": lambda fit, case: fit.anova().loc[["f", "x"]],
-    "wald anova": lambda fit, case: fit.anova("wald").loc[["x"] if fit.separated else ["f", "x"]],
+    "anova": lambda fit, case: _of_terms(fit.anova()),
+    "wald anova": lambda fit, case: _of_terms(fit.anova("wald"))[int(fit.separated) :],
     "gk.anova": _nested,
     "test": _test,
-    "vif": lambda fit, case: fit.vif()[["f", "x"]],
+    "vif": lambda fit, case: _of_terms(fit.vif()),
     "means": lambda fit, case: fit.means("f")["estimate"],
     "effects": lambda fit, case: fit.effects("x")["estimate"],
     "update": _update,
@@ -297,6 +309,7 @@ def _is_pair(first, second):
         OPTIONS[first].keys() & OPTIONS[second].keys()
         or ("estimated constant" in pair and pair & set(FAMILIES))
         or ("separation" in pair and pair & continuous)
+        or pair == {"parameters", "aliasing"}
         or ("log" in pair and pair & others)
     )
 

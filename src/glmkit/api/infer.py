@@ -10,8 +10,8 @@ import pandas as pd
 
 from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
-from glmkit.inference import effects as marginal
 from glmkit.inference import (
+    curve_profile,
     marginal_profile,
     means,
     mixed_terms,
@@ -21,6 +21,7 @@ from glmkit.inference import (
     terms,
     wald,
 )
+from glmkit.inference import effects as marginal
 from glmkit.mixed.fit import is_normal_linear
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
@@ -45,13 +46,12 @@ def confint(
     for name in set(map(str, names)) - set(estimate.names):
         raise unknown("coefficient", name, estimate.names)
     # A ridge's variances do not maximise its penalized likelihood, which then has no profile.
-    # A curve's marginal likelihood is known only in its tangent plane.
-    unprofiled = estimate.random and (estimate.shrunk or estimate.spec.curve)
-    if by_wald(estimate, method, "profile") or unprofiled:
+    if by_wald(estimate, method, "profile") or (estimate.random and estimate.shrunk):
         table = wald.coefficient_table(estimate, level, False).loc[names, ["lower", "upper"]]
         return described(table, "Wald")
     which = pd.Index(estimate.names).get_indexer(pd.Index(names))
     profiled = marginal_profile.of_coefficients if estimate.random else profile.limits
+    profiled = curve_profile.limits if estimate.spec.curve else profiled
     low, high = estimate.restrictions.ranges[:, estimate.predictors.shown[which], None]
     limits = profiled(estimate, rows(), level, which).clip(low, high)
     lost = np.isnan(limits).any(axis=1) & ~estimate.aliased[which]

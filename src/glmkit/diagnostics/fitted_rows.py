@@ -139,9 +139,7 @@ class FittedRows:
         for formula, design in self.estimate.predictors.designs.items():
             factors |= design.factors
             for e in design.variables:
-                for each in (
-                    map(Expression.column, e.columns) if isinstance(e, TangentTerm) else [e]
-                ):
+                for each in _inputs(e):
                     uses[tuple(each.columns)].setdefault(each, []).append(formula)
         evaluator, found = Evaluator(self.part.data.take(slice(1)), self.estimate.state), []
         for names, expressions in uses.items():
@@ -163,6 +161,13 @@ class FittedRows:
                     x = self.variable(e.code, partial(_values, e, factor), formulas=formulas)
                     found.append(replace(x, levels=factor.levels, declared=value.declared))
         return found
+
+
+def _inputs(variable: Expression) -> list[Expression]:
+    """Return a variable itself, or for a curve's parameter the columns that have no gaps."""
+    if not isinstance(variable, TangentTerm):
+        return [variable]
+    return [Expression.column(k) for k in variable.columns if k not in gaps.optional(variable)]
 
 
 def _values(expression: Expression, factor: Factor | None, cases: FittedRows) -> Floats:

@@ -104,14 +104,14 @@ def of_coefficients(
             (a,) = basis.functionals(np.pad(row, [(0, 0), (0, len(basis.x) - row.size)]))
             a = np.pad(a, (0, len(each.objective.parameters)))
             if known == 0:
-                each = replace(each, critical=_critical_root(estimate, row, level))
+                each = replace(each, critical=critical_root(estimate, row, level))
             low, high = estimate.restrictions.ranges[:, predictors.shown[j]]
             found[k, 0] = -each.of_linear(-a, -low) if known >= 0 else -np.inf
             found[k, 1] = each.of_linear(a, high) if known <= 0 else np.inf
     return found
 
 
-def _critical_root(estimate: Estimate, functional: Floats, level: float) -> float:
+def critical_root(estimate: Estimate, functional: Floats, level: float) -> float:
     """Return the root of the deviance at the limits, which allows for there being few levels.
 
     If a variance with nu degrees of freedom is fitted again, the deviance is nu log(1 + t^2 / nu).

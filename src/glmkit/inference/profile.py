@@ -9,7 +9,6 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers
 from glmkit.errors import InputError
-from glmkit.inference.curve_loss import along_curve
 from glmkit.inference.profile_interval import ProfileInterval
 from glmkit.inference.wald import critical_value
 from glmkit.model.estimate import Estimate
@@ -51,12 +50,8 @@ def limits(estimate: Estimate, model_frame: ModelFrame, level: float, which: Int
             starts = [coords]
         else:
             loss, starts = starting_points(problem.loss(problem.identified()[0]))
-        loss = along_curve(loss, estimate, model_frame)
         barriers = [penalty.added_to(barred) for barred in _behind_barriers(loss, rise)]
-        memory = (
-            8 if estimate.spec.curve else penalty.secant_memory
-        )  # for what Gauss's Hessian lacks
-        how = barriers, memory, finite, _other_starts(estimate, problem, loss)
+        how = barriers, penalty.secant_memory, finite, _other_starts(estimate, problem, loss)
         given = penalty.added_to(loss), starts, solution.value, rise
         return ProfileInterval(*given, *how, loss.basis.constraints), loss
 

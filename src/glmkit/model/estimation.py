@@ -252,7 +252,7 @@ class _Task:
                 return with_ml_dispersion(record(family=self.family, solution=known), rows)
             return replace(self, record=record, predictors=predictors).solved(rows)
 
-        return fit_curve(start, self.family, model_frame, solve)
+        return fit_curve(start, self.family, self.spec.bounds, model_frame, solve)
 
     def solved(self, model_frame: ModelFrame) -> Estimate:
         family, predictors, penalty = self.family, self.predictors, self.penalty

@@ -37,6 +37,5 @@ def touching(smaller: Fitted, larger: Fitted) -> Fitted:
     )
     family, rows = resolve("gaussian", None), replace(model_frame, parts=targets.cached())
     start = before.parameters(large.solution.coefficients)
-    unbounded = np.full(len(start), np.inf)
-    tangent = before.at(CurveStart(before, family, rows).best(start, -unbounded, unbounded))
+    tangent = before.at(CurveStart(before, family, rows).best(start, large.spec.bounds))
     return replace(large, state=tangent.state), tangent.frame(model_frame, before)

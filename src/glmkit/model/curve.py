@@ -15,6 +15,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import ConvergenceError, InputError, listed, shown
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
+from glmkit.model.constraints import Bounds
 from glmkit.model.curve_start import CurveStart
 from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import problem_of
@@ -52,14 +53,13 @@ def check_curve(spec: Specification, family: Family, penalty: object) -> None:
 
 @single_blas_thread()
 def fit_curve(
-    tangent: Tangent, family: Family, model_frame: ModelFrame, solve: Solve
+    tangent: Tangent, family: Family, bounds: Bounds, model_frame: ModelFrame, solve: Solve
 ) -> tuple[Estimate, ModelFrame]:
     """Return the estimate, and the rows on its tangent plane. Any earlier point is the start."""
     curve, search = tangent.curve, CurveStart(tangent, family, model_frame)
     if (start := curve.point(tangent.state)) is None:
         start = np.array(list(curve.starts.values()), float)
-    low, high = np.full(len(start), -np.inf), np.full(len(start), np.inf)
-    return _settled(search, search.best(start, low, high), solve)
+    return settled(search, search.best(start, bounds), solve)
 
 
 def updated_curve(
@@ -69,7 +69,7 @@ def updated_curve(
     if not before.spec.curve:
         return update(before, new), new
     start = Tangent.of(before)
-    return _settled(
+    return settled(
         CurveStart(start, before.family, new),
         start.parameters(before.solution.coefficients),
         lambda tangent, rows, _: update(replace(before, state=tangent.state), rows),
@@ -78,7 +78,7 @@ def updated_curve(
 
 
 @np.errstate(all="ignore")
-def _settled(
+def settled(
     search: CurveStart, theta: Floats, solve: Solve, rescale: bool = True
 ) -> tuple[Estimate, ModelFrame]:
     """Fit in one tangent plane after another, from `theta`, until the plane no longer moves."""
@@ -92,7 +92,7 @@ def _settled(
         arrived = search.is_exact and rescale and not count
         known = _last_step(tangent, search.family, model_frame) if arrived else None
         estimate = solve(tangent, model_frame, known)
-        _require_identified(estimate, tangent)
+        _require_identified(estimate, tangent, model_frame)
         target = tangent.parameters(estimate.solution.coefficients)
         if (change := _change(rows, jacobian, target)) <= _SETTLED or earlier <= change <= _NOISE:
             return estimate, model_frame
@@ -120,7 +120,7 @@ def _settled(
 def _last_step(tangent: Tangent, family: Family, model_frame: ModelFrame) -> Solution | None:
     """Return the solution in one pass over large data, from a plane that touches at the maximum."""
     problem = Problem(model_frame.source(), family, tangent.predictors.regressors())
-    if family.profiled or problem.x.constraints or not (sample := problem.source.sample()):
+    if family.profiled or not (sample := problem.source.sample()):
         return None
     basis, aliased = problem.identified(sample)
     if aliased:
@@ -159,9 +159,12 @@ class _Steps:
         points, targets = map(np.array, zip(*self._trail, strict=True))
         gaps = (targets - points) @ jacobian
         mix = np.linalg.lstsq((gaps[:-1] - gaps[-1]).T, -gaps[-1], rcond=1e-6)[0]
-        for share in (None, *0.5 ** np.arange(40)):
-            step = target - theta + (mix @ (targets[:-1] - target) if share is None else 0)
-            step *= share or 1.0
+        steps = list(np.outer(0.5 ** np.arange(40), target - theta))
+        accelerated = steps[0] + mix @ (targets[:-1] - target)
+        # Where the loss is concave, the acceleration points back uphill and the step is too short.
+        descends = accelerated @ jacobian @ gaps[-1] > 0
+        self._trail = self._trail if descends else self._trail[-1:]
+        for step in [accelerated if descends else 4 * steps[0], *steps]:
             (there,), _ = self.rows.eta((theta + step)[None])
             bend, along = np.linalg.norm([there - eta - step @ jacobian, step @ jacobian], axis=1)
             if bend <= along / 2 + 1e-12 * np.linalg.norm(eta):
@@ -205,11 +208,20 @@ def _at_kink(estimate: Estimate, model_frame: ModelFrame, b: Floats) -> tuple[Es
     return with_ml_dispersion(replace(estimate, solution=solution), model_frame), model_frame
 
 
-def _require_identified(estimate: Estimate, tangent: Tangent) -> None:
+def _require_identified(estimate: Estimate, tangent: Tangent, model_frame: ModelFrame) -> None:
     """Refuse a curve that stays the same as some parameters move, since none then has a value."""
     curve, solution, columns = tangent.curve, estimate.solution, tangent.columns
-    if solution.aliased and not np.isin(columns, solution.estimable).all():
-        directions = abs(solution.aliased.directions[columns]).toarray()
+    aliased, estimable, bounds = solution.aliased, solution.estimable, estimate.spec.bounds
+    fixed = [j for j, name in zip(columns, curve.names, strict=True) if _is_fixed(bounds.get(name))]
+    if bounds and solution.basis and not estimate.predictors.smooths:
+        # A bound that is not a fixed value would only hide the fault.
+        problem = problem_of(estimate, model_frame)
+        basis, aliased = replace(
+            problem, x=problem.x.using(np.setdiff1d(problem.x.used, fixed))
+        ).identified()
+        estimable = basis.columns
+    if aliased and not np.isin(columns, [*estimable, *fixed]).all():
+        directions = abs(aliased.directions[columns]).toarray()
         loose = (directions > 1e-6 * directions.max(axis=0)).any(axis=1)
         cause = "others can make up for any change" if loose.sum() > 1 else "a change adds nothing"
     elif solution.separation and (loose := ~np.isfinite(estimate.all_coef[columns])).any():
@@ -218,9 +230,13 @@ def _require_identified(estimate: Estimate, tangent: Tangent) -> None:
         return
     raise InputError(
         f"The data cannot identify {listed(np.array(curve.names)[loose].tolist())} in "
-        f"{shown(curve.text)}: near {_described(curve.names, tangent.point)}, {cause}. Write "
-        "a number in place of a parameter, use a simpler curve, or give other starting values."
+        f"{shown(curve.text)}: near {_described(curve.names, tangent.point)}, {cause}. Fix "
+        "a parameter at a number, use a simpler curve, or give other starting values."
     )
+
+
+def _is_fixed(limits: tuple[float | None, float | None] | None) -> bool:
+    return limits is not None and limits[0] is not None and limits[0] == limits[1]
 
 
 def _described(names: list[str], theta: Floats) -> str:

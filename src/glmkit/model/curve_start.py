@@ -11,15 +11,16 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import InputError, shown
 from glmkit.families.base import Family
 from glmkit.families.registry import resolve
+from glmkit.model.constraints import Bounds
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.tangent import Tangent
 from glmkit.solver.curve_rows import CurveRows, points_at
-from glmkit.solver.curve_search import FINE, ROUGH, CurveSearch, distinct, marquardt_on
+from glmkit.solver.curve_search import FINE, ROUGH, CurveSearch, distinct
 
 SAMPLE_ROWS = 1 << 14
 _SEARCH_ROWS = 500  # at the least
@@ -78,53 +79,52 @@ class CurveStart:
             pilot = pilot.with_constant(1.5)  # a middling theta or power, until it is estimated
         return pilot
 
-    def search(self, start: Floats, low: Floats, high: Floats, anew: bool = True) -> CurveSearch:
-        """Return a search on a few rows of the sample, or if not `anew` on all of them."""
-        rows, more = self.rows, len(self.rows.columns)
-        if anew and len(rows) > 2 * (count := max(_SEARCH_ROWS, 25 * len(rows.linear))):
-            rows = rows.take(_some(len(rows), count))
-        padded = (
-            np.append(x, [fill] * more)
-            for x, fill in ((start, np.nan), (low, -np.inf), (high, np.inf))
-        )
-        return CurveSearch(rows, *padded)
+    def _search(self, start: Floats, bounds: Bounds) -> CurveSearch:
+        names = [*self.tangent.curve.names, *[""] * len(self.rows.columns)]
+        low, high = np.array([bounds.get(name, (None, None)) for name in names], float).T
+        start = np.append(start, np.full(len(self.rows.columns), np.nan))
+        return CurveSearch(self.rows, start, np.fmax(low, -np.inf), np.fmin(high, np.inf))
 
     @np.errstate(all="ignore")
-    def best(self, start: Floats, low: Floats, high: Floats) -> Floats:
-        """Return the parameters, given any starting values and bounds."""
-        search, whole = self.search(start, low, high), self.search(start, low, high, anew=False)
+    def best(self, start: Floats, bounds: Bounds) -> Floats:
+        """Return the best parameters, given any starting values."""
+        search = whole = self._search(start, bounds)
+        if len(self.rows) > 2 * (count := max(_SEARCH_ROWS, 25 * len(whole.start))):
+            search = replace(whole, rows=_some(self.rows, count))
         found = ends = search.minima()
-        if len(search.rows) < len(self.rows):
+        if search is not whole:
             # A valley that a few rows rank second may be the best for all of them.
             rivals = distinct(found.take(found.loss <= 1.1 * found.loss[0]), 3)
-            found = whole.method.descend(whole.method.at(rivals.theta), ROUGH, 50, 1e-6).best(1)
+            found = whole.continued(rivals.theta)
             if not whole.settled(found)[0]:
-                again = replace(
-                    search, rows=self.rows.take(_some(len(self.rows), 8 * _SEARCH_ROWS))
-                )
-                points = whole.method.at(again.minima().theta[:1])
-                found = found.joined(whole.method.descend(points, ROUGH, 50, 1e-6)).best(1)
+                again = replace(whole, rows=_some(self.rows, 8 * count)).minima()
+                found = found.joined(whole.continued(again.theta[:1])).best(1)
         if not found.loss[0] < np.inf:
             raise self._impossible()
         ties = ends.theta[1:][ends.loss[1:] <= (1 + 1e-6) * ends.loss[0] + search.method.rounding]
-        theta = search.labelled(found.theta[0], ties)[None]
-        method = whole.method
-        if len(self.sample) == len(self.model_frame):
-            theta = method.descend(method.at(theta), FINE, 300, 1e-9).theta
-        elif self.is_exact:
-            theta = self._on_all_rows(theta, low, high)
-        return np.asarray(theta[0, : len(start)])
+        return self._finished(whole, search.labelled(found.theta[0], ties)[None])[0]
 
-    def _on_all_rows(self, theta: Floats, low: Floats, high: Floats) -> Floats:
+    def nearby(self, start: Floats, bounds: Bounds) -> tuple[Floats, float]:
+        """Return the minimum to which a start leads, and the loss there if this `is_exact`."""
+        search = self._search(start, bounds)
+        found = search.method.descend(search.solved(search.start[None]), ROUGH, 100)
+        return self._finished(search, found.theta)
+
+    def _finished(self, search: CurveSearch, theta: Floats) -> tuple[Floats, float]:
+        """Return the minimum near a point, to full accuracy, on all the rows if that is of use."""
+        method, count = search.method, len(self.tangent.curve.starts)
+        if len(self.sample) == len(self.model_frame) or not self.is_exact:
+            end = method.descend(method.at(theta), FINE, 300, 1e-9)
+            return end.theta[0, :count], float(end.loss[0])
         parts = self.model_frame.parts.map(self._reader).cached()
         method = replace(
-            marquardt_on(self.rows, low, high),
-            at=partial(points_at, lambda theta: parts.sum(lambda rows: rows.sums(theta))),
+            method, at=partial(points_at, lambda at: parts.sum(lambda rows: rows.sums(at)))
         )
+        end = method.descend(method.at(theta), ROUGH, 50, 0.0, project=False)
         # The last step needs no pass to confirm it, since the tangent fit is that pass.
-        end = method.descend(method.at(theta), 1e-8, 50, 0.0, project=False)
-        close = method.gain(end)[:, None] <= 1e-8
-        return np.clip(end.theta + np.where(close, method.step(end), 0), low, high)
+        step = method.step(end)[0] * (method.gain(end)[0] <= ROUGH)
+        loss = end.loss[0] - step @ end.score[0] / 2
+        return np.clip(end.theta[0] + step, search.low, search.high), float(loss)
 
     def _impossible(self) -> InputError:
         family = self.family
@@ -138,6 +138,8 @@ class CurveStart:
 def _rows_of(tangent: Tangent, family: Family, pilot: Family, part: Part) -> CurveRows:
     rows, leaves = part.rows, Evaluator(part.data, tangent.state).leaves(tangent.curve)
     weight = replace(rows, prior_weight=rows.given_weights).weight()
+    if family != pilot and not (informs := family.informs(rows.y)[0]).all():  # as in a hurdle
+        weight = informs * (1.0 if weight is None else weight)
     offset = tangent.other_offsets(part)[0]
     none = np.empty((0, len(part)))
     return CurveRows(
@@ -151,5 +153,5 @@ def _rows_of(tangent: Tangent, family: Family, pilot: Family, part: Part) -> Cur
     )
 
 
-def _some(count: int, wanted: int) -> Integers:
-    return np.random.default_rng(0).choice(count, min(wanted, count), replace=False)
+def _some(rows: CurveRows, count: int) -> CurveRows:
+    return rows.take(np.random.default_rng(0).choice(len(rows), min(count, len(rows)), False))

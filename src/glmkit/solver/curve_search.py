@@ -19,10 +19,6 @@ _ROUNDS = 30
 _MOST_RELABELLINGS = 2000
 
 
-def marquardt_on(rows: CurveRows, low: Floats, high: Floats) -> Marquardt:
-    return Marquardt(partial(points_at, rows.sums), rows.linear, low, high, rows.rounding)
-
-
 @dataclass(eq=False)
 class CurveSearch:
     """A seeded search, so that the same rows always give the same result."""
@@ -35,7 +31,14 @@ class CurveSearch:
 
     @cached_property
     def method(self) -> Marquardt:
-        return marquardt_on(self.rows, self.low, self.high)
+        rows = self.rows
+        return Marquardt(
+            partial(points_at, rows.sums), rows.linear, self.low, self.high, rows.rounding
+        )
+
+    def continued(self, theta: Floats) -> Points:
+        """Return the best minimum near some points that were found on fewer rows."""
+        return self.method.descend(self.method.at(theta), ROUGH, 50, 1e-6).best(1)
 
     def minima(self) -> Points:
         """Return the ends of the best descents, from the best to the worst."""
@@ -49,9 +52,12 @@ class CurveSearch:
         """Tell which points are minima, and are not on a plateau or on the way to infinity."""
         nonlinear, size = ~self.rows.linear, np.abs(points.theta)
         moves = np.abs(self.method.step(points))
+        inside = (self.low < points.theta) & (points.theta < self.high)
         felt = np.sqrt(points.diagonal) * size > 1e-6 * np.sqrt(points.loss)[:, None]
         near = (self.method.gain(points) < 100 * ROUGH) | (points.loss < self.method.rounding)
-        return np.asarray(near & (felt & (moves < 0.1 * size))[:, nonlinear].all(axis=1))
+        return np.asarray(
+            near & (~inside | (felt & (moves < 0.1 * size)))[:, nonlinear].all(axis=1)
+        )
 
     def _from_start(self) -> Points:
         """Descend from the user's start and from some points around it."""

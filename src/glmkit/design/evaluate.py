@@ -57,6 +57,8 @@ class Evaluator:
                 return Numbers(np.broadcast_to(0.0, len(self.data)), 0.0, 0.0)
             plane, j = self.plane(expression.curve), expression.number
             return Numbers.of(plane.offset if j is None else plane.jacobian[j])
+        if expression.is_column:
+            return self.data.named[expression.columns[0]]
         with computing(expression):
             value = self._visit(expression.tree, expression)
             if isinstance(value, Basis):

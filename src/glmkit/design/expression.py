@@ -41,6 +41,9 @@ class Expression:
     tree: ast.expr = field(compare=False)
     aliases: dict[str, str] = field(compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     @classmethod
     def column(cls, name: str) -> Expression:
         return cls(name, ast.Name("_0"), {"_0": name})

@@ -9,11 +9,12 @@ from scipy import optimize, stats
 from support import close, written
 
 import glmkit as gk
-from glmkit.cli.app import main
+from glmkit.cli import main
 from glmkit.design.derivative import value_and_gradient
 from glmkit.design.expression import parse
 from glmkit.design.functions import ROW_FUNCTIONS
 from glmkit.model import curve_start
+from glmkit.sources import memory
 
 COOLING, NAMES = "y ~ c + b * a**x", ["a", "b", "c"]
 
@@ -188,11 +189,12 @@ def test_nested_curves_and_held_out_scores(data, fit):
 
 def test_many_rows_in_memory_and_in_files(tmp_path, monkeypatch):
     monkeypatch.setattr(curve_start, "SAMPLE_ROWS", 1100)
+    monkeypatch.setattr(memory, "DENSE_VALUES", 1 << 15)
     rng = np.random.default_rng(1)
-    x = np.sort(rng.uniform(0, 20, 4000))
+    x = np.sort(rng.uniform(0, 20, 35_000))
     data = pd.DataFrame({"x": x, "y": rng.normal(cooling(x, 0.8, 70, 20), 5)})
     theta, cov = least_squares(cooling, x, data["y"], [0.8, 70, 20])
-    for table in (data, written(data, tmp_path, [1500])):
+    for table in (data, written(data, tmp_path, [15_000])):
         fit = gk.glm(COOLING, table, parameters=NAMES)
         close([fit.coef, fit.se], [theta, np.sqrt(cov.diagonal())], 1e-5)
         close(fit.confint(names="b"), fit.confint(method="wald", names="b"), 1e-3)

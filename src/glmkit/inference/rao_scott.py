@@ -23,13 +23,14 @@ NAME = "Rao-Scott likelihood ratio"
 
 def applies(estimate: Estimate) -> bool:
     """Tell whether this is a survey's fit whose smaller models have likelihoods that compare."""
-    return bool(estimate.spec.survey) and not (estimate.random or estimate.shrinkage)
+    return bool(estimate.spec.survey) and not (estimate.random or estimate.shrunk)
 
 
 def type_two(estimate: Estimate, model_frame: ModelFrame) -> pd.DataFrame:
     """Test each term after all the others, except the interactions that contain it."""
     predictors, ratio = estimate.predictors, terms.by_likelihood(estimate, model_frame)
-    shown, rows = predictors.plain_terms, []
+    shown = predictors.plain_terms
+    rows: list[tuple[float, float, float]] = []
     for term in shown:
         higher = frozenset(t for t in shown if term.is_within(t))
         chi_square, df = ratio(term, higher)

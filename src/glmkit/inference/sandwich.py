@@ -147,7 +147,7 @@ def _of_survey(scores: Scores) -> Robust:
     meat, trace = scores.of_design(design)
     # Absorbed effects take no degrees of freedom, but for the intercept that they hold.
     absorbs = estimate.predictors.absorbs
-    count = round(min(np.count_nonzero(~estimate.aliased) + absorbs, estimate.df_model))
+    count = round(min(float((~estimate.aliased).sum() + absorbs), estimate.df_model))
     if (df := min(design.df + 1 - count, design.df)) < 1:
         df = 1
         remarks.append(
@@ -178,7 +178,7 @@ def _of_grouped_survey(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
             )
     scores = mixed_scores(estimate, model_frame)
     estimate = replace(estimate, robust=_of_survey(scores))
-    held = estimate.shrinkage or not estimate.family.support.discrete  # the variances
+    held = estimate.shrunk or not estimate.family.support.discrete  # the variances
     if held or not isinstance(scores, MarginalScores):
         return estimate
     return replace(estimate, random=scores.with_design_errors(design))

@@ -93,9 +93,9 @@ class SurveyDesign:
 
     def variance_of_sum(self, parts: Partitioned[tuple[Part, Floats]]) -> Floats:
         """Return the covariance of the sums of some values, which are (values, rows) in a part."""
-        parts = parts.map(lambda pair: (self.keys(pair[0]), pair[1])).persist()
-        width = parts.first(lambda pair: len(pair[1]))
-        return self.variance(by_group(parts, parts.map(lambda pair: pair[0]), _summed, width))
+        keyed = parts.map(lambda pair: (self.keys(pair[0]), pair[1])).persist()
+        width = keyed.first(lambda pair: len(pair[1]))
+        return self.variance(by_group(keyed, keyed.map(lambda pair: pair[0]), _summed, width))
 
 
 def cluster_codes(part: Part, count: int) -> Integers:
@@ -139,8 +139,8 @@ def surveyed(
             "one survey weight for each row would bias their variances. Leave the random terms "
             "out: the design's errors allow for the clusters."
         )
-    used = model_frame.columns(names, levels=False) if names else model_frame.parts.map(_no_columns)
-    used = used.zip(model_frame.parts, partial(_units, survey, by_copy)).persist()
+    read = model_frame.columns(names, levels=False) if names else model_frame.parts.map(_no_columns)
+    used = read.zip(model_frame.parts, partial(_units, survey, by_copy)).persist()
     every = used
     if observed.dropped.total:
         counts = spec.frequency.columns if spec.frequency and by_copy else []

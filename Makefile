@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS := .venv/peers
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 
-.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep survey suggest docs samples
+.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep survey smooth-checks suggest docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -56,6 +56,11 @@ mixed-checks: .venv/has-core
 
 mixed-sweep: .venv/has-core
 	$(BIN)/python bench/mixed_sweep.py
+
+smooth-checks: .venv/has-core
+	$(BIN)/python bench/smooth_checks.py coverage,tests 1000
+	$(BIN)/python bench/smooth_checks.py alarms 300
+	$(BIN)/python bench/smooth_checks.py rows
 
 suggest: .venv/has-core
 	$(BIN)/python bench/suggest.py

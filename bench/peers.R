@@ -11,7 +11,15 @@ values <- readBin(arguments[4], "double", file.size(arguments[4]) / 8)
 data <- as.data.frame(matrix(values, ncol = length(columns), dimnames = list(NULL, columns)))
 for (name in strsplit(arguments[6], ",")[[1]]) data[[name]] <- factor(as.integer(data[[name]]))
 
+additive <- function(fitter, ...) {
+  cubic <- as.formula(gsub("k=10", 'k=10, bs="cr"', arguments[2]))
+  fit <- fitter(cubic, get(family)(), data, ...)
+  c(coef(fit)[seq_len(fit$nsdf)], sqrt(diag(fit$Vp))[seq_len(fit$nsdf)])
+}
+
 estimates <- switch(package,
+  gam = function() additive(mgcv::gam, method = "REML"),
+  bam = function() additive(mgcv::bam, discrete = TRUE, nthreads = parallel::detectCores()),
   lme4 = function() {
     fit <- if (family == "gaussian") {
       lme4::lmer(formula, data)
@@ -31,7 +39,7 @@ estimates <- switch(package,
 )
 
 answer <- function(count) {
-  loadNamespace(package)
+  loadNamespace(if (package %in% c("gam", "bam")) "mgcv" else package)
   if (count == 0) return("ready")
   start <- Sys.time()
   cpu_start <- proc.time()

@@ -1,4 +1,4 @@
-"""Time fits with random effects and absorbed factors beside their peers, for speed.py.
+"""Time fits with random effects, smooths and absorbed factors beside their peers, for speed.py.
 
 Every tool goes from a frame to the coefficients and their standard errors, by Laplace's
 approximation or by REML. Each peer is asked for no more than that.
@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from peers import TOLERANCE, Answer, Tool
 from runner import PATIENCE, Runner
 from structured_workloads import STRUCTURED
@@ -39,14 +40,17 @@ TARGETS = {
     "crossed": Target(10, 30),
     "nested": Target(5, 15),
     "small_mixed": Target(5, 20, "lme4"),
+    "additive": Target(12, 30),
+    "small_additive": Target(2, 2, "gam"),
     "two_way": Target(3, 6),
 }
 DEFAULT = "glmkit, default quadrature"
 DEFAULT_COST = 4  # times that of Laplace's approximation
 SLOW = 4  # seconds; a peer slower than this is timed once
 CLOSE = Agreement(0.01, 1e-3)
-# lme4 stops its iterations early, and GPBoost's standard errors are approximate.
+# lme4 stops its iterations early, GPBoost's standard errors are approximate, and bam rounds x.
 LOOSE = {
+    "bam": Agreement(0.1, 0.02),
     "lme4": Agreement(0.05, 0.02),
     **dict.fromkeys(("gpboost", "gpboost, Cholesky"), Agreement(0.1, 0.02)),
 }
@@ -68,6 +72,22 @@ def glmm(work: Workload) -> Answer:
     # By default it refits a Poisson model without each term, for tests that are not wanted here.
     fit = glmm.fit(work.data, work.formula, work.family, satterthwaite=False, anova_test="Wald")
     return np.asarray(fit.beta), np.asarray(fit.se)
+
+
+def gamrs(work: Workload) -> Answer:
+    """It is given a factor as dummy columns, and its quicker criterion where there is one."""
+    import gamrs
+
+    x = pd.get_dummies(work.data[[*work.smooth, *work.factors]], drop_first=True, dtype=float)
+    dummies = [name for name in x if name not in work.smooth]
+    terms = [
+        *map(gamrs.ParametricTerm, dummies),
+        *(gamrs.CrTerm(name, k=10) for name in work.smooth),
+    ]
+    method = "REML" if work.family == "gaussian" else "fREML"
+    fit = gamrs.Gam(terms=terms, family=work.family, method=method).fit(x, work.data["y"])
+    plain = slice(1 + len(dummies))
+    return np.asarray(fit.coef_)[plain], np.sqrt(np.diag(fit.vcov_))[plain]
 
 
 def gpboost(work: Workload, method: str = "default") -> Answer:
@@ -102,6 +122,7 @@ def fixest_like(work: Workload, package: str) -> Answer:
 
 TOOLS: dict[str, Tool] = {
     "glmm": glmm,
+    "gamrs": gamrs,
     "gpboost": gpboost,
     "gpboost, Cholesky": partial(gpboost, method="cholesky"),
     "fereg": partial(fixest_like, package="fereg"),
@@ -114,6 +135,8 @@ PEERS = {
     "crossed": ["gpboost", "gpboost, Cholesky", "glmm", "glmmTMB", "lme4"],
     "nested": ["glmm", "gpboost", "lme4", "glmmTMB"],
     "small_mixed": ["glmm", "gpboost", "lme4", "glmmTMB"],
+    "additive": ["bam", "gamrs"],
+    "small_additive": ["gamrs", "gam"],
     "two_way": ["fereg", "pyfixest", "fixest"],
 }
 
@@ -156,7 +179,7 @@ def measure(workload: str, size: float, patience: float | None) -> dict[str, Run
             runner.process.kill()
     for _ in range(5):
         for runner in quick:  # in turn, so that a busy spell falls on every tool alike
-            runner.seconds.append(runner.time("burst" if workload == "small_mixed" else "once"))
+            runner.seconds.append(runner.time("burst" if workload.startswith("small") else "once"))
     for runner in quick:
         runner.process.kill()
     return runners

@@ -1,4 +1,4 @@
-"""The workloads with random effects and absorbed factors.
+"""The workloads with random effects, smooths and absorbed factors.
 
 The grouping factors gain levels as `rows` grows, so the rows per level stay the same.
 """
@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, ndtr
 from workloads import Workload
 
 
@@ -32,6 +32,15 @@ def _codes(rng: np.random.Generator, rows: int, levels: int) -> np.ndarray:
 def _factor(codes: np.ndarray) -> pd.Categorical:
     used, inverse = np.unique(codes, return_inverse=True)
     return pd.Categorical.from_codes(inverse, pd.Index([f"L{k:06d}" for k in used]))
+
+
+def _curves(rng: np.random.Generator, rows: int) -> tuple[pd.DataFrame, np.ndarray, list[str]]:
+    """Correlated columns on (0, 1), acting as an arch, a slow rise, two humps, and not at all."""
+    normal, _, names = _numeric(rng, rows, 4)
+    data = pd.DataFrame(ndtr(normal.to_numpy()), columns=names)
+    a, b, c = (data[name].to_numpy() for name in names[:3])
+    humps = 2e5 * c**11 * (1 - c) ** 6 + 1e4 * c**3 * (1 - c) ** 10
+    return data, 2 * np.sin(np.pi * a) + np.exp(2 * b) + humps, names
 
 
 def grouped(rng: np.random.Generator, rows: int = 500_000) -> Workload:
@@ -84,6 +93,20 @@ def small_mixed(rng: np.random.Generator, rows: int = 500) -> Workload:
     return Workload(data, numeric, [], "binomial", "logit", random=("(1|g)",))
 
 
+def additive(rng: np.random.Generator, rows: int = 1_000_000) -> Workload:
+    data, signal, names = _curves(rng, rows)
+    f = _codes(rng, rows, 10)
+    data["f0"] = _factor(f)
+    data["y"] = rng.poisson(np.exp(0.15 * signal - 1 + rng.normal(0, 0.2, 10)[f])).astype(float)
+    return Workload(data, [], ["f0"], "poisson", "log", smooth=tuple(names))
+
+
+def small_additive(rng: np.random.Generator, rows: int = 400) -> Workload:
+    data, signal, names = _curves(rng, rows)
+    data["y"] = rng.normal(signal, 2)
+    return Workload(data, [], [], "gaussian", "identity", smooth=tuple(names))
+
+
 def two_way(rng: np.random.Generator, rows: int = 1_000_000) -> Workload:
     """Ten years of each worker, in firms of lognormal size that form markets of 100.
 
@@ -111,5 +134,6 @@ def two_way(rng: np.random.Generator, rows: int = 1_000_000) -> Workload:
 
 
 STRUCTURED: dict[str, Callable[..., Workload]] = {
-    build.__name__: build for build in (grouped, slopes, crossed, nested, small_mixed, two_way)
+    build.__name__: build
+    for build in (grouped, slopes, crossed, nested, small_mixed, additive, small_additive, two_way)
 }

@@ -13,7 +13,7 @@ import glmkit as gk
 
 CASES = [
     case
-    for name in ("absorbed", "classic", "extended", "hard", "penalized", "transformed")
+    for name in ("absorbed", "classic", "extended", "hard", "penalized", "smooth", "transformed")
     for case in json.loads((Path(__file__).parents[1] / f"cases/{name}.json").read_text("utf-8"))
 ]
 MIXED = json.loads((Path(__file__).parents[1] / "cases/mixed.json").read_text("utf-8"))
@@ -90,7 +90,7 @@ def check_case(case):
         close(fit.family.theta, float(expect["theta"]), *tolerance)
     for name, sign in expect.get("infinite", {}).items():
         assert fit.coef[name] == float(f"{sign}inf")
-    for key in expect.keys() & {"coef", "se"}:
+    for key in expect.keys() & {"coef", "se", "edf"}:
         close(
             getattr(fit, key)[list(expect[key])],
             list(expect[key].values()),
@@ -115,7 +115,7 @@ def check_case(case):
     check_diagnostics(fit, expect, rows, *tolerance)
     check_transform(fit, case, rows, *tolerance)
     check_inference(fit, expect, *tolerance)
-    if fit.random:
+    if fit.random and "edf" not in expect:
         check_random(fit, case, *tolerance)
 
 

@@ -79,8 +79,8 @@ class TransformFitter:
             )
 
         with computing(smooth):
-            centred = not self.map(is_slope).first(bool)
-            return smooths.learn(self.parts.map(values).cached(), _smooth_options(smooth), centred)
+            options, centred = _smooth_options(smooth), not self.map(is_slope).first(bool)
+            return smooths.learn(self.parts.map(values).cached(), options, centred)
 
     def _learn_levels(self, node: ast.Call, within: Expression) -> None:
         if (key := (within.text, within.part(node).text)) not in self.state:

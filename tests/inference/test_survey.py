@@ -209,3 +209,14 @@ def test_checks_allow_for_the_design_and_still_find_a_fault(many_rows):
     assert whole.diagnosis in ("curvature", "link") and "dependence" in whole.skipped
     many_rows()
     close(*(np.log(each.table.loc["curvature", "p_value"]) for each in (fit.check(), whole)), 0.05)
+
+
+def test_copies_within_a_cluster_do_not_make_a_curve_rougher():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(-2, 2, 150), "c": np.arange(150)})
+    data["y"] = np.exp(np.sin(2 * data["x"]) + rng.normal(0, 0.5, 150))
+    plain, copied = gk.glm("log(y) ~ s(x)", data), pd.concat([data] * 8)
+    fit = gk.glm("log(y) ~ s(x)", copied, survey={"cluster": "c"})
+    assert gk.glm("log(y) ~ s(x)", copied).edf.iloc[0] > plain.edf.iloc[0] + 1
+    close(fit.edf, plain.edf, 0.03)
+    close(fit.predict(data), plain.predict(data), 0.02)

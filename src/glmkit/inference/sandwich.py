@@ -19,6 +19,7 @@ from glmkit.inference.breads import with_bread
 from glmkit.inference.clusters import by_level, outermost, require_whole_levels
 from glmkit.inference.marginal_scores import MarginalScores, mixed_scores
 from glmkit.inference.scores import Scores
+from glmkit.inference.survey_smoothing import resmoothed
 from glmkit.linalg.sandwich import Meat, sandwich
 from glmkit.model.estimate import Estimate, Robust
 from glmkit.model.estimation import with_constant
@@ -136,15 +137,24 @@ def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
         of_groups = _of_grouped_survey if estimate.survey else _of_grouped_sample
         return with_constant(replace(of_groups(estimate, model_frame), family=family))
     found = with_bread(estimate, model_frame, _of_survey if estimate.survey else _of_sample)
-    return with_constant(replace(estimate, family=family, robust=found))
+    estimate = replace(estimate, family=family, robust=found)
+    if smoother := resmoothed(estimate, model_frame):
+        how = partial(_of_survey, smoothed_for=estimate.design_effect)
+        estimate = replace(smoother, robust=with_bread(smoother, model_frame, how))
+    return with_constant(estimate)
 
 
-def _of_survey(scores: Scores) -> Robust:
-    """Return the covariance by Taylor linearisation (Binder, 1983)."""
+def _of_survey(scores: Scores, smoothed_for: float = 1.0) -> Robust:
+    """Return the covariance by Taylor linearisation (Binder, 1983).
+
+    A penalty that was `smoothed_for` a design effect is that many times its prior's precision.
+    """
     estimate, remarks = scores.estimate, []
     design = estimate.survey
     assert design is not None
     meat, trace = scores.of_design(design)
+    if smoothed_for > 1 and estimate.ridge is not None:
+        meat = meat + scores.of_prior((smoothed_for - 1) * estimate.ridge)
     # Absorbed effects take no degrees of freedom, but for the intercept that they hold.
     absorbs = estimate.predictors.absorbs
     count = round(min(float((~estimate.aliased).sum() + absorbs), estimate.df_model))

@@ -10,23 +10,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, Mask
-from glmkit.distributions.base import Distribution
+from glmkit.distributions.base import Distribution, LocationScale
 from glmkit.distributions.restricted import just_below
 from glmkit.families.base import PINNED, Constant, Family, Fault, Predictor
 from glmkit.families.interval_probability import interval_terms, log_probability
 from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 from glmkit.families.links import Link
+from glmkit.families.location_scale import ExactTails
 from glmkit.families.totals import Average
 
 _SHARED = (
     *("name", "default_link", "links", "support", "options", "is_normal", "location_scale"),
     *("heavy_tailed", "mixture", "advice_if_separated", "longest_step"),
 )
+_MOVING, _FAR_OUT = 1e-5, 30.0  # on a log or logit scale, or else in standard deviations
 
 
 class Record(NamedTuple):
@@ -69,6 +71,14 @@ class _Factor(NamedTuple):
     low: Floats
     high: Floats
     divides: bool  # as that of truncation does; otherwise it stands in place of the density
+
+
+class _Tails(NamedTuple):
+    """The censored rows, if each has a tail for its likelihood and no row is truncated."""
+
+    family: ExactTails
+    rows: Integers
+    upper: Mask
 
 
 @dataclass(frozen=True)
@@ -123,13 +133,22 @@ class Censored(Family):
         found = np.where(record.upper < np.inf, record.upper, record.lower)
         found = found if record.trials is None else found / record.trials
         low, high = self.support.low, self.support.high
-        if (odd := np.isinf(found) | ~self.support.contains(found)).any():  # no end is possible
+        if not low < found.min(initial=np.inf) <= found.max(initial=-np.inf) < high:
+            odd = np.isinf(found) | ~self.support.contains(found)  # such as the end of a support
             found[odd] = np.where(record.lower[odd] > low, record.lower[odd], min(1, high) / 2)
         return found
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
         record, latent = Record(*y), self.latent
         units, values = record.units, self.values(y)
+        if tails := self._only_tails(record):
+            family, rows, upper = tails
+            loss, z = (
+                latent.loss(values, eta),
+                family.standardized(values[rows], eta.take(rows, 1)).z,
+            )
+            loss[rows] = -family.log_error_tail(z, upper)
+            return self._inside(loss, eta)
         if latent.variance_function:  # whose own loss leaves out the normaliser
             loss = -latent.distribution(eta, np.ones(1), units).logpdf(values * units) / units
         else:
@@ -146,7 +165,10 @@ class Censored(Family):
         if y.ndim == 1:
             return self.latent.derivatives(y, eta, curvature)
         record = Record(*y)
-        score, information = self.latent.derivatives(self.values(y), eta, curvature)
+        values = self.values(y)
+        if tails := self._only_tails(record):
+            return tails.family.with_tails(values, eta, tails.rows, tails.upper, curvature)
+        score, information = self.latent.derivatives(values, eta, curvature)
         information = np.require(information, requirements="O") if wanted else NOT_WANTED
         for rows, low, high, divides in self._factors(record):
             units = record.units[rows]
@@ -157,6 +179,20 @@ class Censored(Family):
                 for k in np.ndindex(whole.shape[:-1]):  # quicker than indexing the last axis
                     whole[k][rows] = whole[k][rows] - part[k] if divides else part[k]
         return score, information
+
+    def _only_tails(self, record: Record) -> _Tails | None:
+        """Return the censored rows in the commonest case, in which one pass serves all rows."""
+        if not isinstance(self.latent, ExactTails):
+            return None
+        if (
+            record.floor.max(initial=-np.inf) > -np.inf
+            or record.ceiling.min(initial=np.inf) < np.inf
+        ):
+            return None
+        rows = np.flatnonzero(record.censored)
+        lower, upper = record.lower[rows], record.upper[rows] == np.inf
+        one_sided = (upper & (lower > self.support.low)) | (~upper & (lower == -np.inf))
+        return _Tails(self.latent, rows, upper) if one_sided.all() else None
 
     def _factors(self, record: Record) -> Iterator[_Factor]:
         if len(rows := np.flatnonzero(record.censored)):
@@ -204,7 +240,8 @@ class Censored(Family):
         return found
 
     def margins(self, y: Floats) -> Floats:
-        return super().margins(y) * self.informs(y)
+        margins, informs = super().margins(y), self.informs(y)
+        return margins if informs.all() else margins * informs
 
     def separation_sign(self, y: Floats) -> Floats:
         """A row is certain in the limit if its interval reaches an end of the possible values."""
@@ -223,11 +260,16 @@ class Censored(Family):
         return np.where(rising, 1.0, -1.0 * falling)
 
     def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
-        """Suspect every row that could become certain, since its motion has unknown units."""
-        record, latent, sign = Record(*y), self.latent, self.separation_sign(y)
-        signs = np.zeros(margins.shape)
-        if len(margins) > 1:
-            signs = latent.limit_signs(self.values(y), margins, motion)
+        """Suspect a row that could become certain if it is still moving, or is far from its limit."""
+        record, latent, values = Record(*y), self.latent, self.values(y)
+        signs, unit = latent.limit_signs(values, margins, motion), 1.0
+        if self.location_scale and self.link.name == "identity":
+            unit = cast(LocationScale, latent.distribution(margins, values, values)).scale
+        moving = np.abs(motion[0]) > _MOVING * unit
+        suspected = moving | ~(np.abs(margins[0] - self.link(values)) < _FAR_OUT * unit)
+        if not (signs.any() or suspected.any()):
+            return signs
+        sign = self.separation_sign(y) * suspected
         for m in np.flatnonzero(self.contrasts[:, 0] > 0):
             signs[m] = np.where(record.censored | (sign != 0), sign, signs[m])
         for k, role in enumerate(self.predictors):

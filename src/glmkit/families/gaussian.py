@@ -9,8 +9,8 @@ from glmkit.arrays import Floats, Mask, is_whole
 from glmkit.distributions.normal import Normal
 from glmkit.families.base import SPREAD, Family, Fault
 from glmkit.families.dispersion import WithDispersion
-from glmkit.families.likelihood import Curvature
-from glmkit.families.location_scale import ExactTails, Standardized, Terms
+from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.location_scale import ExactTails, Standardized
 from glmkit.families.totals import Total
 from glmkit.families.variance import MeanDerivatives, VarianceFamily
 
@@ -69,15 +69,23 @@ class Gaussian(VarianceFamily):
 
 
 class NormalWithDispersion(WithDispersion, ExactTails):
-    def tail(self, y: Floats, eta: Floats, upper: Mask) -> Terms:
-        mu, precision = self.link.inverse(eta[0]), np.exp(eta[1] / -2)
-        precision[upper] *= -1  # which mirrors an upper tail into a lower one
-        z, slope = (y - mu) * precision, -self.link.slope(eta[0], mu) * precision
+    def standardized(self, y: Floats, eta: Floats) -> Standardized:
+        link, mu, precision = self.link, self.link.inverse(eta[0]), np.exp(-0.5 * eta[1])
+        slope, bend = -link.slope(eta[0], mu) * precision, link.second_derivative_ratio(eta[0])
+        return Standardized((y - mu) * precision, slope, bend, -0.5)
+
+    def error_density(self, z: Floats) -> Derivatives:
+        return -z, np.ones(len(z))
+
+    def error_tail(self, z: Floats, upper: Mask) -> Derivatives:
+        side = 1.0 - 2 * upper  # which mirrors an upper tail into a lower one
+        z = side * z
         hazard = np.sqrt(2 / np.pi) / special.erfcx(z / -np.sqrt(2))
-        error = Standardized(z, slope, self.link.second_derivative_ratio(eta[0]), -0.5)
         # The curvature tends to 1 in the far tail, where this sum cancels.
-        curvature = np.where(z < -1e5, 1, hazard * (hazard + z))
-        return Terms(special.log_ndtr(z), *error.derivatives(hazard, curvature))
+        return side * hazard, np.where(z < -1e5, 1, hazard * (hazard + z))
+
+    def log_error_tail(self, z: Floats, upper: Mask) -> Floats:
+        return special.log_ndtr((1.0 - 2 * upper) * z)
 
 
 def _suited(y: Floats) -> str:

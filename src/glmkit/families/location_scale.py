@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats, Mask
-from glmkit.families.likelihood import Derivatives
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 
 
 class Standardized(NamedTuple):
@@ -19,12 +19,14 @@ class Standardized(NamedTuple):
     bend: Floats | float  # m'' / m'
     power: float
 
-    def derivatives(self, score: Floats, information: Floats | float) -> Derivatives:
+    def derivatives(self, score: Floats, information: Floats, curvature: Curvature) -> Derivatives:
         """Return the derivatives in eta of a log-likelihood that has these in z."""
         z, slope, bend, power = self
-        scores, matrix = np.empty((2, len(z))), np.empty((2, 2, len(z)))
+        scores = np.empty((2, len(z)))
         scores[0], scores[1] = score * slope, power * score * z
-        in_scale = power * (information * z - score)
+        if curvature is Curvature.NONE:
+            return scores, NOT_WANTED
+        matrix, in_scale = np.empty((2, 2, len(z))), power * (information * z - score)
         matrix[0, 0] = information * slope**2 - scores[0] * bend
         matrix[0, 1] = matrix[1, 0] = slope * in_scale
         matrix[1, 1] = power * z * in_scale
@@ -40,8 +42,40 @@ class Terms(NamedTuple):
 
 
 class ExactTails(ABC):
-    """A continuous family whose tails have derivatives in closed form."""
+    """A continuous family whose tails have derivatives in closed form.
+
+    A row's tail is P(Y > y) where `upper` holds, and otherwise P(Y <= y). With only one predictor
+    the scale is fixed.
+    """
 
     @abstractmethod
+    def standardized(self, y: Floats, eta: Floats) -> Standardized: ...
+
+    @abstractmethod
+    def error_density(self, z: Floats) -> Derivatives:
+        """Return the score and the information in z of the error's log density, as new arrays."""
+
+    @abstractmethod
+    def error_tail(self, z: Floats, upper: Mask) -> Derivatives:
+        """Return the score and the information in z of `log_error_tail`."""
+
+    @abstractmethod
+    def log_error_tail(self, z: Floats, upper: Mask) -> Floats: ...
+
     def tail(self, y: Floats, eta: Floats, upper: Mask) -> Terms:
-        """Return the terms of P(Y > y) in the `upper` rows, and of P(Y <= y) in the others."""
+        error, k = self.standardized(y, eta), len(eta)
+        score, information = error.derivatives(*self.error_tail(error.z, upper), Curvature.OBSERVED)
+        return Terms(self.log_error_tail(error.z, upper), score[:k], information[:k, :k])
+
+    def with_tails(
+        self, y: Floats, eta: Floats, rows: Integers, upper: Mask, curvature: Curvature
+    ) -> Derivatives:
+        """Return the derivatives of a tail in some rows, and of the density in all the others."""
+        error, k = self.standardized(y, eta), len(eta)
+        score, information = self.error_density(error.z)
+        score[rows], information[rows] = self.error_tail(error.z[rows], upper)
+        score, information = error.derivatives(score, information, curvature)
+        densities = np.full(len(y), error.power)  # each has the factor dz / dy
+        densities[rows] = 0
+        score[1] += densities
+        return score[:k], information[:k, :k]

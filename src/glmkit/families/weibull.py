@@ -15,7 +15,7 @@ from glmkit.families.base import Constant, Family, Predictor
 from glmkit.families.gamma import Exponential
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import POSITIVE_LINKS, CLogLog, Link, Log
-from glmkit.families.location_scale import ExactTails, Standardized, Terms
+from glmkit.families.location_scale import ExactTails, Standardized
 from glmkit.families.options import number
 from glmkit.families.support import POSITIVE
 from glmkit.families.totals import Average
@@ -77,27 +77,28 @@ class Weibull(Family, ExactTails):
         return distributions.Weibull(self.link.log_mean(eta[0]), self._shape(eta))
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
-        z = self._standardized(y, eta).z
+        z = self.standardized(y, eta).z
         return self._inside(np.exp(z) - z + np.log(y / self._shape(eta)), eta)
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        error, k = self._standardized(y, eta), len(eta)
-        hazard = np.exp(error.z)
-        score, information = error.derivatives(1 - hazard, hazard)
-        score[1] += 1  # the density's factor of the shape
-        return score[:k], information[:k, :k]
+        return self.with_tails(y, eta, np.empty(0, np.intp), np.empty(0, bool), curvature)
 
-    def tail(self, y: Floats, eta: Floats, upper: Mask) -> Terms:
-        error, k = self._standardized(y, eta), len(eta)
-        hazard = np.exp(np.minimum(error.z, 700))
-        log, score, information = -hazard, -hazard, hazard
-        if not upper.all():
-            z, link = error.z[~upper], CLogLog()
-            rate = link.tail_rates(z)[0]
-            log[~upper], score[~upper] = link.log_tails(z)[0], rate
-            information[~upper] = rate * (rate - link.second_derivative_ratio(z))
-        score, information = error.derivatives(score, information)
-        return Terms(log, score[:k], information[:k, :k])
+    def error_density(self, z: Floats) -> Derivatives:
+        hazard = np.exp(z)
+        return 1 - hazard, hazard
+
+    def error_tail(self, z: Floats, upper: Mask) -> Derivatives:
+        hazard, link = np.exp(np.minimum(z, 700)), CLogLog()
+        if upper.all():
+            return -hazard, hazard
+        rate = link.tail_rates(z)[0]
+        of_lower = rate, rate * (rate - link.second_derivative_ratio(z))
+        score, information = np.where(upper, (-hazard, hazard), of_lower)
+        return score, information
+
+    def log_error_tail(self, z: Floats, upper: Mask) -> Floats:
+        log = -np.exp(z)
+        return log if upper.all() else np.where(upper, log, CLogLog().log_tails(z)[0])
 
     def starts(self, average: Average) -> list[Floats]:
         if len(self.predictors) == 1:
@@ -113,7 +114,7 @@ class Weibull(Family, ExactTails):
     def _shape(self, eta: Floats) -> Floats:
         return np.exp(eta[1]) if self.estimated or self.modelled else np.array(self.shape)
 
-    def _standardized(self, y: Floats, eta: Floats) -> Standardized:
+    def standardized(self, y: Floats, eta: Floats) -> Standardized:
         link, shape = self.link, self._shape(eta)
         rate = 1.0 if type(link) is Log else link.rate(eta[0], link.inverse(eta[0]))
         z = shape * (np.log(y) - link.log_mean(eta[0]))

@@ -80,7 +80,7 @@ def recorded(
     record = censoring.record(y, name, evaluator)._replace(trials=trials)
     # An interval may start at a value that no response can take, such as a time of zero.
     low = spec.left.curve.low if spec.left else support.low
-    from_edge = (record.lower == low) & record.censored
+    from_edge = (y == low) & (record.lower == y) & record.censored
     others = ~from_edge if from_edge.any() else slice(None)
     if spec.left:
         spec.left.values(Evaluator(data.take(others), evaluator.state))

@@ -1,8 +1,14 @@
 """The quick subset, and the thresholds that tests lower so that small data act as large data."""
 
+import gc
+import os
+
 import pytest
 
-from glmkit.design.compiled import Compiled
+# Before NumPy loads. Each core has a worker, from which idle threads would take it by spinning.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+
+FIRST_CASE = pytest.StashKey[bool]()
 
 # For each path that only large data take, the library's thresholds and the values that force it.
 THRESHOLDS = {
@@ -41,9 +47,19 @@ def pytest_collection_modifyitems(items):
     seen = set()
     for item in items:
         test = item.path, item.originalname
+        item.stash[FIRST_CASE] = test not in seen
         if not (test in seen or {"slow", "xdist_group"} & {m.name for m in item.iter_markers()}):
             item.add_marker("quick")
-            seen.add(test)
+        seen.add(test)
+    gc.freeze()  # so that no later collection of garbage walks the modules and the tests
+
+
+@pytest.fixture(autouse=True)
+def _threads(request):
+    """Run each test's first case on threads, and the others on one, which tiny blocks prefer."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLMKIT_THREADS", "2" if request.node.stash[FIRST_CASE] else "1")
+        yield
 
 
 @pytest.fixture
@@ -59,10 +75,12 @@ def lower_thresholds(monkeypatch):
 
 @pytest.fixture
 def fast_path(lower_thresholds, monkeypatch):
-    """Call it to give small data kernels, blocks, threads, a sample and an absorbed factor.
+    """Call it to give small data kernels, blocks, a sample and an absorbed factor.
 
     The test then fails unless it makes a compiled block.
     """
+    from glmkit.design.compiled import Compiled
+
     blocks, calls, build = [], [], Compiled.__init__
 
     def recorded(block, *args):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import signal
 
+import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from support import close, every_family, hostile, model, refused, same_checks, s
 import glmkit as gk
 from glmkit.cli import main
 from glmkit.execution import cluster as on_cluster
+from glmkit.execution.disk import Disk
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -39,7 +42,23 @@ def divided(data, ends=(150, 150, 180)):
 
 @every_family
 @pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
-def test_every_family_equals_memory(family, client):
+def test_every_family_equals_memory_when_its_tasks_are_pickled(family, monkeypatch):
+    """That is all that a cluster asks of a family, and its round trips take far longer."""
+
+    def pickled(method):
+        return lambda disk, task, items: method(disk, pickle.loads(cloudpickle.dumps(task)), items)
+
+    for name in ("each", "keep"):
+        monkeypatch.setattr(Disk, name, pickled(getattr(Disk, name)))
+    equals_memory(family)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "negative_binomial", "ordinal", "beta+dispersion"])
+def test_each_kind_of_family_equals_memory(family, client):
+    equals_memory(family)
+
+
+def equals_memory(family):
     data = hostile(family)
     fit, want = (model(family, d, offset="o", frequency="w") for d in (divided(data), data))
     same_fit(fit, want)

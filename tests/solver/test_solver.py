@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import optimize
 from support import close, draw, quietly, refused, same_fit
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import glmkit as gk
 
@@ -153,8 +153,9 @@ def test_large_data_against_a_closed_form():
 
 def test_concurrent_fits_agree_and_leave_blas_as_it_was(fast_path):
     fast_path()
-    data, before = draw("gamma", 4000), threadpool_info()
-    with ThreadPoolExecutor(4) as pool:
+    data = draw("gamma", 4000)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
         tables = list(pool.map(lambda _: gk.glm("y ~ x + g", data, "gamma").table(), range(8)))
+        assert threadpool_info() == before
     close(tables, [tables[0]] * 8)
-    assert threadpool_info() == before

@@ -12,7 +12,7 @@ from glmkit.families.registry import FAMILIES
 DISCRETE = [m for m in MODELS if FAMILIES[m.split("+")[0]].support.discrete]
 # Where the levels share a cut, a scale or theta, their scores do not quite vanish.
 SHARING = ("ordinal", "beta", "student_t", "student_t+df")
-SHARING += ("ordered_beta", "beta_binomial", "negative_binomial_1")
+SHARING += ("ordered_beta", "beta_binomial", "negative_binomial_1", "weibull")
 SEPARATE = [m for m in MODELS if m not in SHARING and not m.endswith("_negative_binomial")]
 
 

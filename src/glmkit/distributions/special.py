@@ -27,10 +27,17 @@ def poisson_peak(k: Floats) -> Floats:
 
 
 def _poisson_peak(k: Floats) -> Floats:
-    large = np.maximum(k, _ASYMPTOTIC)
-    r = 1 / large
-    series = -0.5 * np.log(2 * np.pi * large) - r * (1 / 12 - r**2 * (1 / 360 - r**2 / 1260))
-    return np.where(k < _ASYMPTOTIC, special.xlogy(k, k) - k - special.gammaln(k + 1), series)
+    def series(large: Floats) -> Floats:
+        r = 1 / large
+        return -0.5 * np.log(2 * np.pi * large) - r * (1 / 12 - r**2 * (1 / 360 - r**2 / 1260))
+
+    return _where_large(k, series, k * np.log(k + (k == 0)) - k - special.gammaln(k + 1))
+
+
+def _where_large(x: Floats, series: Callable[[Floats], Floats], plain: Floats) -> Floats:
+    """Return the asymptotic series where x is large, and pay for it only if some x is."""
+    large = np.asarray(x >= _ASYMPTOTIC)
+    return np.where(large, series(np.maximum(x, _ASYMPTOTIC)), plain) if large.any() else plain
 
 
 def binomial_peak(k: Floats, rest: Floats) -> Floats:
@@ -55,9 +62,11 @@ def log_poisson(k: Floats, log_mu: Floats) -> Floats:
 
 
 def log_minus_digamma(a: Floats) -> Floats:
-    r = 1 / np.maximum(a, _ASYMPTOTIC)
-    series = r / 2 + r**2 * (1 / 12 - r**2 * (1 / 120 - r**2 / 252))
-    return np.where(a < _ASYMPTOTIC, np.log(a) - special.digamma(a), series)
+    def series(large: Floats) -> Floats:
+        r = 1 / large
+        return r / 2 + r**2 * (1 / 12 - r**2 * (1 / 120 - r**2 / 252))
+
+    return _where_large(a, series, np.log(a) - special.digamma(a))
 
 
 def trigamma_excess(a: Floats) -> Floats:

@@ -79,6 +79,8 @@ class Family(ABC):
     heavy_tailed: ClassVar[bool] = False  # outliers can give the likelihood peaks of their own
     mixture: ClassVar[bool] = False  # as can a component whose weight is the second predictor
     intercept_in_cuts: ClassVar[bool] = False  # the later predictors take the first one's intercept
+    cut_at_zero: ClassVar[bool] = False  # a cut point fits the number of zeros
+    needs: ClassVar[str] = ""  # the rows that `informative` marks, and what to do if there are none
     exact_limits: ClassVar[bool] = False  # a row whose margin is infinite is fitted exactly
     longest_step: ClassVar[float] = 1.0  # more could leap past the peak, onto a plateau
     # What to try when a check finds each fault. {y} is the response and {terms} a formula.
@@ -276,6 +278,10 @@ class Family(ABC):
     def informs(self, y: Floats) -> Mask:
         """Return, for each predictor, the rows whose likelihood depends on it."""
         return np.ones((len(self.predictors), y.shape[-1]), bool)
+
+    def informative(self, y: Floats, trials: Floats | None) -> Mask:
+        """Return the rows of the kind that it `needs`."""
+        return np.ones(y.shape[-1], bool)
 
     def margins(self, y: Floats) -> Floats:
         """Return the M combinations of eta on which each row's likelihood depends, (M, K, rows)."""

@@ -61,6 +61,8 @@ def fit(
     observed = observe(spec, columns_of(table, spec.columns))
     fitter, family = observed.fitter, observed.response.family
     check_curve(spec, family, penalty)
+    if family.needs and not observed.rows.sum(partial(_informative, family))[0]:
+        raise InputError(f"The {family.name} family needs {family.needs}")
     if spec.offsets and sum(role.formula == "mean" for role in family.predictors) > 1:
         raise InputError(
             f"This {family.name} model has a linear predictor for each of several columns, so an "
@@ -105,6 +107,11 @@ def fit(
     )
     task = _Task(record, spec, family, predictors, penalty, fitter.state)
     return task.transformed(spec.left, model_frame)
+
+
+def _informative(family: Family, rows: Rows) -> tuple[int]:
+    trials = rows.prior_weight if rows.trials is None else rows.trials
+    return (int(family.informative(rows.y, trials).sum()),)
 
 
 def _text_columns(part: Part) -> tuple[str, ...]:

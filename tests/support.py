@@ -13,7 +13,7 @@ from glmkit.families.registry import FAMILIES
 PAIRS = [(name, link) for name, kind in FAMILIES.items() for link in kind.links]
 VARIANCE_PAIRS = [pair for pair in PAIRS if issubclass(FAMILIES[pair[0]], gk.VarianceFamily)]
 MODELLED = ["gaussian", "gamma", "inverse_gaussian", "negative_binomial", "beta", "student_t"]
-MODELLED += ["tweedie", "zero_inflated_negative_binomial", "hurdle_negative_binomial"]
+MODELLED += ["weibull", "tweedie", "zero_inflated_negative_binomial", "hurdle_negative_binomial"]
 TRIALS = 8  # in each row of a beta-binomial response
 
 # Every likelihood: a name in the registry, or that with "+" and what else is to be estimated.
@@ -35,6 +35,11 @@ def _classes(rng, mu):
     return np.digitize(5 * mu + rng.logistic(size=len(mu)), [1, 2, 3])
 
 
+def _shares_with_ends(rng, mu):
+    latent = np.log(mu / (1 - mu)) + rng.logistic(size=len(mu))
+    return np.select([latent < -2, latent > 1.5], [0, 1], rng.beta(9 * mu, 9 * (1 - mu)))
+
+
 DRAWS = {
     "gaussian": lambda rng, mu: rng.normal(mu, 0.05),
     "binomial": lambda rng, mu: rng.binomial(1, mu),
@@ -44,9 +49,17 @@ DRAWS = {
     "gamma": lambda rng, mu: rng.gamma(4, mu / 4),
     "exponential": lambda rng, mu: rng.exponential(mu),
     "inverse_gaussian": lambda rng, mu: rng.wald(mu, 5),
+    "weibull": lambda rng, mu: mu * rng.weibull(2, len(mu)),
     "negative_binomial": _counts,
     "tweedie": lambda rng, mu: rng.gamma(rng.poisson(4 * mu**0.5), mu**0.5 / 4),
     "beta": lambda rng, mu: rng.beta(9 * mu, 9 * (1 - mu)),
+    "beta_binomial": lambda rng, mu: rng.binomial(TRIALS, rng.beta(4 * mu, 4 * (1 - mu))),
+    "ordered_beta": _shares_with_ends,
+    "negative_binomial_1": lambda rng, mu: rng.negative_binomial(5 * mu, 1 / 3),
+    "hurdle_gamma": lambda rng, mu: rng.gamma(4, mu / 4) * (rng.random(len(mu)) > 0.3),
+    "hurdle_lognormal": lambda rng, mu: (
+        rng.lognormal(np.log(mu), 0.5) * (rng.random(len(mu)) > 0.3)
+    ),
     "student_t": lambda rng, mu: mu + 0.03 * rng.standard_t(4, len(mu)),
     "multinomial": _classes,
     "ordinal": _classes,
@@ -91,6 +104,8 @@ def model(family, data, terms="x + z + g", link=None, **options):
         options.setdefault("dispersion", "~ x")
     if name.startswith(("zero", "hurdle")):
         options.setdefault("zeros", "~ x")
+    if name == "beta_binomial":
+        options.setdefault("trials", TRIALS)
     if name in ("multinomial", "dirichlet"):
         options.pop("offset", None)
     left = "y + y2 + y3" if name == "dirichlet" else "y"

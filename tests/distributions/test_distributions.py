@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from support import close, draw, every_distribution, model, refused, response
+from support import close, draw, every_distribution, model, refused, response, trials_of
 
 import glmkit as gk
 from glmkit.distributions.binomial import Binomial
@@ -52,8 +52,9 @@ def test_the_density_sums_or_integrates_to_one_and_gives_the_moments(family):
             for k in range(3)
         ]
         atom = law.cdf(edges[0]).iloc[0]
-        moments = [parts[0].sum() + atom, parts[1].sum(), parts[2].sum()]
-        close(law.cdf(edges[1:]), atom + parts[0].cumsum(), 1e-7)
+        ones = law.pdf(1).iloc[0] if family == "ordered_beta" else 0
+        moments = np.sum(parts, axis=1) + ones + [atom, 0, 0]
+        close(law.cdf(edges[1:]), atom + parts[0].cumsum() + ones * (edges[1:] == 1), 1e-7)
     close(moments[0], 1, 1e-7)
     close(np.ravel(moments[1]), np.ravel(law.mean()), 1e-7)
     close(np.ravel(moments[2] - moments[1] ** 2), np.ravel(law.var()), 1e-5)
@@ -69,13 +70,13 @@ def test_ppf_inverts_cdf(family):
         return
     y = law.ppf(Q)
     close(law.cdf(y) + law.sf(y), 1 + 0 * Q)
-    atom = (y == 0) | fit.family.support.discrete
+    atom = (y == 0) | (y == fit.family.support.high) | fit.family.support.discrete
     close(law.cdf(y)[~atom], Q[~atom], 1e-7)
     close(law.sf(y)[~atom], 1 - Q[~atom], 1e-6)
     assert (law.cdf(y) >= Q)[atom].all()
     assert (law.cdf(y) - law.pdf(y) < Q)[atom].all()
     close(law.ppf(law.cdf(y).clip(upper=1))[:6], y[:6], 1e-7)
-    close(fit.predict(data[:7], "median"), law.ppf(0.5))
+    close(fit.predict(data[:7], "median") * trials_of(family), law.ppf(0.5))
 
 
 @every_distribution
@@ -85,7 +86,7 @@ def test_the_density_of_the_data_is_the_likelihood(family):
     fit = model(family, data, weights="w" if continuous else None)
     total = fit.distribution().logpdf(response(family, data)).sum()
     close(total, fit.loglik)
-    close(fit.distribution(data).mean(), fit.fitted)
+    close(fit.distribution(data).mean(), fit.fitted * trials_of(family))
 
 
 @every_distribution

@@ -8,7 +8,7 @@ from glmkit.arrays import Floats
 from glmkit.distributions import dirichlet as distributions
 from glmkit.families.base import Family, Predictor
 from glmkit.families.binomial import QuasiBinomial
-from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 from glmkit.families.links import PROBABILITY_LINKS
 from glmkit.families.support import Support
 from glmkit.families.totals import Average
@@ -22,7 +22,7 @@ class Beta(Family):
         low=0,
         high=1,
         closed=False,
-        advice='For shares that can be exactly 0 or 1, use family="quasibinomial".',
+        advice='For shares that reach 0 or 1, use family="ordered_beta" or "quasibinomial".',
         advice_if_above="These look like percentages: divide them by 100.",
     )
     default_link = "logit"
@@ -56,9 +56,13 @@ class Beta(Family):
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Apply the chain rule to log alpha = (log p, log q) + log precision."""
-        observed = curvature is not Curvature.EXPECTED
-        score, weight = self._shares(eta).slopes(np.array([y, 1 - y]))
-        (p_rate, q_rate), ones = self.link.tail_rates(eta[0]), np.ones_like(y)
+        observed, shares = curvature is not Curvature.EXPECTED, self._shares(eta)
+        p_rate, q_rate = self.link.tail_rates(eta[0])
+        if curvature is Curvature.NONE:
+            u, v = shares.score(np.array([y, 1 - y]))
+            return np.array([u * p_rate - v * q_rate, u + v]), NOT_WANTED
+        score, weight = shares.slopes(np.array([y, 1 - y]))
+        ones = np.ones_like(y)
         jacobian = np.array([[p_rate * ones, ones], [-q_rate, ones]])
         if observed:
             weight = weight - np.eye(2)[..., None] * score

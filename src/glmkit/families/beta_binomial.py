@@ -51,6 +51,7 @@ class BetaBinomial(JointTheta, _WithTrials):
         "wider": 'Leave theta to be estimated, with family="beta_binomial".',
         "narrower": 'Try family="quasibinomial".',
     }
+    needs = 'some rows with more than one trial. For single trials, use family="binomial".'
     advice_if_separated = (
         "An infinite theta means that those rows vary no more than binomial ones would. For "
         "other coefficients, merge the levels or remove the terms at fault."
@@ -102,6 +103,14 @@ class BetaBinomial(JointTheta, _WithTrials):
         falling[0], rising[0] = y == 0, y == 1
         falling[2:], rising[2:] = (y == 0) | (y == 1), margins[2:] > FAR + margins[1]
         return falling, rising
+
+    def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
+        signs = super().limit_signs(y, margins, motion)
+        signs[2:] = np.where(signs[0] == 0, signs[2:], -1)  # a certain outcome cannot hold theta
+        return signs
+
+    def informative(self, y: Floats, trials: Floats | None) -> Mask:
+        return np.zeros(len(y), bool) if trials is None else trials > 1
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:
         shift = super().pinned(y, signs)

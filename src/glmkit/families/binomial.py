@@ -21,6 +21,7 @@ _BEYOND = (
     "Name the event, as in I(y == 2) ~ x; for counts of successes give trials; "
     "divide percentages by 100."
 )
+_WIDER = 'Try family="beta_binomial", or family="quasibinomial" if only the mean matters.'
 
 
 class Binomial(VarianceFamily):
@@ -34,7 +35,7 @@ class Binomial(VarianceFamily):
         advice=_BEYOND,
         advice_if_fractional=(
             "For a proportion, give its number of trials as weights; "
-            'otherwise use family="quasibinomial".'
+            'otherwise use family="ordered_beta" or "quasibinomial".'
         ),
     )
     default_link = "logit"
@@ -42,9 +43,9 @@ class Binomial(VarianceFamily):
     quasi = False
     response = "binary"
     remedies: ClassVar = {
-        "wider": 'Try family="quasibinomial".',
+        "wider": _WIDER,
         "narrower": 'Try family="quasibinomial".',
-        "heavy": 'Try family="quasibinomial".',
+        "heavy": _WIDER,
     }
 
     def variance(self, mu: Floats) -> Floats:

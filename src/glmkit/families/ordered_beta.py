@@ -7,7 +7,6 @@ if it lies between.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -33,11 +32,9 @@ class OrderedBeta(Family):
     )
     default_link = "logit"
     links = ("logit",)
-    remedies: ClassVar = {
-        **Beta.remedies,
-        "more zeros": Beta.remedies["left"],
-        "fewer zeros": Beta.remedies["left"],
-    }
+    remedies = Beta.remedies
+    cut_at_zero = True
+    needs = 'some responses between 0 and 1. For nothing but 0 and 1, use family="binomial".'
     advice_if_separated = (
         "An infinite cut means only that no response lies at that end; the other estimates hold. "
         "If another coefficient is infinite, merge the levels or remove the terms at fault."
@@ -111,6 +108,9 @@ class OrderedBeta(Family):
 
     def informs(self, y: Floats) -> Mask:
         return np.array([y >= 0, _between(y), y >= 0, y >= 0])
+
+    def informative(self, y: Floats, trials: Floats | None) -> Mask:
+        return _between(y)
 
     def margins(self, y: Floats) -> Floats:
         return super().margins(y) * np.array([_between(y), _between(y), y < 1, y > 0])[:, None]

@@ -8,17 +8,22 @@ from glmkit.errors import InputError, listed, unknown
 from glmkit.families import links, zeros
 from glmkit.families.base import Family
 from glmkit.families.beta import Beta
+from glmkit.families.beta_binomial import BetaBinomial
 from glmkit.families.binomial import Binomial, QuasiBinomial
 from glmkit.families.dirichlet import Dirichlet
 from glmkit.families.gamma import Exponential, Gamma
 from glmkit.families.gaussian import Gaussian
+from glmkit.families.hurdle_amounts import HurdleGamma, HurdleLogNormal
 from glmkit.families.inverse_gaussian import InverseGaussian
 from glmkit.families.multinomial import Multinomial
 from glmkit.families.negative_binomial import NegativeBinomial
+from glmkit.families.negative_binomial_1 import NegativeBinomial1
+from glmkit.families.ordered_beta import OrderedBeta
 from glmkit.families.ordinal import Ordinal
 from glmkit.families.poisson import Poisson, QuasiPoisson
 from glmkit.families.student_t import StudentT
 from glmkit.families.tweedie import Tweedie
+from glmkit.families.weibull import Weibull
 
 _CLASSES: tuple[type[Family], ...] = (
     Gaussian,
@@ -27,11 +32,15 @@ _CLASSES: tuple[type[Family], ...] = (
     Gamma,
     Exponential,
     InverseGaussian,
+    Weibull,
     QuasiPoisson,
     QuasiBinomial,
     NegativeBinomial,
+    NegativeBinomial1,
     Tweedie,
     Beta,
+    OrderedBeta,
+    BetaBinomial,
     StudentT,
     Multinomial,
     Ordinal,
@@ -40,6 +49,8 @@ _CLASSES: tuple[type[Family], ...] = (
     zeros.ZeroInflatedNegativeBinomial,
     zeros.HurdlePoisson,
     zeros.HurdleNegativeBinomial,
+    HurdleGamma,
+    HurdleLogNormal,
 )
 FAMILIES = {kind.name: kind for kind in _CLASSES}
 
@@ -49,9 +60,10 @@ def family(name: str, **constants: object) -> Family:
 
     Args:
         name: Such as "negative_binomial".
-        **constants: `theta` for the negative binomial families and `power` for tweedie, each
-            estimated unless given; `df` for student_t, 4 unless given or "estimate"; `levels`,
-            the classes in order, for ordinal and multinomial; `reference` for multinomial.
+        **constants: `theta` for the negative binomial families and beta_binomial, and `power` for
+            tweedie, each estimated unless given; `df` for student_t, 4 unless given or "estimate";
+            `levels`, the classes in order, for ordinal and multinomial; `reference` for
+            multinomial.
     """
     if not isinstance(name, str) or name not in FAMILIES:
         raise unknown("family", str(name), FAMILIES, most=len(FAMILIES))

@@ -33,7 +33,10 @@ POSITIVE = Support(
     "positive numbers",
     low=0,
     closed=False,
-    advice='Use family="tweedie" for amounts with zeros, or "gaussian" for negative ones.',
+    advice=(
+        'Use family="tweedie" or "hurdle_gamma" for amounts with zeros, or "gaussian" for '
+        "negative ones."
+    ),
 )
 COUNTS = Support(
     "counts (0, 1, 2, ...)",

@@ -10,7 +10,6 @@ from glmkit.arrays import Floats, is_whole
 from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Value
 from glmkit.design.factors import Categorical
-from glmkit.errors import InputError
 from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Values
 from glmkit.families import registry
@@ -36,20 +35,15 @@ class Plan(NamedTuple):
             [option for option in options if not registry.family(option.family).quasi]
             for options in (self.first, self.further)
         )
-        if not first:
-            raise InputError(
-                "Only the quasibinomial family suits proportions that reach 0 or 1, and it has no "
-                "likelihood over which to average random effects. If they are successes out of "
-                "trials, give the trials as weights; or else make the groups fixed terms."
-            )
         return Plan(self.kind, first, further)
 
 
 _LINKS = ("probit", "cloglog", "loglog")
 _BINARY = [Option("binomial")], [Option("binomial", link) for link in _LINKS]
-_TRIALS = _BINARY[0], [*_BINARY[1], Option("quasibinomial")]
+_TRIALS = _BINARY[0], [*_BINARY[1], Option("beta_binomial"), Option("quasibinomial")]
 _REAL = [Option("gaussian"), Option("student_t")]
 _POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
+_HURDLES = ("hurdle_gamma", "hurdle_lognormal")
 _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
 
 
@@ -94,7 +88,8 @@ def _counts(zeros: bool) -> tuple[list[Option], list[Option]]:
     hurdles = [f"hurdle_{name}" for name in distributions if zeros]
     further = [Option(name, submodel="zeros") for name in inflated + hurdles]
     further += [*map(Option, hurdles), Option("negative_binomial", submodel="dispersion")]
-    return [*map(Option, distributions + inflated)], [*further, Option("quasipoisson")]
+    first = [*distributions, "negative_binomial_1", *inflated]
+    return [*map(Option, first)], [*further, Option("quasipoisson")]
 
 
 def _numeric(y: Values) -> Plan:
@@ -111,12 +106,15 @@ def _numeric(y: Values) -> Plan:
         return Plan("counts", first + measured, further)
     if high <= 1 and (zeros or high == 1):
         links = [Option("quasibinomial", link) for link in _LINKS]
-        return Plan("proportions", [Option("quasibinomial")], links)
+        ordered = [Option("ordered_beta", submodel=part) for part in (None, "dispersion")]
+        return Plan("proportions", [*ordered, Option("quasibinomial")], links)
     if zeros:
+        hurdles = [Option(name, submodel=part) for name in _HURDLES for part in (None, "zeros")]
         others = [Option("quasipoisson"), Option("gaussian", transform="log1p")]
-        return Plan("positive with zeros", [Option("tweedie")], others)
+        return Plan("positive with zeros", [Option("tweedie"), *hurdles], others)
     further = [
         *_POWERS,
+        Option("weibull"),
         Option("gamma", submodel="dispersion"),
         Option("gaussian", None, "log", "dispersion"),
     ]

@@ -50,6 +50,7 @@ nav:
       - Fixed effects: fixed-effects.md
       - Random effects: mixed.md
       - Surveys: surveys.md
+      - Bounds and monotone effects: constraints.md
       - Penalties: penalties.md
       - Updating: updating.md
   - Use a fit:

@@ -133,7 +133,7 @@ def _penalty(estimate: Estimate) -> schema.Firth | schema.ElasticNet | None:
         return schema.Firth() if estimate.penalty else None
     cv: Any = None if net.cv is None else list(net.cv[schema.VALIDATION].itertuples(name=None))
     strengths = None if net.strengths is None else net.strengths.tolist()
-    given, terms = (net.alpha, net.l1_ratio, bool(net.standardize)), net.terms and tuple(net.terms)
+    given, terms = (net.alpha, net.l1_ratio, bool(net.standardize)), tuple(net.terms or ())
     return schema.ElasticNet(*given, net.df, cv, strengths, net.total_weight, terms or None)
 
 

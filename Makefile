@@ -3,6 +3,8 @@ BIN := .venv/bin
 # The peers have an environment of their own, since they hold NumPy back.
 PEERS := .venv/peers
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
+# Each worker takes a run of tests, which share their fits. Bytecode serves every subprocess.
+TESTS := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q --dist worksteal -n auto --maxprocesses 4
 
 .PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep survey smooth-checks suggest docs samples
 
@@ -10,10 +12,10 @@ demo: .venv/has-core
 	$(BIN)/glmkit demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q --dist loadgroup -n auto --maxprocesses 4
+	$(TESTS)
 
 quick: .venv/has-test
-	$(BIN)/pytest -q -m quick -n auto --maxprocesses 4
+	$(TESTS) -m quick
 
 lint: .venv/has-lint
 	$(BIN)/ruff check src tests bench

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -34,7 +34,12 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     if is_alone() or (isinstance(items, Sized) and len(items) <= 1):
         yield from map(function, items)
         return
-    threads = thread_count()
+    if (threads := thread_count()) == 1:
+        context = Context()  # as fresh as a thread's
+        context.run(_alone.set, True)
+        with single_blas_thread():
+            yield from (context.run(function, item) for item in items)
+        return
     pool = ThreadPoolExecutor(threads, "glmkit", _alone.set, (True,))
     with single_blas_thread():
         try:

@@ -18,6 +18,7 @@ from glmkit.distributions.poisson import draw_counts
 from glmkit.distributions.special import by_count, log_complement, poisson_peak
 
 _NEGLIGIBLE = 38.0  # in logs, beside the sum
+_AT_ONCE = 4096  # terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +97,22 @@ class Tweedie(Univariate):
         stride = np.where(peak > 60, np.maximum(1, np.sqrt(peak * (1 - share)) // 1.5), 1)
         total = term(peak, np.arange(len(peak)))
         mean, variance = peak.copy(), np.zeros(len(peak))
+        most = 10 if peak.max(initial=0) < 1e24 else 1
         for step in (stride, -stride):
             j, at = peak + step, np.flatnonzero(peak + step >= 1)
             while len(at):
-                value = term(j[at], at)
-                total[at] = np.logaddexp(total[at], value)
-                weight, gap = np.exp(value - total[at]), j[at] - mean[at]
-                mean[at] += weight * gap
-                variance[at] = (1 - weight) * (variance[at] + weight * gap**2)
-                j[at] += step[at]
-                at = at[(value > total[at] - _NEGLIGIBLE) & (j[at] >= 1) & (peak[at] < 1e24)]
+                # Few rows find several terms at once, since a call costs more than its work.
+                count = min(max(_AT_ONCE // len(at), 1), most)
+                js = j[at] + np.arange(count)[:, None] * step[at]
+                values = term(np.maximum(js, 1).ravel(), np.tile(at, count)).reshape(js.shape)
+                values[js < 1] = -np.inf
+                t, m, v = total[at], mean[at], variance[at]
+                for k, value in zip(js, values, strict=True):
+                    t = np.logaddexp(t, value)
+                    weight, gap = np.exp(value - t), k - m
+                    m, v = m + weight * gap, (1 - weight) * (v + weight * gap**2)
+                total[at], mean[at], variance[at], j[at] = t, m, v, js[-1] + step[at]
+                at = at[(values[-1] > t - _NEGLIGIBLE) & (j[at] >= 1) & (peak[at] < 1e24)]
         return np.array([total + np.log(stride), mean, variance])
 
     def _ppf(self, q: Floats) -> Floats:

@@ -252,7 +252,7 @@ def _involves_large_factor(predictors: LinearPredictors, constraints: Constraint
     """Tell whether any row has a coefficient that the solver would otherwise eliminate."""
     if not (absorbed := predictors.absorbed):
         return False
-    x, involved = predictors.regressors(), constraints.rows.any(axis=0)
+    x, involved = predictors.regressors(), np.count_nonzero(constraints.rows, axis=0)
     in_raw = [abs(coding) @ involved[part] for coding, part in zip(x.codings, x.parts, strict=True)]
     factors = absorbed.crossed or (absorbed,)
     with_intercept = bool(absorbed.crossed and involved[0])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
-from glmkit.errors import ConvergenceError, shown, unknown
+from glmkit.errors import ConvergenceError, InputError, shown, unknown
 from glmkit.families.base import Family
 from glmkit.linalg.covariance import Unavailable
 from glmkit.model import validation
@@ -21,10 +22,12 @@ from glmkit.model.predictors import LinearPredictors, TermColumns
 from glmkit.penalties import elastic_net
 from glmkit.penalties.elastic_net import PATH, LassoAndRidge, is_wide
 from glmkit.penalties.quadratic import Ridge
+from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver import outer
 from glmkit.solver.mode import starting_points
 from glmkit.solver.model_matrix import RowTerms
 from glmkit.solver.objective import Loss
+from glmkit.solver.penalty import NO_PENALTY, Penalty
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.rank import NullSpace
 from glmkit.solver.reparametrization import Reparametrization
@@ -32,6 +35,7 @@ from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
 STEPS = 100  # of a path
+_ROWS_PER_COLUMN = 10  # for penalized columns to be fitted freely while smoothness is chosen
 _WIDE_COLUMNS = 2000  # the most for which a ridge fit to fewer rows than columns gets a covariance
 
 
@@ -43,17 +47,43 @@ def shrink(
     folds = (
         validation.CrossValidation.of(family, model_frame, asked) if asked.alpha == "cv" else None
     )
-    net = Net.of(family, predictors, model_frame.source(len(predictors.roles)), asked)
+    source = model_frame.source(len(predictors.roles))
+    smoothing = smoothness(
+        predictors, asked, len(source), lambda kept: maximise(family, predictors, source, kept)[1]
+    )
+    net = Net.of(family, predictors, source, asked, smoothing)
     alpha, cv = net.validated(folds, asked.rule) if folds else (float(asked.alpha), None)
     family, solution, df = net.solve(alpha, net.loss.family)
     if folds and family.profiled:
         # Held-out deviances compare only at one constant, which the first round has now found.
-        net = Net.of(family, predictors, net.loss.source, asked)
+        net = Net.of(family, predictors, source, asked, smoothing)
         alpha, cv = net.validated(folds, asked.rule)
         _, solution, df = net.solve(alpha, family.with_fixed_constant())
     strengths = net.strengths(alpha)[1] if solution.covariance.available else None
     given = alpha, asked.l1_ratio, asked.standardize
-    return family, solution, Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms)
+    return (
+        family,
+        solution,
+        Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms, smoothing),
+    )
+
+
+def smoothness(
+    predictors: LinearPredictors, asked: ElasticNet, rows: int, fit: Callable[[Mask], Solution]
+) -> Floats | None:
+    """Return the strengths of any smooths, from a `fit` of some coefficients with no net.
+
+    It has all the terms if the rows can bear that, and otherwise only the free ones.
+    """
+    if not predictors.smooths:
+        return None
+    free = predictors.without(_named_terms(predictors, asked))
+    if _ROWS_PER_COLUMN * np.count_nonzero(~free) <= rows:
+        with suppress(ConvergenceError):
+            whole = fit(np.ones_like(free))
+            if not (whole.separation and whole.separation.complete):
+                return whole.penalty.smoothing
+    return fit(free).penalty.smoothing
 
 
 @np.errstate(all="ignore")
@@ -66,7 +96,7 @@ def path(
     alphas: Floats | None,
 ) -> pd.DataFrame:
     """Return the coefficients at each alpha, strongest first; NaN once no minimum is reached."""
-    net = Net.of(family, predictors, source, fitted)
+    net = Net.of(family, predictors, source, fitted, fitted.smoothing)
     alphas = net.alphas if alphas is None else np.sort(alphas)[::-1]
     return path_table(predictors, alphas, net.approached(alphas))
 
@@ -76,7 +106,7 @@ def penalized_sizes(
 ) -> pd.Series:
     """Return, for each penalized coefficient, what multiplies it before the penalty is taken."""
     with np.errstate(all="ignore"):
-        s = Net.of(family, predictors, source, fitted).s
+        s = Net.of(family, predictors, source, fitted, fitted.smoothing).s
     scale = np.concatenate([predictors.designs[role.formula].scale for role in predictors.roles])
     return pd.Series(s / scale, predictors.names)[s > 0]
 
@@ -102,6 +132,7 @@ class Net:
     total_weight: float
     aliased: NullSpace | None  # among the absorbed factors and other free terms,
     estimable: Mask  # and the columns that this leaves
+    smoothing: Floats | None = None  # the strengths of any smooths, which alpha does not change
 
     @classmethod
     def of(
@@ -110,12 +141,14 @@ class Net:
         predictors: LinearPredictors,
         source: Source,
         asked: ElasticNet | Shrinkage,
+        smoothing: Floats | None,
     ) -> Net:
         known = family.constant is None or not np.isnan(family.constant.value)
         free = predictors.without(_named_terms(predictors, asked))
         has_free_terms = _has_free_terms(predictors, asked)
         held = family.with_fixed_constant() if known else family
-        fitted, null = maximise(held, predictors, source, free)
+        penalty = NO_PENALTY if smoothing is None else Smoothed(smoothing)
+        fitted, null = maximise(held, predictors, source, free, penalty)
         problem = Problem(source, family if known else fitted, predictors.regressors())
         start = null.coefficients
         estimable = ~free
@@ -130,7 +163,8 @@ class Net:
                 constraints.nearest(loss.basis.coordinates(start)).point
             )
         aliased = null.aliased if has_free_terms else None
-        return cls._scaled(predictors, asked, loss, start, aliased, estimable)
+        net = cls._scaled(predictors, asked, loss, start, aliased, estimable)
+        return replace(net, smoothing=smoothing)
 
     @classmethod
     def _scaled(
@@ -161,14 +195,22 @@ class Net:
     def on(self, source: Source) -> Net:
         """Return the same net, standardized on other rows."""
         loss = replace(self.with_all_columns, source=source)
-        return self._scaled(
-            self.predictors, self.asked, loss, self.start, self.aliased, self.estimable
-        )
+        given = self.predictors, self.asked, loss, self.start, self.aliased, self.estimable
+        return replace(self._scaled(*given), smoothing=self.smoothing)
 
     def strengths(self, alpha: float) -> tuple[Floats, Floats]:
         """Return what multiplies each |b|, and each b^2 / 2."""
         weight, l1_ratio = alpha * self.total_weight * self.s, self.asked.l1_ratio
         return weight * l1_ratio, weight * self.s * (1 - l1_ratio)
+
+    def penalty(self, alpha: float) -> LassoAndRidge:
+        """Return the net together with the penalty of any smooths, which is a ridge."""
+        lasso, ridge = self.strengths(alpha)
+        return LassoAndRidge(lasso, ridge if self.smoothing is None else ridge + self.smoothing)
+
+    def beside_smooths(self, net: Penalty) -> Penalty:
+        """Return a net as a solution records it, apart from the penalty of any smooths."""
+        return net if self.smoothing is None else Smoothed(self.smoothing, net)
 
     @cached_property
     def alphas(self) -> Floats:
@@ -188,7 +230,7 @@ class Net:
     def path(self, alphas: Iterable[float], b: Floats, tolerance: float = PATH) -> Iterator[Floats]:
         """Yield the coefficients at each strength in turn, starting from `b`."""
         basis = self.loss.basis
-        penalties = (LassoAndRidge(*self.strengths(alpha)) for alpha in alphas)
+        penalties = map(self.penalty, alphas)
         minima = elastic_net.path(self.loss, penalties, basis.coordinates(b), tolerance)
         return map(basis.coefficients, minima)
 
@@ -203,10 +245,10 @@ class Net:
 
     def solve(self, alpha: float, family: Family) -> tuple[Family, Solution, float]:
         """Return the family as fitted, the minimum, and its effective number of coefficients."""
-        loss, (lasso, ridge) = self.loss, self.strengths(alpha)
-        smooth = not (lasso.any() or (is_wide(loss) and len(loss.basis) > _WIDE_COLUMNS))
-        smooth &= self.asked.l1_ratio == 0
-        penalty = Ridge.of(ridge) if smooth else LassoAndRidge(lasso, ridge)
+        loss, whole, (lasso, ridge) = self.loss, self.penalty(alpha), self.strengths(alpha)
+        quadratic = not (lasso.any() or (is_wide(loss) and len(loss.basis) > _WIDE_COLUMNS))
+        quadratic &= self.asked.l1_ratio == 0
+        penalty = Ridge.of(whole.ridge) if quadratic else whole
         b = next(self.approached(np.array([alpha])), self.start)
         near = Solution(b, Unavailable.of(len(b), ""), 0, 0, loss.basis.columns, unit=loss.unit)
         problem = Problem(loss.source, family, loss.basis.x, penalty)
@@ -225,15 +267,18 @@ class Net:
                 "response varies."
             )
         if (covariance := solution.covariance).available:
-            df = covariance.effective_df(ridge)
+            df = covariance.effective_df(whole.ridge)
         else:
-            df = LassoAndRidge(lasso, ridge).effective_df(
-                *replace(problem, family=family).at(solution), solution.active
-            )
+            df = whole.effective_df(*replace(problem, family=family).at(solution), solution.active)
         if has_free_terms and solution.basis:  # separated levels count, as with no penalty
             df += len(loss.basis) - len(solution.basis)
         estimable = self.predictors.regressors(self.estimable).used
-        return family, replace(solution, estimable=estimable, aliased=self.aliased), df
+        penalty = self.beside_smooths(Ridge.of(ridge) if quadratic else LassoAndRidge(lasso, ridge))
+        return (
+            family,
+            replace(solution, estimable=estimable, aliased=self.aliased, penalty=penalty),
+            df,
+        )
 
     def validated(self, folds: validation.CrossValidation, rule: str) -> tuple[float, pd.DataFrame]:
         """Return the strength that cross-validation chooses, and its table."""
@@ -266,8 +311,12 @@ def _named_terms(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) ->
         found = [term for term in every if parts(term.name) == parts(text)]
         if not (found := found or [t for t in every if parts(by_columns(t)) == parts(text)]):
             raise unknown("term", text, [term.name for term in every])
+        if all(term.smooth for term in found):
+            raise InputError(
+                f"{shown(text)} is a smooth, which has a penalty of its own. Leave it out of terms."
+            )
         named += found
-    return [term for term in every if asked.terms is None or term in named]
+    return [term for term in every if not term.smooth and (asked.terms is None or term in named)]
 
 
 def _penalized(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> Mask:
@@ -279,7 +328,8 @@ def _penalized(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> M
         return ~predictors.without(_named_terms(predictors, asked))
     varying = predictors.random.design.terms if predictors.random else ()
     free = {(x.formula, frozenset(term)) for x in varying for term in x.design.owners}
-    terms = (t for t in predictors.shown_terms if (t.formula, frozenset(t.variables)) not in free)
+    named = _named_terms(predictors, asked)
+    terms = (t for t in named if (t.formula, frozenset(t.variables)) not in free)
     return ~predictors.without(terms)
 
 

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Mask
 from glmkit.families.base import Family
 from glmkit.linalg.covariance import Unavailable
 from glmkit.mixed import search
@@ -21,7 +21,7 @@ from glmkit.mixed.penalized import NetMarginal
 from glmkit.mixed.products import RandomMatrix
 from glmkit.mixed.start import starting_point
 from glmkit.model import validation
-from glmkit.model.elastic_net import STEPS, Net, path_table
+from glmkit.model.elastic_net import STEPS, Net, path_table, smoothness
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed import located, maximise_mixed
@@ -52,15 +52,23 @@ def shrink_mixed(
     def solved(net: Net, alpha: float) -> MixedFit:
         plain, solution, _ = net.solve(alpha, net.loss.family)
         assert solution.basis is not None
-        penalty = LassoAndRidge(*net.strengths(alpha))
+        penalty = net.beside_smooths(LassoAndRidge(*net.strengths(alpha)))
         basis = Reparametrization.plain(solution.basis.x)
         start = plain, replace(solution, basis=basis, penalty=penalty)
         return maximise_mixed(spec, family, predictors, model_frame, None, penalty, start)
 
     def validated(family: Family) -> tuple[float, pd.DataFrame]:
-        return _Path.of(family, predictors, model_frame, asked).validated(model_frame, asked)
+        return _Path.of(family, predictors, model_frame, asked, smoothing).validated(
+            model_frame, asked
+        )
 
-    net = Net.of(family, predictors, model_frame.source(len(predictors.roles)), asked)
+    def unshrunk(kept: Mask) -> Solution:
+        return maximise_mixed(
+            replace(spec, reml=None), family, predictors, model_frame, kept
+        ).solution
+
+    smoothing = smoothness(predictors, asked, len(model_frame), unshrunk)
+    net = Net.of(family, predictors, model_frame.source(len(predictors.roles)), asked, smoothing)
     alpha, cv = validated(family) if asked.alpha == "cv" else (float(asked.alpha), None)
     fit = solved(net, alpha)
     if cv is not None and family.profiled:  # held-out deviances compare only at one constant
@@ -74,13 +82,13 @@ def shrink_mixed(
         assert solution.active is not None
         fit, covariance = fit._replace(solution=solution), solution.covariance
         df -= solution.active.among(free).rank
-    df -= float(ridge @ covariance.errors() ** 2)
+    df -= float(net.penalty(alpha).ridge @ covariance.errors() ** 2)
     if lasso.any():
         covariance = Unavailable.of(len(lasso), SELECTED)
         fit = fit._replace(solution=replace(fit.solution, covariance=covariance))
     given = alpha, asked.l1_ratio, asked.standardize
     strengths = None if lasso.any() else ridge
-    return fit, Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms)
+    return fit, Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms, smoothing)
 
 
 @np.errstate(all="ignore")
@@ -88,7 +96,8 @@ def shrink_mixed(
 def path(estimate: Estimate, model_frame: ModelFrame, alphas: Floats | None) -> pd.DataFrame:
     """Return the coefficients at each alpha, strongest first; NaN once no minimum is reached."""
     assert estimate.shrinkage is not None and estimate.random is not None
-    found = _Path.of(estimate.family, estimate.predictors, model_frame, estimate.shrinkage)
+    fitted = estimate.shrinkage
+    found = _Path.of(estimate.family, estimate.predictors, model_frame, fitted, fitted.smoothing)
     found = replace(found, nodes=estimate.random.nodes, tolerance=_FINE)
     alphas = found.alphas if alphas is None else np.sort(alphas)[::-1]
     return path_table(estimate.predictors, alphas, map(found.coefficients, found.along(alphas)))
@@ -110,10 +119,12 @@ class _Path:
         predictors: LinearPredictors,
         model_frame: ModelFrame,
         asked: ElasticNet | Shrinkage,
+        smoothing: Floats | None,
     ) -> _Path:
         assert predictors.random is not None
         layout, rows = located(model_frame, predictors.random)
-        return cls(Net.of(family, predictors, rows.source(len(predictors.roles)), asked), layout)
+        source = rows.source(len(predictors.roles))
+        return cls(Net.of(family, predictors, source, asked, smoothing), layout)
 
     @cached_property
     def alphas(self) -> Floats:
@@ -157,12 +168,12 @@ class _Path:
         family, basis = loss.family.with_fixed_constant(), loss.basis
         covariance, value = Unavailable.of(0, ""), loss.at(basis.coordinates(net.start)).loss
         null = Solution(net.start, covariance, value, math.nan, basis.columns, unit=loss.unit)
-        problem = Problem(loss.source, family, basis.x, LassoAndRidge(*net.strengths(0)))
+        problem = Problem(loss.source, family, basis.x, net.penalty(0))
         start, coords = starting_point(problem, replace(null, basis=basis), self.layout, False)
         assert isinstance(start, NetMarginal)
         objective = start.with_nodes(self.nodes)
         for alpha in alphas:
-            objective.penalty = LassoAndRidge(*net.strengths(alpha))
+            objective.penalty = net.penalty(alpha)
             objective.hold(coords)
             objective.constant = 0
             coords = search.off_boundary(objective.parameters, coords)

@@ -23,7 +23,8 @@ class ElasticNet:
         l1_ratio: 1 for the lasso, 0 for ridge regression, or anything between.
         standardize: Penalize each coefficient times the standard deviation of its column.
             Coefficients are reported in the original units either way.
-        terms: The terms to penalize, named as in `anova`. By default, all but the intercepts.
+        terms: The terms to penalize, named as in `anova`. By default, all but the intercepts
+            and the smooths.
         folds: For "cv", how many parts the rows are split into, or a column whose values are
             the parts.
         seed: For "cv", fixes that split.
@@ -78,6 +79,7 @@ class Shrinkage:
     strengths: Floats | None = field(default=None, repr=False)  # of a ridge, in working units
     total_weight: float = field(default=0.0, repr=False)  # of the rows, which those grow with
     terms: Sequence[str] | None = None  # if only some are penalized
+    smoothing: Floats | None = field(default=None, repr=False)  # of any smooths, along its path
 
     @property
     def asked(self) -> ElasticNet:

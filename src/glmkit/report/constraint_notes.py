@@ -11,7 +11,7 @@ _LISTED = 10
 
 
 def written(bounds: Bounds) -> str:
-    """Return bounds as inequalities, such as "0 <= age, dose = 1"."""
+    """Return bounds as inequalities, such as "age >= 0, dose = 1"."""
 
     def each(name: str, low: float | None, high: float | None) -> str:
         if low is not None and high is None:
@@ -34,6 +34,12 @@ def remarks(estimate: Estimate) -> list[str]:
         found.append(
             "What a constraint holds has no Wald test and uses no degree of freedom. The other "
             "standard errors take it as known, which profile intervals do not."
+        )
+    active, smooths = estimate.solution.active, estimate.predictors.smooths
+    if flat := [s.name for s in smooths if active and active.confined_to(s.columns)]:
+        found.append(
+            f"Held flat in places, to keep one direction: {_joined(flat)}. Bands and degrees of "
+            "freedom take those places as known."
         )
     return [" ".join(found)] if found else []
 

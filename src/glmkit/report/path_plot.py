@@ -26,7 +26,8 @@ def path(fitted: Shrinkage, slopes: pd.DataFrame) -> Figure:
         lines = ax.plot(named.index, named.to_numpy())
         ax.axvline(fitted.alpha, color=GUIDE, linestyle="--")
         title = f"The {_NAMED} largest of {slopes.shape[1]:,}" if others.shape[1] else None
-        figure.legend(lines, map(name, named.columns), loc="outside right center", title=title)
+        if lines:
+            figure.legend(lines, map(name, named.columns), loc="outside right center", title=title)
         ax.set(
             title=f"The path of the {fitted.name}",
             xscale="log",

@@ -140,7 +140,7 @@ def unmet_rows(constraints: Constraints, x: Regressors, solution: Solution) -> M
     """Tell which rows a solution violates, or only just meets."""
     slack, separation = _slack(constraints, x, solution), solution.separation
     unmet = np.where(_moves(solution.aliased, constraints), slack < 0, slack <= 0)
-    unmet |= _moves(separation and separation.free, constraints)
+    unmet |= _moves(separation.free if separation else None, constraints)
     return unmet & ~_released(constraints, solution)
 
 
@@ -157,7 +157,7 @@ def _slack(constraints: Constraints, x: Regressors, solution: Solution) -> Float
 
 def active_rows(constraints: Constraints, x: Regressors, solution: Solution) -> Mask:
     """Tell which rows hold as equalities at a solution."""
-    spaces = solution.aliased, solution.separation and solution.separation.free
+    spaces = solution.aliased, solution.separation.free if solution.separation else None
     undetermined = np.any([_moves(space, constraints) for space in spaces], axis=0)
     return (_slack(constraints, x, solution) <= 0) & ~undetermined
 
@@ -177,7 +177,9 @@ def finished(x: Regressors, solution: Solution, conditioned: bool = False) -> So
         constraints = constraints.take(np.diff(moved.indptr) == 0)  # those that bind what is finite
     covariance = solution.covariance
     if not conditioned:
-        covariance = active.among(covariance.shared.any(axis=1)).conditioned(covariance)
+        covariance = active.among(np.count_nonzero(covariance.shared, axis=1) > 0).conditioned(
+            covariance
+        )
     return replace(
         solution,
         coefficients=active.face.placed(solution.coefficients),

@@ -76,7 +76,7 @@ def of_shape(constraints: Constraints, x: Regressors, roughness: Floats) -> Mask
     """Tell which rows restrict the shape of a smooth. On their face its penalty is not diagonal."""
     intercepts = [part.start for k, part in enumerate(x.parts) if x.intercepts[k]]
     rows = constraints.rows
-    return rows[:, roughness.any(axis=0)].any(axis=1) & ~rows[:, intercepts].any(axis=1)
+    return np.asarray(rows[:, roughness.any(axis=0)].any(axis=1) & ~rows[:, intercepts].any(axis=1))
 
 
 def _with_offset(raw_coefficients: list[Floats], block: Block) -> Rows:

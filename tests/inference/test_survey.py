@@ -1,13 +1,14 @@
 """Survey designs, against R's survey package and against the definitions."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
-from support import DRAWS, close, written
+from support import DRAWS, TRIALS, close, written
 
 import glmkit as gk
 from glmkit.cli import main
@@ -65,11 +66,10 @@ def test_estimates_are_the_populations_whatever_the_scale_of_the_weights(family)
     rng = np.random.default_rng(2)
     data = pd.DataFrame({"x": rng.uniform(-1, 1, 150), "w": rng.integers(1, 4, 150)})
     data = data.assign(y=DRAWS[family](rng, 0.4 + 0.1 * data["x"].to_numpy()), c=data.index // 3)
-    population = gk.glm("y ~ x", data, family, frequency="w")
-    one, other = (
-        gk.glm("y ~ x", data, family, survey={"weights": w, "cluster": "c"})
-        for w in ("w", "w * 1234.5")
-    )
+    trials = TRIALS if family == "beta_binomial" else None
+    fit = partial(gk.glm, "y ~ x", data, family, trials=trials)
+    population = fit(frequency="w")
+    one, other = (fit(survey={"weights": w, "cluster": "c"}) for w in ("w", "w * 1234.5"))
     close(one.coef, population.coef, 1e-4, 1e-6)
     close(one.loglik * data["w"].mean(), population.loglik, 1e-6, equal_nan=True)
     close(one.se, population.robust(cluster="c").se, 1e-4)

@@ -39,7 +39,9 @@ def penalized(marginal: LaplaceMarginal, problem: Problem, coords: Floats) -> Pe
     """Return the marginal loss with the problem's penalty, for a search from these coordinates."""
     given = {x.name: getattr(marginal, x.name) for x in fields(LaplaceMarginal) if x.init}
     if isinstance(penalty := problem.penalty, Smoothed):
-        penalty = LassoAndRidge(0 * penalty.strengths, penalty.strengths)
+        none, other = 0 * penalty.strengths, penalty.other
+        other = other if isinstance(other, LassoAndRidge) else LassoAndRidge(none, none)
+        penalty = LassoAndRidge(other.lasso, other.ridge + penalty.strengths)
     if not isinstance(penalty, LassoAndRidge):
         return PenalizedMarginal(**given, penalty=penalty)
     net = NetMarginal(**given, penalty=penalty)

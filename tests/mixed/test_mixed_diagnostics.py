@@ -140,11 +140,11 @@ def test_advice_about_groups_mends_the_fault():
     assert gk.glm("y ~ x + (x|g) + (1|h)", d).check(group="h").ok
 
 
-def test_overdispersed_trials_are_offered_an_effect_for_each_row():
+def test_overdispersed_trials_are_offered_the_beta_binomial_and_an_effect_for_each_row_serves():
     rng, d = grouped()
     d = d.assign(y=rng.binomial(20, special.expit(rng.normal(d.b, 0.6))), row=d.index)
     fit = gk.glm("y ~ x + (1|g)", d, "binomial", trials=20)
-    assert "(1|row)" in fit.check().table["advice"]["dispersion"]
+    assert fit.check().table["advice"]["dispersion"] == 'Try family="beta_binomial".'
     assert gk.glm("y ~ x + (1|g) + (1|row)", d, "binomial", trials=20).check().ok
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import close, refused
+from support import close
 
 import glmkit as gk
 from glmkit.cli import main
@@ -163,10 +163,9 @@ def test_suggest_keeps_the_random_terms_and_ranks_by_maximum_likelihood():
 def test_suggest_skips_the_quasi_families():
     data = DATA.assign(n=40, k=np.rint(40 * special.expit(2 * DATA["y"])))
     found = gk.suggest("k ~ x + (1 | g)", data, trials="n", quadrature=1)
-    assert found["verdict"].iloc[0] == "problem" and len(found) > 1
-    assert set(found["family"]) == {"binomial"} and not found.failed
-    with refused("quasibinomial", "random effects"):
-        gk.suggest("I(k / n) ~ x + (1 | g)", data)
+    assert set(found["family"]) == {"binomial", "beta_binomial"} and not found.failed
+    shares = gk.suggest("I(k / n) ~ x + (1 | g)", data, quadrature=1)
+    assert set(shares["family"]) == {"ordered_beta"} and not shares.failed
 
 
 def test_the_command_line_suggests_a_mixed_model(tmp_path, capsys):

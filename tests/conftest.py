@@ -30,6 +30,10 @@ THRESHOLDS = {
         "tables.text_blocks.BLOCK_CHARACTERS": 9000,
         "execution.groups.VALUES": 600,
     },
+    "short_path": {
+        "model.elastic_net.STEPS": 20,
+        "model.mixed_net.STEPS": 20,
+    },
     "many_rows": {
         "diagnostics.runner.WHOLE_ROWS": 0,
         "diagnostics.runner.SAMPLE_ROWS": 300,
@@ -106,6 +110,12 @@ def many_levels(lower_thresholds):
 def many_rows(lower_thresholds):
     """Call it to have small data checked and plotted as large data are."""
     return lambda: lower_thresholds("many_rows")
+
+
+@pytest.fixture
+def short_path(lower_thresholds):
+    """Cross-validation tries a fifth as many alphas, over the same range."""
+    lower_thresholds("short_path")
 
 
 @pytest.fixture

@@ -216,7 +216,7 @@ def test_checks(route):
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-def test_absorbed_effects_are_not_shrunk(l1_ratio, route):
+def test_absorbed_effects_are_not_shrunk(l1_ratio, route, short_path):
     data = panel().assign(region=lambda data: data["a"] // 10)
     data.loc[data["a"] == 5, "y"] = 0
     route()

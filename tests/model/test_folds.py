@@ -53,7 +53,7 @@ def test_the_folds_of_many_rows_are_the_same_in_a_scan(tmp_path, monkeypatch):
     [("ordinal", 1.5), ("ordinal", 9), ("ordinal", -1), ("multinomial", 9), ("multinomial", -1)],
 )
 @pytest.mark.slow
-def test_a_class_of_one_row_is_fitted_but_not_scored(family, lone, asked):
+def test_a_class_of_one_row_is_fitted_but_not_scored(family, lone, asked, short_path):
     data = draw(family, 120).astype({"y": float})
     data["x"] += data["y"]
     data.loc[data["x"].idxmax(), "y"] = lone

@@ -286,13 +286,14 @@ def _quietly():
 
 
 @pytest.fixture
-def make(tmp_path, monkeypatch):
+def make(tmp_path, monkeypatch, lower_thresholds):
     """Return a function that gives a case, and lowers the dense limit if it has a large factor."""
 
     def made(names, plain=False):
         case = Case(names, tmp_path)
         case.scan = case.scan and not plain
         monkeypatch.undo()
+        lower_thresholds("short_path")
         if case.large and not plain:
             monkeypatch.setattr(design, "ABSORBED_LEVELS", 4)
             monkeypatch.setattr(limits, "COEFFICIENTS", LEVELS - 2)

@@ -183,6 +183,7 @@ class Net:
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
         has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
         constant = flat & penalized & (has_intercept | (square == 0))
+        constant &= start == 0  # unless a bound rules zero out
         loss = loss.in_basis(_plain(predictors, estimable & ~constant))
         return cls(
             predictors, asked, loss, start, s * penalized * ~constant, total, aliased, estimable

@@ -14,6 +14,7 @@ from glmkit.solver.newton import NewtonResult, SecantSteps, descend, descent_fac
 from glmkit.solver.objective import Evaluation, Objective, Step, StepRule
 
 _SOUND, _SINGULAR = 1e-6, 1e-13  # pivots of the information
+_LONG = 1e4  # a step, with no units, whose projection would lose too many digits
 _DAMPING = 1e-4  # beside its diagonal
 
 
@@ -27,7 +28,7 @@ class FeasibleSteps:
 
     def __call__(self, point: Evaluation) -> Step | None:
         constraints, coords = self.constraints, point.coords
-        point = _stiffened(constraints, point)
+        point = _stiffened(self.objective, constraints, point)
         if not (factor := point.information.cholesky() or descent_factor(self.objective, point)):
             return None
         target, multipliers = _minimum(constraints, point, factor)
@@ -49,7 +50,7 @@ def feasible_start(objective: Objective, constraints: Constraints, point: Evalua
             return point
         if not len(point.information):
             return objective.at(constraints.nearest(point.coords).point, point.curvature)
-        stiff = _stiffened(constraints, point)
+        stiff = _stiffened(objective, constraints, point)
         if not (factor := stiff.information.cholesky() or descent_factor(objective, stiff)):
             break
         # With no pull from the score, the step is no longer than the constraints require.
@@ -89,16 +90,20 @@ def _minimum(constraints: Constraints, point: Evaluation, factor: Cholesky) -> P
     return constraints.nearest(point.coords + factor.solve(point.score), factor.solve)
 
 
-def _stiffened(constraints: Constraints, point: Evaluation) -> Evaluation:
+def _stiffened(objective: Objective, constraints: Constraints, point: Evaluation) -> Evaluation:
     """Return the point with an information that is definite, if it is so along the active face.
 
     Curvature across that face changes neither a step along it nor the covariance on it. If the
     information is still singular, the other rows get a little too, which moves no minimum.
     """
     information = point.information
-    if (factor := information.cholesky()) and factor.least_pivot >= _SOUND:
-        return point
     rows, diagonal = constraints.rows, np.abs(information.diagonal())
+    if factor := information.cholesky():
+        step = np.abs(factor.solve(point.score))
+        if (size := objective.size(step, point.coords)) > _LONG:
+            diagonal = diagonal * np.maximum(1, size * step / step.max())  # as for a step of 1
+        elif factor.least_pivot >= _SOUND:
+            return point
     diagonal = np.where(diagonal > 0, diagonal, diagonal.max())
     rows = rows / np.sqrt(rows**2 @ (1 / diagonal))[:, None]
     active = constraints.equal | (

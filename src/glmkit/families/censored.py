@@ -25,7 +25,7 @@ from glmkit.families.location_scale import ExactTails
 from glmkit.families.totals import Average
 
 _SHARED = (
-    *("name", "default_link", "links", "support", "options", "is_normal", "location_scale"),
+    *("name", "default_link", "links", "options", "is_normal", "location_scale"),
     *("heavy_tailed", "mixture", "advice_if_separated", "longest_step"),
 )
 _MOVING, _FAR_OUT = 1e-5, 30.0  # on a log or logit scale, or else in standard deviations
@@ -90,6 +90,7 @@ class Censored(Family):
     def __post_init__(self) -> None:
         for key in _SHARED:
             object.__setattr__(self, key, getattr(self.latent, key))
+        object.__setattr__(self, "support", replace(self.latent.support, rates=False))
         if constant := self.constant:
             object.__setattr__(self, constant.name, constant.value)
             object.__setattr__(self, f"{constant.name}_se", constant.se)
@@ -260,7 +261,7 @@ class Censored(Family):
         return np.where(rising, 1.0, -1.0 * falling)
 
     def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
-        """Suspect a row that could become certain if it is still moving, or is far from its limit."""
+        """Suspect a row that could become certain if it still moves, or is far from its limit."""
         record, latent, values = Record(*y), self.latent, self.values(y)
         signs, unit = latent.limit_signs(values, margins, motion), 1.0
         if self.location_scale and self.link.name == "identity":

@@ -49,6 +49,8 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "scan": {"scan": True},
     "bounds": {"bounded": True},
     "parameters": {"parameters": {"bz": None, "bx": 0.1}},
+    "censored": {"censored": {"right": "late"}},
+    "truncated": {"truncated": {"right": "most"}},
     "survey": {"survey": {"weights": "pw", "strata": "half", "cluster": "unit"}},
 }
 
@@ -130,6 +132,7 @@ class Case:
         )
         if self.family == "dirichlet":
             data["y2"], data["y3"] = rng.gamma([[2], [3]], size=(2, ROWS))
+        data["late"], data["most"] = row % 9 == 0, 1.5 * data["y"].max()
         if self.options.pop("separated", False):
             data.loc[data["f"] == "f02", "y"] = 0
         return data
@@ -250,7 +253,7 @@ def _compared(fit, case):
 
 
 def _held_out(fit, case):
-    return gk.compare(fit, folds=2)["rmse"]
+    return gk.compare(fit, folds=2)["log_score" if "censored" in case.names else "rmse"]
 
 
 METHODS = {

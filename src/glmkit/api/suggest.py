@@ -30,6 +30,7 @@ from glmkit.model.specification import Specification
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
 from glmkit.selection.candidates import Option, Plan, plan
+from glmkit.selection.censored_plans import within_limits
 from glmkit.selection.ranking import mean_bias, rank
 from glmkit.selection.response_scale import ComparedFit
 from glmkit.sources.base import Rows
@@ -113,6 +114,8 @@ class _Search:
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
         chosen = _plan(spec, responses, table)
+        if limits := spec.censoring:
+            chosen = within_limits(chosen, bool(limits.censored), "left" in limits.truncated)
         if parsed.random:
             chosen = chosen.with_likelihoods()
             if arguments.get("reml") is True:  # the default, for the families that have it
@@ -208,7 +211,9 @@ def _specification(given: ModelArguments, names: list[str]) -> Specification:
     else:
         reserved = [x for x in given.inputs.values() if isinstance(x, str)]
         parsed = parse_formula(given.formula, names, reserved)
-    name = "quasibinomial" if parsed.trials or given.inputs["trials"] is not None else "gaussian"
+    limited = any(key.startswith(("censored", "truncated")) for key in given.inputs)
+    of_trials = "binomial" if limited else "quasibinomial"
+    name = of_trials if parsed.trials or given.inputs["trials"] is not None else "gaussian"
     family = registry.family("dirichlet" if len(parsed.responses) > 1 else name)
     return replace(given, submodels={"dispersion": None}).parse(family, names)
 

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Floats, is_whole
+from glmkit.arrays import Floats, Mask, is_whole
 from glmkit.distributions import tweedie as distributions
+from glmkit.distributions.base import Distribution
 from glmkit.errors import InputError
 from glmkit.families.base import Constant, Family, Predictor
 from glmkit.families.dispersion import WithDispersion
@@ -40,7 +41,9 @@ class _EstimablePower(Family):
     def with_joint_constants(self) -> Family:
         family = self.with_dispersion()
         assert isinstance(family, WithDispersion)
-        return TweedieWithPower(self.link, family.base, "") if self.estimated else family
+        return (
+            TweedieWithPower(self.link, family.base, family.meaning) if self.estimated else family
+        )
 
     @property
     def constant_predictor(self) -> float:
@@ -161,6 +164,13 @@ class TweedieWithPower(WithDispersion):
     @property
     def weight_effect(self) -> Floats:
         return np.array([0.0, -1.0, 0.0])
+
+    def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Distribution:
+        return self._at(eta[2, 0] if eta.size else 0).distribution(eta, phi, units)
+
+    def limit_directions(self, y: Floats, margins: Floats) -> tuple[Mask, Mask]:
+        falling, rising = np.pad(super().limit_directions(y, margins), [(0, 0), (0, 1), (0, 0)])
+        return falling, rising
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
         return self._at(eta[2, 0]).loss(y, eta[:2])

@@ -164,9 +164,12 @@ def with_constant(estimate: Estimate) -> Estimate:
     """Put on the family any theta or df that was estimated among the coefficients."""
     if not estimate.predictors.roles[-1].hidden:
         return estimate
-    value = float(np.exp(estimate.all_coef[-1]))
-    se = value * float(estimate.all_se[-1]) if 0 < value < math.inf else None
-    return replace(estimate, family=estimate.family.with_constant(value, se))
+    family, eta = estimate.family, float(estimate.all_coef[-1])
+    if abs(eta) < 700:
+        return replace(
+            estimate, family=family.at_constant_predictor(eta, float(estimate.all_se[-1]))
+        )
+    return replace(estimate, family=family.with_constant(float(np.exp(eta))))
 
 
 def transformed(given: ModelFrame, curve: ResponseTransform) -> ModelFrame:

@@ -274,6 +274,6 @@ def _argument(value: str | float, names: Collection[str]) -> Expression:
         return parse(str(value).removesuffix(".0"), ())
     if value in names:
         return Expression.column(value)
-    if value.replace(" ", "_").isidentifier():
+    if value.replace(" ", "_").isidentifier() and not value.startswith("not "):
         raise unknown("column", value, names)
     return parse(value, names)

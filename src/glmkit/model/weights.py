@@ -40,8 +40,10 @@ class Irregular(NamedTuple):
     @classmethod
     def tally(cls, rows: Rows) -> Integers:
         """Return the fields as an array, which adds over parts."""
-        if (w := rows.given_weights) is None or rows.y.ndim > 1:
+        if (w := rows.given_weights) is None:
             return np.zeros(len(cls._fields), int)
+        if rows.y.ndim > 1:  # shares, or the ends of intervals, which are never rates
+            return np.array(cls(weights=np.count_nonzero(~is_whole(w) | (w < 0.5))))
         y = rows.y if rows.trials is None else rows.y * rows.trials
         masks = (
             ~is_whole(y),

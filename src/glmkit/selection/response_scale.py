@@ -151,7 +151,7 @@ class ComparedFit:
         digests, weighted, zeros, ones = self.rows.sum(summary)
         weights = tuple(digests) if weighted and self.weights_multiply else None
         if (censoring := self.estimate.spec.censoring) and censoring.censored:
-            kinds = self.rows.collect(lambda rows: _kinds_of_censoring(rows.part.rows))
+            kinds = self.rows.sum(lambda rows: _kinds_of_censoring(rows.part))
             kind = "probability" if family.support.discrete else "density"
             return f"censored {kind}", (weights, tuple(kinds))
         if family.support.discrete:
@@ -180,10 +180,11 @@ class ComparedFit:
         )
 
 
-def _kinds_of_censoring(rows: Rows) -> int:
-    """Return a digest of which rows are censored, and which of those have no upper end."""
-    record = Record(*rows.y)
-    return zlib.crc32(np.array([record.censored, record.upper == np.inf]).tobytes())
+def _kinds_of_censoring(part: Part) -> tuple[int, ...]:
+    """Return sums that tell which rows are censored, and which of those have no upper end."""
+    record, numbers = Record(*part.rows.y), part.start + np.arange(len(part))
+    digests = (numbers + 1) * 2654435761 % 4294967291  # spread out, so that few sets have one sum
+    return tuple(int(digests[rows].sum()) for rows in (record.censored, record.upper == np.inf))
 
 
 def aligned(fits: Sequence[tuple[Estimate, ModelFrame]]) -> list[ComparedFit]:

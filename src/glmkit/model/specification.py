@@ -199,8 +199,11 @@ class Specification:
     @property
     def terms(self) -> dict[str | None, tuple[Term, ...]]:
         formulas = {"mean": self.formula, **self.submodels}
-        bare = {"trials": ()} if self.family.correlated_trials else {}
-        return {k: design_terms(f) for k, f in formulas.items()} | bare
+        found: dict[str | None, tuple[Term, ...]] = {}
+        found.update((name, design_terms(formula)) for name, formula in formulas.items())
+        if self.family.correlated_trials:
+            found["trials"] = ()
+        return found
 
     @property
     def offsets_by_predictor(self) -> list[tuple[Expression, ...]]:

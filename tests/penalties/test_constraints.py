@@ -206,6 +206,15 @@ def test_a_start_that_breaks_a_bound_keeps_the_means_possible():
     )
 
 
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+@pytest.mark.parametrize("link", ["logit", "log"])
+def test_ordered_rates_are_isotonic_even_at_their_limits(link):
+    y, n = np.array([[0, 0, 1, 0, 2, 0, 4, 4], [1, 2, 2, 2, 2, 1, 4, 4]])
+    data = {"g": range(8), "y": y, "n": n}
+    fit = gk.glm(f"y ~ {RISING}", data, "binomial", link, trials="n")
+    close(fit.predict(data), optimize.isotonic_regression(y / n, weights=n).x, 1e-6, 1e-7)
+
+
 def _grouped(family):
     data = draw(family, 160, seed=3).assign(site=np.arange(160) % 16)
     shift = np.sin(data["site"])
@@ -377,6 +386,19 @@ def test_smooths_take_bounds_and_shapes_beside_random_effects(family, more):
     assert -1e-14 < np.diff(fit.predict(grid, "link")).min() < 1e-5
     close(*(f.predict(data[:5], interval="confidence") for f in (fit, want)), 1e-4)
     close([fit.aic, *fit.edf], [want.aic, *want.edf], 1e-4)
+
+
+@pytest.mark.parametrize("more", ["", " + (1 | site)"])
+def test_an_elastic_net_leaves_a_smooth_to_its_own_penalty(more):
+    data, formula = _curved("gaussian"), f"y ~ z + s(x, monotone='increasing'){more}"
+    free = gk.glm(formula, data, reml=False)
+    for l1_ratio in (1, 0):
+        faint = gk.glm(formula, data, penalty=gk.ElasticNet(1e-10, l1_ratio))
+        close(faint.predict(data[:9]), free.predict(data[:9]), 1e-4)
+        close(faint.df_resid, free.df_resid, 1e-3)
+    strong = gk.glm(formula, data, penalty=gk.ElasticNet(10))
+    assert strong.coef["z"] == 0 and np.ptp(strong.predict(data.assign(site=0))) > 0.5
+    close(strong.path([10]).iloc[0], strong.coef, 1e-3)
 
 
 def test_only_the_named_terms_are_penalized(tmp_path):

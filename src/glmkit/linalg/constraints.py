@@ -89,11 +89,12 @@ class Constraints:
 
     def among(self, columns: Mask) -> Constraints:
         """Return the constraints that are left when the other coefficients are zero."""
-        return replace(self, rows=self.rows * columns).take(self.rows[:, columns].any(axis=1))
+        left = np.flatnonzero(self.rows[:, columns].any(axis=1))
+        return replace(self, rows=self.rows * columns).take(left)
 
     def confined_to(self, columns: Integers) -> Constraints:
         """Return the constraints that involve no other coefficients than these."""
-        return self.take(~np.delete(self.rows, columns, axis=1).any(axis=1))
+        return self.take(np.count_nonzero(np.delete(self.rows, columns, axis=1), axis=1) == 0)
 
     def padded(self, count: int) -> Constraints:
         """Return the constraints on `count` coordinates, of which the added ones are free."""
@@ -160,6 +161,7 @@ class Constraints:
             return covariance
         if isinstance(covariance, ImplicitCovariance):
             found = covariance.embedded(self.conditioned, np.arange(len(covariance)))
+            assert isinstance(found, ImplicitCovariance)
             return ImplicitCovariance(found.shared, covariance.rank - self.rank, found.deferred)
         face, factor = self.face, covariance.factor
         moves = factor[face.held] - face.slopes @ factor[face.free]

@@ -249,7 +249,7 @@ class Net:
         loss, whole, (lasso, ridge) = self.loss, self.penalty(alpha), self.strengths(alpha)
         quadratic = not (lasso.any() or (is_wide(loss) and len(loss.basis) > _WIDE_COLUMNS))
         quadratic &= self.asked.l1_ratio == 0
-        penalty = Ridge.of(whole.ridge) if quadratic else whole
+        penalty: Penalty = Ridge.of(whole.ridge) if quadratic else whole
         b = next(self.approached(np.array([alpha])), self.start)
         near = Solution(b, Unavailable.of(len(b), ""), 0, 0, loss.basis.columns, unit=loss.unit)
         problem = Problem(loss.source, family, loss.basis.x, penalty)

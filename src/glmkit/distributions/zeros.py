@@ -12,6 +12,8 @@ from glmkit.arrays import Floats
 from glmkit.distributions.base import Univariate
 from glmkit.distributions.special import log_complement
 
+_REDRAWS = 8  # which together cost less than one inversion
+
 
 @dataclass(frozen=True, eq=False)
 class ZeroInflated(Univariate):
@@ -86,4 +88,12 @@ class Positive(Univariate):
         return np.where((zero < -0.7) & (y > 0), between, log_complement(upper)), upper
 
     def sample(self, rng: np.random.Generator) -> Floats:
-        return self.ppf(rng.uniform(1e-300, 1, len(self.mean())))
+        """Draw again in place of each zero. Where zeros keep coming, invert the distribution."""
+        y = self.count.sample(rng)
+        zero = np.flatnonzero(y == 0)
+        for _ in range(_REDRAWS):
+            y[zero] = self.count.take(zero).sample(rng)
+            if not len(zero := zero[y[zero] == 0]):
+                return y
+        y[zero] = self.take(zero).ppf(rng.uniform(1e-300, 1, len(zero)))
+        return y

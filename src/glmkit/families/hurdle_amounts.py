@@ -49,7 +49,7 @@ class _AmountHurdle(Hurdle):
         return ZeroOrAmount(amounts, eta[1])
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
-        rows, logit = np.flatnonzero(y), np.where(y == 0, -eta[1], eta[1])
+        rows, logit = np.flatnonzero(y > 0), eta[1] * (2.0 * (y > 0) - 1)
         loss = np.maximum(logit, 0) + np.log1p(np.exp(-np.abs(logit)))
         loss[rows] += self._amounts.loss(y[rows], eta[::2].take(rows, axis=1))
         return loss
@@ -59,7 +59,7 @@ class _AmountHurdle(Hurdle):
 
     def _start(self, average: Average, logit: float) -> Floats:
         half = average(lambda y, mu: self.pilot.half_deviance(y, np.log(mu)))
-        phi = 2 * half / average(lambda y, mu: 1.0 * (y > 0))
+        phi = 2 * half / average(lambda y, mu: np.sign(y))
         return np.array([0, logit, np.log(phi) if phi > 0 else 0])
 
 

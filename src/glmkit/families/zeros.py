@@ -67,16 +67,18 @@ class Hurdle(ZeroModified):
         """Return the derivatives of rows that are not zero, in all predictors but the logit."""
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        rows, score = np.flatnonzero(y), np.zeros(eta.shape)
+        rows, score = np.flatnonzero(y > 0), np.zeros(eta.shape)
         u, w = self._positive_derivatives(y[rows], eta.take(rows, axis=1))
         q, p = Logit().tail_rates(eta[1])
-        score[1] = np.where(y == 0, q, -p)
+        score[1] = (y == 0) * q - (y > 0) * p
         for j, values in enumerate(u):
             score[2 * j][rows] = values
         if curvature is Curvature.NONE:
             return score, NOT_WANTED
         weight = np.zeros((len(eta), *eta.shape))
-        weight[::2, ::2, rows], weight[1, 1] = w, p * q
+        weight[1, 1] = p * q
+        for j, k in np.ndindex(w.shape[:2]):  # far quicker than one assignment to them all
+            weight[2 * j, 2 * k][rows] = w[j, k]
         return score, weight
 
     def starts(self, average: Average) -> list[Floats]:

@@ -189,6 +189,11 @@ def test_the_checks_name_the_family_and_suggest_chooses_it(family, wrong):
     assert gk.suggest("y ~ x", data, **given).best.family.name == family
 
 
+def test_suggest_keeps_weights_as_a_precision():
+    found = gk.suggest("y ~ x", draw("ordered_beta", 100), weights="w")
+    assert found.best.family.name == "quasibinomial"
+
+
 @pytest.mark.parametrize(
     ("left", "family", "options", "mentions"),
     [

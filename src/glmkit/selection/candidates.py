@@ -35,7 +35,7 @@ class Plan(NamedTuple):
             [option for option in options if not registry.family(option.family).quasi]
             for options in (self.first, self.further)
         )
-        return Plan(self.kind, first, further)
+        return Plan(self.kind, first, further) if first else Plan(self.kind, further, [])
 
 
 _LINKS = ("probit", "cloglog", "loglog")
@@ -55,7 +55,9 @@ def plan(values: list[Value], rows: Partitioned[Rows], trials: bool) -> Plan:
     if trials:
         return Plan("successes out of trials", *_TRIALS)
     if isinstance(value, Numbers):
-        return _per_unit(value, rows) or _numeric(Values(rows.map(lambda r: (r.y, r.frequencies))))
+        weighted = any(rows.collect(lambda r: r.prior_weight is not None))
+        y = Values(rows.map(lambda r: (r.y, r.frequencies)))
+        return _per_unit(value, rows) or _numeric(y, weighted)
     assert isinstance(value, Labels | Categorical)
     labels, stated = (value, False) if isinstance(value, Labels) else (value.labels, value.levels)
     if len(labels.levels) <= 2:
@@ -92,7 +94,8 @@ def _counts(zeros: bool) -> tuple[list[Option], list[Option]]:
     return [*map(Option, first)], [*further, Option("quasipoisson")]
 
 
-def _numeric(y: Values) -> Plan:
+def _numeric(y: Values, weighted: bool) -> Plan:
+    """With weights, the families that take them as a precision or an exposure are preferred."""
     low, high = y.low, y.high
     zeros, ones, whole = y.sum(lambda v: np.array([v == 0, v == 1, is_whole(v)]))
     if zeros + ones == y.count:
@@ -106,12 +109,16 @@ def _numeric(y: Values) -> Plan:
         return Plan("counts", first + measured, further)
     if high <= 1 and (zeros or high == 1):
         links = [Option("quasibinomial", link) for link in _LINKS]
+        if weighted:
+            return Plan("proportions", [Option("quasibinomial")], [*links, Option("ordered_beta")])
         ordered = [Option("ordered_beta", submodel=part) for part in (None, "dispersion")]
         return Plan("proportions", [*ordered, Option("quasibinomial")], links)
     if zeros:
         hurdles = [Option(name, submodel=part) for name in _HURDLES for part in (None, "zeros")]
         others = [Option("quasipoisson"), Option("gaussian", transform="log1p")]
-        return Plan("positive with zeros", [Option("tweedie"), *hurdles], others)
+        return Plan(
+            "positive with zeros", [Option("tweedie"), *([] if weighted else hurdles)], others
+        )
     further = [
         *_POWERS,
         Option("weibull"),

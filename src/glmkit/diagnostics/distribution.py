@@ -83,6 +83,8 @@ def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         return "zero has no special place in this family"
     if "zeros" in cases.estimate.predictors.designs:
         return "the zeros formula fits them"
+    if family.cut_at_zero:
+        return "a cut point fits them"
     strata = part.strata if (part := context.moments.parts[0]).shows("zeros") else None
     if strata is None and _chance_of_zero(cases).max() > 1e-3:
         return _ONLY_A_MEAN

@@ -125,7 +125,7 @@ def _chosen(maker: _PanelMaker, kind: str | None) -> list[Panel]:
         others = [p for k in suited if k != "predictors" for p in getattr(maker, k)()]
         return others + list(maker.predictors(_PREDICTORS))
     if kind not in KINDS:
-        raise unknown("plot", str(kind), (*KINDS, "effects", "cv", "random"))
+        raise unknown("plot", str(kind), (*KINDS, "effects", "cv", "path", "random"))
     if kind not in suited:
         require_distribution(estimate, f"{kind} plot")
         raise InputError(

@@ -27,6 +27,4 @@ def for_mixed(advice: str, fault: Fault, family: Family) -> str:
         return advice.replace("quasibinomial", "beta")
     if fault == "narrower":
         return "Look for a limit on the counts. The standard errors are on the safe side."
-    if family.response == "binary":
-        return "Number the rows in a column, and give each an effect of its own with + (1|row)."
     return "Look for a missing predictor, or try another link."

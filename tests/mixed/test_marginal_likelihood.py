@@ -71,7 +71,7 @@ def test_laplace_is_its_definition_and_is_at_its_maximum(family, peaks):
     terms = "x + (1|k) + (1|j)" if family in ("multinomial", "dirichlet") else "x + (x|k) + (1|j)"
     fit = model(family, grouped(family), terms, reml=False)
     close(fit.loglik, dense_laplace(fit), 0, 2e-4)
-    objective, point, root = peaks[-1][:3]
+    objective, point, _, root = peaks[-1][:4]
     # A small step in any direction, in standard errors, loses half its square.
     for step in 0.03 * np.random.default_rng(0).normal(size=(2, root.shape[1])):
         ends = [objective.at(point.coords + s * root @ step, Curvature.EXPECTED) for s in (1, -1)]

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from peers import Answer, Tool
+from threadpoolctl import threadpool_limits
 from workloads import Workload
 
 BURST = 20  # small fits in a turn, since the first mostly times the refilling of the caches
@@ -124,7 +125,8 @@ def limit_memory() -> None:
 
 
 def serve(build: Callable[[], Workload], tool: Tool, threads: int | None, pipe: Connection) -> None:
-    if threads:  # OpenMP reads this when the tool is first imported
+    if threads:  # for the libraries that are loaded, and for those that the tool will load
+        threadpool_limits(threads)
         os.environ["OMP_NUM_THREADS"] = str(threads)
     warnings.simplefilter("ignore")
     limit_memory()

@@ -42,7 +42,7 @@ def build(workload: str, form: str) -> Workload:
 
 
 def measure(workload: str, form: str, peers: list[str]) -> tuple[Runner, dict[str, Runner]]:
-    # A small fit gains nothing from OpenMP, and on a busy core its threads spin for 100 fits.
+    # A small fit gains nothing from threads, and on a busy core they spin for the time of 100 fits.
     runners, quick, threads = {}, [], 1 if workload == "small" else None
     for tool in ["glmkit", *peers]:
         runners[tool] = runner = Runner.start(
@@ -101,6 +101,7 @@ def report(workload: str) -> bool:
         if ours.cold:
             cold = statistics.median(runners[peers[0]].cold) / statistics.median(ours.cold)
             print(f"  the first fit of a turn leads {peers[0]} by {cold:.1f}x")
+            claims[f"{form}, alternating: {cold:.1f}x, target {target}x"] = cold >= target
         claims[f"{form}: {lead:.1f}x over {peers[0]}, target {target}x"] = lead >= target
         claims["answers agree"] = agree and claims.pop("answers agree", True)
     for claim, holds in claims.items():

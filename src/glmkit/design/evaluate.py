@@ -213,8 +213,8 @@ class Evaluator:
             case ast.Call(func=ast.Name(id="fillna"), args=[inner, fill], keywords=[]):
                 present = gaps.present(self.data, inner, within)
                 rows = replace(self, data=self.data.take(present))
-                value = rows._defined(rows._visit(inner, within), within, inner)
-                return self.ifelse(present, gaps.spread(value, present), visit(fill))
+                known = rows._defined(rows._visit(inner, within), within, inner)
+                return self.ifelse(present, gaps.spread(known, present), visit(fill))
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, node, within)
         raise ValueError("it uses a name that is neither a column nor a function")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Mask
 from glmkit.errors import ConvergenceError, InputError, listed, shown
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
@@ -100,10 +100,8 @@ def settled(
         if not (curve.kinked.any() and estimate.covariance.available):
             theta = steps.after(theta, target)
             continue
-        held = _held(
-            estimate, tangent, theta + kink.share(theta, target, curve.kinked) * (target - theta)
-        )
-        theta = tangent.parameters(held)
+        share = kink.share(theta, target, curve.kinked)
+        theta = tangent.parameters(_held(estimate, tangent, theta + share * (target - theta)))
         if kink.reached and not estimate.random:
             return _at_kink(estimate, model_frame, _held(estimate, tangent, tangent.point))
     moves = np.abs(target - theta) / (np.abs(theta) + 1e-300)
@@ -181,7 +179,7 @@ class _Kink:
     _last: Floats | None = None
     reached: bool = False
 
-    def share(self, theta: Floats, target: Floats, kinked: Floats) -> float:
+    def share(self, theta: Floats, target: Floats, kinked: Mask) -> float:
         """Return how much of the step to take."""
         step = np.sign(target - theta)[kinked]
         if self._last is not None:

@@ -46,7 +46,11 @@ class CurveSearch:
         found = self._widely(missing) if missing.any() else self._from_start()
         if not missing.all() and not self.settled(found)[0] and not self.rows.linear.all():
             found = found.joined(self._widely(~self.rows.linear))
-        return found.best(len(found.loss))
+        # A proper minimum is preferred to a limit at infinity that is better only by chance.
+        at_limit = ~(self.settled(found) | self.rows.curve.kinked.any())
+        return found.take(
+            np.argsort(found.loss * (1 + at_limit * 4 / len(self.rows)), kind="stable")
+        )
 
     def settled(self, points: Points) -> Mask:
         """Tell which points are minima, and are not on a plateau or on the way to infinity."""

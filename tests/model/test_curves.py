@@ -14,7 +14,6 @@ from glmkit.design.derivative import value_and_gradient
 from glmkit.design.expression import parse
 from glmkit.design.functions import ROW_FUNCTIONS
 from glmkit.model import curve_start
-from glmkit.sources import memory
 
 COOLING, NAMES = "y ~ c + b * a**x", ["a", "b", "c"]
 
@@ -189,7 +188,6 @@ def test_nested_curves_and_held_out_scores(data, fit):
 
 def test_many_rows_in_memory_and_in_files(tmp_path, monkeypatch):
     monkeypatch.setattr(curve_start, "SAMPLE_ROWS", 1100)
-    monkeypatch.setattr(memory, "DENSE_VALUES", 1 << 15)
     rng = np.random.default_rng(1)
     x = np.sort(rng.uniform(0, 20, 35_000))
     data = pd.DataFrame({"x": x, "y": rng.normal(cooling(x, 0.8, 70, 20), 5)})

@@ -58,16 +58,17 @@ class Curve:
 
         class Split(ast.NodeTransformer):
             def visit(self, node: ast.AST) -> ast.AST:
-                if not isinstance(node, ast.expr):
+                used = {aliases.get(n.id) for n in ast.walk(node) if isinstance(n, ast.Name)} - {
+                    None
+                }
+                if not isinstance(node, ast.expr) or not used.isdisjoint(starts):
+                    if isinstance(node, ast.Name):
+                        return ast.Name(f"p{numbers[aliases[node.id]]}")
                     return self.generic_visit(node)
-                part = expression.part(node)
-                if not numbers.keys().isdisjoint(part.columns):
-                    named = part.is_column
-                    return ast.Name(f"p{numbers[part.text]}") if named else self.generic_visit(node)
-                if not part.columns:
+                if not used:
                     return node
-                leaves.setdefault(part.text, node)
-                return ast.Name(f"x{[*leaves].index(part.text)}")
+                leaves.setdefault(text := expression.part(node).text, node)
+                return ast.Name(f"x{[*leaves].index(text)}")
 
         tree = Split().visit(deepcopy(expression.tree))
         assert isinstance(tree, ast.expr)
@@ -116,6 +117,17 @@ class Curve:
     @cached_property
     def is_periodic(self) -> bool:
         return bool(self._within(("sin", "cos", "tan"), ast.Mod).any())
+
+    def has_pole(self, theta: Floats, leaves: Sequence[Floats]) -> Mask:
+        """Tell at which points a denominator that has parameters changes sign between rows."""
+        found, names = np.zeros(len(theta), bool), {f"x{k}": Dual(x) for k, x in enumerate(leaves)}
+        names |= {f"p{j}": Dual(theta[:, j, None]) for j in range(len(self.starts))}
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.BinOp(op=ast.Div(), right=denominator):
+                    if np.ndim(x := differentiate(denominator, names).value) == 2:
+                        found |= (x.min(axis=1) < 0) & (x.max(axis=1) > 0)
+        return found
 
     def _within(self, functions: Collection[str], syntax: type[ast.AST]) -> Mask:
         """Return the parameters that are inside these functions, or this kind of operation."""

@@ -11,10 +11,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from glmkit.arrays import Floats, Mask
+from glmkit.arrays import Floats, Mask, runs
+from glmkit.design.curve import RUN
 from glmkit.errors import ConvergenceError, InputError, listed, shown
+from glmkit.execution.base import Sums
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
+from glmkit.linalg.cholesky import Cholesky
 from glmkit.model.constraints import Bounds
 from glmkit.model.curve_start import CurveStart
 from glmkit.model.estimate import Estimate
@@ -24,8 +27,10 @@ from glmkit.model.specification import Specification
 from glmkit.model.statistics import with_ml_dispersion
 from glmkit.model.tangent import Tangent
 from glmkit.solver.curve_rows import CurveRows
-from glmkit.solver.problem import Problem, Solution
-from glmkit.solver.start import typical
+from glmkit.solver.problem import Solution
+from glmkit.solver.rank import WEAK_PIVOT
+from glmkit.solver.reparametrization import Reparametrization
+from glmkit.sources.partitioned import EncodedRows
 from glmkit.threads import single_blas_thread
 
 # The change in the Jacobian, between a point and the fit at it, that counts as none; and the
@@ -85,16 +90,19 @@ def settled(
     before, curve = search.tangent, search.tangent.curve
     rows = replace(search.rows, columns=search.rows.columns[:0])
     steps, kink, earlier = _Steps(rows), _Kink(1e-6 if search.is_exact else 1.0), np.inf
+    many = len(search.sample) < len(search.model_frame)
+    quick = many and rescale and search.is_exact and search.family.least_squares
+    # With very many rows a pass is costly, and five digits of a standard error are enough.
+    tolerance = float(np.clip(1e-11 * len(search.model_frame), _SETTLED, 1e-5))
     for count in range(_FITS):
         jacobian = rows.eta(theta[None])[1][0]
         tangent = before.at(theta, np.abs(jacobian).max(axis=1) if rescale else None)
         model_frame = tangent.frame(search.model_frame, before)
-        arrived = search.is_exact and rescale and not count
-        known = _last_step(tangent, search.family, model_frame) if arrived else None
+        known = _last_step(tangent, model_frame) if quick and count < 3 else None
         estimate = solve(tangent, model_frame, known)
         _require_identified(estimate, tangent, model_frame)
         target = tangent.parameters(estimate.solution.coefficients)
-        if (change := _change(rows, jacobian, target)) <= _SETTLED or earlier <= change <= _NOISE:
+        if (change := _change(rows, jacobian, target)) <= tolerance or earlier <= change <= _NOISE:
             return estimate, model_frame
         earlier = change
         if not (curve.kinked.any() and estimate.covariance.available):
@@ -115,25 +123,29 @@ def settled(
     )
 
 
-def _last_step(tangent: Tangent, family: Family, model_frame: ModelFrame) -> Solution | None:
-    """Return the solution in one pass over large data, from a plane that touches at the maximum."""
-    problem = Problem(model_frame.source(), family, tangent.predictors.regressors())
-    if family.profiled or not (sample := problem.source.sample()):
+def _last_step(tangent: Tangent, model_frame: ModelFrame) -> Solution | None:
+    """Return a least-squares solution in one pass, if the plane is near it and well conditioned."""
+    theta, scale = tangent.point, tangent.predictors.designs["mean"].scale
+
+    def sums(pair: EncodedRows) -> Sums:
+        """Return the Gram matrix of the Jacobian and the residual, and the total size of y."""
+        (raw, rows), gram = pair, np.zeros((len(theta) + 1,) * 2)
+        w, y = rows.weight(), rows.y
+        for run in runs(len(raw), RUN // 2):
+            x = np.array([column[run] for column in (*raw.numeric, y)])
+            x[-1] -= rows.take(run).plus_offsets(theta[None] @ x[:-1])[0]
+            gram += np.vecdot(x[:, None], x if w is None else x * w[run])
+        return gram, np.abs(y).sum()
+
+    gram, size = model_frame.encoded.sum(sums)
+    information, score = gram[:-1, :-1] * np.outer(scale, scale), gram[-1, :-1] * scale
+    if not (factor := Cholesky.of(information)) or factor.least_pivot < WEAK_PIVOT:
         return None
-    basis, aliased = problem.identified(sample)
-    if aliased:
+    if (gain := (step := factor.solve(score)) @ score) > 1e-6 * gram[-1, -1]:
         return None
-    loss = problem.loss(basis, typical(sample, family).unit)
-    coords = basis.coordinates(tangent.point / tangent.predictors.designs["mean"].scale)
-    point = loss.at(coords, Curvature.EXPECTED)
-    if not (point.valid and (factor := point.information.cholesky())):
-        return None
-    if (step := factor.solve(point.score)) @ point.score > 1e-11 * point.magnitude:
-        return None
-    b, covariance = basis.coefficients(coords + step), basis.covariance(factor.inverse())
-    return Solution(
-        b, covariance, point.loss, point.pearson, basis.columns, unit=loss.unit, basis=basis
-    )
+    basis, squares = Reparametrization.plain(tangent.predictors.regressors()), gram[-1, -1] - gain
+    found = theta / scale + step, basis.covariance(factor.inverse()), squares / 2, squares
+    return Solution(*found, basis.columns, unit=size / len(model_frame) or 1.0, basis=basis)
 
 
 def _change(rows: CurveRows, jacobian: Floats, theta: Floats) -> float:

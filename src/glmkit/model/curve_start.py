@@ -14,6 +14,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.design.evaluate import Evaluator
 from glmkit.errors import InputError, shown
+from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
 from glmkit.families.registry import resolve
 from glmkit.model.constraints import Bounds
@@ -21,9 +22,12 @@ from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.tangent import Tangent
 from glmkit.solver.curve_rows import CurveRows, points_at
 from glmkit.solver.curve_search import FINE, ROUGH, CurveSearch, distinct
+from glmkit.solver.marquardt import Marquardt
 
 SAMPLE_ROWS = 1 << 14
+_STRIDE = 7
 _SEARCH_ROWS = 500  # at the least
+_CLOSE = 1e-4  # the gain at which one more step on many rows all but ends the descent
 _MOST_COLUMNS = 60  # of the terms beside the curve, past which a constant stands for them
 
 
@@ -102,29 +106,40 @@ class CurveStart:
         if not found.loss[0] < np.inf:
             raise self._impossible()
         ties = ends.theta[1:][ends.loss[1:] <= (1 + 1e-6) * ends.loss[0] + search.method.rounding]
-        return self._finished(whole, search.labelled(found.theta[0], ties)[None])[0]
+        return self._finished(whole, search.labelled(found.theta[0], ties)[None], _CLOSE)[0]
 
     def nearby(self, start: Floats, bounds: Bounds) -> tuple[Floats, float]:
         """Return the minimum to which a start leads, and the loss there if this `is_exact`."""
         search = self._search(start, bounds)
         found = search.method.descend(search.solved(search.start[None]), ROUGH, 100)
-        return self._finished(search, found.theta)
+        return self._finished(search, found.theta, ROUGH)
 
-    def _finished(self, search: CurveSearch, theta: Floats) -> tuple[Floats, float]:
+    def _finished(
+        self, search: CurveSearch, theta: Floats, tolerance: float
+    ) -> tuple[Floats, float]:
         """Return the minimum near a point, to full accuracy, on all the rows if that is of use."""
         method, count = search.method, len(self.tangent.curve.starts)
         if len(self.sample) == len(self.model_frame) or not self.is_exact:
             end = method.descend(method.at(theta), FINE, 300, 1e-9)
             return end.theta[0, :count], float(end.loss[0])
-        parts = self.model_frame.parts.map(self._reader).cached()
-        method = replace(
-            method, at=partial(points_at, lambda at: parts.sum(lambda rows: rows.sums(at)))
-        )
-        end = method.descend(method.at(theta), ROUGH, 50, 0.0, project=False)
+        if len(self.model_frame) > 4 * _STRIDE * SAMPLE_ROWS and tolerance > ROUGH:
+            some = self.model_frame.parts.map(
+                lambda part: part.take(slice(-part.start % _STRIDE, None, _STRIDE))
+            )
+            rough = self._on(some, method).at(theta)  # a step on these saves one on all the rows
+            theta = np.clip(
+                theta + method.step(rough) * (method.gain(rough) < 0.01), search.low, search.high
+            )
+        method = self._on(self.model_frame.parts, method)
+        end = method.descend(method.at(theta), tolerance, 50, 0.0, project=False)
         # The last step needs no pass to confirm it, since the tangent fit is that pass.
-        step = method.step(end)[0] * (method.gain(end)[0] <= ROUGH)
+        step = method.step(end)[0] * (method.gain(end)[0] <= tolerance)
         loss = end.loss[0] - step @ end.score[0] / 2
         return np.clip(end.theta[0] + step, search.low, search.high), float(loss)
+
+    def _on(self, parts: Partitioned[Part], method: Marquardt) -> Marquardt:
+        rows = parts.map(self._reader).cached()
+        return replace(method, at=partial(points_at, lambda at: rows.sum(lambda x: x.sums(at))))
 
     def _impossible(self) -> InputError:
         family = self.family

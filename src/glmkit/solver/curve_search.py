@@ -16,6 +16,7 @@ ROUGH, FINE = 1e-8, 1e-15  # shares of the loss that are left to gain
 _NEIGHBOURS = 11  # further starts around the user's
 _DRAWS, _KEPT = 150, 6  # tried and followed in a round, for each parameter that is searched over
 _ROUNDS = 30
+_LIMIT, _POLE = 4, 20  # the handicaps of a fit at infinity, and of one with a pole
 _MOST_RELABELLINGS = 2000
 
 
@@ -48,9 +49,7 @@ class CurveSearch:
             found = found.joined(self._widely(~self.rows.linear))
         # A proper minimum is preferred to a limit at infinity that is better only by chance.
         at_limit = ~(self.settled(found) | self.rows.curve.kinked.any())
-        return found.take(
-            np.argsort(found.loss * (1 + at_limit * 4 / len(self.rows)), kind="stable")
-        )
+        return self._ranked(found, _LIMIT * at_limit)
 
     def settled(self, points: Points) -> Mask:
         """Tell which points are minima, and are not on a plateau or on the way to infinity."""
@@ -94,7 +93,7 @@ class CurveSearch:
             idle = (
                 0 if more.loss[0] < (1 - 1e-4) * found.loss[0] - self.method.rounding else idle + 1
             )
-            found = found.joined(more).best(4 * _KEPT * count)
+            found = self._ranked(found.joined(more)).take(slice(4 * _KEPT * count))
         return found
 
     def _varied(self, points: Points, count: int) -> Points:
@@ -105,9 +104,18 @@ class CurveSearch:
 
     def _followed(self, points: Points) -> Points:
         """Descend a little from all these points, and to the end from the best."""
-        points = self.method.descend(points, ROUGH, 15).best(len(points.loss))
+        points = self.method.descend(points, ROUGH, 15)
+        points = self._ranked(points)
         best = self.method.descend(points.take(slice(4)), ROUGH, 150, 1e-6)
-        return best.joined(points.take(slice(4, None))).best(len(points.loss))
+        return self._ranked(best.joined(points.take(slice(4, None))))
+
+    def _ranked(self, points: Points, excess: Floats | float = 0.0) -> Points:
+        """Sort points by their losses, after adding an `excess` in units of chi-square.
+
+        A pole can fit the rows beside it by chance, and so must gain much to be chosen.
+        """
+        excess = excess + _POLE * self.rows.curve.has_pole(points.theta, self.rows.leaves)
+        return points.take(np.argsort(points.loss * (1 + excess / len(self.rows)), kind="stable"))
 
     def solved(self, theta: Floats) -> Points:
         """Return these points with their linear coefficients solved for."""

@@ -16,7 +16,7 @@ ROUGH, FINE = 1e-8, 1e-15  # shares of the loss that are left to gain
 _NEIGHBOURS = 11  # further starts around the user's
 _DRAWS, _KEPT = 150, 6  # tried and followed in a round, for each parameter that is searched over
 _ROUNDS = 30
-_LIMIT, _POLE = 4, 20  # the handicaps of a fit at infinity, and of one with a pole
+_LIMIT, _POLE = 4.0, 20.0  # the handicaps of a fit at infinity, and of one with a pole
 _MOST_RELABELLINGS = 2000
 
 
@@ -49,7 +49,7 @@ class CurveSearch:
             found = found.joined(self._widely(~self.rows.linear))
         # A proper minimum is preferred to a limit at infinity that is better only by chance.
         at_limit = ~(self.settled(found) | self.rows.curve.kinked.any())
-        return self._ranked(found, _LIMIT * at_limit)
+        return self._ranked(found, np.where(at_limit, _LIMIT, 0.0))
 
     def settled(self, points: Points) -> Mask:
         """Tell which points are minima, and are not on a plateau or on the way to infinity."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 from support import close
 
 import glmkit as gk
@@ -95,6 +95,16 @@ def test_a_transform_counts_its_jacobian_only_in_exact_rows_and_an_open_end_is_k
     close(fit.loglik, loglik(b))
     close(step / se, np.zeros(4), atol=1e-6)
     close(fit.fitted, law(b).mean())
+
+
+@pytest.mark.parametrize("family", ["weibull", "gamma"])
+def test_very_narrow_intervals_give_the_fit_of_exact_values(family):
+    data = lifetimes().assign(top=lambda d: d["y"] + 1e-10)
+    exact = gk.glm("y ~ x", data, family, censored={"upper": "y"})
+    fit = gk.glm("y ~ x", data, family, censored={"upper": "top"})
+    close(fit.coef, exact.coef, 1e-7)
+    close(fit.se, exact.se, 1e-6)
+    close(fit.loglik, exact.loglik + np.log(data["top"] - data["y"]).sum())
 
 
 def test_the_box_cox_power_is_at_the_peak():
@@ -202,6 +212,22 @@ def test_a_level_with_only_the_least_count_is_separated():
     with pytest.warns(gk.SeparationWarning):
         fit = gk.glm("y ~ g", data, "poisson", truncated={"left": 0})
     assert fit.coef["g[T.c]"] == -np.inf
+
+
+def test_counts_without_zeros_can_reach_the_logarithmic_series():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"y": rng.logseries(0.9, 300), "x": rng.normal(size=300)})
+    with pytest.warns(gk.SeparationWarning):
+        fit = gk.glm("y ~ x", data, "negative_binomial", truncated={"left": 0})
+    assert (fit.family.theta, fit.coef["Intercept"]) == (0, -np.inf)
+
+    def law(b):
+        return stats.logser(special.expit(b[0] + b[1] * data["x"]))
+
+    best = optimize.minimize(lambda b: -law(b).logpmf(data["y"]).sum(), [2, 0])
+    close(fit.loglik, -best.fun)
+    close(fit.coef["x"], best.x[1], atol=1e-5)
+    close(fit.predict(recorded=True), law(best.x).mean(), 1e-4)
 
 
 def test_quantile_residuals_lie_in_the_interval_and_are_normal():

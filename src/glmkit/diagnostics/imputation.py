@@ -29,7 +29,7 @@ def completed(estimate: Estimate, model_frame: ModelFrame, rng: np.random.Genera
     if not is_censored(estimate):
         return model_frame
     (source,) = rng.spawn(1)
-    copies = estimate.nobs > len(model_frame)
+    copies = estimate.nobs > len(model_frame) and not estimate.survey
 
     @np.errstate(all="ignore")
     def complete(part: Part) -> Part:

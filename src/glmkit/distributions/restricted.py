@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import log_complement
 
@@ -30,7 +30,21 @@ def log_between(dist: Distribution, low: Floats, high: Floats) -> Floats:
     """Return log P(low < Y <= high), as a difference of the two smaller tails."""
     (below, beyond), (up_to, above) = log_tails(dist, low), log_tails(dist, high)
     whole, part = np.minimum(beyond, up_to), np.where(beyond < up_to, above, below)
-    return whole + log_complement(np.where(part == -np.inf, part, part - whole))
+    gap = np.where(part == -np.inf, part, part - whole)
+    log = whole + log_complement(gap)
+    if not dist.discrete and (narrow := is_narrow(low, high, gap)).any():
+        middle = np.where(narrow, (low + high) / 2, 1.0)
+        log = np.where(narrow, dist.logpdf(middle) + np.log(high - low), log)
+    return log
+
+
+def is_narrow(low: Floats, high: Floats, gap: Floats) -> Mask:
+    """Tell where a density times the width beats the difference of log tails that are `gap` apart.
+
+    An interval that holds 0 or 1 is never narrow, since those values can have a probability.
+    """
+    atoms = ((low < 0) & (high >= 0)) | ((low < 1) & (high == 1))
+    return (gap > -1e-4) & (low < high) & np.isfinite(high - low) & ~atoms
 
 
 def just_below(y: Floats, discrete: bool) -> Floats:

@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from glmkit.arrays import Floats
-from glmkit.distributions.restricted import log_between
+from glmkit.arrays import Floats, Integers
+from glmkit.distributions.restricted import is_narrow, log_between
 from glmkit.distributions.special import log_complement
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
@@ -54,12 +54,20 @@ def _from_tails(family: Family, low: Floats, high: Floats, eta: Floats) -> Terms
     if len(both):
         beyond = family.tail(np.where(upper, high, low)[both], eta[:, both], upper[both])
         between = _difference(Terms(*(x[..., both] for x in found)), beyond)
-        for whole, part in zip(found, between, strict=True):
-            whole[..., both] = part
+        narrow = both[is_narrow(low[both], high[both], beyond.log - found.log[both])]
+        _put(found, both, between)
+        middle, at = (low + high)[narrow] / 2, eta[:, narrow]
+        log = np.log((high - low)[narrow]) - family.loss(middle, at)
+        _put(found, narrow, Terms(log, *family.derivatives(middle, at, Curvature.OBSERVED)))
     if (certain := no_low & upper).any():
         for x in found:
             x[..., certain] = 0
     return found
+
+
+def _put(terms: Terms, rows: Integers, new: Terms) -> None:
+    for whole, part in zip(terms, new, strict=True):
+        whole[..., rows] = part
 
 
 def _difference(whole: Terms, part: Terms) -> Terms:

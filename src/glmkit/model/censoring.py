@@ -19,6 +19,7 @@ from glmkit.distributions.transformed import ResponseTransform
 from glmkit.errors import InputError, listed, shown
 from glmkit.families.base import Family
 from glmkit.families.censored import Censored, Record
+from glmkit.families.truncated_counts import TruncatedNegativeBinomial
 from glmkit.sources.base import Rows
 
 SIDES = ("left", "right")
@@ -147,7 +148,10 @@ class Censoring:
         if family.response != "number" and not (family.response == "binary" and trials):
             advice = "Give the trials" if family.response == "binary" else "Leave that argument out"
             raise InputError(f"{subject} here, since classes and shares have no limits. {advice}.")
-        return Censored.of(family)
+        found = Censored.of(family)
+        if "left" in self.truncated and TruncatedNegativeBinomial.suits(found):
+            return TruncatedNegativeBinomial.of(family)
+        return found
 
     def with_open_ends(self, data: Columns, response: Expression) -> Columns:
         """Return the rows with a missing upper end made infinite, so that none is dropped."""

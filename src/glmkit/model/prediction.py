@@ -103,7 +103,9 @@ def separated(estimate: Estimate, part: Part) -> Mask | None:
     """Return the rows that the limit of a separated fit fits exactly, if there are any such."""
     exact = estimate.family.exact_limits or estimate.spec.censoring
     pins = _pins(estimate, part) if exact else None
-    return None if pins is None else pins[0] != 0
+    if pins is None:
+        return None
+    return np.asarray((pins[estimate.family.contrasts[:, 0] > 0] != 0).all(axis=0))
 
 
 def _pins(estimate: Estimate, part: Part) -> Floats | None:

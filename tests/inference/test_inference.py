@@ -13,7 +13,7 @@ from support import close, draw, model, quietly, refused
 
 import glmkit as gk
 from glmkit.execution import groups
-from glmkit.inference import effects, multiplicity
+from glmkit.inference import changed_rows, multiplicity
 
 R = json.loads((Path(__file__).parents[1] / "cases/inference.json").read_text("utf-8"))
 DATA = pd.DataFrame(R["data"])
@@ -163,7 +163,7 @@ def test_many_pairs_are_interpolated_to_the_same_p_values():
 @pytest.mark.parametrize("chunked", [False, True])
 def test_effects_equal_marginaleffects(name, chunked, monkeypatch):
     if chunked:
-        monkeypatch.setattr(effects, "_CHUNK_VALUES", 1000)
+        monkeypatch.setattr(changed_rows, "_CHUNK_VALUES", 1000)
     fit, want = classic(name)
     got = fit.effects("b", "g", "x", "z")
     assert list(got.index) == ["b", "g[T.b]", "g[T.c]", "x", "z"]

@@ -18,7 +18,8 @@ from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError, shown, unknown
 from glmkit.families.links import LINKS, Link
 from glmkit.inference import grid, intervals, multiplicity, wald
-from glmkit.inference.effects import jacobian, smearing_error
+from glmkit.inference.changed_rows import jacobian
+from glmkit.inference.effects import smearing_error
 from glmkit.inference.inputs import inputs_of
 from glmkit.model.averaging import AveragedMean
 from glmkit.model.estimate import Estimate

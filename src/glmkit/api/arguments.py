@@ -10,7 +10,8 @@ from glmkit.design.curve_formula import starts_of
 from glmkit.design.expression import mentioned
 from glmkit.families.base import Family
 from glmkit.model import censoring
-from glmkit.model.specification import INPUTS, Specification, Survey
+from glmkit.model.specification import INPUTS, Specification
+from glmkit.model.survey_columns import Survey
 from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.names import spelled
 from glmkit.tables.opening import open_table

@@ -165,10 +165,9 @@ def with_constant(estimate: Estimate) -> Estimate:
     if not estimate.predictors.roles[-1].hidden:
         return estimate
     family, eta = estimate.family, float(estimate.all_coef[-1])
-    if abs(eta) < 700:
-        return replace(
-            estimate, family=family.at_constant_predictor(eta, float(estimate.all_se[-1]))
-        )
+    if abs(eta) < 700:  # beyond which the constant is at a limit, and has no error
+        se = float(estimate.all_se[-1])
+        return replace(estimate, family=family.at_constant_predictor(eta, se))
     return replace(estimate, family=family.with_constant(float(np.exp(eta))))
 
 
@@ -244,11 +243,9 @@ class _Task:
     @property
     def _tangent(self) -> Tangent | None:
         curve = self.spec.curve
-        return (
-            Tangent(curve, self.predictors, self.state)
-            if curve and self.state is not None
-            else None
-        )
+        if not curve or self.state is None:
+            return None
+        return Tangent(curve, self.predictors, self.state)
 
     def fitted(self, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
         """Return the estimate with its rows, which a curve puts on its tangent plane."""

@@ -27,7 +27,8 @@ from glmkit.model.codes import with_codes
 from glmkit.model.frame import ModelFrame, Part, columns_of
 from glmkit.model.groups import keys_of
 from glmkit.model.observations import Observations
-from glmkit.model.specification import Specification, Survey
+from glmkit.model.specification import Specification
+from glmkit.model.survey_columns import Survey
 from glmkit.sources.base import Rows
 from glmkit.sources.partitioned import EncodedRows
 

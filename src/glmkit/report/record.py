@@ -11,7 +11,7 @@ import pandas as pd
 from glmkit.inference import smooth_terms
 from glmkit.model import absorbed
 from glmkit.model.estimate import Estimate
-from glmkit.model.specification import Survey
+from glmkit.model.survey_columns import Survey
 from glmkit.model.transform import Transform
 from glmkit.report.groups import Groups
 from glmkit.report.notes import notes

@@ -30,6 +30,12 @@ from glmkit.solver.separation import gather
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
+@pytest.fixture
+def longer_blocks(small_blocks, monkeypatch):
+    """Give the tests of more rows about as many blocks as the others have."""
+    monkeypatch.setattr("glmkit.tables.parquet_blocks.BLOCK_ROWS", 530)
+
+
 def both(data, folder, formula, *args, **options):
     return [quietly(formula, own, *args, **options) for own in (written(data, folder), data)]
 
@@ -53,7 +59,7 @@ def test_every_family_equals_memory(family, tmp_path):
 
 
 @every_family
-def test_checks_of_many_rows_equal_memory(family, tmp_path, many_rows):
+def test_checks_of_many_rows_equal_memory(family, tmp_path, many_rows, longer_blocks):
     many_rows()
     data = hostile(family, 1500)
     fit, want = (model(family, d, offset="o") for d in (written(data, tmp_path), data))
@@ -62,7 +68,7 @@ def test_checks_of_many_rows_equal_memory(family, tmp_path, many_rows):
 
 @pytest.mark.parametrize("family", ["gamma", "poisson", "ordinal", "beta+dispersion"])
 @pytest.mark.slow
-def test_inference_equals_memory(family, tmp_path, fast_path):
+def test_inference_equals_memory(family, tmp_path, fast_path, longer_blocks):
     fast_path()
     data = hostile(family, 1600)
     scan = written(data, tmp_path)
@@ -192,7 +198,7 @@ def test_what_needs_memory_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["poisson", "multinomial", "quasipoisson"])
-def test_plots_hold_a_sample_and_the_extremes(family, tmp_path, many_rows):
+def test_plots_hold_a_sample_and_the_extremes(family, tmp_path, many_rows, longer_blocks):
     many_rows()
     data = hostile(family, 3000)
     data.loc[2222, ["y", "z"]] = (data["y"].max() if family == "multinomial" else 40), 30

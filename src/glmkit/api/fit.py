@@ -544,7 +544,7 @@ class Fit:
     @cached_property
     def _index(self) -> pd.Index:
         names = pa.array(self._estimate.names, pa.large_string())  # which pandas need not inspect
-        return pd.Index(pd.arrays.ArrowStringArray(names, dtype=_TEXT), copy=False)
+        return pd.Index(pd.arrays.ArrowStringArray(names, dtype=_TEXT), copy=False)  # type: ignore[call-arg]
 
     @property
     def _model_frame(self) -> ModelFrame:

@@ -19,7 +19,7 @@ def readable(series: pd.Series) -> pd.Series:
     kind = series.dtype.pyarrow_dtype if isinstance(series.dtype, pd.ArrowDtype) else None
     if kind is None or not (kind in _AS_TEXT or pa.types.is_dictionary(kind)):
         return series
-    return to_series(cast(Any, series.array).__arrow_array__(), False).rename(series.name)
+    return to_series(cast(Any, series.array).__arrow_array__(), False).rename(str(series.name))
 
 
 def decoded(column: Any) -> Any:

@@ -153,7 +153,7 @@ def _at_fixed_weights(
         half = (errors - np.multiply.outer(log_dispersion / 2, root)) @ root.T
         flat = x.reshape(p * len(root), x.shape[-1])
         products = (flat @ flat.T).reshape(x.shape[:2] * 2)
-        slopes += np.tensordot(half + half.mT, products, [(1, 2), (1, 3)])
+        slopes += np.tensordot(half + half.mT, products, ((1, 2), (1, 3)))
     step = (slopes * v).sum(axis=(1, 2)) + log_dispersion * np.count_nonzero(v.diagonal())
     return v @ slopes @ v + np.multiply.outer(log_dispersion, v), step / 2
 

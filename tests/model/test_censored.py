@@ -230,6 +230,15 @@ def test_counts_without_zeros_can_reach_the_logarithmic_series():
     close(fit.predict(recorded=True), law(best.x).mean(), 1e-4)
 
 
+def test_a_capped_tweedie_estimates_its_power():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.gamma(rng.poisson(1.5, 60)).clip(0, 4)})
+    fit = gk.glm("y ~ 1", data, "tweedie", censored={"right": "y == 4"})
+    for power in fit.family.power + np.array([-0.01, 0.01]):
+        assert fit.refit(family=gk.family("tweedie", power=power)).loglik < fit.loglik
+    close(fit.distribution(recorded=True).logpdf(data["y"]).sum(), fit.loglik)
+
+
 def test_quantile_residuals_lie_in_the_interval_and_are_normal():
     data = lifetimes(600)
     fit = gk.glm("y ~ x", data, "weibull", **RIGHT)

@@ -55,8 +55,21 @@ def completed_fit(
 ) -> tuple[Estimate, ModelFrame]:
     """Return the same model fitted to the completed rows, with any transform held as it is."""
     rows = completed(estimate, model_frame, rng)
-    found = refit(replace(estimate, spec=replace(estimate.spec, left=None)), rows)
+    found = refit(replace(with_power_held(estimate), spec=replace(estimate.spec, left=None)), rows)
     return replace(found, spec=estimate.spec, transform=estimate.transform), rows
+
+
+def with_power_held(estimate: Estimate) -> Estimate:
+    """Return the model to refit for the checks, in which a Tweedie power is no predictor.
+
+    Replicates are refitted in one array, and a Tweedie distribution has one power for all its rows.
+    """
+    constant = estimate.family.constant
+    if not (estimate.spec.censoring and constant and constant.name == "power"):
+        return estimate
+    family = estimate.family.configured(power=constant.value)
+    predictors = replace(estimate.predictors, roles=family.predictors)
+    return replace(estimate, family=family, predictors=predictors)
 
 
 def _in_copies(part: Part) -> Part:

@@ -263,7 +263,7 @@ class Censored(Family):
     def limit_signs(self, y: Floats, margins: Floats, motion: Floats) -> Floats:
         """Suspect a row that could become certain if it still moves, or is far from its limit."""
         record, latent, values = Record(*y), self.latent, self.values(y)
-        signs, unit = latent.limit_signs(values, margins, motion), 1.0
+        signs, unit = latent.limit_signs(values, margins, motion), np.ones(1)
         if self.location_scale and self.link.name == "identity":
             unit = cast(LocationScale, latent.distribution(margins, values, values)).scale
         moving = np.abs(motion[0]) > _MOVING * unit

@@ -11,7 +11,7 @@ import numpy as np
 from glmkit.arrays import Floats, Mask
 from glmkit.distributions import weibull as distributions
 from glmkit.errors import InputError
-from glmkit.families.base import Constant, Family, Predictor
+from glmkit.families.base import SPREAD, Constant, Family, Predictor
 from glmkit.families.gamma import Exponential
 from glmkit.families.likelihood import Curvature, Derivatives
 from glmkit.families.links import POSITIVE_LINKS, CLogLog, Link, Log
@@ -35,10 +35,13 @@ class Weibull(Family, ExactTails):
     links = POSITIVE_LINKS
     options = ("shape",)
     longest_step = 2.0
-    remedies: ClassVar = dict.fromkeys(("right", "heavy", "light"), _LONGER) | {
+    remedies: ClassVar = {
+        "right": _LONGER,
+        "heavy": _LONGER,
+        "light": _LONGER,
         "wider": 'Leave the shape to be estimated, with family="weibull".',
         "narrower": 'Leave the shape to be estimated, with family="weibull".',
-        "spread": 'Try dispersion="{terms}".',
+        "spread": SPREAD,
     }
 
     def configured(self, **options: object) -> Self:

@@ -124,6 +124,11 @@ class Censoring:
         expressions = (*self.censored.values(), *self.truncated.values())
         return [name for expression in expressions for name in expression.columns]
 
+    @property
+    def texts(self) -> dict[str, dict[str, str]]:
+        """Both arguments, with each expression as text."""
+        return {k: {key: e.text for key, e in given.items()} for k, given in vars(self).items()}
+
     def described(self) -> Iterator[tuple[str, str]]:
         """Yield the lines of the summary's heading."""
         if self.censored:

@@ -61,6 +61,7 @@ def to_json(summary: Summary) -> str:
         **({"absorbed": counts} if (counts := absorbed.level_counts(estimate)) else {}),
         **({"exposure": spec.exposure.text} if spec.exposure else {}),
         **(_constraints(estimate) if estimate.predictors.constraints else {}),
+        **(spec.censoring.texts if spec.censoring else {}),
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"

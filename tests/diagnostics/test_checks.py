@@ -68,8 +68,8 @@ def test_every_family_passes_data_from_its_own_law(family, rows):
         data[list(sample) if sample.ndim == 2 else "y"] = sample
     result = model(family, data).check()
     assert result.p_value == result.table["p_value"].min() > 0.004
-    others = ["retransformation", "normality", "slopes", "confounding"]
-    assert sorted([*result.table.index, *result.skipped, *others]) == sorted(checks.SHARES)
+    others = ["retransformation", "normality", "slopes", "confounding", "basis", "offset"]
+    assert {*result.table.index, *result.skipped, *others, "transform"} == set(checks.SHARES)
     assert {"curvature", "link"} <= set(result.table.index)
     assert "nan" not in str(result)
 
@@ -174,7 +174,9 @@ def test_outliers_and_influential_rows_are_listed_by_label():
     data.loc["row 9", ["x", "y"]] = 12, 6.3
     fit = gk.glm("y ~ x + z", data)
     result = fit.check()
-    assert (list(result.outliers), list(result.influential)) == (["row 5"], ["row 9"])
+    studentized = fit.residuals("studentized").abs()  # which row 9's leverage does not hide
+    assert list(result.outliers) == list(studentized.nlargest(2).index) == ["row 5", "row 9"]
+    assert list(result.influential) == ["row 9"]
     share = fit.residuals("standardized").between(-2, 2).mean()
     assert all(text in str(result) for text in ("'row 5'", "'row 9'", f"{share:.1%}", "95%"))
 
@@ -285,6 +287,8 @@ def test_the_command_equals_the_library(tmp_path, capsys):
         json.loads(capsys.readouterr().out),
         gk.glm("y ~ x", data, "poisson").check(group="w"),
     )
-    assert record["checks"] == result.table.to_dict("index")
+    assert record == json.loads(result.to_json())
+    for name, row in result.table[["effect", "p_value", "verdict", "advice"]].iterrows():
+        assert row.to_dict().items() <= record["checks"][name].items()
     assert record["diagnosis"] == "dispersion"
     assert "within w" in (tmp_path / "r.html").read_text("utf-8")

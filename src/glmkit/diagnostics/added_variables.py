@@ -9,13 +9,13 @@ from functools import partial, reduce
 import numpy as np
 
 from glmkit.arrays import Floats, runs, slices
-from glmkit.diagnostics import binned, survey_variables
-from glmkit.diagnostics.bootstrap import MANY, information
+from glmkit.diagnostics import binned, replicated_scores, survey_variables
+from glmkit.diagnostics.bootstrap import MANY, has_phi
 from glmkit.diagnostics.fitted_rows import matrix
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
-from glmkit.diagnostics.variables import Variable
+from glmkit.diagnostics.variables import Binning, Variable
 from glmkit.execution.base import Sums, add
 from glmkit.threads import in_order
 
@@ -33,9 +33,13 @@ class AddedVariable:
 
     def columns(self, count: int, scale_direction: Floats | None, rows: slice) -> Floats:
         """Return the columns, with shape (predictors, columns, rows)."""
-        bases = [self.basis(x, x.values[rows]) for x in self.xs]
+        bases = self.bases([x.values[rows] for x in self.xs])
         direction = None if scale_direction is None else scale_direction[:, rows]
         return self.placed(bases, count, direction)
+
+    def bases(self, values: Sequence[Floats]) -> list[Floats]:
+        """Return the columns in each of the predictors, given the variables' values."""
+        return [*map(self.basis, self.xs, values)]
 
     def placed(self, bases: list[Floats], count: int, scale_direction: Floats | None) -> Floats:
         """Return `columns` from each variable's basis."""
@@ -52,6 +56,23 @@ class AddedVariable:
         return [*map(binned.StepFunction, (x.bins for x in self.xs), self.predictors, tables)]
 
 
+@dataclass(frozen=True, eq=False)
+class Product(AddedVariable):
+    """All products of the variables' bases, in each of the predictors."""
+
+    bins: Sequence[int]  # of each variable, on many rows
+
+    def bases(self, values: Sequence[Floats]) -> list[Floats]:
+        each = super().bases(values)
+        products = reduce(lambda a, b: (a[:, None] * b).reshape(len(a) * len(b), -1), each)
+        return [products] * len(self.predictors)
+
+    def stepped(self) -> binned.StepFunctions:
+        each = [*map(Variable.coarse, self.xs, self.bins)]
+        table = reduce(np.kron, super().bases([bins.middles for bins in each]))
+        return [binned.StepFunction(Binning.cells(each), k, table) for k in self.predictors]
+
+
 def as_tests(
     candidates: Sequence[AddedVariable],
     found: Sequence[ScoreStatistic | None],
@@ -63,18 +84,31 @@ def as_tests(
 
 
 def against_predictors(
-    context: CheckContext, candidates: Sequence[AddedVariable]
+    context: CheckContext, candidates: Sequence[AddedVariable], replicated: bool = True
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
-    """Return the score statistic for each added variable, or None if the model spans it."""
+    """Return the score statistic for each added variable, or None if the model spans it.
+
+    A smooth's penalty counts as a prior, so that the bias it leaves is part of the variance.
+    Unless `replicated`, small data too are left to normal theory.
+    """
     cases = context.cases
-    if cases.estimate.survey and candidates:
-        return (yield from survey_variables.against_predictors(cases, candidates))
-    if context.parts is not None and candidates:
+    if not candidates:
+        return []
+    if context.designs:
+        return (yield from survey_variables.against_predictors(cases, context.designs, candidates))
+    if context.parts is not None:
         return (yield from binned.against_predictors(cases, [p.stepped() for p in candidates]))
-    scale_direction = cases.fitted.family.scale_direction(cases.fitted.eta)
-    score, w = context.moments.derivatives
-    design = partial(matrix, cases.raw)
-    return _added(score, w, cases.count, design, cases.roots(), candidates, scale_direction)
+    direction = cases.fitted.family.scale_direction(cases.fitted.eta)
+    (s, w), design = context.moments.derivatives, partial(matrix, cases.raw)
+    if context.moments.count >= MANY and replicated:
+        x = np.array([(design(slice(None)) @ root).T for root in cases.roots()])
+        added = [a.columns(len(s), direction, slice(None)) for a in candidates]
+        bound = cases.nobs if cases.fitted.family.least_squares else None
+        return replicated_scores.statistics(s, w, x, added, cases.smoothing_root(), bound)
+    if context.moments.count >= MANY:
+        too_small = 1 - cases.rank / cases.nobs if has_phi(cases.fitted) else 1  # the dispersion
+        s, w = s[:, :1] * np.sqrt(too_small), w[:, :, :1]
+    return _added(s, w, cases.count, design, cases.roots(), candidates, direction, cases.smoothed)
 
 
 def against_constant(
@@ -84,9 +118,11 @@ def against_constant(
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
     """Return the statistics for a moment function's trend along each added variable."""
     moment, cases = of(context.moments), context.cases
-    if cases.estimate.survey and candidates:
+    if not candidates:
+        return []
+    if cases.estimate.survey:
         return (yield from survey_variables.against_constant(of, candidates))
-    if context.parts is not None and candidates:
+    if context.parts is not None:
         level = None if moment.variance is not None else cases.average(moment.values[0])
         return (yield from binned.against_constant(of, level, [p.stepped() for p in candidates]))
     values, variance = moment.values, moment.variance
@@ -94,6 +130,12 @@ def against_constant(
         values, variance = moment.pooled(cases)
     variance, count = np.broadcast_to(variance, (1, 1, *values.shape)), cases.count
     root = np.full((1, 1), (variance[0, 0, 0] @ count) ** -0.5)
+    if len(values) >= MANY:
+        x, added = (
+            root[None] * np.ones(len(count)),
+            [a.columns(1, None, slice(None)) for a in candidates],
+        )
+        return replicated_scores.statistics(values[None], variance, x, added)
     return _added(
         values[None], variance, count, lambda run: np.ones((len(count[run]), 1)), [root], candidates
     )
@@ -107,50 +149,49 @@ def _added(
     roots: list[Floats],
     candidates: Sequence[AddedVariable],
     scale_direction: Floats | None = None,
+    smoothed: bool = False,
 ) -> list[ScoreStatistic | None]:
     """Return score statistics by two passes: regress on the design, then score the residuals."""
-    if not candidates:
-        return []
-    k, samples, n = s.shape
+    k, _, n = s.shape
     parts = slices(
         candidate.columns(k, scale_direction, slice(1)).shape[1] for candidate in candidates
     )
-    if samples < MANY:  # these serve only for their sums, which the regression leaves alone
-        w = w[:, :, :1]
     # Long enough, however many the variables, that the loop over them costs little beside the sums.
-    batches = runs(n, max(max(_RUN_VALUES // parts[-1].stop, 1024) // (k * w.shape[2]), 64))
+    batches = runs(n, max(max(_RUN_VALUES // parts[-1].stop, 1024) // k, 64))
 
     def columns(run: slice) -> Floats:
         return np.concatenate(
             [candidate.columns(k, scale_direction, run) for candidate in candidates], axis=1
         )
 
+    def weighted(a: Floats, run: slice) -> Floats:
+        # Any replicates serve only for their sums, which the data's regression leaves alone.
+        return np.einsum("jkn,kqn->jqn", w[:, :, 0, run] * count[run], a)
+
     @np.errstate(all="ignore")
     def cross(run: slice) -> tuple[Floats, ...]:
-        a, raw = columns(run), design(run)
-        weighted = np.einsum("jkbn,kqn->jbqn", w[..., run] * count[run], a)
-        sizes = np.abs(np.einsum("kqn,kqn->q", weighted[:, 0], a))
-        return _times(weighted, raw), sizes
+        wa = weighted(a := columns(run), run)
+        return _times(wa, design(run)), np.abs(np.einsum("kqn,kqn->q", wa, a))
 
     crosses, sizes = reduce(add, in_order(cross, batches))
     along = np.sum([c @ root for c, root in zip(crosses, roots, strict=True)], axis=0)
-    if w.shape[2] > 1:  # each replicate has its own information, where the data's is 1
-        x = np.array([design(slice(None)) @ root for root in roots])
-        along = along @ np.linalg.pinv(information(w * count, x), rtol=1e-10, hermitian=True)
     fits, scale = np.array([along @ root.T for root in roots]), 1 / np.sqrt(sizes + 1e-300)
 
     @np.errstate(all="ignore")
     def sums(run: slice) -> Sums:
-        left = (columns(run)[:, None] - _times(fits, design(run).T)) * scale[:, None]
-        f, out = count[run], []
-        terms = np.einsum("kbqn,kbn->bqn", left, s[..., run])
-        weighted = np.einsum("jkbn,kbqn->jbqn", w[..., run] * f, left)
+        a, f, out = columns(run) * scale[:, None], count[run], []
+        left = a - _times(fits, design(run).T) * scale[:, None]
+        terms, wl = np.einsum("kqn,kn->qn", left, s[:, 0, run]), weighted(left, run)
+        totals = ((s[..., run] * f) @ (a if smoothed else left).mT).sum(axis=0)
         for part in parts:
-            t, modelled = terms[:, part], (weighted[:, :, part] @ left[:, :, part].mT).sum(axis=0)
-            out.append((t @ f, modelled, (t * f) @ t.mT))
+            modelled = (wl[:, part] @ left[:, part].mT).sum(axis=0)
+            prior = (wl[:, part] @ a[:, part].mT).sum(axis=0) - modelled if smoothed else 0
+            observed = (terms[part] * f) @ terms[part].T
+            out.append((totals[:, part], (modelled + prior)[None], (observed + prior)[None]))
         return tuple(out)
 
-    return [ScoreStatistic.unspanned(*each) for each in reduce(add, in_order(sums, batches))]
+    found = zip(reduce(add, in_order(sums, batches)), parts, strict=True)
+    return [ScoreStatistic.unspanned(*(*each, scale[part])) for each, part in found]
 
 
 def _times(rows: Floats, matrix: Floats) -> Floats:

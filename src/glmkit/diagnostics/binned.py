@@ -60,7 +60,10 @@ def against_predictors(
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
     widening, root, of_levels = _conditioned(cases)
     sums = [_Totals(*each) for each in (yield partial(_of_scores, widening, candidates))]
-    return [_statistic(sums, k, root, of_levels) for k in range(len(candidates))]
+    return [
+        _statistic(sums, k, root, of_levels, smoothed=cases.smoothed)
+        for k in range(len(candidates))
+    ]
 
 
 def against_constant(
@@ -162,7 +165,12 @@ def _direction(cases: FittedRows, predictor: int | None, count: int) -> Floats:
 
 
 def _statistic(
-    sums: list[_Totals], k: int, root: Floats, of_levels: _Product, pooled: float | None = None
+    sums: list[_Totals],
+    k: int,
+    root: Floats,
+    of_levels: _Product,
+    pooled: float | None = None,
+    smoothed: bool = False,
 ) -> ScoreStatistic | None:
     """Return one score statistic, given the inverse information's factor and its levels' part."""
     added = [_Products(*each.added[k]) for each in sums]
@@ -176,9 +184,13 @@ def _statistic(
         * np.outer(scale, scale)
         for j in (0, 1)
     )
+    if smoothed:  # the penalty's terms count as rows
+        prior = (square[0] - cross[:, 0] @ fit) * np.outer(scale, scale) - modelled
+        totals = np.array([a.score for a in added])
+        modelled, observed = modelled + prior, observed + prior
     cancelled = ((np.abs(fit.T) @ np.sqrt(np.abs(grams[0].diagonal())) * scale) ** 2).sum()
     statistic = ScoreStatistic.unspanned(
-        totals * scale, modelled[None], observed[None], _ROUNDING * cancelled
+        totals * scale, modelled[None], observed[None], scale, _ROUNDING * cancelled
     )
     if statistic is None or pooled is None:
         return statistic

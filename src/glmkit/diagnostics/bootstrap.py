@@ -33,16 +33,26 @@ class _Ridge(NamedTuple):
     root: Floats
     at_fit: Floats
     phi: float  # which divides it, as it does the loss
+    smooth: Mask  # the terms that belong to smooths
 
     @classmethod
     def of(cls, cases: FittedRows) -> _Ridge:
         ridge, b = cases.estimate.ridge, cases.estimate.solution.coefficients
         roots = np.zeros(len(b)) if ridge is None else np.sqrt(ridge)
         root = roots[:, None] * cases.covariance.written_out().factor
-        return cls(root[roots > 0], (roots * b)[roots > 0], float(cases.fitted.phi[0]))
+        smoothing, used = cases.estimate.solution.penalty.smoothing, roots > 0
+        smooth = np.zeros(len(b), bool) if smoothing is None else smoothing > 0
+        return cls(root[used], (roots * b)[used], float(cases.fitted.phi[0]), smooth[used])
 
-    def residuals(self, coords: Floats) -> Floats:
-        return self.at_fit + coords @ self.root.T
+    def drawn(self, count: int, rng: np.random.Generator) -> Floats:
+        """Return `at_fit` for each replicate.
+
+        A fitted curve is smoother than the true one, so its replicates would lack the bias that
+        smoothing leaves. Drawing a smooth's terms from their prior gives them that bias.
+        """
+        at_fit = np.tile(self.at_fit, (count, 1))
+        at_fit[:, self.smooth] = rng.normal(0, np.sqrt(self.phi), (count, self.smooth.sum()))
+        return at_fit
 
 
 def many(cases: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
@@ -53,19 +63,20 @@ def many(cases: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
     eta = drawn.eta.reshape(len(x), count, n).copy()
     loss, ridge = np.full(count, np.inf), _Ridge.of(cases)
     coords, step = np.zeros((2, count, x.shape[2]))
-    active = np.arange(count)
+    active, at_fit = np.arange(count), ridge.drawn(count, rng)
     for _ in range(25):
         trial = eta[:, active] + step[active] @ x.transpose(0, 2, 1)
         sample = replace(drawn.take(_rows(active, n)), eta=trial.reshape(len(x), -1))
         new_loss = (sample.weight * sample.family.loss(sample.y, sample.eta)).reshape(-1, n).sum(1)
-        new_loss += (ridge.residuals(coords[active] + step[active]) ** 2).sum(axis=1) / 2
+        residuals = at_fit[active] + (coords[active] + step[active]) @ ridge.root.T
+        new_loss += (residuals**2).sum(axis=1) / 2
         better = new_loss <= loss[active]
         step[active[~better]] /= 4
         moved = active[better]
         eta[:, moved], loss[moved] = trial[:, better], new_loss[better]
         coords[moved] += step[moved]
         improved = sample.take(_rows(np.flatnonzero(better), n))
-        step[moved], gain = _newton(improved, x, ridge, coords[moved])
+        step[moved], gain = _newton(improved, x, ridge, residuals[better])
         active = np.setdiff1d(active, moved[~(gain > _SETTLED)])
         if not len(active):
             break
@@ -141,11 +152,11 @@ def information(w: Floats, x: Floats) -> Floats:
     return x.reshape(k * n, rank).T @ weighted
 
 
-def _newton(sample: Fitted, x: Floats, ridge: _Ridge, coords: Floats) -> tuple[Floats, Floats]:
+def _newton(sample: Fitted, x: Floats, ridge: _Ridge, residuals: Floats) -> tuple[Floats, Floats]:
     """Return each replicate's Newton step, and twice the gain that it promises."""
     k, n, _ = x.shape
     s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.derivatives())
-    score = (s.reshape(k, -1, n) @ x).sum(axis=0) - ridge.residuals(coords) @ ridge.root / ridge.phi
+    score = (s.reshape(k, -1, n) @ x).sum(axis=0) - residuals @ ridge.root / ridge.phi
     hessian = information(w.reshape(k, k, -1, n), x) + ridge.root.T @ ridge.root / ridge.phi
     values, vectors = np.linalg.eigh(hessian)
     along = np.einsum("brs,br->bs", vectors, score) / (np.abs(values) + 1e-6)

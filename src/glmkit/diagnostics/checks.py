@@ -11,19 +11,23 @@ import pandas as pd
 from scipy import special
 
 from glmkit.design.matrix import RawMatrix
-from glmkit.diagnostics import distribution, mean, min_p
+from glmkit.diagnostics import allowances, distribution, mean, min_p, transformation
 from glmkit.diagnostics.alternative_models import better_link, wider_or_zeros, without_ridge
+from glmkit.diagnostics.basis import basis
 from glmkit.diagnostics.dependence import dependence
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import spread
 from glmkit.diagnostics.imputation import completed, completed_fit, is_censored
+from glmkit.diagnostics.interaction import interaction
+from glmkit.diagnostics.leverage import leverage
 from glmkit.diagnostics.posterior import at_drawn_effects
 from glmkit.diagnostics.random_effects import CHECKS, RandomChecks, conditional_model
 from glmkit.diagnostics.retransformation import retransformation
 from glmkit.diagnostics.runner import CheckContext, check_context, run_checks, with_influence_of
-from glmkit.diagnostics.score_statistic import ScoreStatistic, Test
+from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.survey import with_few_clusters
 from glmkit.errors import ConvergenceError
+from glmkit.families.base import Fault
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.model.groups import keyed
@@ -40,9 +44,14 @@ SHARES = {
     "zeros": 3,
     "shape": 2,
     "curvature": 4,
+    "basis": 2,
+    "interaction": 2,
     "link": 1.5,
+    "offset": 1.5,
     "spread": 2,
+    "transform": 1,
     "outliers": 1,
+    "leverage": 0.2,
     "dependence": 5,
     "retransformation": 2,
     "normality": 3,
@@ -50,6 +59,7 @@ SHARES = {
     "confounding": 1.5,
 }
 _DISTRIBUTIONAL = ("dispersion", "zeros", "shape", "outliers")
+_OF_MEAN = ("curvature", "basis", "interaction", "link", "offset")
 _SEPARATED = 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
 _SHRUNK = "with so many coefficients, what the penalty shrinks away would pass for extra variance"
 _EXACT = "the model fits every row, or all but one, exactly"
@@ -62,6 +72,19 @@ class Verdict:
     p_value: float  # allowing for all the checks
     verdict: Literal["ok", "minor", "problem"]
     advice: str
+    # The rest are those of the finding, which for "ok" is that of the check's strongest test.
+    columns: tuple[str, ...] = ()
+    fault: Fault | None = None
+    term: str | None = None
+    formula: str | None = None
+    allowed: bool = False  # whether it is minor because robust errors allow for it
+
+    @classmethod
+    def of(
+        cls, found: Finding, p_value: float, verdict: Literal["ok", "minor", "problem"]
+    ) -> Verdict:
+        place = found.columns, found.fault, found.term, found.formula
+        return cls(found.effect, p_value, verdict, found.advice, *place)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +115,12 @@ def check(
     nothing = model_frame.parts.first(lambda part: part.index[:0])
     smeared = estimate.transform and not estimate.spec.censoring
     needs = {"retransformation": smeared} | dict.fromkeys(CHECKS, estimate.random)
-    names = [name for name in SHARES if needs.get(name, True)]
+    needs |= {"basis": estimate.predictors.smooths, "offset": estimate.spec.offsets}
+    needs["transform"] = False  # until the rows prove to be few
     context, drawn, reason = None, estimate, _obstacle(estimate)
     if not reason:
         model_frame = keyed(model_frame, group=group, time=time)
+        model_frame = allowances.with_robust_keys(estimate, model_frame)
         estimate, model_frame = with_few_clusters(estimate, model_frame)
         try:
             if estimate.random:
@@ -106,13 +131,19 @@ def check(
             reason = "given its random effects, the model's likelihood has no maximum within reach"
     if not context:
         reason = reason or (_SEPARATED if estimate.separated else _EXACT)
-        return Outcome({}, dict.fromkeys(names, reason), math.nan, None, nothing, nothing)
+        skipped = {name: reason for name in SHARES if needs.get(name, True)}
+        return Outcome({}, skipped, math.nan, None, nothing, nothing)
+    context = replace(context, designs=allowances.designs(estimate, model_frame, context.cases))
+    robust = allowances.has_robust_errors(estimate)
     coroutines = {
         "dispersion": distribution.dispersion(context),
         "zeros": distribution.zeros(context),
         "shape": distribution.shape(context),
         "curvature": mean.curvature(context),
+        "basis": basis(context),
+        "interaction": interaction(context),
         "link": mean.link(context),
+        "offset": mean.offset(context),
         "spread": spread(context),
         "outliers": distribution.outliers(context),
     }
@@ -123,21 +154,26 @@ def check(
     shrunk = context.cases.estimate.shrinkage and not estimate.family.free_dispersion
     skipped = dict.fromkeys((*_DISTRIBUTIONAL, "spread") if shrunk else (), _SHRUNK)
     results = run_checks(context, {k: run for k, run in coroutines.items() if k not in skipped})
-    found = {**results, **skipped, "dependence": dependence(context, time, group)}
+    clustered = allowances.covers_group(estimate, model_frame, group)
+    found = {**results, **skipped, "dependence": dependence(context, time, group, clustered)}
+    if transformation.applies(context) and not robust:
+        needs["transform"], found["transform"] = True, transformation.transform(context)
+    found["leverage"] = leverage(context.cases)
     if random:
         found |= {"normality": random.normality(), "confounding": random.confounding()}
         if between_levels := random.curvature():
             within = found["curvature"]
             found["curvature"] = between_levels + ([] if isinstance(within, str) else within)
-    cases, planned = context.cases, {name: found[name] for name in names}
+    cases, planned = context.cases, {name: found[name] for name in SHARES if needs.get(name, True)}
     tests = {name: each for name, each in planned.items() if not isinstance(each, str)}
     if context.biased:
         sizes = cases.rank, cases.nobs, context.share
         tests = {
             k: [replace(t, scores=t.scores.centred(*sizes)) for t in ts] for k, ts in tests.items()
         }
-    ranked = _ranked(tests)
-    verdicts = {name: _verdict(ordered) for name, ordered in ranked.items()}
+    ranked = _ranked(tests, robust)
+    allowed = allowances.allowed(estimate, [k for k, each in ranked.items() if each[0][1] < LEVEL])
+    verdicts = {name: _verdict(ordered, name in allowed) for name, ordered in ranked.items()}
     outliers = nothing
     if "outliers" in ranked and verdicts["outliers"].p_value < LEVEL:
         extremes = tests["outliers"][0].scores
@@ -203,46 +239,66 @@ def _obstacle(estimate: Estimate) -> str | None:
     return _EXACT if estimate.exact else None
 
 
-def _ranked(tests: dict[str, list[Test]]) -> dict[str, list[tuple[Test, float]]]:
-    """Return each check's tests, strongest first, with their p-values among all."""
+def _ranked(tests: dict[str, list[Test]], sandwich: bool) -> dict[str, list[tuple[Test, float]]]:
+    """Return each check's tests, strongest first, with their p-values among all.
+
+    With `sandwich` errors, the tests of the mean never rely on the model's variances.
+    """
     if not tests:
         return {}
     each = [(name, test) for name, ts in tests.items() for test in ts]
     shares = np.array([SHARES[k] * t.share / sum(x.share for x in tests[k]) for k, t in each])
-    shares, z = shares / shares.sum(), np.array([test.scores.z for _, test in each])
-    p = min_p.adjusted(z, shares)
+    shares, z = shares / shares.sum(), [test.scores.z for _, test in each]
+    searched = np.array([test.searched for _, test in each])
+    p = min_p.combined(z, shares, searched)
+    strength = np.log(shares) - special.log_ndtr([-scores[0] for scores in z])
     distributional = np.array([name in _DISTRIBUTIONAL for name, _ in each])
-    strength = np.log(shares) - special.log_ndtr(-z[:, 0])
-    if (
-        p[distributional] < LEVEL
-    ).any():  # then the model's variances would flatter the other tests
-        robust = np.array([[test.scores.robust] for _, test in each])
-        p = np.where(distributional, p, np.maximum(p, min_p.adjusted(robust, shares)))
+    of_mean = np.array([name in _OF_MEAN for name, _ in each])
+    spreads = np.array([name == "spread" for name, _ in each])
+    # Where the model's variances are wrong, they would flatter the other tests.
+    fired = p < LEVEL
+    doubted = (~distributional & fired[distributional].any()) | (
+        of_mean & (sandwich or fired[spreads].any())
+    )
+    if doubted.any():
+        robust = [np.array([test.scores.robust]) for _, test in each]
+        p = np.where(doubted, np.maximum(p, min_p.combined(robust, shares, searched)), p)
     ordered: dict[str, list[tuple[Test, float]]] = {name: [] for name in tests}
     for k in np.lexsort((-strength, p)):
         ordered[each[k][0]].append((each[k][1], float(p[k])))
     return ordered
 
 
-def _verdict(tests: list[tuple[Test, float]]) -> Verdict:
+def _verdict(tests: list[tuple[Test, float]], allowed: bool) -> Verdict:
     """Return the verdict of the strongest test whose fault is large enough to matter."""
     strongest, p = tests[0]
     if p >= LEVEL:
         found = strongest.explain(False)
-        return Verdict(found.effect + (" (within chance)" if found.matters else ""), p, "ok", "")
+        effect = found.effect + (" (within chance)" if found.matters else "")
+        return Verdict.of(found._replace(effect=effect, advice="", fault=None), p, "ok")
     findings = []
-    for test in [test for test, adjusted in tests if adjusted < LEVEL][:_EXPLAINED]:
+    fired = [test for test, adjusted in tests if adjusted < LEVEL and not (allowed or test.allowed)]
+    if not fired:
+        found = strongest.explain(True)
+        found = found._replace(effect=f"{found.effect}; the robust errors allow for it", advice="")
+        return replace(Verdict.of(found, p, "minor"), allowed=True)
+    for test in fired[:_EXPLAINED]:
         findings.append(found := test.explain(True))
         if found.matters:
-            return Verdict(found.effect, p, "problem", found.advice)
-    return Verdict(findings[0].effect, p, "minor", findings[0].advice)
+            return Verdict.of(found, p, "problem")
+    return Verdict.of(findings[0], p, "minor")
 
 
 def _diagnosis(cases: FittedRows, problems: dict[str, list[Test]]) -> str | None:
     """Return the fault that explains most, judged by sandwich variances."""
-    strength = {name: max(t.scores.robust for t in tests) for name, tests in problems.items()}
+    strength = {
+        name: max(t.scores.robust for t in tests if not t.allowed)
+        for name, tests in problems.items()
+    }
     if "outliers" in strength:
         strength["outliers"] = 2.0  # what a few rows cause has less than this behind it
+    if "transform" in strength:
+        strength["transform"] = 0.0  # it adds up other faults, so it leads only where none shows
     for name in strength.keys() & {"shape", "normality"}:
         strength[name] *= 0.8  # nearly any other fault bends a shape as well
     lead = max(strength, key=strength.__getitem__, default=None)
@@ -250,7 +306,11 @@ def _diagnosis(cases: FittedRows, problems: dict[str, list[Test]]) -> str | None
     both = all(k in problems and problems[k][0].scores.z[0] > 0 for k in ("dispersion", "zeros"))
     if both and lead in ("dispersion", "zeros", "shape"):
         return wider_or_zeros(cases) or lead
-    if lead == "curvature" and "link" in problems and (link := better_link(cases)):
-        gains = (t.scores.excess for t in problems[lead] if isinstance(t.scores, ScoreStatistic))
-        return "link" if link.gain > max(gains, default=0) else lead
+    terms = [name for name in ("curvature", "basis", "interaction") if name in problems]
+    if terms and "link" in problems and lead in (*terms, "link"):
+        # A missing term bends the link too, so the link is blamed only if another does better.
+        term, link = max(terms, key=strength.__getitem__), better_link(cases)
+        gains = (t.scores.excess for t in problems[term] if isinstance(t.scores, ScoreStatistic))
+        gains_more = link and term != "basis" and link.gain > max(gains, default=0)
+        return "link" if gains_more or (link and lead == "link") else term
     return lead

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,15 +13,21 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.expression import quoted
+from glmkit.diagnostics.allowances import covers_time
+from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runner import CheckContext
+from glmkit.diagnostics.runs import each_run
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.execution.base import Partitioned
 from glmkit.execution.groups import by_group, count_groups
 from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame
+from glmkit.model.groups import keyed
 from glmkit.model.specification import Specification
 
 _LAGS = 12  # enough to meet a weekly or a monthly season
+_PLOTTED_LAGS = 30
 
 
 class _Errors(NamedTuple):
@@ -57,7 +64,10 @@ class PairedErrors(NamedTuple):
         return float(1 + max(self.total[0], 0) / (self.squares[0] + 1e-300))
 
 
-def dependence(context: CheckContext, time: str | None, group: str | None) -> list[Test] | str:
+def dependence(
+    context: CheckContext, time: str | None, group: str | None, clustered: bool
+) -> list[Test] | str:
+    """Return the tests. With `clustered`, robust errors allow for dependence within the group."""
     if context.cases.estimate.survey:
         return "the survey's design allows for it"
     if time is None and group is None:
@@ -69,8 +79,10 @@ def dependence(context: CheckContext, time: str | None, group: str | None) -> li
     found = context.results(partial(_errors, context.moments.error_sizes))
     sets = [parts.map(_joined).cached() for parts in found]
     advice = _advice(context.cases.estimate, time, group)
-    tests = [] if group is None or modelled else _within(sets, group, advice)
-    tests += [] if time is None else _serial(sets, time, group, advice)
+    tests = [] if group is None or modelled else _within(sets, group, advice, clustered)
+    covered = (clustered and group != time) or covers_time(context.cases.estimate, time)
+    serial = [] if time is None else _serial(sets, time, group, advice)
+    tests += [replace(test, allowed=covered) for test in serial]
     return tests or "there are too few times, or no two rows in a group"
 
 
@@ -101,7 +113,9 @@ def _cells(
         yield cells.keys, cells.values[:, 0], cells.values[:, 1:].T.reshape(*shape, -1)
 
 
-def _within(sets: list[Partitioned[_Errors]], name: str, advice: str) -> list[Test]:
+def _within(
+    sets: list[Partitioned[_Errors]], name: str, advice: str, clustered: bool
+) -> list[Test]:
     """Return the test of the sum of products over pairs in a group, given the residuals' sizes."""
 
     def sums(errors: Partitioned[_Errors]) -> Floats:
@@ -120,11 +134,11 @@ def _within(sets: list[Partitioned[_Errors]], name: str, advice: str) -> list[Te
     def explain(fired: bool) -> Finding:
         inflation = paired.inflation
         effect = f"correlation {paired.total[0] / pairs[0]:.2g} within {name}"
-        if fired:
+        if fired and not clustered:
             effect += f"; standard errors up to {math.sqrt(inflation):.1f} times too small"
-        return Finding(effect, inflation > 1.1, advice)
+        return Finding(effect, inflation > 1.1, advice, (name,))
 
-    return [Test(1.0, paired.statistic(), explain)]
+    return [Test(1.0, paired.statistic(), explain, allowed=clustered)]
 
 
 class _Lagged(NamedTuple):
@@ -133,9 +147,13 @@ class _Lagged(NamedTuple):
     pairs: Floats
     mean_square: Floats  # of each component of the errors
 
+    @property
+    def correlations(self) -> Floats:
+        return self.total[0] / self.pairs / self.mean_square[:, 0].sum()
 
-def _lagged(errors: Partitioned[_Errors], grouped: bool) -> _Lagged:
-    sums, pairs, squares, count = [], np.zeros(_LAGS), [], 0
+
+def _lagged(errors: Partitioned[_Errors], grouped: bool, lags: int = _LAGS) -> _Lagged:
+    sums, pairs, squares, count = [], np.zeros(lags), [], 0
     recent: tuple[Integers, Floats] | None = None
     for keys, sizes, (e,) in _cells(errors, ["group", "time"] if grouped else ["time"], (1,)):
         e, series = e / np.sqrt(sizes), keys[0] if grouped else np.zeros_like(keys[0])
@@ -144,16 +162,34 @@ def _lagged(errors: Partitioned[_Errors], grouped: bool) -> _Lagged:
         if recent:
             series, e = np.append(recent[0], series), np.concatenate([recent[1], e], axis=-1)
         by_lag = []
-        for lag in range(1, _LAGS + 1):
+        for lag in range(1, lags + 1):
             later = np.arange(max(lag, len(series) - new), len(series))
             later = later[series[later] == series[later - lag]]
             products = e[..., later] * e[..., later - lag]
             by_lag.append([products.sum(axis=(0, 2)), (products**2).sum(axis=(0, 2))])
             pairs[lag - 1] += len(later)
         sums.append(by_lag)
-        recent = series[-_LAGS:], e[..., -_LAGS:]
+        recent = series[-lags:], e[..., -lags:]
     total, squared = np.transpose(np.sum(sums, axis=0), (1, 2, 0))
     return _Lagged(total, squared, pairs, np.sum(squares, axis=0) / count)
+
+
+def autocorrelations(
+    estimate: Estimate, model_frame: ModelFrame, time: str, group: str | None
+) -> tuple[Floats, Floats]:
+    """Return the errors' correlation at each lag from 1, and its standard error under none."""
+
+    def errors(cases: FittedRows) -> _Errors:
+        return _errors(np.ones(1), MomentFunctions.of(cases))
+
+    parts = keyed(model_frame, group=group, time=time).parts
+    runs = parts.map(lambda part: list(each_run(estimate, errors, part))).persist()
+    joined = runs.where(runs.collect(len)).map(_joined).cached()
+    found = _lagged(joined, bool(group), _PLOTTED_LAGS)
+    span = count_groups(joined.map(lambda part: part.keys["time"]))
+    lags = min(int(np.cumprod(found.pairs >= 4).sum()), max(span // 2, 1))
+    power = found.mean_square[:, 0]
+    return found.correlations[:lags], np.sqrt(power @ power / found.pairs[:lags]) / power.sum()
 
 
 def _serial(
@@ -175,12 +211,14 @@ def _serial(
         return ScoreStatistic(total[:, :lags], larger, larger)
 
     def explain(lags: int, fired: bool) -> Finding:
-        correlations = (total[0] / pairs / power[:, 0].sum())[:lags]
+        correlations = found[0].correlations[:lags]
         lag = int(np.abs(correlations).argmax())
         effect = f"correlation {correlations[lag]:.2f} at lag {lag + 1} along {name}"
         if group is not None:
             effect += f", within {group}"
-        return Finding(effect, abs(correlations[lag]) > 0.05, advice)
+        return Finding(
+            effect, abs(correlations[lag]) > 0.05, advice, (name, group) if group else (name,)
+        )
 
     shares = {longest: 0.3, 1: 0.7}
     return [Test(share, statistic(lags), partial(explain, lags)) for lags, share in shares.items()]

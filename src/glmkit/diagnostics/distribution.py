@@ -46,8 +46,8 @@ def dispersion(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         ratio = pearson / max(cases.nobs - cases.rank, 1)
         times = size(ratio, ".2f" if ratio < 1.5 else ".1f")
         effect = f"variance {times} times what {family.name} allows"
-        advice = cases.remedy("wider" if side > 0 else "narrower")
-        return Finding(effect, not 1 / 1.1 < ratio < 1.1, advice)
+        fault: Fault = "wider" if side > 0 else "narrower"
+        return Finding(effect, not 1 / 1.1 < ratio < 1.1, cases.remedy(fault), fault=fault)
 
     return _each_side(sums, explain)
 
@@ -98,8 +98,8 @@ def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         about = "almost none" if expected < 0.001 else about
         small = max(0.05 * min(expected, cases.nobs - expected), 0.001 * cases.nobs)
         effect = f"{counted(round(seen), 'zero')} where {about} are expected"
-        advice = cases.remedy("more zeros" if side > 0 else "fewer zeros")
-        return Finding(effect, abs(seen - expected) > small, advice)
+        fault: Fault = "more zeros" if side > 0 else "fewer zeros"
+        return Finding(effect, abs(seen - expected) > small, cases.remedy(fault), fault=fault)
 
     return _each_side(sums, explain)
 
@@ -156,7 +156,7 @@ def _explain_shape(cases: FittedRows, powers: Floats, fault: Fault, fired: bool)
     if fault == "heavy" and abs(skewness) > 0.5 and skewness**2 > kurtosis / 4:
         fault = "right" if skewness > 0 else "left"  # one long tail, not two
     small = abs(skewness) < 0.15 and abs(kurtosis) < 0.4
-    return Finding(effect, not small, cases.remedy(fault))
+    return Finding(effect, not small, cases.remedy(fault), fault=fault)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Extremes:
     worst: TopRows  # rows of the data
 
     @classmethod
-    def of(cls, nobs: float, moments: MomentFunctions) -> Extremes:
+    def of(cls, nobs: float, leverage: Floats | None, moments: MomentFunctions) -> Extremes:
         cases, family = moments.cases, moments.samples.family
         if family.response == "classes":
             logs = moments.by_sample(moments.samples.distribution.logpdf(moments.samples.y))
@@ -175,7 +175,9 @@ class Extremes:
         else:
             logs = np.min([part.log_extremity for part in moments.parts], axis=0)
             logs = logs + math.log(len(moments.parts))
-        if not family.support.discrete:  # as the scale's maximum-likelihood estimate is too small
+        if family.least_squares and leverage is not None and not cases.estimate.survey:
+            logs = _studentized(moments, leverage[cases.positions])
+        elif not family.support.discrete:  # as the scale's maximum-likelihood estimate is too small
             logs = logs * (1 - cases.rank / nobs)
         tails = logs[0]
         if cases.estimate.survey:  # a row of little weight was that much likelier to be sampled
@@ -223,11 +225,27 @@ class Extremes:
         return self.rows.drop_duplicates("number").index
 
 
+def _studentized(moments: MomentFunctions, leverage: Floats) -> Floats:
+    """Return the log of both tails beyond each residual, in the fit that leaves its row out.
+
+    In the fit itself an outlier hides, by inflating the variance and drawing the line towards it.
+    """
+    cases, squares = moments.cases, moments.errors[0] ** 2
+    rest = np.where(leverage < 1 - 1e-8, 1 - leverage, np.inf)
+    share = np.minimum(squares / rest / (squares @ cases.count)[:, None], 1 - 1e-15)
+    df = max(cases.nobs - cases.rank - 1, 1)
+    z = np.sqrt(-(df - 0.5) * np.log1p(-share))  # Wallace's normal score for Student's t
+    return math.log(2) + special.log_ndtr(-z)
+
+
 def outliers(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    cases, nobs = context.cases, context.cases.nobs
+    cases, nobs, leverage = context.cases, context.cases.nobs, context.leverage
     if cases.fitted.family.quasi:
         return _NO_DISTRIBUTION
-    (extremes, squares), *_ = yield lambda rows: (Extremes.of(nobs, rows), _pearson(rows.cases))
+    (extremes, squares), *_ = yield lambda rows: (
+        Extremes.of(nobs, leverage, rows),
+        _pearson(rows.cases),
+    )
 
     def explain(fired: bool) -> Finding:
         rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
@@ -243,6 +261,6 @@ def outliers(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
             or rows["squares"].sum() / squares > 0.005
         )
         advice = f"Check those rows for errors. {cases.remedy('heavy')}"
-        return Finding(f"{effect}, labelled {names}", bool(matters), advice)
+        return Finding(f"{effect}, labelled {names}", bool(matters), advice, fault="heavy")
 
     return [Test(1.0, extremes, explain)]

@@ -90,6 +90,19 @@ class FittedRows:
         """Return a factor of that covariance as coefficients of R, for each predictor."""
         return self.estimate.predictors.raw_coefficients(self.covariance.written_out().factor)
 
+    def smoothing_root(self) -> Floats | None:
+        """Return the root of any smooths' penalty, on the coordinates that `roots` have."""
+        if (strengths := self.estimate.solution.penalty.smoothing) is None:
+            return None
+        factor, used = self.covariance.written_out().factor, strengths > 0
+        used &= factor.any(axis=1)
+        phi = float(self.fitted.phi[0])
+        return np.sqrt(strengths[used, None] / phi) * factor[used]
+
+    @property
+    def smoothed(self) -> bool:
+        return self.estimate.solution.penalty.smoothing is not None
+
     def average(self, values: Floats) -> float:
         return float(values @ self.count / self.count.sum())
 
@@ -153,12 +166,13 @@ class FittedRows:
                 values = {(e := Expression.column(names[0])): evaluator.value(e)}
             for e, value in values.items():
                 value = value.labels if isinstance(value, Categorical) else value
+                variable = partial(self.variable, formulas=formulas, columns=tuple(e.columns))
                 if isinstance(value, Numbers):
-                    source = partial(_values, e, None)
-                    found.append(self.variable(e.code, source, formulas=formulas, terms=terms))
+                    source = partial(values_of, e, None)
+                    found.append(variable(e.code, source, terms=terms))
                 elif isinstance(value, Labels):
                     factor = factors.get(e.text) or Factor(e.text, value.levels, None)
-                    x = self.variable(e.code, partial(_values, e, factor), formulas=formulas)
+                    x = variable(e.code, partial(values_of, e, factor))
                     found.append(replace(x, levels=factor.levels, declared=value.declared))
         return found
 
@@ -170,7 +184,8 @@ def _inputs(variable: Expression) -> list[Expression]:
     return [Expression.column(k) for k in variable.columns if k not in gaps.optional(variable)]
 
 
-def _values(expression: Expression, factor: Factor | None, cases: FittedRows) -> Floats:
+def values_of(expression: Expression, factor: Factor | None, cases: FittedRows) -> Floats:
+    """Return an expression's numbers on these rows, or the numbers of a factor's levels."""
     value: Any = Evaluator(cases.part.data, cases.estimate.state).value(expression)
     if factor is None:
         return cases.on_rows(value.values)

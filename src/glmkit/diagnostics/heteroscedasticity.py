@@ -22,6 +22,7 @@ from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.variables import LEVELS, Variable
 from glmkit.diagnostics.wording import size
 from glmkit.errors import shown
+from glmkit.families.base import Fault
 
 _SMALL = 1.25  # as a ratio of variances
 
@@ -121,6 +122,7 @@ def _explain(
     ratio = level[most] / level[least]
     times = size(ratio if level[most] else 1.0, ".2f")
     effect = f"along {x.name}, residual variance {times} times as large {most} as {least}"
-    remedy = moments.cases.remedy("spread" if x.formulas else "funnel")
-    advice = remedy.replace("{terms}", terms_for(moments.cases, x))
-    return Finding(effect, not ratio <= _SMALL, advice)
+    fault: Fault = "spread" if x.formulas else "funnel"
+    advice = moments.cases.remedy(fault).replace("{terms}", terms_for(moments.cases, x))
+    term = x.name if x.formulas else None
+    return Finding(effect, not ratio <= _SMALL, advice, x.columns, fault, term)

@@ -1,4 +1,4 @@
-"""Tests of the mean: the curvature of each numeric predictor, and the link."""
+"""Tests of the mean: the curvature of each numeric predictor, the link, and the offsets."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import math
 from functools import partial
 
 from glmkit.arrays import Floats
+from glmkit.design.smooth_terms import arguments
 from glmkit.diagnostics import alternative_models
 from glmkit.diagnostics.added_variables import AddedVariable, against_predictors, as_tests
-from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.fitted_rows import FittedRows, values_of
 from glmkit.diagnostics.moment_functions import MOST_COMPONENTS, MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
@@ -21,13 +22,12 @@ _SMALL = 0.05  # in standard deviations of the response, and in the log of its m
 
 
 def curvature(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    cases, roles = context.cases, context.cases.estimate.predictors.roles
+    cases = context.cases
     candidates = [
         candidate
         for x in cases.variables
-        if x.levels is None and x.distinct > 2
         for formula in x.formulas
-        if (which := [k for k, role in enumerate(roles) if role.formula == formula])
+        if can_bend(cases, x, formula) and (which := predictors_of(cases, formula))
         for candidate in _curves([x] * len(which), which)
     ]
     found = yield from against_predictors(context, candidates)
@@ -35,14 +35,52 @@ def curvature(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     return tests or "no numeric predictor could bend any further"
 
 
+def can_bend(cases: FittedRows, x: Variable, formula: str | None) -> bool:
+    """Tell whether a variable could take a curve that no smooth of it already has."""
+    free = (
+        e.code
+        for smooth in cases.estimate.predictors.smooths
+        if smooth.role.formula == formula and not smooth.basis.monotone
+        if len(smooth.variables) == 1 or smooth.level is not None
+        for e, margin in zip(arguments(smooth.variables[0]), smooth.basis.margins, strict=True)
+        if not margin.cyclic
+    )
+    return x.levels is None and x.distinct > 2 and x.name not in free
+
+
+def predictors_of(cases: FittedRows, formula: str | None) -> list[int]:
+    """Return the numbers of a formula's linear predictors, as far as they are examined."""
+    roles = cases.estimate.predictors.roles
+    return [k for k, role in enumerate(roles) if role.formula == formula][:MOST_COMPONENTS]
+
+
 def link(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
-    cases, roles = context.cases, context.cases.estimate.predictors.roles
-    which = [k for k, role in enumerate(roles) if role.formula == "mean"][:MOST_COMPONENTS]
+    cases = context.cases
+    which = predictors_of(cases, "mean")
     etas = [cases.variable(f"predictor {k}", partial(_eta, k)) for k in which]
     candidates = _curves(etas, which)
     found = yield from against_predictors(context, candidates)
     tests = as_tests(candidates, found, partial(_explain_link, context.moments))
     return tests or "the terms leave each fitted mean free, whatever the link"
+
+
+def offset(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
+    """Test that each offset's coefficient is 1, unless a term of the same columns frees it."""
+    cases = context.cases
+    used = {name for x in cases.variables if "mean" in x.formulas for name in x.columns}
+    offsets = [
+        cases.variable(e.code, partial(values_of, e, None), columns=tuple(e.columns))
+        for e in cases.estimate.spec.offsets
+        if not used.issuperset(e.columns)
+    ]
+    candidates = [AddedVariable([x], [0], _itself, 1.0) for x in offsets if x.distinct > 1]
+    found = yield from against_predictors(context, candidates)
+    tests = as_tests(candidates, found, partial(_explain_offset, context.moments))
+    return tests or "it is constant, or the terms leave its coefficient free"
+
+
+def _itself(x: Variable, values: Floats) -> Floats:
+    return values[None]
 
 
 def _eta(k: int, cases: FittedRows) -> Floats:
@@ -51,28 +89,28 @@ def _eta(k: int, cases: FittedRows) -> Floats:
 
 def _curves(xs: list[Variable], which: list[int]) -> list[AddedVariable]:
     """Return the square of a variable, and its cosine basis, in each of some predictors."""
-    added = partial(AddedVariable, xs[:MOST_COMPONENTS], which[:MOST_COMPONENTS])
+    added = partial(AddedVariable, xs, which)
     cosines = partial(Variable.cosines, count=_COSINES)
     return [added(Variable.square, _SQUARE), added(cosines, 1 - _SQUARE)]
 
 
-def _shift(
-    moments: MomentFunctions, statistic: ScoreStatistic, which: list[int]
+def shift(
+    moments: MomentFunctions, statistic: ScoreStatistic, formula: str | None
 ) -> tuple[str, bool]:
     """Return in words how far an added variable would move the fit, and whether that matters."""
     cases, link = moments.cases, moments.samples.family.link
     trials = cases.trials.sum() / cases.count.sum()  # in a row, so that grouping changes nothing
-    _, w = moments.derivatives
+    which, (_, w) = predictors_of(cases, formula), moments.derivatives
     information = sum(cases.average(w[k, k, 0]) for k in which) / trials
     if not (deviations := math.sqrt(statistic.excess / (cases.nobs * trials))):
         return "no more of a trend than chance gives", False
     if which[0] == 0 and link.means[0] == 0 and link.unit(2.0) == 1 and information > 0:
-        shift = deviations / math.sqrt(information)
+        moved = deviations / math.sqrt(information)
         if what := {"log": "means", "logit": "odds"}.get(link.name):
-            percent = size(math.expm1(min(shift, 9)), ".0%" if shift > 0.1 else ".1%", about=True)
-            return f"fitted {what} off by {percent}", max(shift, deviations) > _SMALL
-        effect = f"off by {size(shift, '.2f', about=True)} on the {link.name} scale"
-        return effect, max(shift, deviations) > _SMALL
+            percent = size(math.expm1(min(moved, 9)), ".0%" if moved > 0.1 else ".1%", about=True)
+            return f"fitted {what} off by {percent}", max(moved, deviations) > _SMALL
+        effect = f"off by {size(moved, '.2f', about=True)} on the {link.name} scale"
+        return effect, max(moved, deviations) > _SMALL
     effect = f"fit off by {size(deviations, '.2f', about=True)} standard deviations"
     return effect, deviations > _SMALL
 
@@ -85,12 +123,12 @@ def _explain_curvature(
         [role.formula for role in moments.cases.estimate.predictors.roles],
     )
     formula = formulas[candidate.predictors[0] or 0]
-    text, matters = _shift(moments, statistic, [k for k, f in enumerate(formulas) if f == formula])
+    text, matters = shift(moments, statistic, formula)
     where = "" if formula == "mean" else f" in the {formula} formula"
     advice = f"Let {x.name} enter as {x.freer_term}{where}."
     if formula == "mean" and moments.cases.estimate.spec.curve:
         advice = f"Try a curve of another shape in {x.name}."
-    return Finding(f"{text} along {x.name}", matters, advice)
+    return Finding(f"{text} along {x.name}", matters, advice, x.columns, None, x.name, formula)
 
 
 def _explain_link(
@@ -99,4 +137,13 @@ def _explain_link(
     advice = "Look for a missing interaction or curve."
     if fired and (better := alternative_models.better_link(moments.cases)):
         advice = f'Try link="{better.name}", or look for a missing interaction.'
-    return Finding(*_shift(moments, statistic, [k or 0 for k in candidate.predictors]), advice)
+    return Finding(*shift(moments, statistic, "mean"), advice)
+
+
+def _explain_offset(
+    moments: MomentFunctions, candidate: AddedVariable, statistic: ScoreStatistic, fired: bool
+) -> Finding:
+    (x,), (_, matters) = candidate.xs, shift(moments, statistic, "mean")
+    coefficient = size(1 + float(statistic.step[0]), ".2f", about=True)
+    effect = f"{x.name} has a coefficient of {coefficient}, where an offset has 1"
+    return Finding(effect, matters, f"Add {x.name} as a term too.", x.columns, term=x.name)

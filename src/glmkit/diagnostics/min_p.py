@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -9,6 +11,23 @@ from glmkit.arrays import Floats
 
 _TAIL = 0.15  # of the replicates
 _LEAST_DECAY = 0.35  # a normal tail's mean excess is above this, and a tied one's may be 0
+
+
+def combined(z: Sequence[Floats], shares: Floats, searched: Floats) -> Floats:
+    """Return `adjusted` where some tests have no replicates, or were chosen from several.
+
+    Those get Bonferroni's bound, since no replicate has been through the same choice.
+    """
+    joint = np.array([len(each) > 1 for each in z]) & (searched == 1)
+    p = np.empty(len(z))
+    if share := shares[joint].sum():
+        among = adjusted(np.array([z[k] for k in np.flatnonzero(joint)]), shares[joint] / share)
+        with np.errstate(divide="ignore"):
+            p[joint] = -np.expm1(np.log1p(-among) / share)
+    for k in np.flatnonzero(~joint):
+        alone = _smoothed_ranks(z[k][None])[0, 0] if len(z[k]) > 1 else special.ndtr(-z[k][0])
+        p[k] = -np.expm1(-alone * searched[k] / shares[k])
+    return p
 
 
 def adjusted(z: Floats, shares: Floats) -> Floats:

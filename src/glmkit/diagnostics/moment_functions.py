@@ -73,14 +73,8 @@ class MomentFunctions:
         return len(self.samples) // len(self.cases)
 
     def binned(self, bins: Binning) -> Integers:
-        from glmkit.design.kernels import tally  # numba is slow to import
-
         if bins.name not in self._bins:
-            x = bins.source(self.cases)
-            if bins.of_level is None:
-                self._bins[bins.name] = tally.bins(x, bins.edges)
-            else:
-                self._bins[bins.name] = bins.of_level[x.astype(np.intp)]
+            self._bins[bins.name] = bins.on(self.cases)
         return self._bins[bins.name]
 
     @cached_property

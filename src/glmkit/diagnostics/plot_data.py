@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats, Integers
+from glmkit.diagnostics.dependence import autocorrelations
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.imputation import is_censored
@@ -91,6 +92,31 @@ class Caterpillar(Panel):
     margins: Floats  # half the width of each one's 95% interval
 
 
+@dataclass(frozen=True, eq=False)
+class Autocorrelation(Panel):
+    time: str
+    group: str | None
+    correlations: Floats  # at each lag from 1
+    margins: Floats  # within which each lies with a chance of 95%, if the rows are independent
+
+
+@np.errstate(all="ignore")
+def autocorrelation(
+    estimate: Estimate,
+    model_frame: ModelFrame,
+    time: str,
+    group: str | None,
+    rng: np.random.Generator,
+) -> list[Panel]:
+    """Return the panel, unless there are too few times."""
+    if has_distribution(estimate):
+        estimate = at_drawn_effects(estimate, model_frame, rng)
+    correlations, se = autocorrelations(estimate, model_frame, time, group)
+    return (
+        [Autocorrelation(time, group, correlations, special.ndtri(0.975) * se)] if len(se) else []
+    )
+
+
 def caterpillars(effects: dict[str, pd.DataFrame], se: dict[str, pd.DataFrame]) -> list[Panel]:
     """Return a panel for each effect of each group, from frames of levels by terms."""
     found: list[Panel] = []
@@ -125,7 +151,7 @@ def _chosen(maker: _PanelMaker, kind: str | None) -> list[Panel]:
         others = [p for k in suited if k != "predictors" for p in getattr(maker, k)()]
         return others + list(maker.predictors(_PREDICTORS))
     if kind not in KINDS:
-        raise unknown("plot", str(kind), (*KINDS, "effects", "cv", "path", "random"))
+        raise unknown("plot", str(kind), (*KINDS, "effects", "cv", "path", "random", "acf"))
     if kind not in suited:
         require_distribution(estimate, f"{kind} plot")
         raise InputError(

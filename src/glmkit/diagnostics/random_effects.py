@@ -20,6 +20,7 @@ from glmkit.design.groups import Grouping
 from glmkit.diagnostics.bootstrap import MANY
 from glmkit.diagnostics.dependence import PairedErrors
 from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.mean import can_bend
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
 from glmkit.diagnostics.score_statistic import Finding, Test, from_log_p
@@ -164,7 +165,7 @@ class RandomChecks:
         tests = []
         for each in self._by_level:
             x = each.column.x
-            if each.within <= _CONSTANT and x.levels is None and x.distinct > 2:
+            if each.within <= _CONSTANT and can_bend(self._context.cases, x, "mean"):
                 line = np.vander(each.means / np.abs(each.means).max(), 2)
                 bend = line[:, 0] ** 2 - line @ np.linalg.lstsq(line, line[:, 0] ** 2)[0]
                 found = self._correlations(each, bend)
@@ -210,6 +211,9 @@ class RandomChecks:
     def _grouping(self, g: int) -> Grouping:
         return self._terms.design.groupings[g]
 
+    def _columns(self, g: int) -> tuple[str, ...]:
+        return tuple(name for variable in self._grouping(g).variables for name in variable.columns)
+
     def _shape(self, effect: _Effect, fired: bool) -> Finding:
         grouping, b = self._grouping(effect.g), effect.values[0]
         z = (b - b.mean()) / b.std()
@@ -223,7 +227,9 @@ class RandomChecks:
         advice = f"Look for a missing predictor that describes the levels of {grouping.name}"
         advice += f", and at the level {farthest}." if kurtosis > 0 else "."
         advice += ' fit.plot("random") shows their effects.'
-        return Finding(text, bool(abs(skewness) > 0.25 or abs(kurtosis) > 0.5), advice)
+        return Finding(
+            text, bool(abs(skewness) > 0.25 or abs(kurtosis) > 0.5), advice, self._columns(effect.g)
+        )
 
     def _slope(self, each: _ByLevel, inflation: float, fired: bool) -> Finding:
         grouping, x = self._grouping(each.g), each.column.x.name
@@ -234,7 +240,8 @@ class RandomChecks:
                 f"standard error about {math.sqrt(inflation):.1f} times too small"
             )
         code = ":".join(variable.code for variable in grouping.variables)
-        return Finding(text, inflation > 1.1, f"Give {x} a random slope, as in ({x}|{code}).")
+        advice, columns = f"Give {x} a random slope, as in ({x}|{code}).", self._columns(each.g)
+        return Finding(text, inflation > 1.1, advice, each.column.x.columns + columns, term=x)
 
     def _confounder(self, each: _ByLevel, r: float, fired: bool) -> Finding:
         group, x = self._grouping(each.g).name, each.column.x
@@ -245,12 +252,15 @@ class RandomChecks:
             f"Add the {measure} in each level of {group} as a predictor, which separates its "
             "effect within the levels from that between them."
         )
-        return Finding(text, abs(r) > _SMALL, advice)
+        return Finding(
+            text, abs(r) > _SMALL, advice, x.columns + self._columns(each.g), term=x.name
+        )
 
     def _curve(self, each: _ByLevel, r: float, fired: bool) -> Finding:
         group, x = self._grouping(each.g).name, each.column.x
         text = f"a curve along {x.name} explains {r * r:.0%} of the variance between {group} levels"
-        return Finding(text, abs(r) > _SMALL, f"Let {x.name} enter as {x.freer_term}.")
+        advice = f"Let {x.name} enter as {x.freer_term}."
+        return Finding(text, abs(r) > _SMALL, advice, x.columns, term=x.name, formula="mean")
 
 
 def _columns(cases: FittedRows) -> Iterator[_Column]:

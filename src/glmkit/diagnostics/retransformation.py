@@ -67,4 +67,4 @@ def _explain(
         f'or add dispersion="{terms_for(cases, x)}".'
     )
     effect = f"along {x.name}, predicted means are {error} {worst}"
-    return Finding(effect, abs(bias[worst]) > _SMALL, advice)
+    return Finding(effect, abs(bias[worst]) > _SMALL, advice, x.columns)

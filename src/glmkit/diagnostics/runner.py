@@ -15,6 +15,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Floats
 from glmkit.diagnostics import bootstrap
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows
@@ -22,6 +23,7 @@ from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import INFLUENTIAL, Deletion
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runs import TopRows, each_run, row_uniforms, summed
+from glmkit.diagnostics.survey import Clusters
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
@@ -47,6 +49,8 @@ class CheckContext:
     within_two: float | None  # the share of a normal linear fit's standardized residuals
     parts: Partitioned[Part] | None = None  # all the rows, if those are a sample
     replicates: tuple[MomentFunctions, ...] = ()  # of that sample
+    designs: tuple[Clusters, ...] = ()  # by which the tests of the mean sum dependent rows
+    leverage: Floats | None = None  # of each row of the part, if the rows are all at hand
 
     @property
     def cases(self) -> FittedRows:
@@ -115,9 +119,13 @@ def check_context(
         cases = FittedRows.of(estimate, model_frame.gathered())
         if cases.nobs <= rank + 1:
             return None
-        influential, within = _influence(cases, _deletion(cases))
+        influential, within = _influence(cases, deletion := _deletion(cases))
+        leverage = np.zeros(len(cases.part))
+        leverage[cases.positions] = deletion.leverage
         within_two = within / cases.nobs if estimate.family.least_squares else None
-        return CheckContext(_with_replicates(cases, rng), influential.table, within_two)
+        return CheckContext(
+            _with_replicates(cases, rng), influential.table, within_two, leverage=leverage
+        )
     rate = max(SAMPLE_ROWS, _FOR_EACH * rank) / len(model_frame)
     survey = partial(
         _survey, estimate.predictor_covariance(bound=True), rate, len(model_frame) / max(rank, 1)

@@ -13,6 +13,7 @@ from scipy import special
 from glmkit.arrays import Floats
 from glmkit.distributions.incomplete import log_gamma_tails
 from glmkit.execution.base import Sums
+from glmkit.families.base import Fault
 
 _SPANNED = (
     1e-8  # of an added variable's variance; the model already holds one that has less of it left
@@ -24,6 +25,10 @@ class Finding(NamedTuple):
     effect: str
     matters: bool
     advice: str
+    columns: tuple[str, ...] = ()  # of the data, which it points at
+    fault: Fault | None = None
+    term: str | None = None  # the variable, pair, smooth or offset, as a formula writes it
+    formula: str | None = None  # that lacks a curve: "mean", or the name of a sub-model
 
 
 class Statistic(Protocol):
@@ -50,6 +55,8 @@ class Test:
     share: float  # of its check's chance of a false alarm
     scores: Statistic
     explain: Callable[[bool], Finding]  # told whether it fired, since good advice can be costly
+    searched: float = 1.0  # the number of tests that it stands for, if it was chosen as promising
+    allowed: bool = False  # whether the fit's robust errors allow for its fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,7 @@ class ScoreStatistic:
     observed: Floats
     side: int = 0  # for one sum, the sign that counts against the model; 0 for both
     skewness: Floats | None = None
+    axes: Floats | None = None  # (added columns, q): the combination of them behind each sum
 
     @classmethod
     def of(cls, sums: Sequence[Sums], side: int) -> ScoreStatistic:
@@ -70,14 +78,18 @@ class ScoreStatistic:
 
     @classmethod
     def unspanned(
-        cls, total: Floats, modelled: Floats, observed: Floats, rounding: float = 0.0
+        cls, total: Floats, modelled: Floats, observed: Floats, scale: Floats, rounding: float = 0.0
     ) -> ScoreStatistic | None:
-        """Return the statistic in the directions that keep some of their unit variance."""
-        values, vectors = np.linalg.eigh(np.nan_to_num(modelled[0]))
-        if not (kept := np.abs(values) > max(_SPANNED, rounding)).any():
+        """Return the statistic of columns that were multiplied by `scale` to have unit variance."""
+        if (t := whitening(modelled[0], rounding)) is None:
             return None
-        t = vectors[:, kept] / np.sqrt(np.abs(values[kept]))
-        return cls(total @ t, t.T @ modelled @ t, t.T @ observed @ t)
+        return cls(total @ t, t.T @ modelled @ t, t.T @ observed @ t, axes=scale[:, None] * t)
+
+    @property
+    def step(self) -> Floats:
+        """The added columns' coefficients, after one Newton step."""
+        assert self.axes is not None
+        return self.axes @ self.total[0]
 
     @cached_property
     def z(self) -> Floats:
@@ -99,6 +111,8 @@ class ScoreStatistic:
 
     def centred(self, rank: float, rows: float, share: float) -> ScoreStatistic:
         """Return the statistic less its bias, with a margin for the noise in bias and variance."""
+        if len(self.total) == 1:
+            return self
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
         scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates
         doubt = (share * self.modelled[0] + scatter) / replicates + np.outer(bias, bias) / 4
@@ -125,9 +139,19 @@ class ScoreStatistic:
         return 6 / g * (np.cbrt(1 + g * z / 2) - 1) + g / 6
 
 
+def whitening(variance: Floats, rounding: float = 0.0) -> Floats | None:
+    """Return axes of unit variance, in those directions that have kept some of theirs."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(variance))
+    kept = np.abs(values) > max(_SPANNED, rounding)
+    return vectors[:, kept] / np.sqrt(np.abs(values[kept])) if kept.any() else None
+
+
 def _spectrum(variance: Floats) -> tuple[Floats, Floats]:
     """Return absolute eigenvalues and their vectors: observed information may be indefinite."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(variance, posinf=1e300, neginf=1e300))
+    variance = np.nan_to_num(variance, posinf=1e300, neginf=1e300)
+    if variance.shape[-1] == 1:
+        return np.abs(variance[..., 0]), np.ones(variance.shape)
+    values, vectors = np.linalg.eigh(variance)
     return np.abs(values), vectors
 
 

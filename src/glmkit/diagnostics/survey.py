@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, Integers
 from glmkit.diagnostics.fitted_rows import FittedRows
-from glmkit.diagnostics.score_statistic import ScoreStatistic, from_log_p
+from glmkit.diagnostics.score_statistic import ScoreStatistic, from_log_p, whitening
 from glmkit.execution.groups import Totals
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.survey import CLUSTER, SurveyDesign, cluster_codes
 
-_MOST_CLUSTERS = 1 << 14  # whose totals are held for every test at once
+MOST_CLUSTERS = 1 << 14  # whose totals are held for every test at once
 _GROUPS = 1 << 10
-_SPANNED = 1e-8  # of an added variable's variance; the model holds one that has less of it left
 
 
 def with_few_clusters(estimate: Estimate, model_frame: ModelFrame) -> tuple[Estimate, ModelFrame]:
     """Merge very many clusters into random groups, in one stratum, which can only add variance."""
     design = estimate.survey
-    if not design or min(design.clusters, len(model_frame)) <= _MOST_CLUSTERS:
+    if not design or min(design.clusters, len(model_frame)) <= MOST_CLUSTERS:
         return estimate, model_frame
 
     def merged(part: Part) -> Part:
@@ -38,6 +38,14 @@ def with_few_clusters(estimate: Estimate, model_frame: ModelFrame) -> tuple[Esti
 
 
 @dataclass(frozen=True, eq=False)
+class Clusters:
+    """The independent sets of rows, of a survey or of a fit with robust errors."""
+
+    design: SurveyDesign
+    keys: Callable[[Part], Integers]
+
+
+@dataclass(frozen=True, eq=False)
 class DesignSums:
     """The sums of q functions of the rows, which add over runs of rows."""
 
@@ -47,13 +55,23 @@ class DesignSums:
     design: SurveyDesign
     share: float  # the number of coefficients over that of the rows
     rank: float
+    prior_total: Floats | float = 0.0  # what the terms of any smooths' penalty add to the sums,
+    prior_variance: Floats | float = 0.0  # and to their variance
 
     @classmethod
-    def of(cls, cases: FittedRows, terms: Floats, left: Floats, right: Floats) -> DesignSums:
+    def of(
+        cls,
+        cases: FittedRows,
+        terms: Floats,
+        left: Floats,
+        right: Floats,
+        by: Clusters | None = None,
+    ) -> DesignSums:
         """Sum the terms, (q, rows), whose variance in a row is left' right, each (K, q, rows)."""
         estimate, design = cases.estimate, cases.estimate.survey
+        design = by.design if by else design
         assert design is not None
-        keys, values = cases.on_rows(design.keys(cases.part)), (terms * cases.count).T
+        keys, values = cases.on_rows((by or design).keys(cases.part)), (terms * cases.count).T
         modelled, independent = (
             ((left * w) @ right.mT).sum(axis=0)
             for w in (cases.count, cases.count * cases.survey_weights)
@@ -67,6 +85,8 @@ class DesignSums:
             clusters=self.clusters + other.clusters,
             modelled=self.modelled + other.modelled,
             independent=self.independent + other.independent,
+            prior_total=self.prior_total + other.prior_total,
+            prior_variance=self.prior_variance + other.prior_variance,
         )
 
     def statistic(self, side: int = 0, of_scores: bool = False) -> DesignStatistic:
@@ -77,28 +97,31 @@ class DesignSums:
         share = self.share * self.design.weighting_effect
         margin = 1 + 3 * share + (0 if of_scores else self.rank * share / 2)
         centred = self.clusters.values[:, 0] - self.clusters.values[:, 0].mean()
+        variance = self.design.variance([self.clusters])
+        effect = max(variance.trace() / (self.modelled.trace() + 1e-300), 1)
         return DesignStatistic(
-            np.asarray(self.clusters.values.sum(axis=0))[None],
-            self.modelled[None],
-            margin * self.design.variance([self.clusters])[None],
+            np.asarray(self.clusters.values.sum(axis=0) + self.prior_total)[None],
+            (self.modelled + self.prior_variance)[None],
+            margin * (variance + effect * self.prior_variance)[None],
             side,
-            independent=self.independent,
+            independent=self.independent + self.prior_variance,
             df=self.design.df,
             cluster_skewness=float(np.nan_to_num((centred**3).sum() / (centred @ centred) ** 1.5)),
         )
 
-    def unspanned(self, of_scores: bool) -> DesignStatistic | None:
+    def unspanned(self, of_scores: bool, scale: Floats | None = None) -> DesignStatistic | None:
         """Return the test in the directions that keep some of their unit variance."""
-        values, vectors = np.linalg.eigh(np.nan_to_num(self.modelled))
-        if not (kept := np.abs(values) > _SPANNED).any():
+        if (t := whitening(self.modelled + self.prior_variance)) is None:
             return None
-        t = vectors[:, kept] / np.sqrt(np.abs(values[kept]))
-        return replace(
+        found = replace(
             self,
             clusters=Totals(self.clusters.keys, self.clusters.values @ t),
             modelled=t.T @ self.modelled @ t,
             independent=t.T @ self.independent @ t,
+            prior_total=(np.zeros(len(t)) + self.prior_total) @ t,
+            prior_variance=t.T @ (np.zeros_like(self.modelled) + self.prior_variance) @ t,
         ).statistic(0, of_scores)
+        return found if scale is None else replace(found, axes=scale[:, None] * t)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

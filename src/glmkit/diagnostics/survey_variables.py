@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from glmkit.diagnostics.fitted_rows import FittedRows, matrix
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
 from glmkit.diagnostics.runner import CheckCoroutine
 from glmkit.diagnostics.score_statistic import ScoreStatistic
-from glmkit.diagnostics.survey import DesignSums
+from glmkit.diagnostics.survey import Clusters, DesignSums
 from glmkit.execution.base import Sums
 
 if TYPE_CHECKING:
@@ -22,9 +23,12 @@ if TYPE_CHECKING:
 
 
 def against_predictors(
-    cases: FittedRows, candidates: Sequence[AddedVariable]
+    cases: FittedRows, designs: Sequence[Clusters], candidates: Sequence[AddedVariable]
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
-    """Return the statistic for each added variable, or None if the model spans it."""
+    """Return the statistic for each added variable, or None if the model spans it.
+
+    Of several ways to cluster the rows, that with the weakest evidence counts.
+    """
     predictors, covariance = cases.estimate.predictors, cases.covariance
     (found, *_) = yield partial(_cross_products, candidates)
     crosses, sizes = zip(*found, strict=True)
@@ -33,8 +37,14 @@ def against_predictors(
     fitted = covariance.shared @ (covariance.shared.T @ cross) + covariance.levels_times(cross)
     fits = np.array(predictors.raw_coefficients(fitted))  # (K, width, columns)
     by_candidate = [fits[..., part] for part in slices(map(len, sizes))]
-    (sums, *_) = yield partial(_scores, candidates, by_candidate, sizes)
-    return [each.unspanned(of_scores=True) for each in sums]
+    (sums, *_) = yield partial(_scores, designs, candidates, by_candidate, sizes)
+    return [
+        min(
+            (each.unspanned(True, 1 / np.sqrt(size + 1e-300)) for each in ways),
+            key=lambda statistic: statistic.robust if statistic else 0,
+        )
+        for ways, size in zip(sums, sizes, strict=True)
+    ]
 
 
 def against_constant(
@@ -73,7 +83,7 @@ def against_constant(
 
 def _columns(candidate: AddedVariable, cases: FittedRows, count: int) -> Floats:
     """Return an added variable's columns on any rows, as (predictors, columns, rows)."""
-    bases = [candidate.basis(x, x.source(cases)) for x in candidate.xs]
+    bases = candidate.bases([x.source(cases) for x in candidate.xs])
     direction = cases.fitted.family.scale_direction(cases.fitted.eta)
     return candidate.placed(bases, count, direction)
 
@@ -91,6 +101,7 @@ def _cross_products(candidates: Sequence[AddedVariable], moments: MomentFunction
 
 
 def _scores(
+    designs: Sequence[Clusters],
     candidates: Sequence[AddedVariable],
     fits: Sequence[Floats],
     sizes: Sequence[Floats],
@@ -100,8 +111,14 @@ def _scores(
     cases, raw = moments.cases, matrix(moments.cases.raw, slice(None))
     (s, w), found = (x[..., 0, :] for x in moments.derivatives), []
     for candidate, fit, size in zip(candidates, fits, sizes, strict=True):
-        left = _columns(candidate, cases, len(s)) - np.array([(raw @ b).T for b in fit])
-        left /= np.sqrt(size[:, None] + 1e-300)
+        scale = 1 / np.sqrt(size[:, None] + 1e-300)
+        spanned = np.array([(raw @ b).T for b in fit]) * scale
+        left = _columns(candidate, cases, len(s)) * scale - spanned
         terms, weighted = np.einsum("kqn,kn->qn", left, s), np.einsum("jkn,kqn->jqn", w, left)
-        found.append(DesignSums.of(cases, terms, weighted, left))
+        ways = [DesignSums.of(cases, terms, weighted, left, by) for by in designs]
+        if cases.smoothed:
+            total = np.einsum("kqn,kn->q", spanned, s * cases.count)
+            variance = ((weighted * cases.count) @ spanned.mT).sum(axis=0)
+            ways = [replace(x, prior_total=total, prior_variance=variance) for x in ways]
+        found.append(tuple(ways))
     return tuple(found)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Integers, unit_scale
 
+BINS = 64
 _KNOTS = 64
 _KNOT_ROWS = 20_000  # quantiles only shape an added variable, so a sample's will do
 LEVELS = 10  # the commonest of a factor are tested, and the rest together
@@ -30,6 +32,25 @@ class Binning:
     of_level: Integers | None  # for a factor
     middles: Floats  # the value that stands for each bin
 
+    def on(self, cases: Any) -> Integers:
+        """Return the number of each row's bin."""
+        from glmkit.design.kernels import tally  # numba is slow to import
+
+        x = self.source(cases)
+        return tally.bins(x, self.edges) if self.of_level is None else self.of_level[x.astype(int)]
+
+    @classmethod
+    def cells(cls, each: Sequence[Binning]) -> Binning:
+        """Return the cells of several binnings, which must be at most `BINS`."""
+        shape = [len(bins.middles) for bins in each]
+        numbers = np.arange(math.prod(shape), dtype=np.uint8)
+
+        def source(cases: Any) -> Any:
+            return np.ravel_multi_index([bins.on(cases) for bins in each], shape)
+
+        name = " by ".join(f"{len(bins.middles)} of {bins.name}" for bins in each)
+        return cls(name, source, np.empty(0), numbers, 1.0 * numbers)
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:
@@ -41,6 +62,7 @@ class Variable:
     formulas: tuple[str | None, ...] = ()
     terms: int = 1  # the columns through which it already enters
     declared: bool = False  # the order of its levels is the user's
+    columns: tuple[str, ...] = ()  # of the data, from which it is made
 
     @cached_property
     def _masses(self) -> tuple[Floats, Floats]:
@@ -62,16 +84,23 @@ class Variable:
 
     @cached_property
     def bins(self) -> Binning:
+        return self._binning(LEVELS, _CUTS)
+
+    def coarse(self, count: int) -> Binning:
+        """Return at most this many bins, which for a number are equally full."""
+        return self._binning(count - 1, np.arange(1, count) / count)
+
+    def _binning(self, levels: int, cuts: Floats) -> Binning:
         if self.levels is not None:
-            of_level = np.full(len(self.levels), len(common := self._common), np.uint8)
+            of_level = np.full(len(self.levels), len(common := self.commonest(levels)), np.uint8)
             of_level[common] = np.arange(len(common))
             return Binning(self.name, self.source, np.empty(0), of_level, np.append(common, -1.0))
         distinct, mass = self._masses
         # No edge may pass between values that differ only by rounding.
         rounding = 1e-9 * np.abs(distinct[1:] - np.median(distinct)) + 1e-13 * np.abs(distinct[1:])
         gaps = np.flatnonzero(np.diff(distinct) > rounding)
-        if len(gaps) > len(_CUTS):
-            gaps = gaps[np.unique(np.searchsorted(np.cumsum(mass)[gaps[:-1]], _CUTS))]
+        if len(gaps) > len(cuts):
+            gaps = gaps[np.unique(np.searchsorted(np.cumsum(mass)[gaps[:-1]], cuts))]
         firsts = np.append(0, gaps + 1)
         middles = np.add.reduceat(mass * distinct, firsts) / np.add.reduceat(mass, firsts)
         edges = distinct[gaps] / 2 + distinct[gaps + 1] / 2
@@ -89,8 +118,34 @@ class Variable:
 
     def commonest(self, most: int) -> Integers:
         """Return the numbers of a factor's largest levels."""
-        sizes = np.bincount(self.values.astype(int), self.count)
-        return np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
+        return self._by_size[:most]
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of the rows at each of a factor's levels."""
+        return np.bincount(self.values.astype(int), self.count) / self.count.sum()
+
+    @cached_property
+    def _by_size(self) -> Integers:
+        return np.argsort(-self.shares, kind="stable")[: np.count_nonzero(self.shares)]
+
+    def quantile(self, share: float) -> float:
+        distinct, mass = self._masses
+        return float(distinct[np.searchsorted(np.cumsum(mass)[:-1], share - 1e-12)])
+
+    def centred(self, values: Floats, levels: int) -> Floats:
+        """Return a number with its far tails pulled in, or a factor's commonest indicators."""
+        if self.levels is not None:
+            common = self._by_size[:-1][:levels]
+            return (values == common[:, None]) - self.shares[common, None]
+        low, high, middle = self._bulk
+        return (np.clip(values, low, high)[None] - middle) / (high - low)
+
+    @cached_property
+    def _bulk(self) -> tuple[float, float, float]:
+        (distinct, mass), low, high = self._masses, self.quantile(0.01), self.quantile(0.99)
+        low, high = (low, high) if low < high else distinct[[0, -1]]
+        return low, high, np.clip(distinct, low, high) @ mass
 
     def rank(self, values: Floats) -> Floats:
         """Return ranks from 0 to 1, which unlike the values have no far outliers."""
@@ -108,11 +163,7 @@ class Variable:
         return np.array(out[1:])
 
     def indicators(self, values: Floats) -> Floats:
-        return 1.0 * (values == self._common[:, None])
-
-    @cached_property
-    def _common(self) -> Integers:
-        return self.commonest(LEVELS)
+        return 1.0 * (values == self.commonest(LEVELS)[:, None])
 
     @cached_property
     def _frame(self) -> tuple[float, Floats]:

@@ -18,6 +18,8 @@ def headline(outcome: Outcome) -> str:
     overall = f"p {'< ' + p[1:] if p[0] == '<' else '= ' + p} for all checks together"
     if outcome.diagnosis:
         return f"The model does not fit ({overall}). The leading cause is {outcome.diagnosis}."
+    if any(verdict.allowed for verdict in outcome.verdicts.values()):
+        return f"The misfit is detectable ({overall}), but the robust errors allow for it."
     if outcome.p_value < LEVEL:
         return f"The misfit is detectable ({overall}), but too small to matter."
     return f"No misfit was found ({overall})."
@@ -31,7 +33,8 @@ def advice(outcome: Outcome) -> list[str]:
     again = (
         " Then check again, since one fault can trip several checks." if len(problems) > 1 else ""
     )
-    others = [k for k in ("curvature", "dependence", "slopes") if k in problems and k != lead]
+    lasting = ("curvature", "basis", "interaction", "offset", "dependence", "slopes")
+    others = [k for k in lasting if k in problems and k != lead]
     return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others)]
 
 

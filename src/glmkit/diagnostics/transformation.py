@@ -1,0 +1,55 @@
+"""The score test for a power of the response, in a least-squares fit to few rows.
+
+A wrong scale bends the mean, widens the spread and skews the errors at once. On few rows none of
+the three may show by itself, and Box and Cox's score adds them up.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from glmkit.diagnostics.bootstrap import MANY
+from glmkit.diagnostics.fitted_rows import FittedRows, matrix
+from glmkit.diagnostics.runner import CheckContext
+from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
+from glmkit.families.base import Fault
+
+
+def applies(context: CheckContext) -> bool:
+    estimate = context.cases.estimate
+    estimated = estimate.spec.left and estimate.spec.left.free
+    return estimate.family.least_squares and context.moments.count >= MANY and not estimated
+
+
+def transform(context: CheckContext) -> list[Test]:
+    """Test d = 0 in y + d y^2, which is any power near 1 and needs no positive y."""
+    moments, cases = context.moments, context.cases
+    samples, w = moments.samples, cases.fitted.weight
+    y, mu, phi = map(moments.by_sample, (samples.y, samples.eta[0], samples.phi))
+    centre = mu.mean(axis=1, keepdims=True)
+    y, mu = (y - centre) / np.sqrt(phi), (mu - centre) / np.sqrt(phi)
+    total = (w * (y - mu) * y**2 - 2 * y).sum(axis=1)
+    x = (matrix(cases.raw, slice(None)) @ cases.roots()[0]) / np.sqrt(phi[0, 0])
+    bend = np.maximum(mu**4 @ w - ((mu**2 * w @ x) ** 2).sum(axis=1), 0)
+    variance = (bend + 8 * (mu**2).sum(axis=1) + 6 * (1 / w).sum())[:, None, None]
+    sides: dict[Fault, tuple[int, float]] = {"right": (1, 0.85), "left": (-1, 0.15)}
+    return [
+        Test(
+            share,
+            ScoreStatistic(total[:, None], variance, variance, side),
+            partial(_explain, cases, fault),
+        )
+        for fault, (side, share) in sides.items()
+    ]
+
+
+def _explain(cases: FittedRows, fault: Fault, fired: bool) -> Finding:
+    if not fired:
+        return Finding("no power of the response fits clearly better", False, "")
+    power = "lower" if fault == "right" else "higher"
+    effect = (
+        f"the residuals' curve, spread and skew together point to a {power} power of the response"
+    )
+    return Finding(effect, True, cases.remedy(fault), fault=fault)

@@ -312,5 +312,5 @@ def _diagnosis(cases: FittedRows, problems: dict[str, list[Test]]) -> str | None
         term, link = max(terms, key=strength.__getitem__), better_link(cases)
         gains = (t.scores.excess for t in problems[term] if isinstance(t.scores, ScoreStatistic))
         gains_more = link and term != "basis" and link.gain > max(gains, default=0)
-        return "link" if gains_more or (link and lead == "link") else term
+        return "link" if gains_more else term
     return lead

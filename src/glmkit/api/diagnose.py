@@ -78,19 +78,37 @@ def check(
 
 
 def plot(
-    estimate: Estimate, model_frame: Callable[[], ModelFrame], kind: str | None, seed: Any
+    estimate: Estimate,
+    model_frame: Callable[[], ModelFrame],
+    kind: str | None,
+    seed: Any,
+    time: str | None,
+    group: str | None,
 ) -> Figure:
     from glmkit.report import plots  # matplotlib is slow to import
 
-    return plots.figure(_panels(estimate, model_frame, kind, seed))
+    return plots.figure(_panels(estimate, model_frame, kind, seed, time, group))
 
 
 def _panels(
-    estimate: Estimate, model_frame: Callable[[], ModelFrame], kind: str | None, seed: Any
+    estimate: Estimate,
+    model_frame: Callable[[], ModelFrame],
+    kind: str | None,
+    seed: Any,
+    time: str | None,
+    group: str | None,
 ) -> list[plot_data.Panel]:
     found = []
-    if kind != "random":
+    if kind not in ("random", "acf"):
         found = plot_data.panels(estimate, model_frame(), kind, generator(seed))
+    if kind in (None, "acf") and time is not None:
+        found += plot_data.autocorrelation(estimate, model_frame(), time, group, generator(seed))
+    if kind == "acf" and not found:
+        raise InputError(
+            'The acf plot needs the order of the rows. Name a column, as in time="year".'
+            if time is None
+            else f"There are too few times in {shown(time)} for an acf plot, which needs five."
+        )
     if kind in (None, "random") and estimate.predictors.random and estimate.random:
         random = Random(estimate.predictors.random, estimate.random, estimate, model_frame)
         found += plot_data.caterpillars(random.effects, random.se)[
@@ -124,7 +142,7 @@ def report(
     else:
         outcome = (checked or check(estimate, model_frame, time, group, seed))._outcome
     try:
-        panels = _panels(estimate, lambda: model_frame, None, seed)
+        panels = _panels(estimate, lambda: model_frame, None, seed, time, group)
     except InputError as error:
         panels = str(error)
     write(path, page(summary, outcome, panels).encode())

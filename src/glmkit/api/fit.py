@@ -426,18 +426,28 @@ class Fit:
         return diagnose.check(self._estimate, self._model_frame, time, group, seed)
 
     @progress(None, "Plotting")
-    def plot(self, kind: str | None = None, seed: Any = 0) -> Figure:
+    def plot(
+        self,
+        kind: str | None = None,
+        seed: Any = 0,
+        *,
+        time: str | None = None,
+        group: str | None = None,
+    ) -> Figure:
         """Return a matplotlib figure: by default, every diagnostic plot that suits the family.
 
         Args:
             kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
                 "effects" for each predictor's fitted curve; "cv" for the choice of a penalty;
-                "path" for its coefficients by alpha; "random" for each level's random effects.
+                "path" for its coefficients by alpha; "random" for each level's random effects;
+                "acf" for the residuals' autocorrelation.
             seed: Breaks the ties of a discrete response, and draws any random effects.
+            time: A column along which to show the autocorrelation.
+            group: A column whose levels are separate series along `time`.
         """
         if kind in ("effects", "cv", "path"):
             return infer.plot(self._estimate, lambda: self._model_frame, kind)
-        return diagnose.plot(self._estimate, lambda: self._model_frame, kind, seed)
+        return diagnose.plot(self._estimate, lambda: self._model_frame, kind, seed, time, group)
 
     @progress(None, "Reporting")
     def report(

@@ -117,7 +117,8 @@ def _sandwich(
     if kind == "HC1":
         meat *= (n - bool(clusters)) / estimate.df_resid
         name = f"{name}, HC1" if dependent else name
-    return _from_meat(scores, meat, name, df, remarks)
+    found = _from_meat(scores, meat, name, df, remarks)
+    return replace(found, clusters=tuple(clusters), time=time, lags=lags or 0)
 
 
 @np.errstate(all="ignore")

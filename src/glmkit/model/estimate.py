@@ -42,6 +42,9 @@ class Robust:
     df: int | None = None  # for t and F, where clusters set it
     remarks: tuple[str, ...] = ()
     design_effect: float = math.nan  # of a survey: the mean eigenvalue of this over the model's
+    clusters: tuple[str, ...] = ()  # the columns within which rows may be dependent
+    time: str | None = None  # or along which,
+    lags: int = 0  # and how far
 
     @staticmethod
     def is_rounding(se: Floats, model_se: Floats) -> Mask:

@@ -13,6 +13,7 @@ from glmkit.arrays import Floats
 from glmkit.diagnostics.influence import INFLUENTIAL
 from glmkit.diagnostics.plot_data import (
     QQ,
+    Autocorrelation,
     Calibration,
     Caterpillar,
     Leverage,
@@ -164,6 +165,23 @@ def _caterpillar(panel: Caterpillar, ax: Axes) -> None:
     if count > _MOST_INTERVALS:
         up += f" ({_MOST_INTERVALS} intervals shown)"
     _label(ax, title, f"{canvas.name(panel.term, 24)}, with 95% interval", up)
+
+
+@_draw.register
+def _autocorrelation(panel: Autocorrelation, ax: Axes) -> None:
+    r, margins = panel.correlations, panel.margins
+    lags, edges = np.arange(1, len(r) + 1), np.arange(len(r) + 1) + 0.5
+    ax.stairs(margins, edges, baseline=-margins, fill=True, color=BAND, label="95% if independent")
+    colours = np.where(np.abs(r) > margins, LINE, POINTS)
+    ax.axhline(0, color=GUIDE, linewidth=0.8)
+    ax.vlines(lags, 0, r, colours.tolist(), linewidth=1.1)
+    ax.scatter(lags, r, s=12, c=colours, lw=0, zorder=3)
+    ax.use_sticky_edges = False
+    ax.margins(y=0.15)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
+    ax.legend(loc="upper right")
+    within = f" within {canvas.name(panel.group, 20)}" if panel.group else ""
+    _label(ax, f"Autocorrelation{within}", f"lag along {panel.time}", "correlation of residuals")
 
 
 def _points(ax: Axes, x: Floats, y: Floats, logarithmic: bool) -> None:

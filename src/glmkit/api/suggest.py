@@ -14,26 +14,18 @@ from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
-from glmkit.design.column_summary import ColumnSummary
-from glmkit.design.columns import Numbers
 from glmkit.design.curve_formula import parse_curve
-from glmkit.design.evaluate import State
 from glmkit.design.expression import Expression, mentioned, quoted
 from glmkit.design.formula import parse_formula
-from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import ConvergenceError, GlmkitWarning, InputError, listed
 from glmkit.families import registry
-from glmkit.model.codes import code_columns, with_codes
-from glmkit.model.frame import columns_of
-from glmkit.model.observations import NoRows, usable_parts
 from glmkit.model.specification import Specification
 from glmkit.progress import progress as shown_progress
 from glmkit.report import comparison, notes
-from glmkit.selection.candidates import Option, Plan, plan
-from glmkit.selection.censored_plans import within_limits
+from glmkit.selection.candidates import Option, Plan
 from glmkit.selection.ranking import mean_bias, rank
+from glmkit.selection.response_kind import plan_for
 from glmkit.selection.response_scale import ComparedFit
-from glmkit.sources.base import Rows
 from glmkit.tables.base import PartitionedTable, Table
 
 
@@ -113,9 +105,7 @@ class _Search:
         spec = _specification(given, known)
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
-        chosen = _plan(spec, responses, table)
-        if limits := spec.censoring:
-            chosen = within_limits(chosen, bool(limits.censored), "left" in limits.truncated)
+        chosen = plan_for(spec, responses, table)
         if parsed.random:
             chosen = chosen.with_likelihoods()
             if arguments.get("reml") is True:  # the default, for the families that have it
@@ -216,37 +206,3 @@ def _specification(given: ModelArguments, names: list[str]) -> Specification:
     name = of_trials if parsed.trials or given.inputs["trials"] is not None else "gaussian"
     family = registry.family("dirichlet" if len(parsed.responses) > 1 else name)
     return replace(given, submodels={"dispersion": None}).parse(family, names)
-
-
-def _plan(
-    spec: Specification, responses: tuple[Expression, ...], table: Table | PartitionedTable
-) -> Plan:
-    """Look at the response on the rows that a fit would use."""
-    state = State()
-    table = with_codes(table, code_columns(spec))
-    parts = usable_parts(spec, columns_of(table, spec.columns), state)
-    lengths, dropped = parts.sum(lambda part: ([len(part.data)], part.dropped))
-    if not any(lengths):
-        raise NoRows(dropped)
-    parts = parts.where(lengths)
-    fitter = TransformFitter(parts.map(lambda part: (part.data, None)), sum(lengths), state)
-    fitter.learn(responses)
-    outlined = fitter.map(
-        lambda rows: tuple(ColumnSummary.of(e.text, rows.value(e)) for e in responses)
-    )
-    values = [summary.value for summary in outlined.sum(tuple)]
-    if (
-        len(values) == 1
-        and not spec.trials
-        and isinstance(y := values[0], Numbers)
-        and y.low == y.high
-    ):
-        raise InputError(f"{responses[0].text} is {y.low:g} in every row, so no model suits it.")
-    numbers = fitter.map(lambda rows: rows.numbers(responses[0], "response").values)
-    rows = numbers.zip(
-        parts,
-        lambda y, part: Rows(
-            y, prior_weight=part.weights.get("weights"), frequency=part.weights.get("frequency")
-        ),
-    )
-    return plan(values, rows, bool(spec.trials))

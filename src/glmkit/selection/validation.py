@@ -65,7 +65,7 @@ def cross_validate(
             step(f"Fold {k + 1} of {len(folds)}: {name}")
             fitted, out = folds.split(parts, k)
             try:
-                refit = _refit(e, fitted)
+                refit = refit_on(e, fitted)
             except (ConvergenceError, InputError) as error:
                 refit = None
                 failures[name] = f"{name} has no held-out scores, as fold {k + 1} failed: {error}"
@@ -92,7 +92,7 @@ def cross_validate(
     return Validation(scores, round(copies - scores["crps"].count), notes)
 
 
-def _refit(compared: ComparedFit, parts: Partitioned[Part]) -> Estimate:
+def refit_on(compared: ComparedFit, parts: Partitioned[Part]) -> Estimate:
     estimate = compared.estimate
 
     def untransformed(part: Part) -> Part:

@@ -1,0 +1,258 @@
+"""The changes that are worth trying on a model, each with the forms that it could take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit.design import limits
+from glmkit.design.columns import Columns, Labels, Numbers
+from glmkit.design.evaluate import Evaluator
+from glmkit.design.expression import Expression
+from glmkit.design.factors import Categorical, categorical
+from glmkit.design.formula import Term
+from glmkit.design.smooth_terms import arguments, is_smooth
+from glmkit.families import registry
+from glmkit.remedies.revision import USUAL_K, Changes, Interaction, Revision, Subject
+from glmkit.remedies.screening import Input, Scores
+from glmkit.remedies.trial import Trial
+from glmkit.selection.candidates import Option, Plan
+
+_MOST_INPUTS = 25  # whose pairs are screened
+_MOST_CELLS = 200  # coefficients that one interaction may add
+_MOST_CURVES = 12  # levels of a factor that each get a smooth
+_ROWS_PER_COLUMN = 2
+_LINKS = ("log", "identity", "inverse", "sqrt")
+
+
+class Candidate(NamedTuple):
+    subject: Subject
+    forms: list[Changes]  # the simplest first
+    promise: float  # about what it would take off AIC, or infinity if only a fit can tell
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    start: Trial
+    data: pd.DataFrame
+    plan: Plan
+    time: str | None
+    group: str | None
+
+    def first(self, trial: Trial) -> list[Candidate]:
+        """Return the changes to the family, the terms and the random effects."""
+        revision, scores = trial.revision, Scores.of(trial, "mean")
+        found = [
+            self._families(revision, self.plan.first, "first"),
+            *self._random(revision, scores),
+        ]
+        if not revision.spec.curve:
+            found += self._curves(trial, scores)
+            found += self._interactions(revision, scores)
+        offsets = (offset for offset in revision.spec.offsets if offset.columns)
+        subjects = (Subject("offset", (offset,)) for offset in offsets)
+        found += [
+            Candidate(s, [{s: True}], math.inf) for s in subjects if s not in revision.changes
+        ]
+        return [candidate for candidate in found if candidate.forms]
+
+    def further(self, trial: Trial) -> list[Candidate]:
+        """Return the changes that cost more to fit or to read: rarer families, and sub-models."""
+        revision, family = trial.revision, trial.estimate.family
+        others = [*self.plan.further, *self._links(trial)]
+        found = [self._families(revision, others, "further")]
+        has_zeros = any(role.formula == "zeros" for role in family.predictors)
+        for kind in ("dispersion", "zeros") if has_zeros else ("dispersion",):
+            scores = Scores.of(trial, kind)
+            for x in self.inputs:
+                subject = Subject(kind, (x.variable,))
+                smooth = [False, True][revision.get(kind, x.variable) is not None : 1 + x.bends]
+                forms: list[Changes] = [{subject: form} for form in smooth]
+                if x.distinct <= _MOST_CELLS or not x.is_factor:
+                    found.append(Candidate(subject, forms, scores.of_curve(x)))
+        return [candidate for candidate in found if candidate.forms]
+
+    def allowances(self, trial: Trial) -> Iterator[Changes]:
+        """Yield the changes that leave the means alone, and allow for a fault in the errors."""
+        for name, column in {"cluster": self.group, "time": self.time}.items():
+            if column:
+                yield {Subject("robust"): {name: column}}
+        family = trial.estimate.family
+        if family.name in ("poisson", "binomial") and trial.inflation > 1:
+            link = None if family.link.name == family.default_link else family.link.name
+            yield {Subject("family"): Option(f"quasi{family.name}", link)}
+        if not trial.estimate.robust:
+            yield {Subject("robust"): {}}
+
+    @cached_property
+    def count(self) -> int:
+        """About how many changes compete, which a step must allow for."""
+        inputs = min(len(self.inputs), _MOST_INPUTS)
+        return (
+            len(self.plan.first + self.plan.further) + 3 * len(self.inputs) + math.comb(inputs, 2)
+        )
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        """The variables of the user's terms, and then any time that is not among them."""
+        terms = self.start.estimate.spec.formula.terms
+        variables = [v for t in terms for v in ([*arguments(t[0]), *t[1:]] if is_smooth(t) else t)]
+        if self.time and not any(self.time in variable.columns for variable in variables):
+            variables.append(Expression.column(self.time))
+        found = map(self._input, dict.fromkeys(variables))
+        return [
+            x
+            for x in found
+            if x and (x.variable.text != self.time or not x.is_factor or x.variable in self._named)
+        ]
+
+    @cached_property
+    def _named(self) -> set[Expression]:
+        return {variable for term in self.start.estimate.spec.formula.terms for variable in term}
+
+    def _input(self, variable: Expression, as_factor: bool = False) -> Input | None:
+        estimate = self.start.estimate
+        value = Evaluator(Columns.of(self.data, variable.columns), estimate.state).value(variable)
+        if isinstance(value, Labels | Categorical):
+            return Input(variable, pd.factorize(categorical(value).labels.codes)[0], True)
+        if not isinstance(value, Numbers):
+            return None
+        low = estimate.ranges.get(variable.text, (value.low,))[0]
+        positive = variable.is_column and low > 0 and not value.unit and variable in self._named
+        return Input(variable, np.unique(value.values, return_inverse=True)[1], as_factor, positive)
+
+    def _families(self, revision: Revision, options: Sequence[Option], which: str) -> Candidate:
+        spec, subject = revision.spec, Subject("family")
+        forms: list[Changes] = []
+        logs = {Subject("log", (x.variable,)): True for x in self._loggable(revision)}
+        for option in options:
+            family = registry.family(option.family)
+            on_logs = option.transform == "log" or (option.link or family.default_link) == "log"
+            if family.quasi or spec.family.quasi or option == revision.get("family"):
+                continue
+            if option.submodel in spec.submodels or (spec.offsets and not on_logs):
+                continue
+            forms.append({subject: option})
+            if on_logs and logs and not family.support.discrete:  # a power law
+                forms.append({subject: option} | logs)
+        return Candidate(Subject("family", (Expression.column(which),)), forms, math.inf)
+
+    def _links(self, trial: Trial) -> list[Option]:
+        estimate, family = trial.estimate, trial.estimate.family
+        if estimate.transform or not family.variance_function or family.response != "number":
+            return []
+        links = (name for name in _LINKS if name in family.links and name != family.link.name)
+        return [Option(family.name, link) for link in links]
+
+    def _loggable(self, revision: Revision) -> list[Input]:
+        smoothed = self._smoothed_by_user
+        found = (x for x in self.inputs if x.positive and x.bends and x.variable not in smoothed)
+        return [x for x in found if not revision.get("log", x.variable)]
+
+    @cached_property
+    def _smoothed_by_user(self) -> set[Expression]:
+        terms = self.start.estimate.spec.formula.terms
+        return {variable for term in terms if is_smooth(term) for variable in arguments(term[0])}
+
+    def _curves(self, trial: Trial, scores: Scores) -> Iterator[Candidate]:
+        revision, rows = trial.revision, len(self.data)
+        loggable, by_variable = self._loggable(revision), {x.variable: x for x in self.inputs}
+        for x in self.inputs:
+            if not x.bends or x.variable in self._smoothed_by_user:
+                continue
+            log, subject = Subject("log", (x.variable,)), Subject("smooth", (x.variable,))
+            k = revision.get("smooth", x.variable)
+            forms: list[Changes] = [{log: True}] if x in loggable else []
+            forms += [{subject: larger} for larger in _larger(k, min(x.distinct, rows // 4))]
+            if x in loggable and not k:
+                forms.append({log: True, subject: USUAL_K})
+            if not k and revision.get("log", x.variable):
+                forms.insert(0, {log: None})
+            yield Candidate(subject, forms, scores.of_curve(x))
+        for term, smooth in self.start.estimate.predictors.designs["mean"].smooths.items():
+            inputs = [by_variable[variable] for variable in arguments(term[0])]
+            subject = Subject("basis", term[:1])
+            k = revision.get("basis", term[0]) or max(len(m.knots) for m in smooth.margins)
+            most = min(max(x.distinct for x in inputs), int((rows / 4) ** (1 / len(inputs))))
+            promise = scores.of_interaction(inputs) if inputs[1:] else scores.of_curve(*inputs)
+            yield Candidate(subject, [{subject: larger} for larger in _larger(k, most)], promise)
+
+    def _interactions(self, revision: Revision, scores: Scores) -> Iterator[Candidate]:
+        inputs = [
+            x
+            for x in self.inputs
+            if x.variable in self._named or x.variable in self._smoothed_by_user
+        ]
+        if len(inputs) > _MOST_INPUTS:
+            inputs = sorted(inputs, key=self._importance, reverse=True)[:_MOST_INPUTS]
+        given = [set(t) for t in revision.spec.formula.terms if len(t) > 1 and not is_smooth(t)]
+        present = given + [set(each) for each, _ in revision.of_kind("interaction")]
+        pairs = [[x for x in inputs if x.variable in each] for each in present if len(each) == 2]
+        triples = {frozenset([*pair, x]) for pair in pairs for x in inputs if x not in pair}
+        ordered = ([x for x in inputs if x in each] for each in triples if len(each) == 3)
+        for some in [
+            *combinations(inputs, 2),
+            *sorted(ordered, key=lambda t: [*map(inputs.index, t)]),
+        ]:
+            some = sorted(some, key=lambda x: not x.bends)
+            variables = tuple(x.variable for x in some)
+            subject = Subject("interaction", variables)
+            forms = self._interaction_forms(revision, some, {*variables} in given)
+            if forms:
+                yield Candidate(subject, [{subject: f} for f in forms], scores.of_interaction(some))
+
+    def _importance(self, x: Input) -> float:
+        """Return how much of the fitted means a variable accounts for by itself."""
+        means = self.start.means - self.start.means.mean(axis=1, keepdims=True)
+        return Scores(means, np.ones(means.shape) * means.var()).of_curve(x)
+
+    def _interaction_forms(
+        self, revision: Revision, inputs: Sequence[Input], given: bool
+    ) -> list[Interaction]:
+        variables: Term = tuple(x.variable for x in inputs)
+        bending, now = sum(x.bends for x in inputs), revision.get("interaction", *variables)
+        cells = math.prod(x.distinct - 1 for x in inputs if x.is_factor)
+        most = min(_MOST_CELLS, len(self.data) // _ROWS_PER_COLUMN)
+        forms = [Interaction()] if not (given or now) and cells <= most else []
+        curved = self._smoothed_by_user | {each[0] for each, _ in revision.of_kind("smooth")}
+        if bending == 1 and variables[0] in curved and any(x.is_factor for x in inputs):
+            forms = []  # a slope for each level would have no meaning beside the smooth
+        others = inputs[bending:]
+        curves = math.prod(x.distinct for x in others if x.is_factor)
+        if bending and len(others) <= 1 and curves <= _MOST_CURVES:
+            sizes = {1: [USUAL_K, 2 * USUAL_K], 2: [5, 8], 3: [4]}[bending]
+            k = next((k for k in sizes if not (now and now.smoothed) or k > (now.k or sizes[0])), 0)
+            if k and curves * k**bending <= most:
+                forms.append(Interaction(bending, None if k == sizes[0] and bending < 3 else k))
+        return forms
+
+    def _random(self, revision: Revision, scores: Scores) -> Iterator[Candidate]:
+        given = [term for term in revision.spec.formula.random if len(term.group) == 1]
+        groups = [term.group[0] for term in given]
+        groups += [Expression.column(self.group)] if self.group else []
+        for group in dict.fromkeys(groups):
+            subject, levels = Subject("random", (group,)), self._input(group, as_factor=True)
+            slopes, ours = revision.get("random", group), [t for t in given if t.group == (group,)]
+            if slopes is None and not ours:
+                yield Candidate(subject, [{subject: ()}], math.inf)
+            elif levels and len(slopes := slopes or ()) < 2:
+                taken = {*slopes, *(v for each in ours for term in each.terms for v in term)}
+                free = [x for x in self.inputs if not x.is_factor and x.variable not in taken]
+                promises = {x.variable: scores.of_interaction([x, levels]) for x in free}
+                best = sorted(promises, key=promises.__getitem__)[-2:]
+                yield Candidate(subject, [{subject: (*slopes, x)} for x in best], math.inf)
+
+
+def _larger(k: int | None, most: int) -> list[int]:
+    """Return the next sizes of a basis that are worth trying."""
+    if not k:
+        return [USUAL_K]
+    most = min(most, limits.BASIS_COLUMNS)
+    return [*dict.fromkeys(min(times * k, most) for times in (2, 4, 8) if k < most)]

@@ -1,0 +1,62 @@
+"""The rows on which changes are tried, and their folds. Both keep groups and times together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit.arrays import Integers
+from glmkit.design.columns import Column, Columns, Labels
+from glmkit.model.frame import ModelFrame, Part
+
+MOST_ROWS = 20_000
+FOLDS = 5
+_RUN = 64  # adjacent rows that are sampled together, so that a series keeps its correlation
+_SPELLS = 4  # of time in each fold
+
+
+def sampled(
+    model_frame: ModelFrame, names: Sequence[str], group: str | None, seed: int
+) -> pd.DataFrame:
+    """Return these columns on the rows of a fit or, if those are many, on whole groups of them."""
+    share = MOST_ROWS / len(model_frame)
+
+    def kept(part: Part, data: Columns) -> pd.DataFrame:
+        frame = pd.DataFrame({name: _values(data.named[name]) for name in names})
+        if share >= 1:
+            return frame
+        units = frame[group].astype(str) if group else (part.start + frame.index) // _RUN
+        hashes = pd.util.hash_array(pd.util.hash_array(units.to_numpy()) + np.uint64(seed))
+        return frame[hashes / 2.0**64 < share]
+
+    columns = model_frame.columns(names, codes=False)
+    found = pd.concat(model_frame.parts.zip(columns, kept), ignore_index=True)
+    few_groups = group and share < 1 and not MOST_ROWS / 2 < len(found) < 2 * MOST_ROWS
+    return sampled(model_frame, names, None, seed) if few_groups else found
+
+
+def folds_of(
+    data: pd.DataFrame, time: str | None, group: str | None, rng: np.random.Generator
+) -> Integers:
+    """Return each row's fold. A group, or else a spell of time, is never divided between folds."""
+    if group:
+        units = pd.factorize(data[group], use_na_sentinel=False)[0]
+        return (rng.permutation(units.max() + 1) % FOLDS)[units]
+    if time:
+        ranks = data[time].rank(method="min", na_option="top").to_numpy(int) - 1
+        return ranks * FOLDS * _SPELLS // len(data) % FOLDS
+    return rng.permutation(len(data)) % FOLDS
+
+
+def _values(column: Column) -> Any:
+    """Return a column as a user might have given it."""
+    if isinstance(column, Labels):
+        labels = pd.Categorical.from_codes(column.codes, column.levels, column.ordered)
+        return labels if column.declared else np.asarray(labels)
+    if column.unit:
+        days = pd.to_timedelta(column.values, unit="D")
+        return days if column.unit == "days" else pd.Timestamp(0) + days
+    return column.values if column.exact is None or column.missing() is not None else column.exact

@@ -1,0 +1,149 @@
+"""A revised model, fitted to the sample and judged on the scale of the response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from glmkit.arrays import Floats, Integers, Mask, is_whole
+from glmkit.distributions.restricted import log_between
+from glmkit.errors import ConvergenceError, InputError
+from glmkit.execution.base import Partitioned
+from glmkit.families.base import Family
+from glmkit.model import prediction, statistics
+from glmkit.model.estimate import Estimate
+from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.prediction import PredictOptions
+from glmkit.model.tangent import part_for
+from glmkit.remedies.revision import Edit, Revision
+from glmkit.selection import validation
+from glmkit.selection.levels import unseen_as_new
+from glmkit.selection.response_scale import ComparedFit, OnScale, Scale
+
+Fitter = Callable[[Edit], tuple[Estimate, ModelFrame]]
+
+_ENOUGH_HELD_OUT = 3000  # rows, after which no further fold is fitted
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    revision: Revision
+    estimate: Estimate
+    model_frame: ModelFrame  # in memory
+
+    @property
+    def part(self) -> Part:
+        return self.model_frame.parts.only
+
+    @cached_property
+    def scaled(self) -> OnScale:
+        return OnScale(self.estimate, self.part, Scale())
+
+    @cached_property
+    def df(self) -> float:
+        return statistics.parameter_count(self.estimate)
+
+    @cached_property
+    def loglik(self) -> float:
+        """The log-likelihood, in which a value that the response can take exactly has a mass.
+
+        A density can then be compared with a family for counts, or for amounts that may be zero.
+        """
+        estimate, rows = self.estimate, self.scaled
+        if estimate.family.quasi:
+            return -estimate.deviance / 2
+        loglik = statistics.loglik(estimate, self.model_frame)
+        if estimate.family.support.discrete or estimate.spec.censoring or len(rows.y) > 1:
+            return loglik
+        y = rows.y[0]
+        low, high = _cells(y)
+        if not (low < high).any():
+            return loglik
+        linear = prediction.on_fitted_rows(estimate, self.part, PredictOptions())
+        distribution = prediction.distribution(estimate, linear)
+        change = log_between(distribution, low, high) - distribution.logpdf(y)
+        return loglik + float(np.where(low < high, change, 0) @ rows.count)
+
+    @cached_property
+    def inflation(self) -> float:
+        """How much wider the responses are than the family says, where it has no dispersion."""
+        estimate, family = self.estimate, self.estimate.family
+        if family.quasi:
+            return estimate.dispersion
+        single = family.response == "binary" and self.part.rows.trials is None
+        if family.free_dispersion or not family.variance_function or single or estimate.random:
+            return 1.0
+        total = statistics.total_of(estimate, self.model_frame)
+        pearson = total(lambda row: row.weight * row.trials * family.pearson(row.y, row.eta))
+        return float(np.fmax(pearson / max(estimate.df_resid, 1), 1))
+
+    def is_sound_beside(self, other: Trial) -> bool:
+        """Tell whether it has a mean for the same rows, and loses no estimate that the other has."""
+        ours, theirs = self.estimate, other.estimate
+        lost = [int((~np.isfinite(e.coef)).sum()) for e in (ours, theirs)]
+        return bool(
+            len(self.model_frame) == len(other.model_frame)
+            and ours.has_mean
+            and lost[0] <= lost[1]
+            and not (ours.solution.rows_at_edge or ours.exact)
+            and self.df < 0.8 * ours.nobs
+            and math.isfinite(self.loglik)
+            and (ours.spec.censoring or np.isfinite(self.means).all())
+        )
+
+    @cached_property
+    def means(self) -> Floats:
+        return self.scaled.mean(self.estimate, self.scaled.linear)
+
+    @np.errstate(all="ignore")
+    def held_out_means(self, folds: Integers) -> Floats:
+        """Return each row's mean by a fit to the other folds, or NaN where there is none."""
+        found = np.full(self.scaled.y.shape, np.nan)
+        for k in np.unique(folds):
+            out = folds == k
+            if not out.all():
+                found[:, out] = self._predicted(out)
+            if (folds <= k).sum() >= _ENOUGH_HELD_OUT:
+                break
+        return found
+
+    def _predicted(self, out: Mask) -> Floats | float:
+        estimate, compared = self.estimate, ComparedFit(self.estimate, self.model_frame)
+        try:
+            refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
+        except (ConvergenceError, InputError):
+            return math.nan
+        part = part_for(refit, self.part.take(out), estimate)
+        raw, wanted = unseen_as_new(refit, part.raw), PredictOptions(mean=True)
+        linear = prediction.on_raw(refit, raw, part.rows.offset, wanted)
+        linear = replace(linear, prior_weight=part.rows.given_weights)
+        return OnScale(estimate, part, Scale()).mean(refit, linear)
+
+
+@np.errstate(all="ignore")
+def losses(start: Trial, means: Floats) -> Floats:
+    """Return each row's error in its mean: the first model's deviance, if its family has one."""
+    family: Family = start.estimate.family
+    y, weight = start.scaled.y, start.scaled.weight * start.scaled.count
+    if family.response in ("binary", "classes", "ordered") and len(y) > 1:
+        return -weight * np.log(np.maximum((y * means).sum(axis=0), 1e-6))
+    if start.estimate.transform or not family.variance_function or family.is_normal:
+        return weight * ((y - means) ** 2).sum(axis=0)
+    low, high = family.means
+    inside = np.clip(means, low + 1e-6 * np.abs(y).mean(), high - 1e-6)
+    return weight * family.excess_loss(y[0], family.link(inside))
+
+
+def _cells(y: Floats) -> tuple[Floats, Floats]:
+    """Return the values that each response stands for, which is none if it is not repeatable."""
+    if is_whole(y).all() and np.abs(y).max() < 1e6:
+        return np.where((y == 0) & (y.min() == 0), -np.inf, y - 0.5), y + 0.5
+    if y.min() < 0:
+        return y, y
+    return np.where(
+        y == 0, -np.inf, np.where((y == 1) & (y.max() == 1), np.nextafter(1, 0), y)
+    ), np.where((y == 1) & (y.max() == 1), np.inf, y)

@@ -82,7 +82,7 @@ class Trial:
         return float(np.fmax(pearson / max(estimate.df_resid, 1), 1))
 
     def is_sound_beside(self, other: Trial) -> bool:
-        """Tell whether it has a mean for the same rows, and loses no estimate that the other has."""
+        """Tell whether it has a mean for the same rows, and every estimate that the other has."""
         ours, theirs = self.estimate, other.estimate
         lost = [int((~np.isfinite(e.coef)).sum()) for e in (ours, theirs)]
         return bool(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from glmkit.selection.censored_plans import within_limits
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Numbers
 from glmkit.design.evaluate import State
@@ -14,6 +13,7 @@ from glmkit.model.frame import columns_of
 from glmkit.model.observations import NoRows, usable_parts
 from glmkit.model.specification import Specification
 from glmkit.selection.candidates import Plan, plan
+from glmkit.selection.censored_plans import within_limits
 from glmkit.sources.base import Rows
 from glmkit.tables.base import PartitionedTable, Table
 

@@ -1,0 +1,1 @@
+"""The attributes and methods of a fit, by subject. `Fit` joins them."""

@@ -1,0 +1,107 @@
+"""A fit's predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from glmkit.api import predict, rowwise
+from glmkit.api.distribution import FittedDistribution
+from glmkit.api.methods.results import Results
+from glmkit.api.rowwise import Output
+from glmkit.model.mixed_prediction import check_random
+from glmkit.model.prediction import PredictOptions, on_fitted_rows
+from glmkit.model.unseen import check_unseen
+from glmkit.progress import progress
+
+if TYPE_CHECKING:
+    pass
+
+
+class Prediction(Results):
+    """The methods that apply the model to rows."""
+
+    @property
+    def fitted(self) -> Any:
+        """The mean of each row used, under its original label; a frame for classes or shares."""
+        mean = self.predict()
+        return mean.rename("fitted") if mean.ndim == 1 else mean
+
+    @progress(None, "Predicting")
+    def predict(
+        self,
+        data: Any = None,
+        what: str = "mean",
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        threshold: float | None = None,
+        retransform: str = "smearing",
+        random: str = "conditional",
+        recorded: bool | Mapping[str, str | float] = False,
+        unseen: str = "error",
+        output: Output = None,
+    ) -> Any:
+        """Return one prediction for each row of `data`, NaN where an input is missing.
+
+        Args:
+            data: Any table that `glm` takes, one record such as {"age": 40}, or a list of records;
+                by default, the rows used in the fit.
+            what: "mean", "median", "class", or "link" for the linear predictor. Any offset is
+                included.
+            interval: "confidence" for that quantity, or "prediction" for a new response.
+            level: The interval's coverage.
+            threshold: For the class of a binary response, the probability above which it is
+                the event; 0.5 by default.
+            retransform: How a transformed response's mean is found: by "smearing" over the
+                residuals, or by taking the errors to be "normal" (or Student t) as modelled.
+            random: "conditional" on each level's effects, averaging over them for a new level;
+                "marginal", which averages for every row; or "zero", for the typical level.
+            recorded: Predict the response as it would be recorded, truncated and censored, and not
+                the latent one. A dict such as {"right": 365} gives the limits of censoring.
+            unseen: For a level of a factor that the fit never saw, "error", "nan", or "average"
+                for the average of the levels' effects, weighted by their exposure.
+            output: A .parquet or .csv file to write them to, which streamed rows need.
+
+        Returns:
+            A Series, or a frame with a column for each class or share. With an interval, a frame
+            with the columns estimate, se, lower and upper. For a Dask frame, a lazy one of those.
+        """
+        self._spare_the_data(output)
+        request = predict.Request(
+            self._estimate, what, interval, level, threshold, retransform, random, recorded, unseen
+        )
+        if data is None:
+            return rowwise.fitted(request, self._model_frame, output)
+        return rowwise.predicted(request, data, output)
+
+    def distribution(
+        self,
+        data: Any = None,
+        *,
+        random: str = "conditional",
+        recorded: bool | Mapping[str, str | float] = False,
+        unseen: str = "error",
+    ) -> FittedDistribution:
+        """Return the distribution of y given each row of `data`, or of the fit.
+
+        Its dispersion is that of `loglik`. It holds a few numbers for each row in memory.
+        The other arguments are as for `predict`. Random effects averaged over make it a mixture.
+        """
+        check_random(random)
+        check_unseen(unseen)
+        estimate = self._estimate
+        wanted = PredictOptions(distribution=True, random=random, unseen=unseen)
+        wanted = replace(wanted, limits=predict.recorded_limits(estimate, recorded))
+        if data is None:
+            parts = self._model_frame.parts.map(lambda rows: on_fitted_rows(estimate, rows, wanted))
+        else:
+            table = predict.new_table(
+                data, estimate.spec, estimate.predictors, estimate.conventions
+            )
+            names = predict.needed(estimate, table.names, wanted)[0]
+            parts = rowwise.over(table, names, lambda rows: predict.linear(estimate, rows, wanted))
+        rows = rowwise.joined(list(parts))
+        predict.warn(predict.prediction_warnings(estimate, rows, of_means=True))
+        return FittedDistribution(self._estimate, rows)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.api.terms import by_term
 from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
 from glmkit.design.columns import Columns
@@ -33,7 +34,7 @@ from glmkit.tables.names import spelled
 from glmkit.tables.opening import open_table, select
 from glmkit.tables.options import Conventions
 
-_WHAT = ("mean", "median", "link", "class")
+_WHAT = ("mean", "median", "link", "class", "terms")
 _RETRANSFORMS = ("smearing", "normal")
 _INTERVALS = ("confidence", "prediction")
 
@@ -158,6 +159,8 @@ class Request:
     @property
     def wanted(self) -> PredictOptions:
         what, interval = self.what, self.interval
+        if what == "terms":
+            return PredictOptions(link=True, random=self.random, unseen=self.unseen)
         with_law = (what == "median" and not self.estimate.transform) or interval == "prediction"
         kinds = with_law, what == "mean", what == "link"
         wanted = PredictOptions(bool(interval), *kinds, True, self.random, unseen=self.unseen)
@@ -167,10 +170,19 @@ class Request:
         return wanted
 
     def of_fitted(self, part: Part) -> tuple[Any, str]:
-        return self._answer(prediction.on_fitted_rows(self.estimate, part, self.wanted))
+        rows = prediction.on_fitted_rows(self.estimate, part, self.wanted)
+        return self._terms(part.data, rows) if self.what == "terms" else self._answer(rows)
 
     def of_new(self, table: Table) -> tuple[Any, str]:
-        return self._answer(linear(self.estimate, table, self.wanted))
+        rows = linear(self.estimate, table, self.wanted)
+        if self.what != "terms":
+            return self._answer(rows)
+        names = columns_read(self.estimate, self.random)
+        return self._terms(Columns.of(select(table, names), names), rows)
+
+    def _terms(self, data: Columns, rows: LinearPrediction) -> tuple[Any, str]:
+        level = self.level if self.interval else None
+        return by_term(self.estimate, data, rows, self.wanted, level), " ".join(rows.warnings)
 
     def _answer(self, rows: LinearPrediction) -> tuple[Any, str]:
         """Return the predictions, and any warning about them."""
@@ -202,7 +214,7 @@ def _check(
         raise InputError(f'The response of this {family.name} fit is not a class. Use what="mean".')
     of_classes = what == "class" or (what == "median" and family.classes)
     if (interval and of_classes) or (
-        interval == "prediction" and (what == "link" or family.classes)
+        interval == "prediction" and (what in ("link", "terms") or family.classes)
     ):
         raise InputError(
             f"There is no {interval} interval for the {what} of this {family.name} fit. Ask for "

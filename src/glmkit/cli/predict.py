@@ -21,7 +21,7 @@ def predict(
     data: Path,
     /,
     *,
-    what: Literal["mean", "median", "class", "link"] = "mean",
+    what: Literal["mean", "median", "class", "link", "terms"] = "mean",
     interval: Literal["confidence", "prediction"] | None = None,
     level: float = 0.95,
     threshold: float | None = None,
@@ -43,7 +43,7 @@ def predict(
     Args:
         model: A file that --save wrote.
         data: A file, a folder, a pattern such as "claims/*.parquet", or - for standard input.
-        what: What to predict; link is the linear predictor.
+        what: What to predict; link is the linear predictor, and terms is each term's part of it.
         interval: For that quantity, or for a new response.
         level: The interval's coverage.
         threshold: The probability above which a binary class is the event; 0.5 if left out.

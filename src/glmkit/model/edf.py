@@ -10,13 +10,23 @@ from glmkit.model.estimate import Estimate
 
 def edf_by_term(estimate: Estimate) -> dict[str, float]:
     """Return each smooth's and each group's part of the trace of the hat matrix."""
-    found = {s.name: estimate.edf_of(s.columns) for s in estimate.predictors.smooths}
-    if estimate.random and (random := estimate.predictors.random):
-        terms = [(k, term) for k, each in estimate.spec.random_terms.items() for term in each]
-        for g, edf in enumerate(estimate.random.edf(estimate.covariance)):
-            ours = (t for t, x in zip(terms, random.design.terms, strict=True) if x.group == g)
-            found[" + ".join(_name(*term) for term in ours)] = edf
-    return {as_written(estimate, name): edf for name, edf in found.items()}
+    smooths = estimate.predictors.smooths
+    found = {as_written(estimate, s.name): estimate.edf_of(s.columns) for s in smooths}
+    if estimate.random:
+        edf = estimate.random.edf(estimate.covariance)
+        found.update(zip(group_names(estimate), edf, strict=True))
+    return found
+
+
+def group_names(estimate: Estimate, formula: str | None = None) -> list[str]:
+    """Return the random terms of each group as they are written, or those in one formula."""
+    assert estimate.predictors.random is not None
+    design = estimate.predictors.random.design
+    terms = [(k, term) for k, each in estimate.spec.random_terms.items() for term in each]
+    names: list[list[str]] = [[] for _ in design.groupings]
+    for (k, term), columns in zip(terms, design.terms, strict=True):
+        names[columns.group] += [_name(k, term)] * (formula in (None, k))
+    return [as_written(estimate, " + ".join(each)) for each in names]
 
 
 def _name(formula: str, term: RandomTerm) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from glmkit.api import predict, rowwise
 from glmkit.api.distribution import FittedDistribution
@@ -14,9 +14,6 @@ from glmkit.model.mixed_prediction import check_random
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.unseen import check_unseen
 from glmkit.progress import progress
-
-if TYPE_CHECKING:
-    pass
 
 
 class Prediction(Results):
@@ -49,7 +46,7 @@ class Prediction(Results):
             data: Any table that `glm` takes, one record such as {"age": 40}, or a list of records;
                 by default, the rows used in the fit.
             what: "mean", "median", "class", or "link" for the linear predictor. Any offset is
-                included.
+                included. "terms" gives a column for each term's part of the link.
             interval: "confidence" for that quantity, or "prediction" for a new response.
             level: The interval's coverage.
             threshold: For the class of a binary response, the probability above which it is
@@ -65,8 +62,9 @@ class Prediction(Results):
             output: A .parquet or .csv file to write them to, which streamed rows need.
 
         Returns:
-            A Series, or a frame with a column for each class or share. With an interval, a frame
-            with the columns estimate, se, lower and upper. For a Dask frame, a lazy one of those.
+            A Series, or a frame with a column for each class, share or term. With an interval, a
+            frame with the columns estimate, se, lower and upper.
+            For a Dask frame, a lazy one of those.
         """
         self._spare_the_data(output)
         request = predict.Request(

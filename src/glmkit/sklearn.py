@@ -17,11 +17,12 @@ from glmkit.api.glm import glm
 from glmkit.api.refit import SUBMODELS
 from glmkit.api.warn import warn_user
 from glmkit.arrays import Floats
+from glmkit.design.columns import Column, Labels
 from glmkit.design.expression import mentioned
-from glmkit.design.factors import SingleLevel
+from glmkit.design.factors import MISSING, SingleLevel
 from glmkit.design.formula import parse_formula
 from glmkit.design.formula_edits import sides, without_variable
-from glmkit.errors import InputError, SeparationWarning, shown
+from glmkit.errors import InputError, PredictionWarning, SeparationWarning, listed, shown, unknown
 from glmkit.families import registry
 from glmkit.families.base import Family
 from glmkit.families.links import Link
@@ -42,6 +43,7 @@ except ModuleNotFoundError as error:
     raise ImportError('glmkit.sklearn needs: pip install "glmkit[sklearn]"') from error
 
 _FAINT_RIDGE = ElasticNet(1e-4, l1_ratio=0.0)
+_FOR_GAPS = ("auto", "average", "nan")
 _PASSED_ON = (
     *("link", "offset", "exposure", "dispersion", "zeros", "reml", "quadrature"),
     *("bounds", "censored", "truncated", "parameters"),
@@ -67,6 +69,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     truncated: Mapping[str, Any] | None = None
     parameters: Sequence[str] | Mapping[str, float | None] | None = None
     unseen: str = "average"
+    missing: str = "auto"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -74,8 +77,8 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """Return X as a frame. With a formula a table keeps its types; an array has x0, x1 ..."""
-        if self.formula is not None and hasattr(X, "columns"):
+        """Return X as a frame. A table keeps its types, and an array has columns x0, x1 ..."""
+        if hasattr(X, "columns") and (self.formula is not None or self._is_messy(X, reset)):
             table = open_table(validate_data(self, X, reset=reset, skip_check_array=True))
             table = in_memory(table, "scikit-learn", "Use gk.glm.")
             frame = select(table, table.names).reset_index(drop=True)
@@ -83,6 +86,12 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
             X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")
             frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
         return frame.set_axis(self._inputs, axis=1)
+
+    def _is_messy(self, X: Any, reset: bool) -> bool:
+        """Tell whether a table has, or in the fit had, more than numbers with no gaps."""
+        if reset:
+            self._messy = not _is_numeric(X)
+        return self._messy or not _is_numeric(X)
 
     @property
     def _inputs(self) -> list[str]:
@@ -110,6 +119,8 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         if self.penalty is not None and self.alpha != 0:
             raise InputError("Give alpha or penalty, but not both.")
         check_unseen(self.unseen)
+        if self.missing not in _FOR_GAPS:
+            raise unknown("choice of missing", str(self.missing), _FOR_GAPS)
         check_consistent_length(X, y)
         frame = self._frame(X, reset=True)
         left, _, right = ("." if self.formula is None else self.formula).rpartition("~")
@@ -125,12 +136,32 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
             data[name] = weights
         return partial(_glm_on_fold, f"{left} ~ {right.strip()}", data, **arguments)
 
+    def _keep(self, fit: Fit) -> None:
+        """Keep a fit, and what will stand in for a gap in each column that it needs."""
+        spec, self.fit_, self._fills = fit._estimate.spec, fit, {}
+        if self.missing == "average" or (self.missing == "auto" and fit._estimate.dropped.missing):
+            needed = [name for name in spec.predictor_columns if name not in spec.optional_columns]
+            columns = fit._model_frame.parts.only.data.named
+            for name, actual in zip(needed, actual_names(self._inputs, needed), strict=True):
+                self._fills[actual] = _stand_in(columns[name])
+
+    def _filled(self, frame: pd.DataFrame) -> pd.DataFrame:
+        names = [name for name in self._fills if frame[name].hasnans]
+        if names:
+            warn_user(
+                f"Gaps in {listed(names)} were given the average effect. To model them, use "
+                "fillna(x, 0) + isna(x) or C(x, missing='level'). For NaN, give missing='nan'.",
+                PredictionWarning,
+            )
+        return frame.assign(**{name: _fill(frame[name], self._fills[name]) for name in names})
+
     def _mean(self, X: Any) -> Any:
         """Predict for held-out rows, which have no weights and often pass a fold's range."""
         check_is_fitted(self)
         estimate = self.fit_._estimate.unaliased()
         estimate = replace(estimate, ranges={}, spec=replace(estimate.spec, weights=None))
-        return Fit(estimate, None).predict(self._frame(X, reset=False), unseen=self.unseen)
+        rows = self._filled(self._frame(X, reset=False))
+        return Fit(estimate, None).predict(rows, unseen=self.unseen)
 
 
 class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
@@ -144,12 +175,14 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
             gaussian by default.
         alpha: With `l1_ratio`, short for `penalty=ElasticNet(alpha, l1_ratio)`.
         unseen: As for `Fit.predict`, but by default a new level gets the average effect.
+        missing: What a new row with a gap gets: "average" effects, or "nan". By default it is
+            the first if the rows of the fit had gaps too.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, with `sample_weight` as prior weights."""
         y, weights = _targets(y, sample_weight)
-        self.fit_ = self._fitter(X, y.astype(float), weights)(self.family or "gaussian")
+        self._keep(self._fitter(X, y.astype(float), weights)(self.family or "gaussian"))
         (self.intercept_,) = _intercepts(self.fit_)
         return self
 
@@ -191,8 +224,8 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
                 SeparationWarning,
             )
             fit = fitter(family, penalty=_FAINT_RIDGE)
-        self.fit_, self.classes_ = fit, classes
-        self.intercept_ = _intercepts(fit)
+        self._keep(fit)
+        self.classes_, self.intercept_ = classes, _intercepts(fit)
         return self
 
     def predict_proba(self, X: Any) -> Any:
@@ -207,7 +240,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         if np.isnan(p := self.predict_proba(X)).any():
             raise InputError(
                 f"The row at position {np.isnan(p).any(axis=1).argmax()} has no class, because an "
-                "input is missing or the fit cannot estimate it. Fill it in, or give alpha."
+                'input is missing or the fit cannot estimate it. Give missing="average" or alpha.'
             )
         return self.classes_[p.argmax(axis=1)]
 
@@ -235,6 +268,31 @@ def _glm_on_fold(formula: str, data: pd.DataFrame, family: Any, **arguments: Any
         if fewer == texts:  # it is in a random term
             raise
     return _glm_on_fold(data=data, family=family, **arguments | fewer)
+
+
+def _is_numeric(X: Any) -> bool:
+    """Tell whether a table holds only numbers, with no gaps."""
+    if not isinstance(X, pd.DataFrame):
+        X = select(table := in_memory(open_table(X), "scikit-learn", "Use gk.glm."), table.names)
+    return all(map(pd.api.types.is_numeric_dtype, X.dtypes)) and not X.isna().any(axis=None)
+
+
+def _stand_in(column: Column) -> Any:
+    """Return a number's mean, or else a level that the fit never saw."""
+    if isinstance(column, Labels):
+        numeric = pd.api.types.is_numeric_dtype(column.levels)
+        return column.levels.max() + 1 if numeric else MISSING
+    mean = np.nextafter(column.values.mean(), np.inf)  # and so no level, if it codes a factor
+    if column.unit is None:
+        return mean
+    days = pd.Timedelta(seconds=round(86_400 * mean))
+    return days if column.unit == "days" else pd.Timestamp(0, unit="s", tz="UTC") + days
+
+
+def _fill(column: pd.Series, value: Any) -> pd.Series:
+    if isinstance(value, pd.Timestamp):
+        column = pd.to_datetime(column, utc=True)
+    return column.astype(float if isinstance(value, float) else object).fillna(value)
 
 
 def _targets(y: Any, weights: Any) -> tuple[Any, Any]:

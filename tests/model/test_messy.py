@@ -254,3 +254,11 @@ def test_command_line(tmp_path, monkeypatch):
     assert not main(["predict", "m.json", "new.csv", "--unseen", "average", "-o", "out.csv"])
     expected = gk.glm(formula, DATA, "poisson", exposure="years").predict(new, unseen="average")
     close(pd.read_csv("out.csv")["estimate"], expected.to_numpy())
+
+
+def test_an_empty_batch_and_a_base_that_is_no_level():
+    data = {"y": [1, 2, 4, 3, 6], "g": list("ababa"), "x": [0, 1, 3, 2, 5]}
+    fit = gk.glm("y ~ x + g", data, "poisson")
+    assert fit.predict([]).empty and fit.predict([], interval="confidence").shape == (0, 4)
+    with refused("'c'", "one of 'a', 'b'"):
+        gk.glm("y ~ C(g, base='c')", data)

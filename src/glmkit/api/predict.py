@@ -53,7 +53,10 @@ def new_table(
     if usual.na is None and any(x.isin(NA_WORDS).any() for _, x in factor_levels(predictors)):
         usual = replace(usual, na="label")
     text = [*text_columns(predictors), *usual.text]
-    return open_table(_as_table(data), [*spec.predictor_columns, *names], text=text, usual=usual)
+    wanted = [*spec.predictor_columns, *names]
+    if isinstance(data, list | tuple) and not data:  # a batch of no records
+        data = pd.DataFrame(columns=list(dict.fromkeys(wanted)), dtype=float)
+    return open_table(_as_table(data), wanted, text=text, usual=usual)
 
 
 def _as_table(data: Any) -> Any:

@@ -165,6 +165,11 @@ class Factor:
                 f"{shown(self.name)} has {len(levels):,} levels, and past {limits.COEFFICIENTS:,} "
                 "only treatment contrasts can be used. Leave its contrasts out."
             )
+        if isinstance(contrasts, TreatmentContrasts) and contrasts.base not in (UNSET, *levels):
+            raise InputError(
+                f"The base of {shown(self.name)}, {shown(contrasts.base)}, is not among its levels "
+                f"in the rows used. Choose one of {listed(levels)}, or write base='largest'."
+            )
         try:
             if type(contrasts) is TreatmentContrasts and contrasts.base is UNSET:
                 prefix = f"{self.label}[T." if reduced else f"{self.label}["

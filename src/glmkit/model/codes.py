@@ -4,15 +4,36 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterator
+from typing import Literal, TypeAlias
 
 import pandas as pd
 
+from glmkit.design.columns import Columns, Numbers
 from glmkit.design.expression import Expression
 from glmkit.design.functions import FACTORS
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.tables.base import PartitionedTable, Table
 from glmkit.tables.cells import Cells
+
+ColumnKind: TypeAlias = Literal["number", "boolean", "text", "date"]
+_KINDS: dict[str, ColumnKind] = {"b": "boolean", "M": "date", **dict.fromkeys("iuf", "number")}
+
+
+def column_kinds(data: Columns) -> dict[str, ColumnKind]:
+    """Return the type that each column would have in a database, apart from any `units`."""
+    return {
+        name: ("boolean" if x.boolean else "number")
+        if isinstance(x, Numbers)
+        else kind_of(x.levels)
+        for name, x in data.named.items()
+    }
+
+
+def kind_of(levels: pd.Index) -> ColumnKind:
+    if levels.inferred_type == "date":
+        return "date"
+    return _KINDS.get(levels.infer_objects().dtype.kind, "text")
 
 
 def with_codes(table: Table | PartitionedTable, names: Collection[str]) -> Table | PartitionedTable:

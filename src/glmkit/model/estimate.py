@@ -17,6 +17,7 @@ from glmkit.families.base import Family
 from glmkit.linalg.covariance import Covariance
 from glmkit.mixed.effects import RandomEffects
 from glmkit.model.censoring import through
+from glmkit.model.codes import ColumnKind
 from glmkit.model.constraints import Kind, Restrictions
 from glmkit.model.dispersion import Lazy
 from glmkit.model.exposure import Exposures
@@ -77,6 +78,7 @@ class Estimate:
     random: RandomEffects | None = None
     icc: Lazy[Floats] | None = None  # of its groups, for each predictor of the mean
     exposures: Lazy[Exposures] | None = None  # of each level, but not in a file of version 1
+    kinds: dict[str, ColumnKind] = field(default_factory=dict)  # not in a file of version 1
     survey: SurveyDesign | None = None  # only while it has its rows
 
     def distribution(

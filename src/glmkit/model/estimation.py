@@ -22,7 +22,7 @@ from glmkit.execution.values import Values
 from glmkit.families.base import Family
 from glmkit.model import absorbed, box_cox
 from glmkit.model.censoring import log_jacobian, through
-from glmkit.model.codes import code_columns, with_codes
+from glmkit.model.codes import code_columns, column_kinds, with_codes
 from glmkit.model.constraints import constrained
 from glmkit.model.curve import check_curve, fit_curve
 from glmkit.model.elastic_net import shrink
@@ -102,6 +102,7 @@ def fit(
         survey=survey,
         units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
+        kinds=model_frame.parts.first(lambda part: column_kinds(part.data)),
         exposures=level_totals(spec, fitter.state, predictors, model_frame),
         conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
     )

@@ -161,4 +161,5 @@ def _rows(estimate: Estimate) -> schema.Rows:
         weighting=estimate.weights.saved,
         units=list(estimate.units.items()),
         ranges=[(name, *ends) for name, ends in estimate.ranges.items()],
+        kinds=estimate.kinds,
     )

@@ -82,6 +82,7 @@ def restore(model: schema.Model) -> Estimate:
         weights=Weights.restored(rows.weighting),
         units=dict(rows.units),
         ranges={name: (low, high) for name, low, high in rows.ranges},
+        kinds=rows.kinds,
         remarks=model.notes,
         penalty=_penalty(model.penalty, count),
         robust=_robust(model.robust, predictors) if model.robust else None,

@@ -265,6 +265,7 @@ class Rows(Part):
     weighting: Literal["none", "dispersion", "exposure", "lawless"]
     units: list[tuple[str, str]]
     ranges: list[tuple[str, float, float]]
+    kinds: dict[str, Literal["number", "boolean", "text", "date"]] = {}  # since version 2
 
 
 class Totals(Part):

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from glmkit.api import predict, rowwise
 from glmkit.api.distribution import FittedDistribution
 from glmkit.api.methods.results import Results
 from glmkit.api.rowwise import Output
+from glmkit.inference.relativities import relativities
 from glmkit.model.mixed_prediction import check_random
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
 from glmkit.model.unseen import check_unseen
@@ -103,3 +106,12 @@ class Prediction(Results):
         rows = rowwise.joined(list(parts))
         predict.warn(predict.prediction_warnings(estimate, rows, of_means=True))
         return FittedDistribution(self._estimate, rows)
+
+    def relativities(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the model as a rating table: a base value, and the effect of each term on it.
+
+        The columns are term, level, exposure, estimate, lower and upper. A factor has a row for
+        every level, a number has one for a unit of it, and a curve has a grid. The values are
+        ratios, which multiply, if the link makes them so. Otherwise they add on its scale.
+        """
+        return relativities(self._estimate, level)

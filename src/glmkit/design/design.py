@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse, unit_scale
@@ -18,9 +17,9 @@ from glmkit.design import limits
 from glmkit.design.absorbed import Absorbed
 from glmkit.design.column_summary import ColumnSummary
 from glmkit.design.columns import Columns, Labels, Numbers
-from glmkit.design.contrast_coding import coded_terms, without_margins
+from glmkit.design.contrast_coding import coded_terms
 from glmkit.design.evaluate import Evaluator, State, Value
-from glmkit.design.expression import Expression, is_condition
+from glmkit.design.expression import Expression
 from glmkit.design.factors import Categorical, Factor, categorical, refuse_numbers_as_text
 from glmkit.design.formula import Term
 from glmkit.design.layout import ColumnBlock, Key, Stored, lay_out
@@ -29,9 +28,10 @@ from glmkit.design.regrouping import short_name
 from glmkit.design.smooth_terms import is_smooth
 from glmkit.design.smooths import Smooth
 from glmkit.design.splines import Splines
+from glmkit.design.term_factors import as_written, learn_factors, spanning_variables, variables_of
 from glmkit.design.transform_state import TransformFitter, planned_basis
 from glmkit.design.transforms import Basis
-from glmkit.errors import InputError, counted, shown
+from glmkit.errors import InputError, counted
 from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Extent
 
@@ -70,7 +70,7 @@ class Design:
         cls, terms: Sequence[Term], fitter: TransformFitter
     ) -> tuple[Design, Partitioned[RawMatrix]]:
         """Fit the transforms and factors of some terms, and return the design with its R."""
-        variables = _variables(terms)
+        variables = variables_of(terms)
         fitter.learn(variables)
         evaluated = fitter.map(partial(_evaluated, variables)).cached()
         summaries = evaluated.sum(
@@ -80,7 +80,7 @@ class Design:
         for name, value in values.items():
             if isinstance(value, Labels) and not value.declared:
                 refuse_numbers_as_text(name, value.levels, evaluated.map(partial(_labels, name)))
-        plain = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
+        plain = cls._unscaled(terms, values, learn_factors(terms, values, fitter.count))
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
         design = plain._scaled(filled.sum(lambda part: tuple(map(_extent, part.stored))))
         return design, filled.map(design._assemble)
@@ -88,7 +88,7 @@ class Design:
     @classmethod
     def planned(cls, terms: Sequence[Term], fitter: TransformFitter) -> Design:
         """Lay a design out without making its bases, so as to refuse it if it is past a limit."""
-        variables = _variables(terms)
+        variables = variables_of(terms)
         values: dict[str, Value] = {v.text: b for v in variables if (b := planned_basis(v))}
         others = [v for v in variables if v.text not in values]
         fitter.learn(others)
@@ -96,7 +96,7 @@ class Design:
             lambda rows: tuple(ColumnSummary.of(v.text, rows.value(v)) for v in others)
         )
         values |= {summary.name: summary.value for summary in summaries.sum(tuple)}
-        design = cls._unscaled(terms, values, _factors(terms, values, fitter.count))
+        design = cls._unscaled(terms, values, learn_factors(terms, values, fitter.count))
         columns = _computed(variables, values) + sum(s.computed for s in design.column_blocks)
         _check_memory(columns, fitter.parts.reduce(lambda part: len(part[0]), max))
         return design
@@ -147,9 +147,11 @@ class Design:
     ) -> Design:
         """Rebuild a design from saved levels and transforms, without its shift or scale."""
         evaluator = Evaluator(Columns.none(), state)
-        values = {v.text: evaluator.without_rows(v, levels.get(v.text)) for v in _variables(terms)}
+        values = {
+            v.text: evaluator.without_rows(v, levels.get(v.text)) for v in variables_of(terms)
+        }
         factors = {
-            name: Factor.of(_as_written(name, terms), levels[name], categorical(value))
+            name: Factor.of(as_written(name, terms), levels[name], categorical(value))
             for name, value in values.items()
             if isinstance(value, Labels | Categorical)
         }
@@ -159,15 +161,15 @@ class Design:
     def _unscaled(
         cls, terms: Sequence[Term], values: Mapping[str, Value], factors: dict[str, Factor]
     ) -> Design:
-        short = {v.text: name for v in _variables(terms) if (name := short_name(v))}
+        short = {v.text: name for v in variables_of(terms) if (name := short_name(v))}
         factors = {k: replace(f, short_name=short.get(k, "")) for k, f in factors.items()}
-        spanning = _spanning(values, factors)
+        spanning = spanning_variables(values, factors)
         names, owners, column_blocks = lay_out(coded_terms(terms, spanning), values, factors)
         columns = tuple(column_blocks), tuple(names), tuple(owners)
         shift, scale = np.zeros(len(names)), np.ones(len(names))
         bases: Any = values
         smooths = {term: bases[term[0].text].smooth for term in terms if is_smooth(term)}
-        return cls(_variables(terms), factors, *columns, () in terms, shift, scale, smooths)
+        return cls(variables_of(terms), factors, *columns, () in terms, shift, scale, smooths)
 
     def encode(self, evaluator: Evaluator) -> tuple[RawMatrix, dict[str, int]]:
         """Return R for any rows, and for each B-spline the number of rows extrapolated to."""
@@ -305,64 +307,9 @@ class Design:
         )
 
 
-def _variables(terms: Sequence[Term]) -> tuple[Expression, ...]:
-    return tuple(dict.fromkeys(variable for term in terms for variable in term))
-
-
-def _factors(terms: Sequence[Term], values: Mapping[str, Value], rows: int) -> dict[str, Factor]:
-    """Learn the factors. As in R, a condition is one where no other term stands for its False."""
-    factors = {
-        name: Factor.learn(_as_written(name, terms), categorical(value), rows)
-        for name, value in values.items()
-        if isinstance(value, Labels | Categorical)
-    }
-    _refuse_saturating(terms, factors, rows)
-    spanning = _spanning(values, factors)
-    conditions = [v.text for v in _variables(terms) if is_condition(v.tree)]
-    whole = without_margins(terms, spanning, conditions) if conditions else []
-    whole += [t[1].text for t in terms if is_smooth(t) and t[1:] and _is_boolean(values[t[1].text])]
-    if () not in terms:
-        singles = [term for term in terms if len(term) == 1]
-        booleans = [v.text for (v,) in singles if _is_boolean(values[v.text])]
-        if len(booleans) == 1:  # several columns of them are dummies made by hand
-            whole += without_margins(singles, spanning, booleans)
-    return factors | {k: Factor(k, pd.Index([False, True]), TreatmentContrasts()) for k in whole}
-
-
-def _as_written(text: str, terms: Sequence[Term]) -> str:
-    """Return a variable's name in the formula, which for an absorbed factor is not its text."""
-    absorbed = (
-        v.name for term in terms for v in term if isinstance(v, Absorbed) and v.text == text
-    )
-    return next(absorbed, text)
-
-
-def _refuse_saturating(terms: Sequence[Term], factors: Mapping[str, Factor], rows: int) -> None:
-    """Refuse an absorbed factor with a level for each row, which leaves no term an estimate."""
-    variables = _variables(terms)
-    absorbed = [variable for variable in variables if isinstance(variable, Absorbed)]
-    for variable in absorbed if len(absorbed) < len(variables) else ():
-        if len(factors[variable.text].levels) == rows:
-            raise InputError(
-                f"Each of the {rows:,} levels of {shown(variable.name)} has one row, so absorbing "
-                "it fits every row exactly and leaves nothing for the other terms. Remove it, or "
-                "absorb a column whose levels repeat."
-            )
-
-
-def _is_boolean(value: Value) -> bool:
-    return isinstance(value, Numbers) and value.boolean
-
-
-def _spanning(values: Mapping[str, Value], factors: Mapping[str, Factor]) -> set[str]:
-    """Name the variables whose columns add up to the intercept."""
-    bases = (k for k, v in values.items() if isinstance(v, Basis) and v.redundant is not None)
-    return {*factors, *bases}
-
-
 def computes_much(terms: Sequence[Term]) -> bool:
     """Tell whether the terms compute so many columns that they are worth counting beforehand."""
-    bases = (planned_basis(variable) for variable in _variables(terms) if not variable.is_column)
+    bases = (planned_basis(variable) for variable in variables_of(terms) if not variable.is_column)
     return sum(len(basis.columns) if basis else 1 for basis in bases) > _FEW_COLUMNS
 
 

@@ -11,13 +11,12 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Any, TypeAlias
+from typing import Any
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos import tokenize
-from formulaic.parser.types import ASTNode, Factor, OrderedSet, Token
-from formulaic.parser.types import Term as ParsedTerm
+from formulaic.parser.types import Token
 
 from glmkit.design import limits
 from glmkit.design.bars import Bar, split_bars
@@ -25,9 +24,9 @@ from glmkit.design.curve import Curve
 from glmkit.design.expression import Expression, parse
 from glmkit.design.smooth_terms import refuse_smooths, with_smooths_last
 from glmkit.design.syntax import STRING
+from glmkit.design.term_algebra import Term as Term
+from glmkit.design.term_algebra import constant_term, expanded
 from glmkit.errors import InputError, shown, unknown
-
-Term: TypeAlias = tuple[Expression, ...]  # the intercept is the empty product
 
 _PARSER = DefaultFormulaParser()
 _WORD_CHARACTER = re.compile(r"[\w.\u0300-\u1fff]")  # with the vowel marks of Indic and Thai
@@ -37,8 +36,6 @@ _HIDE, _SHOW = (
     str.maketrans(*pair) for pair in permutations(("()[]`", "\ue000\ue001\ue002\ue003\ue004"))
 )
 _CONDITION = re.compile("[<>=!&]")
-_ONE = ParsedTerm([Factor("1", eval_method="literal")])
-_MOST_PRODUCTS = 20 * limits.COEFFICIENTS  # formed in one step, before duplicates are merged
 
 
 @dataclass(frozen=True)
@@ -118,7 +115,7 @@ def parse_formula(
     taken.update(name for e in names if _arguments(e, "offset") for name in e.columns)
     groups = (*(term.group for term in random), *absorbed)
     taken.update(name for group in groups for variable in group for name in variable.columns)
-    terms = _expanded(names, tree, (name for name in columns if name not in taken))
+    terms = expanded(names, tree, (name for name in columns if name not in taken))
     offsets = [term[0] for term in terms if len(term) == 1 and _arguments(term[0], "offset")]
     terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
     others = (*groups, *(term for each in random for term in each.terms))
@@ -144,15 +141,9 @@ def _sum_of_columns(text: str, columns: Collection[str]) -> Formula | None:
     return Formula(text, (response,), None, ((), *((v,) for v in variables)), ())
 
 
-def _expanded(names: dict[Expression, str], tree: Any, dot: Iterable[str] = ()) -> list[Term]:
-    if tree is None:
-        return [(), *((variable,) for variable in names)]
-    return _Expansion(names, list(map(Expression.column, dot))).terms(tree)
-
-
 def _random_terms(bar: Bar, columns: Collection[str]) -> list[RandomTerm]:
     """Return a term for each group, of which a/b stands for two: a and a:b."""
-    terms = tuple(sorted(_expanded(*_placeholders(bar.effects, columns)), key=len))
+    terms = tuple(sorted(expanded(*_placeholders(bar.effects, columns)), key=len))
     if not terms or any(_arguments(variable, "offset") for term in terms for variable in term):
         raise InputError(
             "Before the bar of a random effect, name what varies between the groups: (1 | g) for "
@@ -162,7 +153,7 @@ def _random_terms(bar: Bar, columns: Collection[str]) -> list[RandomTerm]:
 
 
 def _groups(tokens: list[Any], columns: Collection[str]) -> tuple[Term, ...]:
-    if not (groups := tuple(filter(None, _expanded(*_placeholders(tokens, columns))))):
+    if not (groups := tuple(filter(None, expanded(*_placeholders(tokens, columns))))):
         raise InputError("After a bar, name a column that groups the rows, as in (1 | g).")
     return groups
 
@@ -293,118 +284,8 @@ def _placeholders(tokens: list[Any], columns: Collection[str]) -> tuple[dict[Exp
                 "nested brackets at most. Simplify it."
             )
         if token.kind is Token.Kind.VALUE and not re.fullmatch(r"\d{1,9}|\.", token.token):
-            raise _constant(token.token)
+            raise constant_term(token.token)
     plain = len(words) % 2 and len(names) < limits.COEFFICIENTS
     if plain and {*words[1::2]} <= {"+"} and {*words[::2]} <= {*names.values()}:
         return names, None  # a plain sum, which is common, and quick to read without a tree
     return names, _PARSER.get_ast(" ".join(words))
-
-
-def _constant(text: str) -> InputError:
-    return InputError(
-        f"The constant {shown(text)} cannot be a term. Put arithmetic inside I(...), and a "
-        "column's name in `backticks`."
-    )
-
-
-class _Expansion:
-    """The expansion of formulaic's syntax tree, which checks each product's size beforehand."""
-
-    def __init__(self, names: dict[Expression, str], dot: list[Expression]) -> None:
-        names = dict(names)
-        self.dot = [names.setdefault(column, f"_{len(names)}") for column in dot]
-        self.variables = {name: variable for variable, name in names.items()}
-        self.budget = 2 * _MOST_PRODUCTS
-
-    def terms(self, tree: Any) -> list[Term]:
-        return [self._variables_of(term) for term in self._expand(tree, outermost=True)]
-
-    def _variables_of(self, term: Any) -> Term:
-        return tuple(self.variables[f.expr] for f in term.factors if f.expr != "1")
-
-    def _expand(self, node: Any, outermost: bool = False) -> dict[Any, None]:
-        chain = []  # a long sum leans left, deeper than recursion could follow
-        while isinstance(node, ASTNode) and len(node.args) == 2:
-            chain.append(node)
-            node = node.args[0]
-        terms = self._leaf(node)
-        for step in reversed(chain):
-            symbol = step.operator.symbol
-            if symbol in ("^", "**"):
-                terms = self._power(terms, step.args[1])
-                continue
-            right = self._expand(step.args[1])
-            if symbol == "+":
-                terms.update(right)
-            elif symbol == "-":
-                if _ONE in right and not outermost:
-                    raise _misplaced_minus()
-                for term in right:
-                    terms.pop(term, None)
-            else:
-                self._spend(terms, right)
-                terms = self._tidy(step.operator.to_terms(OrderedSet(terms), OrderedSet(right)))
-            if len(terms) > limits.COEFFICIENTS:
-                raise _too_many()
-        return terms
-
-    def _leaf(self, node: Any) -> dict[Any, None]:
-        if isinstance(node, ASTNode):
-            if node.operator.symbol != "+":
-                raise _misplaced_minus()
-            while isinstance(node, ASTNode) and node.operator.symbol == "+" and len(node.args) == 1:
-                node = node.args[0]
-            return self._expand(node)
-        if node.token == "1":
-            return {_ONE: None}
-        if node.kind is Token.Kind.VALUE:
-            raise _constant(node.token)
-        names = self.dot if node.token == "_dot" else [node.token]
-        return dict.fromkeys(ParsedTerm([Factor(name)]) for name in names)
-
-    def _power(self, base: dict[Any, None], exponent: Any) -> dict[Any, None]:
-        if not isinstance(exponent, Token) or not exponent.token.isdecimal():
-            raise InputError("In a formula ^ takes a whole number. Put arithmetic inside I(...).")
-        if len(base.keys() - {_ONE}) == 1:
-            term = next(term for term in base if term != _ONE)
-            name, k = ":".join(v.text for v in self._variables_of(term)), exponent.token
-            raise InputError(
-                f"In a formula {name}^{k} crosses terms, and so means just {name}. "
-                f"For a power write I({name}**{k}) or poly({name}, {k})."
-            )
-        terms = base
-        for _ in range(min(int(exponent.token), len(base)) - 1):
-            self._spend(terms, base)
-            terms = self._tidy(left * right for left in terms for right in base)
-        return terms
-
-    def _spend(self, left: Collection[Any], right: Collection[Any]) -> None:
-        products = len(left) * len(right)
-        self.budget -= products
-        if products > _MOST_PRODUCTS or self.budget < 0:
-            raise _too_many()
-
-    def _tidy(self, products: Iterable[Any]) -> dict[Any, None]:
-        terms: dict[Any, None] = {}
-        for term in products:
-            if term.degree < len(term.factors) and term.degree:  # 1:x is x
-                term = ParsedTerm(factor for factor in term.factors if factor.expr != "1")
-            terms[term] = None
-            if len(terms) > limits.COEFFICIENTS or term.degree > limits.INTERACTION_ORDER:
-                raise _too_many()
-        return terms
-
-
-def _too_many() -> InputError:
-    return InputError(
-        f"The formula expands past the limit of {limits.COEFFICIENTS:,} terms, or of "
-        f"{limits.INTERACTION_ORDER} variables in one term. Ask for fewer interactions: "
-        "(a + b + c)^2 gives pairs only."
-    )
-
-
-def _misplaced_minus() -> InputError:
-    return InputError(
-        "A minus sign or a 0 inside brackets is unclear in a formula. To drop the intercept, end "
-        "with - 1; put arithmetic inside I(...)."
-    )

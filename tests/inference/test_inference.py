@@ -248,6 +248,14 @@ def test_other_kinds_of_nesting():
     geometric = gk.family("negative_binomial", theta=1)
     likelihood_ratio(counts("x", geometric), counts("x", "negative_binomial"), 1)
     likelihood_ratio(counts("x", "gaussian"), counts("x", "gaussian", dispersion="~ g"), 2)
+    constant = gk.glm("years ~ x", DATA, "exponential")
+    likelihood_ratio(constant, constant.refit(family="weibull"), 1)
+    likelihood_ratio(constant, constant.refit(family="weibull", dispersion="~ z"), 2)
+    likelihood_ratio(constant, constant.refit(". ~ . + z", family="gamma"), 2)
+    for family, weights in (("gamma", "w"), (gk.family("weibull", shape=2), None)):
+        small = constant.refit(weights=weights)
+        with pytest.raises(gk.InputError, match="not nested"):
+            gk.anova(small, small.refit(". ~ . + z", family=family))
     even = [gk.glm("w ~ x", DATA, family) for family in ("poisson", "negative_binomial")]
     assert gk.anova(*even)["p_value"] == 1
 

@@ -86,6 +86,7 @@ class Family(ABC):
     # What to try when a check finds each fault. {y} is the response and {terms} a formula.
     remedies: ClassVar[dict[Fault, str]] = {}
     extensions: ClassVar[tuple[str, ...]] = ()  # the family made wider, and given extra zeros
+    special_case_of: ClassVar[tuple[str, ...]] = ()  # the families that are this at a shape of 1
     advice_if_separated: ClassVar[str] = (
         "For finite estimates, merge the levels or remove the terms at fault."
     )

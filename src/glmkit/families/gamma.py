@@ -68,6 +68,7 @@ class Exponential(Gamma):
     name = "exponential"
     remedies = dict.fromkeys(get_args(Fault), 'Try family="gamma".')
     free_dispersion = False
+    special_case_of = ("gamma", "weibull")
 
     def loglik(self, deviance: float, total: Total) -> float:
         return -total(lambda row: row.weight * (1 + np.log(row.y))) - deviance / 2

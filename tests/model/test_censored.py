@@ -207,6 +207,28 @@ def test_a_level_with_only_censored_rows_is_separated(family, unit, more):
     assert np.isfinite(fit.residuals()).all()
 
 
+@pytest.mark.parametrize(
+    ("family", "side", "formula", "zeros", "limits"),
+    [
+        ("hurdle_negative_binomial", "right", "y ~ x + g", "~ g", [np.inf, -np.inf]),
+        ("zero_inflated_poisson", "left", "y ~ x + g", "~ g", [-np.inf, np.inf]),
+        ("hurdle_gamma", "left", "y ~ x", "~ g", [np.inf]),
+        ("negative_binomial", "right", "y ~ x + g", None, [np.inf]),
+    ],
+)
+def test_a_censored_level_takes_its_zeros_to_their_limit_too(family, side, formula, zeros, limits):
+    data, rng = lifetimes(), np.random.default_rng(1)
+    counts = rng.negative_binomial(2, 0.3, 120) * (rng.random(120) < 0.6)
+    counts = counts if zeros else rng.negative_binomial(0.05, 0.01, 120)  # with a very long tail
+    data["y"] = np.where(data["g"] == "c", 3, counts)
+    with pytest.warns(gk.SeparationWarning):
+        fit = gk.glm(formula, data, family, zeros=zeros, censored={side: "g == 'c'"})
+    rest = gk.glm(formula, data[data["g"] != "c"], family, zeros=zeros)
+    assert fit.coef.filter(like="T.c").tolist() == limits
+    close(fit.coef[rest.coef.index], rest.coef, 1e-5)
+    close(fit.loglik, rest.loglik, 1e-10)
+
+
 def test_a_level_with_only_the_least_count_is_separated():
     data = lifetimes().assign(y=lambda d: np.where(d["g"] == "c", 1, d["w"]))
     with pytest.warns(gk.SeparationWarning):

@@ -26,9 +26,11 @@ from glmkit.families.totals import Average
 
 _SHARED = (
     *("name", "default_link", "links", "options", "is_normal", "location_scale"),
-    *("heavy_tailed", "mixture", "advice_if_separated", "longest_step"),
+    *("heavy_tailed", "mixture", "advice_if_separated", "longest_step", "special_case_of"),
 )
 _MOVING, _FAR_OUT = 1e-5, 30.0  # on a log or logit scale, or else in standard deviations
+# A shape of 0.05 leaves a tail of e^-10 at a mean of e^200, so its log is raised by this much.
+_NARROWING = 4.0
 
 
 class Record(NamedTuple):
@@ -268,16 +270,33 @@ class Censored(Family):
             unit = cast(LocationScale, latent.distribution(margins, values, values)).scale
         moving = np.abs(motion[0]) > _MOVING * unit
         suspected = moving | ~(np.abs(margins[0] - self.link(values)) < _FAR_OUT * unit)
+        zeros, may_be_zero = self._of_zeros, record.censored & (record.lower <= 0)
+        if zeros.any() and may_be_zero.any():
+            rising = latent.limit_signs(0 * values, margins, motion)[zeros] > 0
+            signs[zeros] = np.where(may_be_zero & rising, 1, signs[zeros])
         if not (signs.any() or suspected.any()):
             return signs
         sign = self.separation_sign(y) * suspected
+        # Once the mean has made such a row certain, nothing holds its probability of zero.
+        signs[zeros] += (signs[zeros] == 0) & may_be_zero & (sign != 0)
         for m in np.flatnonzero(self.contrasts[:, 0] > 0):
             signs[m] = np.where(record.censored | (sign != 0), sign, signs[m])
         for k, role in enumerate(self.predictors):
             if role.formula == "dispersion":  # such a row is as certain with no spread at all
-                narrower = 1 if self.weight_effect is None else np.sign(self.weight_effect[k])
-                signs[k] = np.where(record.censored & (sign != 0), narrower, signs[k])
+                signs[k] = np.where(record.censored & (sign != 0), self._narrower[k], signs[k])
         return signs * self.margins(y).any(axis=1)
+
+    @cached_property
+    def _of_zeros(self) -> Mask:
+        """Which of the latent family's margins, if any, is the logit of zero."""
+        which = np.array([role.formula == "zeros" for role in self.predictors])
+        return self.latent.contrasts[:, which].any(axis=1)
+
+    @cached_property
+    def _narrower(self) -> Floats:
+        """The sign of the change in each predictor that lessens the spread, if it sets that."""
+        effect = self.weight_effect
+        return np.ones(len(self.predictors)) if effect is None else np.sign(effect)
 
     @property
     def remote(self) -> float:
@@ -286,8 +305,11 @@ class Censored(Family):
 
     def pinned(self, y: Floats, signs: Floats) -> Floats:
         certain = (signs[0] != 0) & (self.separation_sign(y) != 0)
-        shift = self.latent.pinned(self.values(y), signs * ~certain)
+        # No mean makes up for a probability of zero, so that still has to reach its limit.
+        shift = self.latent.pinned(self.values(y), signs * (~certain | self._of_zeros[:, None]))
         shift[0] += certain * signs[0] * self.remote
+        if (spread := self.scale_direction(shift)) is not None:
+            shift += _NARROWING * self._narrower[:, None] * spread * (certain & Record(*y).censored)
         return shift
 
     def in_the_limit(self, eta: Floats, limits: Floats) -> Floats:

@@ -11,6 +11,7 @@ from support import TRIALS, close, draw, every_family, model, quietly, refused, 
 
 import glmkit as gk
 from glmkit.cli import main
+from glmkit.families.registry import FAMILIES, resolve
 
 INF = np.inf
 
@@ -334,6 +335,11 @@ def test_constants_can_be_given_on_the_command_line(options, key, value, tmp_pat
     draw("ordinal").to_csv(tmp_path / "d.csv")
     assert main(["fit", str(tmp_path / "d.csv"), "y ~ x", "--json", *options.split()]) == 0
     assert json.loads(capsys.readouterr().out)[key] == value
+
+
+def test_a_familys_class_stands_for_its_name():
+    for name, kind in FAMILIES.items():
+        assert repr(resolve(kind, None)) == repr(gk.family(name))  # an unknown constant is NaN
 
 
 def test_a_users_family_and_link_equal_the_built_in_ones():

@@ -419,3 +419,9 @@ def test_only_the_named_terms_are_penalized(tmp_path):
     close(drawn, sorted((path.iloc[-1] * _matrix(data).std(axis=0))[2:]))
     with refused("term", "'w'"):
         model("poisson", data, penalty=gk.ElasticNet(0.1, terms=["w"]))
+
+
+def test_suggest_keeps_to_the_bounds():
+    data = draw("binomial")
+    found = gk.suggest("y ~ x + z", data, bounds={"z": (0, 0)})
+    close(found.loc["binomial", "aic"], gk.glm("y ~ x", data, "binomial").aic)

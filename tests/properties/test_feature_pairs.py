@@ -215,7 +215,7 @@ def _nested(fit, case):
     if not fit.transform:  # within one fit, any estimated constant is held
         close(
             found["statistic"],
-            fit.anova()["statistic"].filter(regex="x$").item(),
+            fit.anova()["statistic"].filter(regex="x$").iloc[0],
             0.1 if fit.family.estimated or "parameters" in case.names else 1e-4,
         )
     return found

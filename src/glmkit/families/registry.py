@@ -76,7 +76,7 @@ def family(name: str, **constants: object) -> Family:
 
 def resolve(given: str | Family | type[Family], link: str | links.Link | None) -> Family:
     if isinstance(given, type) and issubclass(given, Family):
-        given = given(links.link(given.default_link))
+        given = given(links.link(given.default_link)).configured()
     chosen = given if isinstance(given, Family) else family(given)
     if link is None:
         return chosen

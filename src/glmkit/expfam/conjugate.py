@@ -9,9 +9,10 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Floats
-from glmkit.distributions.compound import BetaBinomial, Lomax
+from glmkit.distributions.beta_binomial import BetaBinomial
 from glmkit.distributions.dirichlet import Beta, Dirichlet
 from glmkit.distributions.gamma import Gamma
+from glmkit.distributions.lomax import Lomax
 from glmkit.distributions.negative_binomial import NegativeBinomial
 from glmkit.errors import InputError, shown
 from glmkit.expfam.batches import Batch, Classes

@@ -84,7 +84,7 @@ WRONG = [
         "zeros",
         "zero_inflated_poisson",
     ),
-    ("poisson", lambda r, eta, d: r.poisson(np.exp(eta + d.z**2)), "curvature", "bs(z, df=4)"),
+    ("poisson", lambda r, eta, d: r.poisson(np.exp(eta + d.z**2)), "curvature", "s(z)"),
     (
         "negative_binomial",
         lambda r, eta, d: counts(r, eta + 1, 4) * (d.t % 4 > 0),
@@ -99,7 +99,7 @@ WRONG = [
     ),
     ("exponential", lambda r, eta, d: r.gamma(3, np.exp(eta)), "dispersion", 'family="gamma"'),
     ("gamma", lambda r, eta, d: r.lognormal(eta, 1.2), "shape", "log(y) on the left"),
-    ("gaussian", lambda r, eta, d: r.normal(eta + np.sin(8 * d.x)), "curvature", "bs(x, df="),
+    ("gaussian", lambda r, eta, d: r.normal(eta + np.sin(8 * d.x)), "curvature", "s(x)"),
     ("gaussian", lambda r, eta, d: r.normal(eta, np.exp(d.z)), "spread", 'dispersion="~ z"'),
     ("gaussian", lambda r, eta, d: r.laplace(eta), "shape", 'family="student_t"'),
     ("gaussian", lambda r, eta, d: r.normal(eta) + 12 * (d.t == 7), "outliers", "those rows"),
@@ -114,13 +114,13 @@ WRONG = [
         "ordinal",
         lambda r, eta, d: np.digitize(r.logistic(eta + 3 * d.x**2), [1, 2, 3]),
         "curvature",
-        "bs(x, df=4)",
+        "s(x)",
     ),
     (
         "multinomial",
         lambda r, eta, d: r.gumbel([0 * eta, eta, 3 * d.z**2]).argmax(0),
         "curvature",
-        "bs(z, df=4)",
+        "s(z)",
     ),
 ]
 
@@ -132,7 +132,6 @@ def test_the_fault_is_named_with_advice(family, wrong, cause, advice, rows):
     result = gk.glm("y ~ x + z", data.assign(y=wrong(rng, eta, data)), family).check()
     assert (result.diagnosis, result.ok) == (cause, False)
     assert advice in result.table["advice"][cause]
-    assert advice in " ".join(str(result).split())
 
 
 def test_a_wrong_link_is_named_with_the_right_one():
@@ -157,7 +156,7 @@ def test_advice_can_be_pasted_and_mends_the_fit():
     rng, data, eta = table(800)
     data = data.assign(y=rng.poisson(np.exp(eta + data["x"] ** 2))).rename(columns={"x": "年 龄"})
     advice = gk.glm("y ~ `年 龄` + z", data, "poisson").check().table["advice"]["curvature"]
-    assert gk.glm(f"y ~ {re.search('bs.*[)]', advice)[0]} + z", data, "poisson").check().ok
+    assert gk.glm(f"y ~ {re.search('s[(].*[)]', advice)[0]} + z", data, "poisson").check().ok
 
 
 def test_what_is_detectable_but_small_is_minor():

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats, runs, slices
 from glmkit.diagnostics import binned, replicated_scores, survey_variables
-from glmkit.diagnostics.bootstrap import MANY, has_phi
+from glmkit.diagnostics.bootstrap import MANY, estimates_variance, has_phi
 from glmkit.diagnostics.fitted_rows import matrix
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
@@ -20,6 +20,7 @@ from glmkit.execution.base import Sums, add
 from glmkit.threads import in_order
 
 _RUN_VALUES = 1 << 19
+_MOST_DF = 0.75  # of the residual degrees of freedom, in one test
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,17 @@ def against_predictors(
     A smooth's penalty counts as a prior, so that the bias it leaves is part of the variance.
     Unless `replicated`, small data too are left to normal theory.
     """
+    cases = context.cases
+    found = yield from _against_predictors(context, candidates, replicated)
+    if cases.fitted.family.classes or not estimates_variance(cases.fitted):
+        return found
+    # Columns that could fit every row leave no variance to judge them by.
+    return [x if x and x.total.shape[1] <= _MOST_DF * cases.df_resid else None for x in found]
+
+
+def _against_predictors(
+    context: CheckContext, candidates: Sequence[AddedVariable], replicated: bool
+) -> CheckCoroutine[list[ScoreStatistic | None]]:
     cases = context.cases
     if not candidates:
         return []

@@ -64,6 +64,8 @@ def better_link(cases: FittedRows) -> BetterLink | None:
     rows = rows if cases.total is None else replace(rows, frequency=some.count)
     source = Memory(some.raw, rows, len(estimate.predictors.roles))
     usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
+    if np.mean(some.fitted.counted < 0) > 0.1:  # the others are for positive means
+        usual = ("identity",)
     losses = {}
     for link in dict.fromkeys([family.link, *(links.LINKS[k] for k in usual if k in family.links)]):
         with suppress(ConvergenceError, InputError):

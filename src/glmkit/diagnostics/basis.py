@@ -93,7 +93,9 @@ def _explain(
     text, matters = shift(moments, statistic, smooth.role.formula)
     call, k = smooth.variables[0], max(len(margin.knots) for margin in smooth.basis.margins)
     return Finding(
-        f"{text} in detail that {smooth.name} cannot follow",
+        f"{text} in detail that {smooth.name} cannot follow"
+        if statistic.excess
+        else f"no sign that {smooth.name} needs more knots",
         matters,
         f"Give {call.code} more knots, as with k={2 * k}.",
         tuple(name for e in arguments(call) for name in e.columns),

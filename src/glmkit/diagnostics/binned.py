@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple, TypeAlias
@@ -195,7 +196,7 @@ def _statistic(
     if statistic is None or pooled is None:
         return statistic
     variance = (pooled * statistic.modelled + statistic.observed) / 2
-    return ScoreStatistic(statistic.total, variance, statistic.observed)
+    return replace(statistic, modelled=variance)
 
 
 def _conditioned(cases: FittedRows) -> tuple[Floats, Floats, _Product]:

@@ -107,6 +107,12 @@ def has_phi(fitted: Fitted) -> bool:
     return not family.quasi and (family.free_dispersion or family.has_excess)
 
 
+def estimates_variance(fitted: Fitted) -> bool:
+    """Tell whether the fit estimates how far responses spread, so that the mean does not fix it."""
+    family = fitted.family
+    return family.quasi or has_phi(fitted) or family.scale_direction(fitted.eta) is not None
+
+
 def _with_ml_phi(fitted: Fitted, n: int) -> Fitted:
     """Return the replicates, of n rows each, with phi at each one's maximum likelihood."""
     if not has_phi(fitted):

@@ -26,6 +26,7 @@ from glmkit.diagnostics.retransformation import retransformation
 from glmkit.diagnostics.runner import CheckContext, check_context, run_checks, with_influence_of
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.survey import with_few_clusters
+from glmkit.diagnostics.wording import without_robust
 from glmkit.errors import ConvergenceError
 from glmkit.families.base import Fault
 from glmkit.model.estimate import Estimate
@@ -63,6 +64,7 @@ _OF_MEAN = ("curvature", "basis", "interaction", "link", "offset")
 _SEPARATED = 'the outcomes are separated, so each row is fitted exactly; try penalty="firth"'
 _SHRUNK = "with so many coefficients, what the penalty shrinks away would pass for extra variance"
 _EXACT = "the model fits every row, or all but one, exactly"
+_CLEAR = 0.01  # a p-value that no other seed would take above the level
 _EXPLAINED = 12  # of one check's tests, in search of a fault that matters
 
 
@@ -154,8 +156,11 @@ def check(
     shrunk = context.cases.estimate.shrinkage and not estimate.family.free_dispersion
     skipped = dict.fromkeys((*_DISTRIBUTIONAL, "spread") if shrunk else (), _SHRUNK)
     results = run_checks(context, {k: run for k, run in coroutines.items() if k not in skipped})
-    clustered = allowances.covers_group(estimate, model_frame, group)
-    found = {**results, **skipped, "dependence": dependence(context, time, group, clustered)}
+    covered = (
+        allowances.covers_time(estimate, time),
+        allowances.covers_group(estimate, model_frame, group),
+    )
+    found = {**results, **skipped, "dependence": dependence(context, time, group, *covered)}
     if transformation.applies(context) and not robust:
         needs["transform"], found["transform"] = True, transformation.transform(context)
     found["leverage"] = leverage(context.cases)
@@ -174,6 +179,8 @@ def check(
     ranked = _ranked(tests, robust)
     allowed = allowances.allowed(estimate, [k for k, each in ranked.items() if each[0][1] < LEVEL])
     verdicts = {name: _verdict(ordered, name in allowed) for name, ordered in ranked.items()}
+    if estimate.robust:
+        verdicts = {k: replace(v, advice=without_robust(v.advice)) for k, v in verdicts.items()}
     outliers = nothing
     if "outliers" in ranked and verdicts["outliers"].p_value < LEVEL:
         extremes = tests["outliers"][0].scores
@@ -183,7 +190,7 @@ def check(
         verdicts,
         {name: reason for name, reason in planned.items() if isinstance(reason, str)},
         min((verdict.p_value for verdict in verdicts.values()), default=math.nan),
-        _diagnosis(cases, {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}),
+        _diagnosis(cases, tests, verdicts),
         outliers,
         context.influential.index,
         context.within_two,
@@ -289,16 +296,19 @@ def _verdict(tests: list[tuple[Test, float]], allowed: bool) -> Verdict:
     return Verdict.of(findings[0], p, "minor")
 
 
-def _diagnosis(cases: FittedRows, problems: dict[str, list[Test]]) -> str | None:
+def _diagnosis(
+    cases: FittedRows, tests: dict[str, list[Test]], verdicts: dict[str, Verdict]
+) -> str | None:
     """Return the fault that explains most, judged by sandwich variances."""
-    strength = {
-        name: max(t.scores.robust for t in tests if not t.allowed)
-        for name, tests in problems.items()
-    }
+    problems = {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}
+    strength = {k: max(t.scores.robust for t in ts if not t.allowed) for k, ts in problems.items()}
     if "outliers" in strength:
         strength["outliers"] = 2.0  # what a few rows cause has less than this behind it
-    if "transform" in strength:
-        strength["transform"] = 0.0  # it adds up other faults, so it leads only where none shows
+    if strength.pop("transform", None) is not None:
+        # It adds up other faults, so it leads only where none of them is clear by itself.
+        least = _CLEAR if verdicts["transform"].p_value < _CLEAR else LEVEL
+        if all(verdicts[name].p_value >= least for name in strength):
+            return "transform"
     for name in strength.keys() & {"shape", "normality"}:
         strength[name] *= 0.8  # nearly any other fault bends a shape as well
     lead = max(strength, key=strength.__getitem__, default=None)

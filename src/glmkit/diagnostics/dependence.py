@@ -13,7 +13,6 @@ import numpy as np
 
 from glmkit.arrays import Floats, Integers, Sparse
 from glmkit.design.expression import quoted
-from glmkit.diagnostics.allowances import covers_time
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runner import CheckContext
@@ -65,9 +64,9 @@ class PairedErrors(NamedTuple):
 
 
 def dependence(
-    context: CheckContext, time: str | None, group: str | None, clustered: bool
+    context: CheckContext, time: str | None, group: str | None, lagged: bool, clustered: bool
 ) -> list[Test] | str:
-    """Return the tests. With `clustered`, robust errors allow for dependence within the group."""
+    """Return the tests. The flags say that robust errors allow for the time, and for the group."""
     if context.cases.estimate.survey:
         return "the survey's design allows for it"
     if time is None and group is None:
@@ -78,11 +77,12 @@ def dependence(
         return f"the random effects of {group} allow for it"
     found = context.results(partial(_errors, context.moments.error_sizes))
     sets = [parts.map(_joined).cached() for parts in found]
-    advice = _advice(context.cases.estimate, time, group)
-    tests = [] if group is None or modelled else _within(sets, group, advice, clustered)
-    covered = (clustered and group != time) or covers_time(context.cases.estimate, time)
-    serial = [] if time is None else _serial(sets, time, group, advice)
-    tests += [replace(test, allowed=covered) for test in serial]
+    tests = []
+    if group is not None and not modelled:
+        tests += _within(sets, group, _advice_within(spec, group), clustered)
+    if time is not None:
+        serial = _serial(sets, time, group, _advice_along(context.cases.estimate, time, group))
+        tests += [replace(t, allowed=lagged or (clustered and group != time)) for t in serial]
     return tests or "there are too few times, or no two rows in a group"
 
 
@@ -233,19 +233,31 @@ def _has_intercepts(spec: Specification, group: str) -> bool:
     )
 
 
-def _advice(estimate: Estimate, time: str | None, group: str | None) -> str:
-    mixed = estimate.spec.random_terms
-    if group is None:
-        robust = "" if mixed else f", or use fit.robust(time={_code(str(time))})"
-        return f"Model the trend or season{robust}."
-    name, robust = quoted(group), f"fit.robust(cluster={_code(group)})"
-    if _has_intercepts(estimate.spec, group):
-        return f"Model the trend, or give each level its own with ({quoted(str(time))}|{name})."
-    if mixed:
-        return f"Add + (1|{name}) to the formula."
-    if estimate.family.quasi:
-        return f"Use {robust}, or add C({name}) to the formula."
-    return f"Add + (1|{name}) or C({name}) to the formula, or use {robust}."
+def _advice_within(spec: Specification, group: str) -> str:
+    random, robust = f"(1|{quoted(group)})", f"fit.robust(cluster={_code(group)})"
+    if spec.family.quasi:
+        return f"Use {robust}."
+    return f"Add + {random} to the formula{'' if spec.random_terms else f', or use {robust}'}."
+
+
+def _advice_along(estimate: Estimate, time: str, group: str | None) -> str:
+    spec, name = estimate.spec, quoted(time)
+    smoothed = any(time in s.variables[0].columns for s in estimate.predictors.smooths)
+    ways = ["Look for a missing season or event" if smoothed else "Model the trend or season"]
+    if not (smoothed or spec.curve):
+        ways[0] += f", as with s({name})"
+    if group is not None and _has_intercepts(spec, group) and not _has_slope(spec, time):
+        ways.append(f"give each level its own trend with ({name}|{quoted(group)})")
+    elif group is not None and (not spec.random_terms or _has_intercepts(spec, group)):
+        ways.append(f"use fit.robust(cluster={_code(group)})")
+    elif not spec.random_terms:
+        ways.append(f"use fit.robust(time={_code(time)})")
+    return ", or ".join(ways) + "."
+
+
+def _has_slope(spec: Specification, time: str) -> bool:
+    slopes = (variable for each in spec.formula.random for term in each.terms for variable in term)
+    return any(time in variable.columns for variable in slopes)
 
 
 def _code(name: str) -> str:

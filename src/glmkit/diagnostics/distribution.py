@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats, Integers
-from glmkit.diagnostics.bootstrap import MANY, has_phi
+from glmkit.diagnostics.bootstrap import MANY, estimates_variance
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.moment_functions import Aspect, MomentFunction, MomentFunctions, Strata
@@ -29,12 +29,15 @@ from glmkit.families.base import Fault
 _SHAPES: tuple[Aspect, ...] = ("skew", "tails")
 _NO_DISTRIBUTION = "a quasi family states no distribution"
 _ONLY_A_MEAN = "the probabilities of such a response fix its whole distribution"
+_WITHOUT_ZEROS = {  # by whether the response is a count
+    True: 'If no zero could have been recorded, add truncated={"left": 0}.',
+    False: 'Try family="gamma".',
+}
 
 
 def dispersion(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     cases, family = context.cases, context.cases.fitted.family
-    modelled = family.scale_direction(cases.fitted.eta) is not None
-    if family.quasi or has_phi(cases.fitted) or modelled:
+    if estimates_variance(cases.fitted):
         return _ONLY_A_MEAN if family.response == "ordered" else "the fit estimates it"
     if not (part := context.moments.parts[0]).shows("width"):
         return _ONLY_A_MEAN
@@ -43,7 +46,7 @@ def dispersion(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     _, pearson = sums[0]
 
     def explain(side: int, fired: bool) -> Finding:
-        ratio = pearson / max(cases.nobs - cases.rank, 1)
+        ratio = pearson / max(cases.df_resid, 1)
         times = size(ratio, ".2f" if ratio < 1.5 else ".1f")
         effect = f"variance {times} times what {family.name} allows"
         fault: Fault = "wider" if side > 0 else "narrower"
@@ -99,7 +102,8 @@ def zeros(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         small = max(0.05 * min(expected, cases.nobs - expected), 0.001 * cases.nobs)
         effect = f"{counted(round(seen), 'zero')} where {about} are expected"
         fault: Fault = "more zeros" if side > 0 else "fewer zeros"
-        return Finding(effect, abs(seen - expected) > small, cases.remedy(fault), fault=fault)
+        advice = cases.remedy(fault) if seen else _WITHOUT_ZEROS[family.support.discrete]
+        return Finding(effect, abs(seen - expected) > small, advice, fault=fault)
 
     return _each_side(sums, explain)
 
@@ -233,7 +237,7 @@ def _studentized(moments: MomentFunctions, leverage: Floats) -> Floats:
     cases, squares = moments.cases, moments.errors[0] ** 2
     rest = np.where(leverage < 1 - 1e-8, 1 - leverage, np.inf)
     share = np.minimum(squares / rest / (squares @ cases.count)[:, None], 1 - 1e-15)
-    df = max(cases.nobs - cases.rank - 1, 1)
+    df = max(cases.df_resid - 1, 1)
     z = np.sqrt(-(df - 0.5) * np.log1p(-share))  # Wallace's normal score for Student's t
     return math.log(2) + special.log_ndtr(-z)
 

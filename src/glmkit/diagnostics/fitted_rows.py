@@ -21,8 +21,8 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.design.transforms import Basis
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.variables import Variable
-from glmkit.diagnostics.wording import for_mixed
-from glmkit.families.base import Fault
+from glmkit.diagnostics.wording import MISSING_PREDICTOR, ROBUST_IF_NESTED, without_quasi
+from glmkit.families.base import ROBUST, Fault
 from glmkit.linalg.covariance import Covariance
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import Part
@@ -62,6 +62,10 @@ class FittedRows:
     def rank(self) -> float:
         """The number of coefficients that were free to move, or their effective number."""
         return self.estimate.n_free
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - self.rank
 
     @cached_property
     def survey_weights(self) -> Floats:
@@ -113,15 +117,15 @@ class FittedRows:
         return self.count * self.fitted.weight if binary else self.count
 
     def remedy(self, fault: Fault) -> str:
-        advice = self._remedy(fault)
-        return (
-            for_mixed(advice, fault, self.fitted.family)
-            if self.estimate.spec.random_terms
-            else advice
-        )
+        advice, spec = self._remedy(fault), self.estimate.spec
+        if spec.random_terms or spec.censoring:
+            advice = without_quasi(advice, fault, self.fitted.family)
+        return advice.replace(ROBUST, ROBUST_IF_NESTED) if spec.random_terms else advice
 
     def _remedy(self, fault: Fault) -> str:
         spec, family = self.estimate.spec, self.fitted.family
+        if fault == "left" and family.support.discrete and self.fitted.counted.min() > 0:
+            return f"{MISSING_PREDICTOR} {ROBUST}"  # and no hurdle, which needs zeros
         if not spec.left:
             response = spec.formula.responses[0].code
             return family.remedy(fault, self.fitted.y).replace("{y}", response)
@@ -129,7 +133,10 @@ class FittedRows:
             y, curve = spec.left.response.code, spec.left.curve
             positive = curve.low == 0 and curve.kind != "sqrt"
             other = f"boxcox({y}) on the left, or " if positive and not spec.left.free else ""
-            return f'Try {other}{y} itself with family="{"gamma" if positive else "tweedie"}".'
+            name = "tweedie" if not positive else "weibull" if spec.censoring else "gamma"
+            return f'Try {other}{y} itself with family="{name}".'
+        if fault == "heavy":  # Student's t would leave the response itself with no mean
+            return f"{MISSING_PREDICTOR} {ROBUST}"
         return family.remedy(fault, None)
 
     @property

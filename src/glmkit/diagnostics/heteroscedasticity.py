@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,26 +27,57 @@ from glmkit.diagnostics.wording import size
 from glmkit.errors import shown
 from glmkit.families.base import Fault
 
+_Moment: TypeAlias = Callable[[MomentFunctions], MomentFunction]
+
 _SMALL = 1.25  # as a ratio of variances
+_ROOT_MEAN = 2 ** (1 / 3) * math.gamma(5 / 6) / math.sqrt(math.pi)  # of a chi-square on 1 df
+_ROOT_VARIANCE = 2 ** (2 / 3) * math.gamma(7 / 6) / math.sqrt(math.pi) - _ROOT_MEAN**2
+_waves = partial(Variable.cosines, count=3)
 
 
 def spread(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     moments, cases = context.moments, context.cases
-    if cases.fitted.family.scale_direction(cases.fitted.eta) is not None:
-        candidates = contrasts(cases, None)
-        found = yield from against_predictors(context, candidates)
-    elif moment := _variance_moment(moments):
-        candidates = contrasts(cases, 0)
+    modelled = cases.fitted.family.scale_direction(cases.fitted.eta) is not None
+    moment = None if modelled else _variance_moment(moments)
+    if not (modelled or moment):
+        return "the mean of such a response fixes its variance"
+    candidates, by_roots = contrasts(cases, None if modelled else 0), []
+    if context.parts is None and _is_continuous(moments):
+        by_roots = [a for a in candidates if _is_flexible(a, modelled)]
+        candidates = [a for a in candidates if a not in by_roots]
+        by_roots = [replace(a, predictors=[0]) for a in by_roots]
+    if moment:
         found = yield from against_constant(context, moment, candidates)
     else:
-        return "the mean of such a response fixes its variance"
-    tests = as_tests(candidates, found, partial(_explain, moments))
+        found = yield from against_predictors(context, candidates)
+    if by_roots:
+        found += yield from against_constant(context, _cube_roots, by_roots)
+    tests = as_tests(candidates + by_roots, found, partial(_explain, moments))
     return tests or "there is nothing left for the variance to change with"
 
 
-def _variance_moment(
-    moments: MomentFunctions,
-) -> Callable[[MomentFunctions], MomentFunction] | None:
+def _is_continuous(moments: MomentFunctions) -> bool:
+    support = moments.samples.family.support
+    has_atoms = support.discrete or (support.closed and support.low > -math.inf)
+    return len(moments.parts) == 1 and not has_atoms
+
+
+def _is_flexible(candidate: AddedVariable, modelled: bool) -> bool:
+    """Tell whether it lets the variance rise and fall, in a way that the model does not."""
+    (x,) = candidate.xs
+    return candidate.basis is _waves or (x.levels is not None and not modelled)
+
+
+def _cube_roots(moments: MomentFunctions) -> MomentFunction:
+    """Return the cube roots of the squared normal scores, which are nearly normal themselves.
+
+    A square cannot fall far below its mean, so it hardly shows a variance that is much too small.
+    """
+    values = np.cbrt(moments.parts[0].squares) - _ROOT_MEAN
+    return MomentFunction(values, np.full(values.shape[1], _ROOT_VARIANCE))
+
+
+def _variance_moment(moments: MomentFunctions) -> _Moment | None:
     cases = moments.cases
     if cases.fitted.family.quasi:
         y, single = cases.fitted.y, (cases.fitted.weight == 1).all()
@@ -91,11 +125,14 @@ def groups(x: Variable) -> dict[str, Mask]:
     return {f"where it is {words[k]}": thirds == k for k in np.flatnonzero(np.bincount(thirds))}
 
 
-def terms_for(cases: FittedRows, x: Variable) -> str:
-    """Return a dispersion formula that lets the variance follow x."""
-    terms = x.name if x.formulas else " + ".join(v.name for v in cases.variables[:8])
-    if x.levels is None and "dispersion" in x.formulas:
-        terms = f"bs({x.name}, df={x.terms + 3})"
+def terms_for(cases: FittedRows, x: Variable, curved: bool = False) -> str:
+    """Return a dispersion formula that lets the variance follow x, or all that makes the mean."""
+    terms = " + ".join(
+        f"s({v.name})"
+        if v.levels is None and v.distinct > 2 and (curved or "dispersion" in v.formulas)
+        else v.name
+        for v in ([x] if x.formulas else cases.variables[:8])
+    )
     known = cases.estimate.spec.submodels.get("dispersion")
     return f"{known.text.strip() + ' +' if known else '~'} {terms or 1}".replace('"', "'")
 
@@ -106,23 +143,33 @@ def _bases(x: Variable) -> Iterator[tuple[float, Callable[[Variable, Floats], Fl
     elif x.distinct > 1:
         yield 0.75, partial(Variable.cosines, count=1)
         if x.distinct > 2:
-            yield 0.25, partial(Variable.cosines, count=3)
+            yield 0.25, _waves
+
+
+def _bends(statistic: ScoreStatistic) -> bool:
+    """Tell whether the later cosines, and not the first alone, make much of the statistic."""
+    if statistic.axes is None:
+        return False
+    later = statistic.axes[1:]
+    beyond = np.linalg.pinv(later) @ later @ statistic.total[0]
+    return bool(beyond @ beyond > statistic.total[0] @ statistic.total[0] / 4)
 
 
 def _explain(
-    moments: MomentFunctions, candidate: AddedVariable, _: ScoreStatistic, fired: bool
+    moments: MomentFunctions, candidate: AddedVariable, statistic: ScoreStatistic, fired: bool
 ) -> Finding:
     (x,), fitted, count = candidate.xs, moments.cases.fitted, moments.cases.count
     if fitted.family.variance_function:
         squares = fitted.pearson**2
     else:
-        squares = np.mean([part.squares for part in moments.parts], axis=0)
+        squares = np.mean([part.squares[0] for part in moments.parts], axis=0)
     level = {k: np.average(squares[at], weights=count[at]) for k, at in groups(x).items()}
     least, most = min(level, key=level.__getitem__), max(level, key=level.__getitem__)
     ratio = level[most] / level[least]
     times = size(ratio if level[most] else 1.0, ".2f")
     effect = f"along {x.name}, residual variance {times} times as large {most} as {least}"
     fault: Fault = "spread" if x.formulas else "funnel"
-    advice = moments.cases.remedy(fault).replace("{terms}", terms_for(moments.cases, x))
+    terms = terms_for(moments.cases, x, curved=candidate.basis is _waves and _bends(statistic))
+    advice = moments.cases.remedy(fault).replace("{terms}", terms)
     term = x.name if x.formulas else None
     return Finding(effect, not ratio <= _SMALL, advice, x.columns, fault, term)

@@ -49,6 +49,8 @@ def interaction(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     found = yield from against_predictors(context, candidates)
     tests = as_tests(candidates, found, partial(_explain, context.moments))
     tests = [replace(test, searched=count / len(pairs)) for test in tests]
+    if pairs and not tests:
+        return "too few rows tell how the predictors act together"
     return tests or "no two predictors lack a term together"
 
 
@@ -99,8 +101,9 @@ def _explain(
     moments: MomentFunctions, candidate: AddedVariable, statistic: ScoreStatistic, fired: bool
 ) -> Finding:
     (x, z), (text, matters) = candidate.xs, shift(moments, statistic, "mean")
+    text = f"{text} where" if statistic.excess else "no sign that"
     return Finding(
-        f"{text} where {x.name} and {z.name} act together",
+        f"{text} {x.name} and {z.name} act together",
         matters,
         f"Let them interact, as in {x.name} * {z.name}.",
         x.columns + z.columns,

@@ -39,13 +39,14 @@ def leverage(cases: FittedRows) -> list[Test] | str:
     tests = []
     for x in cases.variables:
         # An indicator may single a row out on purpose, as a factor's level does.
-        if x.levels is None and x.distinct > 1 and not np.isin(x.values, (0, 1)).all():
+        measured = x.levels is None and x.distinct > 1 and not np.isin(x.values, (0, 1)).all()
+        if measured and x.terms == 1:  # a curve can bend to one row and spare the rest
             distance = np.abs(x.values - x.quantile(0.5))
             row = int(distance.argmax())
             alone = x.count[row] / cases.survey_weights[row] < 1.5
             ratio = distance[row] / np.delete(distance, row).max() if alone else 1.0
             tests.append(Test(1.0, _Gap(min(ratio, 1e4)), partial(_explain, cases, x, row)))
-    return tests or "no predictor is a measured number"
+    return tests or "no number enters as a straight line"
 
 
 def _explain(cases: FittedRows, x: Variable, row: int, fired: bool) -> Finding:
@@ -55,6 +56,7 @@ def _explain(cases: FittedRows, x: Variable, row: int, fired: bool) -> Finding:
     share = squares[row] / (squares @ x.count)
     label = listed(cases.part.index[cases.positions[[row]]].tolist())
     which = f"the row labelled {label}" if fired else "the farthest row"
-    advice = f"The effect of {x.name} rests on that row. Check it, or take the log of {x.name}."
+    log = f", or let {x.name} enter as log({x.name})" if x.suits_log and x.distinct > 2 else ""
+    advice = f"The effect of {x.name} rests on that row. Check it{log}."
     effect = f"{which} holds {share:.0%} of the variation in {x.name}"
     return Finding(effect, bool(share > _MOST), advice, x.columns, term=x.name)

@@ -28,7 +28,7 @@ def curvature(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
         for x in cases.variables
         for formula in x.formulas
         if can_bend(cases, x, formula) and (which := predictors_of(cases, formula))
-        for candidate in _curves([x] * len(which), which)
+        for candidate in _curves(cases, [x] * len(which), which)
     ]
     found = yield from against_predictors(context, candidates)
     tests = as_tests(candidates, found, partial(_explain_curvature, context.moments))
@@ -58,7 +58,7 @@ def link(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     cases = context.cases
     which = predictors_of(cases, "mean")
     etas = [cases.variable(f"predictor {k}", partial(_eta, k)) for k in which]
-    candidates = _curves(etas, which)
+    candidates = _curves(cases, etas, which)
     found = yield from against_predictors(context, candidates)
     tests = as_tests(candidates, found, partial(_explain_link, context.moments))
     return tests or "the terms leave each fitted mean free, whatever the link"
@@ -87,10 +87,10 @@ def _eta(k: int, cases: FittedRows) -> Floats:
     return cases.fitted.eta[k]
 
 
-def _curves(xs: list[Variable], which: list[int]) -> list[AddedVariable]:
+def _curves(cases: FittedRows, xs: list[Variable], which: list[int]) -> list[AddedVariable]:
     """Return the square of a variable, and its cosine basis, in each of some predictors."""
     added = partial(AddedVariable, xs, which)
-    cosines = partial(Variable.cosines, count=_COSINES)
+    cosines = partial(Variable.cosines, count=int(min(_COSINES, max(cases.df_resid // 2, 1))))
     return [added(Variable.square, _SQUARE), added(cosines, 1 - _SQUARE)]
 
 
@@ -124,11 +124,22 @@ def _explain_curvature(
     )
     formula = formulas[candidate.predictors[0] or 0]
     text, matters = shift(moments, statistic, formula)
-    where = "" if formula == "mean" else f" in the {formula} formula"
-    advice = f"Let {x.name} enter as {x.freer_term}{where}."
-    if formula == "mean" and moments.cases.estimate.spec.curve:
-        advice = f"Try a curve of another shape in {x.name}."
+    advice = curve_advice(moments.cases, x, formula)
     return Finding(f"{text} along {x.name}", matters, advice, x.columns, None, x.name, formula)
+
+
+def curve_advice(cases: FittedRows, x: Variable, formula: str | None) -> str:
+    if formula == "mean" and cases.estimate.spec.curve:
+        return f"Try a curve of another shape in {x.name}."
+    where = "" if formula == "mean" else f" in the {formula} formula"
+    for smooth in cases.estimate.predictors.smooths:
+        call = smooth.variables[0]
+        cyclic = any(margin.cyclic for margin in smooth.basis.margins)
+        shape = "monotone" if smooth.basis.monotone else "cyclic" if cyclic else None
+        if shape and smooth.role.formula == formula and x.name in (e.code for e in arguments(call)):
+            return f"The curve is not {shape}. Leave that out of {call.code}{where}."
+    log = f"log({x.name}) or " if x.suits_log else ""
+    return f"Let {x.name} enter as {log}s({x.name}){where}."
 
 
 def _explain_link(

@@ -132,12 +132,12 @@ class DistributionMoments:
 
     @property
     def squares(self) -> Floats:
-        """The squares of the data's normal scores."""
-        return 1 + self._functions[_BY_ASPECT][_ASPECTS.index("width"), 0]
+        """The squares of the normal scores."""
+        return 1 + self._functions[_BY_ASPECT][_ASPECTS.index("width")]
 
     def moments(self) -> Floats:
         """Return the sums of those squares, and of the Hermite polynomials He(3) and He(4)."""
-        return np.array([self.squares, *self._functions[_HERMITE, 0]]) @ self.cases.count
+        return np.array([self.squares[0], *self._functions[_HERMITE, 0]]) @ self.cases.count
 
     def shows(self, aspect: Aspect) -> bool:
         """Tell whether a regression on the scores leaves anything of an aspect's function."""

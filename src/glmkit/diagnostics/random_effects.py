@@ -20,7 +20,7 @@ from glmkit.design.groups import Grouping
 from glmkit.diagnostics.bootstrap import MANY
 from glmkit.diagnostics.dependence import PairedErrors
 from glmkit.diagnostics.fitted_rows import FittedRows
-from glmkit.diagnostics.mean import can_bend
+from glmkit.diagnostics.mean import can_bend, curve_advice
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
 from glmkit.diagnostics.score_statistic import Finding, Test, from_log_p
@@ -259,7 +259,7 @@ class RandomChecks:
     def _curve(self, each: _ByLevel, r: float, fired: bool) -> Finding:
         group, x = self._grouping(each.g).name, each.column.x
         text = f"a curve along {x.name} explains {r * r:.0%} of the variance between {group} levels"
-        advice = f"Let {x.name} enter as {x.freer_term}."
+        advice = curve_advice(self._context.cases, x, "mean")
         return Finding(text, abs(r) > _SMALL, advice, x.columns, term=x.name, formula="mean")
 
 

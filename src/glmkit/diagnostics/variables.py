@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Integers, unit_scale
+from glmkit.design.expression import quoted
 
 BINS = 64
 _KNOTS = 64
@@ -112,9 +113,12 @@ class Variable:
         return len(self._knots[0])
 
     @property
-    def freer_term(self) -> str:
-        """A term through which a numeric variable's curve could bend further."""
-        return f"C({self.name})" if self.distinct <= 5 else f"bs({self.name}, df={self.terms + 3})"
+    def suits_log(self) -> bool:
+        """Whether this is a positive column that enters as it is, with a long right tail."""
+        if [*map(quoted, self.columns)] != [self.name] or self.terms > 1 or self.values.min() <= 0:
+            return False
+        distinct, mass = self._masses
+        return bool(distinct @ mass > 1.25 * self.quantile(0.5))
 
     def commonest(self, most: int) -> Integers:
         """Return the numbers of a factor's largest levels."""

@@ -6,6 +6,8 @@ import re
 
 from glmkit.families.base import ROBUST, Family, Fault
 
+MISSING_PREDICTOR = "Look for a missing predictor."
+ROBUST_IF_NESTED = f"Unless the groups are crossed, u{ROBUST[1:]}"
 _LARGEST = 10_000
 
 
@@ -17,9 +19,14 @@ def size(x: float, form: str, about: bool = False) -> str:
     return f"{'about ' if about else ''}{x:z,{form}}"
 
 
-def for_mixed(advice: str, fault: Fault, family: Family) -> str:
-    """Return a family's advice without the quasi families, which can have no random effects."""
-    advice = advice.replace(ROBUST, f"Unless the groups are crossed, u{ROBUST[1:]}")
+def without_robust(advice: str) -> str:
+    """Return the advice for a fit that already has robust errors."""
+    rest = advice.replace(ROBUST_IF_NESTED, "").replace(ROBUST, "").strip()
+    return rest or (advice and MISSING_PREDICTOR)
+
+
+def without_quasi(advice: str, fault: Fault, family: Family) -> str:
+    """Return a family's advice for a model that needs a likelihood, as random effects do."""
     advice = re.sub(r', or family="quasi[^.]*', "", advice)
     if 'family="quasi' not in advice:
         return advice

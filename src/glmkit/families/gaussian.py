@@ -55,7 +55,8 @@ class Gaussian(VarianceFamily):
         """Choose a remedy by the kind of response, since the default family meets every kind."""
         if y is not None and y.min() >= 0:
             other = f'Try family="{_suited(y)}"'
-            if fault == "right":
+            low, middle, high = np.quantile(y, [0.1, 0.5, 0.9])
+            if fault == "right" or (fault == "heavy" and high - middle > 2 * (middle - low)):
                 return f"{other}, or log({{y}}) on the left." if y.min() > 0 else f"{other}."
             skewed = np.mean((y - y.mean()) ** 3) > y.std() ** 3
             if fault == "funnel" or (fault == "spread" and skewed):

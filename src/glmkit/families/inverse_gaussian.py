@@ -22,7 +22,7 @@ class InverseGaussian(PowerVariance):
     deviance_is_chi_square = True
     remedies: ClassVar = {
         "left": 'Try family="gamma".',
-        "heavy": 'Try log({y}) on the left with family="student_t".',
+        "heavy": 'Try log({y}) on the left with family="gaussian".',
         "spread": SPREAD,
         "funnel": 'Try family="gamma", or dispersion="{terms}".',
     }

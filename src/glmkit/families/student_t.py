@@ -31,7 +31,7 @@ class StudentT(Family):
     remedies: ClassVar = {
         "heavy": 'Try family=gk.family("student_t", df="estimate").',
         "light": 'Try family="gaussian".',
-        "right": 'For a positive response, try log({y}) on the left, or family="gamma".',
+        "right": 'For a positive response, try family="gamma".',
     }
 
     def configured(self, **options: object) -> Self:

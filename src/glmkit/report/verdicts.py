@@ -10,6 +10,8 @@ from glmkit.diagnostics.checks import LEVEL, Outcome
 from glmkit.errors import counted, listed
 from glmkit.report.text import aligned, p_value, paragraph
 
+_IMPROVE = "fit.improve() tries such changes, and keeps those that help."
+
 
 def headline(outcome: Outcome) -> str:
     if not outcome.verdicts:
@@ -19,7 +21,10 @@ def headline(outcome: Outcome) -> str:
     if outcome.diagnosis:
         return f"The model does not fit ({overall}). The leading cause is {outcome.diagnosis}."
     if any(verdict.allowed for verdict in outcome.verdicts.values()):
-        return f"The misfit is detectable ({overall}), but the robust errors allow for it."
+        return (
+            f"The misfit is detectable ({overall}), but the robust errors allow for it. "
+            "Prediction intervals do not."
+        )
     if outcome.p_value < LEVEL:
         return f"The misfit is detectable ({overall}), but too small to matter."
     return f"No misfit was found ({overall})."
@@ -35,7 +40,7 @@ def advice(outcome: Outcome) -> list[str]:
     )
     lasting = ("curvature", "basis", "interaction", "offset", "dependence", "slopes")
     others = [k for k in lasting if k in problems and k != lead]
-    return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others)]
+    return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others), _IMPROVE]
 
 
 def remarks(outcome: Outcome) -> list[str]:

@@ -7,6 +7,7 @@ import pytest
 
 # Before NumPy loads. Each core has a worker, from which idle threads would take it by spinning.
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+os.environ["GLMKIT_COMPILE"] = "never"  # so that no test's path depends on the tests before it
 
 FIRST_CASE = pytest.StashKey[bool]()
 
@@ -66,13 +67,28 @@ def _threads(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def kernels(monkeypatch):
+    """Call it with "always", "never" or "auto", to say when compiled kernels run."""
+    from glmkit.jit import begin_fit
+
+    def choose(setting):
+        monkeypatch.setenv("GLMKIT_COMPILE", setting)
+        begin_fit()
+
+    choose("never")
+    return choose
+
+
 @pytest.fixture
-def lower_thresholds(monkeypatch):
+def lower_thresholds(monkeypatch, kernels):
     """Call it with a key of THRESHOLDS. A threshold that no longer exists is an error."""
 
     def lower(path):
         for name, value in THRESHOLDS[path].items():
             monkeypatch.setattr(f"glmkit.{name}", value)
+        if path in ("fast_path", "many_rows"):
+            kernels("always")
 
     return lower
 

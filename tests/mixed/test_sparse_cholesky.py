@@ -18,7 +18,9 @@ def crossed(sizes, rows, seed):
 @pytest.mark.parametrize(
     ("sizes", "rows"), [((9,), 20), ((40, 7), 60), ((150, 90, 5), 200), ((80, 60, 30), 900)]
 )
-def test_factor_agrees_with_dense_algebra(sizes, rows):
+@pytest.mark.parametrize("setting", ["never", "always"])
+def test_factor_agrees_with_dense_algebra(sizes, rows, setting, kernels):
+    kernels(setting)
     matrix, i, j = crossed(sizes, rows, 0)
     pattern = SparsePattern.of(len(matrix), i, j, len(matrix), sizes[0])
     factor, inverse = pattern.cholesky(matrix[i, j]), np.linalg.inv(matrix)

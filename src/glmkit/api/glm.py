@@ -14,6 +14,7 @@ from glmkit.families.base import Family
 from glmkit.families.links import Link
 from glmkit.families.registry import resolve
 from glmkit.inference import sandwich
+from glmkit.jit import begin_fit
 from glmkit.model import statistics
 from glmkit.model.constraints import Bounds
 from glmkit.model.estimate import Estimate
@@ -95,6 +96,7 @@ def glm(
         ConvergenceError: No maximum was reached.
     """
     given = dict(locals())  # every argument, so that `refit` carries them all
+    begin_fit()
     arguments = ModelArguments.of(formula, given)
     table, names = arguments.open(data)
     if isinstance(penalty, ElasticNet) and not arguments.uses(penalty.folds):

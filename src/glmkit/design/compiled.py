@@ -11,18 +11,21 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse, for_kernel
+from glmkit.design import vectorized
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix, SplitGram, flagged
+from glmkit.jit import otherwise
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """A run of rows of an encoded R, multiplied by compiled kernels that release the GIL."""
+    """A run of rows of an encoded R, multiplied by compiled kernels once they pay."""
 
     raw: RawMatrix
     start: int
     stop: int
     _patterns: dict[tuple[int, int], Any] = field(default_factory=dict, repr=False)  # of cells
 
+    @otherwise(vectorized.matvec)
     def matvec(self, b: Floats) -> Floats:
         from glmkit.design.kernels import linear
 
@@ -37,6 +40,7 @@ class Compiled:
             raw.splines.add_matvec(self.start, b[raw.spline_columns], eta)
         return eta
 
+    @otherwise(vectorized.rmatvec)
     def rmatvec(self, u: Floats) -> Floats:
         from glmkit.design.kernels import linear
 
@@ -57,6 +61,7 @@ class Compiled:
     def take(self, rows: Mask) -> Compiled:
         return Compiled(raw := self.raw.take(self.start + np.flatnonzero(rows)), 0, len(raw))
 
+    @otherwise(vectorized.gram)
     def gram(self, w: Floats) -> Floats:
         raw, (gram, _) = self.raw, self._gram(w, [], np.zeros(self.raw.width, bool))
         if raw.splines:
@@ -69,6 +74,7 @@ class Compiled:
             return self
         return Compiled(self.raw.take(slice(self.start, self.stop)).expanded(), 0, len(self))
 
+    @otherwise(vectorized.score)
     def score(
         self,
         b: Floats,
@@ -97,38 +103,44 @@ class Compiled:
         return out
 
     def split_gram(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
-        from glmkit.design.kernels import quadratic
-
         if self.raw.splines:
             return self.expanded().split_gram(w, absorbed)
-        raw, numbers = self.raw, [factor.number for factor in absorbed.crossed or (absorbed,)]
-        if len(raw.slots) == len(absorbed.crossed):
-            leading = 1 + len(raw.numeric)
-            corner = np.zeros((leading, leading))
-            border = np.zeros((raw.width - leading, leading + -leading % 4))
-            quadratic.gram_apart(*self.arguments[:4], self.start, for_kernel(w), corner, border)
-            return SplitGram(border[:, 0].copy(), border[:, :leading], corner)
+        apart = len(self.raw.slots) == len(absorbed.crossed)
+        return self._gram_apart(w, absorbed) if apart else self._gram_beside(w, absorbed)
+
+    def _gram_beside(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
+        numbers = [factor.number for factor in absorbed.crossed or (absorbed,)]
         corner, border = self._gram(w, numbers, flagged(absorbed, self.raw.width))
         return SplitGram(border[:, -1], border[:, :-1], corner)
+
+    @otherwise(_gram_beside)
+    def _gram_apart(self, w: Floats, absorbed: AbsorbedFactor) -> SplitGram:
+        """Do as `_gram_beside`, where R has no factors but the crossed ones."""
+        from glmkit.design.kernels import quadratic
+
+        raw, leading = self.raw, 1 + len(self.raw.numeric)
+        corner = np.zeros((leading, leading))
+        border = np.zeros((raw.width - leading, leading + -leading % 4))
+        quadratic.gram_apart(*self.arguments[:4], self.start, for_kernel(w), corner, border)
+        return SplitGram(border[:, 0].copy(), border[:, :leading], corner)
 
     def tables(self, w: Floats, absorbed: AbsorbedFactor) -> tuple[Sparse, ...]:
         crossed = absorbed.crossed
         return tuple(self._table(for_kernel(w), crossed[f], crossed[g]) for f, g in absorbed.pairs)
 
     def _table(self, w: Floats, a: AbsorbedFactor, b: AbsorbedFactor) -> Sparse:
-        from glmkit.design.kernels import cells
-
         shape = a.slots.stop - a.slots.start, b.slots.stop - b.slots.start
         if (key := (a.number, b.number)) not in self._patterns:
             rows, columns = (self.raw.slots[number, self.start : self.stop] for number in key)
-            self._patterns[key] = cells.pattern(
+            self._patterns[key] = _cell_pattern(
                 rows, columns, (a.slots.start, b.slots.start), shape
             )
         cell, indices, pointers = self._patterns[key]
         # SciPy may sort the indices in place.
-        parts = cells.totals(cell, w, len(indices)), indices.copy(), pointers.copy()
+        parts = _cell_totals(cell, w, len(indices)), indices.copy(), pointers.copy()
         return sparse.csr_array(parts, shape)
 
+    @otherwise(vectorized.bordered_gram)
     def _gram(self, w: Floats, factors: list[int], ours: Mask) -> tuple[Floats, Floats]:
         from glmkit.design.kernels import quadratic
 
@@ -145,6 +157,7 @@ class Compiled:
         x = raw.dense().T if raw.width < 4 * raw.filled else raw.sparse()
         return np.array([(x if len(f) == raw.width else x[:, : len(f)]) @ f for f in factors])
 
+    @otherwise(vectorized.quadratics)
     def quadratics(self, a: Floats) -> tuple[Floats, Floats]:
         """Return z'A[j, k]z for each row, and for each A[k, k] the sum of its diagonal terms."""
         from glmkit.design.kernels import quadratic
@@ -170,6 +183,7 @@ class Compiled:
             self.start,
         )
 
+    @otherwise(vectorized.tallies)
     def tallies(self, bins: Sequence[Integers], u: Floats, plain: Floats) -> tuple[Floats, Floats]:
         """Return, by bin of each variable, R'u for each u and the sum of each plain row."""
         from glmkit.design.kernels import tally
@@ -182,7 +196,7 @@ class Compiled:
             np.array(bins, np.uint8),
             1 + len(self.raw.numeric),
         )
-        shape, dense = (len(codes), tally.BINS), len(u) * leading
+        shape, dense = (len(codes), vectorized.BINS), len(u) * leading
         sums = tally.tally_numeric(
             raw.packed(), raw.shift, raw.scale, self.start, codes, u, for_kernel(plain)
         )
@@ -198,3 +212,25 @@ class Compiled:
         if rows is None:
             return self.raw.take(slice(self.start, self.stop)).sparse()
         return self.take(rows).raw.sparse()
+
+
+@otherwise(vectorized.bins)
+def bins(x: Floats, edges: Floats) -> Integers:
+    """Count how many of at most 63 edges lie below each x."""
+    from glmkit.design.kernels import tally
+
+    return tally.bins(x, edges)
+
+
+@otherwise(vectorized.cell_pattern)
+def _cell_pattern(rows: Any, columns: Any, first: tuple[int, int], shape: tuple[int, int]) -> Any:
+    from glmkit.design.kernels import cells
+
+    return cells.pattern(rows, columns, first, shape)
+
+
+@otherwise(np.bincount)
+def _cell_totals(cell: Any, w: Floats, count: int) -> Floats:
+    from glmkit.design.kernels import cells
+
+    return cells.totals(cell, w, count)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from glmkit.arrays import Floats, Integers, Mask, for_kernel, slices
 from glmkit.design.cubics import PiecewiseCubic
+from glmkit.jit import otherwise
 from glmkit.threads import in_order
 
-_COMPILED_ROWS = 1 << 16  # fewer are not worth importing numba for
+_COMPILED_ROWS = 1 << 16  # fewer gain nothing from kernels and threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,19 +27,8 @@ class Splines:
     @classmethod
     def of(cls, cubics: Sequence[PiecewiseCubic], x: Sequence[Floats]) -> Splines:
         pieces, t = np.empty((len(x), len(x[0])), np.uint8), np.empty((len(x), len(x[0])))
-        if len(x[0]) < _COMPILED_ROWS:
-            for f, cubic in enumerate(cubics):
-                pieces[f], t[f] = cubic.located(x[f])
-            return cls(tuple(cubics), pieces, t)
-        from glmkit.design.kernels import base, splines  # numba is slow to import
-
-        def locate(f: int) -> None:
-            cubic = cubics[f]
-            splines.locate(
-                base.frozen(x[f]), cubic.knots, cubic.origins, cubic.rates, pieces[f], t[f]
-            )
-
-        list(in_order(locate, range(len(x))))
+        each, locate = (map, _search) if len(x[0]) < _COMPILED_ROWS else (in_order, _locate)
+        list(each(lambda f: locate(cubics[f], x[f], pieces[f], t[f]), range(len(x))))
         return cls(tuple(cubics), pieces, t)
 
     @cached_property
@@ -73,22 +63,18 @@ class Splines:
         return self.rmatvec(0, for_kernel(u))
 
     def add_matvec(self, start: int, b: Floats, eta: Floats) -> None:
-        from glmkit.design.kernels import splines
-
         for cubic, part, pieces, t in zip(
             self.cubics, self.parts, self.pieces, self.t, strict=True
         ):
-            splines.add_values(pieces[start:], t[start:], cubic.coefficients @ b[part], eta)
+            _add_values(pieces[start:], t[start:], cubic.coefficients @ b[part], eta)
 
     def rmatvec(self, start: int, u: Floats) -> Floats:
-        from glmkit.design.kernels import splines
-
         out = np.empty(self.width)
         for cubic, part, pieces, t in zip(
             self.cubics, self.parts, self.pieces, self.t, strict=True
         ):
             moments = np.zeros(cubic.coefficients.shape[:2])
-            splines.add_moments(pieces[start:], t[start:], u, moments)
+            _add_moments(pieces[start:], t[start:], u, moments)
             out[part] = moments.ravel() @ cubic.by_power
         return out
 
@@ -108,3 +94,40 @@ class Splines:
         lower = np.tril(np.hstack([rows[:, width:][:, at] @ cubic.by_power for cubic, at in both]))
         rows[:, ours] = lower + np.tril(lower, -1).T
         gram[ours], gram[:, ours] = rows[:, :width], rows[:, :width].T
+
+
+def _search(cubic: PiecewiseCubic, x: Floats, pieces: NDArray[np.uint8], t: Floats) -> None:
+    pieces[:], t[:] = cubic.located(x)
+
+
+@otherwise(_search)
+def _locate(cubic: PiecewiseCubic, x: Floats, pieces: NDArray[np.uint8], t: Floats) -> None:
+    from glmkit.design.kernels import base, splines
+
+    splines.locate(base.frozen(x), cubic.knots, cubic.origins, cubic.rates, pieces, t)
+
+
+def _add_by_horner(pieces: NDArray[np.uint8], t: Floats, cubics: Floats, eta: Floats) -> None:
+    spline = PiecewiseCubic(np.empty(0), cubics[..., None])
+    eta += spline.at(pieces[: len(eta)].astype(np.intp), t[: len(eta)])[0]
+
+
+@otherwise(_add_by_horner)
+def _add_values(pieces: NDArray[np.uint8], t: Floats, cubics: Floats, eta: Floats) -> None:
+    from glmkit.design.kernels import splines
+
+    splines.add_values(pieces, t, cubics, eta)
+
+
+def _add_by_power(pieces: NDArray[np.uint8], t: Floats, u: Floats, out: Floats) -> None:
+    piece = pieces[: len(u)].astype(np.intp)
+    for power, sums in enumerate(out.T):
+        u = u * t[: len(u)] if power else u
+        sums += np.bincount(piece, u, len(sums))
+
+
+@otherwise(_add_by_power)
+def _add_moments(pieces: NDArray[np.uint8], t: Floats, u: Floats, out: Floats) -> None:
+    from glmkit.design.kernels import splines
+
+    splines.add_moments(pieces, t, u, out)

@@ -17,6 +17,7 @@ from distributed import Client, as_completed
 
 from glmkit.errors import InputError
 from glmkit.execution.base import Item, Partitioned, T
+from glmkit.jit import as_here
 from glmkit.progress import counting
 from glmkit.threads import alone
 
@@ -103,7 +104,7 @@ class _Kept:
 def _graph(
     function: Callable[..., object], task: Callable[..., object], items: Sequence[Item]
 ) -> tuple[dict[Any, Any], list[Any]]:
-    job, graph = cloudpickle.dumps(task), {}
+    job, graph = cloudpickle.dumps(as_here(task)), {}
     if len(items) > _BRANCHES**2:  # sent once to each worker, for the price of a round trip
         (key,) = _keys("task", 1)
         job, graph = TaskRef(key), {key: DataNode(key, job)}

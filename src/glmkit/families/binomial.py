@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Floats, is_whole
+from glmkit.arrays import Floats, for_kernel, is_whole
 from glmkit.distributions import binomial as distributions
 from glmkit.distributions.base import Distribution
 from glmkit.distributions.special import binomial_peak, poisson_divergence
@@ -16,6 +16,7 @@ from glmkit.families.links import Logit
 from glmkit.families.support import Support
 from glmkit.families.totals import Response, Total
 from glmkit.families.variance import MeanDerivatives, VarianceFamily
+from glmkit.jit import otherwise
 
 _BEYOND = (
     "Name the event, as in I(y == 2) ~ x; for counts of successes give trials; "
@@ -75,11 +76,9 @@ class Binomial(VarianceFamily):
     ) -> tuple[Floats, Floats, Floats]:
         if not self.canonical:
             return super().loss_and_derivatives(y, eta, curvature)
-        from glmkit.families import kernels  # numba is slow to import
-
         odds = np.exp(np.copysign(eta[0], -1))  # of the less likely outcome
         loss, score = np.log1p(odds), np.empty(len(y))
-        if kernels.logistic(np.require(y, float, ["C", "W"]), eta[0], odds, loss, score):
+        if _logistic(y, eta[0], odds, loss, score):
             loss += special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
         return loss, score[None], odds[None, None]
 
@@ -124,3 +123,20 @@ class QuasiBinomial(Binomial):
 def _peak(y: Floats, m: Floats | float) -> Floats:
     """Return the log-probability of m y successes in m trials at p = y."""
     return binomial_peak(m * y, m * (1 - y)) if (y * (1 - y)).any() else np.zeros(len(y))
+
+
+def _logistic_by_arrays(y: Floats, eta: Floats, odds: Floats, loss: Floats, score: Floats) -> bool:
+    rest = (eta > 0) - y  # up to its sign, the share of the less likely outcome
+    loss += rest * eta
+    likely = 1 / (1 + odds)
+    odds *= likely
+    np.subtract(odds * (2.0 * (eta > 0) - 1), rest, out=score)
+    odds *= likely
+    return bool(y @ (1 - y))
+
+
+@otherwise(_logistic_by_arrays)
+def _logistic(y: Floats, eta: Floats, odds: Floats, loss: Floats, score: Floats) -> bool:
+    from glmkit.families import kernels
+
+    return kernels.logistic(for_kernel(y), eta, odds, loss, score)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from scipy.linalg import blas
 
 from glmkit.arrays import Floats, Mask, Sparse
+from glmkit.jit import otherwise
 
 _VANISHED = 1e-12  # a diagonal entry this small, beside its size before elimination, is zero
 
@@ -35,12 +37,8 @@ class SchurComplement:
 
         A has `sizes` on its diagonal, and the entries of `between` on both sides of it.
         """
-        from glmkit.linalg import schur_kernels  # numba is slow to import
-
         diagonal, present = sizes.copy(), groups.any(axis=0)
-        pairs, rows = schur_kernels.eliminate(
-            table.indptr, table.indices, table.data, weights, diagonal
-        )
+        pairs, rows = _eliminate(table, weights, diagonal)
         if not (diagonal >= -_VANISHED * np.abs(sizes))[present].all():
             raise Indefinite
         if between is not None:
@@ -60,6 +58,20 @@ class SchurComplement:
         soft = scales @ directions @ sparse.diags_array((self.weights > 0) * 1.0)
         return replace(self, soft=soft) if soft.nnz else self
 
+    @cached_property
+    def _matrices(self) -> tuple[Sparse, Sparse, Sparse]:
+        """Return P, U and U', for which S = P - U'U."""
+        diagonal, (i, j, entries), (ends, where, scaled) = self.parts
+        size = len(diagonal)
+        upper = sparse.csr_array((entries, (i, j)), (size, size))
+        u = sparse.csr_array((scaled, where, ends), (len(ends) - 1, size))
+        return upper + upper.T + sparse.diags_array(diagonal), u, u.T
+
+    def _by_matrices(self, x: Floats) -> Floats:
+        p, u, transposed = self._matrices
+        return p @ x - transposed @ (u @ x)
+
+    @otherwise(_by_matrices)
     def __matmul__(self, x: Floats) -> Floats:
         """Return S x for an x that is zero in the columns left out, where the result is not."""
         from glmkit.linalg import schur_kernels
@@ -100,3 +112,18 @@ class SchurComplement:
             r = blas.daxpy(product, r, a=-error / curvature)
             before, explained = error, explained + error**2 / curvature
         return x
+
+
+def _scaled_rows(table: Sparse, weights: Floats, diagonal: Floats) -> tuple[Any, Any]:
+    """Do as the kernel `eliminate`, but keep the short rows as rows."""
+    scaled = table.data * np.repeat(np.sqrt(weights), np.diff(table.indptr))
+    diagonal -= np.bincount(table.indices, scaled**2, len(diagonal))
+    pairs = np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0)
+    return pairs, (table.indptr.astype(np.uint32), table.indices.astype(np.uint32), scaled)
+
+
+@otherwise(_scaled_rows)
+def _eliminate(table: Sparse, weights: Floats, diagonal: Floats) -> tuple[Any, Any]:
+    from glmkit.linalg import schur_kernels
+
+    return schur_kernels.eliminate(table.indptr, table.indices, table.data, weights, diagonal)

@@ -12,15 +12,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from glmkit.arrays import Floats, Integers
+from glmkit.jit import otherwise, would_save
+from glmkit.linalg import sparse_stages
 
 DENSE_LIMIT = 4_000  # rows of the corner
+_UNANALYSED = 1_500  # and of one that is taken to be dense, to spare loading the kernels
 _MOST_WORK = 4e9  # the sum of the squared lengths of the sparse columns
+_STAGED_WORK = 2e7  # the same, up to which NumPy may list the pairs of their entries
+_SAVED = 1e-8  # seconds that the kernels save on each unit of that work
 _RESIDUAL, _ROUGH_RESIDUAL = 1e-10, 1e-5  # relative, at which conjugate gradients stop
 
 
@@ -28,6 +34,28 @@ def _kernels() -> ModuleType:
     from glmkit.linalg import sparse_kernels  # numba is slow to import
 
     return sparse_kernels
+
+
+def _with_fill(starts: Integers, rows: Integers, leading: int) -> tuple[Integers, Integers]:
+    return _kernels().fill_in(starts, rows, leading, _MOST_WORK)
+
+
+def _before_fill(starts: Integers, rows: Integers, leading: int) -> tuple[Integers, Integers]:
+    """Start the corner at the first column that fills in or is well filled, if it stays small."""
+    lengths = np.diff(starts)
+    dense = np.flatnonzero(lengths[leading:] > 16 + np.arange(len(lengths) - leading, 0, -1) // 8)
+    split = min(sparse_stages.before_fill(starts, rows), *(leading + dense[:1]), len(lengths))
+    if len(starts) - 1 - split > min(DENSE_LIMIT, _UNANALYSED):
+        return _with_fill(starts, rows, leading)
+    return starts[: split + 1], rows[: starts[split]]
+
+
+_fill_in = otherwise(_before_fill)(_with_fill)
+
+
+@otherwise(sparse_stages.multiply)
+def _multiply(i: Integers, j: Integers, mirrored: int, values: Floats, vectors: Floats) -> Floats:
+    return _kernels().multiply(i, j, mirrored, values, vectors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +86,7 @@ class SparsePattern:
         lower.sum_duplicates()
         given = lower.indptr.astype(np.int64), lower.indices.astype(np.int32)
         if exact:
-            starts, rows = _kernels().fill_in(*given, leading, _MOST_WORK)
+            starts, rows = _fill_in(*given, leading)
             if size + 1 - len(starts) <= DENSE_LIMIT:
                 return cls(size, i, j, mirrored, starts, rows, True)
         return cls(size, i, j, mirrored, *given, False)
@@ -75,23 +103,45 @@ class SparsePattern:
         if len(entries) == self.size == self.mirrored and self._in_order:
             return entries * x
         vectors = np.ascontiguousarray(x).reshape(-1, self.size)
-        return _kernels().multiply(self.i, self.j, self.mirrored, entries, vectors).reshape(x.shape)
+        return _multiply(self.i, self.j, self.mirrored, entries, vectors).reshape(x.shape)
 
     def cholesky(self, entries: Floats) -> SparseCholesky | None:
         """Return the factor, or None unless the matrix is positive definite."""
         values = np.zeros(len(self.rows) + self.corner_size**2)
         values[self.positions] = entries
-        if not _kernels().eliminate(self.starts, self.rows, self.size, values):
+        would_save(_SAVED * self._work)
+        if not self.run("eliminate", values):
             return None
         if self.corner_size and lapack.dpotrf(self.corner(values), 1, clean=0, overwrite_a=1)[1]:
             return None
         return SparseCholesky(self, entries, values)
 
+    def run(self, step: str, *arguments: Any) -> Any:
+        """Take a step of `Stages` on the sparse columns, by its kernel if that pays."""
+        staged = self.exact and self._work <= _STAGED_WORK
+        return (self._by_either if staged else self._by_kernel)(step, *arguments)
+
+    def _by_kernel(self, step: str, *arguments: Any) -> Any:
+        return getattr(_kernels(), step)(self.starts, self.rows, self.size, *arguments)
+
+    def _by_stages(self, step: str, *arguments: Any) -> Any:
+        return getattr(self._stages, step)(*arguments)
+
+    _by_either = otherwise(_by_stages)(_by_kernel)
+
+    @cached_property
+    def _stages(self) -> sparse_stages.Stages:
+        return sparse_stages.Stages(self.starts, self.rows, self.size)
+
+    @cached_property
+    def _work(self) -> float:
+        return float(np.square(np.diff(self.starts), dtype=float).sum())
+
     @cached_property
     def positions(self) -> Integers:
         """Where each of the matrix's entries lies among the factor's values."""
         lower = np.maximum(self.i, self.j), np.minimum(self.i, self.j)
-        return _kernels().locate(self.starts, self.rows, self.size, *lower)
+        return self.run("locate", *lower)
 
     @cached_property
     def diagonal(self) -> Integers:
@@ -139,20 +189,20 @@ class SparseCholesky:
         pattern, inverse = self.pattern, self.values.copy()
         if pattern.corner_size:
             lapack.dpotri(pattern.corner(inverse), 1, overwrite_c=1)
-        _kernels().invert(pattern.starts, pattern.rows, pattern.size, self.values, inverse)
+        pattern.run("invert", self.values, inverse)
         return inverse[pattern.positions]
 
     def _substituted(self, b: Floats) -> Floats:
         pattern, x = self.pattern, np.array(b, order="C", ndmin=2)
         if len(self.values) == pattern.size:
             return b / self.values**2
-        _kernels().forward(pattern.starts, pattern.rows, self.values, x)
+        pattern.run("forward", self.values, x)
         self._through_corner(x, transposed=False)
         return self._backward(x).reshape(b.shape)
 
     def _backward(self, x: Floats) -> Floats:
         self._through_corner(x, transposed=True)
-        _kernels().backward(self.pattern.starts, self.pattern.rows, self.values, x)
+        self.pattern.run("backward", self.values, x)
         return x
 
     def _through_corner(self, x: Floats, transposed: bool) -> None:

@@ -126,7 +126,7 @@ def invert(starts: Integers, rows: Integers, n: int, values: Floats, inverse: Fl
 
 
 @kernel()
-def forward(starts: Integers, rows: Integers, values: Floats, vectors: Floats) -> None:
+def forward(starts: Integers, rows: Integers, n: int, values: Floats, vectors: Floats) -> None:
     """Substitute forward through the sparse columns, in each row of `vectors`."""
     for k in range(len(vectors)):
         x = vectors[k]
@@ -137,7 +137,7 @@ def forward(starts: Integers, rows: Integers, values: Floats, vectors: Floats) -
 
 
 @kernel("reassoc")
-def backward(starts: Integers, rows: Integers, values: Floats, vectors: Floats) -> None:
+def backward(starts: Integers, rows: Integers, n: int, values: Floats, vectors: Floats) -> None:
     """Substitute backward through the sparse columns, in each row of `vectors`."""
     for k in range(len(vectors)):
         x = vectors[k]

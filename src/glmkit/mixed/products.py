@@ -9,8 +9,10 @@ from itertools import product
 import numpy as np
 
 from glmkit.arrays import Floats, Integers, for_kernel
+from glmkit.design import vectorized
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Dense, GroupedRows, Matrix
+from glmkit.jit import otherwise
 from glmkit.mixed.layout import Column, Layout
 
 
@@ -20,7 +22,7 @@ class RandomMatrix:
 
     layout: Layout
     rows: GroupedRows  # located by the layout, for any product over pairs of groups
-    has_new: bool = False  # whether it may have new levels. Prediction then needs no compiled code
+    has_new: bool = False  # whether it may have new levels
 
     def matvec(self, effects: Floats, predictors: int) -> Floats:
         """Return Z b, of shape (K, rows)."""
@@ -34,21 +36,17 @@ class RandomMatrix:
 
     def rmatvec(self, u: Floats, out: Floats | None = None) -> Floats:
         """Return Z'u for u of shape (K, rows), added to `out` if that is given."""
-        from glmkit.mixed import kernels
-
         out = np.zeros(self.layout.size) if out is None else out
         for codes, column, sums in self._columns(out):
-            kernels.add_by_level(sums, codes, for_kernel(self._by(u[column.predictor], column)))
+            add_by_level(sums, codes, self._by(u[column.predictor], column))
         return out
 
     def gram(self, w: Floats, out: Floats | None = None) -> Floats:
         """Return the table of Z'WZ for W of shape (K, K, rows), added to `out` if that is given."""
-        from glmkit.mixed import kernels
-
         out = np.zeros(self.layout.table_size) if out is None else out
         for codes, a, b, sums, twin in self._pairs(out):
             x = self._by(self._by(w[a.predictor, b.predictor], a), b)
-            kernels.add_by_level(sums, codes, for_kernel(x))
+            add_by_level(sums, codes, x)
             if twin is not None:
                 twin[:] = sums
         return out
@@ -56,12 +54,12 @@ class RandomMatrix:
     def add_cross(self, w: Floats, raw: Matrix, out: Floats) -> None:
         """Add R'WZ over R's leading columns to `out`, (columns, effects), for W of (K, rows)."""
         for codes, column, sums in self._columns(out):
-            _add_by_level(sums, codes, self._by(w[column.predictor], column), raw)
+            _add_products(sums, codes, self._by(w[column.predictor], column), raw)
 
     def level_sums(self, u: Floats, raw: Matrix, width: int) -> Floats:
         """Return R'u within each level of the first group, (width, levels)."""
         out = np.zeros((width, self.layout.groups[0].levels))
-        _add_by_level(out, self.rows.codes[0], u, raw)
+        _add_products(out, self.rows.codes[0], u, raw)
         return out
 
     def variances(self, table: Floats, predictors: int) -> Floats:
@@ -80,11 +78,7 @@ class RandomMatrix:
         return out
 
     def _at(self, by_level: Floats, codes: Integers) -> Floats:
-        if self.has_new:
-            return np.append(by_level, 0)[codes]
-        from glmkit.mixed import kernels
-
-        return kernels.taken(for_kernel(by_level), codes)
+        return np.append(by_level, 0)[codes] if self.has_new else _taken(by_level, codes)
 
     def _by(self, x: Floats, column: Column) -> Floats:
         return x if column.slope < 0 else x * self.rows.values[column.slope]
@@ -109,12 +103,44 @@ class RandomMatrix:
                     yield codes, left, right, x[a, b], x[b, a] if g == h and a < b else None
 
 
-def _add_by_level(out: Floats, codes: Integers, u: Floats, raw: Matrix) -> None:
+@otherwise(np.add.at)
+def add_by_level(out: Floats, codes: Integers, x: Floats) -> None:
     from glmkit.mixed import kernels
 
+    kernels.add_by_level(out, codes, for_kernel(x))
+
+
+@otherwise(np.ndarray.take)
+def _taken(by_level: Floats, codes: Integers) -> Floats:
+    from glmkit.mixed import kernels
+
+    return kernels.taken(for_kernel(by_level), codes)
+
+
+def _add_products(out: Floats, codes: Integers, u: Floats, raw: Matrix) -> None:
+    """Add u times each of R's leading columns to that column's row of `out`, by level."""
     if len(out) == 1:
-        kernels.add_by_level(out[0], codes, for_kernel(u))
+        add_by_level(out[0], codes, u)
     elif isinstance(raw, Compiled):
-        kernels.add_raw_products(out, codes, for_kernel(u), *raw.expanded().arguments)
+        _add_encoded(out, codes, u, raw)
     elif isinstance(raw, Dense):
-        kernels.add_products(out, codes, for_kernel(u), raw.columns)
+        _add_columns(out, codes, u, raw.columns)
+
+
+@otherwise(vectorized.add_level_products)
+def _add_encoded(out: Floats, codes: Integers, u: Floats, raw: Compiled) -> None:
+    from glmkit.mixed import kernels
+
+    kernels.add_raw_products(out, codes, for_kernel(u), *raw.expanded().arguments)
+
+
+def _add_each(out: Floats, codes: Integers, u: Floats, columns: Floats) -> None:
+    for sums, column in zip(out, columns, strict=False):
+        np.add.at(sums, codes, u * column)
+
+
+@otherwise(_add_each)
+def _add_columns(out: Floats, codes: Integers, u: Floats, columns: Floats) -> None:
+    from glmkit.mixed import kernels
+
+    kernels.add_products(out, codes, for_kernel(u), columns)

@@ -11,6 +11,7 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.families.likelihood import Curvature
 from glmkit.mixed.mode import Mode
+from glmkit.mixed.products import add_by_level
 from glmkit.mixed.rows import Memo, RowState
 from glmkit.solver.model_matrix import RowTerms
 
@@ -39,8 +40,6 @@ def hermite_rule(count: int) -> tuple[Floats, Floats]:
 
 def integrate(mode: Mode, count: int) -> Integral:
     """Integrate with nodes that are centred on the mode and scaled by the curvature there."""
-    from glmkit.mixed import kernels
-
     loss, root, sd = mode.rows.loss, mode.system.roots[0].item(), np.sqrt(mode.system.inverse)
     nodes, weights = hermite_rule(count)
     shifts, family = root * np.outer(nodes, sd), loss.family
@@ -60,7 +59,7 @@ def integrate(mode: Mode, count: int) -> Integral:
         for k in range(count):
             losses, score = at_node(rows, k) if nodes[k] else (rows.loss, rows.score)
             memos[k](block, score.view)
-            kernels.add_by_level(sums[0, k], rows.z.rows.codes[0], block.weighted(losses))
+            add_by_level(sums[0, k], rows.z.rows.codes[0], block.weighted(losses))
             rows.z.rmatvec(block.weighted(score), sums[1, k])
         return RowTerms(sums)
 

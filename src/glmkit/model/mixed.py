@@ -68,7 +68,7 @@ def method_for(spec: Specification, family: Family, layout: Layout, penalized: b
 def located(model_frame: ModelFrame, terms: RandomTerms) -> tuple[Layout, ModelFrame]:
     """Return the layout of the effects on these rows, and the rows with their places in it."""
     layout = terms.layout.with_cells(model_frame.encoded.map(lambda pair: pair[0].groups))  # type: ignore[arg-type,return-value]
-    many = len(model_frame) > 2 * BLOCK_ROWS  # the kernels then pay, as numba is loaded anyway
+    many = len(model_frame) > 2 * BLOCK_ROWS  # R is then quicker to multiply in blocks
 
     def locate(pair: EncodedRows) -> EncodedRows:
         raw, rows = pair

@@ -12,6 +12,7 @@ from glmkit.arrays import Integers, Mask, runs
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Dense, RawMatrix
 from glmkit.execution.base import Sums
+from glmkit.jit import would_save
 from glmkit.progress import counting
 from glmkit.sources.base import Block, Change, Rows, collect
 from glmkit.threads import in_order
@@ -20,6 +21,7 @@ DENSE_VALUES = 1 << 21  # up to here R is written out,
 DENSE_WORK = 1 << 30  # if its Gram matrix also takes no more multiplications than this
 BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 _WEIGHT_VALUES = 1 << 21  # in a block's information, which is K x K for each row
+_GROUP = 4  # entries of R that cost as much as a row's random effects in one group
 SAMPLE_SHARE = 16
 SAMPLE_ROWS = 4096  # at the least, and 50 for each column
 RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample of sorted data
@@ -37,6 +39,8 @@ class Memory:
             most = max(most, min(10 * raw.width, -(-len(raw) // 2)))
         size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self.compiled else len(raw)
         size = max(size, raw.groups.least_block if raw.groups else 0)
+        entries = raw.filled * self.compiled + (_GROUP * len(raw.groups.codes) if raw.groups else 0)
+        self._saved = kernels_save(len(raw), entries, predictors)
         self._blocks = []
         for run in runs(len(raw), min(size, _WEIGHT_VALUES // predictors**2)):
             whole = run.stop - run.start == len(raw)
@@ -54,6 +58,7 @@ class Memory:
 
     @np.errstate(all="ignore")  # overflow and 0/0 at a trial point are read from the sums
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
+        would_save(self._saved)
         if len(self._blocks) == 1:
             return function(self._blocks[0])
         results = in_order(np.errstate(all="ignore")(function), self._blocks)
@@ -87,6 +92,11 @@ class Memory:
 
 def is_large(rows: int, width: int, predictors: int) -> bool:
     return rows * width > DENSE_VALUES or rows * width**2 * predictors**2 > DENSE_WORK
+
+
+def kernels_save(rows: int, entries: int, predictors: int) -> float:
+    """Return about how many seconds the kernels save in a pass, given the entries in each row."""
+    return 1e-9 * rows * entries * predictors
 
 
 def sampled_runs(rows: int, width: int) -> int:

@@ -10,8 +10,9 @@ from typing import TypeAlias
 from glmkit.arrays import Mask, slices, starts
 from glmkit.design.matrix import RawMatrix
 from glmkit.execution.base import Partitioned, Sums
+from glmkit.jit import would_save
 from glmkit.sources.base import Block, Change, Rows, Source
-from glmkit.sources.memory import RUN, Memory, is_large, sampled_rows, sampled_runs
+from glmkit.sources.memory import RUN, Memory, is_large, kernels_save, sampled_rows, sampled_runs
 
 EncodedRows: TypeAlias = tuple[RawMatrix, Rows]
 
@@ -39,6 +40,8 @@ class PartitionedSource:
         return sum(self.lengths)
 
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
+        if self.compiled:  # a guess at the entries, since few of the columns of factors are filled
+            would_save(kernels_save(len(self), min(self.width, 32), self.predictors))
         return self._memories.sum(lambda memory: memory.sum(function))
 
     def take(self, rows: Callable[[Block], Mask]) -> PartitionedSource:

@@ -16,9 +16,8 @@ from glmkit.design.kernels.base import (
     frozen,
     multiplied,
 )
+from glmkit.design.vectorized import BINS
 from glmkit.jit import kernel
-
-BINS = 64
 
 
 def bins(x: Floats, edges: Floats) -> NDArray[np.uint8]:

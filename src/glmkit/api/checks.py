@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
 from glmkit.diagnostics.checks import Outcome
+from glmkit.remedies.remedy import Remedy
 from glmkit.report import markup, verdicts
 
 
@@ -15,6 +18,7 @@ class Checks:
     """Whether a fit's distribution is right. Printing it gives the verdicts and the advice."""
 
     _outcome: Outcome
+    _remedies: Callable[[Outcome], list[Remedy]] | None = None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -56,12 +60,20 @@ class Checks:
         """The labels of the rows whose Cook's distance is above 0.5, largest first."""
         return self._outcome.influential
 
+    @cached_property
+    def remedies(self) -> list[Remedy]:
+        """The single changes that were fitted and found to help, best first; none if it fits.
+
+        They are tried when first asked for, as they are when failed checks are printed.
+        """
+        return self._remedies(self._outcome) if self._remedies else []
+
     def to_json(self) -> str:
         """Return the checks and their results as one strict JSON object."""
-        return verdicts.to_json(self._outcome)
+        return verdicts.to_json(self._outcome, self.remedies)
 
     def __repr__(self) -> str:
-        return verdicts.to_text(self._outcome)
+        return verdicts.to_text(self._outcome, self.remedies)
 
     def _repr_html_(self) -> str:
-        return markup.in_notebook(markup.checks(self._outcome))
+        return markup.in_notebook(markup.checks(self._outcome, self.remedies))

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 from glmkit.api import diagnose, predict
 from glmkit.api.checks import Checks
 from glmkit.api.methods.display import Display
 from glmkit.api.rowwise import Output
+from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import InputError
 from glmkit.model.update import update
 from glmkit.progress import progress
+from glmkit.remedies.remedy import Remedy
 from glmkit.storage import envelope
 from glmkit.storage.describe import describe
 from glmkit.storage.privacy import without_rows
 from glmkit.storage.schema import Totals
 from glmkit.storage.small_levels import blurred
 from glmkit.tables.provenance import paths_of
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +65,31 @@ class Fit(Display):
             seed: For the simulations that set the p-values of small or sparse data, and for the
                 draw of any random effects.
         """
-        return diagnose.check(self._estimate, self._model_frame, time, group, seed)
+        checks = diagnose.check(self._estimate, self._model_frame, time, group, seed)
+        return replace(checks, _remedies=partial(self._remedies, time, group, seed))
+
+    def improve(
+        self,
+        time: str | None = None,
+        group: str | None = None,
+        seed: Any = 0,
+        *,
+        progress: bool | None = None,
+    ) -> Fit:
+        """Return the fit after remedies, applied until the checks pass or nothing helps.
+
+        It keeps every predictor. Its `steps` list the changes, and its summary says what is still
+        wrong. A fit that passes its checks is not changed.
+
+        Args:
+            time: A column along which rows may be correlated. It may get a smooth.
+            group: A column within whose levels rows may be correlated. It may get random effects.
+            seed: For the checks, and for the choice of held-out rows.
+            progress: True also logs each model that is tried, and False shows nothing.
+        """
+        from glmkit.api.improve import Improver  # which few fits need, and is slow to import
+
+        return Improver(self, time, group, seed).improved(progress)
 
     def refit(self, formula: str | None = None, **arguments: Any) -> Fit:
         """Return a fit to the same data, with these changes to the formula and the arguments.
@@ -112,6 +135,13 @@ class Fit(Display):
             estimate = without_rows(estimate, random)
         totals = Totals(self.null_deviance, self.loglik) if self._has_totals else None
         envelope.write(path, describe(estimate, totals, estimate.random is not random))
+
+    def _remedies(
+        self, time: str | None, group: str | None, seed: Any, outcome: Outcome
+    ) -> list[Remedy]:
+        from glmkit.api.improve import Improver
+
+        return Improver(self, time, group, seed).remedies(outcome)
 
     @cached_property
     def _checks(self) -> Checks:

@@ -18,6 +18,7 @@ from glmkit.cli import terminal
 from glmkit.cli.check import check
 from glmkit.cli.demo import demo
 from glmkit.cli.fit import fit
+from glmkit.cli.improve import improve
 from glmkit.cli.predict import predict
 from glmkit.cli.suggest import suggest
 
@@ -28,6 +29,7 @@ For example:
   glmkit suggest visits.csv "visits ~ age + plan"
   glmkit fit visits.csv "visits ~ age + plan" --family poisson --save m.json
   glmkit check visits.csv "visits ~ age + plan" --family poisson
+  glmkit improve visits.csv "visits ~ age + plan" --family poisson
   glmkit predict m.json new.csv --interval prediction --output new.xlsx
 """
 
@@ -43,6 +45,7 @@ app = App(
 )
 app.command(fit)
 app.command(check)
+app.command(improve)
 app.command(suggest)
 app.command(predict)
 app.command(demo)

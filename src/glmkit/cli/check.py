@@ -49,7 +49,8 @@ def check(
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
         fit = gk.glm(formula, table, **family_options.arguments(), **model.arguments())
         checks = fit.check(time, group, seed)
+        text = checks.to_json() if json else str(checks)
         saving.write(fit)
         if report:
             diagnose.report(fit._summary(), fit._model_frame, report, time, group, seed, checks)
-    terminal.show(checks.to_json() if json else str(checks))
+    terminal.show(text)

@@ -25,6 +25,7 @@ from glmkit.model.observations import Dropped
 from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
+from glmkit.model.steps import Step
 from glmkit.model.survey import SurveyDesign
 from glmkit.model.transform import Transform
 from glmkit.model.weights import Weights
@@ -80,6 +81,8 @@ class Estimate:
     exposures: Lazy[Exposures] | None = None  # of each level, but not in a file of version 1
     kinds: dict[str, ColumnKind] = field(default_factory=dict)  # not in a file of version 1
     survey: SurveyDesign | None = None  # only while it has its rows
+    steps: tuple[Step, ...] = ()  # by which `improve` chose it
+    faults: tuple[str, ...] = ()  # what its checks still found at the end of `improve`
 
     def distribution(
         self, eta: Floats, prior_weight: Floats | None, trials: Floats | None = None

@@ -33,7 +33,7 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
     spec, transform = before.spec, before.transform
     columns = columns_of(table, spec.columns).map(lambda data: data.with_units(before.units))
     known = Known(before.state, Encoding(before.family, before.event), before.weights)
-    estimate = replace(before, remarks=_remarks(before))
+    estimate = replace(before, remarks=_remarks(before), faults=())
     try:
         observed = observe(spec, columns, known)
     except NoRows as none:

@@ -29,6 +29,7 @@ _MOST_INPUTS = 25  # whose pairs are screened
 _MOST_CELLS = 200  # coefficients that one interaction may add
 _MOST_CURVES = 12  # levels of a factor that each get a smooth
 _ROWS_PER_COLUMN = 2
+_ROWS_PER_KNOT = 10  # of a smooth interaction
 _LINKS = ("log", "identity", "inverse", "sqrt")
 
 
@@ -36,6 +37,7 @@ class Candidate(NamedTuple):
     subject: Subject
     forms: list[Changes]  # the simplest first
     promise: float  # about what it would take off AIC, or infinity if only a fit can tell
+    searched: bool = True  # or else the user has pointed to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +48,22 @@ class Candidates:
     time: str | None
     group: str | None
 
+    def intercepts(self, trial: Trial) -> list[Candidate]:
+        """Return a random intercept for the group, if the model has none."""
+        if not self.group:
+            return []
+        subject = Subject("random", (Expression.column(self.group),))
+        given = any(term.group == subject.variables for term in trial.revision.spec.formula.random)
+        if given or subject in trial.revision.changes:
+            return []
+        return [Candidate(Subject("random"), [{subject: ()}], math.inf, searched=False)]
+
     def first(self, trial: Trial) -> list[Candidate]:
-        """Return the changes to the family, the terms and the random effects."""
+        """Return the changes to the family, the terms and the random slopes."""
         revision, scores = trial.revision, Scores.of(trial, "mean")
         found = [
-            self._families(revision, self.plan.first, "first"),
-            *self._random(revision, scores),
+            self._families(trial, self.plan.first, "first"),
+            *self._slopes(revision, scores),
         ]
         if not revision.spec.curve:
             found += self._curves(trial, scores)
@@ -67,7 +79,7 @@ class Candidates:
         """Return the changes that cost more to fit or to read: rarer families, and sub-models."""
         revision, family = trial.revision, trial.estimate.family
         others = [*self.plan.further, *self._links(trial)]
-        found = [self._families(revision, others, "further")]
+        found = [self._families(trial, others, "further")]
         has_zeros = any(role.formula == "zeros" for role in family.predictors)
         for kind in ("dispersion", "zeros") if has_zeros else ("dispersion",):
             scores = Scores.of(trial, kind)
@@ -84,10 +96,6 @@ class Candidates:
         for name, column in {"cluster": self.group, "time": self.time}.items():
             if column:
                 yield {Subject("robust"): {name: column}}
-        family = trial.estimate.family
-        if family.name in ("poisson", "binomial") and trial.inflation > 1:
-            link = None if family.link.name == family.default_link else family.link.name
-            yield {Subject("family"): Option(f"quasi{family.name}", link)}
         if not trial.estimate.robust:
             yield {Subject("robust"): {}}
 
@@ -125,11 +133,13 @@ class Candidates:
         if not isinstance(value, Numbers):
             return None
         low = estimate.ranges.get(variable.text, (value.low,))[0]
-        positive = variable.is_column and low > 0 and not value.unit and variable in self._named
-        return Input(variable, np.unique(value.values, return_inverse=True)[1], as_factor, positive)
+        positive = variable.is_column and low > 0 and not value.unit and variable.text != self.time
+        ranks = np.unique(value.values, return_inverse=True)[1]
+        centred = value.values - value.values.mean()
+        return Input(variable, ranks, as_factor, positive, (centred**3).mean() > centred.std() ** 3)
 
-    def _families(self, revision: Revision, options: Sequence[Option], which: str) -> Candidate:
-        spec, subject = revision.spec, Subject("family")
+    def _families(self, trial: Trial, options: Sequence[Option], which: str) -> Candidate:
+        revision, spec, subject = trial.revision, trial.revision.spec, Subject("family")
         forms: list[Changes] = []
         logs = {Subject("log", (x.variable,)): True for x in self._loggable(revision)}
         for option in options:
@@ -137,12 +147,21 @@ class Candidates:
             on_logs = option.transform == "log" or (option.link or family.default_link) == "log"
             if family.quasi or spec.family.quasi or option == revision.get("family"):
                 continue
-            if option.submodel in spec.submodels or (spec.offsets and not on_logs):
+            if family.heavy_tailed and trial.df > trial.estimate.nobs / 3:
+                continue  # it could fit some rows exactly, and call the rest outliers
+            if option.submodel in (*spec.submodels, "dispersion") or not self._keeps_offset(option):
                 continue
             forms.append({subject: option})
             if on_logs and logs and not family.support.discrete:  # a power law
                 forms.append({subject: option} | logs)
         return Candidate(Subject("family", (Expression.column(which),)), forms, math.inf)
+
+    def _keeps_offset(self, option: Option) -> bool:
+        """Tell whether any offset would mean under an option what it means now."""
+        estimate = self.start.estimate
+        link = option.transform or option.link or registry.family(option.family).default_link
+        logged = estimate.spec.exposure or (estimate.transform and not estimate.transform.power)
+        return not estimate.spec.offsets or link == ("log" if logged else estimate.family.link.name)
 
     def _links(self, trial: Trial) -> list[Option]:
         estimate, family = trial.estimate, trial.estimate.family
@@ -171,7 +190,7 @@ class Candidates:
             k = revision.get("smooth", x.variable)
             forms: list[Changes] = [{log: True}] if x in loggable else []
             forms += [{subject: larger} for larger in _larger(k, min(x.distinct, rows // 4))]
-            if x in loggable and not k:
+            if x in loggable and x.skewed and not k:
                 forms.append({log: True, subject: USUAL_K})
             if not k and revision.get("log", x.variable):
                 forms.insert(0, {log: None})
@@ -210,7 +229,7 @@ class Candidates:
 
     def _importance(self, x: Input) -> float:
         """Return how much of the fitted means a variable accounts for by itself."""
-        means = self.start.means - self.start.means.mean(axis=1, keepdims=True)
+        means = self.start.fitted - self.start.fitted.mean(axis=1, keepdims=True)
         return Scores(means, np.ones(means.shape) * means.var()).of_curve(x)
 
     def _interaction_forms(
@@ -229,22 +248,21 @@ class Candidates:
         if bending and len(others) <= 1 and curves <= _MOST_CURVES:
             sizes = {1: [USUAL_K, 2 * USUAL_K], 2: [5, 8], 3: [4]}[bending]
             k = next((k for k in sizes if not (now and now.smoothed) or k > (now.k or sizes[0])), 0)
-            if k and curves * k**bending <= most:
+            if k and curves * k**bending <= min(most, len(self.data) // _ROWS_PER_KNOT):
                 forms.append(Interaction(bending, None if k == sizes[0] and bending < 3 else k))
         return forms
 
-    def _random(self, revision: Revision, scores: Scores) -> Iterator[Candidate]:
+    def _slopes(self, revision: Revision, scores: Scores) -> Iterator[Candidate]:
         given = [term for term in revision.spec.formula.random if len(term.group) == 1]
         groups = [term.group[0] for term in given]
         groups += [Expression.column(self.group)] if self.group else []
         for group in dict.fromkeys(groups):
             subject, levels = Subject("random", (group,)), self._input(group, as_factor=True)
             slopes, ours = revision.get("random", group), [t for t in given if t.group == (group,)]
-            if slopes is None and not ours:
-                yield Candidate(subject, [{subject: ()}], math.inf)
-            elif levels and len(slopes := slopes or ()) < 2:
+            if levels and (ours or slopes is not None) and len(slopes := slopes or ()) < 2:
                 taken = {*slopes, *(v for each in ours for term in each.terms for v in term)}
                 free = [x for x in self.inputs if not x.is_factor and x.variable not in taken]
+                free = [x for x in free if x.varies_within(levels)]
                 promises = {x.variable: scores.of_interaction([x, levels]) for x in free}
                 best = sorted(promises, key=promises.__getitem__)[-2:]
                 yield Candidate(subject, [{subject: (*slopes, x)} for x in best], math.inf)

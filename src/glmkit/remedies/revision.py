@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from glmkit.design.expression import Expression, quoted
@@ -72,12 +72,13 @@ class Revision:
     """Some changes to the model that a specification describes."""
 
     spec: Specification
-    changes: Changes
+    has_link: bool  # whether the user named one, which `refit` would keep
+    changes: Changes = field(default_factory=dict)
 
     def with_(self, changes: Changes) -> Revision:
         """Return the revision after further changes, of which None undoes one."""
         merged = {**self.changes, **changes}
-        return Revision(self.spec, {k: value for k, value in merged.items() if value is not None})
+        return replace(self, changes={k: value for k, value in merged.items() if value is not None})
 
     def get(self, kind: Kind, *variables: Expression) -> Any:
         return self.changes.get(Subject(kind, variables))
@@ -125,7 +126,7 @@ class Revision:
     def _family_arguments(self, option: Option) -> dict[str, Any]:
         family, link = registry.family(option.family), option.link
         found: dict[str, Any] = {"family": option.family}
-        if link or self.spec.family.link.name != family.default_link:
+        if link or self.has_link:
             found["link"] = link or family.default_link
         if option.submodel:
             terms = (self._product(term) for term in self.spec.formula.terms if not is_smooth(term))

@@ -19,23 +19,23 @@ _SPELLS = 4  # of time in each fold
 
 
 def sampled(
-    model_frame: ModelFrame, names: Sequence[str], group: str | None, seed: int
+    model_frame: ModelFrame, names: Sequence[str], group: str | None, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Return these columns on the rows of a fit or, if those are many, on whole groups of them."""
-    share = MOST_ROWS / len(model_frame)
+    share, salt = MOST_ROWS / len(model_frame), rng.integers(1 << 62, dtype=np.uint64)
 
     def kept(part: Part, data: Columns) -> pd.DataFrame:
         frame = pd.DataFrame({name: _values(data.named[name]) for name in names})
         if share >= 1:
             return frame
         units = frame[group].astype(str) if group else (part.start + frame.index) // _RUN
-        hashes = pd.util.hash_array(pd.util.hash_array(units.to_numpy()) + np.uint64(seed))
+        hashes = pd.util.hash_array(pd.util.hash_array(units.to_numpy()) + salt)
         return frame[hashes / 2.0**64 < share]
 
     columns = model_frame.columns(names, codes=False)
     found = pd.concat(model_frame.parts.zip(columns, kept), ignore_index=True)
     few_groups = group and share < 1 and not MOST_ROWS / 2 < len(found) < 2 * MOST_ROWS
-    return sampled(model_frame, names, None, seed) if few_groups else found
+    return sampled(model_frame, names, None, rng) if few_groups else found
 
 
 def folds_of(

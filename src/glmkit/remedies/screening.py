@@ -29,6 +29,7 @@ class Input:
     ranks: Integers  # of each row's value among the distinct ones
     is_factor: bool
     positive: bool = False
+    skewed: bool = False  # to the right
 
     @cached_property
     def distinct(self) -> int:
@@ -38,6 +39,9 @@ class Input:
     def bends(self) -> bool:
         """Whether it could have a curve."""
         return not self.is_factor and self.distinct > 2
+
+    def varies_within(self, factor: Input) -> bool:
+        return len(np.unique(factor.ranks * self.distinct + self.ranks)) > factor.distinct
 
     def bins(self, count: int) -> Integers:
         """Return each row's level, or its bin among about so many of like size."""

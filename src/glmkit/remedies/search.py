@@ -7,53 +7,26 @@ compete (Bonferroni), and must not harm the means of held-out rows. Of those tha
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from glmkit.arrays import Floats, Integers
-from glmkit.diagnostics.checks import LEVEL, Outcome
+from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import ConvergenceError, InputError
-from glmkit.model.steps import Step
 from glmkit.remedies.candidates import Candidate, Candidates
+from glmkit.remedies.move import SMALL, Move
 from glmkit.remedies.revision import Changes, Revision, Subject
 from glmkit.remedies.trial import Fitter, Trial, losses
 
 _MOST_STEPS = 30
 _TRIED = 8  # terms in a round, in order of their promise
-_SMALL = 0.0025  # gain for each row: a shift of a twentieth of a standard deviation, squared
+_OFFERED = 4  # terms that are tried as remedies
+_FEW_ROWS = 500  # for which screening is not to be trusted, and saves little
 _DECISIVE = 10.0  # a fall in BIC that needs no check to call for it
+_TIE = 2.0  # a difference in BIC that is no evidence
 _HARM = 0.005  # the share by which held-out error may rise, beside its standard error
-_LESS = {"smooth", "basis", "interaction", "offset", "random", "dispersion", "zeros"}
-
-_REASONS = {
-    "family": "the response's distribution is not the family's",
-    "log": "the effect of {0} is nearer a line in its log",
-    "smooth": "the effect of {0} is curved",
-    "basis": "{0} has too few knots",
-    "interaction": "the effects of {all} depend on each other",
-    "offset": "the response is not proportional to the offset",
-    "random": "the levels of {0} differ",
-    "dispersion": "the spread varies with {0}",
-    "zeros": "the chance of a zero varies with {0}",
-    "robust": "the errors must allow for a fault that no change mends",
-}
-
-
-class Move(NamedTuple):
-    """A change that has been fitted, and what it gains on the model before it."""
-
-    changes: Changes
-    trial: Trial
-    gain: float  # the fall in AIC
-    merit: float  # the fall in BIC
-
-    @property
-    def subjects(self) -> list[Subject]:
-        return [subject for subject, value in self.changes.items() if value is not None]
 
 
 @dataclass(eq=False)
@@ -71,137 +44,100 @@ class Search:
     def remedies(self) -> list[Move]:
         """Return the single changes that help the first model, the best first."""
         start = self.candidates.start
-        found = [*self.candidates.first(start), *self.candidates.further(start)]
-        moves = (next(self._sound_moves(start, each), None) for each in self._promising(found))
-        return sorted(filter(None, moves), key=lambda move: -move.merit) + self._allowances(start)
+        moves = self._helpful(start, self.candidates.first(start))
+        moves = moves or self._helpful(start, self.candidates.further(start))
+        moves.sort(key=lambda move: (not self._is_of_groups(move), -move.merit))
+        return moves + self._allowances(start)
 
-    def run(self) -> tuple[Revision, list[Step]]:
-        """Return the changes that were kept, and a record of each."""
-        trial, gains = self.candidates.start, dict[Subject, float]()
-        for _ in range(_MOST_STEPS):
-            if not (move := self._next(trial)):
-                break
+    def run(self) -> list[Move]:
+        """Return the moves that lead to the chosen model. Some may undo earlier ones."""
+        trial, history = self.candidates.start, list[Move]()
+        while len(history) < _MOST_STEPS and (move := self._next(trial)):
+            history.append(move)
             trial = move.trial
-            if move.subjects:
-                gains[move.subjects[-1]] = gains.get(move.subjects[-1], 0) + move.gain
-        trial = self._pruned(trial)
-        if not self.outcome(trial).ok and (allowances := self._allowances(trial)):
-            trial = allowances[0].trial
-        revision = trial.revision
-        steps = [step_of(revision, [s], gains.get(s, 0.0)) for s in revision.changes]
-        return revision, steps
-
-    def outcome(self, trial: Trial) -> Outcome:
-        if trial not in self._outcomes:
-            self.announce("Checking")
-            self._outcomes[trial] = self.checker(trial)
-        return self._outcomes[trial]
+        for subject in [*trial.revision.changes]:
+            if subject not in history[-1].changes and (move := self._undone(trial, subject)):
+                history.append(move)
+                trial = move.trial
+        history += self._allowances(trial)[:1]
+        return history if history and history[-1].trial.revision.changes else []
 
     def _next(self, trial: Trial) -> Move | None:
-        first = self.candidates.first(trial)
-        move = self._best(trial, first)
+        # Until rows that belong together are known to, every other test is too ready to reject.
+        move = self._best(trial, self.candidates.intercepts(trial))
+        move = move or self._best(trial, first := self.candidates.first(trial))
         if move and move.merit > _DECISIVE:
             return move
-        if trial is not self.candidates.start and self.outcome(trial).ok:
+        if self._outcome(trial).ok:
             return None
-        if move := move or self._best(trial, self.candidates.further(trial)):
+        if move := move or self._best(trial, further := self.candidates.further(trial)):
             return move
         # What failed beside an earlier model may help this one.
         self._last_gains.clear()
-        return self._best(trial, [*first, *self.candidates.further(trial)])
+        return self._best(trial, first) or self._best(trial, further)
+
+    def _helpful(self, trial: Trial, candidates: list[Candidate]) -> list[Move]:
+        """Return the best form of each promising candidate that has one which helps."""
+        candidates = [*self.candidates.intercepts(trial), *candidates]
+        found = (
+            next((move for move in self._moves(trial, each) if not self._harms(move)), None)
+            for each in self._promising(candidates, _OFFERED)
+        )
+        return [move for move in found if move]
+
+    def _is_of_groups(self, move: Move) -> bool:
+        return any(subject.kind == "random" for subject in move.changes)
 
     def _best(self, trial: Trial, candidates: list[Candidate]) -> Move | None:
         """Return the best move, fitting no candidate that promises less than one in hand."""
-        best = None
-        for candidate in self._promising(candidates):
-            if best and self._promise(candidate) < best.gain:
-                break
-            moves = self._moves(trial, candidate)
-            better = (move for move in moves if not best or move.merit > best.merit)
-            move = next((move for move in better if not self._harms(trial, move.trial)), None)
-            helps = moves and (move or (best and moves[0].merit <= best.merit))
-            self._last_gains[candidate.subject] = candidate.promise, moves[0].gain if helps else 0
-            best = move or best
-        return best
+        moves: list[Move] = []
+        waiting = self._promising(candidates, _TRIED)
+        while waiting or moves:
+            moves.sort(key=lambda move: move.merit)
+            if moves and not (waiting and self._promise(waiting[0]) >= moves[-1].gain):
+                if not self._harms(move := moves.pop()):
+                    return move
+                continue
+            found = self._moves(trial, candidate := waiting.pop(0))
+            self._last_gains[candidate.subject] = candidate.promise, found[0].gain if found else 0
+            moves += found
+        return None
 
-    def _promising(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+    def _promising(self, candidates: Iterable[Candidate], most: int) -> list[Candidate]:
         ranked = sorted(candidates, key=self._promise, reverse=True)
-        least = min(0, _SMALL * len(self.folds)) if len(self.folds) < 500 else self._least_gain / 2
-        ranked = [c for c in ranked if self._promise(c) > least or self._is_cheap(c)]
-        terms = [c for c in ranked if c.promise < math.inf][:_TRIED]
+        few = len(self.folds) < _FEW_ROWS
+        least = 0 if few else SMALL * self.candidates.start.estimate.nobs / 2
+        ranked = [
+            c
+            for c in ranked
+            if self._promise(c) > least or (few and c.subject not in self._last_gains)
+        ]
+        terms = [c for c in ranked if c.promise < math.inf][:most]
         return [c for c in ranked if c.promise == math.inf or c in terms]
-
-    def _is_cheap(self, candidate: Candidate) -> bool:
-        """Tell whether the rows are too few for the screening to be trusted, or to save much."""
-        return len(self.folds) < 500 and candidate.subject not in self._last_gains
 
     def _promise(self, candidate: Candidate) -> float:
         """Return a candidate's promise, corrected by what it gained when it was last tried."""
         if not (last := self._last_gains.get(candidate.subject)):
             return candidate.promise
         promised, gained = last
-        if candidate.promise == math.inf:
-            return gained
-        return (
-            gained + max(candidate.promise - 1.5 * max(promised, 0), 0)
-            if gained <= 0
-            else min(gained, candidate.promise)
-        )
-
-    @property
-    def _least_gain(self) -> float:
-        return _SMALL * self.candidates.start.estimate.nobs
-
-    def _sound_moves(self, trial: Trial, candidate: Candidate) -> Iterator[Move]:
-        return (
-            move for move in self._moves(trial, candidate) if not self._harms(trial, move.trial)
-        )
+        if gained > 0 or candidate.promise == math.inf:
+            return min(gained, candidate.promise)
+        return max(candidate.promise - 1.5 * max(promised, 0), 0)
 
     def _moves(self, trial: Trial, candidate: Candidate) -> list[Move]:
         """Return the forms of a candidate that pass the test, the best first."""
-        found = []
+        competitors = self.candidates.count if candidate.searched else 1
+        found: list[Move] = []
         for changes in candidate.forms:
-            other = self._trial(trial.revision.with_(changes))
-            if other and other.is_sound_beside(trial) and self._is_better(other, trial, changes):
-                rise, df = self._rise(other, trial, changes), other.df - trial.df
-                found.append(
-                    Move(changes, other, rise - 2 * df, rise - math.log(other.estimate.nobs) * df)
-                )
+            if (move := self._move(trial, changes)) and move.is_significant(competitors):
+                # The forms come simplest first, and so a near tie goes to the earlier.
+                lead = move.merit - max((each.merit for each in found), default=-math.inf)
+                found += [] if 0 < lead < _TIE else [move]
         return sorted(found, key=lambda move: -move.merit)
 
-    def _rise(self, larger: Trial, smaller: Trial, changes: Iterable[Subject]) -> float:
-        """Return twice the rise in the log-likelihood, allowing for any overdispersion."""
-        of_spread = any(subject.kind in ("family", "random") for subject in changes)
-        scale = 1 if of_spread and not larger.estimate.family.quasi else larger.inflation
-        return 2 * (larger.loglik - smaller.loglik) / scale
-
-    def _is_better(self, larger: Trial, smaller: Trial, changes: Iterable[Subject]) -> bool:
-        rise, df = self._rise(larger, smaller, changes), larger.df - smaller.df
-        # A change that adds nothing to fit makes no model harder to read, and so needs less.
-        level = LEVEL if df < 0.5 else LEVEL / self.candidates.count
-        critical = special.chdtri(max(df, 1), level) + 2 * min(df, 0)
-        return bool(rise > critical and rise - 2 * df > self._least_gain)
-
-    def _harms(self, before: Trial, after: Trial) -> bool:
-        """Tell whether held-out means are worse than they were, or than they were at the start."""
-        for other in dict.fromkeys([before, self.candidates.start]):
-            old, new = self._losses(other), self._losses(after)
-            known = ~np.isnan(old + new)
-            if known.sum() < 2:
-                continue
-            change = (new - old)[known]
-            # One wild prediction must not pass for noise by swelling the standard error.
-            se = min(
-                change.std() * math.sqrt(len(change)), old[known].std() * math.sqrt(len(change))
-            )
-            if not change.sum() <= max(_HARM * old[known].sum(), se):
-                return True
-        return False
-
-    def _losses(self, trial: Trial) -> Floats:
-        if trial not in self._held_out:
-            self._held_out[trial] = losses(self.candidates.start, trial.held_out_means(self.folds))
-        return self._held_out[trial]
+    def _move(self, trial: Trial, changes: Changes) -> Move | None:
+        other = self._trial(trial.revision.with_(changes))
+        return Move(changes, trial, other) if other and other.is_sound_beside(trial) else None
 
     def _trial(self, revision: Revision) -> Trial | None:
         if not revision.changes:
@@ -214,36 +150,50 @@ class Search:
                 self._trials[text] = None
         return self._trials[text]
 
-    def _pruned(self, trial: Trial) -> Trial:
-        """Undo each change that later ones have made needless."""
-        for subject in [*trial.revision.changes][:-1]:
-            other = subject.kind in _LESS and self._trial(trial.revision.with_({subject: None}))
-            if not other or self._is_better(trial, other, [subject]):
+    def _harms(self, move: Move) -> bool:
+        """Tell whether held-out means are worse than they were, or than they were at the start."""
+        for other in dict.fromkeys([move.before, self.candidates.start]):
+            old, new = self._losses(other), self._losses(move.trial)
+            known = ~np.isnan(old + new)
+            if known.sum() < 2:
                 continue
-            if other.is_sound_beside(trial) and self._problems(other) <= self._problems(trial):
-                trial = other
-        return trial
+            change = (new - old)[known]
+            # One wild prediction must not pass for noise by swelling the standard error.
+            se = min(change.std(), old[known].std()) * math.sqrt(len(change))
+            if not change.sum() <= max(_HARM * old[known].sum(), se):
+                return True
+        return False
+
+    def _losses(self, trial: Trial) -> Floats:
+        if trial not in self._held_out:
+            self._held_out[trial] = losses(self.candidates.start, trial.held_out_means(self.folds))
+        return self._held_out[trial]
+
+    def _undone(self, trial: Trial, subject: Subject) -> Move | None:
+        """Return the move that undoes a change, if later ones have made that needless."""
+        if not (move := self._move(trial, {subject: None})):
+            return None
+        competitors = 1 if subject.kind == "random" else self.candidates.count
+        needed = Move({subject: True}, move.trial, trial).is_significant(competitors)
+        if move.merit < _TIE if subject.kind == "log" else needed:
+            return None
+        return move if self._problems(move.trial) <= self._problems(trial) else None
 
     def _allowances(self, trial: Trial) -> list[Move]:
         """Return the changes to the standard errors that leave fewer faults, the best first."""
-        found, problems = [], self._problems(trial)
-        for changes in self.candidates.allowances(trial):
-            other = self._trial(trial.revision.with_(changes))
-            if other and self._problems(other) < problems:
-                found.append(Move(changes, other, 0.0, 0.0))
+        if not self._outcome(trial).diagnosis:
+            return []
+        moves = (self._move(trial, changes) for changes in self.candidates.allowances(trial))
+        found = [m for m in moves if m and self._problems(m.trial) < self._problems(trial)]
         return sorted(found, key=lambda move: len(self._problems(move.trial)))
 
+    def _outcome(self, trial: Trial) -> Outcome:
+        if trial not in self._outcomes:
+            self.announce("Checking")
+            self._outcomes[trial] = self.checker(trial)
+        return self._outcomes[trial]
+
     def _problems(self, trial: Trial) -> set[str]:
-        verdicts = self.outcome(trial).verdicts
-        return (
-            {name for name, found in verdicts.items() if found.verdict == "problem"}
-            if verdicts
-            else {"unchecked"}
-        )
-
-
-def step_of(revision: Revision, subjects: list[Subject], gain: float) -> Step:
-    """Return the record of some of a revision's changes, which were made together."""
-    names = [variable.text for variable in subjects[0].variables]
-    reason = _REASONS[subjects[0].kind].format(*names, all=" and ".join(names))
-    return Step(" and ".join(map(revision.described, subjects)), reason, gain)
+        verdicts = self._outcome(trial).verdicts
+        problems = {name for name, found in verdicts.items() if found.verdict == "problem"}
+        return problems if verdicts else {"unchecked"}

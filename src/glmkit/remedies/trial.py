@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers, Mask, is_whole
-from glmkit.distributions.restricted import log_between
+from glmkit.arrays import Floats, Integers, Mask
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
@@ -23,6 +22,7 @@ from glmkit.remedies.revision import Edit, Revision
 from glmkit.selection import validation
 from glmkit.selection.levels import unseen_as_new
 from glmkit.selection.response_scale import ComparedFit, OnScale, Scale
+from glmkit.selection.rounding import rounded_loglik
 
 Fitter = Callable[[Edit], tuple[Estimate, ModelFrame]]
 
@@ -48,25 +48,19 @@ class Trial:
         return statistics.parameter_count(self.estimate)
 
     @cached_property
-    def loglik(self) -> float:
-        """The log-likelihood, in which a value that the response can take exactly has a mass.
+    def compared(self) -> ComparedFit:
+        return ComparedFit(self.estimate, self.model_frame)
 
-        A density can then be compared with a family for counts, or for amounts that may be zero.
-        """
-        estimate, rows = self.estimate, self.scaled
-        if estimate.family.quasi:
-            return -estimate.deviance / 2
-        loglik = statistics.loglik(estimate, self.model_frame)
-        if estimate.family.support.discrete or estimate.spec.censoring or len(rows.y) > 1:
-            return loglik
-        y = rows.y[0]
-        low, high = _cells(y)
-        if not (low < high).any():
-            return loglik
-        linear = prediction.on_fitted_rows(estimate, self.part, PredictOptions())
-        distribution = prediction.distribution(estimate, linear)
-        change = log_between(distribution, low, high) - distribution.logpdf(y)
-        return loglik + float(np.where(low < high, change, 0) @ rows.count)
+    @cached_property
+    def loglik(self) -> float:
+        if self.estimate.family.quasi:
+            return -self.estimate.deviance / 2
+        return rounded_loglik(self.compared)
+
+    @property
+    def design_effect(self) -> float:
+        robust = self.estimate.robust
+        return robust.design_effect if robust and self.estimate.survey else 1.0
 
     @cached_property
     def inflation(self) -> float:
@@ -88,12 +82,25 @@ class Trial:
         return bool(
             len(self.model_frame) == len(other.model_frame)
             and ours.has_mean
+            and self._weighting == other._weighting
             and lost[0] <= lost[1]
             and not (ours.solution.rows_at_edge or ours.exact)
             and self.df < 0.8 * ours.nobs
             and math.isfinite(self.loglik)
-            and (ours.spec.censoring or np.isfinite(self.means).all())
+            and np.isfinite(self.fitted).all()
         )
+
+    @property
+    def _weighting(self) -> Hashable:
+        """What two likelihoods must share, beside their rows, if they are to be compared."""
+        return self.compared.measure and self.compared.measure[1]
+
+    @cached_property
+    def fitted(self) -> Floats:
+        """Each row's mean or, if that is not recorded, its latent mean."""
+        if self.estimate.spec.censoring:
+            return np.atleast_2d(prediction.mean(self.estimate, self.scaled.linear, False))
+        return self.means
 
     @cached_property
     def means(self) -> Floats:
@@ -112,7 +119,7 @@ class Trial:
         return found
 
     def _predicted(self, out: Mask) -> Floats | float:
-        estimate, compared = self.estimate, ComparedFit(self.estimate, self.model_frame)
+        estimate, compared = self.estimate, self.compared
         try:
             refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
         except (ConvergenceError, InputError):
@@ -136,14 +143,3 @@ def losses(start: Trial, means: Floats) -> Floats:
     low, high = family.means
     inside = np.clip(means, low + 1e-6 * np.abs(y).mean(), high - 1e-6)
     return weight * family.excess_loss(y[0], family.link(inside))
-
-
-def _cells(y: Floats) -> tuple[Floats, Floats]:
-    """Return the values that each response stands for, which is none if it is not repeatable."""
-    if is_whole(y).all() and np.abs(y).max() < 1e6:
-        return np.where((y == 0) & (y.min() == 0), -np.inf, y - 0.5), y + 0.5
-    if y.min() < 0:
-        return y, y
-    return np.where(
-        y == 0, -np.inf, np.where((y == 1) & (y.max() == 1), np.nextafter(1, 0), y)
-    ), np.where((y == 1) & (y.max() == 1), np.inf, y)

@@ -7,6 +7,7 @@ from html import escape
 
 from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import printable
+from glmkit.remedies.remedy import Remedy
 from glmkit.report import groups, verdicts
 from glmkit.report.notes import notes
 from glmkit.report.summary import SMOOTH_SIDES, Summary
@@ -38,9 +39,11 @@ def summary(fit: Summary, titled: bool) -> Iterable[str]:
     yield from (tag("p", note) for note in notes(fit.estimate))
 
 
-def checks(outcome: Outcome) -> Iterable[str]:
+def checks(outcome: Outcome, remedies: Sequence[Remedy] = ()) -> Iterable[str]:
     yield tag("p", verdicts.headline(outcome), f"headline {'ok' if outcome.ok else 'problem'}")
-    yield from (tag("p", line) for line in verdicts.advice(outcome)[:1])
+    yield from (
+        tag("p", line) for line in verdicts.advice(outcome, remedies)[: None if remedies else 1]
+    )
     rows = [
         (k, v.verdict, p_value(v.p_value), v.effect, v.advice) for k, v in outcome.verdicts.items()
     ]

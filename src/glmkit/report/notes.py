@@ -56,9 +56,19 @@ def notes(estimate: Estimate) -> list[str]:
     found += groups.remarks(estimate)
     found += transform_notes.remarks(estimate)
     found += [f"{shown(name)} is counted in {unit}." for name, unit in estimate.units.items()]
-    found += _penalty(estimate) + _smooths(estimate)
+    found += _penalty(estimate) + _smooths(estimate) + _search(estimate)
     found += [_untested(estimate), *estimate.robust.remarks] if estimate.robust else []
     return [note for note in found if note] + family.remarks() + list(estimate.remarks)
+
+
+def _search(estimate: Estimate) -> list[str]:
+    changes, faults = "; ".join(step.change for step in estimate.steps), "; ".join(estimate.faults)
+    chosen = (
+        f"improve() chose this model on these rows, by these changes: {changes}. The p-values and "
+        "intervals do not allow for that choice, so they flatter the terms that it added."
+    )
+    left = f"It still does not fit, and no further remedy helps. The checks find: {faults}."
+    return [chosen] * bool(changes) + [left] * bool(faults)
 
 
 def _untested(estimate: Estimate) -> str | None:

@@ -62,6 +62,8 @@ def to_json(summary: Summary) -> str:
         **({"exposure": spec.exposure.text} if spec.exposure else {}),
         **(_constraints(estimate) if estimate.predictors.constraints else {}),
         **(spec.censoring.texts if spec.censoring else {}),
+        "steps": [step._asdict() for step in estimate.steps],
+        "faults": estimate.faults,
         "aliased": [name for name, _, aliased in columns if aliased],
         "infinite": {
             name: "?" if np.isnan(limit) else "+" if limit > 0 else "-"

@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from glmkit.diagnostics.checks import LEVEL, Outcome
-from glmkit.errors import counted, listed
+from glmkit.errors import counted, listed, printable
+from glmkit.remedies.remedy import Remedy
 from glmkit.report.text import aligned, p_value, paragraph
 
 _IMPROVE = "fit.improve() tries such changes, and keeps those that help."
+_SHOWN = 3  # remedies
+_OF_REMEDY = ("text", "change", "reason", "gain", "consequences")
 
 
 def headline(outcome: Outcome) -> str:
@@ -30,8 +34,23 @@ def headline(outcome: Outcome) -> str:
     return f"No misfit was found ({overall})."
 
 
-def advice(outcome: Outcome) -> list[str]:
-    """Return advice for the leading cause, and for any fault that mending it would leave."""
+def faults(outcome: Outcome) -> tuple[str, ...]:
+    """Return each problem in a few words."""
+    verdicts = outcome.verdicts.items()
+    return tuple(f"{name} ({v.effect})" for name, v in verdicts if v.verdict == "problem")
+
+
+def advice(outcome: Outcome, remedies: Sequence[Remedy] = ()) -> list[str]:
+    """Return the remedies that were found to help or, without any, what the checks advise."""
+    if remedies:
+        best, *others = remedies[:_SHOWN]
+        gain = f", which takes {best.gain:,.0f} off AIC" if best.gain else ""
+        return [
+            f"Best remedy{gain}: {best.text}",
+            best.consequences,
+            *(f"Also helps: {other.text}" for other in others),
+            "fit.improve() applies remedies in turn, until the checks pass or nothing helps.",
+        ]
     if not (lead := outcome.diagnosis):
         return []
     problems = {k: v.advice for k, v in outcome.verdicts.items() if v.verdict == "problem"}
@@ -64,7 +83,7 @@ def remarks(outcome: Outcome) -> list[str]:
     return lines
 
 
-def to_text(outcome: Outcome) -> str:
+def to_text(outcome: Outcome, remedies: Sequence[Remedy] = ()) -> str:
     rows = [(k, v.verdict, p_value(v.p_value)) for k, v in outcome.verdicts.items()]
     lines = aligned([("check", "verdict", "p"), *rows], "<<>").splitlines()
     effects = ["effect", *(verdict.effect for verdict in outcome.verdicts.values())]
@@ -75,18 +94,25 @@ def to_text(outcome: Outcome) -> str:
     sections = [
         [paragraph(headline(outcome))],
         table if rows else [],
-        [paragraph(line, "  ") for line in advice(outcome)],
+        [_advised(line) for line in advice(outcome, remedies)],
         [paragraph(line, "  ") for line in remarks(outcome)],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def to_json(outcome: Outcome) -> str:
+def _advised(line: str) -> str:
+    """Wrap a line of advice, but keep any code whole on a line of its own, to be pasted."""
+    words, fit, code = line.partition(": fit.")
+    return f"{words}:\n  fit.{printable(code)}" if fit else paragraph(line, "  ")
+
+
+def to_json(outcome: Outcome, remedies: Sequence[Remedy] = ()) -> str:
     record = {
         "ok": outcome.ok,
         "p_value": None if math.isnan(outcome.p_value) else outcome.p_value,
         "diagnosis": outcome.diagnosis,
         "checks": {name: vars(verdict) for name, verdict in outcome.verdicts.items()},
+        "remedies": [{key: getattr(each, key) for key in _OF_REMEDY} for each in remedies],
         "skipped": outcome.skipped,
         "outliers": outcome.outliers.tolist(),
         "influential": outcome.influential.tolist(),

@@ -13,6 +13,7 @@ from glmkit.design.factors import Categorical
 from glmkit.execution.base import Partitioned
 from glmkit.execution.values import Values
 from glmkit.families import registry
+from glmkit.families.base import Family
 from glmkit.model.weights import are_rates
 from glmkit.sources.base import Rows
 
@@ -28,6 +29,18 @@ class Plan(NamedTuple):
     kind: str
     first: list[Option]
     further: list[Option]  # tried only if the best of the first fails its checks
+    as_counts: Plan | None = None  # for large whole numbers, which may be counts or measurements
+
+    def beside(self, family: Family) -> Plan:
+        """Return the plan for a user whose family has said what kind of response this is."""
+        if self.as_counts and family.support.discrete:
+            first, further = self.as_counts.first, self.as_counts.further
+            return Plan("counts", first, [*further, _HEAVY_TAILS])
+        if self.kind == "counts" and not family.support.discrete:
+            return self._replace(first=[*self.first, *_POSITIVE[:2]])
+        if self.kind == "positive":
+            return self._replace(further=[*self.further, _HEAVY_TAILS])
+        return self
 
     def with_likelihoods(self) -> Plan:
         """Return the plan without its quasi families, which cannot have random effects."""
@@ -35,7 +48,8 @@ class Plan(NamedTuple):
             [option for option in options if not registry.family(option.family).quasi]
             for options in (self.first, self.further)
         )
-        return Plan(self.kind, first, further) if first else Plan(self.kind, further, [])
+        counts = self.as_counts and self.as_counts.with_likelihoods()
+        return Plan(self.kind, first or further, further if first else [], counts)
 
 
 _LINKS = ("probit", "cloglog", "loglog")
@@ -43,6 +57,8 @@ _BINARY = [Option("binomial")], [Option("binomial", link) for link in _LINKS]
 _TRIALS = _BINARY[0], [*_BINARY[1], Option("beta_binomial"), Option("quasibinomial")]
 _REAL = [Option("gaussian"), Option("student_t")]
 _POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
+_HEAVY_TAILS = Option("student_t", "log")
+_LARGE = 30  # a median above which counts look like rounded measurements
 _HURDLES = ("hurdle_gamma", "hurdle_lognormal")
 _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
 
@@ -102,11 +118,11 @@ def _numeric(y: Values, weighted: bool) -> Plan:
         return Plan("binary", *_BINARY)
     if low < 0:
         return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
+    counts = None
     if whole == y.count and not _in_whole_units(y):
-        first, further = _counts(bool(zeros))
-        # They may be rounded measurements, whose densities only the held-out scores can rank.
-        measured = _POSITIVE[:2] if not zeros and y.median >= 20 else []
-        return Plan("counts", first + measured, further)
+        counts = Plan("counts", *_counts(bool(zeros)))
+        if zeros or y.median < _LARGE:
+            return counts
     if high <= 1 and (zeros or high == 1):
         links = [Option("quasibinomial", link) for link in _LINKS]
         if weighted:
@@ -131,7 +147,7 @@ def _numeric(y: Values, weighted: bool) -> Plan:
             [Option("beta"), *_POSITIVE, *_REAL],
             [Option("beta", submodel="dispersion")],
         )
-    return Plan("positive", [*_POSITIVE, *_REAL], further)
+    return Plan("positive", [*_POSITIVE, *_REAL], further, counts)
 
 
 def _in_whole_units(y: Values) -> bool:

@@ -15,6 +15,7 @@ from glmkit.solver.objective import Evaluation, Objective, Step, StepRule
 
 ACCURACY = 1e-8  # of the point at which the covariance is taken; one more step follows it
 _ROUNDING = 1e-11  # a step this short changes the loss by less than its rounding error
+_STALLED = 30  # halvings, after which a step that gains nothing would only be repeated
 _SOUND_PIVOT = 1e-6  # of the information, for a covariance good to about nine digits
 
 
@@ -65,6 +66,8 @@ def line_search(
         trial = objective.at(coords, Curvature.NONE if halvings else step.curvature)
         no_worse = trial.value <= point.value + 1e-10 * point.magnitude or share * size <= _ROUNDING
         if trial.valid and no_worse:
+            if halvings > _STALLED and trial.value > point.value - 1e-10 * point.magnitude:
+                break
             if halvings and step.curvature is not Curvature.NONE:
                 trial = objective.at(coords, Curvature.OBSERVED)
             return trial, blocked

@@ -38,6 +38,8 @@ def describe(estimate: Estimate, totals: schema.Totals | None, holds_rows: bool)
         rows=_rows(estimate),
         totals=totals,
         notes=estimate.remarks,
+        steps=estimate.steps,
+        faults=estimate.faults,
         ml_dispersion=estimate.ml_dispersion.value if estimate.ml_dispersion else None,
         edge_rows_withheld=estimate.edge_rows_withheld,
         reading=schema.Reading(**vars(estimate.conventions)),

@@ -27,6 +27,7 @@ from glmkit.model.penalty import Shrinkage
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.random_terms import RandomTerms
 from glmkit.model.specification import Specification
+from glmkit.model.steps import Step
 from glmkit.model.transform import Smear, Transform
 from glmkit.model.weights import Weights
 from glmkit.penalties.elastic_net import SELECTED
@@ -84,6 +85,8 @@ def restore(model: schema.Model) -> Estimate:
         ranges={name: (low, high) for name, low, high in rows.ranges},
         kinds=rows.kinds,
         remarks=model.notes,
+        steps=tuple(Step(*step) for step in model.steps),
+        faults=model.faults,
         penalty=_penalty(model.penalty, count),
         robust=_robust(model.robust, predictors) if model.robust else None,
         transform=_transform(model.retransformation, spec),

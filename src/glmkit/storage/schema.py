@@ -305,4 +305,6 @@ class Model(Part):
     random: Random | None = None
     parameters: list[tuple[str, Finite | None]] | None = None  # of a curve, with their starts
     exposures: dict[str, LevelTotals] | None = None
+    steps: tuple[tuple[str, str, Finite], ...] = ()  # each change, its reason and its gain
+    faults: tuple[str, ...] = ()
     bounds: dict[str, tuple[Finite | None, Finite | None]] = {}

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -45,6 +45,7 @@ class Results:
     _updated_from: tuple[Path, ...] = ()  # the files of its rows, once it has been updated
     _blurred: RandomEffects | None = None  # as a file may hold them, if the rows are not in memory
     _call: Call | None = None  # what made it, while it has its rows
+    _start: Self | None = None  # from which `improve` found it
 
     @property
     def formula(self) -> str:
@@ -89,6 +90,12 @@ class Results:
     def transform(self) -> Transform | None:
         """The response's transform, with its `power`, `power_interval` and `smearing_factor`."""
         return self._estimate.transform
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """Each change that `improve` made, with its reason and the fall in AIC that it gained."""
+        types = {"change": "str", "reason": "str", "gain": "float"}
+        return pd.DataFrame(list(self._estimate.steps), columns=list(types)).astype(types)
 
     @property
     def edf(self) -> pd.Series:

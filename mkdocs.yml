@@ -49,6 +49,7 @@ nav:
       - Curves: curves.md
       - Fixed effects: fixed-effects.md
       - Random effects: mixed.md
+      - Smooths: smooths.md
       - Censoring and truncation: censored.md
       - Surveys: surveys.md
       - Bounds and monotone effects: constraints.md

@@ -142,7 +142,9 @@ CASES = {
     ),
     "wide_logistic": Case(partial(drawn, "binomial", 20_000, 1_000), 1.5, _LOGISTIC),
     "clustered": Case(with_clusters, 3, {"pyfixest": feols}, clustered),
-    "probit": Case(partial(drawn, "binomial", 500_000, 10, (), "probit"), 3, {"statsmodels": probit}),
+    "probit": Case(
+        partial(drawn, "binomial", 500_000, 10, (), "probit"), 3, {"statsmodels": probit}
+    ),
     "zero_inflated": Case(
         partial(drawn, "zero_inflated_poisson", 100_000, 5), 3, {"statsmodels": zero_inflated}
     ),

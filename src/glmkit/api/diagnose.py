@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit.api.checks import Checks
+from glmkit.api.evaluate import Request
 from glmkit.api.random import Random
 from glmkit.api.rowwise import Output, of_rows
 from glmkit.diagnostics import checks, plot_data
@@ -18,17 +19,19 @@ from glmkit.diagnostics import residuals as kinds
 from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.posterior import at_drawn_effects
-from glmkit.errors import InputError, shown
+from glmkit.errors import InputError, listed, shown
 from glmkit.files import write
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.prediction import require_distribution
+from glmkit.report.evaluation import Appraisal
 from glmkit.report.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CATERPILLARS = 6  # panels, among the other plots
+_TERMS, _TERMS_ALONE = 24, 36  # panels, in the report and by themselves
 
 
 def residuals(
@@ -121,31 +124,57 @@ def _panels(
     return found
 
 
+def plot_terms(estimate: Estimate, model_frame: ModelFrame | None) -> Figure:
+    from glmkit.report import plots, term_data  # matplotlib is slow to import
+
+    found = term_data.terms(estimate, model_frame, _TERMS_ALONE)
+    if not found.panels:
+        raise InputError(
+            f"No term can be drawn, since {listed(found.left_out)} depends on too many columns, or "
+            'on one that is not a number. Use plot("effects").'
+            if found.left_out
+            else "This model has no term to plot, beside any absorbed factors and random effects."
+        )
+    return plots.figure(found.panels, found.footnote)
+
+
+def plot_charts(
+    estimate: Estimate, model_frame: Callable[[], ModelFrame], kind: str, request: Request
+) -> Figure:
+    from glmkit.report import plots
+
+    return plots.figure(request.charts(estimate, model_frame, kind))
+
+
 def report(
     summary: Summary,
-    model_frame: ModelFrame,
+    model_frame: ModelFrame | None,
     path: str | os.PathLike[str],
-    time: str | None,
-    group: str | None,
-    seed: Any,
+    time: str | None = None,
+    group: str | None = None,
+    seed: Any = 0,
     checked: Checks | None = None,
+    appraisal: Appraisal | None = None,
 ) -> None:
-    from glmkit.report.page import page  # matplotlib is slow to import
+    from glmkit.report import page, term_data  # matplotlib is slow to import
 
-    estimate = summary.estimate
-    outcome: checks.Outcome | str
-    panels: list[plot_data.Panel] | str
-    try:
-        require_distribution(estimate, "checks")
-    except InputError as error:
-        outcome = str(error)
-    else:
-        outcome = (checked or check(estimate, model_frame, time, group, seed))._outcome
-    try:
-        panels = _panels(estimate, lambda: model_frame, None, seed, time, group)
-    except InputError as error:
-        panels = str(error)
-    write(path, page(summary, outcome, panels).encode())
+    estimate, diagnosis = summary.estimate, None
+    if model_frame:
+        outcome: checks.Outcome | str
+        panels: list[plot_data.Panel] | str
+        try:
+            require_distribution(estimate, "checks")
+        except InputError as error:
+            outcome = str(error)
+        else:
+            outcome = (checked or check(estimate, model_frame, time, group, seed))._outcome
+        try:
+            panels = _panels(estimate, lambda: model_frame, None, seed, time, group)
+        except InputError as error:
+            panels = str(error)
+        diagnosis = page.Diagnosis(outcome, panels)
+    terms = term_data.terms(estimate, model_frame, _TERMS)
+    write(path, page.page(summary, terms, diagnosis, appraisal).encode())
 
 
 def generator(seed: Any) -> np.random.Generator:

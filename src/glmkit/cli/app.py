@@ -17,6 +17,7 @@ import glmkit as gk
 from glmkit.cli import terminal
 from glmkit.cli.check import check
 from glmkit.cli.demo import demo
+from glmkit.cli.evaluate import evaluate
 from glmkit.cli.fit import fit
 from glmkit.cli.improve import improve
 from glmkit.cli.predict import predict
@@ -31,6 +32,7 @@ For example:
   glmkit check visits.csv "visits ~ age + plan" --family poisson
   glmkit improve visits.csv "visits ~ age + plan" --family poisson
   glmkit predict m.json new.csv --interval prediction --output new.xlsx
+  glmkit evaluate m.json later.csv --by plan --report later.html
 """
 
 _SHELL = 'The data must be one argument. Put a pattern in quotes, as in "claims/*.parquet".'
@@ -48,6 +50,7 @@ app.command(check)
 app.command(improve)
 app.command(suggest)
 app.command(predict)
+app.command(evaluate)
 app.command(demo)
 
 
@@ -86,4 +89,6 @@ def _expanded(error: Exception, arguments: Sequence[str]) -> bool:
     """Tell whether the shell has expanded a pattern, so that a file stands for the formula."""
     command, *rest = [*takewhile(lambda word: not word.startswith("-"), arguments)] or [""]
     files = [word for word in rest if os.path.isfile(word)]  # noqa: PTH113 (Path raises if it is long)
-    return isinstance(error, CycloptsError) and len(files) > 1 + (command == "predict")
+    return isinstance(error, CycloptsError) and len(files) > 1 + (
+        command in ("predict", "evaluate")
+    )

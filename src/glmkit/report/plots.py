@@ -1,7 +1,8 @@
-"""Draw the diagnostic plots."""
+"""Draw panels of any kind in one figure, and each of the diagnostic ones."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from functools import singledispatch
 
@@ -21,27 +22,39 @@ from glmkit.diagnostics.plot_data import (
     Rootogram,
     Scatter,
 )
-from glmkit.report import canvas
+from glmkit.errors import printable
+from glmkit.evaluation.charts import ByExpected, ByGroup
+from glmkit.report import canvas, evaluation_plots, term_plots
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure
+from glmkit.report.term_data import Effect, Surface, TermPanel
 
 _MOST_POINTS = 4000  # beyond this they would hide each other, and their density is drawn
 _MOST_NAMED, _MOST_INTERVALS = 25, 120  # levels of a caterpillar plot
 _SHADES = colors.LinearSegmentedColormap.from_list("", ["#cfdae4", POINTS, "#1f3347"])
 
 
-def figure(panels: Sequence[Panel]) -> Figure:
+def figure(panels: Sequence[Panel], footnote: str = "") -> Figure:
     with canvas.panels(len(panels)) as (made, axes):
         for panel, ax in zip(panels, axes, strict=True):
             _draw(panel, ax)
-            if panel.caption:
+            if panel.caption and not isinstance(panel, TermPanel):  # whose bars are in that corner
                 place = {"transform": ax.transAxes, "ha": "right", "va": "bottom"}
                 ax.text(1, 0.01, panel.caption, color=GUIDE, size=7, **place)  # type: ignore[arg-type]
+        if footnote:
+            width = round(19 * made.get_figwidth())
+            made.supxlabel(textwrap.fill(printable(footnote), width), color=GUIDE, size=7)
     return made
 
 
 @singledispatch
 def _draw(panel: Panel, ax: Axes) -> None:
     raise TypeError(panel)
+
+
+_draw.register(Effect, term_plots.effect)
+_draw.register(Surface, term_plots.surface)
+_draw.register(ByGroup, evaluation_plots.by_group)
+_draw.register(ByExpected, evaluation_plots.by_expected)
 
 
 @_draw.register

@@ -10,14 +10,13 @@ import pandas as pd
 
 from glmkit.arrays import Floats, Integers, Mask, runs
 from glmkit.distributions.base import Distribution
-from glmkit.distributions.restricted import Truncated, log_between
 from glmkit.families.censored import Record
 from glmkit.model import prediction
 from glmkit.model.estimate import Estimate
+from glmkit.model.log_score import log_scores, scored_distribution
 from glmkit.model.prediction import LinearPrediction, PredictOptions
 from glmkit.model.survey import cluster_codes
 from glmkit.model.tangent import part_for
-from glmkit.model.weights import Weights
 from glmkit.selection.levels import codes_of, unseen_as_new
 from glmkit.selection.response_scale import OnScale
 
@@ -104,28 +103,19 @@ class HeldOut:
         log_score = crps = np.full(len(self), np.nan)
         if refit and not refit.family.quasi:
             family = refit.family
-            if not refit.weights.in_distribution:  # each unit of weight has the distribution
-                refit = replace(refit, weights=Weights())
             linear = LinearPrediction(
                 pd.RangeIndex(len(self)), self.eta, None, self.prior_weight, self.trials
             )
             linear = replace(linear, effects_cov=self.effects_cov if refit.random else None)
-            distribution = prediction.distribution(refit, linear)
-            censored = np.zeros(len(self), bool)
-            if len(self.record):
-                record = Record(*self.record)
-                distribution = Truncated(distribution, record.floor, record.ceiling)
-                censored = record.censored
-            log_score = distribution.logpdf(self.y)
-            if censored.any():
-                mass = log_between(distribution, *record.interval(family.support.discrete))
-                log_score = np.where(censored, mass, log_score)
+            record = Record(*self.record) if len(self.record) else None
+            distribution = scored_distribution(refit, linear, record)
+            log_score = log_scores(distribution, self.y, record)
             trials = self.trials * (self.prior_weight if refit.weights.are_exposure else 1)
             if family.response in ("classes", "ordered"):  # with every two classes 1 apart
                 crps = self.brier / (2 if len(family.classes) > 2 else 1)
             elif family.response == "binary" and (trials == 1).all():
                 crps = self.brier
-            elif refit.has_mean and not censored.any():
+            elif refit.has_mean and not (record and record.censored.any()):
                 crps = _crps(distribution, self.y, rng) * self.units
         return {"log_score": log_score, "crps": crps, "squared_error": self.squared_error}
 

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from glmkit.api import diagnose, infer
+from glmkit.api.evaluate import Request
+from glmkit.api.methods.evaluation import Evaluation
 from glmkit.api.methods.inference import Inference
 from glmkit.api.methods.prediction import Prediction
+from glmkit.diagnostics.plot_data import KINDS
+from glmkit.errors import InputError, unknown
 from glmkit.inference import wald
 from glmkit.progress import progress
 from glmkit.report import markup
@@ -18,8 +23,10 @@ from glmkit.report.summary import Figures, Summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_PLOTS = (*KINDS, "terms", "effects", "lift", "actual", "cv", "path", "random", "acf")
 
-class Display(Inference, Prediction):
+
+class Display(Inference, Prediction, Evaluation):
     """The methods that show a fit to a reader."""
 
     def summary(
@@ -58,21 +65,47 @@ class Display(Inference, Prediction):
         *,
         time: str | None = None,
         group: str | None = None,
+        data: Any = None,
+        by: str | None = None,
+        bands: int | Sequence[float] | None = None,
+        event: object = None,
+        random: str = "conditional",
+        unseen: str = "error",
     ) -> Figure:
         """Return a matplotlib figure: by default, every diagnostic plot that suits the family.
 
         Args:
             kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
-                "effects" for each predictor's fitted curve; "cv" for the choice of a penalty;
-                "path" for its coefficients by alpha; "random" for each level's random effects;
-                "acf" for the residuals' autocorrelation.
+                "terms" for each term with its partial residuals; "effects" for each predictor's
+                fitted curve; "lift" for actual and expected by prediction, and "actual" for
+                them by a column; "cv" for the choice of a penalty; "path" for its coefficients
+                by alpha; "random" for each level's random effects; "acf" for the residuals'
+                autocorrelation.
             seed: Breaks the ties of a discrete response, and draws any random effects.
             time: A column along which to show the autocorrelation.
             group: A column whose levels are separate series along `time`.
+            data: The rows of a "lift", "calibration" or "actual" plot; by default, the fit's.
+            by: The column of an "actual" plot; by default, each predictor in turn.
+            bands: As for `evaluate`. In a "lift" or "calibration" plot they divide the prediction.
+            event: As for `evaluate`.
+            random: As for `evaluate`.
+            unseen: As for `evaluate`.
         """
+        estimate, request = self._estimate, Request(data, by, bands, event, random, unseen)
+        if kind is not None and (not isinstance(kind, str) or kind not in _PLOTS):
+            raise unknown("plot", str(kind), _PLOTS, len(_PLOTS))
+        if kind in ("lift", "actual") or (kind == "calibration" and request.given):
+            return diagnose.plot_charts(estimate, lambda: self._model_frame, kind, request)
+        if request.given:
+            raise InputError(
+                f'{request.given[0]} goes with plot("lift"), plot("calibration") or plot("actual").'
+                " Name one of those, or leave it out."
+            )
+        if kind == "terms":
+            return diagnose.plot_terms(estimate, self._rows)
         if kind in ("effects", "cv", "path"):
-            return infer.plot(self._estimate, lambda: self._model_frame, kind)
-        return diagnose.plot(self._estimate, lambda: self._model_frame, kind, seed, time, group)
+            return infer.plot(estimate, lambda: self._model_frame, kind)
+        return diagnose.plot(estimate, lambda: self._model_frame, kind, seed, time, group)
 
     @progress(None, "Reporting")
     def report(
@@ -81,10 +114,36 @@ class Display(Inference, Prediction):
         time: str | None = None,
         group: str | None = None,
         seed: Any = 0,
+        *,
+        data: Any = None,
+        by: str | None = None,
+        event: object = None,
+        random: str = "conditional",
+        unseen: str = "error",
     ) -> None:
-        """Write one offline HTML page: the checks, the coefficients and the plots."""
+        """Write one offline HTML page: ratios and terms, the checks, coefficients and plots.
+
+        Args:
+            path: The file to write.
+            time: As for `check`.
+            group: As for `check`.
+            seed: As for `check`.
+            data: Held-out rows, whose evaluation and charts the page then shows. With them, a
+                loaded model has a page too, without the checks.
+            by: As for `evaluate`.
+            event: As for `evaluate`.
+            random: As for `evaluate`.
+            unseen: As for `evaluate`.
+        """
         self._spare_the_data(path, "The report")
-        diagnose.report(self._summary(), self._model_frame, path, time, group, seed)
+        request = Request(data, by, None, event, random, unseen)
+        if data is None:
+            if request.given:
+                raise InputError(f"{request.given[0]} is for held-out rows. Give them as data.")
+            rows, appraisal = self._model_frame, None
+        else:
+            rows, appraisal = self._rows, request.for_report(self._estimate, path)
+        diagnose.report(self._summary(), rows, path, time, group, seed, appraisal=appraisal)
 
     @progress(None, "Summary")
     def _summary(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
@@ -20,18 +19,14 @@ from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import Deletion
 from glmkit.diagnostics.posterior import at_drawn_effects
 from glmkit.errors import InputError, listed, shown
-from glmkit.files import write
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
-from glmkit.model.prediction import require_distribution
-from glmkit.report.evaluation import Appraisal
-from glmkit.report.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CATERPILLARS = 6  # panels, among the other plots
-_TERMS, _TERMS_ALONE = 24, 36  # panels, in the report and by themselves
+_TERMS = 36  # panels
 
 
 def residuals(
@@ -90,10 +85,10 @@ def plot(
 ) -> Figure:
     from glmkit.report import plots  # matplotlib is slow to import
 
-    return plots.figure(_panels(estimate, model_frame, kind, seed, time, group))
+    return plots.figure(panels(estimate, model_frame, kind, seed, time, group))
 
 
-def _panels(
+def panels(
     estimate: Estimate,
     model_frame: Callable[[], ModelFrame],
     kind: str | None,
@@ -127,7 +122,7 @@ def _panels(
 def plot_terms(estimate: Estimate, model_frame: ModelFrame | None) -> Figure:
     from glmkit.report import plots, term_data  # matplotlib is slow to import
 
-    found = term_data.terms(estimate, model_frame, _TERMS_ALONE)
+    found = term_data.terms(estimate, model_frame, _TERMS)
     if not found.panels:
         raise InputError(
             f"No term can be drawn, since {listed(found.left_out)} depends on too many columns, or "
@@ -144,37 +139,6 @@ def plot_charts(
     from glmkit.report import plots
 
     return plots.figure(request.charts(estimate, model_frame, kind))
-
-
-def report(
-    summary: Summary,
-    model_frame: ModelFrame | None,
-    path: str | os.PathLike[str],
-    time: str | None = None,
-    group: str | None = None,
-    seed: Any = 0,
-    checked: Checks | None = None,
-    appraisal: Appraisal | None = None,
-) -> None:
-    from glmkit.report import page, term_data  # matplotlib is slow to import
-
-    estimate, diagnosis = summary.estimate, None
-    if model_frame:
-        outcome: checks.Outcome | str
-        panels: list[plot_data.Panel] | str
-        try:
-            require_distribution(estimate, "checks")
-        except InputError as error:
-            outcome = str(error)
-        else:
-            outcome = (checked or check(estimate, model_frame, time, group, seed))._outcome
-        try:
-            panels = _panels(estimate, lambda: model_frame, None, seed, time, group)
-        except InputError as error:
-            panels = str(error)
-        diagnosis = page.Diagnosis(outcome, panels)
-    terms = term_data.terms(estimate, model_frame, _TERMS)
-    write(path, page.page(summary, terms, diagnosis, appraisal).encode())
 
 
 def generator(seed: Any) -> np.random.Generator:

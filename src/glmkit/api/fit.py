@@ -9,6 +9,7 @@ from typing import Any
 
 from glmkit.api import diagnose, predict
 from glmkit.api.checks import Checks
+from glmkit.api.evaluate import Request
 from glmkit.api.methods.display import Display
 from glmkit.api.rowwise import Output
 from glmkit.diagnostics.checks import Outcome
@@ -90,6 +91,44 @@ class Fit(Display):
         from glmkit.api.improve import Improver  # which few fits need, and is slow to import
 
         return Improver(self, time, group, seed).improved(progress)
+
+    @progress(None, "Reporting")
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        time: str | None = None,
+        group: str | None = None,
+        seed: Any = 0,
+        *,
+        data: Any = None,
+        by: str | None = None,
+        event: object = None,
+        random: str = "conditional",
+        unseen: str = "error",
+    ) -> None:
+        """Write one offline HTML page: ratios and terms, the checks, coefficients and plots.
+
+        Args:
+            path: The file to write.
+            time: As for `check`.
+            group: As for `check`.
+            seed: As for `check`.
+            data: Held-out rows, whose evaluation and charts the page then shows. With them, a
+                loaded model has a page too, without the checks.
+            by: As for `evaluate`.
+            event: As for `evaluate`.
+            random: As for `evaluate`.
+            unseen: As for `evaluate`.
+        """
+        from glmkit.api.report import Report  # matplotlib is slow to import
+
+        self._spare_the_data(path, "The report")
+        request = Request(data, by, None, event, random, unseen)
+        if data is None and request.given:
+            raise InputError(f"{request.given[0]} is for held-out rows. Give them as data.")
+        appraisal = None if data is None else request.for_report(self._estimate, path)
+        check = partial(self.check, time, group, seed) if self._rows or data is None else None
+        Report(self, time, group, seed).write(path, check, appraisal)
 
     def refit(self, formula: str | None = None, **arguments: Any) -> Fit:
         """Return a fit to the same data, with these changes to the formula and the arguments.

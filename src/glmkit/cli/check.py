@@ -44,13 +44,13 @@ def check(
         json: Print one JSON object instead of the table.
         report: Also write an HTML page with the checks, coefficients and plots.
     """
-    from glmkit.api import diagnose
-
     with file.open(data, {"--save": saving.save, "--report": report}) as table:
         fit = gk.glm(formula, table, **family_options.arguments(), **model.arguments())
         checks = fit.check(time, group, seed)
         text = checks.to_json() if json else str(checks)
         saving.write(fit)
         if report:
-            diagnose.report(fit._summary(), fit._model_frame, report, time, group, seed, checks)
+            from glmkit.api.report import Report  # matplotlib is slow to import
+
+            Report(fit, time, group, seed).write(report, lambda: checks)
     terminal.show(text)

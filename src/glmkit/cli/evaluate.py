@@ -44,7 +44,6 @@ def evaluate(
         json: Print one JSON object instead of the table.
         report: Also write an HTML page with these figures, their charts and the model's terms.
     """
-    from glmkit.api import diagnose
     from glmkit.api.evaluate import Request
     from glmkit.progress import progress
     from glmkit.report.evaluation import to_json, to_text
@@ -54,8 +53,10 @@ def evaluate(
     with file.open(data, {"--report": report}) as table, progress(None, "Evaluating"):
         request = Request(table, by, _bands(bands), event, random, unseen)
         if report:
+            from glmkit.api.report import Report  # matplotlib is slow to import
+
             appraisal = request.for_report(fit._estimate, report)
-            diagnose.report(fit._summary(), None, report, appraisal=appraisal)
+            Report(fit).write(report, appraisal=appraisal)
             whole, groups, _ = appraisal
         else:
             found = request.evaluated(fit._estimate, lambda: fit._model_frame, request.named)

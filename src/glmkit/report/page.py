@@ -6,10 +6,14 @@ import base64
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import NamedTuple
+
+import numpy as np
 
 from glmkit.diagnostics.checks import Outcome
-from glmkit.diagnostics.plot_data import Caterpillar, Panel
+from glmkit.diagnostics.plot_data import QQ, Autocorrelation, Caterpillar, Panel, Scatter
 from glmkit.inference.wald import ratio_name
+from glmkit.remedies.remedy import Remedy
 from glmkit.report import evaluation, markup, plots, ratios
 from glmkit.report.evaluation import Appraisal
 from glmkit.report.markup import tag
@@ -37,6 +41,7 @@ thead th { color: #56657a; border-bottom: 1px solid #d9e2ea }
 
 
 _GROUPS = 60  # rows in the table of an evaluation
+_PAIRS = 3  # of plots before and after `improve`
 _FIGURES = (
     "The ratio is actual over expected, and should be near 1. Explained is the share of the "
     "deviance that the model removes. Gini is 1 if it puts the rows in the right order, and 0 if "
@@ -44,12 +49,21 @@ _FIGURES = (
 )
 
 
+class Start(NamedTuple):
+    """The fit from which `improve` began."""
+
+    summary: Summary
+    panels: Sequence[Panel] | str
+
+
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
     """A fit's checks and diagnostic plots. Text in place of either says why there are none."""
 
     checks: Outcome | str
+    remedies: Sequence[Remedy]
     panels: Sequence[Panel] | str
+    start: Start | None
 
 
 def page(
@@ -63,6 +77,7 @@ def page(
         *_meaning(summary, terms),
         *(_appraisal(appraisal) if appraisal else ()),
         *(_checks(diagnosis) if diagnosis else ()),
+        *_steps(summary, diagnosis),
         tag("h2", "Coefficients"),
         *markup.summary(summary, titled=True),
         *([tag("h2", "Plots"), *_diagnostic(diagnosis.panels)] if diagnosis else ()),
@@ -126,7 +141,51 @@ def _appraisal(appraisal: Appraisal) -> Iterator[str]:
 def _checks(diagnosis: Diagnosis) -> Iterator[str]:
     checks = diagnosis.checks
     yield tag("h2", "Is the model right?")
-    yield from [tag("p", checks)] if isinstance(checks, str) else markup.checks(checks)
+    yield from (
+        [tag("p", checks)] if isinstance(checks, str) else markup.checks(checks, diagnosis.remedies)
+    )
+
+
+def _steps(summary: Summary, diagnosis: Diagnosis | None) -> Iterator[str]:
+    if not (steps := summary.estimate.steps):
+        return
+    yield tag("h2", "How was it chosen?")
+    start = diagnosis.start if diagnosis else None
+    if start:
+        heading = [*start.summary.heading()][:2]
+        yield tag("p", f"It began as {', '.join(text for _, text in heading)}.")
+    rows = [(s.change, s.reason, f"{s.gain:,.0f}" if s.gain > 0 else "") for s in steps]
+    yield markup._table([("change", "reason", "fall in AIC"), *rows], "<<>", headed=True)
+    if start and diagnosis and (pairs := _paired(start.panels, diagnosis.panels)):
+        for title, panels in zip(("Before", "After"), zip(*pairs, strict=True), strict=True):
+            yield tag("h3", title)
+            yield from _images(panels)
+
+
+def _paired(
+    before: Sequence[Panel] | str, after: Sequence[Panel] | str
+) -> list[tuple[Panel, Panel]]:
+    """Return the plots that both fits have, and that best show what was wrong with the first."""
+
+    def by_kind(panels: Sequence[Panel] | str) -> dict[object, Panel]:
+        return {
+            (panel.title, "predictor" in panel.title and panel.axes[0])
+            if isinstance(panel, Scatter)
+            else type(panel): panel
+            for panel in panels
+            if isinstance(panel, QQ | Autocorrelation | Scatter)
+        }
+
+    first, last = by_kind(before), by_kind(after)
+    pairs = [(panel, last[kind]) for kind, panel in first.items() if kind in last]
+    return sorted(pairs, key=lambda pair: -_misfit(pair[0]))[:_PAIRS]
+
+
+def _misfit(panel: Panel) -> float:
+    """Return how far a scatter's median strays. The other plots come first, in any case."""
+    if isinstance(panel, Scatter):
+        return float(np.ptp(panel.quartiles[1]))
+    return np.inf
 
 
 def _diagnostic(panels: Sequence[Panel] | str) -> Iterator[str]:

@@ -1,8 +1,7 @@
-"""A fit as text, figures and a page."""
+"""A fit as text and as figures."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -106,44 +105,6 @@ class Display(Inference, Prediction, Evaluation):
         if kind in ("effects", "cv", "path"):
             return infer.plot(estimate, lambda: self._model_frame, kind)
         return diagnose.plot(estimate, lambda: self._model_frame, kind, seed, time, group)
-
-    @progress(None, "Reporting")
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        time: str | None = None,
-        group: str | None = None,
-        seed: Any = 0,
-        *,
-        data: Any = None,
-        by: str | None = None,
-        event: object = None,
-        random: str = "conditional",
-        unseen: str = "error",
-    ) -> None:
-        """Write one offline HTML page: ratios and terms, the checks, coefficients and plots.
-
-        Args:
-            path: The file to write.
-            time: As for `check`.
-            group: As for `check`.
-            seed: As for `check`.
-            data: Held-out rows, whose evaluation and charts the page then shows. With them, a
-                loaded model has a page too, without the checks.
-            by: As for `evaluate`.
-            event: As for `evaluate`.
-            random: As for `evaluate`.
-            unseen: As for `evaluate`.
-        """
-        self._spare_the_data(path, "The report")
-        request = Request(data, by, None, event, random, unseen)
-        if data is None:
-            if request.given:
-                raise InputError(f"{request.given[0]} is for held-out rows. Give them as data.")
-            rows, appraisal = self._model_frame, None
-        else:
-            rows, appraisal = self._rows, request.for_report(self._estimate, path)
-        diagnose.report(self._summary(), rows, path, time, group, seed, appraisal=appraisal)
 
     @progress(None, "Summary")
     def _summary(

@@ -34,6 +34,7 @@ __all__ = [
     "InferenceWarning",
     "InputError",
     "Link",
+    "ModelTable",
     "PredictionWarning",
     "SeparationWarning",
     "Support",
@@ -49,6 +50,7 @@ __all__ = [
     "read",
     "scan",
     "suggest",
+    "table",
 ]
 
 # Loaded on first use, so that `glmkit --help` does not wait for pandas.
@@ -59,6 +61,7 @@ _HOMES = {
     "Fit": "api.fit",
     "FittedDistribution": "api.distribution",
     "Link": "families.links",
+    "ModelTable": "api.table",
     "Support": "families.support",
     "VarianceFamily": "families.variance",
     "anova": "api.anova",
@@ -71,6 +74,7 @@ _HOMES = {
     "read": "tables.opening",
     "scan": "tables.scan",
     "suggest": "api.suggest",
+    "table": "api.table",
 }
 
 if TYPE_CHECKING:
@@ -84,6 +88,7 @@ if TYPE_CHECKING:
     from glmkit.api.glm import glm
     from glmkit.api.load import load
     from glmkit.api.suggest import suggest
+    from glmkit.api.table import ModelTable, table
     from glmkit.families.links import Link, link
     from glmkit.families.registry import family
     from glmkit.families.support import Support

@@ -1,8 +1,8 @@
-"""Intervals, tests and effects as labelled pandas objects."""
+"""Intervals, tests and paths as labelled pandas objects."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from glmkit.api.warn import warn_user
 from glmkit.errors import InputError, listed, shown, unknown
 from glmkit.inference import (
     curve_profile,
+    effect_curves,
     marginal_profile,
-    means,
     mixed_terms,
     profile,
     rao_scott,
@@ -21,12 +21,10 @@ from glmkit.inference import (
     terms,
     wald,
 )
-from glmkit.inference import effects as marginal
 from glmkit.mixed.fit import is_normal_linear
 from glmkit.model import elastic_net, mixed_net
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
-from glmkit.model.mixed_prediction import RANDOM, check_random
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -110,97 +108,8 @@ def _plain_terms(estimate: Estimate, rows: Rows, method: str) -> pd.DataFrame:
     return table
 
 
-def effects(
-    estimate: Estimate, model_frame: ModelFrame, names: Sequence[str], level: float, random: str
-) -> pd.DataFrame:
-    check_random(random)
-    found = marginal.effects(estimate, model_frame, names, level, random)
-    if found.inestimable:
-        warn_user(f"The effect of {listed(found.inestimable)} is NaN: {_why_open(estimate)}")
-    _warn_untested(estimate, found.table)
-    if found.slopeless:
-        warn_user(
-            f"The effect of {listed(found.slopeless)} is NaN: it is constant, enters only by "
-            "steps, or has no slope at some of its values. Compare predictions at chosen values "
-            "instead."
-        )
-    return _with_random(found.table, estimate, random)
-
-
-def marginal_means(
-    estimate: Estimate,
-    model_frame: ModelFrame,
-    factor: str,
-    pairwise: bool,
-    adjust: str,
-    scale: str,
-    at: Mapping[str, object] | None,
-    level: float,
-    random: str | None,
-) -> pd.DataFrame:
-    if random is None:  # a ratio is then that of the coefficients, wherever they give one
-        of_means = scale == "response" or (
-            scale == "ratio" and "zeros" in estimate.predictors.designs
-        )
-        random = "marginal" if of_means else "zero"
-    if random == "conditional":
-        raise InputError(
-            'These means belong to no one level. Use random="marginal" or random="zero", or '
-            "predict() on rows that name the levels."
-        )
-    check_random(random)
-    found = means.Means.of(estimate, model_frame, factor, at, random)
-    table = found.pairs(scale, adjust, level) if pairwise else found.table(scale, level)
-    if left_out := found.averaged.left_out:
-        warn_user(
-            "The means are averaged over the levels with finite estimates, which leaves out "
-            f"{listed(left_out)}."
-        )
-    if open_ := _labels(table, table["estimate"].isna()):
-        warn_user(
-            f"The {'comparison' if pairwise else 'mean of'} {listed(open_)} is NaN: "
-            f"{_why_open(estimate)} Use at to hold other columns at values that the data cover."
-        )
-    _warn_untested(estimate, table)
-    return _with_random(table, estimate, random)
-
-
-def _with_random(table: pd.DataFrame, estimate: Estimate, random: str) -> pd.DataFrame:
-    """Say how a mixed fit's effects were treated, in `attrs` and in the printed heading."""
-    if estimate.random:
-        heading = filter(None, [table.columns.name, RANDOM[random]])
-        table = table.rename_axis(columns=", ".join(map(str, heading)))
-        table.attrs["random"] = random
-    return table
-
-
 def _labels(table: pd.DataFrame, rows: pd.Series) -> list[Any]:
-    return table.index[rows].get_level_values(0).unique().tolist()
-
-
-def _why_open(estimate: Estimate) -> str:
-    """Say why a mean or an effect of this fit can be NaN."""
-    causes = []
-    if estimate.solution.separation:
-        causes.append("coefficients with no finite estimate")
-    pole = estimate.random and getattr(estimate.family.link, "exponent", 1) < 0
-    if estimate.family.has_edge or pole or not estimate.has_mean:
-        causes.append("values at which the model has no mean")
-    if estimate.solution.aliased or not causes:
-        causes.insert(
-            0, "combinations of values that no row has (an empty cell or an aliased term)"
-        )
-    return f"the data do not determine it, since it rests on {', or on '.join(causes)}."
-
-
-def _warn_untested(estimate: Estimate, table: pd.DataFrame) -> None:
-    untested = _labels(table, np.isfinite(table["estimate"]) & table["se"].isna())
-    if untested and estimate.robust:
-        limit = ", or it rests on an infinite coefficient" if estimate.separated else ""
-        warn_user(
-            f"There is no standard error for {listed(untested)}: its robust variance is zero but "
-            f"for rounding{limit}."
-        )
+    return table.index[rows].tolist()
 
 
 def path(estimate: Estimate, model_frame: ModelFrame, alphas: Any) -> pd.DataFrame:
@@ -226,11 +135,14 @@ def path(estimate: Estimate, model_frame: ModelFrame, alphas: Any) -> pd.DataFra
     )
 
 
-def plot(estimate: Estimate, rows: Rows, kind: str) -> Figure:
+def plot(estimate: Estimate, rows: Rows, kind: str, by: str | None = None) -> Figure:
     from glmkit.report import effect_plots, path_plot  # matplotlib is slow to import
 
-    if kind == "effects":
-        return effect_plots.effects(estimate, means.curves(estimate, rows()))
+    if kind == "effects" and by is None:
+        return effect_plots.effects(estimate, effect_curves.curves(estimate, rows()))
+    if kind in ("effects", "interaction"):
+        found = effect_curves.interactions(estimate, rows(), by, in_terms=kind == "interaction")
+        return effect_plots.interactions(estimate, found)
     if kind == "path":
         table, fitted = path(estimate, model_frame := rows(), None), estimate.shrinkage
         assert fitted is not None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,11 +13,12 @@ from scipy import sparse
 from glmkit.arrays import Floats, Mask, runs
 from glmkit.design.columns import Column, Columns, Numbers
 from glmkit.design.evaluate import Evaluator
+from glmkit.design.expression import Expression
 from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError
+from glmkit.execution.base import Sums, add
 from glmkit.inference.inputs import Input
 from glmkit.inference.intervals import slopes_in_eta
-from glmkit.inference.population import RowEffects
 from glmkit.model import mixed_prediction
 from glmkit.model.averaging import AveragedMean, reach
 from glmkit.model.estimate import Estimate
@@ -47,6 +48,15 @@ class Undefined(Exception):
     """The formula has no value on the changed rows, as for sqrt(x) just below 0."""
 
 
+class _Motion(NamedTuple):
+    """What becomes of a run of rows as their predictors move."""
+
+    of_rows: Floats  # each one's slope, (C, rows)
+    value: Floats  # the rest are parts of the `Average` of those
+    gradients: Floats  # with the predictors' speed held fixed
+    of_random: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class ChangedRows:
     """One part's rows, on which the formula is evaluated again with other values of a column."""
@@ -58,6 +68,8 @@ class ChangedRows:
     offsets: Floats
     prior_weight: Floats  # on which the mean of a transformed response depends
     random: str
+    _last: dict[bytes, Sums] = field(default_factory=dict, init=False)  # by direction
+    _first: list[Floats] = field(default_factory=list, init=False)
 
     @classmethod
     def of(
@@ -81,38 +93,52 @@ class ChangedRows:
             random,
         )
 
-    def with_column(self, name: str, column: Column) -> Average:
-        """Return the mean response if the rows had these values."""
-        raw, offsets = self._encoded(name, column)
-        eta, parts = on_raw(self.estimate, raw, offsets, PredictOptions()).eta, []
+    def with_columns(self, columns: Mapping[str, Column]) -> ChangedRows:
+        """Return the rows with these columns in place of those of the same names."""
+        estimate, spec = self.estimate, self.estimate.spec
+        data = replace(self.data, named={**self.data.named, **columns})
+        evaluator = Evaluator(data, estimate.state)
+        try:
+            moved = any(name in each.columns for each in spec.all_offsets for name in columns)
+            offsets = offset(spec, evaluator) if moved else None
+            random = "marginal" if self.raw.groups else "zero"  # neither reads the groups
+            raw, _ = mixed_prediction.encode(estimate, evaluator, random)
+        except InputError as error:
+            raise Undefined(str(error)) from None
+        if self.raw.groups and raw.groups:  # each row stays in its levels
+            raw = replace(raw, groups=replace(self.raw.groups, values=raw.groups.values))
+        offsets = self.offsets if offsets is None else offsets
+        return replace(self, data=data, raw=raw, offsets=offsets)
+
+    def at(self, values: Mapping[str, Column]) -> ChangedRows:
+        """Return the rows with each of these columns at one value, which is given as one row."""
+        first = np.zeros(len(self.raw), int)
+        columns = {name: value.take(first) for name, value in values.items()}
+        return self.with_columns(columns) if columns and len(first) else self
+
+    def average(self, finite: Mask | None = None) -> Average:
+        """Return the average response, with that of R over the predictors that are `finite`."""
+        eta, parts, finite = self._eta, [], self.finite if finite is None else finite
         for run in self._runs():
-            some, w = raw.take(run), self.share[run]
-            mean = self._mean(some.groups, run)
-            slopes = jacobian(mean, eta[:, run]) * w
+            some, w = self.raw.take(run), self.share[run]
+            mean, slopes = self._mean(some.groups, run), self._jacobian(run) * w
             value = np.atleast_2d(mean(eta[:, run])) @ w
             of_random = self._of_random(mean, eta[:, run], some.groups, slopes, w)
-            parts.append(
-                (value, _dots(some, slopes), _dots(some, self._finite[:, run] * w), of_random)
-            )
+            sums = _dots(some, np.concatenate([slopes, (finite[:, run] * w)[:, None]], axis=1))
+            parts.append((value, sums[:, :-1], sums[:, -1], of_random))
         return _total(parts)
 
-    def each_difference(self, name: str, levels: Column, k: int, base: int) -> RowEffects:
-        """Return what moving from level `base` to level k does to each row's mean."""
-        return self.each_change(name, *(levels.take(np.full(len(self.raw), j)) for j in (k, base)))
+    def each_mean(self) -> Floats:
+        """Return the mean of each row, as (C, rows)."""
+        found = (self._mean(self._groups(run), run)(self._eta[:, run]) for run in self._runs())
+        return np.hstack([*map(np.atleast_2d, found)])
 
-    def each_change(self, name: str, new: Column, old: Column) -> RowEffects:
-        def means(column: Column) -> Floats:
-            raw, offsets = self._encoded(name, column)
-            eta = on_raw(self.estimate, raw, offsets, PredictOptions()).eta
-            found = (self._mean(raw.take(run).groups, run)(eta[:, run]) for run in self._runs())
-            return np.hstack([*map(np.atleast_2d, found)])
-
-        return RowEffects(means(new) - means(old), self.share)
-
-    def each_slope(self, name: str, given: Input) -> RowEffects:
-        return RowEffects(np.hstack([each for each, _ in self._slopes(name, given)]), self.share)
+    def each_slope(self, name: str, given: Input) -> Floats:
+        return np.hstack([each for each, _ in self._slopes(name, given)])
 
     def slope(self, name: str, given: Input) -> Average:
+        if _is_linear(self.estimate, name):
+            return self._linear_slope(name)
         return _total([average for _, average in self._slopes(name, given)])
 
     def _slopes(self, name: str, given: Input) -> Iterator[tuple[Floats, Average]]:
@@ -122,44 +148,72 @@ class ChangedRows:
         x = column.values
         h = 1e-5 * np.minimum(given.spread, np.where(x == 0, min(1, given.least), np.abs(x)))
         h = np.maximum(h, 1e-12 * np.abs(x))
-        (above, upper), (below, lower) = (
-            self._encoded(name, Numbers.of(x + s * h)) for s in (1, -1)
-        )
-        b = np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
+        above, below = (self.with_columns({name: Numbers.of(x + s * h)}) for s in (1, -1))
         width = np.nan_to_num((x + h) - (x - h), nan=1.0)  # a gap stays one, and has no slope
-        offset_slope, z_slope = _without_jumps(upper - lower, upper) / width, np.empty((0, len(x)))
-        if above.groups and below.groups:
-            z_slope = _without_jumps(above.groups.values - below.groups.values) / width
+        offset_slope = _without_jumps(above.offsets - below.offsets, above.offsets) / width
+        z_slope = np.empty((0, len(x)))
+        if above.raw.groups and below.raw.groups:
+            z_slope = _without_jumps(above.raw.groups.values - below.raw.groups.values) / width
         for run in self._runs():
-            change = above.take(run).minus(below.take(run))
-            w, eta = self.share[run], self._fitted_eta[:, run]
+            change = above.raw.take(run).minus(below.raw.take(run))
             change.data = _without_jumps(change.data)
             change = sparse.diags_array(1 / width[run]) @ change
-            groups = self.raw.groups and self.raw.groups.take(run)
-            mean = self._mean(groups, run)
-            speed, slopes = (change @ b.T).T, jacobian(mean, eta)
+            speed, w, dz = (change @ self._coefficients.T).T, self.share[run], z_slope[:, run]
             speed[: len(offset_slope)] += offset_slope[:, run]
-            dz = z_slope[:, run]
-            if groups and estimate.random:  # Z b less its intercepts
-                speed += estimate.random.offsets(replace(groups, values=dz), len(eta))
-                speed -= estimate.random.offsets(replace(groups, values=0 * dz), len(eta))
-            fastest = np.abs(np.vstack([speed / reach(estimate, eta), dz])).max(axis=0)
-            t = 1e-4 / np.maximum(fastest, 1e-300)
-            of_rows = np.einsum("kcn,kn->cn", slopes, speed)
-            curvature, of_random, spread = np.zeros(slopes.shape), [], []
-            for step in (t, -t):
-                moved = groups and replace(groups, values=groups.values + step * dz)
-                there, at = self._mean(moved, run) if dz.any() else mean, eta + step * speed
-                curvature += (each := jacobian(there, at) / (2 * step))
-                of_random.append(self._of_random(there, at, moved, each * w, w / (2 * step)))
-                spread.append(0 if there.cov is None else there.cov / (2 * step))
-            if dz.any() and mean.cov is not None:  # the effects' variance changes along the column
-                of_rows += mean.change(eta, np.sum(spread, axis=0)[None])[0]
-            gradients = np.array([s * w @ change for s in slopes]) + _dots(
-                self.raw.take(run), curvature * w
-            )
-            moves = (self._finite[:, run] * w) @ change
-            yield of_rows, (of_rows @ w, gradients, moves, np.sum(of_random, axis=0))
+            if (groups := self._groups(run)) and estimate.random:  # Z b less its intercepts
+                speed += estimate.random.offsets(replace(groups, values=dz), len(speed))
+                speed -= estimate.random.offsets(replace(groups, values=0 * dz), len(speed))
+            motion = self._motion(run, slopes := self._jacobian(run), speed, dz)
+            gradients = np.array([s * w @ change for s in slopes]) + motion.gradients
+            moves = (self.finite[:, run] * w) @ change
+            yield motion.of_rows, (motion.value, gradients, moves, motion.of_random)
+
+    def _linear_slope(self, name: str) -> Average:
+        """Return the slope in a column that changes every row of R alike.
+
+        Columns that move the predictors in one direction, as all do if there is only one
+        predictor, share a single pass over the rows.
+        """
+        pair = replace(self, data=self.data.take(np.zeros(2, int)), raw=self.raw.take(slice(0)))
+        ends = pair.with_columns({name: Numbers.of(np.array([1.0, 0.0]))}).raw
+        change = ends.take(slice(0, 1)).minus(ends.take(slice(1, 2))).toarray()[0]
+        speed = self._coefficients @ change
+        size = speed[np.abs(speed).argmax()] or 1.0
+        if (key := (speed / size + 0.0).tobytes()) not in self._last:
+            self._last.clear()
+            self._last[key] = reduce(add, (self._along(speed / size, run) for run in self._runs()))
+        value, gradients, of_random, slopes, finite = self._last[key]
+        gradients = size * gradients + slopes[..., None] * change
+        return size * value, gradients, np.outer(finite, change), size * of_random
+
+    def _along(self, direction: Floats, run: slice) -> Sums:
+        """Return the sums for a run of rows whose predictors all move in one direction."""
+        slopes, w = self._jacobian(run), self.share[run]
+        _, *sums = self._motion(run, slopes, direction[:, None], np.empty((0, len(w))))
+        return *sums, slopes @ w, self.finite[:, run] @ w
+
+    def _motion(self, run: slice, slopes: Floats, speed: Floats, dz: Floats) -> _Motion:
+        """Follow a run of rows whose predictors, and whose columns of Z, move at these speeds."""
+        w, eta, groups = self.share[run], self._eta[:, run], self._groups(run)
+        mean, of_rows = self._mean(groups, run), (slopes * speed[:, None]).sum(axis=0)
+        fastest = np.abs(np.vstack([speed / reach(self.estimate, eta), dz])).max(axis=0)
+        t = 1e-4 / np.maximum(fastest, 1e-300)
+        curvature, of_random, spread = np.zeros(slopes.shape), [], []
+        for step in (t, -t):
+            moved, there, at = groups, mean, eta + step * speed
+            if groups and dz.any():
+                moved = replace(groups, values=groups.values + step * dz)
+                there = self._mean(moved, run)
+            curvature += (each := jacobian(there, at) * (w / (2 * step)))
+            of_random.append(self._of_random(there, at, moved, each, w / (2 * step)))
+            spread.append(0 if there.cov is None else there.cov / (2 * step))
+        if dz.any() and mean.cov is not None:  # the effects' variance changes along the column
+            of_rows += mean.change(eta, np.sum(spread, axis=0)[None])[0]
+        gradients = _dots(self.raw.take(run), curvature)
+        return _Motion(of_rows, of_rows @ w, gradients, np.sum(of_random, axis=0))
+
+    def _groups(self, run: slice) -> GroupedRows | None:
+        return self.raw.groups and self.raw.groups.take(run)
 
     def _mean(self, groups: GroupedRows | None, run: slice) -> AveragedMean:
         """Return the mean as `predict` finds it, for a run of rows that have this Z."""
@@ -179,35 +233,47 @@ class ChangedRows:
         return np.sum([u @ z for u, z in each], axis=0)
 
     @cached_property
-    def _fitted_eta(self) -> Floats:
-        return on_raw(self.estimate, self.raw, self.offsets, PredictOptions()).eta
+    def _coefficients(self) -> Floats:
+        """Those of R in each predictor, as (K, width)."""
+        estimate = self.estimate
+        return np.array(estimate.predictors.raw_coefficients(estimate.solution.coefficients))
 
     @cached_property
-    def _finite(self) -> Mask:
+    def _eta(self) -> Floats:
+        return on_raw(self.estimate, self.raw, self.offsets, PredictOptions()).eta
+
+    def _jacobian(self, run: slice) -> Floats:
+        """Return the mean's slopes in the predictors, which are kept for the first run of rows."""
+        if run.start or not self._first:
+            found = jacobian(self._mean(self._groups(run), run), self._eta[:, run])
+            if run.start:
+                return found
+            self._first.append(found)
+        return self._first[0]
+
+    @cached_property
+    def finite(self) -> Mask:
         """The predictors of each row that have not run to a limit, as (K, rows)."""
         if self.estimate.solution.separation:
-            return np.isfinite(self._fitted_eta)
+            return np.isfinite(self._eta)
         return np.ones((len(self.estimate.predictors.roles), len(self.raw)), bool)
-
-    def _encoded(self, name: str, column: Column) -> tuple[RawMatrix, Floats]:
-        """Return R and the offset, with this column in place of the one of that name."""
-        estimate, spec = self.estimate, self.estimate.spec
-        data = replace(self.data, named=self.data.named | {name: column})
-        evaluator = Evaluator(data, estimate.state)
-        try:
-            moved = any(name in expression.columns for expression in spec.all_offsets)
-            offsets = offset(spec, evaluator) if moved else None
-            random = "marginal" if self.raw.groups else "zero"  # neither reads the groups
-            raw, _ = mixed_prediction.encode(estimate, evaluator, random)
-        except InputError:
-            raise Undefined from None
-        if self.raw.groups and raw.groups:  # each row stays in its levels
-            raw = replace(raw, groups=replace(self.raw.groups, values=raw.groups.values))
-        return raw, self.offsets if offsets is None else offsets
 
     def _runs(self) -> list[slice]:
         size = self.raw.filled + 8 * len(self.estimate.predictors.roles) ** 2
         return runs(len(self.raw), _CHUNK_VALUES // size)
+
+
+def _is_linear(estimate: Estimate, name: str) -> bool:
+    """Tell whether a number enters only as it is: in no function, product, offset or bar."""
+    predictors, spec = estimate.predictors, estimate.spec
+    random = predictors.all_designs[len(predictors.designs) :]
+    others = [*spec.all_offsets, *(variable for design in random for variable in design.variables)]
+    terms = [term for term in predictors.terms if name in term.inputs]
+    return (
+        not spec.curve
+        and all(name not in expression.columns for expression in others)
+        and all(t.variables == (Expression.column(name),) and not t.absorbed for t in terms)
+    )
 
 
 def _without_jumps(change: Floats, values: Floats | float = 1.0) -> Floats:

@@ -6,13 +6,11 @@ term is averaged over its own factors alone, so the full grid, which may be huge
 
 from __future__ import annotations
 
-import datetime as dt
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,19 +23,19 @@ from glmkit.design.evaluate import Evaluator, State, Value
 from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Factor
 from glmkit.design.groups import slope_columns
-from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.errors import unknown
 from glmkit.inference.cells import WEIGHT, Averaging, Cells
+from glmkit.inference.conditions import Condition, held_value
 from glmkit.inference.inputs import (
     Input,
-    described,
     input_named,
     level_codes,
     model_factors,
     refuse_group,
+    with_offset_columns,
 )
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
-from glmkit.model.mixed_prediction import columns_read
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +47,10 @@ class Averaged:
     exists: Mask  # false where the model has no level for some combination
     left_out: list[str]  # the cells with no finite estimate
     slopes: Floats  # the columns that have random slopes, (slopes, values)
+
+    def take(self, values: Integers) -> Averaged:
+        raw, offsets, slopes = self.raw[values], self.offsets[:, values], self.slopes[:, values]
+        return Averaged(raw, offsets, self.exists[values], self.left_out, slopes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,18 +70,15 @@ class Grid:
         estimate: Estimate,
         model_frame: ModelFrame,
         known: Mapping[str, Input],
-        at: Mapping[str, object],
+        held: Collection[str] = (),
     ) -> Grid:
-        """Make the grid for the columns that are `known`, with some held `at` given values."""
-        spec = estimate.spec
-        exposures = [name for name in columns_read(estimate, "marginal") if name not in known]
-        computed = _computed(estimate, known)
-        every = {**known, **described(model_frame, exposures, {}, estimate.weights)}
+        """Make the grid for the columns that are `known`, of which some will be `held`."""
+        spec, computed = estimate.spec, _computed(estimate, known)
+        every = with_offset_columns(estimate, model_frame, known)
         for variable, factor in computed.items():
             labels = Labels(np.arange(len(factor.levels)), factor.levels, declared=True)
             every[variable.text] = Input(labels, labels, factor.levels.tolist(), factor)
-        at = {_holder(name, every.get(name), value): value for name, value in at.items()}
-        for name in at.keys() - every.keys():
+        for name in set(held) - every.keys():
             refuse_group(estimate, name)
             raise unknown("predictor", str(name), every)
         values = {
@@ -97,7 +96,7 @@ class Grid:
         ]
         sizes, codes = [*map(len, levels.values())], partial(_all_codes, estimate.state, levels)
         offsets = [(k, e) for k, each in enumerate(spec.offsets_by_predictor) for e in each]
-        moving = [(k, e) for k, e in offsets if not {*known, *at}.isdisjoint(e.columns)]
+        moving = [(k, e) for k, e in offsets if not {*known, *held}.isdisjoint(e.columns)]
         still = [pair for pair in offsets if pair not in moving]
         total, count = model_frame.parts.sum(partial(_offset_total, estimate, still))
         return cls(
@@ -105,11 +104,22 @@ class Grid:
             every,
             values,
             factors,
-            {name: _fixed(name, every[name], value) for name, value in at.items()},
+            {},
             Cells(estimate, model_frame, sizes, terms, codes),
             moving,
             total / count,
         )
+
+    def holding(self, condition: Condition) -> Grid:
+        """Return the grid with some more of its inputs held at these values."""
+        at = {_holder(name, self.inputs[name], value): value for name, value in condition.items()}
+        held = {name: held_value(name, self.inputs[name], value) for name, value in at.items()}
+        return replace(self, at=self.at | held)
+
+    def title(self, name: str) -> str:
+        """Return what to call an input: the bands or lumps of a column are named after it."""
+        merging = (k for k, x in self.inputs.items() if x.merged and x.merged.variable.text == name)
+        return next(merging, name)
 
     def named(self, name: object) -> str:
         """Find an input by its name, or by that of a variable such as C(race)."""
@@ -201,11 +211,9 @@ def _computed(estimate: Estimate, known: Mapping[str, Input]) -> dict[Expression
     }
 
 
-def _holder(name: str, given: Input | None, value: object) -> str:
+def _holder(name: str, given: Input, value: object) -> str:
     """Return the input that takes a value: a column's bands or lumps, if it names one of those."""
-    merged = given.merged if given else None
-    is_level = merged and isinstance(value, str) and value in merged.factor.levels.tolist()
-    return merged.variable.text if merged and is_level else name
+    return given.merged.variable.text if given.merged and given.merged.has(value) else name
 
 
 def _axes(variables: Sequence[Expression], computed: Collection[str]) -> set[str]:
@@ -304,16 +312,3 @@ class _Crossing:
 
 def _length(column: Column) -> int:
     return len(column.codes if isinstance(column, Labels) else column.values)
-
-
-def _fixed(name: str, given: Input, value: object) -> Column:
-    if given.levels and pd.api.types.is_scalar(value) and value in given.names:
-        return given.levels.take(np.array([given.names.index(value)]))
-    if isinstance(given.column, Numbers) and isinstance(value, dt.date | dt.timedelta):
-        dated = Columns.of(pd.DataFrame({name: [value]}), [name]).named[name]
-        if isinstance(dated, Numbers) and dated.finite and dated.unit == given.column.unit:
-            return dated
-    if given.is_factor or not (isinstance(value, Real) and math.isfinite(value)):
-        wanted = f"one of {listed(given.names)}" if given.is_factor else "one finite number"
-        raise InputError(f"In at, {shown(name)} must be {wanted}, not {shown(value)}.")
-    return Numbers.of(np.array([float(value)]))

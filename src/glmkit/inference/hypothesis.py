@@ -12,13 +12,11 @@ import pandas as pd
 
 from glmkit.arrays import Floats
 from glmkit.design import limits
-from glmkit.errors import InputError, listed, shown, unknown
+from glmkit.errors import InputError, listed, shown
 from glmkit.inference import satterthwaite, wald
+from glmkit.inference.coefficient_names import with_placeholders
 from glmkit.linalg.cholesky import independent
 from glmkit.model.estimate import Estimate
-
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_END = r"(?![^-+*/=,)\s])"
 
 
 @np.errstate(all="ignore")
@@ -71,25 +69,6 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
 
 def _equations(text: str, names: list[str]) -> Floats:
     """Return a row for each equation: multiples of coefficients and a constant that sum to 0."""
-    written = [name for name in names if name in text] or names[:1]
-    known = "|".join(map(re.escape, sorted(written, key=len, reverse=True)))
-    token = re.compile(
-        rf"`({known})`|({known}){_END}|({_NUMBER}){_END}|([-+*/(),]|==?)|(`.*?`|[^-+*/=,\s]+)"
-    )
-
-    def plain(match: re.Match[str]) -> str:
-        """Return a token as a number, an operator or a placeholder, for Python's parser."""
-        if match[5]:
-            raise unknown("coefficient", match[5].strip("`"), names)
-        if name := match[1] or match[2]:
-            return f" b{names.index(name)} "
-        return (
-            f" {min(float(match[3]), 1e308)!r} "
-            if match[3]
-            else "=="
-            if "=" in match[4]
-            else match[4]
-        )
 
     def linear(node: ast.expr) -> Floats:
         match node:
@@ -113,7 +92,7 @@ def _equations(text: str, names: list[str]) -> Floats:
     try:
         if len(text) > limits.FORMULA_LENGTH:
             raise ValueError
-        source = " ".join(token.sub(plain, text).split())
+        source = re.sub("==?", "==", with_placeholders(text, names))
         rows = []
         for node in ast.parse(f"[{source}]", mode="eval").body.elts:  # type: ignore[attr-defined]
             sides = (

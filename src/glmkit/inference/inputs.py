@@ -19,10 +19,12 @@ from glmkit.design.expression import Expression, is_condition
 from glmkit.design.factors import Factor, categorical
 from glmkit.design.regrouping import merges
 from glmkit.errors import InputError, shown, unknown
+from glmkit.execution.base import Sums
 from glmkit.execution.values import Extent
 from glmkit.model.estimate import Estimate
 from glmkit.model.exposure import factors_of
 from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.mixed_prediction import columns_read
 from glmkit.model.weights import Weights
 
 
@@ -33,6 +35,10 @@ class Merged:
     variable: Expression
     factor: Factor
     examples: Column  # a value of the column in each level
+
+    def has(self, value: object) -> bool:
+        """Tell whether a value is the name of one of the levels."""
+        return isinstance(value, str) and value in self.factor.levels.tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +89,14 @@ def inputs_of(estimate: Estimate, model_frame: ModelFrame) -> dict[str, Input]:
             merged[name] = _merged(estimate, model_frame, variable, factor)
     inputs = described(model_frame, names, factors, estimate.weights)
     return inputs | {name: replace(inputs[name], merged=each) for name, each in merged.items()}
+
+
+def with_offset_columns(
+    estimate: Estimate, model_frame: ModelFrame, known: Mapping[str, Input]
+) -> dict[str, Input]:
+    """Return the inputs that are `known`, and the columns that only the offsets use."""
+    others = [name for name in columns_read(estimate, "marginal") if name not in known]
+    return {**known, **described(model_frame, others, {}, estimate.weights)}
 
 
 def model_factors(estimate: Estimate) -> dict[Expression, Factor]:
@@ -140,17 +154,23 @@ def described(
     columns: dict[str, Any] = {summary.name: summary.value for summary in summaries}
     ranges = {k: (x.low, x.high) for k, x in columns.items() if isinstance(x, Numbers)}
 
-    def moments(part: Part, name: str) -> tuple[Floats, Extent]:
+    def moments(part: Part, count: Floats, name: str) -> tuple[Floats, Extent]:
         x, (low, high) = cast(Numbers, part.data.named[name]).values, ranges[name]
-        count = weights.in_means(part.rows)
         if (missing := part.data.named[name].missing()) is not None:
             x, count = x[~missing], count[~missing]
-        u = (x - low) / (high - low or 1)
-        sums = [count.sum(), count @ x, u.sum(), u @ u, ((low < x) & (x < high)).sum(), len(x)]
-        return np.array(sums), Extent.of(np.abs(x[x != 0]))
+        between = np.count_nonzero((low < x) & (x < high))
+        u = x - low
+        u /= high - low or 1
+        sums = [count.sum(), count @ x, u.sum(), u @ u, between, len(x)]
+        least = np.abs(x, out=u).min(initial=math.inf) or u[u > 0].min(initial=math.inf)
+        return np.array(sums), Extent(least, least)
+
+    def all_moments(part: Part) -> Sums:
+        count = weights.in_means(part.rows)
+        return tuple(moments(part, count, name) for name in ranges)
 
     found = {k: _labels(x, factors.get(k)) for k, x in columns.items() if k not in ranges}
-    summed = model_frame.parts.sum(lambda part: tuple(moments(part, name) for name in ranges))
+    summed = model_frame.parts.sum(all_moments)
     for name, (sums, sizes) in zip(ranges, summed, strict=True):
         count, total, first, second, between, n = sums
         each = _numbers(columns[name], factors.get(name), not between)

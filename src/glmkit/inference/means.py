@@ -1,10 +1,10 @@
-"""Marginal means on the reference grid, their pairwise contrasts, and each predictor's curve."""
+"""Marginal means on the reference grid, and their pairwise contrasts."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,18 +17,18 @@ from glmkit.design.columns import Numbers
 from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError, shown, unknown
 from glmkit.families.links import LINKS, Link
-from glmkit.inference import grid, intervals, multiplicity, wald
+from glmkit.inference import conditions, grid, intervals, multiplicity, wald
 from glmkit.inference.changed_rows import jacobian
+from glmkit.inference.conditions import Condition, held_value
 from glmkit.inference.effects import smearing_error
-from glmkit.inference.inputs import inputs_of
+from glmkit.inference.inputs import inputs_of, level_codes
 from glmkit.model.averaging import AveragedMean
 from glmkit.model.estimate import Estimate
-from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed_prediction import averaged_cov, coefficient_errors
 from glmkit.model.prediction import LinearPrediction, PredictOptions, on_raw
 
 _SCALES = ("response", "link", "ratio")
-_CURVE_POINTS = 100
 _CHUNK_VALUES = 1 << 22
 _AT_LIMIT = 1e-30  # a mean's slope, beside the largest
 
@@ -50,24 +50,26 @@ class Means:
     random: str = "marginal"  # or "zero"
 
     @classmethod
-    def of(
-        cls,
-        estimate: Estimate,
-        model_frame: ModelFrame,
-        factor: str,
-        at: Mapping[str, object] | None,
-        random: str,
-    ) -> Means:
-        if not isinstance(at, Mapping | None):
-            raise InputError(f'at must be a dict such as {{"age": 40}}, not {shown(at)}.')
-        reference = grid.Grid.of(estimate, model_frame, inputs_of(estimate, model_frame), at or {})
-        target = reference.inputs[name := reference.named(factor)]
+    def along(cls, reference: grid.Grid, name: str, values: list[Any] | None, random: str) -> Means:
+        """Return the means at some values of an input, or by default at all its levels."""
+        estimate, target, title = reference.estimate, reference.inputs[name], reference.title(name)
+        column = reference.inputs[title]
+        of_levels = values is None or (target.is_factor and set(values) <= set(target.names))
+        if values and not (of_levels or column.is_factor):
+            numbers = [cast(Numbers, held_value(title, column, x)).values for x in values]
+            averaged = reference.along(title, Numbers.of(np.concatenate(numbers)))
+            return cls(estimate, averaged, title, values, random)
         if target.levels is None:
             raise InputError(
-                f"{shown(name)} is a number in this model, and has no levels. For its slope use "
-                f"effects(); to make it a factor, write C({name}) in the formula."
+                f"{shown(name)} is a number in this model, and has no levels. List its values, as "
+                f"in at={{{shown(name)}: [1, 2]}}. For its slope use effects(); to make it a "
+                f"factor, write C({name}) in the formula."
             )
-        return cls(estimate, reference.along(name, target.levels), name, target.names, random)
+        averaged = reference.along(name, target.levels)
+        if values:
+            codes = [level_codes(target.names, held_value(title, target, x)) for x in values]
+            averaged = averaged.take(np.concatenate(codes))
+        return cls(estimate, averaged, title, values or target.names, random)
 
     @np.errstate(all="ignore")
     def table(self, scale: str, level: float) -> pd.DataFrame:
@@ -104,6 +106,8 @@ class Means:
                 f"{shown(self.name)} has {len(self.labels):,} levels, and all pairs are compared "
                 f"only up to {limits.COEFFICIENTS:,}. Use test() for the pairs that matter."
             )
+        if len(self.labels) < 2:
+            raise InputError(f"Pairs need two values of {shown(self.name)}. List more in at.")
         if adjust not in multiplicity.METHODS:
             raise unknown("adjustment", str(adjust), multiplicity.METHODS)
         if scale == "ratio" and not ratio.endswith("ratio"):
@@ -266,6 +270,47 @@ class Means:
         return pd.DataFrame(by_level, both, tables[0].columns)
 
 
+def by_condition(
+    estimate: Estimate,
+    model_frame: ModelFrame,
+    factor: str,
+    by: Sequence[str],
+    at: Mapping[str, object] | None,
+    random: str,
+) -> list[tuple[Condition, Means]]:
+    """Return a factor's means at each combination of the levels of `by` and the lists in `at`."""
+    single, several = conditions.split(at)
+    known = inputs_of(estimate, model_frame)
+    reference = grid.Grid.of(estimate, model_frame, known, [*single, *several])
+    name = reference.named(factor)
+    title = reference.title(name)
+    values = several.pop(name, None) or several.pop(title, None)
+    if name in single and reference.inputs[name].levels is None:
+        values = [single[name]]
+    within: dict[str, list[Any]] = {}
+    for each in by:
+        key = each if each in several or each in single else reference.named(each)
+        if (other := reference.title(key)) == title:
+            raise InputError(
+                f"The means of {shown(title)} cannot be by itself. Leave it out of by."
+            )
+        given = [single[other]] if other in single else several.get(other) or several.get(key)
+        if not (levels := given or reference.inputs[key].names):
+            raise InputError(
+                f"{shown(other)} is a number in this model, and has no levels for by. List its "
+                f"values, as in at={{{shown(other)}: [1, 2]}}."
+            )
+        within[other if given and key not in several else key] = levels
+    reference = reference.holding(single)
+    return [
+        (
+            {reference.title(key): value for key, value in condition.items()},
+            Means.along(reference.holding(condition), name, values, random),
+        )
+        for condition in conditions.crossed(within | several)
+    ]
+
+
 def _differences(x: Floats) -> Floats:
     i, j = np.triu_indices(len(x), 1)
     return x[i] - x[j]
@@ -284,44 +329,3 @@ def _is_link(scale: str, allowed: tuple[str, ...] = _SCALES) -> bool:
     if scale not in allowed:
         raise unknown("scale", str(scale), allowed)
     return scale != "response"
-
-
-@dataclass(frozen=True, eq=False)
-class EffectCurve:
-    """The marginal mean along one predictor."""
-
-    table: pd.DataFrame
-    observed: Floats | None  # some of its values, or None if the table is by level
-    left_out: list[str]  # the cells with no finite estimate
-
-
-def curves(
-    estimate: Estimate, model_frame: ModelFrame, level: float = 0.95
-) -> dict[str, EffectCurve]:
-    known, found = inputs_of(estimate, model_frame), {}
-    inputs = {name for term in estimate.predictors.shown_terms for name in term.inputs}
-    if not inputs:
-        raise InputError("This model has no predictors, and so no effects to draw. Add a term.")
-    reference = grid.Grid.of(estimate, model_frame, known, {})
-    for name in dict.fromkeys(reference.named(name) for name in known if name in inputs):
-        each = reference.inputs[name]
-        chosen, labels, observed = each.levels, each.names, None
-        if chosen is None:
-            assert isinstance(each.column, Numbers)
-            observed = np.concatenate(
-                model_frame.parts.collect(partial(_some, name, 1 + len(model_frame) // 500))
-            )
-            chosen = Numbers.of(np.linspace(each.column.low, each.column.high, _CURVE_POINTS))
-            labels = chosen.values.tolist()
-        means = Means(estimate, reference.along(name, chosen, skip_empty=True), name, labels)
-        title = next(
-            (k for k, x in known.items() if x.merged and x.merged.variable.text == name), name
-        )
-        found[title] = EffectCurve(
-            means.table("response", level), observed, means.averaged.left_out
-        )
-    return found
-
-
-def _some(name: str, step: int, part: Part) -> Floats:
-    return cast(Numbers, part.data.named[name]).values[-part.start % step :: step].copy()

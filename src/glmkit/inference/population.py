@@ -1,17 +1,17 @@
-"""The error that an average effect has because a survey's rows are only a sample.
-
-Each row moves the average in two ways: through its own effect, and through the coefficients
-(Graubard and Korn, 1999). The delta method counts only the second.
-"""
+"""The rows that an effect is averaged over: all of a fit's, or those of one subgroup."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from glmkit.arrays import Floats
-from glmkit.execution.base import Partitioned
+from glmkit.arrays import Floats, Integers, Mask
+from glmkit.execution.base import Partitioned, Sums
+from glmkit.inference.changed_rows import ChangedRows
+from glmkit.inference.conditions import Condition
 from glmkit.inference.scores import row_scores
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
@@ -20,35 +20,82 @@ from glmkit.sources.base import collect
 from glmkit.sources.memory import Memory
 
 
-class RowEffects(NamedTuple):
-    values: Floats  # (components of the mean, rows)
-    share: Floats  # of each row in the average
+@dataclass(frozen=True, eq=False)
+class Subgroups:
+    """A division of the fit's rows by the values of some columns."""
+
+    names: list[str]
+    labels: list[Condition]  # of each subgroup, though some may have no rows
+    codes: Partitioned[Integers]  # each row's subgroup
 
 
-def averaging_variance(
-    estimate: Estimate,
-    model_frame: ModelFrame,
-    each: Partitioned[RowEffects],
-    average: Floats,
-    gradient: Floats,
-) -> Floats:
-    """Return what to add to the delta method's variance of each component of an average.
+@dataclass(frozen=True, eq=False)
+class Population:
+    estimate: Estimate
+    model_frame: ModelFrame
+    rows: Partitioned[ChangedRows]
+    kept: Partitioned[Mask]  # which of each part's rows those are
+    occupied: list[bool]  # the parts that have any
 
-    That is the variance of the first way, and twice its covariance with the second. A mixed fit
-    has no score for a single row, and gets the variance alone.
-    """
-    assert estimate.survey is not None
-    bread = estimate.solution.covariance.along(gradient)
-    solved = bread.factor @ (gradient @ bread.factor).T + bread.levels_times(gradient.T)
-    directions = [estimate.predictors.raw_coefficients(b) for b in solved.T]
+    @classmethod
+    def each(
+        cls,
+        estimate: Estimate,
+        model_frame: ModelFrame,
+        inputs: list[str],
+        random: str,
+        by: Subgroups | None,
+    ) -> Iterator[tuple[Condition, Population]]:
+        """Yield the subgroups that have rows, or else all the rows as one."""
+        parts, labels = model_frame.parts, by.labels if by else [{}]
+        codes = by.codes if by else parts.map(lambda part: np.zeros(len(part), np.intp))
 
-    def influences(part: Part, effects: RowEffects) -> tuple[Part, Floats]:
-        direct = (effects.values - average[:, None]) * effects.share
-        if estimate.random:
-            return part, np.vstack([direct, 0 * direct])
-        source, scores = Memory(part.raw, part.rows), row_scores(estimate, part)
-        moves = collect(source, lambda block: [predictors_of(block.raw, b) for b in directions])
-        return part, np.vstack([direct, (np.concatenate(moves, axis=-1) * scores).sum(axis=1)])
+        def sizes(part: Part, codes: Integers) -> Floats:
+            return np.bincount(codes, estimate.weights.in_effects(part.rows), len(labels))
 
-    variance = estimate.survey.variance_of_sum(model_frame.parts.zip(each, influences))
-    return variance.diagonal()[: len(average)] + 2 * variance.diagonal(len(average))
+        totals = np.array(parts.zip(codes, sizes).collect(lambda sums: sums))
+        for k in np.flatnonzero(totals.any(axis=0)):
+            kept = codes.map(partial(np.equal, k))
+            members = parts.zip(kept, Part.take) if by else parts
+            total, occupied = totals[:, k].sum(), (totals[:, k] > 0).tolist()
+            rows = members.map(partial(ChangedRows.of, estimate, inputs, total, random)).cached()
+            yield labels[k], cls(estimate, model_frame, rows, kept, occupied)
+
+    def map(self, change: Callable[[ChangedRows], ChangedRows]) -> Population:
+        return replace(self, rows=self.rows.map(change).cached())
+
+    def sum(self, function: Callable[[ChangedRows], Sums]) -> Sums:
+        return self.rows.where(self.occupied).sum(function)
+
+    def variance(
+        self, each: Callable[[ChangedRows], Floats], average: Floats, gradient: Floats
+    ) -> Floats:
+        """Return what to add to the variance of an average, since a survey's rows are a sample.
+
+        A row moves the average in two ways: by its own part, which `each` gives, and through the
+        coefficients (Graubard and Korn, 1999). The delta method counts only the second. This is
+        the variance of the first, and twice its covariance with the second. A mixed fit has no
+        score for a single row, and gets the variance alone.
+        """
+        estimate = self.estimate
+        assert estimate.survey is not None
+        bread = estimate.solution.covariance.along(gradient)
+        solved = bread.factor @ (gradient @ bread.factor).T + bread.levels_times(gradient.T)
+        directions = [estimate.predictors.raw_coefficients(b) for b in solved.T]
+
+        def own_parts(rows: ChangedRows, kept: Mask) -> Floats:
+            direct = np.zeros((len(average), len(kept)))
+            if kept.any():
+                direct[:, kept] = (each(rows) - average[:, None]) * rows.share
+            return direct
+
+        def influences(part: Part, direct: Floats) -> tuple[Part, Floats]:
+            if estimate.random:
+                return part, np.vstack([direct, 0 * direct])
+            source, scores = Memory(part.raw, part.rows), row_scores(estimate, part)
+            moves = collect(source, lambda block: [predictors_of(block.raw, b) for b in directions])
+            return part, np.vstack([direct, (np.concatenate(moves, axis=-1) * scores).sum(axis=1)])
+
+        both = self.model_frame.parts.zip(self.rows.zip(self.kept, own_parts), influences)
+        variance = estimate.survey.variance_of_sum(both)
+        return variance.diagonal()[: len(average)] + 2 * variance.diagonal(len(average))

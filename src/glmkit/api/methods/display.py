@@ -22,7 +22,8 @@ from glmkit.report.summary import Figures, Summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PLOTS = (*KINDS, "terms", "effects", "lift", "actual", "cv", "path", "random", "acf")
+_OF_MEANS = ("effects", "interaction")
+_PLOTS = (*KINDS, "terms", *_OF_MEANS, "lift", "actual", "cv", "path", "random", "acf")
 
 
 class Display(Inference, Prediction, Evaluation):
@@ -76,15 +77,16 @@ class Display(Inference, Prediction, Evaluation):
         Args:
             kind: "qq", "fitted", "predictors", "scale", "leverage", "rootogram" or "calibration";
                 "terms" for each term with its partial residuals; "effects" for each predictor's
-                fitted curve; "lift" for actual and expected by prediction, and "actual" for
-                them by a column; "cv" for the choice of a penalty; "path" for its coefficients
-                by alpha; "random" for each level's random effects; "acf" for the residuals'
-                autocorrelation.
+                fitted curve, and "interaction" for those of two in one term, with the observed
+                values; "lift" for actual and expected by prediction, and "actual" for them by a
+                column; "cv" for the choice of a penalty; "path" for its coefficients by alpha;
+                "random" for each level's random effects; "acf" for the residuals' autocorrelation.
             seed: Breaks the ties of a discrete response, and draws any random effects.
             time: A column along which to show the autocorrelation.
             group: A column whose levels are separate series along `time`.
             data: The rows of a "lift", "calibration" or "actual" plot; by default, the fit's.
-            by: The column of an "actual" plot; by default, each predictor in turn.
+            by: The column of an "actual" plot; by default, each predictor in turn. For "effects"
+                and "interaction", the predictor whose levels each get a curve.
             bands: As for `evaluate`. In a "lift" or "calibration" plot they divide the prediction.
             event: As for `evaluate`.
             random: As for `evaluate`.
@@ -95,15 +97,17 @@ class Display(Inference, Prediction, Evaluation):
             raise unknown("plot", str(kind), _PLOTS, len(_PLOTS))
         if kind in ("lift", "actual") or (kind == "calibration" and request.given):
             return diagnose.plot_charts(estimate, lambda: self._model_frame, kind, request)
-        if request.given:
+        if unused := [name for name in request.given if name != "by" or kind not in _OF_MEANS]:
+            first = "effects" if unused[0] == "by" else "lift"
+            second = "interaction" if unused[0] == "by" else "calibration"
             raise InputError(
-                f'{request.given[0]} goes with plot("lift"), plot("calibration") or plot("actual").'
-                " Name one of those, or leave it out."
+                f'{unused[0]} goes with plot("{first}"), plot("{second}") or plot("actual"). '
+                "Name one of those, or leave it out."
             )
         if kind == "terms":
             return diagnose.plot_terms(estimate, self._rows)
-        if kind in ("effects", "cv", "path"):
-            return infer.plot(estimate, lambda: self._model_frame, kind)
+        if kind in (*_OF_MEANS, "cv", "path"):
+            return infer.plot(estimate, lambda: self._model_frame, kind, by)
         return diagnose.plot(estimate, lambda: self._model_frame, kind, seed, time, group)
 
     @progress(None, "Summary")

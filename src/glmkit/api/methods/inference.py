@@ -5,17 +5,16 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pandas as pd
 
-from glmkit.api import infer
+from glmkit.api import infer, marginal
 from glmkit.api.methods.results import Results
-from glmkit.inference import hypothesis, sandwich, terms, wald
+from glmkit.api.warn import warn_user
+from glmkit.errors import listed
+from glmkit.inference import delta_method, hypothesis, sandwich, terms, wald
 from glmkit.progress import progress
-
-if TYPE_CHECKING:
-    pass
 
 
 class Inference(Results):
@@ -84,6 +83,19 @@ class Inference(Results):
         self._estimate.require_inference("tests")
         return hypothesis.test(self._estimate, equations, level)
 
+    def estimate(self, expression: str, level: float = 0.95) -> pd.Series:
+        """Return the estimate, se, lower and upper of an expression in the coefficients.
+
+        Args:
+            expression: Arithmetic and the functions of a formula, on the coefficients' names as
+                they are printed: "-Intercept / log(dose)" or "exp(plan[T.b] - plan[T.c])".
+            level: The coverage of the interval, which is Wald's with the delta method's error.
+        """
+        found, held = delta_method.estimated(self._estimate, expression, level)
+        if held:
+            warn_user(f"A constraint holds {listed(held)}, which the error takes to be known.")
+        return found
+
     def vif(self) -> pd.Series:
         """Return the generalized variance inflation factor of each term, with no root taken."""
         self._estimate.require_inference("variances to inflate")
@@ -94,6 +106,7 @@ class Inference(Results):
         self,
         factor: str,
         *,
+        by: str | Sequence[str] | None = None,
         pairwise: bool = False,
         adjust: str = "tukey",
         scale: str = "response",
@@ -104,28 +117,51 @@ class Inference(Results):
         """Return each level's mean, with numbers at their means and other factors balanced.
 
         Args:
-            factor: A predictor with levels.
+            factor: A predictor with levels, or a number whose values `at` lists.
+            by: One or more predictors, at each of whose levels to find the means and any pairs.
             pairwise: Give the difference between each two levels instead, with its test.
             adjust: For the many pairs: "tukey", "holm", "bonferroni" or "none".
             scale: "response" or "link"; for pairs also "ratio", such as an odds ratio.
-            at: Values at which to hold other columns, such as {"age": 40, "years": 1}.
+            at: Values at which to hold other columns, such as {"age": 40, "years": 1}. A list
+                gives the means at each of its values.
             level: The intervals' coverage.
             random: "marginal" averages over any random effects, and "zero" is the typical level.
                 By default, means are averaged, and links and their ratios are the typical level's.
         """
-        return infer.marginal_means(
-            self._estimate, self._model_frame, factor, pairwise, adjust, scale, at, level, random
+        estimate, rows = self._estimate, self._model_frame
+        return marginal.marginal_means(
+            estimate, rows, factor, by, pairwise, adjust, scale, at, level, random
         )
 
     @progress(None, "Effects")
-    def effects(self, *names: str, level: float = 0.95, random: str = "marginal") -> pd.DataFrame:
-        """Average marginal effects on the mean, of every predictor or of those named.
+    def effects(
+        self,
+        *names: str,
+        scale: str = "response",
+        by: str | Sequence[str] | None = None,
+        bands: int | Sequence[float] | None = None,
+        at: Mapping[str, object] | None = None,
+        level: float = 0.95,
+        random: str = "marginal",
+    ) -> pd.DataFrame:
+        """Return average marginal effects on the mean, with the columns of `table`.
 
         A number gives its slope. A factor, or a number that is only 0 or 1, gives each level's
-        difference from the reference. The columns are those of `table`. `random` is as for
-        `predict`, but by default each row is averaged over any random effects.
+        difference from the reference.
+
+        Args:
+            *names: Some predictors; by default, all.
+            scale: "ratio" divides the two average means instead, as in a standardized risk ratio.
+                For a number it gives the rate at which the average is multiplied, per unit.
+            by: One or more columns of the data, within whose levels or bands to average.
+            bands: For a number in `by`, how many bands, or their edges.
+            at: Values to give some columns in every row, such as {"age": 40}. A list gives the
+                effects at each of its values.
+            level: The intervals' coverage.
+            random: As for `predict`, but by default each row is averaged over any random effects.
         """
-        return infer.effects(self._estimate, self._model_frame, names, level, random)
+        estimate, rows = self._estimate, self._model_frame
+        return marginal.effects(estimate, rows, names, by, bands, at, scale, level, random)
 
     @progress(None, "Path")
     def path(self, alphas: Any = None) -> pd.DataFrame:

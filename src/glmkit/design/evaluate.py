@@ -106,6 +106,10 @@ class Evaluator:
         args = [self._visit(arg, within) for arg in call.args[1:]]
         return args, {str(k.arg): self._visit(k.value, within) for k in call.keywords}
 
+    def constant(self, node: ast.expr, within: Expression) -> Any:
+        """Return a part of an expression that reads no column."""
+        return self._visit(node, within)
+
     def numbers(self, expression: Expression, role: str) -> Numbers:
         value = self.value(expression)
         if isinstance(value, Numbers):

@@ -14,7 +14,7 @@ from glmkit.families.base import Family
 from glmkit.mixed.expectation import expectation, lower_roots
 from glmkit.model.estimate import Estimate
 
-_CLEAR_OF_POLE = 4.0  # standard deviations; the normal's mass beyond them is taken to be none
+CLEAR_OF_POLE = 4.0  # standard deviations; the normal's mass beyond them is taken to be none
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def curvature_units(estimate: Estimate, eta: Floats, roots: Floats) -> Floats:
 def plus_effects(family: Family, eta: Floats, effects: Floats) -> Floats:
     """Return eta plus the effects, stopping short of any edge beyond which there is no mean."""
     moved = eta + effects
-    if _has_pole(family):
+    if has_pole(family):
         moved[0] = eta[0] * np.maximum(moved[0] / eta[0], 0.1)
     if family.has_edge:
         (low, high), room = family.eta_range, 1e-9 * family.clearance(eta[0])
@@ -128,10 +128,10 @@ def plus_effects(family: Family, eta: Floats, effects: Floats) -> Floats:
 
 def near_pole(family: Family, eta: Floats, cov: Floats | None) -> Mask:
     """Mark the rows whose effects can take the mean to infinity, so that it has no average."""
-    if cov is None or not _has_pole(family):
+    if cov is None or not has_pole(family):
         return np.zeros(eta.shape[1], bool)
-    return np.asarray(eta[0] ** 2 < _CLEAR_OF_POLE**2 * cov[0, 0])
+    return np.asarray(eta[0] ** 2 < CLEAR_OF_POLE**2 * cov[0, 0])
 
 
-def _has_pole(family: Family) -> bool:
+def has_pole(family: Family) -> bool:
     return getattr(family.link, "exponent", 1) < 0

@@ -29,8 +29,8 @@ from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.model.unseen import check_unseen
 from glmkit.tables.base import PartitionedTable, Table
-from glmkit.tables.column_types import NA_WORDS
 from glmkit.tables.names import spelled
+from glmkit.tables.numerals import NA_WORDS
 from glmkit.tables.opening import open_table, select
 from glmkit.tables.options import Conventions
 

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from glmkit.arrays import Floats
 from glmkit.row_location import ORIGIN, RowLocation
 from glmkit.tables import dates, numerals, totals
 from glmkit.tables.column_types import ColumnTypes
 from glmkit.tables.header import HEAD
 from glmkit.tables.names import folded
 from glmkit.tables.options import Conventions, Options
+from glmkit.threads import in_order
+
+_THREADED_CELLS = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +34,7 @@ class Cells:
     factors: frozenset[str] = frozenset()  # folded names, whose words among numbers are not strays
     paths: Sequence[Path] = ()
     codes: frozenset[str] = frozenset()  # folded names, whose numerals are never used as numbers
+    values: Mapping[int, Floats] = field(default_factory=dict)  # of the columns of plain numerals
 
     @classmethod
     def of(
@@ -41,12 +48,11 @@ class Cells:
     ) -> Cells:
         """Strip the cells and drop empty rows. If they are the `whole` table, refuse totals."""
         header = {k: " ".join(name.split()) for k, name in enumerate(names) if name.strip()}
-        body = body.apply(lambda column: column.str.strip()) if len(body) else body
-        body = body[(body != "").any(axis=1)]
-        table = cls(header, line, body, options, continental)
+        table = cls(header, line, body := stripped(body), options, continental)
         if whole and not options.totals:
+            table = replace(table, values=plain_values(body, marks := table.numeric_marks))
             totals.refuse_labelled_total(body)
-            totals.Candidates.of(body, table.numeric_marks).refuse_totals()
+            totals.Candidates.of(body, marks, table.values).refuse_totals()
         return table
 
     @property
@@ -55,8 +61,11 @@ class Cells:
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         position = {name: k for k, name in self.header.items()}
-        typed = {name: self.column_types.typed(name, self.cells[position[name]]) for name in names}
-        frame = pd.DataFrame(typed, index=self.cells.index).reset_index(drop=True)
+        types, cells = self.column_types, {name: self.cells[position[name]] for name in names}
+        each = in_order if len(self.cells) * len(names) > _THREADED_CELLS else map
+        typed = each(lambda k: types.typed(k, cells[k], None, self.values.get(position[k])), cells)
+        frame = pd.DataFrame(dict(zip(cells, typed, strict=True)), self.cells.index, copy=False)
+        frame = frame.reset_index(drop=True)
         frame.attrs[ORIGIN] = RowLocation(self.cells.index)
         return frame
 
@@ -66,7 +75,8 @@ class Cells:
     @cached_property
     def column_types(self) -> ColumnTypes:
         mark = self.presumed_mark
-        presumed = "" if mark and numerals.contradict(self.cells, mark) else mark
+        doubtful = self.cells.drop(columns=[*self.values]) if mark == "." else self.cells
+        presumed = "" if mark and numerals.contradict(doubtful, mark) else mark
         return ColumnTypes(self.options, presumed, self.factors, self.codes)
 
     @property
@@ -95,6 +105,35 @@ class Cells:
             return "."
         sample = pd.Series(head.to_numpy().ravel(), dtype="str")
         return marks if len(marks := numerals.evident_marks(sample)) == 1 else ""
+
+
+def stripped(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells without the spaces around them, and without the rows that are empty."""
+    if not len(cells):
+        return cells
+    cells = pd.DataFrame({k: _stripped(x) for k, x in cells.items()}, cells.index, copy=False)
+    empty = np.ones(len(cells), bool)
+    for _, column in cells.items():
+        if not (empty := empty & (column == "").to_numpy()).any():
+            return cells
+    return cells[~empty]
+
+
+def _stripped(cells: pd.Series) -> pd.Series:
+    """Strip the cells, unless their bytes show that they hold no kind of space."""
+    text = pa.array(cells)
+    for chunk in text.chunks if isinstance(text, pa.ChunkedArray) else [text]:
+        if np.frombuffer(chunk.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" "):
+            return cells.str.strip()  # all but ASCII's bytes are negative
+    return cells
+
+
+def plain_values(cells: pd.DataFrame, marks: Mapping[int, str]) -> dict[int, Floats]:
+    """Convert those of the numeric columns that hold only plain numerals."""
+    columns = {k: cells[k] for k, mark in marks.items() if mark == "."}
+    each = in_order if len(cells) * len(columns) > _THREADED_CELLS else map
+    found = zip(columns, each(numerals.plain, columns.values()), strict=True)
+    return {k: values for k, values in found if values is not None}
 
 
 def normalized(text: str) -> str:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from glmkit.arrays import Floats, Integers
 from glmkit.errors import InputError, shown
 from glmkit.tables import codes, dates, durations, numerals
 from glmkit.tables.names import folded
+from glmkit.tables.numerals import NA_AMONG_NUMBERS, NA_WORDS
 from glmkit.tables.options import Options, first, option
-
-NA_WORDS = ["NA", "N/A", "#N/A", "#NA", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"]
-NA_AMONG_NUMBERS = [*(word.lower() for word in NA_WORDS), "", "none", "."]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +40,28 @@ class ColumnTypes:
         usual = self.options.usual.decimal
         return self.options.decimal or (usual if usual == self.presumed else None)
 
-    def typed(self, name: str, cells: pd.Series, counts: pd.Series | None = None) -> pd.Series:
-        """Convert a column, perhaps without its gaps. Each cell stands for `counts` of them."""
-        checked = folded(name) not in self.text
-        if checked:
-            plain = (
-                folded(name) not in self.named_factors and (self.decimal or self.presumed) == "."
-            )
-            if plain and cells.str.fullmatch(numerals.PLAIN).all():  # most columns need no more
-                return numerals.converted(cells)
+    def typed(
+        self,
+        name: str,
+        cells: pd.Series,
+        counts: pd.Series | None = None,
+        values: Floats | None = None,
+    ) -> pd.Series:
+        """Convert a column. Each cell stands for `counts` of them, and may have plain `values`."""
+        free = folded(name) not in self.text | self.named_factors
+        if free and (self.decimal or self.presumed) == ".":
+            values = numerals.plain(cells) if values is None else values
+            if values is not None:
+                return numerals.typed(cells, values)
+        kinds = cells.factorize()[0]
+        distinct = cells.iloc[first_of_each(kinds)]
+        counts = pd.Series(np.bincount(kinds, counts), distinct.index)
+        typed = self._typed(name, distinct, counts).reindex(distinct.index)
+        return typed.iloc[kinds].set_axis(cells.index)
+
+    def _typed(self, name: str, cells: pd.Series, counts: pd.Series) -> pd.Series:
+        """Convert different cells, perhaps without the gaps."""
+        if checked := folded(name) not in self.text:
             present = cells[~(lowered := cells.str.lower()).isin(NA_AMONG_NUMBERS)]
             if present.empty:  # so there are no numbers for these words to be gaps among
                 present = cells[cells != "" if self.na == "label" else lowered == "none"]
@@ -69,7 +82,7 @@ class ColumnTypes:
     def labels(self, cells: pd.Series) -> pd.Series:
         return cells.mask(cells.isin(["", *NA_WORDS] if self.na == "missing" else [""]))
 
-    def _values(self, name: str, cells: pd.Series, counts: pd.Series | None) -> pd.Series | None:
+    def _values(self, name: str, cells: pd.Series, counts: pd.Series) -> pd.Series | None:
         """Convert to numbers, booleans, dates or durations, or return None for labels."""
         if (numeric := cells.str.fullmatch(numerals.ANY)).all():
             if self._are_codes(name, cells):
@@ -102,13 +115,18 @@ class ColumnTypes:
         return codes.lose_digits(cells, mark[0])
 
 
+def first_of_each(kinds: Integers) -> Integers:
+    """Return where each number first occurs, given numbers in their order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1))
+
+
 def _refuse_stray(
-    name: str, cells: pd.Series, counts: pd.Series | None, regular: pd.Series, kind: str
+    name: str, cells: pd.Series, counts: pd.Series, regular: pd.Series, kind: str
 ) -> None:
     """Refuse a few words among regular values. Codes, and scales such as 1, 2, 3+, may mix them."""
     if not regular.any():
         return
-    counts = pd.Series(1, cells.index) if counts is None else counts[cells.index]
+    counts = counts[cells.index]
     words, values = counts[~regular].groupby(cells[~regular]).sum(), cells[regular].nunique()
     few = len(words) < min(4, values) or words.sum() <= counts.sum() / 50
     share = 0.01 if words.index.str.contains(r"\d").all() else 0.1

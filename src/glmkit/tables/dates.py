@@ -9,7 +9,7 @@ import pandas as pd
 from glmkit.errors import InputError, shown
 from glmkit.tables.options import first, option
 
-ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*( ?[-+]\d{4})?)?"
+ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[^ \t\n]*( ?[-+]\d{4})?)?"
 IN_DIGITS = r"\b\d\d?[-/.] ?\d\d?[-/.] ?\d\d"  # only such dates can show an order of day and month
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(st|nd|rd|th|\.)?", r"(\d{4}|\d\d)"

@@ -7,7 +7,7 @@ import io
 import re
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any
@@ -17,13 +17,16 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from glmkit.errors import InputError, counted, shown
-from glmkit.tables.cells import Cells, normalized
+from glmkit.tables.cells import Cells, normalized, stripped
 from glmkit.tables.header import HEAD, find_header, reach
 from glmkit.tables.options import Options, option
+from glmkit.threads import is_alone, thread_count
 
 _SEPARATORS = ",;\t| "
 _QUOTED = '"(?:[^"]++|"")*+"'  # matched whole, so that the spaces inside it are left alone
 _LONGEST = 2**31 - 1  # characters in a cell
+_LONGEST_ROW = 1 << 26  # bytes
+_BLOCK = 1 << 20  # bytes that Arrow splits at a time, which stay in cache
 _CSV_LIMIT = threading.Lock()
 
 
@@ -44,7 +47,8 @@ def decoding(label: str, encoding: str | None) -> Iterator[None]:
 def checked(label: str, text: str, encoding: str | None, empty: bool = False) -> str:
     if "\0" in text:
         raise _not_text(label, encoding)
-    if not ((text := normalized(text).rstrip("\x1a")).strip() or empty):
+    text = normalized(text).rstrip("\x1a")
+    if (not text or text.isspace()) and not empty:
         raise InputError(f"{label} is empty.")
     return text
 
@@ -73,11 +77,13 @@ def split_head(
     label: str, text: str, options: Options, wanted: Collection[str], whole: bool = False
 ) -> tuple[Layout, Cells]:
     """Split the first lines of a file into cells, or all of them if the text is `whole`."""
-    head = "\n".join(text.split("\n", HEAD)[:HEAD])
+    head = text[: _after_lines(text, HEAD)]
+    head = head[:-1] if head.count("\n") == HEAD else head
     layouts = [_layout(head, separator, wanted) for separator in _SEPARATORS]
     layout = max(layouts, key=lambda each: each.merit)
     separator, header = layout.separator, layout.header
-    body = "".join(_unpadded(text, separator).split("\n", layout.line)[layout.line :])
+    text = _unpadded(text, separator)
+    body = text[_after_lines(text, layout.line) :]
     cells = _parsed(label, body, layout)
     if len(beyond := _beyond(cells, len(header))):
         if not _has_row_names(cells, layout, body):
@@ -89,12 +95,20 @@ def split_head(
     )
 
 
-def split_block(label: str, text: str, layout: Layout, head: Cells) -> pd.DataFrame:
+def split_block(label: str, text: str, layout: Layout) -> pd.DataFrame:
     """Split whole lines, which follow the layout's `line`, into cells."""
     cells = _parsed(label, _unpadded(text, layout.separator), layout)
     if len(beyond := _beyond(cells, len(layout.header))):
         raise _ragged(label, beyond.index[0], beyond.iloc[0].tolist(), layout)
-    return Cells.of(layout.header, head.line, cells, head.options, head.continental, False).cells
+    return stripped(cells)
+
+
+def _after_lines(text: str, count: int) -> int:
+    """Return the position after so many lines, or the end of a text that has no more."""
+    at = 0
+    for _ in range(count):
+        at = text.find("\n", at) + 1 or len(text)
+    return at
 
 
 def _parsed(label: str, body: str, layout: Layout) -> pd.DataFrame:
@@ -117,6 +131,8 @@ def _long_cells() -> Iterator[None]:
 
 def _beyond(cells: pd.DataFrame, width: int) -> pd.DataFrame:
     """Return the rows that have text past the header's end."""
+    if cells.shape[1] <= width:
+        return cells[:0]
     return cells[(cells.iloc[:, width:].map(str.strip) != "").any(axis=1)]
 
 
@@ -144,7 +160,7 @@ def _unpadded(text: str, separator: str) -> str:
     """Remove spaces that would hide a cell's opening quote, or count as further separators."""
     if separator == " ":
         return re.sub(rf"(?m)((?<![^ \n]){_QUOTED})|^ +| +$| +(?= )", r"\1", text)
-    if ' "' not in text:
+    if '"' not in text or ' "' not in text:  # one character is far quicker to look for
         return text
     return re.sub(f"(?m)(^|[{separator}]) *({_QUOTED})", r"\1\2", text)
 
@@ -158,21 +174,34 @@ def _cells(label: str, body: str, layout: Layout) -> pd.DataFrame:
         return "skip"
 
     names = [str(k) for k in range(width)]
-    content = pa.py_buffer(body.encode() + b"\n")
-    block = min(len(content), 1 << 26)  # no row may be longer than this
-    table = arrow_csv.read_csv(
-        content,
-        arrow_csv.ReadOptions(use_threads=False, block_size=block, column_names=names),
-        arrow_csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
+    body, quoted = body if body.endswith("\n") else body + "\n", '"' in body
+    content = pa.py_buffer(body.encode())
+
+    def read(block: int, threads: bool, on_ragged: Any) -> Any:
+        return arrow_csv.read_csv(
+            content,
+            arrow_csv.ReadOptions(use_threads=threads, block_size=block, column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+            ),
+        )
+
+    table = None
+    if len(content) > _BLOCK:
+        with suppress(pa.ArrowInvalid):  # threads cannot tell the number of a ragged row
+            table = read(_BLOCK, not is_alone() and thread_count() > 1, None)
+    if table is None:
+        table = read(min(len(content), _LONGEST_ROW), False, set_aside)
     lines = pd.Index(range(layout.line + 1, layout.line + 1 + len(table) + len(ragged)))
-    if len(lines) < body.count("\n") + 1:  # some quotes span lines
+    # Some quotes may span lines, and one on the last line may never be closed.
+    last = table.columns[-1][-1].as_py() if len(table) else ""
+    if quoted and (len(lines) < body.count("\n") or last.endswith("\n")):
         lines = pd.Index(_first_lines(label, body, layout))
     cells = table.to_pandas().set_axis(lines.delete(list(ragged))).set_axis(range(width), axis=1)
     mended = {}
@@ -188,7 +217,7 @@ def _cells(label: str, body: str, layout: Layout) -> pd.DataFrame:
 
 def _first_lines(label: str, body: str, layout: Layout) -> list[int]:
     """Return each row's first line, refusing a stray quote that would swallow later rows."""
-    reader = csv.reader(io.StringIO(body + "\n"), delimiter=layout.separator, strict=True)
+    reader = csv.reader(io.StringIO(body), delimiter=layout.separator, strict=True)
     lines = [layout.line + 1]
     try:
         with _long_cells():

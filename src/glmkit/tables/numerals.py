@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 import unicodedata
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
+from glmkit.arrays import Floats
 from glmkit.errors import InputError, shown
 from glmkit.tables.options import first, option
 
+NA_WORDS = ["NA", "N/A", "#N/A", "#NA", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", r"\N"]
+NA_AMONG_NUMBERS = [*(word.lower() for word in NA_WORDS), "", "none", "."]
+_GAPS = ["", ".", "None", *NA_WORDS]  # the usual spellings of those
+_TRIED = 64  # cells that are converted first, since Arrow is slow to fail on many
 _CURRENCY = "[$€£¥]"
-PLAIN = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"  # most files have no more, and skip the other passes
 _FOREIGN = re.compile(r"[^\D0-9]|[\uff0b-\uff0f\uff1a]")
 _GAP = "[ '\u2019\u2009\u202f]"  # between thousands, whatever the decimal mark
 
@@ -27,12 +34,28 @@ def pattern(mark: str) -> str:
 ANY = f"({pattern('.')}|{pattern(',')})"
 
 
+def plain(cells: pd.Series) -> Floats | None:
+    """Convert numerals as programs write them, with NaN for gaps, or return None if any is not.
+
+    Most columns hold no more than these, and so need none of the patterns.
+    """
+    text = pa.array(cells, pa.large_string())
+    for part in text[:_TRIED], text:
+        if compute.any(gaps := compute.is_in(part, pa.array(_GAPS, text.type))).as_py():
+            part = compute.if_else(gaps, None, part)
+        try:
+            values: Floats = part.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            return None
+    return values if np.isfinite(values).sum() == len(part) - part.null_count > 0 else None
+
+
 def in_ascii(cells: pd.Series) -> pd.Series:
     """Convert the digits of other scripts, and full-width digits and marks, to plain ones."""
-    if (plain := cells.str.isascii()).all():
+    if (usual := cells.str.isascii()).all():
         return cells
-    odd = cells[~plain].drop_duplicates()
-    return cells.where(plain, cells[~plain].map({x: _FOREIGN.sub(_ascii, x) for x in odd}))
+    odd = cells[~usual].drop_duplicates()
+    return cells.where(usual, cells[~usual].map({x: _FOREIGN.sub(_ascii, x) for x in odd}))
 
 
 def _ascii(found: re.Match[str]) -> str:
@@ -60,8 +83,8 @@ def contradict(table: pd.DataFrame, mark: str) -> bool:
 
 def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd.Series:
     """Convert cells that all match ANY. The `presumed` mark holds unless the column denies it."""
-    if (decimal or presumed) == "." and cells.str.fullmatch(PLAIN).all():
-        return converted(cells)
+    if (decimal or presumed) == "." and (values := plain(cells)) is not None:
+        return typed(cells, values)
     fits = {mark: cells.str.fullmatch(pattern(mark)) for mark in decimal or ".,"}
     marks = [mark for mark, fit in fits.items() if fit.all()]
     if not marks:
@@ -80,19 +103,27 @@ def parse(name: str, cells: pd.Series, decimal: str | None, presumed: str) -> pd
             )
         marks = [presumed or "."]
     _require_one_currency(name, cells)
-    return converted(without_marks(cells, marks[0]))
+    cells = without_marks(cells, marks[0])
+    return typed(cells, pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def without_marks(cells: pd.Series, mark: str) -> pd.Series:
     """Rewrite numerals with a decimal point, and with no currency or thousands marks."""
     grouping = "," if mark == "." else r"\."
-    plain = cells.str.replace(f"{grouping}|{_GAP}|{_CURRENCY}", "", regex=True)
-    return plain.str.replace(",", ".").str.replace("\u2212", "-")
+    bare = cells.str.replace(f"{grouping}|{_GAP}|{_CURRENCY}", "", regex=True)
+    return bare.str.replace(",", ".").str.replace("\u2212", "-")
 
 
-def converted(plain: pd.Series) -> pd.Series:
-    whole = len(plain) and plain.str.fullmatch(r"-?[0-8]?\d{1,18}").all()
-    return plain.astype("Int64") if whole else plain.astype("float64[pyarrow]").astype(float)
+def typed(cells: pd.Series, values: Floats) -> pd.Series:
+    """Return the values of plain numerals, as exact integers if all are written as such."""
+    gaps = np.isnan(values)
+    if len(cells) and ((np.rint(values) == values) | gaps).all():
+        present = cells[~gaps] if gaps.any() else cells
+        if present.str.fullmatch(r"-?[0-8]?\d{1,18}").all():
+            whole = np.zeros(len(cells), np.int64)
+            whole[~gaps] = pa.array(present).cast(pa.int64())
+            return pd.Series(pd.arrays.IntegerArray(whole, gaps), cells.index, name=cells.name)
+    return pd.Series(values, cells.index, name=cells.name)
 
 
 def _require_one_currency(name: str, cells: pd.Series) -> None:
@@ -100,8 +131,8 @@ def _require_one_currency(name: str, cells: pd.Series) -> None:
     if priced.empty:
         return
     symbol = next(c for c in priced.iloc[0] if c in _CURRENCY)
-    plain = cells.str.replace(symbol, "")
-    if (odd := plain.str.contains(f"{_CURRENCY}|^[-+\u2212] ?-")).any():
+    bare = cells.str.replace(symbol, "")
+    if (odd := bare.str.contains(f"{_CURRENCY}|^[-+\u2212] ?-")).any():
         raise InputError(
             f"Column {shown(name)} has {first(cells[odd])}, which is not an amount in {symbol}. "
             "Convert the column to one currency."

@@ -21,9 +21,9 @@ from glmkit.errors import InputError, counted, shown
 from glmkit.execution.base import Partitioned
 from glmkit.tables.base import Table, actual_names
 from glmkit.tables.cells import Cells
-from glmkit.tables.column_types import NA_AMONG_NUMBERS
 from glmkit.tables.files import Typed
 from glmkit.tables.memory import common_type
+from glmkit.tables.numerals import NA_AMONG_NUMBERS
 from glmkit.tables.text_blocks import TextBlock
 
 _FORMULA = r"(?s)^([\t\r\n]*(=|[-+@].*[(|!]))"  # the rest can call nothing, and are mostly numbers

@@ -23,7 +23,7 @@ from glmkit.execution.disk import Disk
 from glmkit.row_location import ORIGIN, RowLocation
 from glmkit.tables import delimited, numerals, totals
 from glmkit.tables.base import PartitionedTable, Table, actual_names
-from glmkit.tables.cells import Cells
+from glmkit.tables.cells import Cells, plain_values
 from glmkit.tables.column_types import ColumnTypes
 from glmkit.tables.compression import decompressed, is_compressed
 from glmkit.tables.fingerprint import FileFingerprint, Keys, folder_factors
@@ -112,7 +112,7 @@ class _File:
     def cells(self, line: int, text: str) -> pd.DataFrame:
         label, layout = self.fingerprint.label, replace(self.layout, line=line)
         text = delimited.checked(label, text, self.encoding, empty=True)
-        return delimited.split_block(label, text, layout, self.head)
+        return delimited.split_block(label, text, layout)
 
     def positions(self, names: Sequence[str]) -> list[int]:
         if list(names) == list((every := self.every).values()):
@@ -245,7 +245,8 @@ def _parsed(
         if not types.options.totals:
             if last:
                 totals.refuse_labelled_total(every)
-            candidates = totals.Candidates.of(every, file.head.numeric_marks)
+            marks = file.head.numeric_marks
+            candidates = totals.Candidates.of(every, marks, plain_values(every, marks))
             if last and line == file.layout.line:  # the block is a whole file
                 candidates.refuse_totals()
                 candidates = None

@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import compute
 
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.errors import InputError, shown
@@ -46,18 +45,24 @@ class Candidates:
     count: int  # of those rows
 
     @classmethod
-    def of(cls, cells: pd.DataFrame, marks: dict[int, str]) -> Candidates:
-        """Find the candidates among some cells, given each numeric column's decimal mark."""
-        columns = [_numbers(cells[k], mark) for k, mark in marks.items()]
-        values = np.reshape(columns, (len(marks), len(cells)))
-        values[np.abs(values) > 1e100] = np.nan
-        if not (numeric := ~np.isnan(values).all(axis=0)).all():
-            cells, values = cells.iloc[np.flatnonzero(numeric)], values[:, numeric]
-        running = np.zeros((len(marks), len(cells) + 1))
-        np.cumsum(np.where(np.isnan(values), 0, values), axis=1, out=running[:, 1:])
-        above, sums = running[:, :-1].T, running[:, -1].copy()
-        positions = np.arange(len(cells))
-        return cls(cells, list(marks), values.T, above, sums, positions, len(cells))._thinned()
+    def of(
+        cls, cells: pd.DataFrame, marks: dict[int, str], known: Mapping[int, Floats]
+    ) -> Candidates:
+        """Find the candidates, given each numeric column's decimal mark and any `known` values."""
+        columns = [known[k] if k in known else _numbers(cells[k], m) for k, m in marks.items()]
+        numeric = np.zeros(len(cells), bool)
+        for k, column in enumerate(columns):
+            numeric |= (usable := np.abs(column) <= 1e100)
+            columns[k] = column if usable.all() else np.where(usable, column, np.nan)
+        if not numeric.all():
+            cells, columns = cells[numeric], [column[numeric] for column in columns]
+        at = _examined(columns, np.arange(len(cells)), len(cells))
+        values, running = np.zeros((len(at), len(marks))), np.zeros((len(at) + 1, len(marks)))
+        for k, column in enumerate(columns if len(at) else ()):
+            values[:, k], gaps = column[at], np.isnan(column)
+            filled = np.where(gaps, 0, column) if gaps.any() else column
+            running[1:, k] = np.add.reduceat(filled, at).cumsum()
+        return cls(cells.iloc[at], list(marks), values, running[:-1], running[-1], at, len(cells))
 
     def __add__(self, later: Candidates) -> Candidates:
         return Candidates(
@@ -71,14 +76,8 @@ class Candidates:
         )._thinned()
 
     def _thinned(self) -> Candidates:
-        if len(self.cells) <= 2 * _ENDS:
-            return self
-        kept = (self.positions < _ENDS) | (self.positions >= self.count - _ENDS)
-        for column in self.values.T:
-            size = np.fmax(np.abs(column), 0)
-            large = np.flatnonzero(size >= np.partition(size, -_LARGEST)[-_LARGEST])
-            kept[large[np.argsort(-size[large], kind="stable")[:_LARGEST]]] = True
-        rows = self.cells[kept], self.columns, self.values[kept], self.above[kept]
+        kept = _examined(self.values.T, self.positions, self.count)
+        rows = self.cells.iloc[kept], self.columns, self.values[kept], self.above[kept]
         return Candidates(*rows, self.sums, self.positions[kept], self.count)
 
     def refuse_totals(self) -> None:
@@ -181,6 +180,17 @@ def refuse_labelled_total(cells: pd.DataFrame) -> None:
         )
 
 
+def _examined(columns: Iterable[Floats], positions: Integers, count: int) -> Integers:
+    """Return the rows at either end of a table, and those with each column's largest values."""
+    kept = (positions < _ENDS) | (positions >= count - _ENDS)
+    for column in columns if len(positions) > 2 * _ENDS else ():
+        size = np.fmax(np.abs(column), 0)
+        some = size[:: 1 + len(size) // 4096]  # whose largest set a floor for those of all
+        large = np.flatnonzero(size >= np.partition(some, -_LARGEST)[-_LARGEST])
+        kept[large[np.argsort(-size[large], kind="stable")[:_LARGEST]]] = True
+    return np.flatnonzero(kept)
+
+
 def _bits(total: float, addends: Floats, gap: float, place: float, usual: float) -> float:
     """Weigh a match by its digits, and by how far it exceeds its addends and the `usual` size."""
     sizes = np.abs(addends[addends != 0])
@@ -218,13 +228,6 @@ def _last_place(values: Floats) -> Floats:
 
 def _numbers(cells: pd.Series, mark: str) -> Floats:
     """Convert what can be, with NaN for the rest."""
-    text = pa.array(cells)
-    if mark == ".":
-        try:  # most columns need no more
-            filled = compute.if_else(compute.equal(text, ""), None, text)
-            return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            pass
     plain = numerals.without_marks(numerals.in_ascii(cells), mark)
     plain = plain.where(plain.str.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"))
     return pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)

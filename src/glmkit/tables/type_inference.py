@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from glmkit.errors import InputError, shown
 from glmkit.tables import dates, durations, numerals
-from glmkit.tables.column_types import NA_AMONG_NUMBERS
+from glmkit.tables.column_types import first_of_each
+from glmkit.tables.numerals import NA_AMONG_NUMBERS
 
 _MOST = 200_000  # different labels; later ones are not examined
 _SOME = 10  # different numbers or dates, which is enough to tell a column of them from codes
@@ -34,7 +35,7 @@ class Distinct:
         cls, cells: pd.Series, file: str, keys: pd.Series | None = None, most: int = _MOST
     ) -> Distinct:
         codes, distinct = (cells if keys is None else keys).factorize()
-        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[:most]
+        first = first_of_each(codes)[:most]
         examples = cells.iloc[first]
         table = {"text": examples.array, "line": examples.index, "count": np.bincount(codes)[:most]}
         return cls(pd.DataFrame({**table, "file": file}, distinct[:most]), most)

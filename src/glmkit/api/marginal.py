@@ -9,26 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmkit.api.subgroups import By, Weighted, divided, names_in
 from glmkit.api.warn import warn_user
-from glmkit.arrays import Floats, Integers
+from glmkit.design import limits
 from glmkit.design.columns import Column, Labels
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
-from glmkit.design.factors import MISSING, Factor, categorical
+from glmkit.design.factors import Factor, categorical
 from glmkit.design.regrouping import merges
-from glmkit.errors import InputError, listed, shown
-from glmkit.evaluation.groups import Bands, Groups, checked_bands, groups_of
+from glmkit.errors import InputError, listed
 from glmkit.execution.base import Partitioned
 from glmkit.inference import conditions, means
 from glmkit.inference import effects as marginal
 from glmkit.inference.inputs import model_factors
-from glmkit.inference.population import Subgroups
-from glmkit.model.codes import code_columns
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.mixed_prediction import RANDOM, check_random
-
-By = str | Sequence[str] | None
 
 
 def effects(
@@ -43,7 +39,13 @@ def effects(
     random: str,
 ) -> pd.DataFrame:
     check_random(random)
-    subgroups = _subgroups(estimate, model_frame, _names(by), checked_bands(bands))
+    column = partial(_grouping_column, estimate, model_frame, bands is None)
+    subgroups = divided(estimate.spec, names_in(by), bands, column)
+    if subgroups and len(subgroups.index) > limits.COEFFICIENTS:
+        raise InputError(
+            f"{listed(names_in(by))} would make {len(subgroups.index):,} subgroups, and the limit "
+            f"is {limits.COEFFICIENTS:,}. Merge some levels, or name fewer columns in by."
+        )
     found = marginal.effects(estimate, model_frame, names, subgroups, at, scale, level, random)
     if found.negative:
         warn_user(
@@ -86,7 +88,7 @@ def marginal_means(
         )
     check_random(random)
     blocks, found = zip(
-        *means.by_condition(estimate, model_frame, factor, _names(by), at, random), strict=True
+        *means.by_condition(estimate, model_frame, factor, names_in(by), at, random), strict=True
     )
     tables = [x.pairs(scale, adjust, level) if pairwise else x.table(scale, level) for x in found]
     table = conditions.stacked(blocks, tables)
@@ -145,41 +147,9 @@ def _warn_untested(estimate: Estimate, table: pd.DataFrame) -> None:
         )
 
 
-def _names(by: By) -> list[str]:
-    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
-    if not all(isinstance(name, str) for name in names):
-        raise InputError(
-            f"by takes the name of a column, or a list of names, not {shown(by)}. Add the values "
-            "to the data as a column."
-        )
-    return list(dict.fromkeys(map(str, names)))
-
-
-def _subgroups(
-    estimate: Estimate, model_frame: ModelFrame, names: list[str], bands: Bands
-) -> Subgroups | None:
-    """Divide the rows by the levels or the bands of some columns."""
-    if bands is not None and len(names) != 1:
-        raise InputError('bands divides one column. Name it, as in by="age".')
-    if not names:
-        return None
-    codes, labels = model_frame.parts.map(lambda part: np.zeros(len(part), np.intp)), {}
-    for name in names:
-        column = _grouping_column(estimate, model_frame, name, as_modelled=bands is None)
-        is_factor = name in code_columns(estimate.spec)
-        groups = groups_of(column, name, bands, is_factor)
-        labels[name] = [*groups.labels.tolist(), MISSING]
-        codes = codes.zip(column, partial(_crossed, groups))
-    return Subgroups(names, conditions.crossed(labels), codes.persist())
-
-
-def _crossed(groups: Groups, codes: Integers, column: tuple[Column, Floats]) -> Integers:
-    return codes * len(groups) + groups.codes(column[0])
-
-
 def _grouping_column(
-    estimate: Estimate, model_frame: ModelFrame, name: str, as_modelled: bool
-) -> Partitioned[tuple[Column, Floats]]:
+    estimate: Estimate, model_frame: ModelFrame, as_modelled: bool, name: str
+) -> Partitioned[Weighted]:
     """Return a column with its rows' weights, in any bands or lumps that the model gives it."""
     for variable, factor in model_factors(estimate).items() if as_modelled else ():
         if variable.columns == [name] and merges(variable):
@@ -188,7 +158,7 @@ def _grouping_column(
     else:
         found = model_frame.columns([name], codes=False).map(lambda data: data.named[name])
     weights = estimate.weights
-    return found.zip(model_frame.parts, lambda x, part: (x, weights.in_effects(part.rows))).cached()
+    return found.zip(model_frame.parts, lambda x, part: (x, weights.in_effects(part.rows)))
 
 
 def _levels(state: State, variable: Expression, factor: Factor, part: Part) -> Column:

@@ -94,7 +94,7 @@ def effects(
     usual = [k for k in known if k in inputs and len(known[k].names) <= limits.COEFFICIENTS]
     wanted = dict.fromkeys(input_named(estimate, known, name) for name in names) or usual
     holdable = with_offset_columns(estimate, model_frame, known) if at else {}
-    if both := several.keys() & set(by.names if by else ()):
+    if both := several.keys() & set(by.index.names if by else ()):
         raise InputError(f"{shown(both.pop())} is in by, and has a list in at. Choose one of them.")
     blocks, tables = [], []
     lost: dict[str, dict[str, None]] = {"slopeless": {}, "negative": {}, "inestimable": {}}

@@ -57,7 +57,7 @@ def _of_corrected(
     family, eta = estimate.family, linear.eta
     averaged = AveragedMean(estimate, linear.effects_cov, linear.prior_weight, smeared)
     mean, of_one_level = averaged(eta), linear.is_averaged and not linear.marginal
-    variance = delta(averaged, linear)[0] + _retransformation_variance(averaged, eta)
+    variance = delta(averaged, linear)[0] + retransformation_variance(averaged, eta)
     if of_one_level:
         variance += averaged.variance(eta)
     elif linear.is_averaged and linear.errors:
@@ -91,7 +91,7 @@ def with_variance_errors(variance: Floats, direct: Floats, indirect: Floats) -> 
     return np.maximum(variance + (direct * (direct + 2 * indirect)).sum(axis=0), 0)
 
 
-def _retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | float:
+def retransformation_variance(averaged: AveragedMean, eta: Floats) -> Floats | float:
     """Return the variance that a retransformed mean has because its correction is estimated."""
     estimate = averaged.estimate
     if not (transform := estimate.transform):

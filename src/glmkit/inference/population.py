@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.execution.base import Partitioned, Sums
@@ -22,11 +23,14 @@ from glmkit.sources.memory import Memory
 
 @dataclass(frozen=True, eq=False)
 class Subgroups:
-    """A division of the fit's rows by the values of some columns."""
+    """A division of some rows by the values of some columns."""
 
-    names: list[str]
-    labels: list[Condition]  # of each subgroup, though some may have no rows
-    codes: Partitioned[Integers]  # each row's subgroup
+    index: pd.Index  # with a level for each column
+    codes: Partitioned[Integers]  # each row's place in it
+
+    @property
+    def labels(self) -> list[Condition]:
+        return self.index.to_frame().to_dict("records")  # type: ignore[return-value]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +50,7 @@ class Population:
         random: str,
         by: Subgroups | None,
     ) -> Iterator[tuple[Condition, Population]]:
-        """Yield the subgroups that have rows, or else all the rows as one."""
+        """Yield the subgroups, or else all the rows as one."""
         parts, labels = model_frame.parts, by.labels if by else [{}]
         codes = by.codes if by else parts.map(lambda part: np.zeros(len(part), np.intp))
 
@@ -70,18 +74,7 @@ class Population:
     def variance(
         self, each: Callable[[ChangedRows], Floats], average: Floats, gradient: Floats
     ) -> Floats:
-        """Return what to add to the variance of an average, since a survey's rows are a sample.
-
-        A row moves the average in two ways: by its own part, which `each` gives, and through the
-        coefficients (Graubard and Korn, 1999). The delta method counts only the second. This is
-        the variance of the first, and twice its covariance with the second. A mixed fit has no
-        score for a single row, and gets the variance alone.
-        """
-        estimate = self.estimate
-        assert estimate.survey is not None
-        bread = estimate.solution.covariance.along(gradient)
-        solved = bread.factor @ (gradient @ bread.factor).T + bread.levels_times(gradient.T)
-        directions = [estimate.predictors.raw_coefficients(b) for b in solved.T]
+        """Return the `sampling_variance` of an average, whose value in each row `each` gives."""
 
         def own_parts(rows: ChangedRows, kept: Mask) -> Floats:
             direct = np.zeros((len(average), len(kept)))
@@ -89,13 +82,31 @@ class Population:
                 direct[:, kept] = (each(rows) - average[:, None]) * rows.share
             return direct
 
-        def influences(part: Part, direct: Floats) -> tuple[Part, Floats]:
-            if estimate.random:
-                return part, np.vstack([direct, 0 * direct])
-            source, scores = Memory(part.raw, part.rows), row_scores(estimate, part)
-            moves = collect(source, lambda block: [predictors_of(block.raw, b) for b in directions])
-            return part, np.vstack([direct, (np.concatenate(moves, axis=-1) * scores).sum(axis=1)])
+        direct = self.rows.zip(self.kept, own_parts)
+        return sampling_variance(self.estimate, self.model_frame, direct, gradient)
 
-        both = self.model_frame.parts.zip(self.rows.zip(self.kept, own_parts), influences)
-        variance = estimate.survey.variance_of_sum(both)
-        return variance.diagonal()[: len(average)] + 2 * variance.diagonal(len(average))
+
+def sampling_variance(
+    estimate: Estimate, model_frame: ModelFrame, own_parts: Partitioned[Floats], gradient: Floats
+) -> Floats:
+    """Return what to add to the variances of some sums, since a survey's rows are a sample.
+
+    A row moves a sum in two ways: by its own part, and through the coefficients (Graubard and
+    Korn, 1999). The delta method counts only the second. This is the variance of the first, and
+    twice its covariance with the second. A mixed fit has no score for a single row, and gets the
+    variance alone.
+    """
+    assert estimate.survey is not None
+    bread = estimate.solution.covariance.along(gradient)
+    solved = bread.factor @ (gradient @ bread.factor).T + bread.levels_times(gradient.T)
+    directions = [estimate.predictors.raw_coefficients(b) for b in solved.T]
+
+    def influences(part: Part, direct: Floats) -> tuple[Part, Floats]:
+        if estimate.random:
+            return part, np.vstack([direct, 0 * direct])
+        source, scores = Memory(part.raw, part.rows), row_scores(estimate, part)
+        moves = collect(source, lambda block: [predictors_of(block.raw, b) for b in directions])
+        return part, np.vstack([direct, (np.concatenate(moves, axis=-1) * scores).sum(axis=1)])
+
+    variance = estimate.survey.variance_of_sum(model_frame.parts.zip(own_parts, influences))
+    return variance.diagonal()[: len(gradient)] + 2 * variance.diagonal(len(gradient))

@@ -52,10 +52,10 @@ def keys_of(name: str, role: str, data: Columns) -> Integers:
         return ordered_keys(column.values)
     if role == "time":
         return _ranks(name, column).astype(np.uint64)[column.codes]
-    return _hashes(column.levels.infer_objects())[column.codes]
+    return hashes(column.levels.infer_objects())[column.codes]
 
 
-def _hashes(levels: pd.Index) -> Integers:
+def hashes(levels: pd.Index) -> Integers:
     """Return hashes that are equal for equal values, whichever type each part keeps them in."""
     if levels.dtype.kind in "iuf":
         x = levels.to_numpy()

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from glmkit.api import predict, rowwise
+from glmkit.api import predict, rowwise, total
 from glmkit.api.distribution import FittedDistribution
 from glmkit.api.methods.results import Results
 from glmkit.api.rowwise import Output
+from glmkit.api.subgroups import names_in
 from glmkit.inference.relativities import relativities
 from glmkit.model.mixed_prediction import check_random
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
@@ -115,3 +116,38 @@ class Prediction(Results):
         ratios, which multiply, if the link makes them so. Otherwise they add on its scale.
         """
         return relativities(self._estimate, level)
+
+    @progress(None, "Totalling")
+    def total(
+        self,
+        data: Any = None,
+        by: str | Sequence[str] | None = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        bands: int | Sequence[float] | None = None,
+        random: str = "conditional",
+        unseen: str = "error",
+    ) -> pd.DataFrame:
+        """Return the expected sum of the responses over some rows, such as a reserve.
+
+        A row counts as often as its trials, weights, frequency and survey weight say.
+
+        Args:
+            data: As for `predict`.
+            by: One or more columns, within whose levels or bands to add.
+            interval: "confidence" for the expected sum, or "prediction" for the sum of new
+                responses. Both allow for the errors that the rows share.
+            level: The interval's coverage.
+            bands: For a number in `by`, how many bands, or their edges.
+            random: As for `predict`.
+            unseen: As for `predict`.
+
+        Returns:
+            The column estimate, and with an interval se, lower and upper. There is a row for each
+            group, and within that for each class or share.
+        """
+        request = total.Request(
+            self._estimate, names_in(by), bands, interval, level, random, unseen
+        )
+        return request.of_fitted(self._model_frame) if data is None else request.of_new(data)

@@ -41,8 +41,8 @@ class Splines:
         return self.parts[-1].stop
 
     def take(self, rows: Mask | Integers | slice) -> Splines:
-        pieces, t = (np.ascontiguousarray(x[:, rows]) for x in (self.pieces, self.t))
-        return replace(self, pieces=pieces, t=t)
+        pieces, t = self.pieces[:, rows], self.t[:, rows]
+        return replace(self, pieces=np.ascontiguousarray(pieces), t=np.ascontiguousarray(t))
 
     @staticmethod
     def joined(parts: Sequence[Any]) -> Splines:
@@ -84,7 +84,9 @@ class Splines:
 
         pieces, width = slices(len(cubic.coefficients) for cubic in self.cubics), len(gram)
         firsts = np.array([0, *(each.stop for each in pieces)])
-        moments = splines.cross_moments(*arguments, self.pieces, self.t, firsts, width, w)
+        moments = splines.cross_moments(
+            *arguments, pieces=self.pieces, t=self.t, firsts=firsts, width=width, w=w
+        )
         moments = (
             moments.reshape(len(moments), -1, 4).transpose(0, 2, 1).reshape(4 * len(moments), -1)
         )

@@ -47,14 +47,14 @@ class _Entries(NamedTuple):
             yield cls(slice(first, last + 1), np.subtract(slots, first, dtype=np.intp), values)
 
     @property
-    def count(self) -> int:
+    def width(self) -> int:
         return self.columns.stop - self.columns.start
 
     def times(self, u: Floats) -> Floats:
         return u if self.values is None else u * self.values
 
     def totals(self, u: Floats) -> Floats:
-        return np.bincount(self.level, self.times(u), self.count)
+        return np.asarray(np.bincount(self.level, self.times(u), self.width), float)
 
 
 def matvec(run: Run, b: Floats) -> Floats:
@@ -115,11 +115,11 @@ def bordered_gram(run: Run, w: Floats, factors: list[int], ours: Mask) -> tuple[
         return out, border
     for part, x in _tiles(run):
         out[:leading, :leading] += _weighted_square(x, w[part])
-    at = [slice(p := places[e.columns.start], p + e.count) for e in entries]
+    at = [slice(p := places[e.columns.start], p + e.width) for e in entries]
     targets = [border if f in factors else out for f in range(len(entries))]
     for j, x in enumerate(_leading(run, w) if entries else ()):
-        for e, rows, target in zip(entries, at, targets, strict=True):
-            target[rows, j] = e.totals(x)
+        for e, span, target in zip(entries, at, targets, strict=True):
+            target[span, j] = e.totals(x)
     for f, e in enumerate(entries):
         rows = np.arange(at[f].start, at[f].stop)
         squares = targets[f][rows, 0] if e.values is None else e.totals(e.times(w))
@@ -238,6 +238,7 @@ def _factors(run: Run) -> Iterator[tuple[Any, Floats | None]]:
 
 
 def _table(a: _Entries, b: _Entries, w: Floats) -> Floats:
-    cells = a.level * b.count
+    cells = a.level * b.width
     cells += b.level
-    return np.bincount(cells, a.times(b.times(w)), a.count * b.count).reshape(a.count, b.count)
+    totals = np.bincount(cells, a.times(b.times(w)), a.width * b.width)
+    return np.asarray(totals, float).reshape(a.width, b.width)

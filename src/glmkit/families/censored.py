@@ -290,7 +290,7 @@ class Censored(Family):
     def _of_zeros(self) -> Mask:
         """Which of the latent family's margins, if any, is the logit of zero."""
         which = np.array([role.formula == "zeros" for role in self.predictors])
-        return self.latent.contrasts[:, which].any(axis=1)
+        return np.count_nonzero(self.latent.contrasts[:, which], axis=1) > 0
 
     @cached_property
     def _narrower(self) -> Floats:

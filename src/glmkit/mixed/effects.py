@@ -63,9 +63,8 @@ class RandomEffects:
 
         That is its number of effects, less the sum of their posterior over their prior variances.
         """
-        spherical = self.layout.times(
-            [np.linalg.pinv(root) for root in self.roots], self.sensitivity
-        )
+        inverses = [np.asarray(np.linalg.pinv(root), float) for root in self.roots]
+        spherical = self.layout.times(inverses, self.sensitivity)
         variances = (covariance.factor_of(spherical.T) ** 2).sum(axis=1)
         variances += self.system.inverse[self.layout.pattern.diagonal]
         return [float((1 - x).sum()) for x in self.layout.by_group(variances)]

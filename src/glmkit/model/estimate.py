@@ -150,7 +150,8 @@ class Estimate:
     @property
     def ridge(self) -> Floats | None:
         """The precision of any normal prior on each coefficient, at a dispersion of 1."""
-        both = self.shrinkage and self.shrinkage.strengths, self.solution.penalty.smoothing
+        net = self.shrinkage.strengths if self.shrinkage else None
+        both = net, self.solution.penalty.smoothing
         found = [strengths for strengths in both if strengths is not None]
         return np.sum(found, axis=0) if found else None
 

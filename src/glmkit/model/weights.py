@@ -43,7 +43,7 @@ class Irregular(NamedTuple):
         if (w := rows.given_weights) is None:
             return np.zeros(len(cls._fields), int)
         if rows.y.ndim > 1:  # shares, or the ends of intervals, which are never rates
-            return np.array(cls(weights=np.count_nonzero(~is_whole(w) | (w < 0.5))))
+            return np.array([*cls(weights=int(np.count_nonzero(~is_whole(w) | (w < 0.5))))])
         y = rows.y if rows.trials is None else rows.y * rows.trials
         masks = (
             ~is_whole(y),

@@ -243,7 +243,8 @@ class _Expansion:
         loss, share = self._sampled
         adjoint = factor.solve(self._determinant_slope)
         moved = replace(self.loss, family=family).score(self.point.coords).score - self.point.score
-        return determinant_change(loss, self.point.coords, factor, family) / share + adjoint @ moved
+        direct = determinant_change(loss, self.point.coords, factor, family) / share
+        return direct + float(adjoint @ moved)
 
     @cached_property
     def working(self) -> WorkingModel | None:

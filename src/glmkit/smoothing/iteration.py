@@ -142,6 +142,6 @@ def _accelerated(here: Floats, there: Floats, before: tuple[Floats, Floats] | No
     change = step - last
     if not (step @ step > last @ last / 25 and change.any()):
         return there
-    weight = step @ change / (change @ change)
+    weight = float(step @ change / (change @ change))
     # Steps that grow in one direction are on their way, and have no point to come to rest at.
     return there - max(weight, -4) * (there - before[1]) if weight < 1 else there

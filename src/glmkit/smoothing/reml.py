@@ -32,7 +32,7 @@ class Penalties:
     @classmethod
     def suiting(cls, roughness: Floats, information: Floats) -> Penalties:
         """Return the penalties in units that suit this diagonal of the information."""
-        penalized = roughness.any(axis=0)
+        penalized = np.count_nonzero(roughness, axis=0) > 0
         roughness, information = roughness[:, penalized], np.abs(information[penalized])
         information = np.maximum(information, 1e-9 * information.max(initial=1e-250))
         reach = (information / np.where(roughness > 0, roughness, np.inf)).sum(axis=1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -83,7 +84,7 @@ def fit(
 ) -> tuple[Family, Solution]:
     """Return the family, with any constant estimated on its profile likelihood, and the fit."""
     if problem.x.constraints:
-        return constrained.fit(problem, near, lambda *given: fit(*given, earlier_rows))
+        return constrained.fit(problem, near, partial(fit, earlier_rows=earlier_rows))
     family, source = problem.family, problem.source
     parameter = family.profiled and family.outer_parameter(
         total_over(source, family, []), earlier_rows

@@ -137,7 +137,7 @@ def write_basis(key: tuple[str, str], basis: transforms.Transform | Regrouping) 
     return schema.RegressionSpline(*key, basis.knots, basis.cyclic, basis.means)
 
 
-def read_basis(saved: schema.Basis) -> transforms.Transform | Regrouping:
+def read_basis(saved: schema.Basis) -> transforms.Transform | Regrouping | smooths.Smooth:
     match saved:
         case schema.Regrouping(_, _, levels, lumped, base):
             return Regrouping(tuple(map(read_level, levels)), lumped, base)

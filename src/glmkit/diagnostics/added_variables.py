@@ -109,7 +109,8 @@ def _against_predictors(
     if context.designs:
         return (yield from survey_variables.against_predictors(cases, context.designs, candidates))
     if context.parts is not None:
-        return (yield from binned.against_predictors(cases, [p.stepped() for p in candidates]))
+        steps = [each.stepped() for each in candidates]
+        return (yield from binned.against_predictors(context.moments, steps))
     direction = cases.fitted.family.scale_direction(cases.fitted.eta)
     (s, w), design = context.moments.derivatives, partial(matrix, cases.raw)
     if context.moments.count >= MANY and replicated:
@@ -140,7 +141,7 @@ def against_constant(
     values, variance = moment.values, moment.variance
     if variance is None:
         values, variance = moment.pooled(cases)
-    variance, count = np.broadcast_to(variance, (1, 1, *values.shape)), cases.count
+    variance, count = np.atleast_2d(variance)[None, None], cases.count
     root = np.full((1, 1), (variance[0, 0, 0] @ count) ** -0.5)
     if len(values) >= MANY:
         x, added = (

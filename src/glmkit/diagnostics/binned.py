@@ -7,7 +7,7 @@ Its residual on the design is then worked out from those sums.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from itertools import combinations, combinations_with_replacement
@@ -57,9 +57,10 @@ class _Totals(NamedTuple):
 
 
 def against_predictors(
-    cases: FittedRows, candidates: list[StepFunctions]
+    moments: MomentFunctions, candidates: list[StepFunctions]
 ) -> CheckCoroutine[list[ScoreStatistic | None]]:
-    widening, root, of_levels = _conditioned(cases)
+    cases = moments.cases
+    widening, root, of_levels = moments.shared("conditioned", partial(_conditioned, cases))
     sums = [_Totals(*each) for each in (yield partial(_of_scores, widening, candidates))]
     return [
         _statistic(sums, k, root, of_levels, smoothed=cases.smoothed)
@@ -84,7 +85,8 @@ def against_constant(
 
 def _of_scores(widening: Floats, candidates: list[StepFunctions], moments: MomentFunctions) -> Sums:
     s, w = moments.derivatives
-    return _sums(moments, _widened(moments.cases.raw, widening)[0], s[:, 0], w[:, :, 0], candidates)
+    raw = moments.shared("widened", lambda: _widened(moments.cases.raw, widening)[0])
+    return _sums(moments, raw, s[:, 0], w[:, :, 0], candidates, "scores")
 
 
 def _of_moment(
@@ -96,14 +98,22 @@ def _of_moment(
     moment = of(moments)
     variance = np.ones(len(moments.cases)) if moment.variance is None else moment.variance
     constant = RawMatrix.of(np.empty((0, len(variance))))
-    return _sums(moments, constant, moment.values - (level or 0), variance[None, None], candidates)
+    values = moment.values - (level or 0)
+    return _sums(moments, constant, values, variance[None, None], candidates, of)
 
 
 def _sums(
-    moments: MomentFunctions, raw: RawMatrix, s: Floats, w: Floats, candidates: list[StepFunctions]
+    moments: MomentFunctions,
+    raw: RawMatrix,
+    s: Floats,
+    w: Floats,
+    candidates: list[StepFunctions],
+    name: Hashable,
 ) -> Sums:
-    """Return the fields of `_Totals`, from scores s and their covariance w."""
+    """Return the fields of `_Totals`, from the scores s of that name and their covariance w."""
     cases, design, k = moments.cases, Compiled(raw, 0, len(raw)), len(s)
+    if moments.is_replicate:
+        return _scores_alone(moments, design, s * cases.count, candidates)
     m = np.array([w, s * s[:, None]]) * cases.count
     s = s * cases.count
     steps: dict[int | None, dict[str, list[StepFunction]]] = defaultdict(lambda: defaultdict(list))
@@ -140,19 +150,42 @@ def _sums(
             square[:, columns, rows] = both.mT
         return _Products(np.concatenate(totals), np.concatenate(crosses), square)
 
-    grams = tuple(_gram(design, each) for each in m)
-    return _Totals(
-        np.concatenate([design.rmatvec(u) for u in s]), grams, (*map(joined, candidates),)
-    )
+    score, grams = moments.shared(name, lambda: (_score(design, s), _grams(design, m)))
+    return _Totals(score, grams, (*map(joined, candidates),))
 
 
-def _gram(design: Compiled, w: Floats) -> Floats | Sparse:
-    every = range(len(w))
-    if design.raw.width > _WIDE:
-        raw = design.sparse()
-        return sparse.block_array(
-            [[raw.T @ (raw * x[:, None]) for x in row] for row in w], format="csr"
+def _scores_alone(
+    moments: MomentFunctions, design: Compiled, s: Floats, candidates: list[StepFunctions]
+) -> Sums:
+    def total(step: StepFunction) -> Floats:
+        along = (_direction(moments.cases, step.predictor, len(s)) * s).sum(axis=0)
+        return step.table @ np.bincount(moments.binned(step.bins), along, step.table.shape[1])
+
+    unused = np.empty(0)
+    added = (_Products(np.concatenate([*map(total, each)]), unused, unused) for each in candidates)
+    return _Totals(_score(design, s), (), tuple(added))
+
+
+def _score(design: Compiled, s: Floats) -> Floats:
+    return np.concatenate([design.rmatvec(u) for u in s])
+
+
+def _grams(design: Compiled, m: Floats) -> tuple[Floats | Sparse, ...]:
+    if design.raw.width <= _WIDE:
+        return tuple(_gram(design, w) for w in m)
+    left = (right := design.sparse()).T.tocsr()
+
+    def product(w: Floats) -> Sparse:
+        return (
+            sparse.csr_array((left.data * w[left.indices], left.indices, left.indptr), left.shape)
+            @ right
         )
+
+    return tuple(sparse.block_array([[*map(product, row)] for row in w], format="csr") for w in m)
+
+
+def _gram(design: Compiled, w: Floats) -> Floats:
+    every = range(len(w))
     strata = {(j, k): design.gram(w[j, k]) for j, k in combinations_with_replacement(every, 2)}
     return np.block([[strata[min(j, k), max(j, k)] for k in every] for j in every])
 

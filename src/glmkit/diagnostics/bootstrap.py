@@ -14,6 +14,8 @@ import numpy as np
 from glmkit.arrays import Floats, Integers, Mask
 from glmkit.diagnostics.fitted import Fitted
 from glmkit.diagnostics.fitted_rows import FittedRows, matrix
+from glmkit.diagnostics.replicated_scores import gram
+from glmkit.diagnostics.score_statistic import solve_absolute
 from glmkit.errors import ConvergenceError
 from glmkit.model.fitting import maximise
 from glmkit.solver.penalty import NO_PENALTY
@@ -59,14 +61,14 @@ def many(cases: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
     """Return replicates refitted together by Newton's method, in whitened coordinates."""
     n, raw = len(cases), matrix(cases.raw, slice(None))
     x = np.array([raw @ root for root in cases.roots()])  # (K, rows, rank)
-    drawn = cases.fitted.take(np.tile(np.arange(n), count)).drawn(rng)
+    drawn = Fitted.joined([cases.fitted] * count).drawn(rng)
     eta = drawn.eta.reshape(len(x), count, n).copy()
     loss, ridge = np.full(count, np.inf), _Ridge.of(cases)
     coords, step = np.zeros((2, count, x.shape[2]))
     active, at_fit = np.arange(count), ridge.drawn(count, rng)
     for _ in range(25):
         trial = eta[:, active] + step[active] @ x.transpose(0, 2, 1)
-        sample = replace(drawn.take(_rows(active, n)), eta=trial.reshape(len(x), -1))
+        sample = replace(_some(drawn, active, n), eta=trial.reshape(len(x), -1))
         new_loss = (sample.weight * sample.family.loss(sample.y, sample.eta)).reshape(-1, n).sum(1)
         residuals = at_fit[active] + (coords[active] + step[active]) @ ridge.root.T
         new_loss += (residuals**2).sum(axis=1) / 2
@@ -75,7 +77,7 @@ def many(cases: FittedRows, count: int, rng: np.random.Generator) -> Fitted:
         moved = active[better]
         eta[:, moved], loss[moved] = trial[:, better], new_loss[better]
         coords[moved] += step[moved]
-        improved = sample.take(_rows(np.flatnonzero(better), n))
+        improved = _some(sample, np.flatnonzero(better), n)
         step[moved], gain = _newton(improved, x, ridge, residuals[better])
         active = np.setdiff1d(active, moved[~(gain > _SETTLED)])
         if not len(active):
@@ -119,7 +121,7 @@ def _with_ml_phi(fitted: Fitted, n: int) -> Fitted:
         return fitted
     phi, active = fitted.phi.reshape(-1, n).copy(), np.arange(len(fitted) // n)
     for _ in range(_PHI_STEPS):
-        sample = replace(fitted.take(_rows(active, n)), phi=phi[active].ravel())
+        sample = replace(_some(fitted, active, n), phi=phi[active].ravel())
         factor, unsettled = _phi_step(sample.each(_around).reshape(3, -1, n).sum(axis=-1))
         phi[active] *= factor[:, None]
         if not len(active := active[unsettled]):
@@ -151,25 +153,19 @@ def _stretched(fitted: Fitted, log_factor: float) -> Floats:
     return replace(fitted, phi=fitted.phi * np.exp(log_factor)).distribution.logpdf(fitted.counted)
 
 
-def information(w: Floats, x: Floats) -> Floats:
-    """Return X'WX for each replicate, from w (K, K, replicates, rows) and x (K, rows, rank)."""
-    k, n, rank = x.shape
-    weighted = np.einsum("jkbn,knr->bjnr", w, x).reshape(w.shape[2], k * n, rank)
-    return x.reshape(k * n, rank).T @ weighted
-
-
 def _newton(sample: Fitted, x: Floats, ridge: _Ridge, residuals: Floats) -> tuple[Floats, Floats]:
     """Return each replicate's Newton step, and twice the gain that it promises."""
     k, n, _ = x.shape
     s, w = (np.nan_to_num(a, posinf=0, neginf=0) for a in sample.derivatives())
     score = (s.reshape(k, -1, n) @ x).sum(axis=0) - residuals @ ridge.root / ridge.phi
-    hessian = information(w.reshape(k, k, -1, n), x) + ridge.root.T @ ridge.root / ridge.phi
-    values, vectors = np.linalg.eigh(hessian)
-    along = np.einsum("brs,br->bs", vectors, score) / (np.abs(values) + 1e-6)
-    step = np.einsum("brs,bs->br", vectors, along)
+    hessian = gram(x.mT, w.reshape(k, k, -1, n), x.mT) + ridge.root.T @ ridge.root / ridge.phi
+    step = solve_absolute(hessian, score, np.full(1, 1e-6))
     longest = np.abs(step).max(axis=1, initial=_LONGEST, keepdims=True)
     return step * _LONGEST / longest, (step * score).sum(axis=1)
 
 
-def _rows(replicates: Integers, n: int) -> Integers:
-    return (replicates[:, None] * n + np.arange(n)).ravel()
+def _some(fitted: Fitted, replicates: Integers, n: int) -> Fitted:
+    """Return the replicates with these increasing numbers, of n rows each."""
+    if len(replicates) * n == len(fitted):
+        return fitted
+    return fitted.take((replicates[:, None] * n + np.arange(n)).ravel())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +17,7 @@ from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runner import CheckContext
 from glmkit.diagnostics.runs import each_run
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
+from glmkit.diagnostics.wording import literal
 from glmkit.execution.base import Partitioned
 from glmkit.execution.groups import by_group, count_groups
 from glmkit.model.estimate import Estimate
@@ -234,7 +234,7 @@ def _has_intercepts(spec: Specification, group: str) -> bool:
 
 
 def _advice_within(spec: Specification, group: str) -> str:
-    random, robust = f"(1|{quoted(group)})", f"fit.robust(cluster={_code(group)})"
+    random, robust = f"(1|{quoted(group)})", f"fit.robust(cluster={literal(group)})"
     if spec.family.quasi:
         return f"Use {robust}."
     return f"Add + {random} to the formula{'' if spec.random_terms else f', or use {robust}'}."
@@ -249,16 +249,12 @@ def _advice_along(estimate: Estimate, time: str, group: str | None) -> str:
     if group is not None and _has_intercepts(spec, group) and not _has_slope(spec, time):
         ways.append(f"give each level its own trend with ({name}|{quoted(group)})")
     elif group is not None and (not spec.random_terms or _has_intercepts(spec, group)):
-        ways.append(f"use fit.robust(cluster={_code(group)})")
+        ways.append(f"use fit.robust(cluster={literal(group)})")
     elif not spec.random_terms:
-        ways.append(f"use fit.robust(time={_code(time)})")
+        ways.append(f"use fit.robust(time={literal(time)})")
     return ", or ".join(ways) + "."
 
 
 def _has_slope(spec: Specification, time: str) -> bool:
     slopes = (variable for each in spec.formula.random for term in each.terms for variable in term)
     return any(time in variable.columns for variable in slopes)
-
-
-def _code(name: str) -> str:
-    return json.dumps(name, ensure_ascii=False)

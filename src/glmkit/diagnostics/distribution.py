@@ -252,10 +252,11 @@ def outliers(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     )
 
     def explain(fired: bool) -> Finding:
-        rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
-        worst = size(float(from_log_p(rows["log_tails"].min() - math.log(2))), ".1f")
+        least = extremes.worst.columns["log_tails"].min()
+        worst = size(float(from_log_p(least - math.log(2))), ".1f")
         if not fired:
             return Finding(f"the farthest row is like a normal value {worst} sd out", False, "")
+        rows, names = extremes.rows, listed(extremes.labels.tolist(), 5)
         number, full = round(rows["copies"].sum()), len(rows) == LISTED
         effect = f"{counted(number)}{' or more' if full else ''} too extreme (as far as {worst} sd)"
         matters = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -40,6 +40,7 @@ class FittedRows:
     raw: RawMatrix
     count: Floats  # how many times each occurred, or how many rows it stands for in a sample
     total: float | None = None  # of the rows that a sample is from
+    evaluated: dict[tuple[Expression, bool], Floats] = field(default_factory=dict)  # by `values_of`
 
     @classmethod
     @np.errstate(all="ignore")
@@ -120,6 +121,8 @@ class FittedRows:
         advice, spec = self._remedy(fault), self.estimate.spec
         if spec.random_terms or spec.censoring:
             advice = without_quasi(advice, fault, self.fitted.family)
+        if self.estimate.penalty == "firth" and "family=" in advice:
+            advice += ' Leave out penalty="firth" then.'
         return advice.replace(ROBUST, ROBUST_IF_NESTED) if spec.random_terms else advice
 
     def _remedy(self, fault: Fault) -> str:
@@ -193,11 +196,12 @@ def _inputs(variable: Expression) -> list[Expression]:
 
 def values_of(expression: Expression, factor: Factor | None, cases: FittedRows) -> Floats:
     """Return an expression's numbers on these rows, or the numbers of a factor's levels."""
-    value: Any = Evaluator(cases.part.data, cases.estimate.state).value(expression)
-    if factor is None:
-        return cases.on_rows(value.values)
-    labels = value.labels if isinstance(value, Categorical) else value
-    return cases.on_rows(factor.codes(labels, cases.part.data).astype(float))
+    if (key := (expression, factor is None)) not in cases.evaluated:
+        value: Any = Evaluator(cases.part.data, cases.estimate.state).value(expression)
+        value = value.labels if isinstance(value, Categorical) else value
+        values = factor.codes(value, cases.part.data).astype(float) if factor else value.values
+        cases.evaluated[key] = cases.on_rows(values)
+    return cases.evaluated[key]
 
 
 def matrix(raw: RawMatrix, rows: slice) -> Floats | Sparse:

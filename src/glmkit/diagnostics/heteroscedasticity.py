@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
+from glmkit.design.formula import Formula
 from glmkit.diagnostics.added_variables import (
     AddedVariable,
     against_constant,
@@ -19,19 +20,22 @@ from glmkit.diagnostics.added_variables import (
 )
 from glmkit.diagnostics.bootstrap import has_phi
 from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.mean import can_bend
 from glmkit.diagnostics.moment_functions import MomentFunction, MomentFunctions
 from glmkit.diagnostics.runner import CheckContext, CheckCoroutine
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.diagnostics.variables import LEVELS, Variable
-from glmkit.diagnostics.wording import size
+from glmkit.diagnostics.wording import literal, size
 from glmkit.errors import shown
-from glmkit.families.base import Fault
+from glmkit.families.base import ROBUST, Fault
 
 _Moment: TypeAlias = Callable[[MomentFunctions], MomentFunction]
 
 _SMALL = 1.25  # as a ratio of variances
 _ROOT_MEAN = 2 ** (1 / 3) * math.gamma(5 / 6) / math.sqrt(math.pi)  # of a chi-square on 1 df
 _ROOT_VARIANCE = 2 ** (2 / 3) * math.gamma(7 / 6) / math.sqrt(math.pi) - _ROOT_MEAN**2
+_MOST_TERMS, _MOST_LEVELS = 8, 30  # of a dispersion formula that follows the whole mean
+_LACKING = "Look for a predictor or an interaction that the dispersion formula lacks."
 _waves = partial(Variable.cosines, count=3)
 
 
@@ -125,16 +129,29 @@ def groups(x: Variable) -> dict[str, Mask]:
     return {f"where it is {words[k]}": thirds == k for k in np.flatnonzero(np.bincount(thirds))}
 
 
-def terms_for(cases: FittedRows, x: Variable, curved: bool = False) -> str:
-    """Return a dispersion formula that lets the variance follow x, or all that makes the mean."""
-    terms = " + ".join(
-        f"s({v.name})"
-        if v.levels is None and v.distinct > 2 and (curved or "dispersion" in v.formulas)
-        else v.name
-        for v in ([x] if x.formulas else cases.variables[:8])
-    )
-    known = cases.estimate.spec.submodels.get("dispersion")
-    return f"{known.text.strip() + ' +' if known else '~'} {terms or 1}".replace('"', "'")
+def terms_for(cases: FittedRows, x: Variable, curved: bool = False) -> str | None:
+    """Return a dispersion formula that lets the variance follow x, or all that makes the mean.
+
+    It is written for the inside of a Python string, and is None if it would add nothing.
+    """
+    known = _summands(cases.estimate.spec.submodels.get("dispersion"))
+    few = [v for v in cases.variables if v.levels is None or len(v.levels) <= _MOST_LEVELS]
+    terms = known
+    for v in [x] if x.formulas else few[:_MOST_TERMS]:
+        present = "dispersion" in v.formulas
+        if (curved or present) and can_bend(cases, v, "dispersion"):
+            terms = [*(term for term in terms if term != v.name), f"s({v.name})"]
+        elif not present:
+            terms = [*terms, v.name]
+    return None if terms == known else literal("~ " + " + ".join(terms))[1:-1]
+
+
+def _summands(formula: Formula | None) -> list[str]:
+    """Return the terms of a plain sum, and any other right side whole."""
+    if formula is None:
+        return []
+    text, terms = formula.text.partition("~")[2].strip(), [t[0].code for t in formula.terms if t]
+    return terms if text.replace(" ", "") == ("+".join(terms).replace(" ", "") or "1") else [text]
 
 
 def _bases(x: Variable) -> Iterator[tuple[float, Callable[[Variable, Floats], Floats]]]:
@@ -170,6 +187,8 @@ def _explain(
     effect = f"along {x.name}, residual variance {times} times as large {most} as {least}"
     fault: Fault = "spread" if x.formulas else "funnel"
     terms = terms_for(moments.cases, x, curved=candidate.basis is _waves and _bends(statistic))
-    advice = moments.cases.remedy(fault).replace("{terms}", terms)
+    advice = moments.cases.remedy(fault)
+    if "{terms}" in advice:
+        advice = advice.replace("{terms}", terms) if terms else f"{_LACKING} {ROBUST}"
     term = x.name if x.formulas else None
     return Finding(effect, not ratio <= _SMALL, advice, x.columns, fault, term)

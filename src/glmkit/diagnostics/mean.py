@@ -139,7 +139,8 @@ def curve_advice(cases: FittedRows, x: Variable, formula: str | None) -> str:
         if shape and smooth.role.formula == formula and x.name in (e.code for e in arguments(call)):
             return f"The curve is not {shape}. Leave that out of {call.code}{where}."
     log = f"log({x.name}) or " if x.suits_log else ""
-    return f"Let {x.name} enter as {log}s({x.name}){where}."
+    bound = ", and drop its bound" if not where and x.name in cases.estimate.spec.bounds else ""
+    return f"Let {x.name} enter as {log}s({x.name}){where}{bound}."
 
 
 def _explain_link(

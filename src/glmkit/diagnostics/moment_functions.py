@@ -5,6 +5,7 @@ Arrays end in the axes (sample, row). Sample 0 is the data, and any others are r
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, get_args
@@ -18,7 +19,7 @@ from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.normal_scores import Interval
 from glmkit.diagnostics.survey import DesignSums
 from glmkit.diagnostics.variables import Binning
-from glmkit.execution.base import Sums
+from glmkit.execution.base import Sums, T
 from glmkit.families.base import PINNED
 
 _NODES = np.arange(-5, 6.1, 0.5)  # normal scores, far enough up to meet a rare count of 2
@@ -61,7 +62,8 @@ class MomentFunction:
 class MomentFunctions:
     cases: FittedRows
     samples: Fitted
-    _bins: dict[str, Integers] = field(default_factory=dict)
+    is_replicate: bool = False  # which shows only a bias, so that no variance is asked of it
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, cases: FittedRows) -> MomentFunctions:
@@ -73,9 +75,13 @@ class MomentFunctions:
         return len(self.samples) // len(self.cases)
 
     def binned(self, bins: Binning) -> Integers:
-        if bins.name not in self._bins:
-            self._bins[bins.name] = bins.on(self.cases)
-        return self._bins[bins.name]
+        return self.shared(("bins", bins.name), lambda: bins.on(self.cases))
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return what several checks need of these rows, computed for the first to ask."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
 
     @cached_property
     def derivatives(self) -> tuple[Floats, Floats]:

@@ -22,8 +22,12 @@ class Interval:
     def __init__(self, dist: Distribution, y: Floats) -> None:
         self.up_to, self.above = dist.log_tails(y)
         self.at = np.minimum(dist.log_atom(y), self.up_to)
+        self._continuous = (self.at == -np.inf).all()
+
+    @cached_property
+    def below(self) -> Floats:
         gap = np.where(self.at > -np.inf, self.at - self.up_to, -np.inf)
-        self.below = self.up_to + log_complement(np.where(gap > -1e-13, 0, gap))
+        return self.up_to + log_complement(np.where(gap > -1e-13, 0, gap))
 
     def score(self, share: Floats | float) -> Floats:
         """Return the normal score at that share of the way across."""
@@ -33,7 +37,7 @@ class Interval:
 
     @cached_property
     def _from(self) -> Floats:
-        return np.logaddexp(self.above, self.at)
+        return self.above if self._continuous else np.logaddexp(self.above, self.at)
 
     def log_extremity(self) -> Floats:
         """Return the log of twice the probability of a value as far out in the same tail."""
@@ -46,7 +50,7 @@ class Interval:
         functions are He(3) and He(4) tamed, so that a few far values cannot drown out the rest.
         """
         high = np.clip(_score(self.up_to, self.above), -1e6, 1e6)
-        if (self.at == -np.inf).all():
+        if self._continuous:
             return _functions(high)
         low = np.clip(_score(self.below, self._from), -1e6, 1e6)
         flip = low + high > 0  # to the left, where the integrals keep their digits

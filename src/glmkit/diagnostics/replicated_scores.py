@@ -41,18 +41,19 @@ def statistics(
     """Return the statistic for each set of added columns, or None if the design spans it.
 
     The scores s are (K, samples, rows) and w is their covariance. The design x and each set are
-    (K, columns, rows). `prior_root` is that of any smooths' penalty on the design's coefficients.
+    (K, columns, rows). One sample of w may serve for all.
+    `prior_root` is that of any smooths' penalty on the design's coefficients.
     """
-    information, score = _gram(x, w, x) + _RIDGE * np.eye(x.shape[1]), (s @ x.mT).sum(axis=0)
+    information, score = gram(x, w, x) + _RIDGE * np.eye(x.shape[1]), (s @ x.mT).sum(axis=0)
     if prior_root is not None:  # whose own score cancels the rows' in the penalized directions
         information += prior_root.T @ prior_root
         penalized = np.linalg.qr(prior_root.T).Q
         score -= score @ penalized @ penalized.T
-    crosses = [_gram(a, w, x) for a in added]
+    crosses = [gram(a, w, x) for a in added]
     fits = np.linalg.solve(information, np.concatenate(crosses, axis=1).mT)
     found: list[ScoreStatistic | None] = []
     for a, cross, part in zip(added, crosses, slices(a.shape[1] for a in added), strict=True):
-        fit, square = fits[..., part], _gram(a, w, a)
+        fit, square = fits[..., part], gram(a, w, a)
         total = (s @ a.mT).sum(axis=0) - (score[:, None] @ fit)[:, 0]
         scale = 1 / np.sqrt(np.abs(square[0].diagonal()) + 1e-300)
         modelled = square - cross @ fit
@@ -68,13 +69,13 @@ def statistics(
     return found
 
 
-def _gram(a: Floats, w: Floats, b: Floats) -> Floats:
-    """Return A'WB in each sample."""
+def gram(a: Floats, w: Floats, b: Floats) -> Floats:
+    """Return A'WB in each sample, from w (K, K, samples, rows) and columns (K, columns, rows)."""
     out = np.zeros((w.shape[2], a.shape[1], b.shape[1]))
     for j, k in product(range(len(w)), repeat=2):
         if (used := a[j].any(axis=1)).any() and b[k].any():
             products = (a[j, used, None] * b[k]).reshape(-1, w.shape[-1])
-            out[:, used] += (w[j, k] @ products.T).reshape(len(out), used.sum(), -1)
+            out[:, used] += (w[j, k] @ products.T).reshape(len(out), used.sum(), b.shape[1])
     return out
 
 

@@ -62,9 +62,7 @@ def _explain(
     worst = max(bias, key=lambda name: abs(bias[name]))
     error = f"{size(abs(bias[worst]), '.0%')} too {'high' if bias[worst] > 0 else 'low'}"
     family = "gamma" if y.min() > 0 else "tweedie"
-    advice = (
-        f'Fit {estimate.spec.left.response.code} itself with family="{family}", '
-        f'or add dispersion="{terms_for(cases, x)}".'
-    )
+    advice = f'Fit {estimate.spec.left.response.code} itself with family="{family}"'
+    advice += f', or add dispersion="{terms}".' if (terms := terms_for(cases, x)) else "."
     effect = f"along {x.name}, predicted means are {error} {worst}"
     return Finding(effect, abs(bias[worst]) > _SMALL, advice, x.columns)

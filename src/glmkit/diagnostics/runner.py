@@ -23,6 +23,7 @@ from glmkit.diagnostics.hat_matrix import MixedHat
 from glmkit.diagnostics.influence import INFLUENTIAL, Deletion
 from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.runs import TopRows, each_run, row_uniforms, summed
+from glmkit.diagnostics.score_statistic import lasting_doubt
 from glmkit.diagnostics.survey import Clusters
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.model.estimate import Estimate
@@ -140,9 +141,8 @@ def check_context(
     if _has_many_coefficients(cases):
         # A bias comes from the coefficients and not the rows, so a sample shows it with less noise.
         single = replace(cases, count=np.ones(len(cases)))
-        count = math.ceil(_BIAS_REPLICATES * min(1, 2 * len(cases) / nobs))
-        refits = bootstrap.few(single, count, rng)
-        drawn = tuple(MomentFunctions.of(replace(single, fitted=each)) for each in refits)
+        refits = bootstrap.few(single, _bias_replicates(cases), rng)
+        drawn = tuple(MomentFunctions(replace(single, fitted=x), x, True) for x in refits)
     within_two = within / nobs if estimate.family.least_squares else None
     return CheckContext(
         MomentFunctions.of(cases), influential.table, within_two, model_frame.parts, drawn
@@ -195,6 +195,13 @@ def _has_many_coefficients(cases: FittedRows) -> bool:
     return _can_simulate(cases) and cases.rank > 0.4 * math.sqrt(cases.nobs)
 
 
+def _bias_replicates(cases: FittedRows) -> int:
+    """Return enough that their noise is small beside the rest of a test's variance."""
+    noise = len(cases) / cases.nobs if cases.total else 1.0
+    rest = 1 + lasting_doubt(cases.rank, cases.nobs)
+    return math.ceil(_BIAS_REPLICATES * min(1, 2 * noise / rest))
+
+
 def _can_simulate(cases: FittedRows) -> bool:
     """Tell whether the model says how the data arose, as it does not of a survey's sampling."""
     return not (cases.fitted.family.quasi or cases.estimate.survey)
@@ -213,5 +220,5 @@ def _with_replicates(cases: FittedRows, rng: np.random.Generator) -> MomentFunct
     if small:
         drawn = [bootstrap.many(cases, 399 if len(cases) <= 100 else 199, rng)]
     else:
-        drawn = bootstrap.few(cases, _BIAS_REPLICATES, rng)
+        drawn = bootstrap.few(cases, _bias_replicates(cases), rng)
     return MomentFunctions(cases, Fitted.joined([cases.fitted, *drawn]))

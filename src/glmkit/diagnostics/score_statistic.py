@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -116,27 +117,46 @@ class ScoreStatistic:
         bias, replicates = self.total[1:].mean(axis=0), len(self.total) - 1
         scatter = (self.total[1:] - bias).T @ (self.total[1:] - bias) / replicates
         doubt = (share * self.modelled[0] + scatter) / replicates + np.outer(bias, bias) / 4
-        # With a few rows to each coefficient, some bias stays in every row however many they are.
-        doubt += (3 * rank + (_LASTING * rank) ** 2) / rows * self.modelled[0]
+        doubt += lasting_doubt(rank, rows) * self.modelled[0]
         variances = {k: getattr(self, k)[:1] + doubt for k in ("modelled", "observed")}
         skewness = None if self.skewness is None else self.skewness[:1]
         return replace(self, total=self.total[:1] - bias, skewness=skewness, **variances)
 
     def _chi_square(self, variance: Floats) -> Floats:
-        size, vectors = _spectrum(variance)
-        along = np.einsum("bqr,bq->br", vectors, self.total)
-        floor = 1e-10 * size.max(axis=1, keepdims=True) + 1e-300
-        return np.nan_to_num((along**2 / np.maximum(size, floor)).sum(axis=1))
+        floor = 1e-10 * np.abs(variance).max(axis=(1, 2)) + 1e-300
+        return np.nan_to_num((self.total * solve_absolute(variance, self.total, floor)).sum(axis=1))
 
     def _normal(self, chi_square: Floats) -> Floats:
         if not self.side:
-            upper = log_gamma_tails(np.array(self.total.shape[1] / 2), chi_square / 2)[1]
-            return from_log_p(upper)
+            if (df := self.total.shape[1]) == 1:
+                return from_log_p(np.log(2) + special.log_ndtr(-np.sqrt(chi_square)))
+            return from_log_p(log_gamma_tails(np.array(df / 2), chi_square / 2)[1])
         z = self.side * np.sign(self.total[:, 0]) * np.sqrt(chi_square)
         if self.skewness is None:
             return z
         g = np.maximum(self.skewness, 1e-6)  # Wilson and Hilferty's cube root of a gamma variate
         return 6 / g * (np.cbrt(1 + g * z / 2) - 1) + g / 6
+
+
+def lasting_doubt(rank: float, rows: float) -> float:
+    """Return the square of the bias that no replicate shows, in variances of a sum.
+
+    With a few rows to each coefficient, some bias stays in every row however many they are.
+    """
+    return (3 * rank + (_LASTING * rank) ** 2) / rows
+
+
+def solve_absolute(matrices: Floats, vectors: Floats, ridge: Floats) -> Floats:
+    """Solve symmetric systems as if each eigenvalue were its size plus that system's ridge."""
+    if matrices.shape[-1] == 1:
+        return vectors / (np.abs(matrices[:, 0]) + ridge[:, None])
+    with suppress(np.linalg.LinAlgError):  # nearly all are positive, and need no eigenvalues
+        shifted = matrices + ridge[:, None, None] * np.eye(matrices.shape[-1])
+        if np.isfinite(np.linalg.cholesky(shifted)).all():
+            return np.linalg.solve(shifted, vectors[..., None])[..., 0]
+    size, axes = _spectrum(matrices)
+    along = (vectors[:, None] @ axes)[:, 0] / (size + ridge[:, None])
+    return (axes @ along[..., None])[..., 0]
 
 
 def whitening(variance: Floats, rounding: float = 0.0) -> Floats | None:

@@ -32,8 +32,9 @@ def transform(context: CheckContext) -> list[Test]:
     y, mu = (y - centre) / np.sqrt(phi), (mu - centre) / np.sqrt(phi)
     total = (w * (y - mu) * y**2 - 2 * y).sum(axis=1)
     x = (matrix(cases.raw, slice(None)) @ cases.roots()[0]) / np.sqrt(phi[0, 0])
-    bend = np.maximum(mu**4 @ w - ((mu**2 * w @ x) ** 2).sum(axis=1), 0)
-    variance = (bend + 8 * (mu**2).sum(axis=1) + 6 * (1 / w).sum())[:, None, None]
+    squares = mu**2
+    bend = np.maximum(squares**2 @ w - ((squares * w @ x) ** 2).sum(axis=1), 0)
+    variance = (bend + 8 * squares.sum(axis=1) + 6 * (1 / w).sum())[:, None, None]
     sides: dict[Fault, tuple[int, float]] = {"right": (1, 0.85), "left": (-1, 0.15)}
     return [
         Test(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from glmkit.families.base import ROBUST, Family, Fault
@@ -17,6 +18,11 @@ def size(x: float, form: str, about: bool = False) -> str:
     if abs(x) > largest:
         return f"over {_LARGEST:,}{unit}" if x > 0 else f"below -{_LARGEST:,}{unit}"
     return f"{'about ' if about else ''}{x:z,{form}}"
+
+
+def literal(text: str) -> str:
+    """Write text as a Python string."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def without_robust(advice: str) -> str:

@@ -16,6 +16,7 @@ from glmkit.distributions.special import binomial_peak, log_poisson, poisson_div
 
 _UNDERFLOW = -600.0
 _DEPTH = 40
+_MOST = np.log(0.9)  # of one tail, if the other is to keep its digits
 
 
 def log_gamma_tails(a: Floats, x: Floats) -> tuple[Floats, Floats]:
@@ -44,7 +45,13 @@ def log_gamma_tails(a: Floats, x: Floats) -> tuple[Floats, Floats]:
 def log_beta_tails(a: Floats, b: Floats, x: Floats, rest: Floats) -> tuple[Floats, Floats]:
     """Return the beta's log tails at x. `rest` is 1 - x, to more digits than a subtraction."""
     a, b, x, rest = np.broadcast_arrays(a, b, x, rest)
-    return _log_beta(a, b, x, rest), _log_beta(b, a, rest, x)
+    # The tail on x's side of the mean gives the other, unless that is small too.
+    left = x * b < rest * a
+    a, b, x, rest = np.where(left, (a, b, x, rest), (b, a, rest, x))
+    other = np.log1p(-np.exp(np.minimum(near := _log_beta(a, b, x, rest), 0)))
+    if (skewed := near > _MOST).any():
+        other[skewed] = _log_beta(b[skewed], a[skewed], rest[skewed], x[skewed])
+    return np.where(left, near, other), np.where(left, other, near)
 
 
 def _log_beta(a: Floats, b: Floats, x: Floats, rest: Floats) -> Floats:

@@ -156,7 +156,8 @@ def test_advice_for_the_dispersion_keeps_its_terms_and_can_be_pasted(known, advi
     advice = quietly("accel ~ s(times)", data, dispersion=known).check().table["advice"]["spread"]
     pasted = ast.literal_eval(advice.removeprefix("Try dispersion=").removesuffix("."))
     assert pasted.replace("'", '"') == advised
-    assert quietly("accel ~ s(times)", data, dispersion=pasted).check().p_value > 0.01
+    mended = quietly("accel ~ s(times)", data, dispersion=pasted).check()
+    assert mended.table["verdict"]["spread"] == "ok"
 
 
 def test_advice_repeats_no_term_and_names_what_stands_in_its_way():

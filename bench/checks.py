@@ -1,8 +1,8 @@
-"""How often `check()` fires: checks.py {misfits,faults,alarms,ridge,speed} [REPLICATES [PATTERN]].
+"""How often `check()` fires: checks.py PART [REPLICATES [PATTERN]].
 
 misfits: the right and wrong models of misfits.py.  faults: other things that can be wrong.
 alarms: right models of every family on several designs. PATTERN picks rows and designs by name.
-ridge: right and wrong models with a ridge penalty.
+ridge: right and wrong models with a ridge penalty.  bounds: right models whose bounds bind.
 speed: the time and memory of one check.
 """
 
@@ -128,6 +128,7 @@ class Fault(NamedTuple):
     draw: Draw
     cause: set[str]
     rows: int = 200
+    formula: str = "y ~ x + z"
 
 
 FAULTS = {
@@ -162,6 +163,21 @@ FAULTS = {
         "binomial", lambda r, eta, d: r.binomial(1, -np.expm1(-np.exp(3 * eta - 3))), {"link"}, 2000
     ),
     "identity": Fault("gamma", lambda r, eta, d: r.gamma(8, eta / 8), {"link"}, 2000),
+    "product": Fault(
+        "gaussian", lambda r, eta, d: r.normal(eta + 0.7 * d.x * d.z), {"interaction"}
+    ),
+    "offset": Fault(
+        "poisson",
+        lambda r, eta, d: r.poisson(np.exp(eta) * (d.c + 1) ** 0.9),
+        {"offset"},
+        formula="y ~ x + z + offset(log(c + 1))",
+    ),
+    "few knots": Fault(
+        "gaussian",
+        lambda r, eta, d: r.normal(eta + np.sin(3 * d.x) + 0.6 * np.sin(10 * d.x)),
+        {"basis"},
+        formula="y ~ s(x, k=5) + z",
+    ),
 }
 
 
@@ -200,14 +216,14 @@ def alarm(name: str, label: str, replicate: int) -> tuple[float, str | None]:
 
 
 def fault(name: str, replicate: int) -> tuple[float, str | None]:
-    r, (family, draw, _, rows) = (
+    r, (family, draw, _, rows, formula) = (
         np.random.default_rng([crc32(name.encode()), replicate]),
         FAULTS[name],
     )
     d, eta = table(r, Design(rows), False)
     d["y"] = draw(r, eta, d)
     columns = {"serial": ("t",), "clustered": (None, "c")}.get(name, ())
-    return checked("y ~ x + z", d, {"family": family}, *columns)
+    return checked(formula, d, {"family": family}, *columns)
 
 
 def ridge(name: str, design: str, alpha: Any, replicate: int) -> tuple[float, str | None]:
@@ -219,6 +235,15 @@ def ridge(name: str, design: str, alpha: Any, replicate: int) -> tuple[float, st
     d["y"] = draw(r, eta + more.to_numpy() @ r.normal(0, 0.4 / further**0.5, further), d)
     options = {"family": family, "penalty": gk.ElasticNet(alpha, 0, folds=5)}
     return checked(" + ".join(["y ~ x + z", *more]), d.join(more), options)
+
+
+def bounded(name: str, rows: int, replicate: int) -> tuple[float, str | None]:
+    """The true slopes of x and v are on their bounds, so that each binds in half of the fits."""
+    r = np.random.default_rng([crc32(f"{name} {rows}".encode()), replicate])
+    d, eta = table(r, Design(rows), False)
+    d["v"], d["y"] = r.normal(size=rows), RIGHT[name](r, eta, d)
+    bounds = {"x": (0.5, None), "v": (0, None)}
+    return checked("y ~ x + z + v", d, {"family": name, "bounds": bounds})
 
 
 def misfit(name: str, replicate: int) -> tuple[float, str | None]:
@@ -276,12 +301,16 @@ def main(part: str, replicates: int = 1000, pattern: str = "") -> bool:
         print(line, "" if ok else f"MISSED {dict(blamed)}", flush=True)
 
     parts = {"misfits": misfits.FITTED, "faults": FAULTS, "alarms": RIGHT, "ridge": RIDGE_MODELS}
+    parts["bounds"] = ["gaussian", "binomial", "poisson", "gamma"]
     for name in parts[part]:
         if part == "misfits":
             least, cause = TARGETS.get(name, (2, None))
             run(name, partial(misfit, name), replicates, cause, least)
         elif part == "faults":
             run(name, partial(fault, name), replicates, FAULTS[name].cause, 0)
+        elif part == "bounds":
+            for rows in (100, 1000):
+                run(f"{name}: {rows} rows", partial(bounded, name, rows), replicates, None, 0)
         elif part == "ridge":
             cause = FAULTS[name].cause if name in FAULTS else None
             for rows, alpha in product(RIDGE_DESIGNS, ("cv", 0.5)):

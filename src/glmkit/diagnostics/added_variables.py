@@ -70,7 +70,9 @@ class Product(AddedVariable):
 
     def stepped(self) -> binned.StepFunctions:
         each = [*map(Variable.coarse, self.xs, self.bins)]
-        table = reduce(np.kron, super().bases([bins.middles for bins in each]))
+        table, *others = super().bases([bins.middles for bins in each])
+        for other in others:
+            table = np.kron(table, other)
         return [binned.StepFunction(Binning.cells(each), k, table) for k in self.predictors]
 
 
@@ -204,7 +206,10 @@ def _added(
         return tuple(out)
 
     found = zip(reduce(add, in_order(sums, batches)), parts, strict=True)
-    return [ScoreStatistic.unspanned(*(*each, scale[part])) for each, part in found]
+    return [
+        ScoreStatistic.unspanned(total, modelled, observed, scale[part])
+        for (total, modelled, observed), part in found
+    ]
 
 
 def _times(rows: Floats, matrix: Floats) -> Floats:

@@ -51,7 +51,7 @@ def designs(estimate: Estimate, model_frame: ModelFrame, cases: FittedRows) -> t
             times = np.unique(cases.part.keys[role])
             count = min(max(count // (2 * estimate.robust.lags + 2), 2), len(times), _MERGED)
             edges = times[np.arange(1, count) * len(times) // count]
-            found.append(_clusters(role, count, partial(np.searchsorted, edges, side="right")))
+            found.append(_clusters(role, count, partial(_block, edges)))
         else:
             found.append(_clusters(role, count))
     return tuple(found)
@@ -63,6 +63,10 @@ def _clusters(
     if count > MOST_CLUSTERS:
         count, of_keys = _MERGED, _merged
     return Clusters(SurveyDesign(np.array([float(count)]), count, 1), partial(_keys, role, of_keys))
+
+
+def _block(edges: Integers, times: Integers) -> Integers:
+    return np.searchsorted(edges, times, side="right")
 
 
 def _merged(clusters: Integers) -> Integers:

@@ -10,6 +10,7 @@ import numpy as np
 
 from glmkit.design.matrix import RawMatrix
 from glmkit.diagnostics.fitted_rows import FittedRows
+from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families import links, registry
 from glmkit.families.base import Family
@@ -51,8 +52,12 @@ def without_ridge(
     return None
 
 
-def better_link(cases: FittedRows) -> BetterLink | None:
+def better_link(moments: MomentFunctions) -> BetterLink | None:
     """Return the usual link that fits best, if it is clearly better than the fit's."""
+    return moments.shared("better link", lambda: _better_link(moments.cases))
+
+
+def _better_link(cases: FittedRows) -> BetterLink | None:
     estimate = cases.estimate
     # An offset suits only one link, and a transform stands in for one.
     has_offset = cases.part.rows.offset is not None
@@ -63,7 +68,8 @@ def better_link(cases: FittedRows) -> BetterLink | None:
     # A sample's rows stand for unequal numbers of all.
     rows = rows if cases.total is None else replace(rows, frequency=some.count)
     source = Memory(some.raw, rows, len(estimate.predictors.roles))
-    usual = links.PROBABILITY_LINKS if family.means == (0, 1) or family.classes else _USUAL
+    chances = family.means == (0, 1) or family.classes
+    usual: tuple[str, ...] = links.PROBABILITY_LINKS if chances else _USUAL
     if np.mean(some.fitted.counted < 0) > 0.1:  # the others are for positive means
         usual = ("identity",)
     losses = {}

@@ -15,11 +15,11 @@ from glmkit.diagnostics import allowances, distribution, mean, min_p, transforma
 from glmkit.diagnostics.alternative_models import better_link, wider_or_zeros, without_ridge
 from glmkit.diagnostics.basis import basis
 from glmkit.diagnostics.dependence import dependence
-from glmkit.diagnostics.fitted_rows import FittedRows
 from glmkit.diagnostics.heteroscedasticity import spread
 from glmkit.diagnostics.imputation import completed, completed_fit, is_censored
 from glmkit.diagnostics.interaction import interaction
 from glmkit.diagnostics.leverage import leverage
+from glmkit.diagnostics.moment_functions import MomentFunctions
 from glmkit.diagnostics.posterior import at_drawn_effects
 from glmkit.diagnostics.random_effects import CHECKS, RandomChecks, conditional_model
 from glmkit.diagnostics.retransformation import retransformation
@@ -190,7 +190,7 @@ def check(
         verdicts,
         {name: reason for name, reason in planned.items() if isinstance(reason, str)},
         min((verdict.p_value for verdict in verdicts.values()), default=math.nan),
-        _diagnosis(cases, tests, verdicts),
+        _diagnosis(context.moments, tests, verdicts),
         outliers,
         context.influential.index,
         context.within_two,
@@ -297,7 +297,7 @@ def _verdict(tests: list[tuple[Test, float]], allowed: bool) -> Verdict:
 
 
 def _diagnosis(
-    cases: FittedRows, tests: dict[str, list[Test]], verdicts: dict[str, Verdict]
+    moments: MomentFunctions, tests: dict[str, list[Test]], verdicts: dict[str, Verdict]
 ) -> str | None:
     """Return the fault that explains most, judged by sandwich variances."""
     problems = {k: tests[k] for k, v in verdicts.items() if v.verdict == "problem"}
@@ -315,11 +315,11 @@ def _diagnosis(
     # The first test of each is for an excess.
     both = all(k in problems and problems[k][0].scores.z[0] > 0 for k in ("dispersion", "zeros"))
     if both and lead in ("dispersion", "zeros", "shape"):
-        return wider_or_zeros(cases) or lead
+        return wider_or_zeros(moments.cases) or lead
     terms = [name for name in ("curvature", "basis", "interaction") if name in problems]
     if terms and "link" in problems and lead in (*terms, "link"):
         # A missing term bends the link too, so the link is blamed only if another does better.
-        term, link = max(terms, key=strength.__getitem__), better_link(cases)
+        term, link = max(terms, key=strength.__getitem__), better_link(moments)
         gains = (t.scores.excess for t in problems[term] if isinstance(t.scores, ScoreStatistic))
         gains_more = link and term != "basis" and link.gain > max(gains, default=0)
         return "link" if gains_more else term

@@ -147,7 +147,7 @@ def _explain_link(
     moments: MomentFunctions, candidate: AddedVariable, statistic: ScoreStatistic, fired: bool
 ) -> Finding:
     advice = "Look for a missing interaction or curve."
-    if fired and (better := alternative_models.better_link(moments.cases)):
+    if fired and (better := alternative_models.better_link(moments)):
         advice = f'Try link="{better.name}", or look for a missing interaction.'
     return Finding(*shift(moments, statistic, "mean"), advice)
 

@@ -21,10 +21,12 @@ def combined(z: Sequence[Floats], shares: Floats, searched: Floats) -> Floats:
     joint = np.array([len(each) > 1 for each in z]) & (searched == 1)
     p = np.empty(len(z))
     if share := shares[joint].sum():
-        among = adjusted(np.array([z[k] for k in np.flatnonzero(joint)]), shares[joint] / share)
+        among = adjusted(
+            np.array([z[k] for k in np.flatnonzero(joint).tolist()]), shares[joint] / share
+        )
         with np.errstate(divide="ignore"):
             p[joint] = -np.expm1(np.log1p(-among) / share)
-    for k in np.flatnonzero(~joint):
+    for k in np.flatnonzero(~joint).tolist():
         alone = _smoothed_ranks(z[k][None])[0, 0] if len(z[k]) > 1 else special.ndtr(-z[k][0])
         p[k] = -np.expm1(-alone * searched[k] / shares[k])
     return p

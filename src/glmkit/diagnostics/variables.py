@@ -50,7 +50,7 @@ class Binning:
             return np.ravel_multi_index([bins.on(cases) for bins in each], shape)
 
         name = " by ".join(f"{len(bins.middles)} of {bins.name}" for bins in each)
-        return cls(name, source, np.empty(0), numbers, 1.0 * numbers)
+        return cls(name, source, np.empty(0), numbers, numbers.astype(float))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +149,7 @@ class Variable:
     def _bulk(self) -> tuple[float, float, float]:
         (distinct, mass), low, high = self._masses, self.quantile(0.01), self.quantile(0.99)
         low, high = (low, high) if low < high else distinct[[0, -1]]
-        return low, high, np.clip(distinct, low, high) @ mass
+        return low, high, float(np.clip(distinct, low, high) @ mass)
 
     def rank(self, values: Floats) -> Floats:
         """Return ranks from 0 to 1, which unlike the values have no far outliers."""

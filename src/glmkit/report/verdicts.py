@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from glmkit.diagnostics.checks import LEVEL, Outcome
+from glmkit.diagnostics.wording import size
 from glmkit.errors import counted, listed, printable
 from glmkit.remedies.remedy import Remedy
 from glmkit.report.text import aligned, p_value, paragraph
@@ -44,7 +45,7 @@ def advice(outcome: Outcome, remedies: Sequence[Remedy] = ()) -> list[str]:
     """Return the remedies that were found to help or, without any, what the checks advise."""
     if remedies:
         best, *others = remedies[:_SHOWN]
-        gain = f", which takes {best.gain:,.0f} off AIC" if best.gain else ""
+        gain = f", which takes {size(best.gain, '.0f')} off AIC" if best.gain else ""
         return [
             f"Best remedy{gain}: {best.text}",
             best.consequences,

@@ -8,6 +8,7 @@ print(fit)
 
 from __future__ import annotations
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -103,7 +104,14 @@ else:
             return import_module("glmkit.expfam")
         if name not in _HOMES:
             raise AttributeError(f"module 'glmkit' has no attribute {name!r}")
-        return getattr(import_module(f"glmkit.{_HOMES[name]}"), name)
+        collecting = gc.isenabled()
+        gc.disable()  # it would search the new modules' objects many times, and free none
+        try:
+            found = globals()[name] = getattr(import_module(f"glmkit.{_HOMES[name]}"), name)
+        finally:
+            if collecting:
+                gc.enable()
+        return found
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

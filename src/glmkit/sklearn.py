@@ -16,7 +16,7 @@ from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
 from glmkit.api.refit import SUBMODELS
 from glmkit.api.warn import warn_user
-from glmkit.arrays import Floats
+from glmkit.arrays import Floats, runs
 from glmkit.design.columns import Column, Labels
 from glmkit.design.expression import mentioned
 from glmkit.design.factors import MISSING, SingleLevel
@@ -43,6 +43,7 @@ except ModuleNotFoundError as error:
     raise ImportError('glmkit.sklearn needs: pip install "glmkit[sklearn]"') from error
 
 _FAINT_RIDGE = ElasticNet(1e-4, l1_ratio=0.0)
+_TILE_VALUES = 1 << 14  # that are transposed at a time, and stay in cache
 _FOR_GAPS = ("auto", "average", "nan")
 _PASSED_ON = (
     *("link", "offset", "exposure", "dispersion", "zeros", "reml", "quadrature"),
@@ -81,11 +82,9 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         if hasattr(X, "columns") and (self.formula is not None or self._is_messy(X, reset)):
             table = open_table(validate_data(self, X, reset=reset, skip_check_array=True))
             table = in_memory(table, "scikit-learn", "Use gk.glm.")
-            frame = select(table, table.names).reset_index(drop=True)
-        else:
-            X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")
-            frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
-        return frame.set_axis(self._inputs, axis=1)
+            return select(table, table.names).reset_index(drop=True).set_axis(self._inputs, axis=1)
+        X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")
+        return pd.DataFrame(_by_column(X), columns=pd.Index(self._inputs, object), copy=False)
 
     def _is_messy(self, X: Any, reset: bool) -> bool:
         """Tell whether a table has, or in the fit had, more than numbers with no gaps."""
@@ -139,6 +138,9 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     def _keep(self, fit: Fit) -> None:
         """Keep a fit, and what will stand in for a gap in each column that it needs."""
         spec, self.fit_, self._fills = fit._estimate.spec, fit, {}
+        # Held-out rows have no weights, and often pass a fold's range.
+        held_out = replace(fit._estimate.unaliased(), ranges={}, spec=replace(spec, weights=None))
+        self._held_out = Fit(held_out, None)
         if self.missing == "average" or (self.missing == "auto" and fit._estimate.dropped.missing):
             needed = [name for name in spec.predictor_columns if name not in spec.optional_columns]
             columns = fit._model_frame.parts.only.data.named
@@ -147,21 +149,18 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
 
     def _filled(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = [name for name in self._fills if frame[name].hasnans]
-        if names:
-            warn_user(
-                f"Gaps in {listed(names)} were given the average effect. To model them, use "
-                "fillna(x, 0) + isna(x) or C(x, missing='level'). For NaN, give missing='nan'.",
-                PredictionWarning,
-            )
+        if not names:
+            return frame
+        warn_user(
+            f"Gaps in {listed(names)} were given the average effect. To model them, use "
+            "fillna(x, 0) + isna(x) or C(x, missing='level'). For NaN, give missing='nan'.",
+            PredictionWarning,
+        )
         return frame.assign(**{name: _fill(frame[name], self._fills[name]) for name in names})
 
     def _mean(self, X: Any) -> Any:
-        """Predict for held-out rows, which have no weights and often pass a fold's range."""
         check_is_fitted(self)
-        estimate = self.fit_._estimate.unaliased()
-        estimate = replace(estimate, ranges={}, spec=replace(estimate.spec, weights=None))
-        rows = self._filled(self._frame(X, reset=False))
-        return Fit(estimate, None).predict(rows, unseen=self.unseen)
+        return self._held_out.predict(self._filled(self._frame(X, reset=False)), unseen=self.unseen)
 
 
 class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
@@ -204,7 +203,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         y, weights = _targets(y, sample_weight)
         check_classification_targets(y)
         classes = np.unique(y)
-        if len(np.unique(y if weights is None else y[weights != 0])) < 2:
+        if len(classes if weights is None else np.unique(y[weights != 0])) < 2:
             raise InputError("The rows that count have only one class. Two or more are needed.")
         family = self.family or ("binomial" if len(classes) == 2 else "multinomial")
         response = registry.resolve(family, self.link).response
@@ -232,7 +231,7 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         """Return the probabilities, with a column for each of `classes_`."""
         p = self._mean(X)
         if isinstance(p, pd.Series):
-            return np.column_stack([1 - p, p])
+            return np.column_stack([1 - p.to_numpy(), p])
         return p.reindex(columns=self.classes_, fill_value=0.0).to_numpy(copy=True)
 
     def predict(self, X: Any) -> Any:
@@ -268,6 +267,18 @@ def _glm_on_fold(formula: str, data: pd.DataFrame, family: Any, **arguments: Any
         if fewer == texts:  # it is in a random term
             raise
     return _glm_on_fold(data=data, family=family, **arguments | fewer)
+
+
+def _by_column(X: Any) -> Floats:
+    """Return a copy of a matrix in which each column is contiguous."""
+    if sparse.issparse(X):
+        return X.toarray(order="F")
+    if X.flags.f_contiguous:
+        return X.copy(order="F")
+    out = np.empty(X.shape, order="F")
+    for rows in runs(len(X), max(_TILE_VALUES // X.shape[1], 64)):
+        out[rows] = X[rows]
+    return out
 
 
 def _is_numeric(X: Any) -> bool:

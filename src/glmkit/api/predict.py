@@ -29,6 +29,7 @@ from glmkit.model.predictors import LinearPredictors
 from glmkit.model.specification import Specification
 from glmkit.model.unseen import check_unseen
 from glmkit.tables.base import PartitionedTable, Table
+from glmkit.tables.memory import snapshot
 from glmkit.tables.names import spelled
 from glmkit.tables.numerals import NA_WORDS
 from glmkit.tables.opening import open_table, select
@@ -47,6 +48,8 @@ def new_table(
     response: bool = False,
 ) -> Table | PartitionedTable:
     """Open new rows. In a file, the model's levels and conventions settle what is in doubt."""
+    if isinstance(data, pd.DataFrame):
+        return snapshot(data)
     absent = () if response else spec.formula.responses  # and so no guide to the header
     names = [n for n in spec.columns if all(n not in e.columns for e in absent)]
     usual = usual or Conventions()
@@ -115,7 +118,7 @@ def recorded_limits(estimate: Estimate, recorded: object) -> Limits | None:
 def linear(estimate: Estimate, table: Table, wanted: PredictOptions) -> LinearPrediction:
     names, wanted, warnings = needed(estimate, table.names, wanted)
     rows = prediction.on_new(estimate, Columns.of(select(table, names), names), wanted)
-    return replace(rows, warnings=rows.warnings + warnings)
+    return replace(rows, warnings=rows.warnings + warnings) if warnings else rows
 
 
 def warn(message: str) -> None:

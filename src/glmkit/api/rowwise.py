@@ -91,11 +91,10 @@ def predicted(request: Request, data: Any, output: Output) -> Any:
     if output is not None:
         _target(output, table)
     if not isinstance(table, PartitionedTable):
-        answers = Partitioned.of(request.of_new(table))
-    elif output is None:
+        return _delivered(Partitioned.of(_warning(request, table)), table, output)
+    if output is None:
         return table.mapped(_names(request, table), partial(_warning, request))
-    else:
-        answers = table.parts(_names(request, table), request.of_new)
+    answers = table.parts(_names(request, table), request.of_new)
     return _delivered(_warned(answers), table, output)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -57,7 +58,9 @@ app.command(demo)
 def run() -> int:
     """Run as a process, which on being told to end first removes any half-written file."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    return main()
+    status = main()
+    gc.freeze()  # or Python would search every module's objects again as it exits
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

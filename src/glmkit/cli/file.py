@@ -44,6 +44,7 @@ class File:
     def open(
         self, path: Path, outputs: Mapping[str, Path | None], needs_memory: bool = False
     ) -> Iterator[Any]:
+        from glmkit import glm  # noqa: F401 (what it needs loads fastest this way)
         from glmkit.tables.files import open_file
         from glmkit.tables.options import Options
         from glmkit.tables.scan import Scan

@@ -100,11 +100,11 @@ class Columns:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Sequence[str]) -> Columns:
-        series = [readable(frame[name]) for name in names]
-        threaded = len(frame) * len(names) > _THREADED_CELLS
-        converted = in_order(_convert, series) if threaded else map(_convert, series)
-        named = dict(zip(names, list(converted), strict=True))
-        return cls(named, frame.index, frame.attrs.get(ORIGIN))
+        found = _of_one_row(frame) if len(frame) == 1 else {}
+        series = {name: readable(frame[name]) for name in names if name not in found}
+        each = in_order if len(frame) * len(names) > _THREADED_CELLS else map
+        found.update(zip(series, list(each(_convert, series.values())), strict=True))
+        return cls({name: found[name] for name in names}, frame.index, frame.attrs.get(ORIGIN))
 
     @classmethod
     def none(cls) -> Columns:
@@ -135,7 +135,7 @@ class Columns:
             and isinstance(column, Labels)
             and column.levels.inferred_type == "string"
         }
-        return replace(self, named=self.named | converted)
+        return replace(self, named=self.named | converted) if converted else self
 
     def complete(self) -> tuple[Mask, dict[str, int]]:
         """Return a mask of the complete rows, and how many values each column lacks."""
@@ -174,6 +174,24 @@ def _joined(columns: Sequence[Any]) -> Column:
     exact = np.concatenate([column.exact for column in columns]) if whole else None
     values = np.concatenate([column.values for column in columns])
     return replace(Numbers.of(values), exact=exact, unit=first.unit)
+
+
+def _of_one_row(frame: pd.DataFrame) -> dict[str, Column]:
+    """Convert a row's plain numbers and text, at less cost than making a Series of each."""
+    kinds = frame.dtypes.tolist()
+    if not all(isinstance(kind, np.dtype | pd.StringDtype | pd.CategoricalDtype) for kind in kinds):
+        return {}
+    found: dict[str, Column] = {}
+    (cells,) = frame.to_numpy(object).tolist()
+    for name, kind, cell in zip(frame.columns, kinds, cells, strict=True):
+        if isinstance(kind, pd.CategoricalDtype):
+            continue
+        if isinstance(cell, str):
+            found[name] = Labels(np.zeros(1, np.intp), pd.Index([cell], object), declared=False)
+        elif kind.kind in "iub" or kind.type is np.float64:
+            exact = None if kind.kind == "f" else np.array([cell], kind)
+            found[name] = Numbers(np.array([value := float(cell)]), value, value, exact)
+    return found
 
 
 def _convert(series: pd.Series) -> Column:

@@ -294,12 +294,12 @@ class Design:
         for row, start, (_, local, _) in zip(slots, starts, slotted, strict=False):
             np.add(local, start, out=row, dtype=np.uint32, casting="unsafe")
         multipliers = [x.values * self.scale[j] for j, _, x in slotted if x is not None]
-        numbers = count()
+        numbers, places = count(), np.array(list(numeric), int)
         return RawMatrix(
             starts[-1],
             list(numeric.values()),
-            self.shift[list(numeric)],
-            self.scale[list(numeric)],
+            self.shift[places],
+            self.scale[places],
             slots,
             np.array(multipliers).reshape(len(multipliers), rows),
             np.array([-1 if x is None else next(numbers) for _, _, x in slotted], np.int64),

@@ -11,6 +11,7 @@ import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from glmkit.design import limits
 from glmkit.design.functions import CONSTANTS, FACTORS, FUNCTION_NAMES, OPERATORS, canonical
@@ -48,11 +49,11 @@ class Expression:
     def column(cls, name: str) -> Expression:
         return cls(name, ast.Name("_0"), {"_0": name})
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(self.aliases.values()))
 
-    @property
+    @cached_property
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name) and self.tree.id in self.aliases
 

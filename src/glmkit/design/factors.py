@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from numbers import Number
 from typing import Any, Literal, TypeAlias
 
@@ -143,7 +143,18 @@ class Factor:
         """Return the position of each row's level, or -1 for one that the factor lacks."""
         if labels.levels is self.levels or _same(labels.levels, self.levels):
             return labels.codes
-        return positions(labels.levels.tolist(), self.levels.tolist())[labels.codes]
+        given = labels.levels.tolist()
+        found = np.array([self._position.get(level, -1) for level in given], np.int32)
+        if found.min(initial=0) < 0:
+            found = positions(given, self.levels.tolist())
+        return found[labels.codes]
+
+    @cached_property
+    def _position(self) -> dict[object, int]:
+        return {level: k for k, level in enumerate(self.levels.tolist())}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_position"}
 
     def codes(self, labels: Labels, data: Columns) -> Integers:
         codes = self.find(labels)
@@ -217,7 +228,7 @@ def _spelled(values: Sequence[object], levels: pd.Index) -> list[object]:
 
 
 def _same(ours: pd.Index, theirs: pd.Index) -> bool:
-    return ours.dtype == theirs.dtype != object and ours.equals(theirs)
+    return len(ours) == len(theirs) and ours.dtype == theirs.dtype != object and ours.equals(theirs)
 
 
 def refuse_numbers_as_text(

@@ -47,9 +47,9 @@ def optional_in_all(expressions: Iterable[Expression]) -> set[str]:
 
 def complete(data: Columns, optional: Collection[str]) -> tuple[Mask, dict[str, int]]:
     """Do as `Columns.complete`, with no regard to the optional columns."""
-    return replace(
-        data, named={k: x for k, x in data.named.items() if k not in optional}
-    ).complete()
+    if optional:
+        data = replace(data, named={k: x for k, x in data.named.items() if k not in optional})
+    return data.complete()
 
 
 def present(data: Columns, node: ast.expr, within: Expression) -> Mask:

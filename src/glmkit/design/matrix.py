@@ -270,9 +270,11 @@ class RawMatrix:
     def dense(self) -> Floats:
         raw = np.zeros((self.width, len(self)))
         raw[0] = 1
-        for j, column in enumerate(self.numeric):
-            np.subtract(column, self.shift[j], out=raw[1 + j])
-        raw[1 : 1 + len(self.numeric)] *= self.scale[:, None]
+        if self.numeric:
+            numeric = raw[1 : 1 + len(self.numeric)]
+            np.concatenate(self.numeric, out=numeric.reshape(-1))
+            numeric -= self.shift[:, None]
+            numeric *= self.scale[:, None]
         if self.splines:
             raw[self.spline_columns] = self.splines.columns()
         for slots, m in zip(self.slots, self.multiplier_of, strict=True):

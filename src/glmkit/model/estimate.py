@@ -130,6 +130,11 @@ class Estimate:
         return len(self.solution.estimable) - self.solution.held
 
     @cached_property
+    def raw_coefficients(self) -> list[Floats]:
+        """Each predictor's coefficients of the columns of R."""
+        return self.predictors.raw_coefficients(self.solution.coefficients)
+
+    @cached_property
     def restrictions(self) -> Restrictions:
         return Restrictions.of(self.predictors, self.spec.bounds, self.solution)
 

@@ -27,7 +27,7 @@ from glmkit.model.frame import Part
 from glmkit.model.mixed_prediction import VarianceErrors
 from glmkit.model.observations import offset, weight
 from glmkit.sources.base import Rows, collect, plus_offsets
-from glmkit.sources.memory import Memory
+from glmkit.sources.memory import Memory, products
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +214,7 @@ def on_raw(
 ) -> LinearPrediction:
     finite = _finite_part(estimate, raw, offsets, wanted)
     eta, warnings = _with_limits(estimate, raw, finite.eta, wanted)
-    return replace(finite, eta=eta, warnings=tuple(warnings))
+    return finite if eta is finite.eta else replace(finite, eta=eta, warnings=tuple(warnings))
 
 
 def require_distribution(estimate: Estimate, what: str) -> None:
@@ -276,20 +276,16 @@ def check_units(estimate: Estimate, columns: Mapping[str, Column]) -> None:
 def _finite_part(
     estimate: Estimate, raw: RawMatrix, offsets: Floats | None, wanted: PredictOptions
 ) -> LinearPrediction:
-    def raw_coefficients(working: Floats) -> list[Floats]:
-        return estimate.predictors.raw_coefficients(
-            estimate.predictors.reported(working) if wanted.link else working
-        )
-
-    b = raw_coefficients(estimate.solution.coefficients)
-    source = Memory(raw, Rows(np.broadcast_to(np.nan, len(raw))))
-    eta = np.hstack(collect(source, lambda block: np.array([block.raw.matvec(each) for each in b])))
-    eta = plus_offsets(eta, offsets)
-    found = LinearPrediction(pd.RangeIndex(len(raw)), eta, None)
+    predictors, b = estimate.predictors, estimate.raw_coefficients
+    if wanted.link and predictors.cuts:
+        b = predictors.raw_coefficients(predictors.reported(estimate.solution.coefficients))
+    eta = plus_offsets(products(raw, b), offsets)
+    found = LinearPrediction(pd.RangeIndex.from_range(range(len(raw))), eta, None)
     if estimate.random:
         return _with_effects(estimate, raw, found, wanted)
     if not wanted.cov:
         return found
+    source = Memory(raw, Rows(np.broadcast_to(np.nan, len(raw))))
 
     def covariance(robust: bool) -> Floats:
         spread = estimate.predictor_covariance(robust, wanted.link)

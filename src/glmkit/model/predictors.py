@@ -155,7 +155,8 @@ class LinearPredictors:
         """Return R for any rows, and how many of them each B-spline had to extrapolate to."""
         encoded = [design.encode(evaluator) for design in self.designs.values()]
         outside = {name: count for _, counts in encoded for name, count in counts.items()}
-        raw = _side_by_side(self.designs.values(), [raw for raw, _ in encoded]).raw
+        raws = [raw for raw, _ in encoded]
+        raw = _side_by_side(self.designs.values(), raws).raw if raws[1:] else raws[0]
         return replace(
             raw, groups=self.random.design.encode(evaluator)
         ) if self.random else raw, outside
@@ -302,8 +303,11 @@ class LinearPredictors:
 
     def raw_coefficients(self, working: Floats) -> list[Floats]:
         """Return each predictor's coefficients (along the first axis) as coefficients of R."""
-        found = [self.codings[role.formula] @ working[part] for role, _, part in self._each()]
-        return [np.concatenate([b, np.zeros((self.width - len(b), *b.shape[1:]))]) for b in found]
+        found = np.zeros((len(self.roles), self.width, *working.shape[1:]))
+        for out, (role, _, part) in zip(found, self._each(), strict=True):
+            b = self.codings[role.formula] @ working[part]
+            out[: len(b)] = b
+        return list(found)
 
     def functionals(self, raw: Sparse, contrast: Floats) -> Sparse:
         """Return each row's linear function of the coefficients that gives contrast @ eta."""

@@ -164,7 +164,7 @@ class Specification:
             found["trials"] = ()
         return found
 
-    @property
+    @cached_property
     def offsets_by_predictor(self) -> list[tuple[Expression, ...]]:
         """The offsets of each predictor, up to the last that has any."""
         found = [(*self.offsets, self.curve.offset) if self.curve else self.offsets]
@@ -179,12 +179,12 @@ class Specification:
     def all_offsets(self) -> list[Expression]:
         return [offset for offsets in self.offsets_by_predictor for offset in offsets]
 
-    @property
+    @cached_property
     def predictor_columns(self) -> list[str]:
         """The columns that a prediction needs."""
         return list(dict.fromkeys(name for e in self._of_predictors for name in e.columns))
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for e in self._expressions for name in e.columns))
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 
 import numpy as np
 
-from glmkit.arrays import Integers, Mask, runs
+from glmkit.arrays import Floats, Integers, Mask, runs
 from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import Dense, RawMatrix
 from glmkit.execution.base import Sums
@@ -17,8 +17,9 @@ from glmkit.progress import counting
 from glmkit.sources.base import Block, Change, Rows, collect
 from glmkit.threads import in_order
 
-DENSE_VALUES = 1 << 21  # up to here R is written out,
-DENSE_WORK = 1 << 30  # if its Gram matrix also takes no more multiplications than this
+DENSE_VALUES = 3 << 17  # up to here R is written out,
+DENSE_WORK = 1 << 23  # if its Gram matrix also multiplies no more zeros than this
+_FEW_VALUES = 1 << 14
 BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 _WEIGHT_VALUES = 1 << 21  # in a block's information, which is K x K for each row
 _GROUP = 4  # entries of R that cost as much as a row's random effects in one group
@@ -32,7 +33,7 @@ class Memory:
 
     def __init__(self, raw: RawMatrix, rows: Rows, predictors: int = 1, start: int = 0) -> None:
         self.raw, self.rows, self._predictors = raw, rows, predictors
-        self.compiled = raw.compiled or is_large(len(raw), raw.width, predictors)
+        self.compiled = raw.compiled or is_large(len(raw), raw.width, raw.filled)
         # A block returns a sum that grows with the width, and must stay cheap beside its rows.
         most = max(8 * BLOCK_ROWS, min(16 * raw.width, len(raw) // 4))
         if len(raw.slots) > 1:  # and so do its cells, but two blocks keep two threads busy
@@ -90,8 +91,17 @@ class Memory:
         return Memory(raw, self.rows.take(rows), self._predictors)
 
 
-def is_large(rows: int, width: int, predictors: int) -> bool:
-    return rows * width > DENSE_VALUES or rows * width**2 * predictors**2 > DENSE_WORK
+def products(raw: RawMatrix, coefficients: Sequence[Floats]) -> Floats:
+    """Return R b for each b. Only a few rows are worth writing out for so little."""
+    if len(raw) * raw.width <= _FEW_VALUES:
+        return np.array(coefficients) @ raw.dense()
+    source = Memory(replace(raw, compiled=True), Rows(np.broadcast_to(np.nan, len(raw))))
+    return np.hstack(collect(source, lambda x: np.array([*map(x.raw.matvec, coefficients)])))
+
+
+def is_large(rows: int, width: int, filled: int = 0) -> bool:
+    """Tell whether R is best not written out, given how many of a row's entries need not be 0."""
+    return rows * width > DENSE_VALUES or rows * (width**2 - filled**2) > DENSE_WORK
 
 
 def kernels_save(rows: int, entries: int, predictors: int) -> float:

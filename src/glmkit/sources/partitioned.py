@@ -22,7 +22,7 @@ def source_of(
 ) -> Source:
     if encoded.in_memory:
         return Memory(*encoded.only, predictors)
-    compiled = is_large(sum(lengths), width, predictors)
+    compiled = is_large(sum(lengths), width)
     return PartitionedSource(encoded, lengths, width, predictors, compiled)
 
 

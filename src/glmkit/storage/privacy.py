@@ -74,9 +74,7 @@ def _usual_errors(estimate: Estimate) -> Normal:
     assert estimate.transform is not None
     usual = np.array([estimate.transform.usual_location, estimate.transform.usual_scale])
     if np.isnan(usual).any():
-        eta = np.array(
-            [b[:1] for b in estimate.predictors.raw_coefficients(estimate.solution.coefficients)]
-        )
+        eta = np.array([b[:1] for b in estimate.raw_coefficients])
         errors = estimate.errors(eta, None)
         usual = np.append(errors.location, errors.scale)
     return Normal(*np.nan_to_num(usual)[:, None])

@@ -100,7 +100,7 @@ def _gram_change(
     Noise on the table itself would not leave it that of any rows, or even positive definite.
     """
     family, layout, modes = estimate.family, random.layout, random.modes
-    coefficients = estimate.predictors.raw_coefficients(estimate.solution.coefficients)
+    coefficients = estimate.raw_coefficients
     count, dispersion = len(coefficients), random.dispersion
 
     def sums(block: Block) -> tuple[Floats]:

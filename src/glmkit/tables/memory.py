@@ -23,11 +23,12 @@ class Pandas:
 
     @cached_property
     def names(self) -> list[str]:
-        return [str(name) for name in self.data.columns.tolist()]
+        return [str(name) for name in self.data.columns]
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         # All the columns stay: picking some would copy them, while this shares them until written.
-        plain = self.data.columns.dtype == "str" and not self.data.columns.hasnans
+        columns = self.data.columns
+        plain = columns.inferred_type == "string" and not columns.hasnans
         return self.data if plain else self.data.set_axis(self.names, axis=1)
 
 

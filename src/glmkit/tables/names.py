@@ -13,7 +13,8 @@ def folded(name: str) -> str:
 
 def spelled(names: Sequence[str], wanted: Collection[str]) -> list[str]:
     """Respell each name in the letter case in which it is wanted, where only one can be meant."""
-    if len({*map(folded, every := {*names, *wanted})}) == len(every):  # none is in two spellings
+    every = {*names, *wanted}
+    if len(every) == len({*names}) or len({*map(folded, every)}) == len(every):
         return list(names)
     asked, found = Counter(map(folded, set(wanted))), Counter(map(folded, set(names)))
     keys = {key: name for name in wanted if asked[key := folded(name)] == 1 == found[key]}

@@ -60,6 +60,7 @@ nav:
       - Comparing: comparing.md
       - Inference: inference.md
       - Prediction: prediction.md
+      - Reporting a study: reporting.md
   - Files and tools:
       - Files: files.md
       - Larger than memory: scale.md

@@ -10,6 +10,7 @@ from scipy import special
 from support import close, draw, every_family, model, quietly, refused, trials_of, written
 
 import glmkit as gk
+from glmkit.cli import main
 
 CASES = Path(__file__).parents[1] / "cases"
 R = json.loads((CASES / "quantities.json").read_text())
@@ -53,6 +54,18 @@ def test_the_reserve_of_taylor_and_ashe(tmp_path):
         *(116, 46, 37, 31, 26, 23, 20, 24, 43)
     ]
     assert (years["lower"] >= 0).all() and list(fit.total(future)) == ["estimate"]
+
+
+def test_the_command_line_gives_the_same_totals(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    past, future = cells()
+    fit = gk.glm("paid ~ C(origin) + C(lag)", past, "quasipoisson")
+    fit.save("model.json")
+    future.to_csv("future.csv", index=False)
+    command = ["predict", "model.json", "future.csv", "--by", "origin", "--interval", "prediction"]
+    assert main([*command, "--total", "--output", "reserves.csv"]) == 0
+    close(pd.read_csv("reserves.csv"), fit.total(future, "origin", "prediction").reset_index())
+    assert main(command) == 2 and "--total" in capsys.readouterr().err
 
 
 def test_a_normal_total_has_the_exact_t_interval():

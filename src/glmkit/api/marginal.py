@@ -117,7 +117,7 @@ def _with_random(table: pd.DataFrame, estimate: Estimate, random: str) -> pd.Dat
 
 def _labels(estimate: Estimate, table: pd.DataFrame, rows: pd.Series) -> list[Any]:
     """Name some rows of a table, with no regard to their classes."""
-    index = table.index[rows]
+    index: Any = table.index[rows]
     by_class = estimate.family.classes and index.nlevels > 1 and index.names[-1] == "class"
     return (index.droplevel(-1) if by_class else index).unique().tolist()
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, BinaryIO, Literal, cast
+from typing import Annotated, Any, BinaryIO, Literal, cast
 
 from cyclopts import Parameter
 
@@ -31,6 +32,8 @@ def predict(
     recorded_left: str | None = None,
     recorded_right: str | None = None,
     unseen: Literal["error", "nan", "average"] = "error",
+    total: bool = False,
+    by: str | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     file: File = File(),
 ) -> None:
@@ -39,6 +42,7 @@ def predict(
     For example:
       glmkit predict m.json new.csv
       glmkit predict m.json new.csv --interval prediction --output new.xlsx
+      glmkit predict m.json new.csv --total --by region --interval prediction
 
     Args:
         model: A file that --save wrote.
@@ -53,6 +57,8 @@ def predict(
         recorded_left: The same, censored on the left at this number or column.
         recorded_right: The same, censored on the right at this number or column.
         unseen: For a level that the model lacks: stop, leave it empty, or use the average effect.
+        total: Write the sum of the responses over the rows, in place of each row's prediction.
+        by: Give a total for each level of this column, or for each band of its numbers.
         output: A .csv, .tsv, .parquet or .xlsx file; CSV on standard output if left out.
     """
     from glmkit.api.predict import Request
@@ -64,12 +70,23 @@ def predict(
     form, fit = format_of(output) if output else CSV, gk.load(model)
     sides = {"left": number(recorded_left), "right": number(recorded_right)}
     limits = {side: x for side, x in sides.items() if x is not None} or recorded
+    if by and not total:
+        raise gk.InputError("--by divides a total. Add --total, or leave it out.")
+    if total and (what != "mean" or limits or retransform != "smearing"):
+        raise gk.InputError(
+            "--total adds the means. Leave out --what, --recorded and --retransform."
+        )
     request = Request(
         fit._estimate, what, interval, level, threshold, retransform, random, limits, unseen
     )
     with file.open(data, {"--output": output}) as table:
         with progress(None, "Predicting"):
-            tables = scored(request, table, list(fit._estimate.ranges) if form.typed else [])
+            if total:
+                tables = _labelled(
+                    fit.total(table, by, interval, level, random=random, unseen=unseen)
+                )
+            else:
+                tables = scored(request, table, list(fit._estimate.ranges) if form.typed else [])
         if output:
             with progress(None, "Writing"), files.writing(output) as target:
                 form.write(tables, target)
@@ -77,3 +94,15 @@ def predict(
             form.write(tables, cast(BinaryIO, terminal.Screen()))
         else:  # UTF-8 whatever the locale, since this is a file in the making
             form.write(tables, sys.stdout.buffer)
+
+
+def _labelled(totals: Any) -> Iterable[Any]:
+    """Return the totals as one Arrow table, after a column for any groups and classes."""
+    import pyarrow as pa
+
+    from glmkit.evaluation.groups import label
+    from glmkit.tables.output import with_results
+
+    levels = map(totals.index.get_level_values, range(totals.index.nlevels))
+    labels = {level.name or "rows": [*map(label, level)] for level in levels}
+    return [with_results(pa.table(labels), totals)]

@@ -169,7 +169,7 @@ def cut(
 ) -> Labels | Floats:
     edges = np.sort(np.array(breaks, dtype=float).ravel())
     if not isinstance(breaks, list) or len(edges) < 2 or not (np.diff(edges) > 0).all():
-        raise ValueError("give its breaks as two or more different numbers, as in c(0, 30, Inf)")
+        raise ValueError("give its breaks as different numbers, as in [25, 50] or c(0, 30, Inf)")
     count = len(edges) - 1
     codes = np.searchsorted(edges, x, "left" if right else "right") - 1
     if include_lowest:

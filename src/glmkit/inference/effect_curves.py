@@ -138,7 +138,7 @@ class _Axis:
     def bands(self, count: int, few: int) -> tuple[list[Any], Floats]:
         """Return a value in each level or band, and the edges between their `positions`."""
         if self.sample is None:
-            return self.given.names, np.arange(len(self.given.names) - 1) + 0.5
+            return self.given.names, np.arange(0.5, len(self.given.names) - 1, dtype=float)
         values = np.unique(self.sample)
         if len(values) > few:
             middles = np.quantile(self.sample, (np.arange(count) + 0.5) / count, method="nearest")

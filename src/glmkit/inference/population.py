@@ -55,7 +55,8 @@ class Population:
         codes = by.codes if by else parts.map(lambda part: np.zeros(len(part), np.intp))
 
         def sizes(part: Part, codes: Integers) -> Floats:
-            return np.bincount(codes, estimate.weights.in_effects(part.rows), len(labels))
+            weights = estimate.weights.in_effects(part.rows)
+            return np.bincount(codes, weights, len(labels)).astype(float)
 
         totals = np.array(parts.zip(codes, sizes).collect(lambda sums: sums))
         for k in np.flatnonzero(totals.any(axis=0)):

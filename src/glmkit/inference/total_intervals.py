@@ -1,8 +1,8 @@
 """The standard errors and the limits of totals.
 
-The estimates and the responses each give a margin on either side, which respects the values that
-are possible. The two are added in squares (Zou and Donner, 2008), and for a normal linear model
-that is the exact t interval.
+The estimates, any new levels and the responses each give a margin on either side, which respects
+the values that are possible. These are added in squares (Zou and Donner, 2008), and for a normal
+linear model that is the exact t interval.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from glmkit.inference.totals import Errors
 from glmkit.model.estimate import Estimate
 from glmkit.model.mixed_prediction import coefficient_errors
 
+_SIDES = np.array([[-1.0], [1.0]])
 _CHUNK_VALUES = 1 << 20
 _RUN = 64  # totals at a time, for each of which a survey holds a value in every row
 
@@ -46,19 +47,24 @@ def of_totals(
         means = support = (transform.curve.low, np.inf) if transform else (0, 1)
     margins = _mean_limits(total, size, means, wald.quantile(level, df) * np.sqrt(variance)) - total
     between = errors.lone_levels + _of_new_levels(errors.new_levels, len(total))
-    spread = between + errors.noise
     estimated = bool(family.free_dispersion or family.estimated)
     estimated |= "dispersion" in estimate.predictors.designs
-    c = wald.critical_value(replace(estimate, robust=None), level, estimated)
-    c = c + (wald.quantile(level, _least_df(estimate)) - c) * np.nan_to_num(between / spread)
-    outer = _quantiles(total, size, support, spread, c) - total
-    sides = np.array([[-1], [1]])
-    margins = np.hypot(margins, np.where(spread > 0, np.maximum(sides * outer, 0), 0))
-    limits = np.clip(total + sides * margins, *(np.nan_to_num(x * size) for x in support))
+    for spread, c, positive in (
+        (between, wald.quantile(level, _least_df(estimate)), _lognormal),
+        (
+            errors.noise,
+            wald.critical_value(replace(estimate, robust=None), level, estimated),
+            _gamma,
+        ),
+    ):
+        outer = _quantiles(total, size, support, spread, c * _SIDES, positive) - total
+        outer = np.where(spread > 0, np.maximum(_SIDES * outer, 0), 0)
+        margins = np.hypot(margins, np.where(np.isinf(spread), np.inf, outer))
+    limits = np.clip(total + _SIDES * margins, *(x if np.isinf(x) else x * size for x in support))
     if of_responses and (family.support.discrete or family.response in ("classes", "ordered")):
         limits = np.array([np.floor(limits[0] + 1e-9), np.ceil(limits[1] - 1e-9)]) + 0.0
-    limits = np.where(np.isinf(spread), sides * np.inf, limits) if support[0] < 0 else limits
-    return np.where(np.isnan(total + variance), np.nan, [np.sqrt(variance + spread), *limits])
+    se = np.sqrt(variance + between + errors.noise)
+    return np.where(np.isnan(total + se), np.nan, [se, *limits])
 
 
 def _of_estimates(estimate: Estimate, errors: Errors, sampling: Sampling | None) -> Floats:
@@ -111,16 +117,31 @@ def _mean_limits(total: Floats, size: Floats, means: tuple[float, float], margin
 
 
 def _quantiles(
-    mean: Floats, size: Floats, support: tuple[float, float], variance: Floats, c: Floats
+    mean: Floats,
+    size: Floats,
+    support: tuple[float, float],
+    variance: Floats,
+    scores: Floats,
+    positive: Callable[[Floats, Floats], Floats],
 ) -> Floats:
-    """Return those at the normal scores -c and c, of a normal, a gamma or a beta distribution."""
-    (low, high), scores = support, np.array([-c, c])
-    above, below, p = mean - low * size, high * size - mean, special.ndtr(scores)
+    """Return those of a normal, a `positive` or a beta distribution, at some normal scores."""
+    low, high = support
+    above, below = mean - low * size, high * size - mean
     if np.isinf(low):
         return mean + scores * np.sqrt(variance)
     if np.isinf(high):
-        found = variance / above * special.gammaincinv(above**2 / variance, p)
-        return np.where(np.isinf(variance), [[-np.inf], [np.inf]], low * size + found)
-    width = above + below
+        return low * size + above * positive(variance / above**2, scores)
+    width, p = above + below, special.ndtr(scores)
     precision = np.maximum(above * below / variance - 1, 1e-3) / width
     return low * size + width * special.betaincinv(above * precision, below * precision, p)
+
+
+def _gamma(variance: Floats, scores: Floats) -> Floats:
+    """Return the quantiles of the gamma distribution that has a mean of 1."""
+    return variance * special.gammaincinv(1 / variance, special.ndtr(scores))
+
+
+def _lognormal(variance: Floats, scores: Floats) -> Floats:
+    """Return the quantiles of the lognormal distribution that has a mean of 1."""
+    sigma = np.sqrt(np.log1p(variance))
+    return np.exp(sigma * (scores - sigma / 2))

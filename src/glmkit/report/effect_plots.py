@@ -107,8 +107,8 @@ def _is_date(estimate: Estimate, column: str) -> bool:
 def _dates(ax: Axes, estimate: Estimate, column: str) -> None:
     """Label an axis with dates if it has them, which matplotlib too counts in days from 1970."""
     if _is_date(estimate, column):
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def _value(estimate: Estimate, column: str, value: object) -> str:

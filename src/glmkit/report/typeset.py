@@ -22,7 +22,7 @@ _LATEX = {
     **{c: f"{{{c}}}" for c in "[]*"},  # which \\ would read as its own at the start of a row
     **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-    **{"`": r"\textasciigrave{}", '"': "''"},
+    **{"`": r"\textasciigrave{}", '"': "''", "≤": r"$\leq$", "≥": r"$\geq$"},
 }
 _MARKDOWN = {
     **{c: f"\\{c}" for c in "\\`*_[]|{}#"},
@@ -192,7 +192,7 @@ def latex(layout: Layout, caption: str | None, label: str | None) -> str:
     lines += [r"\bottomrule", r"\end{tabular}"]
     if layout.notes:
         notes = (rf"{_in_latex(note)}\par" for note in layout.notes)
-        lines += [r"\par\smallskip{\footnotesize\raggedright", *notes, "}"]
+        lines += [r"\par\smallskip{\footnotesize", *notes, "}"]
     if caption is not None or label is not None:
         titles = [rf"\caption{{{_in_latex(str(caption or ''))}}}"]
         titles += [rf"\label{{{label}}}"] * (label is not None)

@@ -134,6 +134,10 @@ class _Expansion:
                 found = predicted if math.isfinite(predicted._penalized_loss) else found
         return found.near_mode()
 
+    def rescaled(self, variances: Floats, ratio: float) -> Floats:
+        theta, rho = np.split(variances, [len(self.parameters)])
+        return np.append(theta * math.sqrt(ratio), np.log1p(np.expm1(rho) * ratio))
+
     def proposal(self, thorough: bool) -> Proposal:
         working = replace(self._with_slope, thorough=thorough)
         start, tolerance = search.off_boundary(self.parameters, self._theta), 1e-11

@@ -13,7 +13,7 @@ from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
-from glmkit.families.totals import Total
+from glmkit.families.totals import OuterParameter, Total
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.covariance import scatter
 from glmkit.linalg.information import DenseInformation, Information
@@ -37,6 +37,8 @@ from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.threads import single_blas_thread
 
 _STILL = 0.01  # a step, with no units, over which the information of many rows hardly changes
+_GUESS_ROWS = 1 << 11  # for a first guess at a family's constant
+_SECOND_ROUNDS = 5  # of the search for another peak
 _LEVERAGE_ROWS = 1 << 13  # in larger data, the slope of the determinant is small and is sampled
 
 
@@ -87,6 +89,8 @@ def choose(problem: Problem, roughness: Floats) -> Smoothness:
             rough = converge(*_start(replace(problem, source=sample), roughness), 1.0)
             found = _on_all_rows(problem, *rough)
     expansion, rho, constant = converge(*(found or _start(problem, roughness)), tolerance)
+    if not sample and (other := _from_rough_curves(expansion)):
+        expansion, rho, constant = converge(other, other.problem.family, constant, tolerance, False)
     if expansion.near.separation and not problem.family.exact_limits:
         # A limit, such as infinite degrees of freedom, may have held only for a stiffer curve.
         family = expansion.problem.family
@@ -103,8 +107,7 @@ def _start(problem: Problem, roughness: Floats) -> tuple[_Expansion, Family, Con
     lines = replace(problem, x=x.using(np.setdiff1d(x.used, curved, assume_unique=True)))
     rows = total_over(problem.source, family, [])
     if parameter := family.profiled and family.outer_parameter(rows, 0):
-        starts = (profile := outer.Profile(lines, parameter)).scan()
-        constant = Constant(parameter, float(max(starts, key=profile.loglik)[0]))
+        constant = Constant(parameter, _first_guess(lines, parameter))
         family = parameter.at(constant.rho)
     problem = replace(problem, family=family)
     straight = find_mode(replace(lines, family=family))
@@ -121,9 +124,44 @@ def _start(problem: Problem, roughness: Floats) -> tuple[_Expansion, Family, Con
     first = _Expansion(problem, near, penalties, np.ones(len(penalties)), loss, point)
     if family.least_squares:
         return first, family, constant
-    rho = first.working.best(first.variances).rho if first.working else first.variances
+    thorough = not family.exact_limits  # whose later rounds are not
+    rho = first.working.best(first.variances, thorough).rho if first.working else first.variances
     resumed = family.exact_limits and not straight.rows_at_edge
     return _Expansion.at_mode(problem, penalties, rho, near if resumed else None), family, constant
+
+
+def _first_guess(lines: Problem, parameter: OuterParameter[Family]) -> float:
+    """Return the family's constant for straight lines, from a few of the rows if those will do."""
+    few = lines.source.subsample(max(_GUESS_ROWS, 50 * len(lines.x.used)))
+    if few is not lines.source:
+        with suppress(NoMaximum, InputError):  # all the rows decide
+            return _first_guess_on(replace(lines, source=few), parameter)
+    return _first_guess_on(lines, parameter)
+
+
+def _first_guess_on(lines: Problem, parameter: OuterParameter[Family]) -> float:
+    starts = (profile := outer.Profile(lines, parameter)).scan()
+    return float((max(starts, key=profile.loglik) if starts[1:] else starts[0])[0])
+
+
+def _from_rough_curves(found: _Expansion) -> _Expansion | None:
+    """Return an expansion on a higher peak of REML, if one lies downhill of rougher curves.
+
+    The working model is exact for least squares, and has then shown every peak already.
+    """
+    family = found.problem.family
+    if family.least_squares or not family.exact_limits or found.near.separation:
+        return None
+    with suppress(NoMaximum):
+        other = found.moved(family, np.maximum(found.variances, found.penalties.middle))
+        for _ in range(_SECOND_ROUNDS):
+            if other.is_above(found):
+                return other
+            rho, gain = other.proposal(thorough=False)
+            if gain < 1e-3 or np.abs(rho - found.variances).max() < 1:
+                break
+            other = other.moved(family, rho)
+    return None
 
 
 def _on_all_rows(
@@ -205,7 +243,27 @@ class _Expansion:
         moved = self.loss.size(self.loss.basis.coordinates(near.coefficients) - coords, coords)
         if moved < _STILL and family is self.problem.family and self._is_large and not self.rough:
             return self.at(problem, near, self.penalties, rho, self.point.information)
-        return self.around(problem, near, self.penalties, rho, self.near)
+        try:
+            return self.around(problem, near, self.penalties, rho, self.near)
+        except NoMaximum:  # a curve so free that it fits some rows exactly
+            if np.abs(rho - self.variances).max() < 1:
+                raise
+            return self.moved(family, self.variances + (rho - self.variances) / 4)
+
+    def rescaled(self, variances: Floats, ratio: float) -> Floats:
+        return np.log1p(np.expm1(variances) * ratio)
+
+    def is_above(self, other: _Expansion) -> bool:
+        """Tell whether the restricted likelihood is clearly higher here than there."""
+        return self._criterion(other._df) < other._criterion(other._df) - 1e-2
+
+    def _criterion(self, df: float | None) -> float:
+        if not (factor := self._current) or self.near.rows_at_edge:
+            return np.nan
+        strengths, step = self._strengths(self.variances), self._step(self.variances, factor)
+        loss = (self._deviance - step @ (self.point.score - strengths * self.point.coords)) / 2
+        loss = df * np.log(loss) / 2 if df else loss
+        return float(loss + (factor.log_determinant - np.log(strengths[strengths > 0]).sum()) / 2)
 
     def mode_near(self, family: Family, rho: Floats) -> Solution:
         """Return a start for the last search for the mode, which in large data is all but there."""
@@ -223,7 +281,8 @@ class _Expansion:
         if self.rough or self.problem.family.least_squares:  # which is its own working model
             return Proposal(working.best(self.variances, thorough).rho, np.inf if self.rough else 0)
         if self._current:
-            working = self._working(self._determinant_slope) or working
+            working = (self._working(self._determinant_slope) or working).tangent_at(self.variances)
+        thorough &= self.problem.family.exact_limits  # in a mixture, the expansion holds only here
         here, best = working.at(self.variances), working.best(self.variances, thorough)
         gain = here.value - best.value if np.isfinite(here.value) else 0.0
         gain += 0 if self.near.rows_at_edge else self.distance**2

@@ -12,7 +12,8 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.families.base import Family
-from glmkit.families.totals import OuterParameter, Total
+from glmkit.families.likelihood import Curvature
+from glmkit.families.totals import OuterParameter, Response, Total
 from glmkit.sources.base import Source
 
 NEAR = 0.25  # a step to the mode, with no units, that is short enough for an expansion to stand
@@ -50,6 +51,10 @@ class Expansion(Protocol):
         """Return how half the log determinant at the mode would change with a near-by family."""
         ...
 
+    def rescaled(self, variances: Floats, ratio: float) -> Floats:
+        """Return the parameters of variances that are `ratio` times as large."""
+        ...
+
     def moved(self, family: Family, variances: Floats) -> Self: ...
 
 
@@ -85,6 +90,9 @@ def converge(
         if constant:
             stepped = _stepped(expansion, constant)
             gain += abs(stepped.information) * (stepped.rho - constant.rho) ** 2
+            if family.free_dispersion:  # which moves with the constant, and scales the variances
+                ratio = _information(expansion, constant) / _information(expansion, stepped)
+                variances = expansion.rescaled(variances, ratio)
             here, variances = np.append(here, constant.rho), np.append(variances, stepped.rho)
             constant = stepped
         # The gains shrink geometrically, which foretells the next.
@@ -118,7 +126,8 @@ def dispersion_df(family: Family, deviance: float, unpenalized: int, total: Tota
     if family.quasi or family.deviance_is_chi_square or not deviance > 0:
         return float(df)
     for _ in range(8):  # each unpenalized coefficient adds phi to the deviance
-        before, df = df, deviance / family.ml_dispersion(deviance * (1 + unpenalized / df), total)
+        before, whole = df, deviance * (1 + unpenalized / df)
+        df = max(whole / family.ml_dispersion(whole, total) - unpenalized, 0.5)
         if abs(df - before) * unpenalized < 1e-6 * df**2:
             break
     return float(df)
@@ -132,6 +141,16 @@ def _stepped(expansion: Expansion, constant: Constant) -> Constant:
     score -= expansion.determinant_change(parameter.at(rho + _DIFFERENCE)) / _DIFFERENCE
     step = score / max(information, abs(score) / search.longest_step, 1e-300)
     return Constant(parameter, float(np.clip(rho + step, search.low, search.high)), information)
+
+
+def _information(expansion: Expansion, constant: Constant) -> float:
+    """Return the rows' total information on the first predictor, at a dispersion of 1."""
+    family = constant.parameter.at(constant.rho)
+
+    def of_row(row: Response) -> Floats:
+        return row.weight * family.derivatives(row.y, row.eta, Curvature.EXPECTED)[1][0, 0]
+
+    return float(expansion.total(of_row))
 
 
 def _accelerated(here: Floats, there: Floats, before: tuple[Floats, Floats] | None) -> Floats:

@@ -8,7 +8,8 @@ straight line is an ordinary bound at 0.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from glmkit.linalg.information import Information
 LINE = 1e-9  # the least rho, which is about the degrees of freedom that the penalty then leaves
 _PREFERENCE = 1e-7  # for the smoother fit, which settles a rho that the data say nothing about
 _LONGEST_STEP = 4.0
+_STEEPEST_TILT = 0.2  # past which negative curvature is drawing REML towards a singular point
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +43,16 @@ class Penalties:
     def __len__(self) -> int:
         return len(self.roughness)
 
-    @property
+    @cached_property
     def highest(self) -> Floats:
         """The rho at which each penalty has all but vanished."""
         least = np.where(self.roughness > 0, self.roughness, np.inf).min(axis=1, initial=np.inf)
         return 20 + np.log(self.roughness.max(axis=1, initial=0) / least)
+
+    @property
+    def middle(self) -> Floats:
+        """A rho at which each penalty leaves about half of its degrees of freedom."""
+        return 0.7 * (self.highest - 19)
 
     def strengths(self, rho: Floats) -> Floats:
         """Return the prior precision of every coordinate."""
@@ -75,6 +82,8 @@ class WorkingModel:
     # The true information moves with b, and so half its log determinant has this slope.
     determinant_slope: Floats
     df: float | None  # what divides the penalized deviance to give the dispersion, if that is free
+    observed: Floats  # the information before any negative curvature was reversed
+    tilt: Floats | float = _PREFERENCE  # a slope in rho that is added to the criterion
 
     @classmethod
     def of(
@@ -96,15 +105,26 @@ class WorkingModel:
         columns = information @ units
         solved = factor.solve(np.column_stack([score[rest], columns[rest]]))
         step, regression = solved[:, 0], solved[:, 1:]
+        observed = columns[ours] - columns[rest].T @ regression
+        observed = (observed + observed.T) / 2
         return cls(
             penalties,
             coords[ours],
             loss - float(score[rest] @ step) / 2,
             score[ours] - score[rest] @ regression,
-            _semidefinite(columns[ours] - columns[rest].T @ regression),
+            _semidefinite(observed),
             determinant_slope[ours] - determinant_slope[rest] @ regression,
             df,
+            observed,
         )
+
+    def tangent_at(self, rho: Floats) -> WorkingModel:
+        """Return the model with the gradient there that the observed information would give."""
+        if self.information is self.observed:
+            return self
+        true = replace(self, information=self.observed).at(rho)
+        tilt = np.clip(true.gradient - self.at(rho).gradient, -_STEEPEST_TILT, _STEEPEST_TILT)
+        return replace(self, tilt=self.tilt + tilt) if math.isfinite(true.value) else self
 
     def at(self, rho: Floats) -> Criterion:
         a, variances = self.information, np.expm1(rho)
@@ -134,7 +154,7 @@ class WorkingModel:
         curving = 2 * (others @ (gradient / s)) * np.outer(rates, rates)
         in_rho = chain @ gradient
         hessian = chain @ hessian @ chain.T + curving + np.diag(in_rho)
-        return Criterion(rho, value + _PREFERENCE * rho.sum(), in_rho + _PREFERENCE, hessian)
+        return Criterion(rho, value + (self.tilt * rho).sum(), in_rho + self.tilt, hessian)
 
     def best(self, rho: Floats, thorough: bool = False) -> Criterion:
         """Return the minimum that lies downhill of rho or, if `thorough`, of two other starts."""
@@ -168,9 +188,11 @@ class WorkingModel:
 
 
 def _semidefinite(matrix: Floats) -> Floats:
-    """Return the matrix without any negative curvature, which would leave REML unbounded."""
-    matrix = (matrix + matrix.T) / 2
+    """Return the matrix with any negative curvature reversed.
+
+    Such curvature would leave REML unbounded, and so would none where the loss has a slope.
+    """
     if Cholesky.of(matrix) or not np.isfinite(matrix).all():
         return matrix
     values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.maximum(values, 0) @ vectors.T
+    return vectors * np.abs(values) @ vectors.T

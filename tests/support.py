@@ -19,6 +19,11 @@ TRIALS = 8  # in each row of a beta-binomial response
 # Every likelihood: a name in the registry, or that with "+" and what else is to be estimated.
 MODELS = [*FAMILIES, *(f"{name}+dispersion" for name in MODELLED), "student_t+df"]
 MODEL_PAIRS = [(model, link) for model in MODELS for link in FAMILIES[model.split("+")[0]].links]
+# One model of each structure, for code that sees a family's structure but not its formulas.
+KINDS = ["gaussian", "binomial", "quasipoisson", "negative_binomial", "beta_binomial"]
+KINDS += ["beta+dispersion", "multinomial", "ordinal", "dirichlet", "zero_inflated_poisson"]
+KINDS += ["hurdle_gamma"]
+every_kind = pytest.mark.parametrize("family", KINDS)
 every_pair = pytest.mark.parametrize(("family", "link"), MODEL_PAIRS)
 every_variance_pair = pytest.mark.parametrize(("family", "link"), VARIANCE_PAIRS)
 every_family = pytest.mark.parametrize("family", MODELS)

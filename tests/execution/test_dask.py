@@ -2,29 +2,36 @@
 
 import json
 import os
-import pickle
 import signal
 
-import cloudpickle
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from support import close, every_family, hostile, model, refused, same_checks, same_fit, written
+from support import close, hostile, model, refused, same_checks, same_fit, written
 
 import glmkit as gk
 from glmkit.cli import main
 from glmkit.execution import cluster as on_cluster
-from glmkit.execution.disk import Disk
 
 pytestmark = pytest.mark.xdist_group("cluster")
+
+# Workers fork from a process that has done their imports, and spend little on watching themselves.
+SETTINGS = {
+    "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 
 
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as made:
+    with dask.config.set(SETTINGS), LocalCluster(2, threads_per_worker=1, **options) as made:
         yield made
 
 
@@ -40,25 +47,8 @@ def divided(data, ends=(150, 150, 180)):
     return dd.from_map(pd.DataFrame.copy, pieces, meta=data[:0])
 
 
-@every_family
-@pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
-def test_every_family_equals_memory_when_its_tasks_are_pickled(family, monkeypatch):
-    """That is all that a cluster asks of a family, and its round trips take far longer."""
-
-    def pickled(method):
-        return lambda disk, task, items: method(disk, pickle.loads(cloudpickle.dumps(task)), items)
-
-    for name in ("each", "keep"):
-        monkeypatch.setattr(Disk, name, pickled(getattr(Disk, name)))
-    equals_memory(family)
-
-
 @pytest.mark.parametrize("family", ["gaussian", "negative_binomial", "ordinal", "beta+dispersion"])
 def test_each_kind_of_family_equals_memory(family, client):
-    equals_memory(family)
-
-
-def equals_memory(family):
     data = hostile(family)
     fit, want = (model(family, d, offset="o", frequency="w") for d in (divided(data), data))
     same_fit(fit, want)
@@ -69,10 +59,11 @@ def equals_memory(family):
 
 
 @pytest.mark.parametrize("formula", ["log(y) ~ bs(x, df=5) + g", "y ~ poly(x, 2) + C(w)"])
-def test_inference_and_diagnostics_equal_memory(formula, client, many_rows, tmp_path):
+def test_inference_and_diagnostics_equal_memory(formula, client, many_rows, kernels, tmp_path):
     many_rows()
+    kernels("never")  # or each worker would compile them
     data = hostile("gamma", 900).set_axis([f"row {k}" for k in range(900)])
-    frame = dd.from_pandas(data, 11, sort=False)
+    frame = dd.from_pandas(data, 9 if "log" in formula else 3, sort=False)
     fit, want = (gk.glm(formula, d, weights="w") for d in (frame, data))
     same_fit(fit, want)
     same_checks(fit.check("day", "firm"), want.check("day", "firm"))

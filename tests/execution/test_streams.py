@@ -4,13 +4,16 @@ import gc
 import pickle
 import tempfile
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
 from support import (
+    KINDS,
     close,
     draw,
     every_family,
+    every_kind,
     hostile,
     model,
     quietly,
@@ -42,23 +45,35 @@ def both(data, folder, formula, *args, **options):
 
 @every_family
 @pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
-def test_every_family_equals_memory(family, tmp_path):
+def test_every_family_equals_memory_when_its_tasks_are_pickled(family, tmp_path, monkeypatch):
+    """That is all that a cluster asks of a family, and its round trips take far longer."""
+
+    def pickled(method):
+        return lambda disk, task, items: method(disk, pickle.loads(cloudpickle.dumps(task)), items)
+
+    for name in ("each", "keep"):
+        monkeypatch.setattr(Disk, name, pickled(getattr(Disk, name)))
     data = hostile(family)
     fit, want = (
         model(family, d, offset="o", frequency="w") for d in (written(data, tmp_path), data)
     )
     same_fit(fit, want)
     assert str(fit) == str(want)
-    for options in ({}, {"cluster": "firm"}):
-        close(fit.robust(**options).se, want.robust(**options).se, 1e-8)
-    same_checks(fit.check("day", "firm"), want.check("day", "firm"))
+    close(fit.robust(cluster="firm").se, want.robust(cluster="firm").se, 1e-8)
+    kind = "pearson" if family.startswith("quasi") else "quantile"
+    fit.residuals(kind, output=tmp_path / "residuals.pq")
+    found = pd.read_parquet(tmp_path / "residuals.pq").set_index("row")
+    close(np.squeeze(found), want.residuals(kind), 1e-6, 1e-8)
+    if family in KINDS:
+        close(fit.robust().se, want.robust().se, 1e-8)
+        same_checks(fit.check("day", "firm"), want.check("day", "firm"))
     fit.predict(output=tmp_path / "out.pq")
     found = pd.read_parquet(tmp_path / "out.pq").set_index("row")
     assert list(found.index) == list(want.fitted.index)
     close(np.squeeze(found), want.fitted, 1e-8)
 
 
-@every_family
+@every_kind
 def test_checks_of_many_rows_equal_memory(family, tmp_path, many_rows, longer_blocks):
     many_rows()
     data = hostile(family, 1500)

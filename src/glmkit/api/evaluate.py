@@ -85,7 +85,7 @@ class Request:
         for_charts: bool,
     ) -> Evaluated:
         scorer = Scorer(estimate, self.random, self.unseen, for_charts)
-        component = _component(estimate, self.event)
+        component = component_of(estimate, self.event)
         if isinstance(rows, ModelFrame):
             scored = _of_fitted(scorer, rows, columns)
         else:
@@ -162,7 +162,8 @@ def _of_new(scorer: Scorer, table: Table | PartitionedTable, by: list[str]) -> P
     return columns.map(partial(scorer.of_new, by))
 
 
-def _component(estimate: Estimate, event: object) -> int | None:
+def component_of(estimate: Estimate, event: object) -> int | None:
+    """Return the position of the class or share that is named, if one is."""
     if event is None:
         return None
     if not (classes := estimate.family.classes):

@@ -19,6 +19,7 @@ from glmkit.cli import terminal
 from glmkit.cli.check import check
 from glmkit.cli.demo import demo
 from glmkit.cli.evaluate import evaluate
+from glmkit.cli.export import export
 from glmkit.cli.fit import fit
 from glmkit.cli.improve import improve
 from glmkit.cli.predict import predict
@@ -52,6 +53,7 @@ app.command(improve)
 app.command(suggest)
 app.command(predict)
 app.command(evaluate)
+app.command(export)
 app.command(demo)
 
 

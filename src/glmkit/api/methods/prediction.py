@@ -10,9 +10,11 @@ import pandas as pd
 
 from glmkit.api import predict, rowwise, total
 from glmkit.api.distribution import FittedDistribution
+from glmkit.api.evaluate import component_of
 from glmkit.api.methods.results import Results
 from glmkit.api.rowwise import Output
 from glmkit.api.subgroups import names_in
+from glmkit.errors import InputError, listed, unknown
 from glmkit.inference.relativities import relativities
 from glmkit.model.mixed_prediction import check_random
 from glmkit.model.prediction import PredictOptions, on_fitted_rows
@@ -151,3 +153,36 @@ class Prediction(Results):
             self._estimate, names_in(by), bands, interval, level, random, unseen
         )
         return request.of_fitted(self._model_frame) if data is None else request.of_new(data)
+
+    def to_sql(
+        self,
+        dialect: str = "standard",
+        *,
+        event: object = None,
+        random: str = "conditional",
+        unseen: str = "nan",
+    ) -> str:
+        """Return one SQL expression for the mean, to select from a table with the model's columns.
+
+        It is NULL where an input is missing, and wherever else `predict` has no number.
+
+        Args:
+            dialect: "standard", "sqlite", "duckdb" or "postgresql".
+            event: The class or share whose mean it gives, if the response has several.
+            random: As for `predict`.
+            unseen: For a level of a factor that the fit never saw, "nan" for NULL, or "average".
+        """
+        from glmkit.sql.mean import to_sql  # which few fits need
+        from glmkit.sql.text import dialect_named
+
+        check_random(random)
+        if not isinstance(unseen, str) or unseen not in ("nan", "average"):
+            raise unknown("choice of unseen", str(unseen), ("nan", "average"))
+        classes, chosen = self.family.classes, component_of(self._estimate, event)
+        if chosen is None and (len(classes) > 2 or self.family.response == "shares"):
+            raise InputError(
+                f"An SQL expression gives one number, and this fit has a mean for each of "
+                f"{listed(classes)}. Name one of them as the event (--event)."
+            )
+        chosen = 1 if chosen is None else chosen
+        return to_sql(self._estimate, dialect_named(dialect), chosen, random, unseen == "average")

@@ -18,7 +18,7 @@ from glmkit.distributions.poisson import draw_counts
 from glmkit.distributions.special import by_count, log_complement, poisson_peak
 
 _NEGLIGIBLE = 38.0  # in logs, beside the sum
-_AT_ONCE = 4096  # terms
+_AT_ONCE = 1 << 14  # terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +62,13 @@ class Tweedie(Univariate):
         found = np.array([log, x + rate, -x - rate])
         y, rate, x = y[inside], rate[inside], x[inside]
 
+        def at_peak(j: Floats) -> Floats:
+            amounts = np.maximum(j, 1) * self.shape
+            return poisson_peak(np.array([j, amounts])).sum(axis=0) + np.log(amounts)
+
         def term(j: Floats, at: Integers) -> Floats:
-            a = j * self.shape
-            peaks = by_count(lambda k: poisson_peak(k) + poisson_peak(k * self.shape), j)
-            return peaks + np.log(a) - _divergence(j, rate[at]) - _divergence(a, x[at])
+            divergence = _divergence(j, rate[at]) + _divergence(j * self.shape, x[at])
+            return by_count(at_peak, j) - divergence
 
         total, mean, variance = self._sum(term, rate, x)
         found[0, inside] = total - np.log(y)
@@ -97,7 +100,7 @@ class Tweedie(Univariate):
         stride = np.where(peak > 60, np.maximum(1, np.sqrt(peak * (1 - share)) // 1.5), 1)
         total = term(peak, np.arange(len(peak)))
         mean, variance = peak.copy(), np.zeros(len(peak))
-        most = 10 if peak.max(initial=0) < 1e24 else 1
+        most = 16 if peak.max(initial=0) < 1e24 else 1
         for step in (stride, -stride):
             j, at = peak + step, np.flatnonzero(peak + step >= 1)
             while len(at):
@@ -106,12 +109,15 @@ class Tweedie(Univariate):
                 js = j[at] + np.arange(count)[:, None] * step[at]
                 values = term(np.maximum(js, 1).ravel(), np.tile(at, count)).reshape(js.shape)
                 values[js < 1] = -np.inf
-                t, m, v = total[at], mean[at], variance[at]
-                for k, value in zip(js, values, strict=True):
-                    t = np.logaddexp(t, value)
-                    weight, gap = np.exp(value - t), k - m
-                    m, v = m + weight * gap, (1 - weight) * (v + weight * gap**2)
-                total[at], mean[at], variance[at], j[at] = t, m, v, js[-1] + step[at]
+                # The terms so far count as one, with their mean and variance.
+                top = np.maximum(total[at], values.max(axis=0))
+                earlier, weights = np.exp(total[at] - top), np.exp(values - top)
+                whole, gaps = earlier + weights.sum(axis=0), js - mean[at]
+                moved = (weights * gaps).sum(axis=0) / whole
+                squares = (weights * (gaps - moved) ** 2).sum(axis=0)
+                variance[at] = (earlier * (variance[at] + moved**2) + squares) / whole
+                t = np.where(top > -np.inf, top + np.log(whole), top)
+                total[at], mean[at], j[at] = t, mean[at] + moved, js[-1] + step[at]
                 at = at[(values[-1] > t - _NEGLIGIBLE) & (j[at] >= 1) & (peak[at] < 1e24)]
         return np.array([total + np.log(stride), mean, variance])
 

@@ -184,11 +184,30 @@ class Probit(ProbabilityLink):
         return -eta
 
     def log_tails(self, eta: Floats) -> tuple[Floats, Floats]:
-        return special.log_ndtr(eta), special.log_ndtr(-eta)
+        log_small = np.log(_normal_tail(eta)[1] / math.sqrt(2 * math.pi)) - np.square(eta) / 2
+        return _by_sign(eta, log_small, np.log1p(-np.exp(log_small)))
 
     def tail_rates(self, eta: Floats) -> tuple[Floats, Floats]:
-        z, peak = eta / math.sqrt(2), math.sqrt(2 / math.pi)
-        return peak / special.erfcx(-z), peak / special.erfcx(z)
+        density, ratio = _normal_tail(eta)
+        return _by_sign(eta, 1 / ratio, density / (1 - density * ratio))
+
+
+@np.errstate(all="ignore")
+def _normal_tail(eta: Floats) -> tuple[Floats, Floats]:
+    """Return the normal density, and Mills' ratio of the smaller tail to it."""
+    z = np.abs(eta) / math.sqrt(2)
+    bell = np.exp(-z * z)
+    scaled = np.asarray(special.erfc(z) / bell)  # erfcx takes over twice as long
+    if (far := z > 4).any():
+        scaled[far] = special.erfcx(z[far])
+    return bell / math.sqrt(2 * math.pi), math.sqrt(math.pi / 2) * scaled
+
+
+def _by_sign(eta: Floats, of_smaller: Floats, of_larger: Floats) -> tuple[Floats, Floats]:
+    """Return the values for p and for q, given new arrays for the smaller tail and the larger."""
+    p, q, positive = np.ravel(of_smaller), np.ravel(of_larger), np.flatnonzero(eta > 0)
+    p[positive], q[positive] = q[positive], p[positive]
+    return p.reshape(np.shape(eta)), q.reshape(np.shape(eta))
 
 
 class Cauchit(ProbabilityLink):

@@ -19,6 +19,7 @@ class Response:
     weight: Floats | float  # the prior weight
     trials: Floats | float
     predictors: Callable[[], Floats]
+    frequency: Floats | None = None
 
     @property
     def eta(self) -> Floats:
@@ -26,8 +27,18 @@ class Response:
         return self.predictors()
 
 
+@dataclass(frozen=True, eq=False)
+class Summed:
+    """Values that a function has itself summed over some rows, counting their frequencies."""
+
+    values: tuple[Any, ...]
+
+    def __add__(self, other: Summed) -> Summed:
+        return Summed(tuple(a + b for a, b in zip(self.values, other.values, strict=True)))
+
+
 # Sums a function of each row over the data, counting frequencies. It may give several values.
-Total: TypeAlias = Callable[[Callable[[Response], Floats | float]], Any]
+Total: TypeAlias = Callable[[Callable[[Response], Floats | float | Summed]], Any]
 # The weighted mean over the rows of a function of y and of the pilot fit's mean.
 Average: TypeAlias = Callable[[Callable[[Floats, Floats], Floats]], Floats]
 
@@ -53,7 +64,10 @@ class OuterParameter(Protocol[Fitted]):
         ...
 
     def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
-        """Return the score and the information in rho, at the coefficients fitted there."""
+        """Return the score and the information in rho, at the coefficients fitted there.
+
+        The deviance is NaN if the fit has not summed it.
+        """
         ...
 
     def estimate(self, rho: float, information: float, total: Total) -> Fitted:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Floats, Mask, is_whole
+from glmkit.arrays import Floats, Mask, is_whole, runs
 from glmkit.distributions import tweedie as distributions
 from glmkit.distributions.base import Distribution
 from glmkit.errors import InputError
@@ -20,8 +20,9 @@ from glmkit.families.base import Constant, Family, Predictor
 from glmkit.families.dispersion import WithDispersion
 from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 from glmkit.families.options import number
+from glmkit.families.quadrature import Quadrature
 from glmkit.families.support import NON_NEGATIVE
-from glmkit.families.totals import Response, Search, Total
+from glmkit.families.totals import Response, Search, Summed, Total
 from glmkit.families.variance import PowerVariance
 
 _LOWEST, _HIGHEST = 1.01, 1.99  # of the powers searched
@@ -29,6 +30,7 @@ _LATTICE = 1.2  # below this power the density has a peak at each multiple of ph
 _IN_TWO_PARTS = 'Try family="hurdle_gamma" or family="hurdle_lognormal", with a zeros formula.'
 _STEP, _LOGIT_STEP = 1e-4, 1e-3  # of a difference in the power, and in its predictor
 _RANGE = _HIGHEST - _LOWEST
+_AT_ONCE = 1 << 14  # densities
 _recent = threading.local()
 
 
@@ -91,9 +93,13 @@ class Tweedie(_EstimablePower, PowerVariance):
 
     def half_deviance(self, y: Floats, eta: Floats) -> Floats:
         a, b, log_mu = 2 - self.power, 1 - self.power, self.link.log_mean(eta)
-        gap = log_mu - np.log(y)
-        positive = y**a * (np.expm1(a * gap) / a - np.expm1(b * gap) / b)
-        return np.where(y == 0, np.exp(a * log_mu) / a, positive)
+        if np.shape(y) != np.shape(log_mu):
+            y, log_mu = np.broadcast_arrays(y, log_mu)
+        deviance, positive = np.exp(a * log_mu).ravel() / a, np.flatnonzero(y != 0)
+        log_y = np.log(y.take(positive))
+        gap = log_mu.take(positive) - log_y
+        deviance[positive] = np.exp(a * log_y) * (np.expm1(a * gap) / a - np.expm1(b * gap) / b)
+        return deviance.reshape(y.shape)
 
     def normaliser_derivatives(self, y: Floats, phi: Floats) -> tuple[Floats, Floats]:
         _, first, second = _normaliser(y, phi, self.power)
@@ -109,30 +115,8 @@ class Tweedie(_EstimablePower, PowerVariance):
 
     def _best_dispersion(self, deviance: float, total: Total) -> tuple[float, float]:
         """Return the maximum-likelihood phi and the log-likelihood there."""
-
-        def at(log_phi: float) -> Floats:
-            def saturated(row: Response) -> Floats:
-                phi = np.exp(log_phi) / np.asarray(row.weight)
-                return distributions.Tweedie(row.y, phi, self.power).logpdf_in_log_phi(row.y)
-
-            return total(saturated) + deviance / 2 * math.exp(-log_phi) * np.array([-1, 1, -1])
-
-        # The saddlepoint estimate, in which only the positive amounts count.
-        log_phi, longest = math.log(deviance / max(total(lambda row: np.sign(row.y)), 1)), 1.0
-        if self.power < _LATTICE:
-            log_phi, longest = (
-                max(log_phi + np.linspace(-2.5, 0.5, 31), key=lambda t: at(t)[0]),
-                0.05,
-            )
-        step = 0.0
-        for _ in range(100):
-            value, slope, second = at(log_phi)
-            longest = abs(step) / 2 if slope * step < 0 else longest
-            step = np.clip(slope / max(-second, 1e-300), -longest, longest)
-            log_phi += step
-            if not abs(step) > 1e-5:
-                break
-        return math.exp(log_phi), float(value + slope * step / 2)
+        (saturated,) = total(lambda row: Summed((_Saturated.of(row, row.weight, self.power),)))
+        return saturated.best_dispersion(deviance)
 
     def remarks(self) -> list[str]:
         if not (self.estimated and self.power in (_LOWEST, _HIGHEST)):
@@ -214,6 +198,59 @@ def _normaliser(y: Floats, phi: Floats, power: float) -> Floats:
     return found
 
 
+@dataclass(frozen=True, eq=False)
+class _Saturated:
+    """The log-likelihood of some rows at mu = y, as a function of phi.
+
+    A zero adds nothing. Any other row adds -log y and the log density of 1 at the dispersion
+    phi / (w y^(2 - power)), which is one smooth function for all rows. So its slow series is summed
+    only at the nodes of a quadrature.
+    """
+
+    power: float
+    logs: Quadrature  # of w y^(2 - power)
+    log_y: float  # their sum
+
+    @classmethod
+    def of(cls, row: Response, weight: Floats | float, power: float) -> _Saturated:
+        positive = np.flatnonzero(row.y > 0)
+        log_y = np.log(row.y.take(positive))
+        log_w = np.log(np.take(weight, positive) if np.ndim(weight) else weight)
+        count = np.ones(len(positive)) if row.frequency is None else row.frequency.take(positive)
+        width = (power - 1) / 4  # the series has zeros at pi (power - 1) from the real line
+        return cls(power, Quadrature.of((2 - power) * log_y + log_w, count, width), count @ log_y)
+
+    def __add__(self, other: _Saturated) -> _Saturated:
+        return _Saturated(self.power, self.logs + other.logs, self.log_y + other.log_y)
+
+    def loglik(self, log_phi: Floats | float, deviance: float) -> Floats:
+        """Return the log-likelihood of a fit with this deviance, and two derivatives in log phi."""
+        one, phi = np.ones(1), np.exp(np.subtract.outer(log_phi, self.logs.points))
+        peaks = distributions.Tweedie(one, phi, self.power).logpdf_in_log_phi(one)
+        half = deviance / 2 * np.exp(-log_phi)
+        return peaks @ self.logs.weights + [-half - self.log_y, half, -half]
+
+    def best_dispersion(self, deviance: float) -> tuple[float, float]:
+        """Return the maximum-likelihood phi and the log-likelihood there."""
+        # The saddlepoint estimate, in which only the positive amounts count.
+        log_phi, longest = math.log(deviance / max(self.logs.weights.sum(), 1)), 1.0
+        if self.power < _LATTICE:
+            rough = replace(self, logs=self.logs.coarser(8))
+            grid = log_phi + np.linspace(-2.5, 0.5, 31)
+            parts = runs(len(grid), _AT_ONCE // max(len(rough.logs.points), 1))
+            heights = np.concatenate([rough.loglik(grid[part], deviance)[0] for part in parts])
+            log_phi, longest = grid[np.nan_to_num(heights, nan=-np.inf).argmax()], 0.05
+        step = 0.0
+        for _ in range(100):
+            value, slope, second = self.loglik(log_phi, deviance)
+            longest = abs(step) / 2 if slope * step < 0 else longest
+            step = np.clip(slope / max(-second, 1e-300), -longest, longest)
+            log_phi += step
+            if not abs(step) > 1e-5:
+                break
+        return math.exp(log_phi), float(value + slope * step / 2)
+
+
 @dataclass(frozen=True)
 class _Power:
     """rho is the power itself."""
@@ -226,17 +263,22 @@ class _Power:
 
     def derivatives(self, rho: float, deviance: float, total: Total) -> tuple[float, float]:
         """Take differences in the power, allowing for phi to move with it."""
-        family = self.at(rho)
-        if not (phi := family.ml_dispersion(deviance, total)) > 0:
-            return 0.0, 1.0
+        link, near = self.family.link, (rho - _STEP, rho, rho + _STEP)
 
-        def around(row: Response) -> Floats:
-            mu, scale = family.link.inverse(row.eta[0]), np.exp(row.eta[1:].sum(axis=0))
-            near = (rho - _STEP, rho, rho + _STEP)
-            each = (distributions.Tweedie(mu, phi * scale / row.weight, power) for power in near)
-            return np.array([density.logpdf_in_log_phi(row.y) for density in each])
+        def around(row: Response) -> Summed:
+            weight = row.weight / np.exp(row.eta[1]) if len(row.eta) > 1 else row.weight
+            each = [Tweedie(link, power).half_deviance(row.y, row.eta[0]) for power in near]
+            times = weight if row.frequency is None else weight * row.frequency
+            deviances = 2 * (np.array(each) * times).sum(axis=1)
+            return Summed((deviances, *(_Saturated.of(row, weight, power) for power in near)))
 
-        below, here, above = np.array(total(around))
+        (deviances, *saturated), log_phi = total(around), 0.0
+        if self.family.free_dispersion:
+            deviance = deviances[1] if math.isnan(deviance) else deviance
+            if not (deviance > 0 and (phi := saturated[1].best_dispersion(deviance)[0]) > 0):
+                return 0.0, 1.0
+            log_phi = math.log(phi)
+        below, here, above = map(_Saturated.loglik, saturated, [log_phi] * 3, deviances)
         score, cross, _ = (above - below) / (2 * _STEP)
         second = (above[0] - 2 * here[0] + below[0]) / _STEP**2
         return score, cross**2 / here[2] - second

@@ -112,11 +112,10 @@ class _OfCounts(ZeroModified):
     def _count(self, eta: Floats) -> Univariate:
         return Poisson(eta[0])
 
-    def _theta(self, eta: Floats) -> Floats:
-        return np.array(np.inf)
-
-    def _count_derivatives(self, y: Floats, eta: Floats) -> Derivatives:
-        return count_derivatives(self.link, y, eta[0], self._theta(eta), self._free_theta)
+    def _count_derivatives(
+        self, y: Floats, eta: Floats, curvature: Curvature = Curvature.OBSERVED
+    ) -> Derivatives:
+        return self.pilot.derivatives(y, eta[:1], curvature)
 
     def _start(self, average: Average, logit: float) -> Floats:
         return np.array([0, logit, *([theta_guess(average)] if self._free_theta else [])])
@@ -141,16 +140,19 @@ class ZeroInflatedPoisson(_OfCounts):
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """Average the complete-data derivatives over whether a zero is structural (Louis, 1982)."""
-        score, weight = self._count_derivatives(y, eta)
-        score, weight = np.insert(score, 1, 0, 0), np.insert(np.insert(weight, 1, 0, 0), 1, 0, 1)
-        odds = np.where(y == 0, eta[1] - self._count(eta).logpdf(np.zeros(1)), -np.inf)
-        structural, drawn = special.expit(odds), special.expit(-odds)
-        p, q = special.expit(eta[1]), special.expit(-eta[1])
-        switch = -score
-        switch[1] = 1
-        weight = drawn * weight - structural * drawn * switch * switch[:, None]
-        score = drawn * score
-        score[1], weight[1, 1] = structural * q - drawn * p, p * q - structural * drawn
+        u, w = self._count_derivatives(y, eta, curvature)
+        zeros, (q, p) = np.flatnonzero(y == 0), Logit().tail_rates(eta[1])
+        of_zeros, drawn, structural = eta.take(zeros, axis=1), np.ones(len(y)), np.zeros(len(y))
+        odds = of_zeros[1] - self._count(of_zeros).logpdf(np.zeros(1))
+        drawn[zeros], structural[zeros] = 1 / (1 + np.exp(odds)), 1 / (1 + np.exp(-odds))
+        score = np.empty(eta.shape)
+        score[::2], score[1] = drawn * u, structural * q - drawn * p
+        if curvature is Curvature.NONE:
+            return score, NOT_WANTED
+        weight, cross = np.empty((len(eta), *eta.shape)), structural * score[::2]
+        weight[::2, ::2] = drawn * w - cross * u[:, None]
+        weight[1, ::2] = weight[::2, 1] = cross
+        weight[1, 1] = p * q - structural * drawn
         return score, weight
 
     def starts(self, average: Average) -> list[Floats]:
@@ -214,6 +216,11 @@ class HurdlePoisson(Hurdle, _OfCounts):
 class _WithTheta(JointTheta, _OfCounts):
     def _count(self, eta: Floats) -> Univariate:
         return NegativeBinomial(eta[0], self._theta(eta))
+
+    def _count_derivatives(
+        self, y: Floats, eta: Floats, curvature: Curvature = Curvature.OBSERVED
+    ) -> Derivatives:
+        return count_derivatives(self.link, y, eta[0], self._theta(eta), self._free_theta)
 
     def remarks(self) -> list[str]:
         if self.theta == 0:

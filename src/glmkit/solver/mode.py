@@ -13,6 +13,7 @@ from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.covariance import Unavailable
+from glmkit.linalg.information import Information
 from glmkit.solver import boundary, warm_start
 from glmkit.solver.newton import NewtonResult, newton
 from glmkit.solver.objective import Evaluation, Loss, eta_of
@@ -45,14 +46,24 @@ def find_mode(problem: Problem, near: Solution | None = None) -> Solution:
         return _find_mode(problem, near)
 
 
+@np.errstate(all="ignore")
+@single_blas_thread()
+def finish(problem: Problem, near: Solution) -> Solution:
+    """Do as `find_mode`, from coefficients that are already within its accuracy of the mode."""
+    problem = replace(problem, x=problem.x.using(near.estimable))
+    loss, coords = problem.at(near)
+    return replace(_climb(problem, loss, loss.at(coords, Curvature.EXPECTED)), aliased=near.aliased)
+
+
 def _find_mode(problem: Problem, near: Solution | None) -> Solution:
-    sample = problem.source.sample() if problem.penalty is NO_PENALTY else None
+    needed = problem.penalty is NO_PENALTY and not (near and near.basis)
+    sample = warm_start.sample_of(problem.source, len(problem.x)) if needed else None
     if not near and (found := _without_separated_cells(problem)):
         return found
     if near and near.basis:
-        basis, aliased, estimable = near.basis, near.aliased, near.estimable
+        basis, aliased, estimable, gram = near.basis, near.aliased, near.estimable, None
     else:
-        basis, aliased = problem.identified(sample)
+        basis, aliased, gram = problem.identified_with_gram(sample)
         estimable = basis.columns
     problem, found = replace(problem, x=problem.x.using(estimable)), None
     if near:
@@ -64,7 +75,7 @@ def _find_mode(problem: Problem, near: Solution | None) -> Solution:
             point = warm_start.from_sample(loss, sample, starts)
             found = _climb(problem, loss, point) if point and point.valid else None
     if not found:
-        found = _highest(problem, *starting_points(problem.loss(basis)))
+        found = _highest(problem, *starting_points(problem.loss(basis)), gram=gram)
     return replace(found, estimable=estimable, aliased=aliased) if aliased else found
 
 
@@ -126,7 +137,9 @@ def starting_points(loss: Loss) -> tuple[Loss, list[Floats]]:
 
 def _from_near(problem: Problem, near: Solution) -> Solution | None:
     loss, coords = problem.at(near)
-    if problem.penalty is NO_PENALTY and loss.source.sample():
+    if problem.penalty is NO_PENALTY and loss.family.least_squares:
+        point = warm_start.by_least_squares(loss, coords, None)
+    elif problem.penalty is NO_PENALTY and loss.source.sample():
         point = warm_start.resume(loss, coords, near.factor)
     else:
         point = problem.penalty.start(loss, coords)
@@ -134,17 +147,29 @@ def _from_near(problem: Problem, near: Solution) -> Solution | None:
 
 
 def _highest(
-    problem: Problem, loss: Loss, starts: list[Floats], known: Separation | None = None
+    problem: Problem,
+    loss: Loss,
+    starts: list[Floats],
+    known: Separation | None = None,
+    gram: Information | None = None,
 ) -> Solution:
-    """Climb from each start and then from any further ones, and keep the highest peak."""
+    """Climb from each start and then from any further ones, and keep the highest peak.
+
+    `gram` is the plain X'X, if the rank step has summed it.
+    """
     found, failure = [], NoMaximum(loss.basis.x.parts[-1].start)
     firsts = starts
-    if _is_crossed(problem):
+    plain = problem.penalty is NO_PENALTY and not problem.x.constraints
+    if plain and loss.family.least_squares:
+        with suppress(NoMaximum):
+            point = warm_start.by_least_squares(loss, starts[0], gram)
+            return _climb(problem, loss, point, known=known)
+    elif _is_crossed(problem):
         with suppress(NoMaximum):
             if (point := warm_start.from_responses(loss, starts[0])) and point.valid:
                 found, firsts = [_climb(problem, loss, point, known=known)], []
-    elif loss.is_canonical and problem.penalty is NO_PENALTY and not problem.x.constraints:
-        point = loss.at(warm_start.first_step(loss, starts[0]), Curvature.OBSERVED)
+    elif plain and loss.family.canonical and len(loss.basis.x.parts) == 1:
+        point = warm_start.from_constant(loss, starts[0], gram)
         with suppress(NoMaximum):
             found, firsts = [_climb(problem, loss, point, known=known)], []
     for coords in firsts:

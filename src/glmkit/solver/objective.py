@@ -15,7 +15,7 @@ from glmkit.design.compiled import Compiled
 from glmkit.execution.base import Sums
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature, Likelihood
-from glmkit.families.totals import Response, Total
+from glmkit.families.totals import Response, Summed, Total
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.information import DenseInformation, Information
 from glmkit.solver.model_matrix import ModelMatrix, Products, RowTerms, grams_of, predictors_of
@@ -178,16 +178,19 @@ def eta_of(family: Family, block: Block, raw_coefficients: list[Floats]) -> Floa
 def total_over(source: Source, family: Family, raw_coefficients: list[Floats]) -> Total:
     """Return the means by which a family sums over the rows, at these coefficients of R."""
 
-    def total(function: Callable[[Response], Floats | float]) -> Any:
-        def sums(block: Block) -> tuple[Floats]:
+    def total(function: Callable[[Response], Floats | float | Summed]) -> Any:
+        def sums(block: Block) -> Sums:
             rows, eta = block.rows, cache(lambda: eta_of(family, block, raw_coefficients))
             prior_weight, trials = (
                 1.0 if x is None else x for x in (rows.prior_weight, rows.trials)
             )
-            values = function(Response(rows.y, prior_weight, trials, eta))
+            values = function(Response(rows.y, prior_weight, trials, eta, rows.frequency))
+            if isinstance(values, Summed):
+                return (values,)
             values = np.broadcast_to(values, (*np.shape(values)[:-1], len(block)))
             return (values.sum(axis=-1) if rows.frequency is None else values @ rows.frequency,)
 
-        return source.sum(sums)[0].tolist()
+        (found,) = source.sum(sums)
+        return found.values if isinstance(found, Summed) else found.tolist()
 
     return total

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,18 +17,23 @@ import numpy as np
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
 from glmkit.families.totals import OuterParameter, Search
 from glmkit.linalg.cholesky import Cholesky
-from glmkit.solver import constrained
-from glmkit.solver.mode import find_mode
+from glmkit.solver import constrained, warm_start
+from glmkit.solver.mode import find_mode, finish
+from glmkit.solver.newton import ACCURACY
 from glmkit.solver.objective import total_over
 from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
+from glmkit.sources.base import Source
+from glmkit.threads import single_blas_thread
 
 # At rho: the score, which is NaN if there is no fit, and an information that need only be rough.
 Derivatives: TypeAlias = Callable[[Floats], tuple[Floats | float, Floats | float]]
 
-_ROUGH_ROWS, _MOST_ROUGH_ROWS = 1 << 14, 1 << 18
+_ROUGH_ROWS, _MOST_ROUGH_ROWS = 1 << 13, 1 << 18
+_ROUGH = 1e-4  # the accuracy of the coefficients during a scan
 
 
 class Peak(NamedTuple):
@@ -94,11 +99,9 @@ def fit(
     search, profile = parameter.search, Profile(problem, parameter, near)
     rows, starts = max(_ROUGH_ROWS, 50 * len(problem.x)), None
     if problem.penalty is NO_PENALTY and rows <= _MOST_ROUGH_ROWS:
-        few = source.subsample(rows)
-        with suppress(NoMaximum, InputError):  # all the rows decide
-            starts = (
-                None if few is source else Profile(replace(problem, source=few), parameter).scan()
-            )
+        if (few := source.subsample(rows)) is not source:
+            with suppress(NoMaximum, InputError):  # all the rows decide
+                starts = profile.scan_of(few)
     peaks = [maximise(profile.derivatives, start, search) for start in starts or profile.scan()]
     peak = max(peaks, key=lambda peak: profile.loglik(peak.rho)) if peaks[1:] else peaks[0]
     return profile.estimate(peak)
@@ -112,8 +115,11 @@ class Profile:
     parameter: OuterParameter[Family]
     near: Solution | None = None
     _fits: dict[float, Solution] = field(default_factory=dict)
+    _approached: dict[float, Solution] = field(default_factory=dict)  # of the coefficients alone
 
-    def derivatives(self, rho: Floats) -> tuple[float, float]:
+    def derivatives(self, rho: Floats, accuracy: float = ACCURACY) -> tuple[float, float]:
+        if near := self._approach(float(rho[0]), accuracy):
+            return self.parameter.derivatives(float(rho[0]), np.nan, self.problem.total(near))
         problem, solution = self._refit(rho)
         # Rows that are fitted perfectly say nothing of the constant.
         total = problem.total(solution, finite=True)
@@ -126,18 +132,36 @@ class Profile:
     def scan(self) -> list[Floats]:
         """Return a point near each peak that could be the highest."""
         search = self.parameter.search
-        grid = search.grid[:, None]
-        rising = np.array([self.derivatives(rho)[0] > 0 for rho in grid])
+        grid, roughly = search.grid[:, None], cache(self._roughly)
+        rising = np.array([roughly(rho)[0] > 0 for rho in search.grid])
         turns = ~rising & np.append(True, rising[:-1])
         turns[-1] |= rising[-1]
         rough = search._replace(accuracy=1e-2 * search.longest_step)
-        peaks = [maximise(self.derivatives, rho, rough).rho for rho in grid[turns]]
+        peaks = [maximise(lambda rho: roughly(rho[0]), rho, rough).rho for rho in grid[turns]]
         heights = np.array([self.loglik(rho) for rho in peaks] if peaks[1:] else [0])
         return [
             rho
             for rho, height in zip(peaks, heights, strict=True)
             if not height < heights.max() - 10
         ]
+
+    def scan_of(self, few: Source) -> list[Floats]:
+        """Scan on a few of the rows, and keep their fit to start from if it can stand for all."""
+        smaller = Profile(replace(self.problem, source=few), self.parameter)
+        starts, near, source = smaller.scan(), smaller.near, self.problem.source
+        if self.near or not (near and _is_regular(near)) or near.aliased or len(starts) > 1:
+            return starts
+        if (sample := source.sample()) and len(sample) > len(few):
+            few, family = sample, self.parameter.at(float(starts[0][0]))
+            loss, coords = replace(self.problem, source=few, family=family).at(near)
+            point = loss.at(coords, Curvature.OBSERVED, with_loss=False)
+            if not (factor := point.information.cholesky()):
+                return starts
+            b = loss.basis.coefficients(coords + factor.solve(point.score))
+            near = replace(near, coefficients=b, factor=factor)
+        assert near.factor is not None
+        self.near = replace(near, factor=near.factor.times(len(source) / len(few)))
+        return starts
 
     def estimate(self, peak: Peak) -> tuple[Family, Solution]:
         problem, solution = self._refit(peak.rho)
@@ -147,10 +171,37 @@ class Profile:
             solution = find_mode(replace(problem, family=family), self.near)
         return family, replace(solution, factor=None)
 
+    def _roughly(self, rho: float) -> tuple[float, float]:
+        return self.derivatives(np.array([rho]), _ROUGH)
+
     def _refit(self, rho: Floats) -> tuple[Problem, Solution]:
         key = float(rho[0])
         problem = replace(self.problem, family=self.parameter.at(key))
         if key not in self._fits:
-            self._fits[key] = solution = find_mode(problem, self.near)
+            near = self._approached.get(key)
+            solution = finish(problem, near) if near else find_mode(problem, self.near)
+            self._fits[key] = solution
             self.near = self.near if solution.rows_at_edge else solution
         return problem, self._fits[key]
+
+    def _approach(self, rho: float, accuracy: float) -> Solution | None:
+        """Return the coefficients at rho, if on many rows the score alone leads to them."""
+        problem, near = replace(self.problem, family=self.parameter.at(rho)), self.near
+        family, many = problem.family, len(problem.source) >= warm_start.MANY_ROWS
+        plain = problem.penalty is NO_PENALTY and family.exact_limits and not family.has_edge
+        if rho in self._fits or not (many and plain and near and _is_regular(near)):
+            return None
+        loss, coords = problem.at(near)
+        with single_blas_thread():
+            coords, arrived = warm_start.quasi_newton_passes(loss, coords, near.factor, accuracy)
+        if not arrived:
+            return None
+        self.near = replace(near, coefficients=loss.basis.coefficients(coords))
+        if accuracy <= ACCURACY:
+            self._approached[rho] = self.near
+        return self.near
+
+
+def _is_regular(solution: Solution) -> bool:
+    """Tell whether a fit is finite and off any edge, and has the factor of its information."""
+    return bool(solution.factor and not (solution.separation or solution.rows_at_edge))

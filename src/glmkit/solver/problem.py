@@ -13,10 +13,11 @@ from glmkit.families.totals import Total
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.constraints import Constraints
 from glmkit.linalg.covariance import Covariance
+from glmkit.linalg.information import Information
 from glmkit.solver.model_matrix import ModelMatrix
 from glmkit.solver.objective import Loss, total_over
 from glmkit.solver.penalty import NO_PENALTY, Penalty
-from glmkit.solver.rank import NullSpace, WeightedRows, rank_reveal
+from glmkit.solver.rank import NullSpace, WeightedRows, rank_given
 from glmkit.solver.regressors import Regressors
 from glmkit.solver.reparametrization import Reparametrization
 from glmkit.solver.separation.detect import Separation, held_at_limit
@@ -79,18 +80,26 @@ class Problem:
         self, sample: Source | None = None
     ) -> tuple[Reparametrization, NullSpace | None]:
         """Return a basis of the columns that are not aliased, and the directions of the others."""
+        return self.identified_with_gram(sample)[:2]
+
+    def identified_with_gram(
+        self, sample: Source | None
+    ) -> tuple[Reparametrization, NullSpace | None, Information | None]:
+        """Also return X'X over all the rows, if it was summed in that basis."""
         family, x = self.family, self.x
         free, prior = x.using(self.penalty.free_columns(x)), self.penalty.prior_rows(False)
         for source in (sample, self.source) if sample else (self.source,):
             rows = WeightedRows(
                 source, lambda block: family.informs(block.rows.y).astype(float), prior
             )
-            basis, aliased = rank_reveal(rows, free)
+            gram, counts = rows.gram(Reparametrization.plain(free))
+            basis, aliased = rank_given(rows, free, gram, counts)
             if not aliased:  # what is independent in some of the rows is so in all of them
                 break
         if len(free.used) < len(x.used):
             basis = basis.including(np.setdiff1d(x.used, free.used, assume_unique=True))
-        return basis, aliased
+        plain = len(basis) == len(gram) == len(x.used) and not basis.mixed.any() and prior is None
+        return basis, aliased, gram if plain and source is self.source else None
 
     def at(self, solution: Solution) -> Located:
         """Return the loss that a solution minimises, with what is separated held at its limit."""

@@ -108,8 +108,14 @@ def every_row(x: Regressors) -> RowWeights:
 
 def rank_reveal(rows: WeightedRows, x: Regressors) -> tuple[Reparametrization, NullSpace | None]:
     """Return a well-conditioned basis for these rows, and the directions that it omits."""
+    return rank_given(rows, x, *rows.gram(Reparametrization.plain(x)))
+
+
+def rank_given(
+    rows: WeightedRows, x: Regressors, gram: Information, counts: Floats
+) -> tuple[Reparametrization, NullSpace | None]:
+    """Do as `rank_reveal`, given what `rows.gram` finds for the plain columns."""
     basis = Reparametrization.plain(x)
-    gram, counts = rows.gram(basis)
     size, spread = np.zeros(len(x)), np.zeros(len(x))
     size[x.used] = np.sqrt(gram.diagonal())
     raw = size + np.abs(x.origin) * np.sqrt(counts)

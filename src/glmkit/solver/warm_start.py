@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from glmkit.arrays import Floats
+from glmkit.design.compiled import Compiled
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.crossed import CrossedCholesky
+from glmkit.linalg.information import Information
 from glmkit.solver.model_matrix import Products, RowTerms
 from glmkit.solver.newton import ACCURACY, SecantSteps, newton, secant_step
 from glmkit.solver.objective import Evaluation, Loss, Step, StepRule
@@ -17,11 +19,24 @@ from glmkit.sources.base import Block, Source
 
 _STALE = 0.12  # an old Hessian is kept while steps are this short and shrink by this much
 _NEAR = 1e-3  # and with crossed factors, once a step is this short
+MANY_ROWS = 1 << 13  # from here the time of a pass is its arithmetic, and cheaper passes pay
+_WIDE = 100  # entries in a row, from which the information costs several passes for the score
+_FEW_ROWS = 4096  # in a sample, at the least, and 50 for each coefficient
+
+
+def sample_of(source: Source, columns: int) -> Source | None:
+    """Return some rows to find a starting point on, or None if that would not pay."""
+    if source.compiled:
+        return source.sample()
+    count = max(_FEW_ROWS, 50 * columns, len(source) // 16)
+    return source.subsample(count) if 4 * count <= len(source) else None
 
 
 def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation | None:
     """Fit the sample, then follow the score of all the rows with the sample's Hessian."""
     small, ends = replace(loss, source=sample), []
+    if loss.family.least_squares:
+        return by_least_squares(loss, by_least_squares(small, starts[0], None).coords, None)
     for coords in starts:
         if (point := small.at(coords, Curvature.OBSERVED)).valid:
             ends.append(newton(small, point, _to_the_noise(small), 10))
@@ -31,6 +46,59 @@ def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation 
     coords = best.coords if small.size(best.step.direction, best.coords) < 1 else best.point.coords
     guide = best.step.factor if best.converged else None
     return resume(loss, coords, guide and guide.times(len(loss.source) / len(sample)))
+
+
+def by_least_squares(loss: Loss, coords: Floats, gram: Information | None) -> Evaluation:
+    """Go to the minimum of a quadratic loss, whose information is summed once at the most.
+
+    It is `gram`, the plain X'X, if that is given and the rows have no weights.
+    """
+    if gram is None or loss.source.sum(lambda block: (block.weight is not None,))[0]:
+        gram = (point := loss.at(coords, Curvature.EXPECTED)).information
+    else:
+        point = loss.at(coords)
+    factor = gram.cholesky()
+    for _ in range(3):
+        if not (factor and point.valid):
+            break
+        step = factor.solve(point.score)
+        if not ACCURACY < (size := loss.size(step, point.coords)) < np.inf:
+            break
+        # A short step by an exact factor loses no digit, so no pass need confirm it.
+        least, exact = point.loss - step @ point.score / 2, not isinstance(factor, CrossedCholesky)
+        if exact and size < factor.least_pivot / 4 and least > point.loss / 2:
+            point = Evaluation(point.coords + step, Curvature.NONE, least, least, 0 * step)
+        else:
+            point = loss.at(point.coords + step)
+    return replace(point, curvature=Curvature.EXPECTED, information=gram, pearson=2 * point.loss)
+
+
+def from_constant(loss: Loss, coords: Floats, gram: Information | None) -> Evaluation:
+    """Approach the maximum under a canonical link from a constant mean, given any plain X'X."""
+    if len(loss.source) * max(1, len(coords) / _WIDE) ** 2 < MANY_ROWS:
+        return loss.at(first_step(loss, coords), Curvature.OBSERVED)
+    near = coords
+    if gram is not None and len(coords) >= _WIDE and (guide := _guide(loss, coords, gram)):
+        near, arrived = quasi_newton_passes(loss, coords, guide, renewing=False)
+        if arrived:
+            return loss.at(near, Curvature.EXPECTED)
+    return resume(loss, first_step(loss, coords) if near is coords else near, None)
+
+
+def _guide(loss: Loss, coords: Floats, gram: Information) -> Cholesky | None:
+    """Return the factor of X'X times the mean weight, if the rows are wide enough to want it."""
+
+    def entries(block: Block) -> tuple[int]:
+        raw = block.raw
+        return (len(block) * (raw.raw.filled if isinstance(raw, Compiled) else len(coords)),)
+
+    def terms(block: Block, eta: Floats) -> RowTerms:
+        _, w = loss.family.derivatives(block.rows.y, eta, Curvature.EXPECTED)
+        return RowTerms(block.weighted(w[0, 0]).sum())
+
+    rows = len(loss.source)
+    factor = gram.cholesky() if loss.source.sum(entries)[0] >= _WIDE * rows else None
+    return factor and factor.times(loss.sums(coords, terms).totals / rows)
 
 
 def first_step(loss: Loss, coords: Floats) -> Floats:
@@ -60,21 +128,20 @@ def _about_responses(loss: Loss, coords: Floats) -> Products:
 
 def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
     """Approach the maximum of a model with crossed factors, by rough steps that sum no loss."""
-    family = loss.family
     _, score, information = _about_responses(loss, coords)
     safe, previous, decrement, factor = None, np.inf, np.inf, None
     for count in range(16):
         factor = information.cholesky() if information else factor
         if not isinstance(factor, CrossedCholesky):
             break
-        step = factor.solve(score) if family.least_squares else factor.roughly(score)
+        step = factor.roughly(score)
         size, before, decrement = loss.size(step, coords), decrement, float(step @ score)
         if not (count < 2 or (decrement < before and size < previous)) or not np.isfinite(size):
             break
         safe, coords = coords if count else None, coords + step
         if count and size * max(size / previous, 1e-3) <= ACCURACY:
             return loss.at(coords, Curvature.EXPECTED)
-        fresh, previous = size > _NEAR and not family.least_squares, size
+        fresh, previous = size > _NEAR, size
         point = loss.score(coords, fresh)
         score, information = point.score, point.information
     return None if safe is None else loss.at(safe, Curvature.OBSERVED)
@@ -96,11 +163,21 @@ def resume(loss: Loss, coords: Floats, guide: Cholesky | None) -> Evaluation:
     return loss.at(coords, Curvature.EXPECTED if arrived else Curvature.OBSERVED)
 
 
-def quasi_newton_passes(loss: Loss, coords: Floats, factor: Cholesky | None) -> tuple[Floats, bool]:
-    """Take passes with no loss, and mostly no Hessian, for as long as each shrinks the score."""
+def quasi_newton_passes(
+    loss: Loss,
+    coords: Floats,
+    factor: Cholesky | None,
+    accuracy: float = ACCURACY,
+    renewing: bool = True,
+) -> tuple[Floats, bool]:
+    """Take passes with no loss, and mostly no Hessian, for as long as each shrinks the score.
+
+    Also tell whether they came within `accuracy` of the maximum. Unless `renewing`, no pass sums
+    a Hessian, however slowly the steps shrink.
+    """
     safe, previous, refresh = coords, 0.0, factor is None
     trail: list[Evaluation] = []  # since the last Hessian
-    for _ in range(12):
+    for _ in range(12 if renewing else 30):
         point = loss.score(coords, refresh)
         if factor and trail and not _norm(factor, point) < _norm(factor, trail[-1]) / 2:
             break
@@ -111,11 +188,11 @@ def quasi_newton_passes(loss: Loss, coords: Floats, factor: Cholesky | None) -> 
         if not (size := loss.size(step, coords)) < 2:
             break
         rate = size / previous if previous else _STALE
-        if size * rate <= ACCURACY:
+        if size * rate <= accuracy:
             return coords + step, True
         if refresh and rate > 0.6:  # Newton's method is no faster than this under separation
             break
-        refresh = not refresh and max(size, rate) > _STALE
+        refresh = renewing and not refresh and max(size, rate) > _STALE
         coords, previous = coords + step, size
     return safe, False
 

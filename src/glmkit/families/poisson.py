@@ -55,7 +55,7 @@ class Poisson(PowerVariance):
 
 class QuasiPoisson(Poisson):
     name = "quasipoisson"
-    support = NON_NEGATIVE
+    support = replace(NON_NEGATIVE, signed=True)
     free_dispersion = True
     quasi = True
     remedies: ClassVar = {"funnel": 'Try family="negative_binomial" or family="tweedie".'}
@@ -63,3 +63,11 @@ class QuasiPoisson(Poisson):
     @property
     def of_counts(self) -> bool:
         return True
+
+    def half_deviance(self, y: Floats, eta: Floats) -> Floats:
+        """Return y log(|y| / mu) - (y - mu), whose slope is the score of a negative y too."""
+        if not (negative := y < 0).any():
+            return super().half_deviance(y, eta)
+        log_mu, size = self.link.log_mean(eta), np.abs(y)
+        reflected = poisson_divergence(size, log_mu)
+        return np.where(negative, 2 * np.exp(log_mu) - reflected, reflected)

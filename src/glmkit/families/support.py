@@ -16,6 +16,7 @@ class Support:
     closed: bool = True  # whether the ends themselves are allowed
     discrete: bool = False
     rates: bool = False  # whether a count may be given over its weight
+    signed: bool = False  # whether, under the log link, only the means need be above `low`
     advice: str = "Correct or remove those rows."
     advice_if_above: str = ""
     advice_if_fractional: str = ""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from glmkit.model.penalty import ElasticNet, Shrinkage
 from glmkit.model.predictors import LinearPredictors, TermColumns
 from glmkit.penalties import elastic_net
 from glmkit.penalties.elastic_net import PATH, LassoAndRidge, is_wide
+from glmkit.penalties.least_squares import Squares
 from glmkit.penalties.quadratic import Ridge
 from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver import outer
@@ -36,6 +38,7 @@ from glmkit.threads import single_blas_thread
 
 STEPS = 100  # of a path
 _ROWS_PER_COLUMN = 10  # for penalized columns to be fitted freely while smoothness is chosen
+_FOLD_VALUES = 1 << 25  # of the folds' Gram matrices, that may be held at once
 _WIDE_COLUMNS = 2000  # the most for which a ridge fit to fewer rows than columns gets a covariance
 
 
@@ -133,6 +136,9 @@ class Net:
     aliased: NullSpace | None  # among the absorbed factors and other free terms,
     estimable: Mask  # and the columns that this leaves
     smoothing: Floats | None = None  # the strengths of any smooths, which alpha does not change
+    squares: Squares | None = (
+        None  # of all the columns about `start`, which then stand for the rows
+    )
 
     @classmethod
     def of(
@@ -175,9 +181,13 @@ class Net:
         start: Floats,
         aliased: NullSpace | None,
         estimable: Mask,
+        squares: Squares | None = None,
     ) -> Net:
         designs = [predictors.designs[role.formula] for role in predictors.roles]
-        total, mean, square = _moments(loss)
+        if squares is None and _is_quadratic(loss):
+            squares = Squares.of(loss, start)
+        total, sums, of_squares = _moments(loss, squares)
+        mean, square = sums / total, of_squares / total
         spread = np.sqrt(np.maximum(square - mean**2, 0))
         flat, penalized = spread <= 1e-7 * np.sqrt(square), _penalized(predictors, asked)
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
@@ -185,19 +195,18 @@ class Net:
         constant = flat & penalized & (has_intercept | (square == 0))
         constant &= start == 0  # unless a bound rules zero out
         loss = loss.in_basis(_plain(predictors, estimable & ~constant))
-        return cls(
-            predictors, asked, loss, start, s * penalized * ~constant, total, aliased, estimable
-        )
+        given = predictors, asked, loss, start, s * penalized * ~constant, total, aliased, estimable
+        return cls(*given, squares=squares)
 
     @property
     def with_all_columns(self) -> Loss:
         return self.loss.in_basis(_plain(self.predictors))
 
-    def on(self, source: Source) -> Net:
-        """Return the same net, standardized on other rows."""
+    def on(self, source: Source, squares: Squares | None = None) -> Net:
+        """Return the same net, standardized on other rows, or on those that have these sums."""
         loss = replace(self.with_all_columns, source=source)
         given = self.predictors, self.asked, loss, self.start, self.aliased, self.estimable
-        return replace(self._scaled(*given), smoothing=self.smoothing)
+        return replace(self._scaled(*given, squares), smoothing=self.smoothing)
 
     def strengths(self, alpha: float) -> tuple[Floats, Floats]:
         """Return what multiplies each |b|, and each b^2 / 2."""
@@ -218,9 +227,12 @@ class Net:
         """The strengths, from one that leaves next to nothing to one that removes as little."""
         loss, s = self.loss, self.s[self.loss.basis.columns]
         point, l1 = loss.at(loss.basis.coordinates(self.start)), np.float64(self.asked.l1_ratio)
-        hessian = LassoAndRidge(*self.strengths(1)).added_to(loss).hessian(point)
+        if self.squares:
+            diagonal = self.squares.gram.diagonal()[loss.basis.columns]
+        else:
+            diagonal = LassoAndRidge(*self.strengths(1)).added_to(loss).hessian(point).diagonal
         slope = (np.abs(point.score[s > 0]) / s[s > 0]).max(initial=0) / self.total_weight
-        curvature = hessian.diagonal[s > 0] / s[s > 0] ** 2 / self.total_weight
+        curvature = diagonal[s > 0] / s[s > 0] ** 2 / self.total_weight
         zeroing = slope / l1 if l1 else np.inf
         top = min(zeroing, 1e3 * curvature.max(initial=0) / (1 - l1))
         bottom = min(zeroing, curvature[curvature > 0].min(initial=np.inf) / (1 - l1))
@@ -231,9 +243,18 @@ class Net:
     def path(self, alphas: Iterable[float], b: Floats, tolerance: float = PATH) -> Iterator[Floats]:
         """Yield the coefficients at each strength in turn, starting from `b`."""
         basis = self.loss.basis
+        if self.squares:
+            return iter(self._least_squares_path(self.squares, np.fromiter(alphas, float)))
         penalties = map(self.penalty, alphas)
         minima = elastic_net.path(self.loss, penalties, basis.coordinates(b), tolerance)
         return map(basis.coefficients, minima)
+
+    def _least_squares_path(self, squares: Squares, alphas: Floats) -> Floats:
+        basis = self.loss.basis
+        smoothing = 0 * self.s if self.smoothing is None else self.smoothing
+        centre, *strengths = (x[basis.columns] for x in (self.start, *self.strengths(1), smoothing))
+        minima = squares.of_columns(basis.columns).path(centre, alphas, *strengths)
+        return basis.coefficients(minima.T).T
 
     def approached(self, alphas: Floats) -> Iterator[Floats]:
         """Yield the coefficients at these strengths, by way of stronger ones, which are easier.
@@ -241,7 +262,10 @@ class Net:
         With a sub-model they are not: it may run to a limit there, from which no slope leads back.
         """
         has_submodel = len(self.predictors.roles) > 1 and not self.loss.family.classes
-        above = [] if has_submodel else self.alphas[::8][self.alphas[::8] > 1.01 * alphas[0]]
+        direct = has_submodel or (self.squares and self.asked.l1_ratio == 1)
+        above = [] if direct else self.alphas[::8][self.alphas[::8] > 1.01 * alphas[0]]
+        if self.squares:
+            return islice(self.path([*above, *alphas], self.start), len(above), None)
         return self.path(alphas, [self.start, *self.path(above, self.start, 1e-4)][-1])
 
     def solve(self, alpha: float, family: Family) -> tuple[Family, Solution, float]:
@@ -290,7 +314,16 @@ class Net:
             minima = self.on(fitted).path(alphas, self.start)
             return (test.at(test.basis.coordinates(b)).loss for b in minima)
 
-        cv = folds.deviances(self.with_all_columns, losses, alphas)
+        whole = self.with_all_columns
+        if self.squares and len(folds.folds) * self.squares.gram.size <= _FOLD_VALUES:
+            held = [Squares.of(loss, self.start) for loss in folds.held_out(whole)]
+            table = []
+            for test, fitted in zip(held, validation.sums_of_others(held), strict=True):
+                minima = np.array([*self.on(whole.source, fitted).path(alphas, self.start)])
+                table.append(test.losses(minima - self.start))
+            cv = validation.averaged(table, [test.weight for test in held], alphas)
+        else:
+            cv = folds.deviances(whole, losses, alphas)
         return validation.choice(cv, rule), cv.assign(nonzero=nonzero[: len(cv)])
 
 
@@ -338,8 +371,16 @@ def _plain(predictors: LinearPredictors, kept: Mask | None = None) -> Reparametr
     return Reparametrization.plain(predictors.regressors(kept))
 
 
-def _moments(loss: Loss) -> tuple[float, Floats, Floats]:
-    """Return the total weight, and the weighted mean of each column and of its square."""
+def _is_quadratic(loss: Loss) -> bool:
+    """Tell whether a dense Gram matrix can stand for the rows, with nothing to keep to."""
+    x = loss.basis.x
+    return loss.family.least_squares and not (x.absorbed or x.constraints or is_wide(loss))
+
+
+def _moments(loss: Loss, squares: Squares | None) -> tuple[float, Floats, Floats]:
+    """Return the total weight, and the weighted sum of each column and of its square."""
+    if squares:
+        return squares.weight, squares.sums, squares.gram.diagonal()
     basis, count = loss.basis, len(loss.basis.x.parts)
 
     def terms(block: Block, _: Floats) -> RowTerms:
@@ -348,8 +389,4 @@ def _moments(loss: Loss) -> tuple[float, Floats, Floats]:
 
     total, sums, gram = loss.matrix.sums(loss.source, None, terms)
     assert gram is not None
-    return (
-        float(total),
-        basis.coefficients(sums) / total,
-        basis.coefficients(gram.diagonal()) / total,
-    )
+    return float(total), basis.coefficients(sums), basis.coefficients(gram.diagonal())

@@ -92,7 +92,7 @@ def has_classes(family: Family) -> bool:
 
 
 def _with_copies(part: Part, copies: Floats) -> Part:
-    return replace(part, rows=replace(part.rows, frequency=copies)).take(copies > 0)
+    return replace(part, rows=replace(part.rows, frequency=copies)).take(np.flatnonzero(copies > 0))
 
 
 @dataclass(frozen=True, eq=False)

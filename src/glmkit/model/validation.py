@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats
+from glmkit.design.columns import Columns
 from glmkit.errors import ConvergenceError
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
@@ -16,6 +18,7 @@ from glmkit.model.folds import Folds, model_frame_of
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.penalty import ElasticNet
 from glmkit.model.weights import SingleTrials
+from glmkit.penalties.least_squares import Squares
 from glmkit.solver.objective import Loss
 from glmkit.sources.base import Source
 
@@ -32,7 +35,15 @@ class CrossValidation:
         folds = Folds.of(
             family, model_frame, asked.folds, np.random.default_rng(asked.seed), single
         )
-        return cls(folds, model_frame.parts.map(single).cached() if single else model_frame.parts)
+        parts = model_frame.parts.map(single) if single else model_frame.parts
+        encoded = parts.map(lambda part: replace(part, data=Columns({}, part.index)))
+        return cls(folds, encoded.cached())
+
+    def held_out(self, loss: Loss) -> Iterator[Loss]:
+        """Yield the same loss on the rows of each fold."""
+        for k in range(len(self.folds)):
+            rows = model_frame_of(self.folds.split(self.parts, k)[1])
+            yield replace(loss, source=rows.source(len(loss.basis.x.parts)))
 
     def deviances(
         self, loss: Loss, along_path: Callable[[Source, Loss], Iterable[float]], alphas: Floats
@@ -43,20 +54,30 @@ class CrossValidation:
         """
         losses = []
         weights: list[float] = []
-        for k in range(len(self.folds)):
-            fitted, held_out = (
-                model_frame_of(parts).source(len(loss.basis.x.parts))
-                for parts in self.folds.split(self.parts, k)
-            )
-            test = replace(loss, source=held_out)
-            weights += held_out.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
-            losses.append([2 * value / weights[-1] for value in along_path(fitted, test)])
-        if not (reached := min(map(len, losses))):
-            raise ConvergenceError("Some fold has no fit. Use fewer folds, or give alpha.")
-        table = np.nan_to_num([fold[:reached] for fold in losses], nan=np.inf, posinf=np.inf)
-        mean = np.average(table, axis=0, weights=weights)
-        se = np.sqrt(np.average((table - mean) ** 2, axis=0, weights=weights) / (len(table) - 1))
-        return pd.DataFrame({"deviance": mean, "se": se}, pd.Index(alphas[:reached], name="alpha"))
+        for k, test in enumerate(self.held_out(loss)):
+            fitted = model_frame_of(self.folds.split(self.parts, k)[0])
+            weights += test.source.sum(lambda block: (block.weighted(np.ones(len(block))).sum(),))
+            losses.append(np.array([*along_path(fitted.source(len(loss.basis.x.parts)), test)]))
+        return averaged(losses, weights, alphas)
+
+
+def sums_of_others(folds: Sequence[Squares]) -> Iterator[Squares]:
+    """Yield the sum of all but each fold. A subtraction would leave rounding where 0 belongs."""
+    later = [*accumulate(folds[:0:-1])]
+    yield later.pop()
+    for earlier in accumulate(folds[:-1]):
+        yield earlier + later.pop() if later else earlier
+
+
+def averaged(losses: Sequence[Floats], weights: Sequence[float], alphas: Floats) -> pd.DataFrame:
+    """Return the mean deviance and its error, given each fold's weight and its path of losses."""
+    if not (reached := min(map(len, losses))):
+        raise ConvergenceError("Some fold has no fit. Use fewer folds, or give alpha.")
+    table = np.array([2 * fold[:reached] / w for fold, w in zip(losses, weights, strict=True)])
+    table = np.nan_to_num(table, nan=np.inf, posinf=np.inf)
+    mean = np.average(table, axis=0, weights=weights)
+    se = np.sqrt(np.average((table - mean) ** 2, axis=0, weights=weights) / (len(table) - 1))
+    return pd.DataFrame({"deviance": mean, "se": se}, pd.Index(alphas[:reached], name="alpha"))
 
 
 def choice(cv: pd.DataFrame, rule: str) -> float:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from pandas.util import hash_array
 from scipy import sparse
 
@@ -17,6 +19,7 @@ from glmkit.execution.base import Partitioned, T
 
 VALUES = 1 << 22  # in the totals that are held at once
 _MARKS = 16  # sampled keys to each range of them
+_LARGE = 32  # rows in a group on average, from which they are numbered and not sorted
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,7 @@ def by_group(
     """
     ordered, most = keys.map(_ordered).persist(), max(_MARKS, VALUES // width)
     # Whether a key is sampled depends on it alone, so a group in many parts counts once.
-    marks = ordered.reduce(lambda part: _sampled(part[1], most // _MARKS), _union)
+    marks = ordered.reduce(lambda part: _sampled(part.keys, most // _MARKS), _union)
     bounds = [None, *np.unique(marks[0, _MARKS::_MARKS]), None]
     for low, high in pairwise(bounds):
         within = parts.zip(ordered, partial(_within, totals, width, low, high))
@@ -71,9 +74,24 @@ def count_groups(keys: Partitioned[Integers]) -> int:
     return sum(each.keys.shape[1] for each in found)
 
 
-def _ordered(keys: Integers) -> tuple[Integers, Integers]:
-    order = np.lexsort((keys := np.atleast_2d(keys))[::-1])
-    return order, keys[:, order]
+class _Sorted(NamedTuple):
+    order: Integers
+    keys: Integers  # of the rows in that order
+
+
+class _Numbered(NamedTuple):
+    codes: Integers  # each row's place among the keys
+    keys: Integers  # the distinct ones, in order
+
+
+def _ordered(keys: Integers) -> _Sorted | _Numbered:
+    keys = np.atleast_2d(keys)
+    if len(keys) == 1 and 0 < 2 * len(pd.unique(head := keys[0, : 1 << 14])) < len(head):
+        codes, distinct = pd.factorize(keys[0], sort=True)
+        if _LARGE * len(distinct) <= len(codes):
+            return _Numbered(codes, distinct[None])
+    order = np.lexsort(keys[::-1])
+    return _Sorted(order, keys[:, order])
 
 
 def _sampled(keys: Integers, every: int) -> Integers:
@@ -92,12 +110,22 @@ def _within(
     low: int | None,
     high: int | None,
     part: T,
-    ordered: tuple[Integers, Integers],
+    ordered: _Sorted | _Numbered,
 ) -> Totals:
-    order, keys = ordered
+    keys, length = ordered.keys, max(VALUES // width, 1 << 15)
     inside = slice(*(None if key is None else np.searchsorted(keys[0], key) for key in (low, high)))
-    order, keys, found = order[inside], keys[:, inside], []
-    for run in runs(len(order), max(VALUES // width, 1 << 15)):
+    if isinstance(ordered, _Numbered):  # the rows are then read in their own order
+        first, stop, _ = inside.indices(keys.shape[1])
+        rows = np.flatnonzero((first <= ordered.codes) & (ordered.codes < stop))
+
+        def of_run(run: slice) -> Floats | Sparse:
+            count = run.stop - run.start
+            layout = np.ones(count), ordered.codes[rows[run]] - first, np.arange(count + 1)
+            return totals(part, rows[run], sparse.csc_array(layout, (stop - first, count)))
+
+        return Totals(keys[:, inside], reduce(operator.add, map(of_run, runs(len(rows), length))))
+    order, keys, found = ordered.order[inside], keys[:, inside], []
+    for run in runs(len(order), length):
         distinct, members = _members(keys[:, run])
         found.append(Totals(distinct, totals(part, order[run], members)))
     return Totals.joined(found)

@@ -11,7 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Sparse
+from glmkit.design.compiled import Compiled
 from glmkit.design.matrix import products
+from glmkit.design.vectorized import add_level_products
 from glmkit.execution.base import Partitioned
 from glmkit.execution.groups import Totals, by_group
 from glmkit.families.base import Family
@@ -184,10 +186,17 @@ def _totals(
     members: Sparse,
 ) -> Sparse:
     """Return each group's score in R, for each predictor in turn."""
-
-    some = replace(part, raw=part.raw.take(rows), rows=part.rows.take(rows))
-    scores, raw = _weighted_scores(family, raw_coefficients, separation, some), some.raw.sparse()
-    return sparse.hstack([members.multiply(u) @ raw for u in scores], "csr")
+    in_a_run = len(rows) and (np.diff(rows) == 1).all()
+    taken = slice(rows[0], rows[-1] + 1) if in_a_run else rows
+    some = replace(part, raw=part.raw.take(taken), rows=part.rows.take(taken))
+    scores, groups = _weighted_scores(family, raw_coefficients, separation, some), members.shape[0]
+    if not 0 < groups * some.raw.width <= len(rows) * some.raw.filled:
+        raw = some.raw.sparse()
+        return sparse.hstack([members.multiply(u) @ raw for u in scores], "csr")
+    totals, codes = np.zeros((len(scores), some.raw.width, groups)), members.tocsc().indices
+    for out, u in zip(totals, scores, strict=True):
+        add_level_products(out, codes, u, Compiled(some.raw, 0, len(rows)))
+    return sparse.csr_array(totals.reshape(-1, groups).T)
 
 
 def row_scores(estimate: Estimate, part: Part) -> Floats:

@@ -121,6 +121,10 @@ class Covariance:
         of_levels = row_norms(self.levels.roots.swapaxes(1, 2))
         return np.hypot(shared, scatter(of_levels, self.levels.positions, len(self)))
 
+    def errors_after(self, linear_map: Callable[[Floats], Floats], columns: Integers) -> Floats:
+        """Return errors that are right in these columns, after a map that joins no two levels."""
+        return self.of_columns(columns).mapped(linear_map).errors()
+
     def effective_df(self, strengths: Floats) -> float:
         """Return tr(V H), where V is the inverse of H plus a ridge of these strengths."""
         errors = self.of_columns(np.flatnonzero(strengths)).errors()

@@ -316,5 +316,6 @@ class CrossedCholesky(Cholesky):
         shared = matrix.partialled(tight.regression, Cholesky.inverse(tight).factor)
         inverse = CrossedInverse(matrix, shared)
         write = inverse.explicit if layout.writable else None
-        deferred = Deferred(~layout.others, write, inverse.widened, inverse.row_variances)
+        diagonal = inverse.diagonal if layout.writable and len(layout.factors) == 2 else None
+        deferred = Deferred(~layout.others, write, inverse.widened, inverse.row_variances, diagonal)
         return ImplicitCovariance(shared, len(matrix), deferred)

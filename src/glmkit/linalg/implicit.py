@@ -13,7 +13,7 @@ from scipy import sparse
 
 from glmkit.arrays import Floats, Integers, Mask, Sparse
 from glmkit.errors import InputError
-from glmkit.linalg.covariance import Covariance, unit_rows
+from glmkit.linalg.covariance import Covariance, row_norms, scatter, unit_rows
 
 FEW_SOLVES = 32  # which are quicker than writing the covariance out
 _MOST_VALUES = 1 << 26  # of the solutions held at once
@@ -40,6 +40,7 @@ class Deferred:
     write: Callable[[], Covariance] | None  # returns all of V
     widen: Callable[[Sparse], Covariance] | None = None  # agrees with V on some linear functions
     of_rows: RowVariances | None = None  # at a variance of 1
+    diagonal: Callable[[], Floats | None] | None = None  # likewise, or None if it finds none
     variance: float = 1.0
     refusal: str = TOO_LARGE
 
@@ -105,6 +106,14 @@ class ImplicitCovariance(Covariance):
             return deferred.widen(rows[distinct])
         return self.explicit
 
+    def errors_after(self, linear_map: Callable[[Floats], Floats], columns: Integers) -> Floats:
+        deferred = self.deferred
+        many = np.count_nonzero(deferred.columns[columns]) > FEW_SOLVES
+        if not (many and deferred.diagonal) or (diagonal := deferred.diagonal()) is None:
+            return super().errors_after(linear_map, columns)
+        of_levels = linear_map(np.sqrt(deferred.variance * diagonal))
+        return np.hypot(row_norms(linear_map(self.shared)), of_levels)
+
     def levels_times(self, b: Floats) -> Floats:
         widen = self.deferred.widen or self.refuse()
         root = widen(sparse.csr_array(b.T * self.deferred.columns)).factor
@@ -120,7 +129,9 @@ class ImplicitCovariance(Covariance):
         columns, widen = np.zeros(len(found), bool), found.deferred.widen
         columns[places] = self.deferred.columns
         widen = widen and partial(_composed, widen, itemgetter((slice(None), places)))
-        deferred = replace(found.deferred, columns=columns, widen=widen)
+        diagonal = self.deferred.diagonal
+        diagonal = diagonal and partial(_composed, partial(_placed, places, len(found)), diagonal)
+        deferred = replace(found.deferred, columns=columns, widen=widen, diagonal=diagonal)
         return ImplicitCovariance(found.shared, self.rank, deferred)
 
     def _then(
@@ -140,6 +151,10 @@ class ImplicitCovariance(Covariance):
 
     def written_out(self) -> Covariance:
         return self.explicit.written_out()
+
+
+def _placed(places: Integers, count: int, values: Floats | None) -> Floats | None:
+    return None if values is None else scatter(values, places, count)
 
 
 def _composed(outer: Callable[[Any], Any], inner: Callable[..., Any], *arguments: Any) -> Any:

@@ -43,9 +43,12 @@ def with_clusters() -> Workload:
     return replace(work, data=work.data.assign(cluster=clusters))
 
 
-def with_folds() -> Workload:
+def with_folds(correlated: bool) -> Workload:
     """Return data in which a tenth of the columns matter, and the folds that both tools use."""
     work, rng = drawn("gaussian", 5_000, 200), np.random.default_rng(1)
+    if not correlated:  # on which coordinate descent is at its best
+        work.data[work.numeric] = rng.standard_normal((len(work.data), len(work.numeric)))
+        work = replace(work, data=work.data.copy())
     rows, signal = len(work.data), work.data[work.numeric[:20]] @ rng.normal(0, 0.3, 20)
     y, fold = signal + rng.standard_normal(rows), np.arange(rows) % FOLDS
     return replace(work, data=work.data.assign(y=y, fold=fold))
@@ -134,7 +137,8 @@ CASES = {
     "two_factors": Case(
         partial(drawn, "gaussian", 500_000, 5, (3_000, 2_000)), 3, {"pyfixest": feols}, slopes
     ),
-    "lasso_cv": Case(with_folds, 2, {"scikit-learn": lasso_cv}, lasso),
+    "lasso_cv": Case(partial(with_folds, False), 2, {"scikit-learn": lasso_cv}, lasso),
+    "lasso_correlated": Case(partial(with_folds, True), 2, {"scikit-learn": lasso_cv}, lasso),
     "poisson_20000": Case(partial(drawn, "poisson", 20_000, 3, (20, 50)), 3, {"glum": peers.glum}),
     "poisson_3000": Case(partial(drawn, "poisson", 3_000, 3, (20, 50)), 3, {"glum": peers.glum}),
     "least_squares": Case(

@@ -15,6 +15,8 @@ from glmkit.design import vectorized
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix, SplitGram, flagged
 from glmkit.jit import otherwise
 
+_BLAS_COLUMNS = 200  # numeric ones, from which BLAS sums their products faster than the kernel
+
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
@@ -142,6 +144,8 @@ class Compiled:
 
     @otherwise(vectorized.bordered_gram)
     def _gram(self, w: Floats, factors: list[int], ours: Mask) -> tuple[Floats, Floats]:
+        if len(self.raw.numeric) >= _BLAS_COLUMNS:
+            return vectorized.bordered_gram(self, w, factors, ours)
         from glmkit.design.kernels import quadratic
 
         places, count = np.where(ours, ours.cumsum(), (~ours).cumsum()) - 1, int(ours.sum())

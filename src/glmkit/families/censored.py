@@ -79,7 +79,8 @@ class _Tails(NamedTuple):
     """The censored rows, if each has a tail for its likelihood and no row is truncated."""
 
     family: ExactTails
-    rows: Integers
+    values: Floats
+    lower: Mask  # the rows whose response is at most its value
     upper: Mask
 
 
@@ -143,15 +144,13 @@ class Censored(Family):
 
     def loss(self, y: Floats, eta: Floats) -> Floats:
         record, latent = Record(*y), self.latent
-        units, values = record.units, self.values(y)
-        if tails := self._only_tails(record):
-            family, rows, upper = tails
-            loss, z = (
-                latent.loss(values, eta),
-                family.standardized(values[rows], eta.take(rows, 1)).z,
-            )
-            loss[rows] = -family.log_error_tail(z, upper)
+        if tails := self._only_tails(y):
+            family, values, lower, upper = tails
+            loss, rows = latent.loss(values, eta), np.flatnonzero(lower | upper)
+            z = family.standardized(values[rows], eta.take(rows, 1)).z
+            loss[rows] = -family.log_error_tail(z, upper[rows])
             return self._inside(loss, eta)
+        units, values = record.units, self.values(y)
         if latent.variance_function:  # whose own loss leaves out the normaliser
             loss = -latent.distribution(eta, np.ones(1), units).logpdf(values * units) / units
         else:
@@ -167,10 +166,9 @@ class Censored(Family):
         curvature = Curvature.OBSERVED if wanted else curvature
         if y.ndim == 1:
             return self.latent.derivatives(y, eta, curvature)
-        record = Record(*y)
-        values = self.values(y)
-        if tails := self._only_tails(record):
-            return tails.family.with_tails(values, eta, tails.rows, tails.upper, curvature)
+        if tails := self._only_tails(y):
+            return tails.family.with_tails(tails.values, eta, tails.lower, tails.upper, curvature)
+        record, values = Record(*y), self.values(y)
         score, information = self.latent.derivatives(values, eta, curvature)
         information = np.require(information, requirements="O") if wanted else NOT_WANTED
         for rows, low, high, divides in self._factors(record):
@@ -183,19 +181,24 @@ class Censored(Family):
                     whole[k][rows] = whole[k][rows] - part[k] if divides else part[k]
         return score, information
 
-    def _only_tails(self, record: Record) -> _Tails | None:
+    def _only_tails(self, y: Floats) -> _Tails | None:
         """Return the censored rows in the commonest case, in which one pass serves all rows."""
         if not isinstance(self.latent, ExactTails):
             return None
+        record = Record(*y)
         if (
             record.floor.max(initial=-np.inf) > -np.inf
             or record.ceiling.min(initial=np.inf) < np.inf
         ):
             return None
-        rows = np.flatnonzero(record.censored)
-        lower, upper = record.lower[rows], record.upper[rows] == np.inf
-        one_sided = (upper & (lower > self.support.low)) | (~upper & (lower == -np.inf))
-        return _Tails(self.latent, rows, upper) if one_sided.all() else None
+        upper = (record.upper == np.inf) & (record.lower > self.support.low)
+        lower = (record.lower == -np.inf) & (record.upper < np.inf)
+        if (record.censored != (lower | upper)).any():
+            return None
+        values = (
+            record.lower if not lower.any() else self.values(y) if upper.any() else record.upper
+        )
+        return _Tails(self.latent, values, lower, upper)
 
     def _factors(self, record: Record) -> Iterator[_Factor]:
         if len(rows := np.flatnonzero(record.censored)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers, Mask
+from glmkit.arrays import Floats, Mask
 from glmkit.families.likelihood import NOT_WANTED, Curvature, Derivatives
 
 
@@ -23,7 +23,8 @@ class Standardized(NamedTuple):
         """Return the derivatives in eta of a log-likelihood that has these in z."""
         z, slope, bend, power = self
         scores = np.empty((2, len(z)))
-        scores[0], scores[1] = score * slope, power * score * z
+        np.multiply(score, slope, out=scores[0])
+        np.multiply(score, z if power == 1 else power * z, out=scores[1])
         if curvature is Curvature.NONE:
             return scores, NOT_WANTED
         matrix, in_scale = np.empty((2, 2, len(z))), power * (information * z - score)
@@ -67,15 +68,18 @@ class ExactTails(ABC):
         score, information = error.derivatives(*self.error_tail(error.z, upper), Curvature.OBSERVED)
         return Terms(self.log_error_tail(error.z, upper), score[:k], information[:k, :k])
 
+    def error_derivatives(self, z: Floats, lower: Mask, upper: Mask) -> Derivatives:
+        """Return the derivatives in z of these rows' tails, and of the other rows' density."""
+        (score, information), rows = self.error_density(z), np.flatnonzero(lower | upper)
+        score[rows], information[rows] = self.error_tail(z[rows], upper[rows])
+        return score, information
+
     def with_tails(
-        self, y: Floats, eta: Floats, rows: Integers, upper: Mask, curvature: Curvature
+        self, y: Floats, eta: Floats, lower: Mask, upper: Mask, curvature: Curvature
     ) -> Derivatives:
         """Return the derivatives of a tail in some rows, and of the density in all the others."""
         error, k = self.standardized(y, eta), len(eta)
-        score, information = self.error_density(error.z)
-        score[rows], information[rows] = self.error_tail(error.z[rows], upper)
-        score, information = error.derivatives(score, information, curvature)
-        densities = np.full(len(y), error.power)  # each has the factor dz / dy
-        densities[rows] = 0
-        score[1] += densities
+        in_z = self.error_derivatives(error.z, lower, upper)
+        score, information = error.derivatives(*in_z, curvature)
+        score[1] += error.power * ~(lower | upper)  # each density has the factor dz / dy
         return score[:k], information[:k, :k]

@@ -84,11 +84,18 @@ class Weibull(Family, ExactTails):
         return self._inside(np.exp(z) - z + np.log(y / self._shape(eta)), eta)
 
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        return self.with_tails(y, eta, np.empty(0, np.intp), np.empty(0, bool), curvature)
+        none = np.zeros(len(y), bool)
+        return self.with_tails(y, eta, none, none, curvature)
 
     def error_density(self, z: Floats) -> Derivatives:
         hazard = np.exp(z)
         return 1 - hazard, hazard
+
+    def error_derivatives(self, z: Floats, lower: Mask, upper: Mask) -> Derivatives:
+        if lower.any():
+            return super().error_derivatives(z, lower, upper)
+        hazard = np.exp(z)
+        return ~upper - hazard, hazard
 
     def error_tail(self, z: Floats, upper: Mask) -> Derivatives:
         hazard, link = np.exp(np.minimum(z, 700)), CLogLog()

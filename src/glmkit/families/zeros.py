@@ -144,7 +144,7 @@ class ZeroInflatedPoisson(_OfCounts):
         zeros, (q, p) = np.flatnonzero(y == 0), Logit().tail_rates(eta[1])
         of_zeros, drawn, structural = eta.take(zeros, axis=1), np.ones(len(y)), np.zeros(len(y))
         odds = of_zeros[1] - self._count(of_zeros).logpdf(np.zeros(1))
-        drawn[zeros], structural[zeros] = 1 / (1 + np.exp(odds)), 1 / (1 + np.exp(-odds))
+        drawn[zeros], structural[zeros] = Logit().tail_rates(odds)
         score = np.empty(eta.shape)
         score[::2], score[1] = drawn * u, structural * q - drawn * p
         if curvature is Curvature.NONE:

@@ -217,7 +217,9 @@ def _climb(
         at_edge = family.has_edge and (result.blocked or boundary.rows_at_edge(loss, b))
         settled = result.converged and not (result.ill_conditioned or at_edge)
         # A limit that is not exact may be so flat that Newton's method seems to have converged.
-        finite = penalty.keeps_finite or (settled and family.exact_limits)
+        finite = penalty.keeps_finite or (
+            settled and (family.exact_limits or _is_sharp(loss, result))
+        )
         limit = None if finite else margins.separate(loss.source, b, step)
         if limit and (moved := _at_limit(problem, loss, limit, result)):
             (loss, point), rounds, free = moved, (*rounds, limit.pins), limit.free
@@ -233,6 +235,16 @@ def _climb(
             loss, point = better, penalty.start(better, better.basis.coordinates(b))
     separation = margins.separation(problem.source, rounds, free) if free else known
     return replace(solution, separation=separation) if separation else solution
+
+
+def _is_sharp(loss: Loss, result: NewtonResult) -> bool:
+    """Tell whether a peak on many rows curves in every direction, as none near a limit does."""
+    rows, factor = len(loss.source), result.step.factor
+    if rows < warm_start.MANY_ROWS or loss.basis.x.absorbed or not factor:
+        return False
+    errors = factor.inverse().errors()
+    errors[: loss.basis.first_count] /= loss.unit
+    return bool(errors @ errors * max(result.point.magnitude / rows, 1) < 1)
 
 
 def _at_limit(

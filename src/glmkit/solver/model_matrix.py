@@ -98,6 +98,8 @@ class ModelMatrix:
         self, source: Source, coords: Floats | None, terms: Callable[[Block, Floats], RowTerms]
     ) -> Products:
         """Take one pass. `terms` is given each block, with X coords for its rows."""
+        if constant := self._of_constant:
+            return constant.sums(source, coords, terms)
         if self._is_plain:
             return self._plain_sums(source, coords, terms)
         point = (
@@ -129,6 +131,15 @@ class ModelMatrix:
             self.gathered(dots) if len(dots) else dots,
             self.information(*gram) if gram else None,
         )
+
+    @cached_property
+    def _of_constant(self) -> ModelMatrix | None:
+        """The same matrix from R's constant alone, if it is the intercept of a larger model."""
+        x = self.basis.x
+        if len(x.used) > 1 or len(x.codings) > 1 or len(x) == 1 or not x.has_intercept(0):
+            return None
+        alone = Regressors((x.codings[0][:1, :1],), x.used, x.origin[:1], x.intercepts)
+        return None if x.absorbed else ModelMatrix(Reparametrization.plain(alone))
 
     @cached_property
     def _is_plain(self) -> bool:

@@ -91,9 +91,12 @@ class NewtonSteps:
         direction = factor.solve(point.score)
         error, negligible = self._distance(point, direction)
         if point.curvature is Curvature.EXPECTED:
-            if exact and (error <= 2 * ACCURACY or (negligible and self._tried_to_finish)):
+            # Under a canonical link any point has this curvature, and may be only just near enough.
+            meant = self._near or not self._previous
+            enough = 2 * ACCURACY if meant else ACCURACY / 100
+            if exact and (error <= enough or (negligible and self._tried_to_finish)):
                 return Step(direction, converged=True, factor=exact)
-            if error <= 2 * ACCURACY:  # a saddle, or a flat direction
+            if not exact and error <= 2 * ACCURACY:  # a saddle, or a flat direction
                 return None
             self._tried_to_finish |= self._near or negligible
         rate = error / self._previous if error < self._previous else 1.0

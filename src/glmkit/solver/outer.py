@@ -98,10 +98,10 @@ def fit(
         return family, replace(find_mode(problem, near), factor=None)
     search, profile = parameter.search, Profile(problem, parameter, near)
     rows, starts = max(_ROUGH_ROWS, 50 * len(problem.x)), None
-    if problem.penalty is NO_PENALTY and rows <= _MOST_ROUGH_ROWS:
-        if (few := source.subsample(rows)) is not source:
-            with suppress(NoMaximum, InputError):  # all the rows decide
-                starts = profile.scan_of(few)
+    scannable = problem.penalty is NO_PENALTY and rows <= _MOST_ROUGH_ROWS
+    if scannable and (few := source.subsample(rows)) is not source:
+        with suppress(NoMaximum, InputError):  # all the rows decide
+            starts = profile.scan_of(few)
     peaks = [maximise(profile.derivatives, start, search) for start in starts or profile.scan()]
     peak = max(peaks, key=lambda peak: profile.loglik(peak.rho)) if peaks[1:] else peaks[0]
     return profile.estimate(peak)

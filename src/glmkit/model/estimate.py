@@ -355,8 +355,7 @@ class Estimate:
         return se
 
     def _standard_errors(self, covariance: Covariance) -> Floats:
-        covariance = covariance.of_columns(self.predictors.visible)
-        finite = covariance.mapped(self.predictors.to_original).errors()
+        finite = covariance.errors_after(self.predictors.to_original, self.predictors.visible)
         return np.where(self._all_limits == 0, finite, np.abs(self._all_limits))
 
     @cached_property

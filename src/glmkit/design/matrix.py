@@ -21,6 +21,7 @@ from glmkit.design.splines import Splines
 from glmkit.threads import in_order
 
 _THREADED_ROWS = 1 << 18
+_SYMMETRIC_COLUMNS = 48  # from which half the multiplications are worth the roots of the weights
 
 
 class AbsorbedFactor(NamedTuple):
@@ -121,7 +122,10 @@ class Dense:
         return self.columns @ u
 
     def gram(self, w: Floats) -> Floats:
-        return (self.columns * w) @ self.columns.T
+        if len(self.columns) < _SYMMETRIC_COLUMNS or not w.min(initial=0) >= 0:
+            return (self.columns * w) @ self.columns.T
+        root = self.columns if (w == 1).all() else self.columns * np.sqrt(w)
+        return root @ root.T
 
     def __len__(self) -> int:
         return self.columns.shape[1]

@@ -11,6 +11,7 @@ from support import close, draw, every_family, hostile, model, refused, trials_o
 
 import glmkit as gk
 from glmkit.cli import main
+from glmkit.report import canvas
 
 COLUMNS = ["rows", "weight", "actual", "expected", "ratio", "deviance", "explained"]
 COLUMNS += ["log_score", "gini"]
@@ -156,6 +157,7 @@ def test_bad_arguments():
 
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(canvas.Figure, "svg", lambda figure: "")  # which takes most of the time
     fit, new = model("binomial", draw("binomial"), "x"), draw("binomial", seed=1)
     fit.save("m.json")
     new.replace({"g": {"a": "<b>"}}).to_csv("new.csv", index=False)

@@ -88,7 +88,9 @@ def grouped(family, rows=240, seed=0):
 
 
 ONE_FOR_EACH_LINK = {link: name for name, link in MODEL_PAIRS if name in ("gamma", "binomial")}
-FAMILIES = [(name, None) for name in dict(MODEL_PAIRS)] + [("ordinal", "cloglog")]
+FAMILIES = [(name, None) for name in dict(MODEL_PAIRS) if "+" not in name]
+FAMILIES += [(f"{name}+dispersion", None) for name in ("weibull", "hurdle_negative_binomial")]
+FAMILIES += [("ordinal", "cloglog")]
 
 
 @pytest.mark.parametrize(
@@ -243,6 +245,20 @@ def test_a_plain_model_is_a_plain_expression():
     assert {word for word in words if word.isalpha()} <= {
         *("CAST", "CASE", "WHEN", "IS", "NULL", "THEN", "ELSE", "EXP", "END", "AS", "DOUBLE")
     }
+
+
+def test_a_link_of_ones_own():
+    class Softplus(gk.Link):
+        means = (0, np.inf)
+        __call__ = staticmethod(lambda mu: np.log(np.expm1(mu)))
+        inverse = staticmethod(lambda eta: np.log1p(np.exp(eta)))
+        slope = staticmethod(lambda eta, mu: -np.expm1(-mu))
+
+    fit = gk.glm("y ~ x", draw("poisson"), "poisson", Softplus())
+    agrees(fit, new_rows())
+    Softplus.inverse = staticmethod(lambda eta: np.logaddexp(0, eta))
+    with refused("softplus link", "no SQL"):
+        fit.to_sql()
 
 
 def test_bad_arguments():

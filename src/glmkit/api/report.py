@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from glmkit.api import diagnose
 from glmkit.api.checks import Checks
@@ -42,7 +42,7 @@ class Report:
         write(path, page.page(fit._summary(), terms, diagnosis, appraisal).encode())
 
     def _diagnosis(self, check: Callable[[], Checks]) -> page.Diagnosis:
-        fit, start = self.fit, self.fit._start
+        fit, start = self.fit, cast("Display | None", self.fit._start)
         panels, before = self._panels(fit), self._panels(start) if start else ()
         try:
             require_distribution(fit._estimate, "checks")

@@ -182,8 +182,8 @@ class Scorer:
         copies = ones if rows.frequency is None else rows.frequency
         people = copies if rows.survey_weight is None else copies * rows.survey_weight
         weight = averaging_weights(replace(rows, frequency=people))
-        in_score = rows.given_weights is not None and not estimate.weights.in_distribution
-        score_weight = people * rows.given_weights if in_score else people
+        given = None if estimate.weights.in_distribution else rows.given_weights
+        score_weight = people if given is None else people * given
         log_score = score_weight * self._log_scores(rows, linear)
         y, mean = map(np.atleast_2d, self._beside_mean(rows, for_mean))
         mean_deviance = weight * self._mean_deviances(y, mean, for_mean)
@@ -229,7 +229,7 @@ class Scorer:
         if self.totalled == "events":  # whose expected number is the cumulative hazard
             record = Record(*rows.y)
             survival = scored_distribution(estimate, linear, record).log_tails(record.lower)[1]
-            return 1.0 * ~record.censored, -survival
+            return np.where(record.censored, 0.0, 1.0), -survival
         if linear.limits is not None:
             trials = 1 if rows.trials is None else rows.trials
             mean = scored_distribution(estimate, linear).mean()
@@ -290,7 +290,7 @@ class Scorer:
         """The limits within which each response was recorded, if the model states them."""
         spec = self.estimate.spec
         try:
-            return spec.censoring and spec.censoring.limits(spec.response, True)
+            return spec.censoring.limits(spec.response, True) if spec.censoring else None
         except InputError:
             return None
 

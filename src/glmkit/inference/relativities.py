@@ -77,12 +77,12 @@ def _of_groups(estimate: Estimate) -> Iterator[_Rows]:
         t, names = terms.to_original(g), terms.names(g)
         modes = t @ fitted.layout.by_group(fitted.modes)[g]
         se = np.sqrt(np.abs(np.einsum("ab,bcq,ac->aq", t, fitted.level_covariances[g], t)))
-        for column, name, *values in zip(group.columns, names, modes, se, strict=True):
+        for column, name, b, error in zip(group.columns, names, modes, se, strict=True):
             role = terms.roles[column.predictor].name
             prefix = f"{role}:" if role else ""
             effect = "1" if column.slope < 0 else name.removeprefix(prefix)
             term = f"{prefix}({effect}|{grouping.name})"
-            yield _Rows(term, column.predictor, grouping.labels.tolist(), Values(*values, np.inf))
+            yield _Rows(term, column.predictor, grouping.labels.tolist(), Values(b, error, np.inf))
 
 
 def _grid(low: float, high: float, axes: int) -> Floats:

@@ -191,7 +191,7 @@ def _of_curve(part: TermPart, spacing: Spacing) -> TermGrid:
     axes = [_as_it_is(estimate, Expression.column(k), x).axes[0] for k, x in grids.items()]
     picks = _crossed([*map(len, grids.values())], part.name)
     named = {k: Numbers.of(x[at]) for (k, x), at in zip(grids.items(), picks, strict=True)}
-    rows = Evaluator(Columns(named, pd.RangeIndex(picks.shape[1])), estimate.state)
+    rows = Evaluator(Columns({**named}, pd.RangeIndex(picks.shape[1])), estimate.state)
     return TermGrid(part, axes, picks, part.functionals(rows), part.offset(rows))
 
 

@@ -160,7 +160,7 @@ def _errors(covariance: Covariance, functionals: Sparse) -> Floats:
     factor, used = covariance.factor, np.unique(functionals.indices)
     shared, root = functionals[:, used], factor[used]
     if len(used) < root.shape[1] and np.isfinite(root).all():
-        root = np.linalg.qr(root.T, mode="r").T
+        root = np.transpose(np.linalg.qr(root.T, mode="r"))
     chunks = runs(shared.shape[0], _CHUNK_VALUES // max(root.shape[1], 1) + 1)
     se = np.hstack([row_norms(shared[run] @ root) for run in chunks])
     if not covariance.levels:

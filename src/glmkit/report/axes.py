@@ -53,21 +53,22 @@ def dates(axis: Axis) -> None:
     """Mark an axis of days since 1970 with dates."""
     from matplotlib import dates
 
-    axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))
-    axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
+    axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def ratios(axis: Axis, low: float, high: float) -> None:
     """Mark an axis of logs with round values of their exponentials."""
     low, high = max(low, -700), min(high, 700)
-    marks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(math.exp(low), math.exp(high))
+    locator = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    marks = np.array(locator.tick_values(math.exp(low), math.exp(high)))
     if high - low > 1.5:
         first, last = (math.floor(x / math.log(10)) for x in (low, high))
         step = (last - first) // 7 + 1
-        powers = 10.0 ** np.arange(first // step * step, last + 1, step)
+        powers = 10 ** np.arange(first // step * step, last + 1, step, dtype=float)
         each = (np.outer(powers, m).ravel() for m in _MANTISSAS[3 * (step > 1) :])
         marks = next((x for x in each if len(_within(x, low, high)) <= 8), powers)
-    marks = _within(np.asarray(marks), low, high)
+    marks = _within(marks, low, high)
     axis.set_ticks(np.log(marks), [f"{x:.8g}" if x < 1e6 else f"{x:.0e}" for x in marks])
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colors, ticker
 from matplotlib.axes import Axes
@@ -25,10 +27,10 @@ def by_group(panel: ByGroup, ax: Axes) -> None:
     band = ax.bar(at, rates.high - rates.low, 0.5, rates.low, color=_RANGE, zorder=1)
     axes.levels(ax, panel.labels)
     axes.leave_room(ax, _heights(rates), _FOOT + 0.04, 0.14)
-    _finish(ax, panel, np.arange(len(at) + 1) - 0.5, rates.weight, 0.2)
+    _finish(ax, panel, np.arange(-0.5, len(at)), rates.weight, 0.2)
     ax.set(xlabel=canvas.name(panel.across, 56), ylabel=canvas.name(panel.response, 34))
-    keys = {"actual": actual, "expected": expected, "95% range": band}
-    keys = dict([*keys.items()][: 3 if np.isfinite(rates.low).any() else 2])
+    keys: dict[str, Any] = {"actual": actual, "expected": expected}
+    keys |= {"95% range": band} if np.isfinite(rates.low).any() else {}
     spacing = {"columnspacing": 1, "handlelength": 1.2, "handletextpad": 0.4, "borderaxespad": 0}
     ax.legend(keys.values(), keys, loc="upper left", ncols=3, fontsize=8, **spacing)
 
@@ -67,9 +69,9 @@ def _finish(ax: Axes, panel: Chart, edges: Floats, heights: Floats, gap: float) 
     axes.exposure_bars(ax, edges, heights, _FOOT, gap)
     per_unit = most / _FOOT / (high - low)
     scale = ax.secondary_yaxis(
-        "right", (lambda y: (y - low) * per_unit, lambda w: low + w / per_unit)
+        "right", (lambda y: (np.array(y) - low) * per_unit, lambda w: low + np.array(w) / per_unit)
     )
-    marks = ticker.MaxNLocator(2, steps=[1, 2, 5, 10]).tick_values(0, most)
+    marks = np.array(ticker.MaxNLocator(2, steps=[1, 2, 5, 10]).tick_values(0, most))
     scale.set_ticks(marks[marks <= 1.3 * most])
     scale.yaxis.set_major_formatter(ticker.EngFormatter(sep="") if most >= 1e4 else "{x:,g}")
     scale.tick_params(colors=GUIDE, labelsize=7, length=2)

@@ -27,7 +27,7 @@ def rows(estimate: Estimate) -> list[list[str]]:
     """Return a heading and a row for each level or unit, or nothing if there are no ratios."""
     parts = [p for p in term_parts(estimate) if p.variables and not is_absorbed(p.terms[0])]
     alone = Counter(map(_lone_column, parts))
-    found = []
+    found: list[list[str]] = []
     for part in [p for p in parts if ratio_of(p) and not p.is_curve][:_TERMS]:
         try:
             grid = TermGrid.of(part, lambda low, high, axes: np.array([low, high]), {})

@@ -167,7 +167,8 @@ class _Sum:
         numbers = [j for j, axis in enumerate(self.axes) if axis.x is not None]
         sizes = [len(axis.labels) for axis in self.axes]
         if len(numbers) > 1 and min(sizes[j] for j in numbers[:2]) > 1:
-            yield from (self._surface(*numbers[:2], cell) for cell in self._cells(numbers[:2]))
+            i, j = numbers[:2]
+            yield from (self._surface(i, j, cell) for cell in self._cells([i, j]))
             return
         j = max(numbers or range(len(sizes)), key=sizes.__getitem__)
         cells = self._cells([j])
@@ -265,7 +266,7 @@ class _Sum:
     def _rows(self, cell: dict[int, int]) -> Integers:
         """Return the grid's rows that lie at these places on some axes."""
         picks = self.grids[0].picks
-        return np.flatnonzero(([*cell.values()] == picks[[*cell]].T).all(axis=1))
+        return np.flatnonzero(np.equal([*cell.values()], picks[[*cell]].T).all(axis=1))
 
     def _among(self, cell: dict[int, int]) -> Mask:
         """Mark the sample's rows that have these levels, and no gap in a number."""
@@ -304,9 +305,7 @@ class _Sum:
         grid, x = self.axes[j].x, self._places[j]
         if grid is None:
             exposure = self._exposure(j)
-            return (
-                None if exposure is None else Bars(np.arange(len(shown) + 1) - 0.5, exposure[shown])
-            )
+            return None if exposure is None else Bars(np.arange(-0.5, len(shown)), exposure[shown])
         if not self.sample or x is None or len(grid) < 2:
             return None
         edges, span = np.linspace(grid[0], grid[-1], _BARS + 1), grid[-1] - grid[0]
@@ -321,7 +320,7 @@ class _Sum:
         if not self.sample or x is None or any(p is None for p in self._places):
             return panel
         if grid is None:  # the rows go to their levels' places among those that are shown
-            kept, x = kept & np.isin(x, shown), 1.0 * np.searchsorted(shown, x)
+            kept, x = kept & np.isin(x, shown), np.searchsorted(shown, x).astype(float)
         at = np.arange(len(shown), dtype=float) if grid is None else grid
         residuals, weights = self.sample.residuals(self.part.predictor)
         rows, finite = np.flatnonzero(kept & (weights > 0)), curve[np.isfinite(curve)]
@@ -331,8 +330,8 @@ class _Sum:
         role = self.part.estimate.predictors.roles[self.part.predictor]
         coarse = self.sample.is_coarse or role.formula != "mean"
         if not coarse and (len(rows) <= 500 or spread <= 4 * np.ptp(finite)):
-            rows = self.sample.some(rows, _RESIDUALS)
-            x, residuals = x[rows], residuals[rows]
+            some = self.sample.some(rows, _RESIDUALS)
+            x, residuals = x[some], residuals[some]
         elif grid is None:  # a level's mean is its estimate
             return panel
         else:

@@ -71,12 +71,13 @@ def surface(panel: Surface, ax: Axes) -> None:
     ax.contour(filled, colors="white", linewidths=0.4)
     if panel.points is not None:
         size, alpha = (2, 0.3) if panel.points.shape[1] > 500 else (5, 0.5)
-        ax.scatter(*panel.points, s=size, color="#1d2733", alpha=alpha, lw=0, rasterized=True)
+        across, up = panel.points
+        ax.scatter(across, up, s=size, color="#1d2733", alpha=alpha, lw=0, rasterized=True)
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     _mark(ax.xaxis, panel.across)
     _mark(ax.yaxis, panel.up)
     key = ax.figure.colorbar(filled, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=_meaning(panel))
-    key.outline.set_visible(False)  # type: ignore[operator]
+    key.outline.set_visible(False)
     if panel.ratio:
         axes.ratios(key.ax.yaxis, *key.ax.get_ylim())
 

@@ -65,7 +65,7 @@ class TermSample:
         """Return each row's value on an axis of numbers, or the number of its level."""
         source = axis.source
         if factor := term.design.factors.get(source.text):
-            return 1.0 * factor.find(categorical(self.rows.value(source)).labels)
+            return factor.find(categorical(self.rows.value(source)).labels).astype(float)
         if axis.x is None and len(axis.labels) == 1:  # a unit of a number, which no row has
             return None
         if source.is_column and isinstance(column := self.part.data.named[source.text], Numbers):

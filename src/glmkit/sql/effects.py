@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement, groupby, product
+from operator import mul
 
 import numpy as np
 
@@ -70,9 +71,9 @@ class Effects:
         ]
         places = 32.0 ** np.arange(len(used))
         numbers = {int(key @ places): number for number, key in enumerate(keys)}
-        number = looked_up(total(map(np.multiply, classes, places)), numbers, 0)
+        number = looked_up(total(map(mul, classes, places)), numbers, 0)
         z = [Node("", [number], rules=np.hstack(table).T, axis=j) for j in range(len(used))]
-        return [total(map(np.multiply, row, z)) for row in zip(*columns, strict=True)]
+        return [total(map(mul, row, z)) for row in zip(*columns, strict=True)]
 
     @cached_property
     def _codes(self) -> list[Value]:

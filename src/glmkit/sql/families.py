@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import partial, singledispatch
 
 import numpy as np
 from scipy import special
 
+from glmkit.errors import InputError
 from glmkit.families.base import Family
 from glmkit.families.censored import Censored
 from glmkit.families.dirichlet import Dirichlet
@@ -46,7 +47,17 @@ class Predictors:
 @singledispatch
 def mean(family: Family, eta: Predictors, event: int) -> Value:
     """Return the mean or, where there are several classes or shares, that of one of them."""
-    return eta.through(lambda first: family.mean([first, *eta.values[1:]]), {0: 1})  # type: ignore[arg-type]
+    return eta.through(partial(_inverse_link, family), {0: 1})
+
+
+def _inverse_link(family: Family, eta: Value) -> Value:
+    try:
+        return Family.mean(family, [eta])  # type: ignore[arg-type]
+    except (TypeError, ValueError, AttributeError) as error:  # in a link that the user wrote
+        raise InputError(
+            f"The inverse of the {family.link.name} link calls a function that has no SQL. Write "
+            "it with NumPy's elementwise functions, such as np.exp and np.where."
+        ) from error
 
 
 @mean.register
@@ -56,7 +67,7 @@ def _censored(family: Censored, eta: Predictors, event: int) -> Value:
 
 @mean.register
 def _weibull(family: Weibull, eta: Predictors, event: int) -> Value:
-    scale = eta.through(lambda first: Family.mean(family, [first]), {0: 1})  # type: ignore[arg-type]
+    scale = eta.through(partial(_inverse_link, family), {0: 1})
     inverse_shape = eta.through(np.exp, {1: -1}) if len(eta) > 1 else 1 / family.shape
     return scale * np.exp(special.gammaln(1 + inverse_shape))
 

@@ -34,7 +34,7 @@ HUGE = 1e150  # stands for infinity, which standard SQL lacks
 _SMALL = 1e-3  # below which four terms of a series lose fewer digits than a difference does
 
 
-def horner(coefficients: Sequence[Value] | Floats, x: Value) -> Value:
+def horner(coefficients: Sequence[Value], x: Value) -> Value:
     """Return the polynomial with these coefficients, the constant first."""
     *lower, value = coefficients
     for coefficient in reversed(lower):
@@ -144,7 +144,7 @@ def _boxcox(x: Value, k: Value) -> Value:
 
 def _interpolated(f: Callable[[Floats], Floats], degree: int, u: Sql) -> Value:
     """Return the polynomial that agrees with a smooth function at Chebyshev's points in (-1, 1)."""
-    return horner(Chebyshev.interpolate(f, degree).convert(kind=Polynomial).coef, u)
+    return horner([*Chebyshev.interpolate(f, degree).convert(kind=Polynomial).coef], u)
 
 
 def _ndtr(x: Sql) -> Value:
@@ -159,7 +159,7 @@ def _ndtr(x: Sql) -> Value:
     return case([(x < 0, tail)], 1 - tail)
 
 
-def _ndtri(p: Sql) -> Value:
+def _ndtri(p: Value) -> Value:
     """Return the normal quantile, which is smooth in the log of minus the log of the tail."""
     low, high = math.log(math.log(2)), math.log(745)
 
@@ -182,7 +182,7 @@ def _of_numbers(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda *arguments: function(*map(as_number, arguments))
 
 
-_NAMED = {np.exp: "EXP", np.absolute: "ABS", np.floor: "FLOOR", np.ceil: "CEILING"}
+_NAMED: dict[object, str] = {np.exp: "EXP", np.abs: "ABS", np.floor: "FLOOR", np.ceil: "CEILING"}
 _NAMED |= {np.sin: "SIN", np.cos: "COS", np.tan: "TAN", np.arctan: "ATAN", np.arctan2: "ATAN2"}
 _COMPARISONS = {np.less: "<", np.less_equal: "<=", np.greater: ">", np.greater_equal: ">="}
 _COMPARISONS |= {np.equal: "=", np.not_equal: "<>"}
@@ -226,17 +226,17 @@ _ARITHMETIC: dict[object, Callable[..., Value]] = {
     special.ndtri: _ndtri,
     special.gammaln: _gammaln,
 }
-FUNCTIONS.update({key: _of_numbers(function) for key, function in _ARITHMETIC.items()})
-FUNCTIONS.update(
-    {
-        **dict.fromkeys((np.logical_and, np.bitwise_and), partial(_logical, " AND ", False)),
-        **dict.fromkeys((np.logical_or, np.bitwise_or), partial(_logical, " OR ", True)),
-        **dict.fromkeys((np.logical_not, np.invert), _not),
-        np.logical_xor: lambda a, b: compared(as_condition(a), "<>", as_condition(b)),
-        np.where: _where,
-        np.isnan: lambda x: False,  # a NULL needs no test, since it spreads by itself
-        np.nan_to_num: lambda x: x,
-        np.zeros_like: lambda x: np.float64(0),
-        np.full_like: lambda x, value: np.float64(value),
-    }
-)
+_OTHERS: dict[object, Callable[..., Value]] = {
+    np.logical_and: partial(_logical, " AND ", False),
+    np.bitwise_and: partial(_logical, " AND ", False),
+    np.logical_or: partial(_logical, " OR ", True),
+    np.bitwise_or: partial(_logical, " OR ", True),
+    np.logical_not: _not,
+    np.logical_xor: lambda a, b: compared(as_condition(a), "<>", as_condition(b)),
+    np.where: _where,
+    np.isnan: lambda x: False,  # a NULL needs no test, since it spreads by itself
+    np.nan_to_num: lambda x: x,
+    np.zeros_like: lambda x: np.float64(0),
+    np.full_like: lambda x, value: np.float64(value),
+}
+FUNCTIONS.update({key: _of_numbers(function) for key, function in _ARITHMETIC.items()} | _OTHERS)

@@ -59,7 +59,8 @@ class Limits:
         """The recession cone's edges. Those that each move one level of a term are added up."""
         if not (separation := self._estimate.solution.separation):
             return []
-        free, owners, merged = separation.free, self._owners(), {}
+        free, owners = separation.free, self._owners()
+        merged: dict[object, Floats] = {}
         for number, mix in enumerate(_edges(separation.fewest_constraints())):
             direction, _ = _direction(free, mix)
             first, *others = np.flatnonzero(np.abs(direction) > 1e-10)
@@ -118,7 +119,7 @@ def _pointed_edges(a: Floats) -> Floats:
     if dimensions < 2:
         return np.sign(a[:1]) if a.size and abs(np.sign(a).sum()) == count else a[:0]
     if count == dimensions:
-        return np.linalg.inv(a).T
+        return linalg.inv(a).T
     if dimensions <= _DIMENSIONS:
         faces = spatial.ConvexHull(np.vstack([np.zeros(dimensions), a])).equations
         normals = -faces[np.abs(faces[:, -1]) < ZERO, :-1]

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from glmkit.distributions.transformed import require_mean
-from glmkit.errors import InputError
 from glmkit.model import unseen
 from glmkit.model.averaging import CLEAR_OF_POLE, has_pole, plus_effects
 from glmkit.model.estimate import Estimate
@@ -35,13 +34,7 @@ def to_sql(estimate: Estimate, dialect: Dialect, event: int, random: str, averag
     if averaged:
         estimate = unseen.averaged(estimate, [v.text for v in factors_of(estimate.predictors)])
     variables = Variables(estimate)
-    try:
-        mean = _Mean(variables, event, random).value()
-    except TypeError as error:  # from the code of a family or link that the user wrote
-        raise InputError(
-            f"The mean of this {estimate.family.name} fit, with its {estimate.family.link.name} "
-            "link, needs a function that has no SQL. Write it with NumPy's elementwise functions."
-        ) from error
+    mean = _Mean(variables, event, random).value()
     needed = [name for name in columns_read(estimate, random) if name not in spec.optional_columns]
     unexposed = as_number(variables[spec.exposure]) == 0 if spec.exposure else False
     lowest = float(bool(estimate.family.classes) and event == 0)

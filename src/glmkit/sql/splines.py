@@ -99,7 +99,8 @@ class Tensor:
         means, shape = self.smooth.means, [len(margin.splines) for margin in self.smooth.margins]
         if means is None:
             return _contracted(self.margins, weights.reshape(shape), 0.0)
-        return _contracted(self.margins, np.append(0, weights).reshape(shape), -means @ weights)
+        constant = float(-means @ weights)
+        return _contracted(self.margins, np.append(0, weights).reshape(shape), constant)
 
 
 def _contracted(margins: Sequence[Piecewise], weights: Floats, constant: float) -> Value:

@@ -15,7 +15,7 @@ from glmkit.arrays import Floats
 from glmkit.design import functions, gaps, recoding, regrouping
 from glmkit.design.columns import Columns, Labels
 from glmkit.design.curve import Curve, TangentTerm
-from glmkit.design.evaluate import Evaluator
+from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
 from glmkit.design.factors import MISSING, OTHER
 from glmkit.design.recoding import as_text
@@ -113,7 +113,8 @@ class Variables:
             for variable, levels in codes.factor_levels(predictors)
             if any(variable.text in (name, f"C({name})") for name in variable.columns)
         }
-        return found | dict.fromkeys(codes.text_columns(predictors), "text") | self.estimate.kinds
+        found.update((name, "text") for name in codes.text_columns(predictors))
+        return found | self.estimate.kinds
 
     def _slope(self, term: TangentTerm) -> Value:
         """Return a curve's derivative in one parameter, by a central difference."""
@@ -154,7 +155,7 @@ class _Visitor:
         return self._call(node.func.id, node)
 
     @property
-    def _state(self) -> Mapping[tuple[str, str], Any]:
+    def _state(self) -> State:
         return self.variables.estimate.state
 
     def _call(self, name: str, node: ast.Call) -> Any:

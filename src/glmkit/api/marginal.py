@@ -138,8 +138,9 @@ def _why_open(estimate: Estimate) -> str:
 
 
 def _warn_untested(estimate: Estimate, table: pd.DataFrame) -> None:
-    untested = _labels(estimate, table, np.isfinite(table["estimate"]) & table["se"].isna())
-    if untested and estimate.robust:
+    if not estimate.robust:
+        return
+    if untested := _labels(estimate, table, np.isfinite(table["estimate"]) & table["se"].isna()):
         limit = ", or it rests on an infinite coefficient" if estimate.separated else ""
         warn_user(
             f"There is no standard error for {listed(untested)}: its robust variance is zero but "

@@ -17,7 +17,7 @@ from glmkit.design.expression import Expression
 from glmkit.design.matrix import GroupedRows, RawMatrix
 from glmkit.errors import InputError
 from glmkit.execution.base import Sums, add
-from glmkit.inference.inputs import Input
+from glmkit.inference.inputs import Input, model_factors
 from glmkit.inference.intervals import slopes_in_eta
 from glmkit.model import mixed_prediction
 from glmkit.model.averaging import AveragedMean, reach
@@ -137,8 +137,8 @@ class ChangedRows:
         return np.hstack([each for each, _ in self._slopes(name, given)])
 
     def slope(self, name: str, given: Input) -> Average:
-        if _is_linear(self.estimate, name):
-            return self._linear_slope(name)
+        if name in self._unit_changes:
+            return self._linear_slope(self._unit_changes[name])
         return _total([average for _, average in self._slopes(name, given)])
 
     def _slopes(self, name: str, given: Input) -> Iterator[tuple[Floats, Average]]:
@@ -168,15 +168,12 @@ class ChangedRows:
             moves = (self.finite[:, run] * w) @ change
             yield motion.of_rows, (motion.value, gradients, moves, motion.of_random)
 
-    def _linear_slope(self, name: str) -> Average:
+    def _linear_slope(self, change: Floats) -> Average:
         """Return the slope in a column that changes every row of R alike.
 
         Columns that move the predictors in one direction, as all do if there is only one
         predictor, share a single pass over the rows.
         """
-        pair = replace(self, data=self.data.take(np.zeros(2, int)), raw=self.raw.take(slice(0)))
-        ends = pair.with_columns({name: Numbers.of(np.array([1.0, 0.0]))}).raw
-        change = ends.take(slice(0, 1)).minus(ends.take(slice(1, 2))).toarray()[0]
         speed = self._coefficients @ change
         size = speed[np.abs(speed).argmax()] or 1.0
         if (key := (speed / size + 0.0).tobytes()) not in self._last:
@@ -233,6 +230,20 @@ class ChangedRows:
         return np.sum([u @ z for u, z in each], axis=0)
 
     @cached_property
+    def _unit_changes(self) -> dict[str, Floats]:
+        """What a unit of each number adds to a row of R, for those that enter only as they are."""
+        linear = _linear_inputs(self.estimate)
+        if not (names := [k for k in linear if isinstance(self.data.named[k], Numbers)]):
+            return {}
+        first = np.zeros(len(names), int)
+        some = replace(self, data=self.data.take(first), raw=self.raw.take(slice(0)))
+        ones, zeros = (
+            some.with_columns(dict(zip(names, map(Numbers.of, x), strict=True))).raw
+            for x in (np.eye(len(names)), np.zeros((len(names), len(names))))
+        )
+        return dict(zip(names, ones.minus(zeros).toarray(), strict=True))
+
+    @cached_property
     def _coefficients(self) -> Floats:
         """Those of R in each predictor, as (K, width)."""
         estimate = self.estimate
@@ -263,17 +274,18 @@ class ChangedRows:
         return runs(len(self.raw), _CHUNK_VALUES // size)
 
 
-def _is_linear(estimate: Estimate, name: str) -> bool:
-    """Tell whether a number enters only as it is: in no function, product, offset or bar."""
+def _linear_inputs(estimate: Estimate) -> list[str]:
+    """Return the columns that enter only as they are: in no factor, function, product or offset."""
     predictors, spec = estimate.predictors, estimate.spec
     random = predictors.all_designs[len(predictors.designs) :]
     others = [*spec.all_offsets, *(variable for design in random for variable in design.variables)]
-    terms = [term for term in predictors.terms if name in term.inputs]
-    return (
-        not spec.curve
-        and all(name not in expression.columns for expression in others)
-        and all(t.variables == (Expression.column(name),) and not t.absorbed for t in terms)
-    )
+    others += model_factors(estimate)
+    plain: list[Expression] = []
+    for term in predictors.terms:
+        alone = len(term.variables) == 1 and term.variables[0].is_column
+        (plain if alone and not (term.absorbed or spec.curve) else others).extend(term.variables)
+    excluded = {name for expression in others for name in expression.columns}
+    return [*dict.fromkeys(x.columns[0] for x in plain if x.columns[0] not in excluded)]
 
 
 def _without_jumps(change: Floats, values: Floats | float = 1.0) -> Floats:

@@ -141,8 +141,15 @@ def _errors(estimate: Estimate, gradients: Floats, norms: Callable[[Floats], Flo
         se = np.where(se <= 1e-10 * norms(np.diag(terms)), np.nan, se)
     if not estimate.robust:
         return se
-    model_se = norms(estimate.covariance.factor_of(gradients))
-    return np.where(Robust.is_rounding(se, model_se), np.nan, se)
+    lost = Robust.is_rounding(se, norms(estimate.covariance.factor_of(gradients)))
+    # The error of a constant such as sigma must not pass for that of the coefficients beside it.
+    each = zip(estimate.predictors.roles, estimate.predictors.parts, strict=True)
+    constants = [x.start for role, x in each if role.formula != "mean" and x.stop - x.start == 1]
+    if gradients[:, constants].any():
+        rest, both = gradients.copy(), (estimate.reported_covariance, estimate.covariance)
+        rest[:, constants] = 0
+        lost |= Robust.is_rounding(*(norms(cov.factor_of(rest)) for cov in both))
+    return np.where(lost, np.nan, se)
 
 
 def is_infinite(estimate: Estimate, functionals: Floats) -> bool:

@@ -14,6 +14,7 @@ from glmkit.api.compare import Comparison, candidates
 from glmkit.api.diagnose import generator
 from glmkit.api.fit import Fit
 from glmkit.api.glm import glm
+from glmkit.api.improve import Improver
 from glmkit.design.curve_formula import parse_curve
 from glmkit.design.expression import Expression, mentioned, quoted
 from glmkit.design.formula import parse_formula
@@ -26,7 +27,13 @@ from glmkit.selection.candidates import Option, Plan
 from glmkit.selection.ranking import mean_bias, rank
 from glmkit.selection.response_kind import plan_for
 from glmkit.selection.response_scale import ComparedFit
+from glmkit.selection.rounding import are_counts
 from glmkit.tables.base import PartitionedTable, Table
+
+_WHOLE = (
+    "The response is in whole numbers, but does not vary as only counts do, so it is taken for a "
+    'rounded measurement. If it is a count, use family="negative_binomial".'
+)
 
 
 def suggest(
@@ -60,6 +67,8 @@ def suggest(
     with shown_progress(progress) as step:
         search, chosen = _Search.of(formula, data, given, folds)
         search.attempt(chosen.first, step)
+        doubtful = chosen.as_counts is not None
+        search, chosen = search.settled(chosen, step)
         checked, refits = candidates(search.fits, step)
         if (
             not checked
@@ -76,8 +85,15 @@ def suggest(
     best, call = checked[ranking.order[0]], search.calls[ranking.order[0]]
     result.recommendation = comparison.recommendation(chosen.kind, call, ranking, best.checks)
     if best.checks and best.checks.diagnosis:
+        remedies = Improver(search.fits[ranking.order[0]], None, None, 0).remedies(best.checks)
         advice = best.checks.verdicts[best.checks.diagnosis].advice
-        result.notes.append(f"The checks' advice for {result.index[0]}: {advice}")
+        result.notes.append(
+            f"The best remedy for {result.index[0]}: {remedies[0].text}"
+            if remedies
+            else f"The checks' advice for {result.index[0]}: {advice}"
+        )
+    if doubtful and chosen.kind != "counts":
+        result.notes.append(_WHOLE)
     if separation := notes.separation(best.compared.estimate):
         result.notes.append(f"In {result.index[0]}: {separation}")
     return result
@@ -106,6 +122,8 @@ class _Search:
         parsed = spec.formula
         responses = (spec.left.response,) if spec.left else parsed.responses
         chosen = plan_for(spec, responses, table)
+        if chosen.as_counts and spec.offsets:  # which is an exposure
+            chosen = chosen.as_counts
         if parsed.random:
             chosen = chosen.with_likelihoods()
             if arguments.get("reml") is True:  # the default, for the families that have it
@@ -129,6 +147,17 @@ class _Search:
         log_link = bool(spec.offsets) and chosen.kind != "real"
         exposure = spec.weights if chosen.kind == "rates" else None
         return cls(table, left, right, written, arguments, log_link, exposure), chosen
+
+    def settled(self, plan: Plan, step: Callable[[str], None]) -> tuple[_Search, Plan]:
+        """Return the search of the families for counts instead, if the response proves a count."""
+        if not plan.as_counts:
+            return self, plan
+        other, roots = (replace(self, fits=[], calls=[], failed={}) for _ in range(2))
+        other.attempt(plan.as_counts.first, step)
+        roots.attempt([Option("gaussian", transform="sqrt")], step)  # whose variance is a count's
+        tried = (*self.fits, *other.fits, *roots.fits)
+        fits = [ComparedFit(fit._estimate, fit._model_frame) for fit in tried]
+        return (other, plan.as_counts) if are_counts(fits, plan.count_margin) else (self, plan)
 
     def attempt(self, options: list[Option], step: Callable[[str], None]) -> None:
         for option in options:

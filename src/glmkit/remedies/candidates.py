@@ -30,6 +30,7 @@ _MOST_CELLS = 200  # coefficients that one interaction may add
 _MOST_CURVES = 12  # levels of a factor that each get a smooth
 _ROWS_PER_COLUMN = 2
 _ROWS_PER_KNOT = 10  # of a smooth interaction
+_ROWS_PER_PARAMETER = 5  # of a model that is to have a sub-model
 _LINKS = ("log", "identity", "inverse", "sqrt")
 
 
@@ -80,12 +81,16 @@ class Candidates:
         revision, family = trial.revision, trial.estimate.family
         others = [*self.plan.further, *self._links(trial)]
         found = [self._families(trial, others, "further")]
+        has_room = len(self.data) >= _ROWS_PER_KNOT * USUAL_K
         has_zeros = any(role.formula == "zeros" for role in family.predictors)
         for kind in ("dispersion", "zeros") if has_zeros else ("dispersion",):
+            # With few rows, the mean could fit some exactly while their variance goes to zero.
+            if trial.df > trial.estimate.nobs / _ROWS_PER_PARAMETER:
+                break
             scores = Scores.of(trial, kind)
             for x in self.inputs:
                 subject = Subject(kind, (x.variable,))
-                smooth = [False, True][revision.get(kind, x.variable) is not None : 1 + x.bends]
+                smooth = [False, True][revision.get(kind, x.variable) is not None : 1 + (x.bends and has_room)]
                 forms: list[Changes] = [{subject: form} for form in smooth]
                 if x.distinct <= _MOST_CELLS or not x.is_factor:
                     found.append(Candidate(subject, forms, scores.of_curve(x)))
@@ -182,6 +187,7 @@ class Candidates:
 
     def _curves(self, trial: Trial, scores: Scores) -> Iterator[Candidate]:
         revision, rows = trial.revision, len(self.data)
+        usual = min(USUAL_K, max(rows // 3, 4))
         loggable, by_variable = self._loggable(revision), {x.variable: x for x in self.inputs}
         for x in self.inputs:
             if not x.bends or x.variable in self._smoothed_by_user:
@@ -189,9 +195,10 @@ class Candidates:
             log, subject = Subject("log", (x.variable,)), Subject("smooth", (x.variable,))
             k = revision.get("smooth", x.variable)
             forms: list[Changes] = [{log: True}] if x in loggable else []
-            forms += [{subject: larger} for larger in _larger(k, min(x.distinct, rows // 4))]
+            sizes = _larger(k, min(x.distinct, rows // 4)) if k else [usual]
+            forms += [{subject: size} for size in sizes]
             if x in loggable and x.skewed and not k:
-                forms.append({log: True, subject: USUAL_K})
+                forms.append({log: True, subject: usual})
             if not k and revision.get("log", x.variable):
                 forms.insert(0, {log: None})
             yield Candidate(subject, forms, scores.of_curve(x))
@@ -268,9 +275,7 @@ class Candidates:
                 yield Candidate(subject, [{subject: (*slopes, x)} for x in best], math.inf)
 
 
-def _larger(k: int | None, most: int) -> list[int]:
+def _larger(k: int, most: int) -> list[int]:
     """Return the next sizes of a basis that are worth trying."""
-    if not k:
-        return [USUAL_K]
     most = min(most, limits.BASIS_COLUMNS)
     return [*dict.fromkeys(min(times * k, most) for times in (2, 4, 8) if k < most)]

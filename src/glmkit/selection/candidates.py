@@ -30,6 +30,7 @@ class Plan(NamedTuple):
     first: list[Option]
     further: list[Option]  # tried only if the best of the first fails its checks
     as_counts: Plan | None = None  # for large whole numbers, which may be counts or measurements
+    count_margin: float = 0.0  # the lead in AIC that an overdispersed count would need
 
     def beside(self, family: Family) -> Plan:
         """Return the plan for a user whose family has said what kind of response this is."""
@@ -49,7 +50,9 @@ class Plan(NamedTuple):
             for options in (self.first, self.further)
         )
         counts = self.as_counts and self.as_counts.with_likelihoods()
-        return Plan(self.kind, first or further, further if first else [], counts)
+        return self._replace(
+            first=first or further, further=further if first else [], as_counts=counts
+        )
 
 
 _LINKS = ("probit", "cloglog", "loglog")
@@ -58,7 +61,9 @@ _TRIALS = _BINARY[0], [*_BINARY[1], Option("beta_binomial"), Option("quasibinomi
 _REAL = [Option("gaussian"), Option("student_t")]
 _POSITIVE = [Option("gamma"), Option("gaussian", transform="log"), Option("inverse_gaussian")]
 _HEAVY_TAILS = Option("student_t", "log")
-_LARGE = 30  # a median above which counts look like rounded measurements
+# With no zeros, counts of this median look like rounded measurements, and from the second on they
+# more often are. The likelihoods overrule that presumption if they differ by the margin.
+_MIDDLING, _LARGE, _MARGIN = 10, 30, 10.0
 _HURDLES = ("hurdle_gamma", "hurdle_lognormal")
 _POWERS = [Option("gaussian", transform=name) for name in ("sqrt", "boxcox")]
 
@@ -118,11 +123,12 @@ def _numeric(y: Values, weighted: bool) -> Plan:
         return Plan("binary", *_BINARY)
     if low < 0:
         return Plan("real", _REAL, [Option("gaussian", submodel="dispersion")])
-    counts = None
+    counts, margin = None, 0.0
     if whole == y.count and not _in_whole_units(y):
         counts = Plan("counts", *_counts(bool(zeros)))
-        if zeros or y.median < _LARGE:
+        if zeros or y.median < _MIDDLING:
             return counts
+        margin = _MARGIN if y.median >= _LARGE else -_MARGIN
     if high <= 1 and (zeros or high == 1):
         links = [Option("quasibinomial", link) for link in _LINKS]
         if weighted:
@@ -147,7 +153,7 @@ def _numeric(y: Values, weighted: bool) -> Plan:
             [Option("beta"), *_POSITIVE, *_REAL],
             [Option("beta", submodel="dispersion")],
         )
-    return Plan("positive", [*_POSITIVE, *_REAL], further, counts)
+    return Plan("positive", [*_POSITIVE, *_REAL], further, counts, margin)
 
 
 def _in_whole_units(y: Values) -> bool:

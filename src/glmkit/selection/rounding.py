@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from glmkit.arrays import is_whole
@@ -42,3 +44,19 @@ def rounded_loglik(fit: ComparedFit) -> float:
         return (float(np.where(low < high, gap, 0) @ weights),)
 
     return loglik + fit.rows.sum(change)[0]
+
+
+def are_counts(fits: Sequence[ComparedFit], margin: float) -> bool:
+    """Tell whether fits of both kinds to whole numbers show them to be counts.
+
+    A variance that equals the mean is the mark of a count. Any greater variance is as well fitted
+    by a rounded measurement, and so a family for counts must then lead in AIC by the margin.
+    """
+    best = {False: np.inf, True: np.inf}
+    for fit in fits:
+        family = fit.estimate.family
+        aic = 2 * (statistics.parameter_count(fit.estimate) - rounded_loglik(fit))
+        if family.support.discrete:
+            aic += -abs(margin) if family.name == "poisson" else margin
+        best[family.support.discrete] = np.fmin(best[family.support.discrete], aic)
+    return bool(best[True] < best[False])

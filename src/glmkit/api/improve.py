@@ -150,7 +150,7 @@ class Improver(Generic[F]):
         absorbed = (variable for term in spec.formula.absorbed for variable in term)
         fixed = {name for v in (*spec.formula.regressors, *absorbed) for name in v.columns}
         cluster = next((name for name in self._clusters if name not in fixed), None)
-        folds = sample.folds_of(data, self._time, cluster, generator(self.seed))
+        folds = sample.Folds.of(data, self._time, cluster, generator(self.seed))
         candidates = Candidates(start, data, plan, self.time, self.group)
         return Search(candidates, fitter, checker, folds, announce)
 

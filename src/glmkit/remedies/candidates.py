@@ -31,6 +31,7 @@ _MOST_CURVES = 12  # levels of a factor that each get a smooth
 _ROWS_PER_COLUMN = 2
 _ROWS_PER_KNOT = 10  # of a smooth interaction
 _ROWS_PER_PARAMETER = 5  # of a model that is to have a sub-model
+_CAUSES = 3
 _LINKS = ("log", "identity", "inverse", "sqrt")
 
 
@@ -76,8 +77,11 @@ class Candidates:
         ]
         return [candidate for candidate in found if candidate.forms]
 
-    def further(self, trial: Trial) -> list[Candidate]:
-        """Return the changes that cost more to fit or to read: rarer families, and sub-models."""
+    def further(self, trial: Trial, uneven: bool) -> list[Candidate]:
+        """Return the changes that cost more to fit or to read: rarer families, and sub-models.
+
+        If the spread is known to be `uneven`, its likeliest causes are tried however weak they look.
+        """
         revision, family = trial.revision, trial.estimate.family
         others = [*self.plan.further, *self._links(trial)]
         found = [self._families(trial, others, "further")]
@@ -88,12 +92,17 @@ class Candidates:
             if trial.df > trial.estimate.nobs / _ROWS_PER_PARAMETER:
                 break
             scores = Scores.of(trial, kind)
-            for x in self.inputs:
+            inputs = [x for x in self.inputs if x.distinct <= _MOST_CELLS or not x.is_factor]
+            terms = []
+            for x in inputs:
                 subject = Subject(kind, (x.variable,))
-                smooth = [False, True][revision.get(kind, x.variable) is not None : 1 + (x.bends and has_room)]
-                forms: list[Changes] = [{subject: form} for form in smooth]
-                if x.distinct <= _MOST_CELLS or not x.is_factor:
-                    found.append(Candidate(subject, forms, scores.of_curve(x)))
+                is_in = revision.get(kind, x.variable) is not None
+                smooth = [False, True][is_in : 1 + (x.bends and has_room)]
+                if forms := [{subject: form} for form in smooth]:
+                    terms.append(Candidate(subject, [*forms], scores.of_curve(x)))
+            terms.sort(key=lambda term: -term.promise)
+            sure = _CAUSES if uneven and kind == "dispersion" else 0
+            found += [term._replace(promise=math.inf) for term in terms[:sure]] + terms[sure:]
         return [candidate for candidate in found if candidate.forms]
 
     def allowances(self, trial: Trial) -> Iterator[Changes]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,17 +38,23 @@ def sampled(
     return sampled(model_frame, names, None, rng) if few_groups else found
 
 
-def folds_of(
-    data: pd.DataFrame, time: str | None, group: str | None, rng: np.random.Generator
-) -> Integers:
-    """Return each row's fold. A group, or else a spell of time, is never divided between folds."""
-    if group:
-        units = pd.factorize(data[group], use_na_sentinel=False)[0]
-        return (rng.permutation(units.max() + 1) % FOLDS)[units]
-    if time:
-        ranks = data[time].rank(method="min", na_option="top").to_numpy(int) - 1
-        return ranks * FOLDS * _SPELLS // len(data) % FOLDS
-    return rng.permutation(len(data)) % FOLDS
+class Folds(NamedTuple):
+    fold: Integers  # of each row
+    unit: Integers  # each row's group, or else its own number: what is independent of the rest
+
+    @classmethod
+    def of(
+        cls, data: pd.DataFrame, time: str | None, group: str | None, rng: np.random.Generator
+    ) -> Folds:
+        """Return folds between which no group, or else no spell of time, is divided."""
+        rows = np.arange(len(data))
+        if group:
+            units = pd.factorize(data[group], use_na_sentinel=False)[0]
+            return cls((rng.permutation(units.max() + 1) % FOLDS)[units], units)
+        if time:
+            ranks = data[time].rank(method="min", na_option="top").to_numpy(int) - 1
+            return cls(ranks * FOLDS * _SPELLS // len(data) % FOLDS, rows)
+        return cls(rng.permutation(rows) % FOLDS, rows)
 
 
 def _values(column: Column) -> Any:

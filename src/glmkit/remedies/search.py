@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers
+from glmkit.arrays import Floats
 from glmkit.diagnostics.checks import Outcome
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.remedies.candidates import Candidate, Candidates
 from glmkit.remedies.move import SMALL, Move
 from glmkit.remedies.revision import Changes, Revision, Subject
+from glmkit.remedies.sample import Folds
 from glmkit.remedies.trial import Fitter, Trial, losses
 
 _MOST_STEPS = 30
@@ -26,6 +27,7 @@ _OFFERED = 4  # terms that are tried as remedies
 _FEW_ROWS = 500  # for which screening is not to be trusted, and saves little
 _DECISIVE = 10.0  # a fall in BIC that needs no check to call for it
 _TIE = 2.0  # a difference in BIC that is no evidence
+_OF_MEAN = ("curvature", "basis", "link", "interaction")  # checks
 _HARM = 0.005  # the share by which held-out error may rise, beside its standard error
 
 
@@ -34,7 +36,7 @@ class Search:
     candidates: Candidates
     fitter: Fitter
     checker: Callable[[Trial], Outcome]
-    folds: Integers
+    folds: Folds
     announce: Callable[[str], None]
     _trials: dict[str, Trial | None] = field(default_factory=dict)
     _held_out: dict[Trial, Floats] = field(default_factory=dict)
@@ -45,7 +47,9 @@ class Search:
         """Return the single changes that help the first model, the best first."""
         start = self.candidates.start
         moves = self._helpful(start, self.candidates.first(start))
-        moves = moves or self._helpful(start, self.candidates.further(start))
+        moves = moves or self._helpful(
+            start, self.candidates.further(start, "spread" in self._problems(start))
+        )
         moves.sort(key=lambda move: (not self._is_of_groups(move), -move.merit))
         return moves + self._allowances(start)
 
@@ -70,11 +74,21 @@ class Search:
             return move
         if self._outcome(trial).ok:
             return None
-        if move := move or self._best(trial, further := self.candidates.further(trial)):
+        further = self.candidates.further(trial, "spread" in self._problems(trial))
+        if move := self._called_for(trial, move, self._best(trial, further)):
             return move
         # What failed beside an earlier model may help this one.
         self._last_gains.clear()
-        return self._best(trial, first) or self._best(trial, further)
+        return self._called_for(trial, self._best(trial, first), self._best(trial, further))
+
+    def _called_for(self, trial: Trial, *moves: Move | None) -> Move | None:
+        """Return the best move. A term that BIC would refuse needs a check to doubt the mean."""
+        verdicts = self._outcome(trial).verdicts
+        doubted = any(verdicts[name].verdict != "ok" for name in _OF_MEAN if name in verdicts)
+        found = [
+            move for move in moves if move and (doubted or move.merit > 0 or not move.reshaped)
+        ]
+        return max(found, key=lambda move: move.merit, default=None)
 
     def _helpful(self, trial: Trial, candidates: list[Candidate]) -> list[Move]:
         """Return the best form of each promising candidate that has one which helps."""
@@ -105,7 +119,7 @@ class Search:
 
     def _promising(self, candidates: Iterable[Candidate], most: int) -> list[Candidate]:
         ranked = sorted(candidates, key=self._promise, reverse=True)
-        few = len(self.folds) < _FEW_ROWS
+        few = len(self.candidates.data) < _FEW_ROWS
         least = 0 if few else SMALL * self.candidates.start.estimate.nobs / 2
         ranked = [
             c
@@ -157,16 +171,19 @@ class Search:
             known = ~np.isnan(old + new)
             if known.sum() < 2:
                 continue
-            change = (new - old)[known]
+            units = np.unique(self.folds.unit[known], return_inverse=True)[1]
+            before, change = (np.bincount(units, x[known]) for x in (old, new - old))
             # One wild prediction must not pass for noise by swelling the standard error.
-            se = min(change.std(), old[known].std()) * math.sqrt(len(change))
-            if not change.sum() <= max(_HARM * old[known].sum(), se):
+            se = min(change.std(), before.std()) * math.sqrt(len(change))
+            if not change.sum() <= max(_HARM * before.sum(), se):
                 return True
         return False
 
     def _losses(self, trial: Trial) -> Floats:
         if trial not in self._held_out:
-            self._held_out[trial] = losses(self.candidates.start, trial.held_out_means(self.folds))
+            self._held_out[trial] = losses(
+                self.candidates.start, trial.held_out_means(self.folds.fold)
+            )
         return self._held_out[trial]
 
     def _undone(self, trial: Trial, subject: Subject) -> Move | None:

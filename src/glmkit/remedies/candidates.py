@@ -80,12 +80,12 @@ class Candidates:
     def further(self, trial: Trial, uneven: bool) -> list[Candidate]:
         """Return the changes that cost more to fit or to read: rarer families, and sub-models.
 
-        If the spread is known to be `uneven`, its likeliest causes are tried however weak they look.
+        If the spread is known to be `uneven`, its likeliest causes are tried, even if weak.
         """
         revision, family = trial.revision, trial.estimate.family
         others = [*self.plan.further, *self._links(trial)]
         found = [self._families(trial, others, "further")]
-        has_room = len(self.data) >= _ROWS_PER_KNOT * USUAL_K
+        has_room = len(self.data) >= _ROWS_PER_KNOT * (USUAL_K + trial.df)
         has_zeros = any(role.formula == "zeros" for role in family.predictors)
         for kind in ("dispersion", "zeros") if has_zeros else ("dispersion",):
             # With few rows, the mean could fit some exactly while their variance goes to zero.

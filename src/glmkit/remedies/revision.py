@@ -112,16 +112,16 @@ class Revision:
             case "smooth":
                 return self._smooth(variables, value)
             case "basis":
-                return _with_k(*variables, value)
+                return _with_k(variables[0], value)
             case "interaction":
                 return self._interaction(variables, value)
             case "offset":
                 return f"{variables[0].text} as a term"
             case "random":
-                return self._random(*variables, value)
+                return self._random(variables[0], value)
             case "robust":
                 return f"robust({', '.join(_written(value))})"
-        return f"{subject.kind} by {self._in_submodel(*variables, value)}"
+        return f"{subject.kind} by {self._in_submodel(variables[0], value)}"
 
     def _family_arguments(self, option: Option) -> dict[str, Any]:
         family, link = registry.family(option.family), option.link
@@ -136,7 +136,7 @@ class Revision:
     def _submodels(self) -> dict[str, str]:
         option, found = self.get("family"), {}
         for kind in ("dispersion", "zeros"):
-            if terms := [self._in_submodel(*each, value) for each, value in self.of_kind(kind)]:
+            if terms := [self._in_submodel(x, value) for (x,), value in self.of_kind(kind)]:
                 start = ["."] if kind in self.spec.submodels else []
                 if option and option.submodel == kind:
                     start = [self._family_arguments(option)[kind].removeprefix("~ ")]
@@ -166,7 +166,7 @@ class Revision:
         return [*(f"- {term}" for term in removed), *(f"+ {term}" for term in added)]
 
     def _random_terms(self) -> list[str]:
-        return [f"+ {self._random(*group, slopes)}" for group, slopes in self.of_kind("random")]
+        return [f"+ {self._random(group, slopes)}" for (group,), slopes in self.of_kind("random")]
 
     def _code(self, variable: Expression) -> str:
         return f"log({variable.code})" if self.get("log", variable) else variable.code

@@ -19,7 +19,8 @@ from glmkit.remedies.candidates import Candidate, Candidates
 from glmkit.remedies.move import SMALL, Move
 from glmkit.remedies.revision import Changes, Revision, Subject
 from glmkit.remedies.sample import Folds
-from glmkit.remedies.trial import Fitter, Trial, losses
+from glmkit.remedies.trial import MOST_PASSES, Fitter, Trial, losses
+from glmkit.sources.budget import at_most
 
 _MOST_STEPS = 30
 _TRIED = 8  # terms in a round, in order of their promise
@@ -46,10 +47,10 @@ class Search:
     def remedies(self) -> list[Move]:
         """Return the single changes that help the first model, the best first."""
         start = self.candidates.start
-        moves = self._helpful(start, self.candidates.first(start))
-        moves = moves or self._helpful(
-            start, self.candidates.further(start, "spread" in self._problems(start))
-        )
+        first = [*self.candidates.intercepts(start), *self.candidates.first(start)]
+        moves = self._helpful(start, first)
+        if (uneven := "spread" in self._problems(start)) or not moves:
+            moves += self._helpful(start, self.candidates.further(start, uneven))
         moves.sort(key=lambda move: (not self._is_of_groups(move), -move.merit))
         return moves + self._allowances(start)
 
@@ -92,7 +93,6 @@ class Search:
 
     def _helpful(self, trial: Trial, candidates: list[Candidate]) -> list[Move]:
         """Return the best form of each promising candidate that has one which helps."""
-        candidates = [*self.candidates.intercepts(trial), *candidates]
         found = (
             next((move for move in self._moves(trial, each) if not self._harms(move)), None)
             for each in self._promising(candidates, _OFFERED)
@@ -159,7 +159,8 @@ class Search:
         if (text := (edit := revision.edit).text) not in self._trials:
             self.announce(f"Trying {text}")
             try:
-                self._trials[text] = Trial(revision, *self.fitter(edit))
+                with at_most(MOST_PASSES):
+                    self._trials[text] = Trial(revision, *self.fitter(edit))
             except (InputError, ConvergenceError):
                 self._trials[text] = None
         return self._trials[text]

@@ -23,9 +23,11 @@ from glmkit.selection import validation
 from glmkit.selection.levels import unseen_as_new
 from glmkit.selection.response_scale import ComparedFit, OnScale, Scale
 from glmkit.selection.rounding import rounded_loglik
+from glmkit.sources.budget import at_most
 
 Fitter = Callable[[Edit], tuple[Estimate, ModelFrame]]
 
+MOST_PASSES = 1500  # for one fit, after which its likelihood is unlikely to have a maximum
 _ENOUGH_HELD_OUT = 3000  # rows, after which no further fold is fitted
 
 
@@ -121,7 +123,8 @@ class Trial:
     def _predicted(self, out: Mask) -> Floats | float:
         estimate, compared = self.estimate, self.compared
         try:
-            refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
+            with at_most(MOST_PASSES):
+                refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
         except (ConvergenceError, InputError):
             return math.nan
         part = part_for(refit, self.part.take(out), estimate)

@@ -15,6 +15,7 @@ from glmkit.execution.base import Sums
 from glmkit.jit import would_save
 from glmkit.progress import counting
 from glmkit.sources.base import Block, Change, Rows, collect
+from glmkit.sources.budget import count_pass
 from glmkit.threads import in_order
 
 DENSE_VALUES = 3 << 17  # up to here R is written out,
@@ -59,6 +60,7 @@ class Memory:
 
     @np.errstate(all="ignore")  # overflow and 0/0 at a trial point are read from the sums
     def sum(self, function: Callable[[Block], Sums]) -> Sums:
+        count_pass()
         would_save(self._saved)
         if len(self._blocks) == 1:
             return function(self._blocks[0])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from glmkit.arrays import is_whole
 from glmkit.design import limits
 from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator
@@ -83,8 +84,7 @@ class Candidates:
         If the spread is known to be `uneven`, its likeliest causes are tried, even if weak.
         """
         revision, family = trial.revision, trial.estimate.family
-        others = [*self.plan.further, *self._links(trial)]
-        found = [self._families(trial, others, "further")]
+        found = [self._families(trial, self.plan.further, "further")]
         has_room = len(self.data) >= _ROWS_PER_KNOT * (USUAL_K + trial.df)
         has_zeros = any(role.formula == "zeros" for role in family.predictors)
         for kind in ("dispersion", "zeros") if has_zeros else ("dispersion",):
@@ -104,6 +104,11 @@ class Candidates:
             sure = _CAUSES if uneven and kind == "dispersion" else 0
             found += [term._replace(promise=math.inf) for term in terms[:sure]] + terms[sure:]
         return [candidate for candidate in found if candidate.forms]
+
+    def last(self, trial: Trial) -> list[Candidate]:
+        """Return the other links, which change what every coefficient means."""
+        candidate = self._families(trial, self._links(trial), "links")
+        return [candidate] if candidate.forms else []
 
     def allowances(self, trial: Trial) -> Iterator[Changes]:
         """Yield the changes that leave the means alone, and allow for a fault in the errors."""
@@ -147,15 +152,19 @@ class Candidates:
         if not isinstance(value, Numbers):
             return None
         low = estimate.ranges.get(variable.text, (value.low,))[0]
-        positive = variable.is_column and low > 0 and not value.unit and variable.text != self.time
+        log = None
+        if variable.is_column and not value.unit and variable.text != self.time:
+            is_count = low == 0 and is_whole(value.values).all()
+            log = "log" if low > 0 else "log1p" if is_count else None
         ranks = np.unique(value.values, return_inverse=True)[1]
         centred = value.values - value.values.mean()
-        return Input(variable, ranks, as_factor, positive, (centred**3).mean() > centred.std() ** 3)
+        return Input(variable, ranks, as_factor, log, (centred**3).mean() > centred.std() ** 3)
 
     def _families(self, trial: Trial, options: Sequence[Option], which: str) -> Candidate:
         revision, spec, subject = trial.revision, trial.revision.spec, Subject("family")
         forms: list[Changes] = []
-        logs = {Subject("log", (x.variable,)): True for x in self._loggable(revision)}
+        positive = (x for x in self._loggable(revision) if x.log == "log")
+        logs = {Subject("log", (x.variable,)): x.log for x in positive}
         for option in options:
             family = registry.family(option.family)
             on_logs = option.transform == "log" or (option.link or family.default_link) == "log"
@@ -186,7 +195,7 @@ class Candidates:
 
     def _loggable(self, revision: Revision) -> list[Input]:
         smoothed = self._smoothed_by_user
-        found = (x for x in self.inputs if x.positive and x.bends and x.variable not in smoothed)
+        found = (x for x in self.inputs if x.log and x.bends and x.variable not in smoothed)
         return [x for x in found if not revision.get("log", x.variable)]
 
     @cached_property
@@ -203,11 +212,11 @@ class Candidates:
                 continue
             log, subject = Subject("log", (x.variable,)), Subject("smooth", (x.variable,))
             k = revision.get("smooth", x.variable)
-            forms: list[Changes] = [{log: True}] if x in loggable else []
+            forms: list[Changes] = [{log: x.log}] if x in loggable else []
             sizes = _larger(k, min(x.distinct, rows // 4)) if k else [usual]
             forms += [{subject: size} for size in sizes]
             if x in loggable and x.skewed and not k:
-                forms.append({log: True, subject: usual})
+                forms.append({log: x.log, subject: usual})
             if not k and revision.get("log", x.variable):
                 forms.insert(0, {log: None})
             yield Candidate(subject, forms, scores.of_curve(x))

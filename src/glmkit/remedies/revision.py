@@ -38,8 +38,8 @@ class Interaction(NamedTuple):
     k: int | None = None
 
 
-# By kind: an Option; True; k; k; an Interaction; True; the slopes; whether it is a smooth, for
-# both sub-models; and the arguments of `robust`.
+# By kind: an Option; the function's name; k; k; an Interaction; True; the slopes; whether it is a
+# smooth, for both sub-models; and the arguments of `robust`.
 Changes: TypeAlias = Mapping[Subject, Any]
 
 
@@ -169,7 +169,8 @@ class Revision:
         return [f"+ {self._random(group, slopes)}" for (group,), slopes in self.of_kind("random")]
 
     def _code(self, variable: Expression) -> str:
-        return f"log({variable.code})" if self.get("log", variable) else variable.code
+        log = self.get("log", variable)
+        return f"{log}({variable.code})" if log else variable.code
 
     def _product(self, term: Term) -> str:
         return ":".join(map(self._code, term))

@@ -28,7 +28,7 @@ class Input:
     variable: Expression
     ranks: Integers  # of each row's value among the distinct ones
     is_factor: bool
-    positive: bool = False
+    log: str | None = None  # the function that takes its log, if it has one
     skewed: bool = False  # to the right
 
     @cached_property

@@ -40,6 +40,7 @@ class Search:
     folds: Folds
     announce: Callable[[str], None]
     _trials: dict[str, Trial | None] = field(default_factory=dict)
+    _tried: list[Move] = field(default_factory=list)
     _held_out: dict[Trial, Floats] = field(default_factory=dict)
     _outcomes: dict[Trial, Outcome] = field(default_factory=dict)
     _last_gains: dict[Subject, tuple[float, float]] = field(default_factory=dict)
@@ -51,6 +52,8 @@ class Search:
         moves = self._helpful(start, first)
         if (uneven := "spread" in self._problems(start)) or not moves:
             moves += self._helpful(start, self.candidates.further(start, uneven))
+        moves = moves or [*filter(None, [self._mending(start)])]
+        moves = moves or self._helpful(start, self.candidates.last(start))
         moves.sort(key=lambda move: (not self._is_of_groups(move), -move.merit))
         return moves + self._allowances(start)
 
@@ -80,7 +83,20 @@ class Search:
             return move
         # What failed beside an earlier model may help this one.
         self._last_gains.clear()
-        return self._called_for(trial, self._best(trial, first), self._best(trial, further))
+        move = self._called_for(trial, self._best(trial, first), self._best(trial, further))
+        return move or self._mending(trial) or self._best(trial, self.candidates.last(trial))
+
+    def _mending(self, trial: Trial) -> Move | None:
+        """Return a weaker move that lowers AIC, and rids the model of a fault that a check found.
+
+        The check's own p-value has allowed for the search.
+        """
+        tried = {move.trial: move for move in self._tried if move.before is trial}
+        weak = sorted((m for m in tried.values() if m.gain > 0), key=lambda move: -move.merit)
+        for move in weak[:_OFFERED]:
+            if self._problems(move.trial) < self._problems(trial) and not self._harms(move):
+                return move
+        return None
 
     def _called_for(self, trial: Trial, *moves: Move | None) -> Move | None:
         """Return the best move. A term that BIC would refuse needs a check to doubt the mean."""
@@ -143,7 +159,10 @@ class Search:
         competitors = self.candidates.count if candidate.searched else 1
         found: list[Move] = []
         for changes in candidate.forms:
-            if (move := self._move(trial, changes)) and move.is_significant(competitors):
+            if not (move := self._move(trial, changes)):
+                continue
+            self._tried.append(move)
+            if move.is_significant(competitors):
                 # The forms come simplest first, and so a near tie goes to the earlier.
                 lead = move.merit - max((each.merit for each in found), default=-math.inf)
                 found += [] if 0 < lead < _TIE else [move]
@@ -202,8 +221,14 @@ class Search:
         if not self._outcome(trial).diagnosis:
             return []
         moves = (self._move(trial, changes) for changes in self.candidates.allowances(trial))
-        found = [m for m in moves if m and self._problems(m.trial) < self._problems(trial)]
+        found = [move for move in moves if move and self._allows_for_a_fault(move)]
         return sorted(found, key=lambda move: len(self._problems(move.trial)))
+
+    def _allows_for_a_fault(self, move: Move) -> bool:
+        """Tell whether robust errors cover a problem, rather than hide it from a weaker test."""
+        before, verdicts = self._problems(move.before), self._outcome(move.trial).verdicts
+        allowed = {name for name, found in verdicts.items() if found.allowed}
+        return bool(allowed & before) and self._problems(move.trial) < before
 
     def _outcome(self, trial: Trial) -> Outcome:
         if trial not in self._outcomes:

@@ -28,6 +28,7 @@ from glmkit.remedies.remedy import Remedy
 from glmkit.remedies.revision import Edit, Revision
 from glmkit.remedies.search import Search
 from glmkit.remedies.trial import Trial
+from glmkit.remedies.trials import Trials
 from glmkit.report import verdicts
 from glmkit.selection.response_kind import plan_for
 from glmkit.tables.memory import Pandas
@@ -152,7 +153,7 @@ class Improver(Generic[F]):
         cluster = next((name for name in self._clusters if name not in fixed), None)
         folds = sample.Folds.of(data, self._time, cluster, generator(self.seed))
         candidates = Candidates(start, data, plan, self.time, self.group)
-        return Search(candidates, fitter, checker, folds, announce)
+        return Search(candidates, Trials(start, fitter, checker, folds, announce))
 
 
 @contextmanager

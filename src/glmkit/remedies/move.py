@@ -26,6 +26,10 @@ class Move:
         return [subject for subject, value in self.changes.items() if value is not None]
 
     @property
+    def is_of_groups(self) -> bool:
+        return any(subject.kind == "random" for subject in self.changes)
+
+    @property
     def reshaped(self) -> list[Expression]:
         """The variables whose coefficients no longer mean what they did."""
         kinds = ("log", "smooth", "basis", "interaction")
@@ -57,4 +61,9 @@ class Move:
         # A change that adds nothing to fit makes no model harder to read, and so needs less.
         level = LEVEL if self.df < 0.5 else LEVEL / competitors
         critical = special.chdtri(max(self.df, 1), level) + 2 * min(self.df, 0)
-        return bool(self.statistic > critical and self.gain > SMALL * self.trial.estimate.nobs)
+        return bool(self.statistic > critical and self.gain > 0)
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether it gains too little for each row to matter, however many rows there are."""
+        return self.gain <= SMALL * self.trial.estimate.nobs

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from glmkit.arrays import Floats, Integers, Mask
+from glmkit.arrays import Floats, Mask
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
@@ -18,17 +18,11 @@ from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame, Part
 from glmkit.model.prediction import PredictOptions
 from glmkit.model.tangent import part_for
-from glmkit.remedies.revision import Edit, Revision
+from glmkit.remedies.revision import Revision
 from glmkit.selection import validation
 from glmkit.selection.levels import unseen_as_new
 from glmkit.selection.response_scale import ComparedFit, OnScale, Scale
 from glmkit.selection.rounding import rounded_loglik
-from glmkit.sources.budget import at_most
-
-Fitter = Callable[[Edit], tuple[Estimate, ModelFrame]]
-
-MOST_PASSES = 1500  # for one fit, after which its likelihood is unlikely to have a maximum
-_ENOUGH_HELD_OUT = 3000  # rows, after which no further fold is fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +42,14 @@ class Trial:
     @cached_property
     def df(self) -> float:
         return statistics.parameter_count(self.estimate)
+
+    @cached_property
+    def width(self) -> int:
+        """The number of columns, apart from those of any factor that the solver eliminates."""
+        predictors = self.estimate.predictors
+        factors = (absorbed.crossed or [absorbed]) if (absorbed := predictors.absorbed) else []
+        eliminated = sum(factor.slots.stop - factor.slots.start for factor in factors)
+        return max(len(predictors.names) - eliminated, 1)
 
     @cached_property
     def compared(self) -> ComparedFit:
@@ -109,22 +111,11 @@ class Trial:
         return self.scaled.mean(self.estimate, self.scaled.linear)
 
     @np.errstate(all="ignore")
-    def held_out_means(self, folds: Integers) -> Floats:
-        """Return each row's mean by a fit to the other folds, or NaN where there is none."""
-        found = np.full(self.scaled.y.shape, np.nan)
-        for k in np.unique(folds):
-            out = folds == k
-            if not out.all():
-                found[:, out] = self._predicted(out)
-            if (folds <= k).sum() >= _ENOUGH_HELD_OUT:
-                break
-        return found
-
-    def _predicted(self, out: Mask) -> Floats | float:
+    def held_out_means(self, out: Mask) -> Floats | float:
+        """Return some rows' means by a fit to the others, or NaN if that fails."""
         estimate, compared = self.estimate, self.compared
         try:
-            with at_most(MOST_PASSES):
-                refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
+            refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
         except (ConvergenceError, InputError):
             return math.nan
         part = part_for(refit, self.part.take(out), estimate)

@@ -8,22 +8,32 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 from glmkit.errors import ConvergenceError
 
-_allowed: ContextVar[Iterator[int] | None] = ContextVar("allowed", default=None)
+
+@dataclass
+class Passes:
+    most: int
+    made: int = 0
+
+
+_current: ContextVar[Passes | None] = ContextVar("passes", default=None)
 
 
 @contextmanager
-def at_most(passes: int) -> Iterator[None]:
-    """Make each pass in memory, after so many, raise a `ConvergenceError`."""
-    token = _allowed.set(iter(range(passes)))
+def at_most(passes: int) -> Iterator[Passes]:
+    """Count the passes in memory, and make each one after so many raise a `ConvergenceError`."""
+    token = _current.set(count := Passes(passes))
     try:
-        yield
+        yield count
     finally:
-        _allowed.reset(token)
+        _current.reset(token)
 
 
 def count_pass() -> None:
-    if (allowed := _allowed.get()) and next(allowed, None) is None:
-        raise ConvergenceError("The fit needs more passes over the rows than it is allowed.")
+    if count := _current.get():
+        count.made += 1
+        if count.made > count.most:
+            raise ConvergenceError("The fit needs more passes over the rows than it is allowed.")

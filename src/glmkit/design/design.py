@@ -73,17 +73,23 @@ class Design:
         variables = variables_of(terms)
         fitter.learn(variables)
         evaluated = fitter.map(partial(_evaluated, variables)).cached()
-        summaries = evaluated.sum(
-            lambda part: tuple(starmap(ColumnSummary.of, part.values.items()))
-        )
-        values = {summary.name: summary.value for summary in summaries}
+        values = _summarized(variables, evaluated, fitter.numbers)
         for name, value in values.items():
             if isinstance(value, Labels) and not value.declared:
                 refuse_numbers_as_text(name, value.levels, evaluated.map(partial(_labels, name)))
         plain = cls._unscaled(terms, values, learn_factors(terms, values, fitter.count))
         filled = evaluated.map(partial(plain._filled, _computed(variables, values))).cached()
-        design = plain._scaled(filled.sum(lambda part: tuple(map(_extent, part.stored))))
+        if plain._stores_as_given(values):  # the summaries then have the ranges, and spare a pass
+            design = plain._scaled(_extents(plain._fill(values, Columns.none())))
+        else:
+            design = plain._scaled(filled.sum(_extents))
         return design, filled.map(design._assemble)
+
+    def _stores_as_given(self, values: Mapping[str, Value]) -> bool:
+        """Tell whether each column that R stores is the value of one variable."""
+        blocks = self.column_blocks
+        plain = all(len(s.keys) <= 1 and (s.slotted or not s.codings) for s in blocks)
+        return plain and not any(isinstance(value, Basis) for value in values.values())
 
     @classmethod
     def planned(cls, terms: Sequence[Term], fitter: TransformFitter) -> Design:
@@ -323,6 +329,20 @@ def _evaluated(variables: Sequence[Expression], evaluator: Evaluator) -> _Evalua
     return _Evaluated(values, evaluator.data)
 
 
+def _summarized(
+    variables: Sequence[Expression], parts: Partitioned[_Evaluated], known: Mapping[str, Numbers]
+) -> dict[str, Value]:
+    """Return each variable's levels or range, with no pass if all are columns that are `known`."""
+    plain = [v for v in variables if type(v) is Expression and v.is_column]
+    found: dict[str, Value] = {
+        v.text: x for v in plain if (x := known.get(v.columns[0])) and x.finite
+    }
+    if len(found) == len(variables):
+        return found
+    summaries = parts.sum(lambda part: tuple(starmap(ColumnSummary.of, part.values.items())))
+    return {summary.name: summary.value for summary in summaries}
+
+
 def _computed(variables: Sequence[Expression], values: Mapping[str, Value]) -> int:
     made = (values[variable.text] for variable in variables if not variable.is_column)
     return sum(_stored_columns(x) if isinstance(x, Basis) else isinstance(x, Numbers) for x in made)
@@ -336,8 +356,8 @@ def _labels(name: str, part: _Evaluated) -> tuple[Labels, Columns]:
     return categorical(part.values[name]).labels, part.data
 
 
-def _extent(stored: Stored) -> Extent:
-    return Extent() if stored.numbers is None else Extent(stored.numbers.low, stored.numbers.high)
+def _extents(filled: _Filled) -> tuple[Extent, ...]:
+    return tuple(Extent() if x is None else Extent(x.low, x.high) for _, _, x in filled.stored)
 
 
 def _check_memory(columns: int, rows: int) -> None:

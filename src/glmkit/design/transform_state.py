@@ -31,6 +31,7 @@ class TransformFitter:
     state: State = field(default_factory=dict)
     orders: Orders = field(default_factory=dict)
     exposure: Partitioned[Floats | None] | None = None  # of each row, if it is not 1
+    numbers: dict[str, Numbers] = field(default_factory=dict)  # any known ranges of columns
 
     @classmethod
     def of(cls, data: Columns) -> TransformFitter:

@@ -16,6 +16,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, as_completed
 
 from glmkit.errors import InputError
+from glmkit.execution import heap
 from glmkit.execution.base import Item, Partitioned, T
 from glmkit.jit import as_here
 from glmkit.progress import counting
@@ -119,13 +120,18 @@ def _keys(name: str, count: int) -> list[tuple[str, int]]:
 
 
 def _run(job: bytes, *item: Any) -> Any:
+    with heap.reused():
+        return _call(job, *item)
+
+
+def _call(job: bytes, *item: Any) -> Any:
     with alone():  # Dask has given this task one core
         return pickle.loads(job)(*(x.value if isinstance(x, _Kept) else x for x in item))
 
 
 def _keep(job: bytes, *item: Any) -> _Kept:
     buffers: list[pickle.PickleBuffer] = []
-    head = pickle.dumps(value := _run(job, *item), 5, buffer_callback=buffers.append)
+    head = pickle.dumps(value := _call(job, *item), 5, buffer_callback=buffers.append)
     return _Kept(value, len(head) + sum(len(buffer.raw()) for buffer in buffers))
 
 

@@ -11,7 +11,6 @@ from typing import Literal
 import numpy as np
 
 from glmkit.arrays import Floats, starts
-from glmkit.design.columns import Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.groups import RandomDesign
 from glmkit.design.matrix import RawMatrix
@@ -22,7 +21,7 @@ from glmkit.execution.values import Values
 from glmkit.families.base import Family
 from glmkit.model import absorbed, box_cox
 from glmkit.model.censoring import log_jacobian, through
-from glmkit.model.codes import code_columns, column_kinds, with_codes
+from glmkit.model.codes import code_columns, with_codes
 from glmkit.model.constraints import constrained
 from glmkit.model.curve import check_curve, fit_curve
 from glmkit.model.elastic_net import shrink
@@ -81,13 +80,13 @@ def fit(
     survey = None
     if spec.survey:
         survey, model_frame = surveyed(spec, observed, model_frame)
-    columns = observed.numbers
+    columns = fitter.numbers
     numeric = {
         name: column
         for design in predictors.all_designs
         for variable in design.variables
         for name in variable.columns
-        if variable.text not in design.factors and isinstance(column := columns.get(name), Numbers)
+        if variable.text not in design.factors and (column := columns.get(name))
         if column.low <= column.high  # which one that is all gaps is not
     }
     record = partial(
@@ -100,11 +99,11 @@ def fit(
         event=observed.response.event,
         weights=observed.weights,
         survey=survey,
-        units={name: c.unit for name, c in columns.items() if isinstance(c, Numbers) and c.unit},
+        units={name: c.unit for name, c in columns.items() if c.unit},
         ranges={name: (column.low, column.high) for name, column in numeric.items()},
-        kinds=model_frame.parts.first(lambda part: column_kinds(part.data)),
+        kinds=observed.kinds,
         exposures=level_totals(spec, fitter.state, predictors, model_frame),
-        conventions=replace(conventions_of(table), text=model_frame.parts.first(_text_columns)),
+        conventions=replace(conventions_of(table), text=observed.text_columns),
     )
     task = _Task(record, spec, family, predictors, penalty, fitter.state)
     return task.transformed(spec.left, model_frame)
@@ -113,13 +112,6 @@ def fit(
 def _informative(family: Family, rows: Rows) -> tuple[int]:
     trials = rows.prior_weight if rows.trials is None else rows.trials
     return (int(family.informative(rows.y, trials).sum()),)
-
-
-def _text_columns(part: Part) -> tuple[str, ...]:
-    named = part.data.named.items()
-    return tuple(
-        k for k, x in named if isinstance(x, Labels) and x.levels.inferred_type == "string"
-    )
 
 
 def model_frame_on(

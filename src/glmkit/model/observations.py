@@ -6,20 +6,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from glmkit.arrays import Floats, Mask, is_whole
 from glmkit.design import gaps
 from glmkit.design.column_summary import ColumnSummary
-from glmkit.design.columns import Columns, Numbers
+from glmkit.design.columns import Columns, Labels, Numbers
 from glmkit.design.evaluate import Evaluator, State
 from glmkit.design.expression import Expression
 from glmkit.design.transform_state import TransformFitter
 from glmkit.errors import InputError, shown
-from glmkit.execution.base import Partitioned
+from glmkit.execution.base import Partitioned, Sums
 from glmkit.model import response
+from glmkit.model.codes import ColumnKind, column_kinds
 from glmkit.model.response import Encoding
 from glmkit.model.specification import Specification
 from glmkit.model.trials import with_trials
@@ -73,7 +74,8 @@ class Observations:
     dropped: Dropped
     response: Encoding
     weights: Weights
-    numbers: dict[str, Any]  # the columns that hold them, with their ranges but no rows
+    kinds: dict[str, ColumnKind]
+    text_columns: tuple[str, ...]
 
 
 _ROLES = ("frequency", "weights", "trials", "survey_weights", "exposure")
@@ -115,17 +117,18 @@ def observe(
     """Return the rows to fit, with their responses, weights and offsets."""
     state = known.state if known else State()
     parts = usable_parts(spec, given, state)
-    lengths, dropped, nobs, weighted, numbers = parts.sum(_counted)
+    lengths, dropped, nobs, weighted, numbers, types, responses = parts.sum(partial(_counted, spec))
     if not nobs:
         raise NoRows(dropped)
     live = [length > 0 for length in lengths]
     parts = parts.where(live)
     exposure = parts.map(_exposure)
     fitter = TransformFitter(parts.map(_for_transforms), sum(lengths), state, exposure=exposure)
+    fitter.numbers.update((x.name, x.value) for x in numbers)
     fitter.learn(
         [*([spec.left.response] if spec.left else spec.formula.responses), *spec.all_offsets]
     )
-    encoding = known.encoding if known else response.encoding(spec, fitter)
+    encoding = known.encoding if known else response.encoding(spec, fitter, responses)
     rows = parts.map(partial(rows_of, spec, encoding, state, bool(weighted))).cached()
     weights = Weights()
     if spec.weights:
@@ -141,7 +144,7 @@ def observe(
         dropped,
         encoding,
         weights,
-        {x.name: x.value for x in numbers},
+        *types[0],
     )
 
 
@@ -153,11 +156,21 @@ def _exposure(part: Usable) -> Floats | None:
     return np.prod([*part.weights.values()], axis=0) if part.weights else None
 
 
-def _counted(part: Usable) -> tuple[list[int], Dropped, int, int, tuple[ColumnSummary, ...]]:
-    frequency = part.weights.get("frequency")
-    nobs = len(part.data) if frequency is None else int(frequency.sum())
-    numbers = (ColumnSummary.of(k, x) for k, x in part.data.named.items() if isinstance(x, Numbers))
-    return [len(part.data)], part.dropped, nobs, is_weighted(part), tuple(numbers)
+def _counted(spec: Specification, part: Usable) -> Sums:
+    """Return all that is wanted of a part before any expression is evaluated, in one pass."""
+    data, frequency = part.data, part.weights.get("frequency")
+    nobs = len(data) if frequency is None else int(frequency.sum())
+    numbers = tuple(ColumnSummary.of(k, x) for k, x in data.named.items() if isinstance(x, Numbers))
+    types = [(column_kinds(data), _text_columns(data))] if len(data) else []
+    responses = response.column_summary(spec, data)
+    return [len(data)], part.dropped, nobs, is_weighted(part), numbers, types, responses
+
+
+def _text_columns(data: Columns) -> tuple[str, ...]:
+    named = data.named.items()
+    return tuple(
+        k for k, x in named if isinstance(x, Labels) and x.levels.inferred_type == "string"
+    )
 
 
 def is_weighted(part: Usable) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,14 @@ class Encoding:
     event: tuple[object, object] | None = None  # of a binary response: the other class, then it
 
 
-def encoding(spec: Specification, fitter: TransformFitter) -> Encoding:
-    """Find the classes of the response, from all the rows together."""
+def column_summary(spec: Specification, data: Columns) -> tuple[Any, ...]:
+    """Summarize a response that is a plain column, and so has nothing to learn first."""
+    plain = spec.family.response != "shares" and not spec.left and spec.response.is_column
+    return _summarized(spec, Evaluator(data)) if plain else ()
+
+
+def encoding(spec: Specification, fitter: TransformFitter, known: tuple[Any, ...] = ()) -> Encoding:
+    """Find the classes of the response from all the rows, or from a `known` `column_summary`."""
     expressions, family = spec.formula.responses, spec.family
     if family.response == "shares":
         names = list(dict.fromkeys(e.text for e in expressions))
@@ -41,7 +48,7 @@ def encoding(spec: Specification, fitter: TransformFitter) -> Encoding:
         return Encoding(family.with_classes(tuple(names)))
     if spec.left:
         return Encoding(family)
-    summary, others = fitter.map(partial(_summarized, spec)).sum(lambda sums: sums)
+    summary, others = known or fitter.map(partial(_summarized, spec)).sum(lambda sums: sums)
     if family.response == "binary":
         return _binary(spec, summary, others)
     if family.response != "number":

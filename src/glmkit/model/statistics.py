@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmkit.arrays import Floats
 from glmkit.design.matrix import RawMatrix
 from glmkit.errors import ConvergenceError, InputError
 from glmkit.families.base import Family
@@ -18,7 +19,10 @@ from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
 from glmkit.model.tangent import without_curve
 from glmkit.solver.objective import total_over
-from glmkit.sources.base import Rows, Source
+from glmkit.sources.base import Block, Rows, Source, collect
+from glmkit.sources.memory import Memory
+
+_TABULATED = 1024  # values of a discrete response
 
 
 def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
@@ -36,22 +40,62 @@ def null_deviance(estimate: Estimate, model_frame: ModelFrame) -> float:
             return found
     try:
         predictors = LinearPredictors.constants(family, bare)
-        return 2 * maximise(family, predictors, constant.source(len(predictors.roles)))[1].loss
+        source = constant.source(count := len(predictors.roles))
+        if family.support.discrete or family.response in ("classes", "ordered"):
+            source = _tabulated(source, count)
+        return 2 * maximise(family, predictors, source)[1].loss
     except (InputError, ConvergenceError):
         return math.nan
 
 
 @np.errstate(all="ignore")
 def _about_the_mean(source: Source, family: Family) -> float:
-    """Return the deviance about the mean response, or NaN if that is no possible mean."""
-    total, weight = source.sum(
-        lambda b: (b.weighted(b.rows.y).sum(), b.weighted(np.ones(len(b))).sum())
-    )
-    if not family.means[0] < total / weight < family.means[1]:
+    """Return the deviance about the mean response, or NaN if that is no possible mean.
+
+    As a sum of squares does, it divides into parts within the blocks and between their means.
+    """
+    low, high = family.means
+
+    def loss(y: Floats, mean: float) -> Floats:
+        return family.loss(y, family.link(np.full((1, 1), mean)).repeat(len(y), 1))
+
+    def within(block: Block) -> tuple[float, float, float]:
+        y, weight = block.rows.y, block.weighted(np.ones(len(block))).sum()
+        mean = block.weighted(y).sum() / weight
+        if not low < mean < high:  # every response is then at that edge
+            return weight, mean, 0.0
+        return (
+            weight,
+            mean,
+            block.weighted(loss(y, mean)).sum() - weight * loss(mean[None], mean)[0],
+        )
+
+    weights, means, losses = np.array(collect(source, within)).T.copy()
+    if not low < (mean := weights @ means / weights.sum()) < high:
         return math.nan
-    eta = family.link(np.full((1, 1), total / weight))
-    losses = source.sum(lambda b: (b.weighted(family.loss(b.rows.y, eta.repeat(len(b), 1))).sum(),))
-    return 2 * float(losses[0])
+    return 2 * float(losses.sum() + weights @ loss(means, mean))
+
+
+def _tabulated(source: Source, predictors: int) -> Source:
+    """Return one row for each value of a response that is a class or a small count.
+
+    The rows come back as they are if they differ in more than that and their weights.
+    """
+
+    def table(block: Block) -> tuple[Floats]:
+        rows, y = block.rows, block.rows.y
+        bare = y.ndim == 1 and all(
+            x is None for x in (rows.offset, rows.trials, rows.precision_weight)
+        )
+        if not (bare and ((y >= 0) & (y < _TABULATED) & (y == np.rint(y))).all()):
+            return (np.full(_TABULATED, np.nan),)
+        return (np.bincount(y.astype(np.intp), block.weight, _TABULATED).astype(float),)
+
+    if len(source) <= _TABULATED or np.isnan(totals := source.sum(table)[0]).any():
+        return source
+    y = np.flatnonzero(totals)
+    rows = Rows(y.astype(float), frequency=totals[y])
+    return Memory(RawMatrix.of(np.empty((0, len(y)))), rows, predictors)
 
 
 def _without_columns(raw: RawMatrix, rows: Rows) -> tuple[RawMatrix, Rows]:

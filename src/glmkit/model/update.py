@@ -38,7 +38,7 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
         observed = observe(spec, columns, known)
     except NoRows as none:
         return replace(estimate, dropped=before.dropped + none.dropped)
-    check_units(before, observed.numbers)
+    check_units(before, observed.fitter.numbers)
     raw = observed.fitter.map(lambda evaluator: before.predictors.encode(evaluator)[0])
     given = model_frame_on(observed, raw, before.predictors.width, table)
     seen = transformed(given, transform.curve) if transform else given
@@ -47,7 +47,10 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
     estimate = replace(
         estimate,
         ranges={
-            name: (min(low, observed.numbers[name].low), max(high, observed.numbers[name].high))
+            name: (
+                min(low, observed.fitter.numbers[name].low),
+                max(high, observed.fitter.numbers[name].high),
+            )
             for name, (low, high) in before.ranges.items()
         },
         nobs=before.nobs + observed.nobs,

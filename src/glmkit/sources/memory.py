@@ -25,7 +25,8 @@ BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 _WEIGHT_VALUES = 1 << 21  # in a block's information, which is K x K for each row
 _GROUP = 4  # entries of R that cost as much as a row's random effects in one group
 SAMPLE_SHARE = 16
-SAMPLE_ROWS = 4096  # at the least, and 50 for each column
+SAMPLE_ROWS = 4096  # at the least
+ROWS_FOR_A_COLUMN = 50  # of a sample, at the least
 RUN = 64  # adjacent rows are quick to gather, and short runs are a fair sample of sorted data
 
 
@@ -113,7 +114,7 @@ def kernels_save(rows: int, entries: int, predictors: int) -> float:
 
 def sampled_runs(rows: int, width: int) -> int:
     """Return how many runs of rows a sample takes, or 0 if it would not pay."""
-    wanted = max(rows // SAMPLE_SHARE, SAMPLE_ROWS, 50 * width)
+    wanted = max(rows // SAMPLE_SHARE, SAMPLE_ROWS, ROWS_FOR_A_COLUMN * width)
     return wanted // RUN if 4 * wanted <= rows else 0
 
 

@@ -12,9 +12,19 @@ from glmkit.design.matrix import RawMatrix
 from glmkit.execution.base import Partitioned, Sums
 from glmkit.jit import would_save
 from glmkit.sources.base import Block, Change, Rows, Source
-from glmkit.sources.memory import RUN, Memory, is_large, kernels_save, sampled_rows, sampled_runs
+from glmkit.sources.memory import (
+    ROWS_FOR_A_COLUMN,
+    RUN,
+    Memory,
+    is_large,
+    kernels_save,
+    sampled_rows,
+    sampled_runs,
+)
 
 EncodedRows: TypeAlias = tuple[RawMatrix, Rows]
+
+GATHERED_VALUES = 1 << 22  # of a sample that is brought into memory
 
 
 def source_of(
@@ -52,20 +62,26 @@ class PartitionedSource:
         changed = self._memories.map(lambda memory: memory.amended(change).rows).persist()
         return replace(self, encoded=self.encoded.zip(changed, lambda pair, rows: (pair[0], rows)))
 
-    def sample(self) -> PartitionedSource | None:
+    def sample(self) -> Source | None:
         return self._sample
 
     def subsample(self, count: int) -> Memory:
-        encoded = self.encoded if len(self) <= 2 * count else self._sampled(-(-count // RUN))
+        whole = len(self) <= 2 * count
+        return self._gathered(self.encoded if whole else self._sampled(-(-count // RUN)))
+
+    def _gathered(self, encoded: Partitioned[EncodedRows], compiled: bool = False) -> Memory:
         raws, rows = zip(*encoded.collect(lambda pair: pair), strict=True)
-        return Memory(RawMatrix.joined(raws), Rows.joined(rows), self.predictors)
+        raw = replace(RawMatrix.joined(raws), compiled=compiled or raws[0].compiled)
+        return Memory(raw, Rows.joined(rows), self.predictors)
 
     @cached_property
-    def _sample(self) -> PartitionedSource | None:
-        """The rows that memory would take, left where they are."""
+    def _sample(self) -> Source | None:
+        """The rows that memory would take, or fewer. Narrow ones are gathered, to spare passes."""
         total = len(self)
         if not (self.compiled and (count := sampled_runs(total, self.width))):
             return None
+        if (most := GATHERED_VALUES // self.width) >= ROWS_FOR_A_COLUMN * self.width:
+            return self._gathered(self._sampled(min(count, most // RUN)), compiled=True)
         lengths = [
             len(sampled_rows(total, count, at.start, at.stop)) for at in slices(self.lengths)
         ]

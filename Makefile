@@ -6,7 +6,7 @@ TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 # Each worker takes a run of tests, which share their fits. Bytecode serves every subprocess.
 TESTS := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q --dist worksteal -n auto --maxprocesses 4
 
-.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks suggest docs samples
+.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks suggest evaluation docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -69,6 +69,9 @@ smooth-checks: .venv/has-core
 
 suggest: .venv/has-core
 	$(BIN)/python bench/suggest.py
+
+evaluation: .venv/has-core
+	$(BIN)/python bench/evaluate.py
 
 docs: .venv/has-docs
 	$(BIN)/mkdocs build --strict

@@ -60,6 +60,9 @@ nav:
       - Comparing: comparing.md
       - Inference: inference.md
       - Prediction: prediction.md
+      - Evaluation: evaluation.md
+      - Rating tables and SQL: export.md
+      - Pricing: pricing.md
       - Reporting a study: reporting.md
   - Files and tools:
       - Files: files.md

@@ -30,6 +30,7 @@ class LinearMarginal(Marginal):
     origin: Floats  # the coefficients at which the rows were summed, with no random effects
     totals: Totals
     fixed: FixedSums
+    least_loss: float = 0.0  # that a free dispersion follows
 
     def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         parameters, layout = self.parameters, self.parameters.layout
@@ -42,13 +43,16 @@ class LinearMarginal(Marginal):
         u, score = system.solve(pull), self.fixed.score + elimination.response @ pull
         change = factor.solve(score)
         squares = 2 * self.totals.loss - float(pull @ u + score @ change)
-        if self.df and not squares > 1e-13 * self.totals.loss:
+        followed = max(squares, 2 * self.least_loss)
+        if self.df and not followed > 1e-13 * self.totals.loss:
             return impossible(coords)
-        dispersion, u = squares / self.df if self.df else 1.0, u + change @ elimination.response
+        dispersion, u = followed / self.df if self.df else 1.0, u + change @ elimination.response
         s = self.totals.score - change @ self.fixed.cross - system.gram_times(system.effects(u))
         u, s = u / math.sqrt(dispersion), s / math.sqrt(dispersion)
 
-        value = self.df * (math.log(2 * math.pi * dispersion) + 1) if self.df else squares
+        value = squares / dispersion + (
+            self.df * math.log(2 * math.pi * dispersion) if self.df else 0
+        )
         value = (value + system.factor.log_determinant) / 2
         slopes = system.log_determinant_slopes(system.inverse)
         if self.reml and (restriction := elimination.restricted(system, len(change))):
@@ -63,7 +67,9 @@ class LinearMarginal(Marginal):
             coords,
             curvature,
             value,
-            self.df * (1 + 1e-4 * self.totals.loss / squares) if self.df else self.totals.magnitude,
+            self.df * (1 + 1e-4 * self.totals.loss / followed)
+            if self.df
+            else self.totals.magnitude,
             parameters.score(of_roots),
             DenseInformation(guide),
             beta=self.origin + change,

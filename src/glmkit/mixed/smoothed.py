@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,7 +29,14 @@ from glmkit.mixed.start import without_absorbing
 from glmkit.mixed.system import System
 from glmkit.mixed.working import DeterminantSlope, WorkingMarginal, about_zero
 from glmkit.smoothing.fit import choose
-from glmkit.smoothing.iteration import NEAR, Proposal, converge, dispersion_df, tolerance_for
+from glmkit.smoothing.iteration import (
+    NEAR,
+    Proposal,
+    converge,
+    dispersion_df,
+    least_loss,
+    tolerance_for,
+)
 from glmkit.smoothing.penalty import Smoothed
 from glmkit.smoothing.reml import LINE, Penalties
 from glmkit.solver.objective import Loss, total_over
@@ -57,6 +65,12 @@ def fit(problem: Problem, layout: Layout, roughness: Floats) -> MixedFit:
     except NoMaximum:
         start = replace(start, convexified=True)
         found, variances, constant = converge(start.near_mode(), family, constant, tolerance)
+        if family.exact_limits:  # whose information is seldom negative so near the mode
+            with suppress(NoMaximum):
+                exact = replace(found, convexified=False).near_mode()
+                found, variances, constant = converge(
+                    exact, exact.loss.family, constant, tolerance, thorough=False
+                )
     family = constant.estimate(found.total) if constant else problem.family
     found = found.moved(family, variances).near_mode(1e-7)
     peak, rho = found.peak()
@@ -105,12 +119,15 @@ class _Expansion:
     def near_mode(self, distance: float = NEAR) -> _Expansion:
         """Take Newton's steps in the coefficients and the effects together until they are short."""
         here = self
-        for _ in range(100):
-            mode = here._mode or replace(here, convexified=True)._mode
+        for count in range(100):
+            # A convexified working model would take many rounds to go the rest of the way.
+            short = min(distance, 1e-4) if self.convexified and count < 20 else distance
+            mode = (replace(here, convexified=False) if here.convexified else here)._mode
+            mode = mode or (here if here.convexified else replace(here, convexified=True))._mode
             if not (mode and math.isfinite(here._penalized_loss)):
                 break
             beta, u = mode.beta, mode.u * math.sqrt(mode.dispersion)
-            if (size := here._size(beta, u)) < distance and here._mode:
+            if (size := here._size(beta, u)) < short and here._mode:
                 return here
             for share in min(1, _LONGEST / size) * 0.5 ** np.arange(30):
                 towards = here.beta + share * (beta - here.beta), here.u + share * (u - here.u)
@@ -280,6 +297,7 @@ class _Expansion:
             self._df,
             self.beta,
             *sums,
+            least_loss(self.loss.family, self._penalized_loss),
             penalties=self.penalties,
             slope=DeterminantSlope(np.zeros(layout.size), np.zeros(len(self.beta))),
             rho=self._rho,

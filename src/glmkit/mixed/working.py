@@ -80,6 +80,7 @@ class WorkingMarginal(LinearMarginal):
             DenseInformation(schur),
             self.slope.in_beta + response @ system.spherical(self.slope.in_effects),
             self.df,
+            self.least_loss,
         )
 
     def _with_slope(self, point: Point) -> Evaluation:

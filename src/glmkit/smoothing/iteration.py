@@ -133,6 +133,14 @@ def dispersion_df(family: Family, deviance: float, unpenalized: int, total: Tota
     return float(df)
 
 
+def least_loss(family: Family, loss: float) -> float:
+    """Return the loss below which a working model's dispersion is to fall no further.
+
+    Far from its centre, the quadratic of a deviance can reach zero where the deviance does not.
+    """
+    return 0.0 if family.least_squares else loss / 4
+
+
 def _stepped(expansion: Expansion, constant: Constant) -> Constant:
     """Return the constant after one step of Newton's method."""
     parameter, rho, _ = constant

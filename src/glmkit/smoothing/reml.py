@@ -82,6 +82,7 @@ class WorkingModel:
     # The true information moves with b, and so half its log determinant has this slope.
     determinant_slope: Floats
     df: float | None  # what divides the penalized deviance to give the dispersion, if that is free
+    least_loss: float  # that the dispersion follows
     observed: Floats  # the information before any negative curvature was reversed
     tilt: Floats | float = _PREFERENCE  # a slope in rho that is added to the criterion
 
@@ -95,6 +96,7 @@ class WorkingModel:
         information: Information,
         determinant_slope: Floats,
         df: float | None,
+        least_loss: float = 0.0,
     ) -> WorkingModel | None:
         """Eliminate the coordinates that have no penalty, or return None if they have no peak."""
         ours, rest = penalties.penalized, ~penalties.penalized
@@ -115,6 +117,7 @@ class WorkingModel:
             _semidefinite(observed),
             determinant_slope[ours] - determinant_slope[rest] @ regression,
             df,
+            least_loss,
             observed,
         )
 
@@ -135,9 +138,9 @@ class WorkingModel:
         solved = factor.solve(np.column_stack([self.score + a @ self.b, self.determinant_slope, a]))
         b, moved = solved[:, 0], solved[:, 0] - self.b
         loss = self.loss - self.score @ moved + (moved @ a @ moved + s @ b**2) / 2
-        loss = max(loss, 1e-15 * self.loss, 1e-300) if self.df else loss  # an exact fit
-        phi = 2 * loss / self.df if self.df else 1.0
-        value = self.df * math.log(loss) / 2 if self.df else loss
+        followed = max(loss, self.least_loss, 1e-15 * self.loss, 1e-300)  # even in an exact fit
+        phi = 2 * followed / self.df if self.df else 1.0
+        value = self.df * (math.log(followed) + loss / followed - 1) / 2 if self.df else loss
         value += (factor.log_determinant - np.log(s).sum()) / 2 + self.determinant_slope @ b
 
         # The usual formulas for variance components, in each coefficient's prior variance 1 / s.
@@ -145,7 +148,7 @@ class WorkingModel:
         gradient = (p.diagonal() - r**2 / phi) / 2 + adjoint * r
         cross = np.outer(r / (2 * phi) - adjoint, r)
         hessian = p * (cross + cross.T) - p * p.T / 2
-        if self.df:
+        if self.df and loss == followed:
             hessian -= np.outer(r**2 / phi, r**2 / phi) / (2 * self.df)
 
         shares, rates = parts / s, (1 + variances) / variances  # the rate is of log v in rho

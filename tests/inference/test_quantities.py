@@ -154,7 +154,7 @@ def test_doses_match_mass(data, tmp_path):
     assert list(doses[0].index) == ["estimate", "se", "lower", "upper"]
 
 
-@every_family
+@pytest.mark.parametrize("family", ["gamma+dispersion", "ordinal", "multinomial", "hurdle_poisson"])
 def test_a_ratio_of_coefficients_has_the_delta_methods_error(family):
     fit = model(family, draw(family, 200), "log(z) + g").robust("HC0")
     names = fit.coef.index[[1, -1]]

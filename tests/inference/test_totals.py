@@ -56,6 +56,24 @@ def test_the_reserve_of_taylor_and_ashe(tmp_path):
     assert (years["lower"] >= 0).all() and list(fit.total(future)) == ["estimate"]
 
 
+def test_a_triangle_with_a_negative_cell_gives_the_chain_ladder():
+    past, future = cells()
+    past.loc[(past["origin"] == 2) & (past["lag"] == 5), "paid"] = -146_923
+    fit = gk.glm("paid ~ C(origin) + C(lag)", past, "quasipoisson")
+    paid = past.pivot(index="origin", columns="lag", values="paid").to_numpy().cumsum(axis=1)
+    for lag in range(1, 10):
+        known = slice(10 - lag)
+        factor = paid[known, lag].sum() / paid[known, lag - 1].sum()
+        paid[10 - lag :, lag] = factor * paid[10 - lag :, lag - 1]
+    close(fit.total(future)["estimate"], paid[:, -1].sum() - past["paid"].sum())
+    close(fit.dispersion, ((past["paid"] - fit.fitted) ** 2 / fit.fitted).sum() / 36)
+    past.loc[past["lag"] == 9, "paid"] = -5
+    with pytest.raises(gk.ConvergenceError, match=r"C\(lag\)\[T.9\]"):
+        gk.glm("paid ~ C(origin) + C(lag)", past, "quasipoisson")
+    with refused("0 or more"):
+        gk.glm("paid ~ C(origin)", past, "quasipoisson", "identity")
+
+
 def test_the_command_line_gives_the_same_totals(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     past, future = cells()

@@ -152,7 +152,7 @@ class Request:
             )
         columns = {"estimate": total}
         if self.interval and len(index):
-            sampling = sample and partial(_sampling, estimate, sample, rows)
+            sampling = None if sample is None else partial(_sampling, estimate, sample, rows)
             of_responses = self.interval == "prediction"
             found = total_intervals.of_totals(
                 estimate, total, size, Errors(*rest), sampling, of_responses, self.level

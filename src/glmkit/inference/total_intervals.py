@@ -60,7 +60,8 @@ def of_totals(
         outer = _quantiles(total, size, support, spread, c * _SIDES, positive) - total
         outer = np.where(spread > 0, np.maximum(_SIDES * outer, 0), 0)
         margins = np.hypot(margins, np.where(np.isinf(spread), np.inf, outer))
-    limits = np.clip(total + _SIDES * margins, *(x if np.isinf(x) else x * size for x in support))
+    least, most = (x if np.isinf(x) else x * size for x in support)
+    limits = np.clip(total + _SIDES * margins, least, most)
     if of_responses and (family.support.discrete or family.response in ("classes", "ordered")):
         limits = np.array([np.floor(limits[0] + 1e-9), np.ceil(limits[1] - 1e-9)]) + 0.0
     se = np.sqrt(variance + between + errors.noise)
@@ -93,7 +94,8 @@ def _of_new_levels(tables: list[pd.DataFrame], count: int) -> Floats:
     if not tables:
         return np.zeros(count)
     loadings = pd.concat(tables).groupby(level=[0, 1, 2]).sum()
-    return np.bincount(loadings.index.get_level_values(2), (loadings**2).sum(axis=1), count)
+    totals = loadings.index.get_level_values(2)
+    return np.bincount(totals, (loadings**2).sum(axis=1), count).astype(float)
 
 
 def _least_df(estimate: Estimate) -> float:

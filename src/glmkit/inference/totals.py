@@ -42,7 +42,7 @@ class Errors(NamedTuple):
     of_modes: Sparse  # (m, effects): the derivatives in the known levels' effects
     of_variances: Floats  # (r, m): how they move along the errors of the effects' variances
     retransformation: Floats  # the standard error that comes from the correction of a mean
-    at_limit: Floats  # the number of rows with an infinite predictor
+    at_limit: Floats  # the number of the rows' predictors that are infinite
     new_levels: list[pd.DataFrame]  # loadings on standard normal effects, by level and group
     lone_levels: Floats  # the variance from rows that are each a new level
     noise: Floats  # the variance of the responses about their means
@@ -103,7 +103,7 @@ class Summands:
         found = found._replace(
             gradient=gradient,
             retransformation=self.summed(self.size * correction),
-            at_limit=self.summed(np.isinf(eta).any(axis=0)),
+            at_limit=self.summed(np.isinf(eta).sum(axis=0, dtype=float)),
             noise=self.summed(self._noise()) if of_responses else found.noise,
         )
         if not (fitted and (groups := mixed_prediction.chosen_rows(raw.groups, random))):
@@ -147,7 +147,8 @@ class Summands:
         """Return a key for each row's level, unless the rows do not name their levels."""
         if any(k not in self.data.named for v in grouping.variables for k in v.columns):
             return None
-        evaluator, keys = Evaluator(self.data, self.estimate.state), np.zeros(1, np.uint64)
+        evaluator = Evaluator(self.data, self.estimate.state)
+        keys: Integers = np.zeros(1, np.uint64)
         for variable in grouping.variables:
             labels = categorical(evaluator.value(variable)).labels
             keys = pd.util.hash_array(keys) + hashes(labels.levels.infer_objects())[labels.codes]

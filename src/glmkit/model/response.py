@@ -186,6 +186,8 @@ def check(
 
 def _check_range(family: Family, name: str, y: Floats, data: Columns) -> None:
     support = family.support
+    if support.signed and family.link.name == "log":  # another could take one row's mean to zero
+        return
     if support.advice_if_above:
         data.refuse(y > support.high, y, _rule(family, name), support.advice_if_above)
     data.refuse(~support.contains(y), y, _rule(family, name), support.advice)

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 _HOPELESS = 3  # times the fastest peer's seconds, after which another is stopped
 _LEAST_PATIENCE = 0.5  # seconds, which allow for a first call's imports
+_SHARING = 4  # seconds for each of CPU time. A timer of that would make its clock coarse
 _BRIEF = 0.05  # seconds, under which the rounds are tripled
 
 
@@ -109,26 +110,25 @@ class Timer:
             for name, task in live.items():
                 best = min(timed.seconds for timed in found.peers.values())
                 limit = min(self.patience * found.ours.seconds, _HOPELESS * best)
-                self._once(task, found.peers[name], 0 if done else max(limit, _LEAST_PATIENCE))
+                try:
+                    self._once(task, found.peers[name], 0 if done else max(limit, _LEAST_PATIENCE))
+                except (ValueError, ArithmeticError, MemoryError) as error:
+                    print(f"{name} fails on {work}, {shape}: {error!r:.80}", file=sys.stderr)
+                    del found.peers[name]
             done += 1
-            live = {name: task for name, task in live.items() if not found.peers[name].stopped}
+            live = {name: peers[name] for name, timed in found.peers.items() if not timed.stopped}
         return found
 
     def _once(self, task: Task, timed: Timed, limit: float = 0) -> None:
         given = task.prepare()
-        clock, alarm = (
-            (signal.ITIMER_PROF, signal.SIGPROF)
-            if self.cpu
-            else (signal.ITIMER_REAL, signal.SIGALRM)
-        )
-        signal.signal(alarm, _stop)
+        signal.signal(signal.SIGALRM, _stop)
         start = self.now()
         try:
             try:
-                signal.setitimer(clock, limit)
+                signal.setitimer(signal.ITIMER_REAL, limit * (_SHARING if self.cpu else 1))
                 timed.answer = task.run(given)
             finally:
-                signal.setitimer(clock, 0)
+                signal.setitimer(signal.ITIMER_REAL, 0)
         except _Stopped:
             timed.stopped = True
         timed.seconds = min(timed.seconds, self.now() - start)

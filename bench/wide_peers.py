@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 
@@ -35,7 +36,8 @@ def statsmodels_fit(work: Model):
 
 def _with_errors(fit, work: Model) -> np.ndarray:
     fit.bse  # noqa: B018 (it is computed when read)
-    return fit.params[work.numeric].to_numpy()
+    names = fit.model.exog_names
+    return np.asarray(fit.params)[[names.index(name) for name in work.numeric]]
 
 
 def _statsmodels(work: Model) -> np.ndarray:
@@ -46,8 +48,9 @@ def _statsmodels(work: Model) -> np.ndarray:
 
 def _by_likelihood(kind: type, **options: object) -> dict[str, Peer]:
     def fitted(work: Model) -> np.ndarray:
-        built = kind.from_formula(work.formula, work.data, **options)
-        return _with_errors(built.fit(method="bfgs", gtol=1e-6, maxiter=1000, disp=False), work)
+        with redirect_stdout(None):
+            built = kind.from_formula(work.formula, work.data, **options)
+            return _with_errors(built.fit(method="bfgs", gtol=1e-6, maxiter=1000, disp=False), work)
 
     return {"statsmodels": fitted}
 

@@ -319,10 +319,11 @@ def _targets(y: Any, weights: Any) -> tuple[Any, Any]:
 
 def _coefficients(fit: Fit) -> Floats:
     """Give a row for each predictor of the mean, with 0 for an aliased column."""
-    predictors, coef = fit._estimate.predictors, fit.coef
+    predictors, values = fit._estimate.predictors, fit.coef.to_numpy()
+    coef = np.zeros(predictors.parts[-1].stop)
+    coef[predictors.shown] = np.where(np.isnan(values), 0.0, values)
     parts = zip(predictors.roles, predictors.parts, strict=True)
-    rows = [coef.reindex(predictors.names[part]) for role, part in parts if role.formula == "mean"]
-    return np.array([row.fillna(0.0) for row in rows])
+    return np.array([coef[part] for role, part in parts if role.formula == "mean"])
 
 
 def _intercepts(fit: Fit) -> Floats:

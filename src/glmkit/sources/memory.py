@@ -22,6 +22,7 @@ DENSE_VALUES = 3 << 17  # up to here R is written out,
 DENSE_WORK = 1 << 23  # if its Gram matrix also multiplies no more zeros than this
 _FEW_VALUES = 1 << 14
 BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
+_BLOCK_WORK, _WIDE_ROWS = 1 << 30, 5120  # a wide block's multiplications, and its fewest rows
 _WEIGHT_VALUES = 1 << 21  # in a block's information, which is K x K for each row
 _GROUP = 4  # entries of R that cost as much as a row's random effects in one group
 SAMPLE_SHARE = 16
@@ -41,6 +42,10 @@ class Memory:
         if len(raw.slots) > 1:  # and so do its cells, but two blocks keep two threads busy
             most = max(most, min(10 * raw.width, -(-len(raw) // 2)))
         size = min(max(raw.width**2 // 4, BLOCK_ROWS), most) if self.compiled else len(raw)
+        if (
+            self.compiled and raw.width < 2 * raw.filled
+        ):  # dense rows cost as much as their sum does
+            size = min(size, max(_WIDE_ROWS, _BLOCK_WORK // raw.width**2))
         size = max(size, raw.groups.least_block if raw.groups else 0)
         entries = raw.filled * self.compiled + (_GROUP * len(raw.groups.codes) if raw.groups else 0)
         self._saved = kernels_save(len(raw), entries, predictors)

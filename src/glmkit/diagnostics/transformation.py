@@ -6,7 +6,8 @@ the three may show by itself, and Box and Cox's score adds them up.
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,6 +16,17 @@ from glmkit.diagnostics.fitted_rows import FittedRows, matrix
 from glmkit.diagnostics.runner import CheckContext
 from glmkit.diagnostics.score_statistic import Finding, ScoreStatistic, Test
 from glmkit.families.base import Fault
+
+
+@dataclass(frozen=True, eq=False)
+class _PowerScore(ScoreStatistic):
+    farthest: float = 0.0  # the term of the data's largest residual
+
+    @cached_property
+    def robust(self) -> float:
+        """The normal score without that row, since one slip is no reason to change the scale."""
+        rest = self.side * (self.total[0, 0] - self.farthest) / np.sqrt(self.modelled[0, 0, 0])
+        return float(min(rest, self.z[0]))
 
 
 def applies(context: CheckContext) -> bool:
@@ -30,7 +42,8 @@ def transform(context: CheckContext) -> list[Test]:
     y, mu, phi = map(moments.by_sample, (samples.y, samples.eta[0], samples.phi))
     centre = mu.mean(axis=1, keepdims=True)
     y, mu = (y - centre) / np.sqrt(phi), (mu - centre) / np.sqrt(phi)
-    total = (w * (y - mu) * y**2 - 2 * y).sum(axis=1)
+    terms = w * (y - mu) * y**2 - 2 * y
+    total, farthest = terms.sum(axis=1), terms[0, np.argmax(w * (y[0] - mu[0]) ** 2)]
     x = (matrix(cases.raw, slice(None)) @ cases.roots()[0]) / np.sqrt(phi[0, 0])
     squares = mu**2
     bend = np.maximum(squares**2 @ w - ((squares * w @ x) ** 2).sum(axis=1), 0)
@@ -39,7 +52,7 @@ def transform(context: CheckContext) -> list[Test]:
     return [
         Test(
             share,
-            ScoreStatistic(total[:, None], variance, variance, side),
+            _PowerScore(total[:, None], variance, variance, side, farthest=farthest),
             partial(_explain, cases, fault),
         )
         for fault, (side, share) in sides.items()

@@ -86,20 +86,18 @@ def named_link(name):
 def draw(family, rows=400, seed=0):
     """Means stay near 0.4, where every link is far from its edges."""
     rng = np.random.default_rng(seed)
-    data = pd.DataFrame(
-        {
-            "x": rng.uniform(-1, 1, rows),
-            "z": rng.uniform(2, 5, rows),
-            "g": rng.choice(list("abcd"), rows),
-            "w": rng.integers(1, 4, rows),
-            "o": rng.uniform(0, 0.02, rows),
-        }
-    )
+    data = {
+        "x": rng.uniform(-1, 1, rows),
+        "z": rng.uniform(2, 5, rows),
+        "g": rng.choice(list("abcd"), rows),
+        "w": rng.integers(1, 4, rows),
+        "o": rng.uniform(0, 0.02, rows),
+    }
     mean = 0.4 + 0.08 * data["x"] + 0.04 * (data["g"] == "b")
-    data["y"] = DRAWS[family.split("+")[0]](rng, mean.to_numpy())
+    data["y"] = DRAWS[family.split("+")[0]](rng, mean)
     if family == "dirichlet":
         data["y2"], data["y3"] = rng.gamma([[2], [3]], size=(2, rows))
-    return data
+    return pd.DataFrame(data)
 
 
 def model(family, data, terms="x + z + g", link=None, **options):

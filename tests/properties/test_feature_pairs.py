@@ -120,13 +120,13 @@ class Case:
         rng, row = np.random.default_rng(1), np.arange(ROWS)
         levels = LEVELS if self.options.get("large") else 3
         x, z = rng.uniform(-1, 1, (2, ROWS))
-        data = pd.DataFrame({"x": x, "z": z, "f": [f"f{k:02}" for k in row % levels]})
-        data = data.assign(w=1 + row % 2, copies=1 + row % 5 // 3, n=5, o=row % 7 / 200)
+        data = {"x": x, "z": z, "f": np.resize([f"f{k:02}" for k in range(levels)], ROWS)}
+        data.update(w=1 + row % 2, copies=1 + row % 5 // 3, n=5, o=row % 7 / 200)
         data["firm"], mean = rng.integers(45, size=ROWS), 0.4 + 0.1 * x
-        data = data.assign(pw=20 + row % 4, half=row // 120, unit=row // 4)
+        data.update(pw=20 + row % 4, half=row // 120, unit=row // 4)
         if "random" in self.options:
             data["site"] = data["firm"] = row // 12  # a level may not span clusters
-            mean = mean * np.exp(0.4 * np.sin(2 * data["site"].to_numpy()))
+            mean = mean * np.exp(0.4 * np.sin(2 * data["site"]))
         data["y"] = (
             rng.binomial(5, mean) if "trials" in self.options else DRAWS[self.family](rng, mean)
         )
@@ -134,8 +134,8 @@ class Case:
             data["y2"], data["y3"] = rng.gamma([[2], [3]], size=(2, ROWS))
         data["late"], data["most"] = row % 9 == 0, 1.5 * data["y"].max()
         if self.options.pop("separated", False):
-            data.loc[data["f"] == "f02", "y"] = 0
-        return data
+            data["y"][data["f"] == "f02"] = 0
+        return pd.DataFrame(data)
 
     @cached_property
     def table(self):

@@ -38,6 +38,7 @@ OPTIONS = {name: {"family": name} for name in FAMILIES} | {
     "estimated constant": {"estimated": True},
     "large factor": {"large": True},
     "random effects": {"random": True},
+    "smooth": {"smooth": True},
     "firth": {"penalty": "firth"},
     "ridge": {"penalty": gk.ElasticNet(0.01, 0)},
     "lasso": {"penalty": gk.ElasticNet(0.001)},
@@ -108,6 +109,8 @@ class Case:
             self.options["bounds"] = {
                 name: (0.3, None) if self.family != "gaussian" else (0.02, None)
             }
+        if self.options.pop("smooth", False):
+            self.formula += " + s(u, k=4)"
         if self.options.pop("random", False):
             self.formula += " + (1 | site)"
         if self.options.pop("aliased", False):
@@ -127,6 +130,9 @@ class Case:
         if "random" in self.options:
             data["site"] = data["firm"] = row // 12  # a level may not span clusters
             mean = mean * np.exp(0.4 * np.sin(2 * data["site"]))
+        if "smooth" in self.options:
+            data["u"] = row * 7 % 24 / 8
+            mean = mean * (0.6 + 0.6 * np.sin(data["u"]))
         data["y"] = (
             rng.binomial(5, mean) if "trials" in self.options else DRAWS[self.family](rng, mean)
         )
@@ -216,7 +222,7 @@ def _nested(fit, case):
         close(
             found["statistic"],
             fit.anova()["statistic"].filter(regex="x$").iloc[0],
-            0.1 if fit.family.estimated or "parameters" in case.names else 1e-4,
+            0.1 if fit.family.estimated or {"parameters", "smooth"} & set(case.names) else 1e-4,
         )
     return found
 

@@ -20,7 +20,8 @@ def anova(small: Fit, large: Fit) -> pd.Series:
     `large` is robust it is Wald's, and for a survey Rao and Scott's, with df_denominator.
     A Poisson family against its negative binomial allows for theta
     being on its boundary, as does a test of a variance of random effects. Mixed models are refitted
-    by maximum likelihood unless both are by REML with the same fixed effects.
+    by maximum likelihood unless both are by REML with the same fixed effects. Smooths count their
+    reference degrees of freedom.
 
     Returns:
         statistic, df and p_value, under the name of the test.

@@ -11,7 +11,7 @@ from scipy import special
 from glmkit.arrays import Floats
 from glmkit.errors import InputError
 from glmkit.families.likelihood import Curvature
-from glmkit.inference import rao_scott, terms, wald
+from glmkit.inference import rao_scott, smooth_terms, terms, wald
 from glmkit.inference.column_nesting import embed, spanning_columns
 from glmkit.inference.constrained_nesting import nesting
 from glmkit.inference.criterion import Fitted, is_restricted, on_one_criterion
@@ -19,7 +19,9 @@ from glmkit.inference.curve_nesting import touching
 from glmkit.inference.family_nesting import check_responses, family_relation
 from glmkit.inference.mixed_terms import least_within
 from glmkit.inference.random_nesting import added_variances
+from glmkit.linalg.covariance import scatter, unit_rows
 from glmkit.model import statistics
+from glmkit.model.estimate import Estimate
 from glmkit.model.fitting import maximise, problem_of
 from glmkit.model.marginal import marginal_of
 from glmkit.penalties.jeffreys import Jeffreys, rise_within
@@ -68,7 +70,12 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         df, of_coefficients = df - of_coefficients + len(restrictions), len(restrictions)
         if not df and large.solution.held:  # all that it adds is at a bound
             return (math.nan, 0, math.nan), "likelihood ratio"
-    if df <= 0:
+    added = df + large.smoothed.sum() - small.smoothed.sum()  # however much they are shrunk
+    if large.predictors.smooths:
+        df += smooth_terms.reference_df(large) - statistics.parameter_count(large)
+        df -= smooth_terms.reference_df(small) - statistics.parameter_count(small)
+        df, added = max(df, 1), round(added)
+    if added <= 0:
         raise InputError(
             "The fits are one model, so there is nothing to test. Add a term to the large one."
         )
@@ -76,8 +83,10 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     if large.random:
         if not large.robust:
             embedding = (origin, directions) if dense else None
-            return _of_mixed(smaller, larger, df, variances + (relation == "limit"), embedding)
-        if df != of_coefficients:
+            return _of_mixed(
+                smaller, larger, (df, added), variances + (relation == "limit"), embedding
+            )
+        if added != of_coefficients:
             raise InputError(
                 f"A robust covariance ({large.robust.name}) cannot test a variance or a "
                 "correlation. Give both fits the same random effects, or leave out robust() and "
@@ -89,6 +98,17 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         if relation == "limit":
             return (chi_square, df, _at_boundary(chi_square, df)), f"{name}, boundary mixture"
         return (chi_square, df, special.chdtrc(df, chi_square)), f"{name}, chi-square"
+    if large.predictors.smooths and (large.robust or large.penalty):
+        if restrictions is None:
+            restrictions = (
+                _restrictions(large, directions, small.rank)
+                if dense
+                else unit_rows(
+                    np.intersect1d(np.flatnonzero(~kept), large.solution.estimable), len(kept)
+                ).toarray()
+            )
+        found = smooth_terms.test_of(large, restrictions, origin if dense else None)
+        return found, f"Wald, {wald.null_distribution_name(large)}"
     if large.robust and not dense:
         chi_square, name = terms.wald_without(large, ~kept)[0], "Wald"
     elif large.penalty and not dense:
@@ -98,8 +118,7 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
         chi_square, name = 2 * rise, f"penalized {name}"
     elif large.robust:
         if restrictions is None:
-            estimable, restrictions = large.solution.estimable, np.zeros((int(df), len(origin)))
-            restrictions[:, estimable] = np.linalg.svd(directions[estimable])[0][:, small.rank :].T
+            restrictions = _restrictions(large, directions, small.rank)
         if rao_scott.applies(large) and not (large.penalty or large.spec.free_power):
             found = rao_scott.test(large, _likelihood_ratio(smaller, larger), df, restrictions)
             return found, f"{rao_scott.NAME}, {wald.null_distribution_name(large)}"
@@ -113,17 +132,24 @@ def test(smaller: Fitted, larger: Fitted) -> tuple[tuple[float, float, float], s
     return wald.referred(large, chi_square, df), f"{name}, {wald.null_distribution_name(large)}"
 
 
+def _restrictions(large: Estimate, directions: Floats, rank: int) -> Floats:
+    """Return the functions of the large model's coefficients that the small one holds fixed."""
+    estimable = large.solution.estimable
+    across = np.linalg.svd(directions[estimable])[0][:, rank:]
+    return scatter(across, estimable, len(directions)).T
+
+
 def _of_mixed(
     smaller: Fitted,
     larger: Fitted,
-    df: float,
+    counts: tuple[float, float],
     on_boundary: int,
     embedding: tuple[Floats, Floats] | None,
 ) -> tuple[tuple[float, float, float], str]:
     """Return the likelihood-ratio test, where the small model has so many parameters at a limit."""
-    smaller, larger = on_one_criterion([smaller, larger]).fits
+    (df, added), (smaller, larger) = counts, on_one_criterion([smaller, larger]).fits
     if larger[0].penalty:
-        chi_square, kind = 2 * _penalized_gain(smaller, larger, df, embedding), "penalized "
+        chi_square, kind = 2 * _penalized_gain(smaller, larger, added, embedding), "penalized "
     else:
         chi_square = _twice_the_gain(smaller, larger)
         kind = "restricted " if is_restricted(larger[0]) else ""

@@ -12,11 +12,12 @@ import math
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Integers
+from glmkit.arrays import Floats, Integers
 from glmkit.inference import wald
 from glmkit.linalg.covariance import unit_rows
 from glmkit.model.edf import as_written
 from glmkit.model.estimate import Estimate
+from glmkit.model.statistics import parameter_count
 
 
 def table(estimate: Estimate) -> pd.DataFrame:
@@ -41,20 +42,45 @@ def with_smooths(estimate: Estimate, tests: pd.DataFrame) -> pd.DataFrame:
     return both
 
 
+def reference_df(estimate: Estimate) -> float:
+    """Return the number of parameters, with tr(2 F - F^2) in place of the edf, tr(F)."""
+    count = parameter_count(estimate)
+    if (strengths := estimate.solution.penalty.smoothing) is None:
+        return count
+    root = estimate.solution.covariance.factor_of(_picking(estimate, np.flatnonzero(strengths)))
+    taken = root.T * strengths[strengths > 0] @ root
+    return count + float(np.nan_to_num(np.trace(taken) - (taken**2).sum()))
+
+
 def test(estimate: Estimate, columns: Integers) -> tuple[float, float, float]:
     """Return the statistic, the degrees of freedom that it is referred to, and the p-value."""
-    solution = estimate.solution
-    columns = np.intersect1d(columns, solution.estimable)
-    picked = unit_rows(columns, len(solution.coefficients)).toarray()
-    root = solution.covariance.factor_of(picked)
+    return test_of(
+        estimate, _picking(estimate, np.intersect1d(columns, estimate.solution.estimable))
+    )
+
+
+def _picking(estimate: Estimate, columns: Integers) -> Floats:
+    return unit_rows(columns, len(estimate.solution.coefficients)).toarray()
+
+
+def test_of(
+    estimate: Estimate, picked: Floats, origin: Floats | None = None
+) -> tuple[float, float, float]:
+    """Test that some linear functions of the coefficients are zero, or as they are at `origin`."""
+    covariance, columns = estimate.solution.covariance, np.flatnonzero(picked.any(axis=0))
+    root = covariance.factor_of(picked)
     if not (len(columns) and np.isfinite(root).all()) or wald.is_infinite(estimate, picked):
         return math.nan, math.nan, math.nan
     # Each column is first brought to a variance of 1, since a penalty can make that very small.
     errors = np.linalg.norm(root, axis=1) + 1e-300
-    axes, spreads, _ = np.linalg.svd(root / errors[:, None], full_matrices=False)
-    axes, spreads = axes[:, spreads > 1e-7], spreads[spreads > 1e-7]
+    axes, spreads, sources = np.linalg.svd(root / errors[:, None], full_matrices=False)
+    axes, spreads, sources = (
+        axes[:, spreads > 1e-7],
+        spreads[spreads > 1e-7],
+        sources[spreads > 1e-7],
+    )
     strengths = np.zeros(len(picked.T)) if estimate.ridge is None else estimate.ridge
-    root = errors[:, None] * axes * spreads
+    root = covariance.factor_of(_picking(estimate, columns)) @ sources.T
     taken, turn = np.linalg.eigh(root.T * strengths[columns] @ root)
     df = float((1 - np.clip(taken, 0, 1) ** 2).sum())
     directions = ((axes / spreads @ turn).T / errors) @ picked
@@ -62,6 +88,9 @@ def test(estimate: Estimate, columns: Integers) -> tuple[float, float, float]:
         return math.nan, 0.0, math.nan
     df = max(df, 1.0)  # a cyclic smooth can vanish altogether
     whole = min(int(df + 1e-9), len(directions))
-    below, above = (wald.chi_square(estimate, directions[:k]) for k in (whole, whole + 1))
+    values = np.zeros(len(directions)) if origin is None else directions @ origin
+    below, above = (
+        wald.chi_square(estimate, directions[:k], values[:k]) for k in (whole, whole + 1)
+    )
     part = df - whole
     return wald.referred(estimate, below + part * (above - below) if part > 1e-6 else below, df)

@@ -51,7 +51,7 @@ def referred(estimate: Estimate, chi_square: float, df: float) -> tuple[float, f
 def null_distribution_name(estimate: Estimate) -> str:
     """Name the null distribution of the statistics that `referred` gives."""
     df = estimate.df_tests
-    return "chi-square" if df == math.inf else f"F over {df:,} degrees of freedom"
+    return "chi-square" if df == math.inf else f"F over {round(df, 1):,} degrees of freedom"
 
 
 @np.errstate(all="ignore")

@@ -31,19 +31,22 @@ from glmkit.penalties.elastic_net import LassoAndRidge
 from glmkit.penalties.jeffreys import Jeffreys
 from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver.objective import Evaluation, Step, StepRule
-from glmkit.solver.penalty import NO_PENALTY, Penalty
+from glmkit.solver.penalty import Penalty
 from glmkit.solver.problem import Problem
 
 
 def penalized(marginal: LaplaceMarginal, problem: Problem, coords: Floats) -> PenalizedMarginal:
     """Return the marginal loss with the problem's penalty, for a search from these coordinates."""
     given = {x.name: getattr(marginal, x.name) for x in fields(LaplaceMarginal) if x.init}
-    if isinstance(penalty := problem.penalty, Smoothed):
+    penalty = problem.penalty
+    if isinstance(penalty.other if isinstance(penalty, Smoothed) else penalty, Jeffreys):
+        given["firth"] = penalty
+    if isinstance(penalty, Smoothed):
         none, other = 0 * penalty.strengths, penalty.other
         other = other if isinstance(other, LassoAndRidge) else LassoAndRidge(none, none)
         penalty = LassoAndRidge(other.lasso, other.ridge + penalty.strengths)
     if not isinstance(penalty, LassoAndRidge):
-        return PenalizedMarginal(**given, penalty=penalty)
+        return PenalizedMarginal(**given)
     net = NetMarginal(**given, penalty=penalty)
     if problem.family.free_dispersion:
         net.dispersion_at = int(marginal.loss.basis.columns.searchsorted(len(problem.x)))
@@ -55,32 +58,33 @@ def penalized(marginal: LaplaceMarginal, problem: Problem, coords: Floats) -> Pe
 class PenalizedMarginal(LaplaceMarginal):
     """The marginal loss plus Firth's penalty or none, for searches that may also go downhill."""
 
-    penalty: Penalty = NO_PENALTY
+    firth: Penalty | None = None  # together with the penalty of any smooths
 
     def at(self, coords: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         # The next mode is to be predicted from the last one, and not from the most likely.
         self.known = self.known and self.known._replace(value=np.inf)
         point, p = super().at(coords, curvature), len(self.loss.basis)
-        if not (isinstance(self.penalty, Jeffreys) and point.valid):
+        if not (self.firth and point.valid):
             return point
-        added = self.penalty.added_to(self.loss).at(coords[:p])
-        score = np.pad(added.score - self.loss.at(coords[:p]).score, (0, len(self.parameters)))
-        return replace(point, penalty=added.penalty, score=point.score + score)
+        loss = self.firth.within(self.loss) if isinstance(self.firth, Smoothed) else self.loss
+        added, plain = self.firth.added_to(self.loss).at(coords[:p]), loss.at(coords[:p])
+        score = np.pad(added.score - plain.score, (0, len(self.parameters)))
+        return replace(point, penalty=added.penalty - plain.penalty, score=point.score + score)
 
     def stepped(self, point: Point, step: Floats) -> Point:
-        if isinstance(self.penalty, Jeffreys):  # the loss alone is not stationary
+        if self.firth:  # the loss alone is not stationary
             return Marginal.stepped(self, point, step)
         return super().stepped(point, step)
 
     def coefficient_information(self, point: Point) -> Floats | None:
-        firth = isinstance(self.penalty, Jeffreys)
-        return None if firth else super().coefficient_information(point)
+        return None if self.firth else super().coefficient_information(point)
 
 
 @dataclass(eq=False)
 class NetMarginal(PenalizedMarginal):
     """The marginal loss plus an elastic net. The score is that with the signs held."""
 
+    penalty: LassoAndRidge = field(kw_only=True)
     dispersion_at: int | None = None  # the coordinate that is the log of a free dispersion
     lasso: Floats = field(default_factory=lambda: np.zeros(1))  # as held, for every coordinate
     ridge: Floats = field(default_factory=lambda: np.zeros(1))
@@ -92,7 +96,7 @@ class NetMarginal(PenalizedMarginal):
         penalty, information = self._net(coords), point.information
         return replace(
             point,
-            penalty=penalty + self.constant,
+            penalty=point.penalty + penalty + self.constant,
             magnitude=point.magnitude + penalty,
             score=point.score - self.gradient(coords),
             information=information.plus_diagonal(self.ridge) if len(information) else information,
@@ -103,7 +107,6 @@ class NetMarginal(PenalizedMarginal):
 
     def hold(self, coords: Floats) -> None:
         """Take the dispersion and the signs from these coordinates."""
-        assert isinstance(self.penalty, LassoAndRidge)
         before, columns = self._net(coords), self.loss.basis.columns
         columns = columns[columns < len(self.penalty.lasso)]
         phi = 1.0 if self.dispersion_at is None else math.exp(coords[self.dispersion_at])
@@ -137,7 +140,6 @@ class NetMarginal(PenalizedMarginal):
     def with_all_errors(self, peak: Peak) -> Peak:
         """Return the peak with a covariance, given the variances, for the active coefficients."""
         beta = peak.point.beta
-        assert isinstance(self.penalty, LassoAndRidge)
         count = int(self.loss.basis.columns.searchsorted(len(self.penalty.lasso)))
         active = np.flatnonzero((beta[:count] != 0) | (self.lasso[:count] == 0))
         information = self.coefficient_information(peak.point)[np.ix_(active, active)]

@@ -13,7 +13,8 @@ def edf_by_term(estimate: Estimate) -> dict[str, float]:
     smooths = estimate.predictors.smooths
     found = {as_written(estimate, s.name): estimate.edf_of(s.columns) for s in smooths}
     if estimate.random:
-        edf = estimate.random.edf(estimate.covariance)
+        kept = estimate.shrinkage and estimate.shrinkage.group_edf
+        edf = kept or estimate.random.edf(estimate.covariance)
         found.update(zip(group_names(estimate), edf, strict=True))
     return found
 

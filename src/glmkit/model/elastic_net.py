@@ -14,6 +14,7 @@ import pandas as pd
 from glmkit.arrays import Floats, Mask
 from glmkit.errors import ConvergenceError, InputError, shown, unknown
 from glmkit.families.base import Family
+from glmkit.families.likelihood import Curvature
 from glmkit.linalg.covariance import Unavailable
 from glmkit.model import validation
 from glmkit.model.fitting import maximise
@@ -26,6 +27,7 @@ from glmkit.penalties.least_squares import Squares
 from glmkit.penalties.quadratic import Ridge
 from glmkit.smoothing.penalty import Smoothed
 from glmkit.solver import outer
+from glmkit.solver.constrained import finished
 from glmkit.solver.mode import starting_points
 from glmkit.solver.model_matrix import RowTerms
 from glmkit.solver.objective import Loss
@@ -64,11 +66,25 @@ def shrink(
         _, solution, df = net.solve(alpha, family.with_fixed_constant())
     strengths = net.strengths(alpha)[1] if solution.covariance.available else None
     given = alpha, asked.l1_ratio, asked.standardize
-    return (
-        family,
-        solution,
-        Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms, smoothing),
-    )
+    found = Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms, smoothing)
+    if smoothing is not None and strengths is None:
+        problem = Problem(source, family.with_fixed_constant(), predictors.regressors())
+        variances = _variances_given_zeros(problem, solution, net.penalty(alpha))
+        found = replace(found, smoothed=smoothing * variances)
+    return family, solution, found
+
+
+def _variances_given_zeros(problem: Problem, solution: Solution, net: LassoAndRidge) -> Floats:
+    """Return the coefficients' variances, as if the lasso's zeros had been known beforehand."""
+    loss, coords = problem.at(solution)
+    active = (coords != 0) | (net.lasso[loss.basis.columns] == 0)
+    loss = loss.in_basis(loss.basis.keeping(active))
+    information = loss.at(coords[active], Curvature.EXPECTED).information
+    if not (factor := information.plus_diagonal(net.ridge[loss.basis.columns]).cholesky()):
+        return np.full(len(net.ridge), np.nan)
+    solution = replace(solution, covariance=loss.basis.covariance(factor.inverse()))
+    solution = finished(problem.x, solution) if problem.x.constraints else solution
+    return solution.covariance.of_columns(np.flatnonzero(net.ridge)).errors() ** 2
 
 
 def smoothness(

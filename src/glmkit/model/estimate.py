@@ -177,6 +177,8 @@ class Estimate:
         """The share of a degree of freedom that smoothing takes from each coefficient."""
         if (strengths := self.solution.penalty.smoothing) is None:
             return np.zeros(len(self.solution.coefficients))
+        if self.shrinkage and self.shrinkage.smoothed is not None:
+            return self.shrinkage.smoothed
         variances = self.solution.covariance.of_columns(np.flatnonzero(strengths)).errors() ** 2
         return np.where(strengths > 0, strengths * variances, 0)
 

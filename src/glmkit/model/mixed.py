@@ -65,6 +65,12 @@ def method_for(spec: Specification, family: Family, layout: Layout, penalized: b
     return Method(reml, spec.quadrature if lone and not reml else 1)
 
 
+def is_smoothed_by_reml(spec: Specification, predictors: LinearPredictors, penalized: bool) -> bool:
+    """Tell whether the variances are estimated together with the smoothness of some smooths."""
+    by_default = spec.reml is not False and spec.quadrature in (None, 1) and not penalized
+    return bool(predictors.smooths) and by_default
+
+
 def located(model_frame: ModelFrame, terms: RandomTerms) -> tuple[Layout, ModelFrame]:
     """Return the layout of the effects on these rows, and the rows with their places in it."""
     layout = terms.layout.with_cells(model_frame.encoded.map(lambda pair: pair[0].groups))  # type: ignore[arg-type,return-value]
@@ -94,8 +100,8 @@ def maximise_mixed(
     terms = predictors.random
     assert terms is not None
     smoothing = bool(predictors.smooths) and not isinstance(penalty, Smoothed)
-    by_default = spec.reml is not False and spec.quadrature in (None, 1) and penalty is NO_PENALTY
-    if not (smoothing and by_default):
+    by_default = is_smoothed_by_reml(spec, predictors, penalty is not NO_PENALTY)
+    if not by_default:
         method = method_for(spec, family, terms.layout, smoothing or penalty is not NO_PENALTY)
     layout, model_frame = located(model_frame, terms)
     source = model_frame.source(len(predictors.roles))

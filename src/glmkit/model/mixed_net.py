@@ -83,12 +83,16 @@ def shrink_mixed(
         fit, covariance = fit._replace(solution=solution), solution.covariance
         df -= solution.active.among(free).rank
     df -= float(net.penalty(alpha).ridge @ covariance.errors() ** 2)
+    smoothed = group_edf = None
     if lasso.any():
+        smoothed = None if smoothing is None else smoothing * covariance.errors() ** 2
+        group_edf = fit.effects.edf(covariance.times(fit.effects.dispersion))
         covariance = Unavailable.of(len(lasso), SELECTED)
         fit = fit._replace(solution=replace(fit.solution, covariance=covariance))
     given = alpha, asked.l1_ratio, asked.standardize
     strengths = None if lasso.any() else ridge
-    return fit, Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms, smoothing)
+    found = Shrinkage(*given, df, cv, strengths, net.total_weight, asked.terms, smoothing)
+    return fit, replace(found, smoothed=smoothed, group_edf=group_edf)
 
 
 @np.errstate(all="ignore")

@@ -80,6 +80,9 @@ class Shrinkage:
     total_weight: float = field(default=0.0, repr=False)  # of the rows, which those grow with
     terms: Sequence[str] | None = None  # if only some are penalized
     smoothing: Floats | None = field(default=None, repr=False)  # of any smooths, along its path
+    # A lasso leaves no covariance to give these: `Estimate.smoothed`, and each group's edf.
+    smoothed: Floats | None = field(default=None, repr=False)
+    group_edf: Sequence[float] | None = field(default=None, repr=False)
 
     @property
     def asked(self) -> ElasticNet:

@@ -20,6 +20,7 @@ from glmkit.model.prediction import check_units
 from glmkit.model.response import Encoding
 from glmkit.model.tangent import frame_for
 from glmkit.penalties.earlier_rows import EarlierRows
+from glmkit.smoothing.resmoothing import best_strengths, resmoothed
 from glmkit.solver import outer
 from glmkit.solver.problem import NoMaximum, Problem
 from glmkit.tables.base import PartitionedTable, Table
@@ -78,7 +79,21 @@ def update(before: Estimate, table: Table | PartitionedTable) -> Estimate:
 
 
 def _refitted(estimate: Estimate, new: ModelFrame) -> Estimate:
-    """Return the estimate with the coefficients, and any theta, of all the rows together."""
+    """Return the estimate with the coefficients, any theta and any smoothness of all the rows."""
+    found = _at_same_smoothness(estimate, new)
+    if estimate.solution.penalty.smoothing is None or found.solution.held:
+        return found
+    (count,) = new.encoded.sum(lambda pair: (pair[1].frequencies.sum(),))
+    rows = estimate.nobs + round(count) if estimate.family.free_dispersion else None
+    for _ in range(1 if estimate.family.least_squares else 2):
+        strengths = best_strengths(found.solution, estimate.predictors.roughness, rows)
+        if strengths is None or not (earlier := resmoothed(estimate.solution, strengths)):
+            break
+        found = _at_same_smoothness(replace(estimate, solution=earlier), new)
+    return found
+
+
+def _at_same_smoothness(estimate: Estimate, new: ModelFrame) -> Estimate:
     old, predictors, net = (
         estimate.solution,
         estimate.predictors.dense("update"),
@@ -101,10 +116,12 @@ def _refitted(estimate: Estimate, new: ModelFrame) -> Estimate:
     if found.rows_at_edge:
         raise _no_update(predictors.names[np.abs(found.coefficients - old.coefficients).argmax()])
     rise = found.penalty_value  # of the earlier rows' loss
+    if (smoothing := old.penalty.smoothing) is not None:
+        rise += smoothing @ (old.coefficients**2 - found.coefficients**2) / 2
     if net and net.strengths is not None and added is not None:
         strengths, covariance = net.strengths + added, found.covariance
         rise += (net.strengths @ old.coefficients**2 - strengths @ found.coefficients**2) / 2
-        df = covariance.effective_df(strengths)
+        df = covariance.effective_df(strengths if smoothing is None else strengths + smoothing)
         net = replace(net, df=df, strengths=strengths, total_weight=net.total_weight + weight)
         estimate, found = replace(estimate, penalty=net), replace(found, estimable=old.estimable)
     loss, pearson = found.loss + old.loss + rise, found.pearson + old.pearson + 2 * rise

@@ -14,6 +14,7 @@ from glmkit.inference import variances
 from glmkit.mixed.effects import RandomEffects
 from glmkit.mixed.fit import is_normal_linear
 from glmkit.model.estimate import Estimate
+from glmkit.model.mixed import is_smoothed_by_reml
 from glmkit.report.text import number
 
 SIDES = "<><>>>"
@@ -29,7 +30,11 @@ class Groups:
 
     @property
     def criterion(self) -> str:
-        return "REML" if self.fitted.reml else "maximum likelihood"
+        estimate = self.estimate
+        restricted = self.fitted.reml or is_smoothed_by_reml(
+            estimate.spec, estimate.predictors, bool(estimate.penalty)
+        )
+        return "REML" if restricted else "maximum likelihood"
 
     @property
     def approximation(self) -> str | None:

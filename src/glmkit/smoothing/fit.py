@@ -64,7 +64,7 @@ def fit(problem: Problem, roughness: Floats) -> tuple[Family, Solution]:
 
 def _with_smoothness(problem: Problem, chosen: Smoothness) -> tuple[Family, Solution]:
     family, near, penalties, rho, _ = chosen
-    penalty = Smoothed(penalties.strengths(rho), problem.penalty)
+    penalty = Smoothed(penalties.reported(rho), problem.penalty)
     held = replace(problem, family=family.with_fixed_constant(), penalty=penalty)
     alone = problem.penalty is NO_PENALTY and not problem.x.constraints
     return family, outer.fit(held, near if alone else None)[1]

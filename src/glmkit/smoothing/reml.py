@@ -30,6 +30,7 @@ class Penalties:
 
     penalized: Mask
     roughness: Floats  # (penalties, penalized coordinates), each divided by its unit
+    information: Floats  # on each penalized coordinate
 
     @classmethod
     def suiting(cls, roughness: Floats, information: Floats) -> Penalties:
@@ -38,7 +39,7 @@ class Penalties:
         roughness, information = roughness[:, penalized], np.abs(information[penalized])
         information = np.maximum(information, 1e-9 * information.max(initial=1e-250))
         reach = (information / np.where(roughness > 0, roughness, np.inf)).sum(axis=1)
-        return cls(penalized, roughness * reach[:, None])
+        return cls(penalized, roughness * reach[:, None], information)
 
     def __len__(self) -> int:
         return len(self.roughness)
@@ -58,6 +59,15 @@ class Penalties:
         """Return the prior precision of every coordinate."""
         found = np.zeros(len(self.penalized))
         found[self.penalized] = (1 / np.expm1(rho)) @ self.roughness
+        return found
+
+    def reported(self, rho: Floats) -> Floats:
+        """Return the strengths, with none so great that rounding would hide the information.
+
+        An update takes them off again to choose anew.
+        """
+        found = self.strengths(rho)
+        found[self.penalized] = np.minimum(found[self.penalized], self.information / LINE)
         return found
 
 

@@ -69,6 +69,7 @@ def test_a_line_against_a_curve_is_referred_to_the_curves_further_df():
     close(found["df"], curve.anova()["df"].iloc[0] - 1, 1e-2)
 
 
+@pytest.mark.filterwarnings("ignore:The likelihood would ignore")
 @pytest.mark.parametrize("robust", [False, True])
 def test_a_curve_that_is_a_line_is_no_evidence_against_the_line(robust):
     line, curve = (gk.glm(f"normal ~ s(x) + {term}", DATA) for term in ("z", "s(z)"))

@@ -146,10 +146,7 @@ class Censored(Family):
         record, latent = Record(*y), self.latent
         if tails := self._only_tails(y):
             family, values, lower, upper = tails
-            loss, rows = latent.loss(values, eta), np.flatnonzero(lower | upper)
-            z = family.standardized(values[rows], eta.take(rows, 1)).z
-            loss[rows] = -family.log_error_tail(z, upper[rows])
-            return self._inside(loss, eta)
+            return self._inside(family.loss_with_tails(values, eta, lower, upper), eta)
         units, values = record.units, self.values(y)
         if latent.variance_function:  # whose own loss leaves out the normaliser
             loss = -latent.distribution(eta, np.ones(1), units).logpdf(values * units) / units

@@ -22,15 +22,15 @@ class Standardized(NamedTuple):
     def derivatives(self, score: Floats, information: Floats, curvature: Curvature) -> Derivatives:
         """Return the derivatives in eta of a log-likelihood that has these in z."""
         z, slope, bend, power = self
-        scores = np.empty((2, len(z)))
+        scores, in_log_scale = np.empty((2, len(z))), z if power == 1 else power * z
         np.multiply(score, slope, out=scores[0])
-        np.multiply(score, z if power == 1 else power * z, out=scores[1])
+        np.multiply(score, in_log_scale, out=scores[1])
         if curvature is Curvature.NONE:
             return scores, NOT_WANTED
         matrix, in_scale = np.empty((2, 2, len(z))), power * (information * z - score)
-        matrix[0, 0] = information * slope**2 - scores[0] * bend
-        matrix[0, 1] = matrix[1, 0] = slope * in_scale
-        matrix[1, 1] = power * z * in_scale
+        np.subtract(information * slope**2, scores[0] * bend, out=matrix[0, 0])
+        matrix[1, 0] = np.multiply(slope, in_scale, out=matrix[0, 1])
+        np.multiply(in_scale, in_log_scale, out=matrix[1, 1])
         return scores, matrix
 
 
@@ -50,6 +50,9 @@ class ExactTails(ABC):
     """
 
     @abstractmethod
+    def loss(self, y: Floats, eta: Floats) -> Floats: ...
+
+    @abstractmethod
     def standardized(self, y: Floats, eta: Floats) -> Standardized: ...
 
     @abstractmethod
@@ -67,6 +70,13 @@ class ExactTails(ABC):
         error, k = self.standardized(y, eta), len(eta)
         score, information = error.derivatives(*self.error_tail(error.z, upper), Curvature.OBSERVED)
         return Terms(self.log_error_tail(error.z, upper), score[:k], information[:k, :k])
+
+    def loss_with_tails(self, y: Floats, eta: Floats, lower: Mask, upper: Mask) -> Floats:
+        """Return minus the log of a tail in some rows, and of the density in all the others."""
+        loss, rows = self.loss(y, eta), np.flatnonzero(lower | upper)
+        z = self.standardized(y[rows], eta.take(rows, 1)).z
+        loss[rows] = -self.log_error_tail(z, upper[rows])
+        return loss
 
     def error_derivatives(self, z: Floats, lower: Mask, upper: Mask) -> Derivatives:
         """Return the derivatives in z of these rows' tails, and of the other rows' density."""

@@ -86,19 +86,22 @@ class Multinomial(OfClasses):
         return tuple(Predictor(str(level), "mean", meaning) for level in self.levels[1:])
 
     def distribution(self, eta: Floats, phi: Floats, units: Floats) -> Categorical:
-        utility = np.vstack([np.zeros_like(eta[:1]), eta])
-        utility -= utility.max(axis=0)
+        utility = _below_the_best(eta)
         return Categorical(utility - np.log(np.exp(utility).sum(axis=0)))
 
+    def mean(self, eta: Floats) -> Floats:
+        odds = np.exp(_below_the_best(eta))
+        return np.divide(odds, odds.sum(axis=0), out=odds)
+
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        p, observed = self.mean(eta), self._indicators(y)
+        p, observed = self.mean(eta), y == np.arange(1.0, len(self.levels))[:, None]
         if curvature is Curvature.NONE:
-            return (observed - p)[1:], NOT_WANTED
+            return observed - p[1:], NOT_WANTED
         # 1 - p as the sum of the others, so that a class near certainty keeps its digits.
         rest = (1 - np.eye(len(p))[1:]) @ p
         weight = -p[1:] * p[1:, None]
         weight[np.diag_indices(len(eta))] = p[1:] * rest
-        return np.where(observed[1:], rest, -p[1:]), weight
+        return observed * rest - ~observed * p[1:], weight
 
     def starts(self, average: Average) -> list[Floats]:
         log_share = np.log(average(lambda y, mu: self._indicators(y)))
@@ -126,3 +129,10 @@ class Multinomial(OfClasses):
         utility = np.vstack([np.zeros_like(eta[:1]), eta])
         utility = np.where(out, -_OUT, utility - np.where(out, -np.inf, utility).max(axis=0))
         return np.where(open_, np.nan, utility[1:] - utility[0])
+
+
+def _below_the_best(eta: Floats) -> Floats:
+    """Return each class's log odds against the row's likeliest."""
+    utility = np.vstack([np.zeros_like(eta[:1]), eta])
+    utility -= utility.max(axis=0)
+    return utility

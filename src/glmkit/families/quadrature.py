@@ -48,5 +48,9 @@ class Quadrature:
         points, weights = np.append(self.points, other.points), [self.weights, other.weights]
         return Quadrature.of(points, np.concatenate(weights), self.width)
 
+    def scaled(self, factor: float) -> Quadrature:
+        """Return the rule for the points times a number near 1."""
+        return Quadrature(factor * self.points, self.weights, factor * self.width)
+
     def coarser(self, times: int) -> Quadrature:
         return Quadrature.of(self.points, self.weights, times * self.width)

@@ -223,6 +223,10 @@ class _Saturated:
     def __add__(self, other: _Saturated) -> _Saturated:
         return _Saturated(self.power, self.logs + other.logs, self.log_y + other.log_y)
 
+    def at(self, power: float) -> _Saturated:
+        """Return the same for a power nearby, where the rows have no weights."""
+        return _Saturated(power, self.logs.scaled((2 - power) / (2 - self.power)), self.log_y)
+
     def loglik(self, log_phi: Floats | float, deviance: float) -> Floats:
         """Return the log-likelihood of a fit with this deviance, and two derivatives in log phi."""
         one, phi = np.ones(1), np.exp(np.subtract.outer(log_phi, self.logs.points))
@@ -270,9 +274,11 @@ class _Power:
             each = [Tweedie(link, power).half_deviance(row.y, row.eta[0]) for power in near]
             times = weight if row.frequency is None else weight * row.frequency
             deviances = 2 * (np.array(each) * times).sum(axis=1)
-            return Summed((deviances, *(_Saturated.of(row, weight, power) for power in near)))
+            powers = near if np.ndim(weight) else (rho,)  # with no weights, one rule serves all
+            return Summed((deviances, *(_Saturated.of(row, weight, power) for power in powers)))
 
         (deviances, *saturated), log_phi = total(around), 0.0
+        saturated = saturated if saturated[1:] else [saturated[0].at(power) for power in near]
         if self.family.free_dispersion:
             deviance = deviances[1] if math.isnan(deviance) else deviance
             if not (deviance > 0 and (phi := saturated[1].best_dispersion(deviance)[0]) > 0):

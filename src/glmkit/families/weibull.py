@@ -83,6 +83,12 @@ class Weibull(Family, ExactTails):
         z = self.standardized(y, eta).z
         return self._inside(np.exp(z) - z + np.log(y / self._shape(eta)), eta)
 
+    def loss_with_tails(self, y: Floats, eta: Floats, lower: Mask, upper: Mask) -> Floats:
+        if lower.any():
+            return super().loss_with_tails(y, eta, lower, upper)
+        z = self.standardized(y, eta).z
+        return np.exp(z) - ~upper * (z - np.log(y / self._common_shape(eta)))
+
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         none = np.zeros(len(y), bool)
         return self.with_tails(y, eta, none, none, curvature)
@@ -124,8 +130,12 @@ class Weibull(Family, ExactTails):
     def _shape(self, eta: Floats) -> Floats:
         return np.exp(eta[1]) if self.estimated or self.modelled else np.array(self.shape)
 
+    def _common_shape(self, eta: Floats) -> Floats:
+        """Return the shape, as a single number if the rows share it."""
+        return self._shape(eta[:, :1] if (eta[1:] == eta[1:, :1]).all() else eta)
+
     def standardized(self, y: Floats, eta: Floats) -> Standardized:
-        link, shape = self.link, self._shape(eta)
+        link, shape = self.link, self._common_shape(eta)
         rate = 1.0 if type(link) is Log else link.rate(eta[0], link.inverse(eta[0]))
         z = shape * (np.log(y) - link.log_mean(eta[0]))
         return Standardized(z, -shape * rate, link.second_derivative_ratio(eta[0]) - rate, 1.0)

@@ -121,16 +121,20 @@ def _sandwich(
     return replace(found, clusters=tuple(clusters), time=time, lags=lags or 0)
 
 
-@np.errstate(all="ignore")
-@single_blas_thread()
 def if_sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     """Return the estimate, with sandwich errors if it has a survey or sampling weights.
 
     The model's own errors would take a row of weight 200 for 200 independent observations.
     """
     sampled = estimate.survey or estimate.weights.are_sampling
-    if not (sampled and estimate.covariance.available):
-        return estimate
+    return (
+        _sampled(estimate, model_frame) if sampled and estimate.covariance.available else estimate
+    )
+
+
+@np.errstate(all="ignore")
+@single_blas_thread()
+def _sampled(estimate: Estimate, model_frame: ModelFrame) -> Estimate:
     family = estimate.family
     if constant := family.constant:  # its error is the model's, unless it is a coefficient
         family = family.with_constant(constant.value)

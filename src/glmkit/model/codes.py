@@ -33,7 +33,8 @@ def column_kinds(data: Columns) -> dict[str, ColumnKind]:
 def kind_of(levels: pd.Index) -> ColumnKind:
     if levels.inferred_type == "date":
         return "date"
-    return _KINDS.get(levels.infer_objects().dtype.kind, "text")
+    typed = levels.infer_objects() if levels.dtype == object else levels
+    return _KINDS.get(typed.dtype.kind, "text")
 
 
 def with_codes(table: Table | PartitionedTable, names: Collection[str]) -> Table | PartitionedTable:

@@ -20,11 +20,11 @@ from glmkit.solver.objective import Evaluation, Loss, eta_of
 from glmkit.solver.penalty import NO_PENALTY
 from glmkit.solver.problem import NoMaximum, Problem, Solution
 from glmkit.solver.rank import WeightedRows, reconditioned
-from glmkit.solver.restarts import resistant_fits, restarts
+from glmkit.solver.restarts import FEW_ROWS, resistant_fits, restarts
 from glmkit.solver.separation.components import separated_cells
 from glmkit.solver.separation.detect import Limit, Margins, Separation, held_at_limit
 from glmkit.solver.start import cold_start, completed, typical
-from glmkit.sources.base import Block
+from glmkit.sources.base import Block, Source
 from glmkit.threads import single_blas_thread
 
 # Newton iterations between looks at why it has not converged.
@@ -57,13 +57,14 @@ def finish(problem: Problem, near: Solution) -> Solution:
 
 def _find_mode(problem: Problem, near: Solution | None) -> Solution:
     needed = problem.penalty is NO_PENALTY and not (near and near.basis)
-    sample = warm_start.sample_of(problem.source, len(problem.x)) if needed else None
+    sample = warm_start.sample_of(problem) if needed else None
     if not near and (found := _without_separated_cells(problem)):
         return found
+    grams: dict[Source, Information] = {}
     if near and near.basis:
-        basis, aliased, estimable, gram = near.basis, near.aliased, near.estimable, None
+        basis, aliased, estimable = near.basis, near.aliased, near.estimable
     else:
-        basis, aliased, gram = problem.identified_with_gram(sample)
+        basis, aliased, grams = problem.identified_with_gram(sample)
         estimable = basis.columns
     problem, found = replace(problem, x=problem.x.using(estimable)), None
     if near:
@@ -72,10 +73,11 @@ def _find_mode(problem: Problem, near: Solution | None) -> Solution:
         loss, starts = starting_points(replace(problem, source=sample).loss(basis))
         loss = replace(loss, source=problem.source)
         with suppress(NoMaximum):  # the sample may lack a class; all the rows decide
-            point = warm_start.from_sample(loss, sample, starts)
+            point = warm_start.from_sample(loss, sample, starts, grams.get(sample))
             found = _climb(problem, loss, point) if point and point.valid else None
     if not found:
-        found = _highest(problem, *starting_points(problem.loss(basis)), gram=gram)
+        loss, starts = starting_points(problem.loss(basis))
+        found = _highest(problem, loss, starts, gram=grams.get(problem.source))
     return replace(found, estimable=estimable, aliased=aliased) if aliased else found
 
 
@@ -174,7 +176,13 @@ def _highest(
             found, firsts = [_climb(problem, loss, point, known=known)], []
     for coords in firsts:
         try:
-            if (point := problem.penalty.start(loss, coords)).valid:
+            point = problem.penalty.start(loss, coords)
+            if found and plain and point.valid and len(loss.source) > FEW_ROWS:
+                end = warm_start.to_the_noise(loss, point)
+                if _repeats(loss, end, found[0]):
+                    continue
+                point = end.point
+            if point.valid:
                 found.append(_climb(problem, loss, point, known=known))
         except NoMaximum as error:
             failure = error
@@ -193,6 +201,14 @@ def _highest(
     if not best:
         raise failure
     return best
+
+
+def _repeats(loss: Loss, end: NewtonResult, peak: Solution) -> bool:
+    """Tell whether a rough climb is on its way to a finite peak that has been found already."""
+    if not (end.converged and end.step.factor and peak.basis is loss.basis) or peak.separation:
+        return False
+    coords = loss.basis.coordinates(peak.coefficients)
+    return loss.size(end.coords - coords, coords) < 0.1 and warm_start.leads_to(loss, end, coords)
 
 
 def _climb(

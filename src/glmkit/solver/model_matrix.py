@@ -47,11 +47,12 @@ class Products(NamedTuple):
 
 def predictors_of(raw: Matrix, raw_coefficients: list[Floats]) -> Floats:
     """Return X b, of shape (K, rows), from each predictor's coefficients of R."""
-    eta = [
-        raw.matvec(b) if len(b) > 1 and (b[0] or b.any()) else np.full(len(raw), b[0])
-        for b in raw_coefficients
-    ]
-    return eta[0][None] if len(eta) == 1 else np.array(eta)
+    if len(raw_coefficients) == 1 and len(b := raw_coefficients[0]) > 1 and (b[0] or b.any()):
+        return raw.matvec(b)[None]
+    eta = np.empty((len(raw_coefficients), len(raw)))
+    for out, b in zip(eta, raw_coefficients, strict=True):
+        out[:] = raw.matvec(b) if len(b) > 1 and (b[0] or b.any()) else b[0]
+    return eta
 
 
 def grams_of(raw: Matrix, x: Regressors, w: Floats) -> list[Any]:

@@ -33,7 +33,8 @@ from glmkit.threads import single_blas_thread
 Derivatives: TypeAlias = Callable[[Floats], tuple[Floats | float, Floats | float]]
 
 _ROUGH_ROWS, _MOST_ROUGH_ROWS = 1 << 13, 1 << 18
-_ROUGH = 1e-4  # the accuracy of the coefficients during a scan
+_ROUGH = 1e-4  # the accuracy of the coefficients during a scan,
+_FIRST = 1e-5  # and at the start of a climb, whose first step moves them by more
 
 
 class Peak(NamedTuple):
@@ -96,13 +97,13 @@ def fit(
     )
     if not parameter:
         return family, replace(find_mode(problem, near), factor=None)
-    search, profile = parameter.search, Profile(problem, parameter, near)
+    profile = Profile(problem, parameter, near)
     rows, starts = max(_ROUGH_ROWS, 50 * len(problem.x)), None
     scannable = problem.penalty is NO_PENALTY and rows <= _MOST_ROUGH_ROWS
     if scannable and (few := source.subsample(rows)) is not source:
         with suppress(NoMaximum, InputError):  # all the rows decide
             starts = profile.scan_of(few)
-    peaks = [maximise(profile.derivatives, start, search) for start in starts or profile.scan()]
+    peaks = [profile.peak_from(start) for start in starts or profile.scan()]
     peak = max(peaks, key=lambda peak: profile.loglik(peak.rho)) if peaks[1:] else peaks[0]
     return profile.estimate(peak)
 
@@ -124,6 +125,12 @@ class Profile:
         # Rows that are fitted perfectly say nothing of the constant.
         total = problem.total(solution, finite=True)
         return self.parameter.derivatives(float(rho[0]), 2 * solution.loss, total)
+
+    def peak_from(self, start: Floats) -> Peak:
+        def derivatives(rho: Floats) -> tuple[float, float]:
+            return self.derivatives(rho, _FIRST if rho is start else ACCURACY)
+
+        return maximise(derivatives, start, self.parameter.search)
 
     def loglik(self, rho: Floats) -> float:
         problem, solution = self._refit(rho)

@@ -84,8 +84,8 @@ class Problem:
 
     def identified_with_gram(
         self, sample: Source | None
-    ) -> tuple[Reparametrization, NullSpace | None, Information | None]:
-        """Also return X'X over all the rows, if it was summed in that basis."""
+    ) -> tuple[Reparametrization, NullSpace | None, dict[Source, Information]]:
+        """Also return X'X over the rows that settled the rank, if it was summed in that basis."""
         family, x = self.family, self.x
         free, prior = x.using(self.penalty.free_columns(x)), self.penalty.prior_rows(False)
         for source in (sample, self.source) if sample else (self.source,):
@@ -99,7 +99,7 @@ class Problem:
         if len(free.used) < len(x.used):
             basis = basis.including(np.setdiff1d(x.used, free.used, assume_unique=True))
         plain = len(basis) == len(gram) == len(x.used) and not basis.mixed.any() and prior is None
-        return basis, aliased, gram if plain and source is self.source else None
+        return basis, aliased, {source: gram} if plain else {}
 
     def at(self, solution: Solution) -> Located:
         """Return the loss that a solution minimises, with what is separated held at its limit."""

@@ -13,36 +13,49 @@ from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.crossed import CrossedCholesky
 from glmkit.linalg.information import Information
 from glmkit.solver.model_matrix import Products, RowTerms
-from glmkit.solver.newton import ACCURACY, SecantSteps, newton, secant_step
-from glmkit.solver.objective import Evaluation, Loss, Step, StepRule
+from glmkit.solver.newton import ACCURACY, NewtonResult, SecantSteps, newton, secant_step
+from glmkit.solver.objective import Evaluation, Loss, Step
+from glmkit.solver.problem import Problem
 from glmkit.sources.base import Block, Source
+from glmkit.sources.memory import ROWS_FOR_A_COLUMN, SAMPLE_SHARE
 
 _STALE = 0.12  # an old Hessian is kept while steps are this short and shrink by this much
 _NEAR = 1e-3  # and with crossed factors, once a step is this short
 MANY_ROWS = 1 << 13  # from here the time of a pass is its arithmetic, and cheaper passes pay
+_RIVAL = 10  # in log-likelihood, within which a sample cannot tell which peak is the higher
 _WIDE = 100  # entries in a row, from which the information costs several passes for the score
-_FEW_ROWS = 4096  # in a sample, at the least, and 50 for each coefficient
+_FEW_ROWS = 4096  # in a sample, at the least, or an eighth of that with several predictors
 
 
-def sample_of(source: Source, columns: int) -> Source | None:
+def sample_of(problem: Problem) -> Source | None:
     """Return some rows to find a starting point on, or None if that would not pay."""
-    if source.compiled:
-        return source.sample()
-    count = max(_FEW_ROWS, 50 * columns, len(source) // 16)
-    return source.subsample(count) if 4 * count <= len(source) else None
+    source, x = problem.source, problem.x
+    least = _FEW_ROWS if len(x.parts) == 1 else _FEW_ROWS // 8
+    count = max(least, ROWS_FOR_A_COLUMN * len(x), len(source) // SAMPLE_SHARE)
+    if problem.family.least_squares and 8 * count > len(source):  # it spares only one cheap pass
+        return None
+    return source.sample() or (source.subsample(count) if 4 * count <= len(source) else None)
 
 
-def from_sample(loss: Loss, sample: Source, starts: list[Floats]) -> Evaluation | None:
-    """Fit the sample, then follow the score of all the rows with the sample's Hessian."""
+def from_sample(
+    loss: Loss, sample: Source, starts: list[Floats], gram: Information | None
+) -> Evaluation | None:
+    """Fit the sample, then follow the score of all the rows with the sample's Hessian.
+
+    `gram` is the sample's plain X'X, if that is known.
+    """
     small, ends = replace(loss, source=sample), []
     if loss.family.least_squares:
-        return by_least_squares(loss, by_least_squares(small, starts[0], None).coords, None)
+        return by_least_squares(loss, by_least_squares(small, starts[0], gram).coords, None)
     for coords in starts:
         if (point := small.at(coords, Curvature.OBSERVED)).valid:
-            ends.append(newton(small, point, _to_the_noise(small), 10))
+            ends.append(to_the_noise(small, point))
     if not ends:
         return None
     best = min(ends, key=lambda end: end.point.loss)
+    rivals = (end for end in ends if end.converged and end.point.loss < best.point.loss + _RIVAL)
+    if not all(end is best or leads_to(small, best, end.coords) for end in rivals):
+        return None  # all the rows must choose between the peaks
     coords = best.coords if small.size(best.step.direction, best.coords) < 1 else best.point.coords
     guide = best.step.factor if best.converged else None
     return resume(loss, coords, guide and guide.times(len(loss.source) / len(sample)))
@@ -53,10 +66,9 @@ def by_least_squares(loss: Loss, coords: Floats, gram: Information | None) -> Ev
 
     It is `gram`, the plain X'X, if that is given and the rows have no weights.
     """
-    if gram is None or loss.source.sum(lambda block: (block.weight is not None,))[0]:
-        gram = (point := loss.at(coords, Curvature.EXPECTED)).information
-    else:
-        point = loss.at(coords)
+    unknown = gram is None or loss.source.sum(lambda block: (block.weight is not None,))[0]
+    point = _squares(loss, coords, informed=unknown)
+    gram = point.information if gram is None or unknown else gram
     factor = gram.cholesky()
     for _ in range(3):
         if not (factor and point.valid):
@@ -69,8 +81,21 @@ def by_least_squares(loss: Loss, coords: Floats, gram: Information | None) -> Ev
         if exact and size < factor.least_pivot / 4 and least > point.loss / 2:
             point = Evaluation(point.coords + step, Curvature.NONE, least, least, 0 * step)
         else:
-            point = loss.at(point.coords + step)
+            point = _squares(loss, point.coords + step)
     return replace(point, curvature=Curvature.EXPECTED, information=gram, pearson=2 * point.loss)
+
+
+def _squares(loss: Loss, coords: Floats, informed: bool = False) -> Evaluation:
+    """Do as `loss.at` for least squares, whose terms all follow from one residual."""
+
+    def terms(block: Block, eta: Floats) -> RowTerms:
+        u = block.weighted(residual := block.rows.y - eta)
+        w = block.weighted(np.ones((1, 1, len(block)))) if informed else None
+        return RowTerms(float(np.vdot(u, residual)) / 2, u, w)
+
+    half, score, gram = loss.sums(coords, terms)
+    point = Evaluation(coords, Curvature.NONE, half, half, score)
+    return point if gram is None else replace(point, information=gram)
 
 
 def from_constant(loss: Loss, coords: Floats, gram: Information | None) -> Evaluation:
@@ -147,14 +172,23 @@ def from_responses(loss: Loss, coords: Floats) -> Evaluation | None:
     return None if safe is None else loss.at(safe, Curvature.OBSERVED)
 
 
-def _to_the_noise(sample: Loss) -> StepRule:
-    """Stop at the sample's own noise, so that a level that is separated there cannot run far."""
+def to_the_noise(loss: Loss, point: Evaluation) -> NewtonResult:
+    """Climb to within the rows' own noise, so that a level that is separated cannot run far."""
 
     def rule(point: Evaluation) -> Step | None:
-        noise = len(point.coords) * point.magnitude / len(sample.source)
-        return SecantSteps(sample, noise)(point)
+        return SecantSteps(loss, _noise(loss, point))(point)
 
-    return rule
+    return newton(loss, point, rule, 10)
+
+
+def leads_to(loss: Loss, end: NewtonResult, coords: Floats) -> bool:
+    """Tell whether a rough climb has ended within the noise of some coordinates."""
+    gap = end.coords - coords
+    return bool(gap @ (end.point.information @ gap) <= 4 * _noise(loss, end.point))
+
+
+def _noise(loss: Loss, point: Evaluation) -> float:
+    return len(point.coords) * point.magnitude / len(loss.source)
 
 
 def resume(loss: Loss, coords: Floats, guide: Cholesky | None) -> Evaluation:

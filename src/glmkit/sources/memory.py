@@ -19,7 +19,7 @@ from glmkit.sources.budget import count_pass
 from glmkit.threads import in_order
 
 DENSE_VALUES = 3 << 17  # up to here R is written out,
-DENSE_WORK = 1 << 23  # if its Gram matrix also multiplies no more zeros than this
+DENSE_WORK = 1 << 22  # if its Gram matrix also multiplies no more zeros than this
 _FEW_VALUES = 1 << 14
 BLOCK_ROWS = 1 << 15  # enough that the threads seldom wait for the GIL
 _BLOCK_WORK, _WIDE_ROWS = 1 << 30, 5120  # a wide block's multiplications, and its fewest rows

@@ -62,6 +62,19 @@ def test_each_kind_of_term_is_drawn_with_or_without_rows(family, terms, options,
     assert [panel.title for panel in panels(gk.load(tmp_path / "model.json"))] == titles
 
 
+@pytest.mark.parametrize("terms", ["z * g", "I(x > 0) * g"])
+def test_an_interaction_is_drawn_with_the_terms_within_it(terms):
+    fit = gk.glm(f"y ~ {terms}", draw("gamma"), "gamma")
+    (panel,) = panels(fit)
+    drawn = np.ravel([value for value, *_ in panel.series.values()])
+    if panel.across.x is None:
+        cells = [{"x": x, "g": g} for x in (-0.5, 0.5) for g in "abcd"]
+    else:
+        cells = [{"z": z, "g": g} for g in "abcd" for z in panel.across.x]
+    link = fit.predict(cells, "link")
+    close(drawn - drawn[0], link - link[0], 1e-8, 1e-12)
+
+
 def test_a_scan_has_the_same_terms(tmp_path):
     data = draw("gamma")
     one, other = (panels(model("gamma", x, "x + g")) for x in (data, written(data, tmp_path)))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Floats, Integers
@@ -97,13 +98,22 @@ def one_way(found: Evaluated, groups: Groups) -> list[Panel]:
         if len(kept) > _LEVELS and not groups.is_banded:
             caption = f": {_LEVELS} largest of {len(kept):,}"
             kept = np.sort(np.argsort(-rates.weight, kind="stable")[:_LEVELS])
-        labels = [label(level) for level in groups.index(kept)]
+        labels = [
+            _short(level) if groups.is_banded else label(level) for level in groups.index(kept)
+        ]
         joined = int((kept < len(groups.labels)).sum()) if groups.is_ordered and not caption else 0
         title = f"Actual and expected{caption}"
         panels.append(
             ByGroup(title, *_units(found, k), rates.take(kept), groups.name, labels, joined)
         )
     return panels
+
+
+def _short(band: object) -> str:
+    """Name a band by one end, since its neighbour on the axis shows the other."""
+    if not isinstance(band, pd.Interval):
+        return label(band)
+    return f"> {label(band.left)}" if band.right == np.inf else f"\u2264 {label(band.right)}"
 
 
 def _components(found: Evaluated) -> list[int]:

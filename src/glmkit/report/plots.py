@@ -26,7 +26,7 @@ from glmkit.errors import printable
 from glmkit.evaluation.charts import ByExpected, ByGroup
 from glmkit.report import canvas, evaluation_plots, term_plots
 from glmkit.report.canvas import BAND, GUIDE, LINE, POINTS, Figure
-from glmkit.report.term_data import Effect, Surface, TermPanel
+from glmkit.report.term_panels import Effect, Surface, TermPanel
 
 _MOST_POINTS = 4000  # beyond this they would hide each other, and their density is drawn
 _MOST_NAMED, _MOST_INTERVALS = 25, 120  # levels of a caterpillar plot

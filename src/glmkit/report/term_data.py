@@ -26,41 +26,12 @@ from glmkit.inference.term_parts import TermPart, term_parts
 from glmkit.inference.wald import SUBMODEL_RATIOS, main_ratio_name
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
+from glmkit.report.term_panels import Bars, Effect, Surface
 from glmkit.report.term_sample import TermSample
 
 _POINTS = {1: 160, 2: 41, 3: 15}  # along each axis of numbers, by how many there are
 _LEVELS, _LINES, _SLICES = 30, 8, 12  # along an axis, in one panel, and with a panel each
 _RESIDUALS, _MEANS, _BARS = 2500, 25, 40
-
-
-class Bars(NamedTuple):
-    edges: Floats
-    heights: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class TermPanel(Panel):
-    title: str
-    ratio: str | None  # what exp makes of the term, if that has a name
-    scale: str  # and otherwise what it adds to
-    across: Axis
-
-
-@dataclass(frozen=True, eq=False)
-class Effect(TermPanel):
-    """A term along one number or over one factor, for each level of any others."""
-
-    series: dict[str, Floats]  # the estimate and its limits, (3, points)
-    bars: Bars | None = None  # of the exposure
-    points: Floats | None = None  # (2, rows): partial residuals
-    binned: bool = False  # whether those are means of many
-
-
-@dataclass(frozen=True, eq=False)
-class Surface(TermPanel):
-    up: Axis
-    values: Floats  # (across, up)
-    points: Floats | None = None  # (2, rows): where the data lie
 
 
 class Terms(NamedTuple):
@@ -85,13 +56,12 @@ def terms(estimate: Estimate, model_frame: ModelFrame | None, most: int) -> Term
     for part in parts:
         if len(sums) < 2 * most and (grid := _grid(part, sample)):
             # Terms such as x and I(x**2) are one curve, and mean little apart.
-            axes = ((a.source.text, len(a.labels), a.labels[0], a.labels[-1]) for a in grid.axes)
-            key = part.predictor, *axes, part.name * all(a.x is None for a in grid.axes)
+            key = part.predictor, *_marks(grid), part.name * all(a.x is None for a in grid.axes)
             sums.setdefault(key, []).append(grid)
         else:
             left_out.append(short_name(part))
     panels: list[Panel] = []
-    for grids in sums.values():
+    for grids in _with_margins([*sums.values()]):
         drawn = _Sum(grids, sample)
         left_out += [drawn.name] * (len(panels) >= most)
         panels += islice(drawn.panels(), most - len(panels))
@@ -99,6 +69,32 @@ def terms(estimate: Estimate, model_frame: ModelFrame | None, most: int) -> Term
     if sample and len(sample.part) < sample.total:
         note = f"The residuals are from a sample of {len(sample.part):,} in {sample.total:,} rows."
     return Terms(panels, left_out, note)
+
+
+def _marks(grid: TermGrid) -> list[object]:
+    """Return for each axis what it shares with the same axis of another term."""
+    return [(a.source.text, len(a.labels), a.labels[0], a.labels[-1]) for a in grid.axes]
+
+
+def _with_margins(sums: list[list[TermGrid]]) -> list[list[TermGrid]]:
+    """Add terms to an interaction of theirs, if one panel holds it. They mean little apart."""
+
+    def is_plain(grid: TermGrid) -> bool:
+        return not (grid.part.is_curve or is_smooth(grid.part.variables))
+
+    for whole in sorted(sums, key=lambda grids: -len(grids[0].axes)):
+        if not (whole and is_plain(first := whole[0])):
+            continue
+        numbers = [len(axis.labels) for axis in first.axes if axis.x is not None]
+        across = max(numbers or [len(axis.labels) for axis in first.axes])
+        if len(numbers) > 1 or first.picks.shape[1] > _LINES * across:
+            continue
+        for grids in filter(None, sums):
+            alike = grids[0].part.predictor == first.part.predictor and all(map(is_plain, grids))
+            if alike and set(_marks(grids[0])) < set(_marks(first)):
+                whole += grids
+                grids.clear()
+    return [*filter(None, sums)]
 
 
 def ratio_of(part: TermPart) -> str | None:
@@ -145,7 +141,7 @@ def _spaced(count: int, low: float, high: float, axes: int) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Sum:
-    """One term, or several on the same axes."""
+    """One term, and any others whose axes are among its own."""
 
     grids: Sequence[TermGrid]
     sample: TermSample | None
@@ -160,7 +156,8 @@ class _Sum:
 
     @property
     def name(self) -> str:
-        names = (short_name(grid.part).removeprefix(self.part.prefix) for grid in self.grids)
+        parts = sorted((grid.part for grid in self.grids), key=lambda part: part.columns[0])
+        names = (short_name(part).removeprefix(self.part.prefix) for part in parts)
         return self.part.prefix + " + ".join(names)
 
     def panels(self) -> Iterator[Panel]:
@@ -196,7 +193,8 @@ class _Sum:
             rows = self._rows(cell)[shown]
             functionals = self._functionals[rows]
             if axis.x is not None and self._is_centred:
-                functionals = _centred(functionals, self._shares(j, axis.x))
+                first = self._functionals[self._rows(cells[0])]
+                functionals = _centred(functionals, first, self._shares(j, axis.x))
             values = self.grids[0].values(functionals)
             if self.part.is_curve:
                 values = values._replace(estimate=values.estimate + self._offset[rows])
@@ -219,7 +217,7 @@ class _Sum:
         if self.sample and x is not None and y is not None:
             some = self.sample.some(np.flatnonzero(self._among(cell)), _RESIDUALS)
             points = np.array([x[some], y[some]])
-        if self._is_centred:
+        if self._is_centred and not cell:
             assert across.x is not None and up.x is not None
             values = values - self._shares(i, across.x) @ values @ self._shares(j, up.x)
         return Surface(*self._heading(cell), across, up, values, points)
@@ -252,7 +250,13 @@ class _Sum:
 
     @cached_property
     def _functionals(self) -> Sparse:
-        return sum((grid.functionals for grid in self.grids[1:]), self.grids[0].functionals)
+        first, *others = self.grids
+        found = first.functionals
+        for grid in others:
+            picks = first.picks[[*map(_marks(first).index, _marks(grid))]]
+            sizes = [len(axis.labels) for axis in grid.axes]
+            found = found + grid.functionals[np.ravel_multi_index(tuple(picks), sizes)]
+        return found
 
     @cached_property
     def _offset(self) -> Floats:
@@ -341,9 +345,9 @@ class _Sum:
         return replace(panel, points=np.array([x, term + residuals]))
 
 
-def _centred(functionals: Sparse, shares: Floats) -> Sparse:
-    """Return linear functions less their average."""
-    mean = sparse.csr_array(shares[None]) @ functionals
+def _centred(functionals: Sparse, reference: Sparse, shares: Floats) -> Sparse:
+    """Return linear functions less the average of some others."""
+    mean = sparse.csr_array(shares[None]) @ reference
     return sparse.csr_array(functionals - sparse.csr_array(np.ones((len(shares), 1))) @ mean)
 
 

@@ -11,11 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis as Ticks
 
 from glmkit.arrays import Floats
+from glmkit.design.regrouping import short_name
 from glmkit.evaluation.groups import label
 from glmkit.inference.term_grid import Axis
 from glmkit.report import axes, canvas
 from glmkit.report.canvas import GUIDE, LINE, POINTS
-from glmkit.report.term_data import Effect, Surface, TermPanel
+from glmkit.report.term_panels import Effect, Surface, TermPanel
 
 _FOOT = 0.14  # of the height, for the bars
 _DIVERGING = colors.LinearSegmentedColormap.from_list("", ["#3d6488", "#f7f7f5", LINE])
@@ -130,5 +131,5 @@ def _meaning(panel: TermPanel) -> str:
 
 
 def _label(ax: Axes, panel: TermPanel, up: str) -> None:
-    across = canvas.name(panel.across.source.text)
+    across = canvas.name(short_name(panel.across.source) or panel.across.source.text)
     ax.set(title=canvas.name(panel.title, 40), xlabel=across, ylabel=up)

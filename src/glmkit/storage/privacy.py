@@ -10,7 +10,6 @@ from scipy import special
 
 from glmkit.distributions.normal import Normal
 from glmkit.errors import ConvergenceError, InputError
-from glmkit.expfam.maximum_entropy import maxent
 from glmkit.mixed.effects import RandomEffects
 from glmkit.model.dispersion import Lazy
 from glmkit.model.estimate import Estimate
@@ -46,6 +45,8 @@ def _summarized(estimate: Estimate) -> Smear:
     They are those of e and e^2, and of y and y^2 in a usual row, so they tell no more than linear
     models of the response and of its transform would. Its points are a grid between whole numbers.
     """
+    from glmkit.expfam.maximum_entropy import maxent  # slow to import
+
     transform = estimate.transform
     assert transform is not None
     curve, e, weights = transform.curve, transform.smear.nodes, transform.smear.weights

@@ -109,6 +109,9 @@ else:
         try:
             found = globals()[name] = getattr(import_module(f"glmkit.{_HOMES[name]}"), name)
         finally:
+            if not gc.get_freeze_count():  # these two calls make every object an old one
+                gc.freeze()
+                gc.unfreeze()
             if collecting:
                 gc.enable()
         return found

@@ -25,6 +25,7 @@ from glmkit.errors import InputError, shown
 from glmkit.storage import schema
 from glmkit.storage.schema import Level, Typed
 
+_POWERS = np.array([float(10**k) for k in range(23)])  # those of 10 that are exact as floats
 _LEVELS: dict[str, Callable[[Any, Any], object]] = {
     "float": lambda text, _: float(text),
     "decimal": lambda text, _: Decimal(text),
@@ -83,11 +84,20 @@ def read_design(saved: schema.Design, terms: Sequence[Term], state: State) -> De
 
 def significant(values: Floats, digits: int) -> Floats:
     """Return the numbers rounded to so many significant digits, which is how they will print."""
-    return np.reshape([float(f"{x:.{digits}g}") for x in values.ravel().tolist()], values.shape)
+    with np.errstate(all="ignore"):
+        decimals = digits - 1 - np.floor(np.log10(np.abs(values)))
+    usual = (decimals >= 0) & (decimals < len(_POWERS)) & (digits <= 14)
+    scale = _POWERS[np.where(usual, decimals, 0).astype(int)]
+    rounded = np.rint(values * scale) / scale
+    odd = ~usual & (values != 0)
+    rounded[odd] = [float(f"{x:.{digits}g}") for x in values[odd].tolist()]
+    return rounded
 
 
 def write_dense(matrix: Floats) -> schema.Dense:
-    return schema.Dense(matrix.shape[1], [np.trim_zeros(row, "f").tolist() for row in matrix])
+    zeros = np.logical_and.accumulate(matrix == 0, axis=1).sum(axis=1).tolist()  # that lead
+    rows = [row[start:].tolist() for row, start in zip(matrix, zeros, strict=True)]
+    return schema.Dense(matrix.shape[1], rows)
 
 
 def read_dense(saved: schema.Dense, height: int) -> Floats:

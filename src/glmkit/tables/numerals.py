@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,14 +41,24 @@ def plain(cells: pd.Series) -> Floats | None:
     Most columns hold no more than these, and so need none of the patterns.
     """
     text = pa.array(cells, pa.large_string())
-    for part in text[:_TRIED], text:
-        if compute.any(gaps := compute.is_in(part, pa.array(_GAPS, text.type))).as_py():
-            part = compute.if_else(gaps, None, part)
-        try:
-            values: Floats = part.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            return None
-    return values if np.isfinite(values).sum() == len(part) - part.null_count > 0 else None
+    if (head := _cast(_without_gaps(text[:_TRIED]))) is None:
+        return None
+    values = None if np.isnan(head).any() else _cast(text)
+    values = _cast(_without_gaps(text)) if values is None else values
+    return None if values is None or np.isnan(values).all() else values
+
+
+def _without_gaps(text: Any) -> Any:
+    return compute.if_else(compute.is_in(text, pa.array(_GAPS, text.type)), None, text)
+
+
+def _cast(text: Any) -> Floats | None:
+    """Return the numbers, with NaN for nulls, or None if any other cell is no finite number."""
+    try:
+        values: Floats = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    return values if np.count_nonzero(np.isfinite(values)) + text.null_count == len(text) else None
 
 
 def in_ascii(cells: pd.Series) -> pd.Series:

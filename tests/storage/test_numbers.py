@@ -1,4 +1,4 @@
-"""The checksum is the one that the manual describes, however long the lists."""
+"""Numbers are rounded and hashed in bulk just as they would be one at a time."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 from glmkit.storage import envelope
+from glmkit.storage.values import significant
 
 
 def test_the_checksum_writes_whole_floats_as_integers_at_any_depth():
@@ -22,3 +23,11 @@ def test_the_checksum_writes_whole_floats_as_integers_at_any_depth():
     )
     text = json.dumps(whole, sort_keys=True, separators=(",", ":"))
     assert envelope.checksum(body) == hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_rounded_numbers_print_as_python_rounds_them():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=997) * 10.0 ** rng.integers(-30, 30, 997), [0, np.inf, 9.9999999])
+    for digits in 3, 6, 8:
+        expected = [float(f"{each:.{digits}g}") for each in x]
+        assert significant(x.reshape(10, -1), digits).ravel().tolist() == expected

@@ -6,7 +6,7 @@ TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 # Each worker takes a run of tests, which share their fits. Bytecode serves every subprocess.
 TESTS := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q --dist worksteal -n auto --maxprocesses 4
 
-.PHONY: demo test quick lint bench lasso costs scale intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks suggest evaluation docs samples
+.PHONY: demo test quick lint bench lasso costs scale dask interfaces wide intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks suggest evaluation docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -31,10 +31,19 @@ lasso: $(PEERS)/ready
 	$(TIMED) bench/lasso.py
 
 costs: $(PEERS)/ready
-	$(TIMED) bench/costs.py
+	$(TIMED) bench/costs.py $(PARTS)
 
 scale: $(PEERS)/ready
 	$(TIMED) bench/scale.py $(PARTS)
+
+dask: $(PEERS)/ready
+	$(TIMED) bench/scale.py cluster traffic
+
+interfaces: $(PEERS)/ready
+	$(TIMED) bench/interfaces.py $(PARTS) $(OPTIONS)
+
+wide: $(PEERS)/ready
+	$(TIMED) bench/wide.py $(PARTS) $(OPTIONS)
 
 intervals: .venv/has-core
 	$(BIN)/python bench/intervals.py

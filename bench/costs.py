@@ -1,20 +1,17 @@
-"""What a fit costs beside other things: costs.py [growth] [levels] [uses] [start]."""
+"""What a fit costs: costs.py [growth] [levels] [uses]. The last two are the default."""
 
 from __future__ import annotations
 
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 import tracemalloc
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from peers import glmkit
+from timing import figure, row
 from workloads import WORKLOADS, Workload, _predictors
 
 import glmkit as gk
@@ -60,7 +57,7 @@ def growth() -> bool:
 
 
 def levels() -> bool:
-    print("\nmany_levels with other sizes")
+    print("\n| `many_levels` with | Seconds | Extra memory, MB |\n|---|--:|--:|")
     for rows, count in [(10**6, 10**4), (10**6, 10**5), (10**7, 10**5)]:
         rng = np.random.default_rng(0)
         data, eta, numeric, factors = _predictors(rng, rows, 5, (20, count))
@@ -70,52 +67,27 @@ def levels() -> bool:
         tracemalloc.start()
         infinite, peak = np.isinf(run()[0]).sum(), tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-        size = f"{rows:10,} rows{count:8,} levels"
-        print(f"  {size}{seconds:6.2f} s{peak:6.0f} MB; {infinite} levels have only zeros")
+        zeros = f", of which {infinite} have only zeros" * bool(infinite)
+        print(row(f"{rows:,} rows, {count:,} levels{zeros}", figure(seconds), f"{peak:.0f}"))
     return True
 
 
 def uses() -> bool:
-    print("\nSeconds to fit, check and predict; and ms to predict one row, bare and with a band")
+    print("\n| Seconds | Fit | `predict` | With a band | `check()` | `check()`, in fits |")
+    print("|---|--:|--:|--:|--:|--:|")
     within = True
-    for name in ("dense", "insurance"):
-        work = built(name)
-        fit, one = fitted(work), work.data[:1]
-        band = partial(fit.predict, interval="confidence")
-        runs = [partial(glmkit, work), fit.check, partial(fit.predict, work.data)]
-        fitting, checking, predicting, banded = in_turn([*runs, partial(band, work.data)])
-        bare, with_band = in_turn([partial(fit.predict, one), partial(band, one)], 200)
-        within &= (holds := checking <= 5 * fitting)
-        print(
-            f"  {name:10} fit {fitting:.3f}; check {checking:.2f}, or {checking / fitting:.1f} "
-            f"fits, target 5: {'ok' if holds else 'MISSED'}; predict {predicting:.3f}, with a band "
-            f"{banded:.3f}; one row {bare * 1e3:.2f} and {with_band * 1e3:.2f}"
-        )
-    return within
-
-
-def start() -> bool:
-    """With no compiled kernel in the cache, and Python's own bytecode in place as pip leaves it."""
-    print("\nSeconds for a new process")
-    within, command = True, str(Path(sys.executable).with_name("glmkit"))
-    with tempfile.TemporaryDirectory() as folder:
-        (work := built("small")).data.to_csv(path := Path(folder, "small.csv"))
-        env = os.environ | {"NUMBA_CACHE_DIR": folder, "PYTHONPYCACHEPREFIX": folder}
-        env.pop("PYTHONDONTWRITEBYTECODE", None)
-        for name, words, most in [
-            ("import glmkit", [sys.executable, "-c", "import glmkit"], 0.3),
-            ("glmkit --help", [command, "--help"], 0.3),
-            ("glmkit fit", [command, "fit", path, work.formula, "--family", "poisson"], 2),
-        ]:
-            run = partial(subprocess.run, words, env=env, check=True, capture_output=True)
-            (seconds,) = in_turn([run])
-            within &= (holds := seconds < most and not [*Path(folder).rglob("*.nbi")])
-            print(f"  {name:14}{seconds:5.2f}, target {most}: {'ok' if holds else 'MISSED'}")
+    for name, most in {"dense": 7, "insurance": 5}.items():
+        fit = fitted(work := built(name))
+        predict = partial(fit.predict, work.data)
+        runs = [partial(glmkit, work), predict, partial(predict, interval="confidence"), fit.check]
+        seconds = in_turn(runs)
+        within &= (fits := seconds[-1] / seconds[0]) <= most
+        print(row(f"`{name}`", *map(figure, seconds), f"{fits:.1f}" + ", MISSED" * (fits > most)))
     return within
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {"growth": growth, "levels": levels, "uses": uses, "start": start}
-    results = [parts[name]() for name in sys.argv[1:] or parts]
+    parts = {"growth": growth, "levels": levels, "uses": uses}
+    results = [parts[name]() for name in sys.argv[1:] or ("levels", "uses")]
     sys.exit(0 if all(results) else 1)

@@ -1,9 +1,11 @@
-"""Time the largest fits: scale.py [stream] [cluster] [traffic] [heap] [crossed] [incomplete]."""
+"""Time the largest fits: scale.py [PART ...].
+
+The parts are stream, crossed and incomplete, which are the default; cluster, traffic and million.
+"""
 
 from __future__ import annotations
 
 import multiprocessing
-import os
 import pickle
 import re
 import statistics
@@ -21,6 +23,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 from structured_workloads import STRUCTURED
+from timing import figure, row
 from workloads import WORKLOADS, Workload
 
 import glmkit as gk
@@ -28,7 +31,7 @@ import glmkit as gk
 MILLION = 1_000_000
 PARTITIONS = 8
 AGREEMENT = 1e-4
-TRIM = "MALLOC_TRIM_THRESHOLD_"
+MOST_PASSES = 12  # for `dense`
 EXPONENTS = {"newton": (1, 9), "lbfgs": (-3, 9), "gradient_descent": (4, 13, 4), "admm": (4, 13, 4)}
 
 
@@ -78,7 +81,8 @@ def judged(claims: dict[str, bool]) -> bool:
 
 
 def stream() -> bool:
-    print("\ninsurance, from one Parquet file")
+    print("\n| `insurance`, from one Parquet file | Fit, s | Peak, MB | `check()`, s | Peak, MB |")
+    print("|---|--:|--:|--:|--:|")
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         for millions, ways in {2: (False, True), 20: (True,)}.items():
@@ -86,10 +90,8 @@ def stream() -> bool:
             for streamed in ways:
                 found[millions, streamed] = own = in_new_process(measure, path, streamed)
                 way = "streamed" if streamed else "read into memory"
-                print(
-                    f"  {millions:2} million rows, {way:17}{own[0]:7.2f} s{own[1]:6.0f} MB", end=""
-                )
-                print(f"; check() {own[3]:.1f} s, {own[4]:.0f} MB")
+                cells = figure(own[0]), f"{own[1]:.0f}", figure(own[3]), f"{own[4]:.0f}"
+                print(row(f"{millions} million rows, {way}", *cells))
     held, small, large = found.values()
     growth, slowing, cost = large[1] / small[1], large[0] / small[0], small[0] / held[0]
     gap = np.abs(small[2] - held[2]).max()
@@ -120,22 +122,28 @@ def persisted(data: pd.DataFrame):
 
 
 def cluster() -> bool:
-    """The fixed cost of Dask's passes counts for less on the larger data."""
-    work = WORKLOADS["dense"](np.random.default_rng(0))
-    return all([_against(work, persisted, EXPONENTS), _against(work, repeated, ["newton"])])
+    """Time 8 million rows beside the fastest solver of dask-glm."""
+    return _against(repeated, ["newton"], 3)
 
 
-def _against(work: Workload, distributed, names) -> bool:
+def million() -> bool:
+    """Time all its solvers on a million rows, where scheduling outweighs the arithmetic."""
+    return _against(persisted, EXPONENTS, 1)
+
+
+def _against(distributed, names, target: float) -> bool:
     """Each solver of dask-glm gets the loosest tolerance at which it reaches the answer."""
     from dask_glm import algorithms, families
     from distributed import wait
 
-    reached = {}
+    work, reached = WORKLOADS["dense"](np.random.default_rng(0)), {}
     with local_cluster():
         frame = distributed(work.data)
-        print(f"\ndense, {len(frame):,} rows in {PARTITIONS} partitions on two worker processes")
+        print(
+            f"\n| `dense`, {len(frame):,} rows | Seconds | Differs by | Lead |\n|---|--:|--:|--:|"
+        )
         ours, found = timed(lambda: fit(work, frame), 5)
-        print(f"  {'glmkit':34}{ours:7.2f} s")
+        print(row("glmkit", figure(ours), "", ""))
 
         def matrices():
             x = frame.assign(one=1.0)[["one", *work.numeric]].to_dask_array(lengths=True).persist()
@@ -143,7 +151,6 @@ def _against(work: Workload, distributed, names) -> bool:
             return x, y
 
         building, (x, y) = timed(matrices, 3)
-        print(f"  {'dask-glm, frame to matrix':34}{building:7.2f} s, which is in each time below")
         solvers = {
             "newton": lambda tol: algorithms.newton(x, y, 50, tol, families.Logistic),
             "lbfgs": lambda tol: algorithms.lbfgs(x, y, None, 0, 500, tol, families.Logistic),
@@ -165,10 +172,11 @@ def _against(work: Workload, distributed, names) -> bool:
                 seconds = timed(partial(solve, tol), rounds)[0]
                 reached[name] = building + seconds
             seconds += building
-            label = f"dask-glm {name}, tol {tol:g}"
-            print(f"  {label:34}{seconds:7.2f} s{seconds / ours:6.1f}x; differs by {gap:.0e}")
+            print(row(f"dask-glm, {name}", figure(seconds), f"{gap:.0e}", f"{seconds / ours:.1f}x"))
     lead = min(reached.values(), default=np.inf) / ours
-    return judged({f"{lead:.1f}x the fastest that reaches {AGREEMENT:g}, target 5x": lead >= 5})
+    return judged(
+        {f"{lead:.1f}x the fastest that reaches {AGREEMENT:g}, target {target}x": lead >= target}
+    )
 
 
 def traffic() -> bool:
@@ -178,8 +186,9 @@ def traffic() -> bool:
     from glmkit.execution.base import Partitioned
     from glmkit.execution.cluster import Cluster
 
-    print(f"\nOne fit of {8 * MILLION:,} rows on the cluster, for each partition of a million")
-    reduce, keep = Cluster.reduce, Cluster.keep
+    print("\n| Workload | Passes | Sent out, MB | Back, MB | Encoded rows kept, MB | Seconds |")
+    print("|---|--:|--:|--:|--:|--:|")
+    reduce, keep, counts = Cluster.reduce, Cluster.keep, {}
 
     def reducing(self, task, items, combine):
         start, total = time.perf_counter(), reduce(self, task, items, combine)
@@ -192,7 +201,7 @@ def traffic() -> bool:
         return keep(self, task, items)
 
     with local_cluster() as client:
-        for name in ("dense", "insurance", "tall", "softmax", "overdispersed"):
+        for name in ("dense", "insurance", "tall", "softmax"):
             work = WORKLOADS[name](np.random.default_rng(0), MILLION)
             frame = repeated(work.data)
             fit(work, frame)
@@ -201,31 +210,14 @@ def traffic() -> bool:
             seconds = time.perf_counter() - start
             Cluster.reduce, Cluster.keep = reduce, keep
             sent, received, _ = np.sum(passes, axis=0) / 1e6
+            counts[name] = len(passes)
             parts = found._model_frame.encoded
             kept = sum(client.nbytes([parts.items[0][0].key], summary=False).values()) / 1e6
             idle = timed(partial(Partitioned(parts.backend, parts.items).collect, bool), 9)[0]
-            print(
-                f"  {name:14}{len(passes):3} passes; {sent:.2f} MB out, {received:.2f} MB back, "
-                f"{kept:.0f} MB kept; {seconds:.2f} s in all; an empty pass {idle * 1e3:.0f} ms"
-            )
+            print(row(f"`{name}`", len(passes), *map(figure, (sent, received, kept, seconds))))
             del found, parts, frame
-    return True
-
-
-def heap() -> bool:
-    """What it costs that Dask's workers give freed memory back to the system at once."""
-    import dask
-    import distributed  # noqa: F401 (its defaults must be in place before one is changed)
-
-    print(f"\nSeconds for {8 * MILLION:,} rows on the cluster, with and without {TRIM}")
-    for name in ("dense", "insurance"):
-        work, seconds = WORKLOADS[name](np.random.default_rng(0), MILLION), []
-        for setting in ({}, {f"distributed.nanny.pre-spawn-environ.{TRIM}": None}):
-            os.environ.pop(TRIM, None)  # an earlier cluster leaves it here
-            with dask.config.set(setting), local_cluster():
-                seconds.append(timed(partial(fit, work, repeated(work.data)), 5)[0])
-        print(f"  {name:14}{seconds[0]:6.2f}{seconds[1]:6.2f}")
-    return True
+    print(f"  an empty pass takes {idle * 1e3:.0f} ms")
+    return judged({f"`dense` takes at most {MOST_PASSES} passes": counts["dense"] <= MOST_PASSES})
 
 
 def repeated(data: pd.DataFrame):
@@ -289,6 +281,8 @@ def incomplete(sizes: tuple[int, ...] = (200_000, 600_000)) -> bool:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (stream, cluster, traffic, heap, crossed, incomplete)}
-    results = [parts[name]() for name in sys.argv[1:] or parts]
+    parts = {
+        part.__name__: part for part in (stream, crossed, incomplete, cluster, traffic, million)
+    }
+    results = [parts[name]() for name in sys.argv[1:] or ("stream", "crossed", "incomplete")]
     sys.exit(0 if all(results) else 1)

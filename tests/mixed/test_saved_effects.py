@@ -10,7 +10,7 @@ from support import DRAWS, close, quietly, refused, written
 
 import glmkit as gk
 from glmkit.linalg import sparse_cholesky
-from glmkit.storage import envelope
+from glmkit.storage import envelope, small_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
 
@@ -63,7 +63,9 @@ MODELS = [
 
 
 @pytest.mark.parametrize(("formula", "family", "options"), MODELS)
-def test_a_loaded_fit_answers_as_before(formula, family, options, path):
+def test_a_loaded_fit_answers_as_before(formula, family, options, path, monkeypatch):
+    # The noise is otherwise seeded by the last bits of the fit, which differ between machines.
+    monkeypatch.setattr(small_levels, "_generator", lambda *_: np.random.default_rng(0))
     data = grouped(family, small=8)
     new = pd.concat([data[:20], data[:2].assign(g="new")], ignore_index=True)
     fit = quietly(formula, data, **{"family": family} | options)
@@ -222,3 +224,11 @@ def test_an_impossible_information_is_refused_when_it_is_used(text, path):
 
     with refused("edited"):
         _ = gk.load(_resealed(text, path, edit)).random.se
+
+
+def test_a_loaded_lasso_keeps_its_degrees_of_freedom(path):
+    data = grouped("gaussian", small=0)
+    data["v"] = np.random.default_rng(0).normal(size=len(data))
+    fit = gk.glm("y ~ v + s(x, k=5) + (1 | g)", data, penalty=gk.ElasticNet(0.05))
+    fit.save(path)
+    close(gk.load(path).edf, fit.edf)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from glmkit.design import limits
 from glmkit.errors import InputError
 from glmkit.linalg.covariance import Covariance
@@ -136,7 +138,12 @@ def _penalty(estimate: Estimate) -> schema.Firth | schema.ElasticNet | None:
     cv: Any = None if net.cv is None else list(net.cv[schema.VALIDATION].itertuples(name=None))
     strengths = None if net.strengths is None else net.strengths.tolist()
     given, terms = (net.alpha, net.l1_ratio, bool(net.standardize)), tuple(net.terms or ())
-    return schema.ElasticNet(*given, net.df, cv, strengths, net.total_weight, terms or None)
+    edf = _if_finite(net.smoothed), _if_finite(net.group_edf)
+    return schema.ElasticNet(*given, net.df, cv, strengths, net.total_weight, terms or None, *edf)
+
+
+def _if_finite(values: Any) -> list[float] | None:
+    return None if values is None or not np.isfinite(values).all() else [*map(float, values)]
 
 
 def _retransformation(transform: Transform) -> schema.Retransformation:

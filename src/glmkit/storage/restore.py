@@ -233,7 +233,9 @@ def _penalty(
         suits = len(strengths) == count and saved.total_weight > 0
         require(suits, "its ridge needs a strength for each coefficient, and a total weight")
     given = saved.alpha, saved.l1_ratio, saved.standardize
-    return Shrinkage(*given, saved.df, cv, strengths, saved.total_weight, saved.terms)
+    net = Shrinkage(*given, saved.df, cv, strengths, saved.total_weight, saved.terms)
+    smoothed = None if saved.smoothed is None else np.reshape(saved.smoothed, count)
+    return replace(net, smoothed=smoothed, group_edf=saved.group_edf)
 
 
 def _transform(saved: schema.Retransformation | None, spec: Specification) -> Transform | None:

@@ -204,9 +204,11 @@ class ElasticNet(Part, tag="elastic_net"):
     standardize: bool
     df: Count | Finite
     validation: list[tuple[float, float, float, Count]] | None
-    strengths: list[NonNegative] | None = None  # these two since version 2
+    strengths: list[NonNegative] | None = None  # these and the rest since version 2
     total_weight: NonNegative = 0.0
     terms: tuple[str, ...] | None = None
+    smoothed: list[Finite] | None = None  # these two give a lasso's edf
+    group_edf: list[Finite] | None = None
 
 
 class Retransformation(Part):

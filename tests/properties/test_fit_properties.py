@@ -53,18 +53,19 @@ def test_at_the_mean_the_loss_is_zero_and_the_information_is_the_expected_one(fa
 
 @every_pair
 @pytest.mark.filterwarnings("ignore::glmkit.BoundaryWarning")
-def test_a_frequency_equals_repeated_rows(family, link):
+def test_a_frequency_equals_repeated_rows_in_any_order(family, link):
     data, terms = draw(family), "scale(x) + bs(z, df=4) + g"
     counted = model(family, data, terms, link, frequency="w", offset="o")
-    repeated = model(family, data.loc[data.index.repeat(data["w"])], terms, link, offset="o")
+    copies = data.loc[data.index.repeat(data["w"])].sample(frac=1, random_state=1)
+    repeated = model(family, copies, terms, link, offset="o")
     same_fit(counted, repeated, TOLERANCE.get(family, 1e-8))
 
 
-@every_pair
-def test_shuffling_changes_nothing(family, link):
+@every_family
+def test_shuffling_changes_nothing(family):
     data, tolerance = draw(family), TOLERANCE.get(family, 1e-9)
     shuffled = data.sample(frac=1, random_state=1)
-    one, other = (model(family, rows, link=link, weights="w") for rows in (data, shuffled))
+    one, other = (model(family, rows, weights="w") for rows in (data, shuffled))
     same_fit(one, other, tolerance)
     close(other.fitted.sort_index(), one.fitted, tolerance)
 

@@ -84,7 +84,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
             table = in_memory(table, "scikit-learn", "Use gk.glm.")
             return select(table, table.names).reset_index(drop=True).set_axis(self._inputs, axis=1)
         X = validate_data(self, X, reset=reset, dtype=float, accept_sparse="csr")
-        return pd.DataFrame(_by_column(X), columns=pd.Index(self._inputs, object), copy=False)
+        return pd.DataFrame(_by_column(X), columns=pd.Index(self._inputs, dtype=object), copy=False)
 
     def _is_messy(self, X: Any, reset: bool) -> bool:
         """Tell whether a table has, or in the fit had, more than numbers with no gaps."""

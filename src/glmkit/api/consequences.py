@@ -70,7 +70,7 @@ def _coefficients(fit: Inference, changed: set[str]) -> pd.DataFrame:
 def _beside(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     columns = {"old": old["estimate"], "old_se": old["se"], "new": new["estimate"], "se": new["se"]}
     both = pd.concat(columns, axis=1, join="inner")
-    return both[np.isfinite(both).all(axis=1) & (both["old_se"] > 0)]
+    return both[(both.abs() < np.inf).all(axis=1) & (both["old_se"] > 0)]
 
 
 def _predictions(before: Trial, after: Trial) -> str:

@@ -214,7 +214,7 @@ class GenerativeFit:
         names = self._spec.predictor_columns
         columns = Columns.of(select(table, names), names)
         for name, new in columns.named.items():
-            old = self._observed.numbers.get(name)
+            old = self._observed.fitter.numbers.get(name)
             if isinstance(new, Numbers) and isinstance(old, Numbers) and new.unit != old.unit:
                 raise InputError(f"Column {shown(name)} must have the same type as in the fit.")
         return columns

@@ -187,7 +187,9 @@ def _of_one_row(frame: pd.DataFrame) -> dict[str, Column]:
         if isinstance(kind, pd.CategoricalDtype):
             continue
         if isinstance(cell, str):
-            found[name] = Labels(np.zeros(1, np.intp), pd.Index([cell], object), declared=False)
+            found[name] = Labels(
+                np.zeros(1, np.intp), pd.Index([cell], dtype=object), declared=False
+            )
         elif kind.kind in "iub" or kind.type is np.float64:
             exact = None if kind.kind == "f" else np.array([cell], kind)
             found[name] = Numbers(np.array([value := float(cell)]), value, value, exact)

@@ -13,6 +13,7 @@ from scipy import sparse
 from glmkit.arrays import Floats, Integers, Mask, Sparse, for_kernel
 from glmkit.design import vectorized
 from glmkit.design.matrix import AbsorbedFactor, RawMatrix, SplitGram, flagged
+from glmkit.design.splines import KernelArguments
 from glmkit.jit import otherwise
 
 _BLAS_COLUMNS = 200  # numeric ones, from which BLAS sums their products faster than the kernel
@@ -175,7 +176,7 @@ class Compiled:
         return out, np.einsum("kkn->kn", size)
 
     @property
-    def arguments(self) -> tuple[Any, Floats, Floats, Any, Floats, Integers, int]:
+    def arguments(self) -> KernelArguments:
         raw = self.raw
         return (
             raw.packed(),

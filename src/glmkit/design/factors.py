@@ -144,7 +144,7 @@ class Factor:
         if labels.levels is self.levels or _same(labels.levels, self.levels):
             return labels.codes
         given = labels.levels.tolist()
-        found = np.array([self._position.get(level, -1) for level in given], np.int32)
+        found: Integers = np.array([self._position.get(level, -1) for level in given], np.int32)
         if found.min(initial=0) < 0:
             found = positions(given, self.levels.tolist())
         return found[labels.codes]

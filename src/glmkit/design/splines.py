@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from glmkit.arrays import Floats, Integers, Mask, for_kernel, slices
 from glmkit.design.cubics import PiecewiseCubic
 from glmkit.jit import otherwise
 from glmkit.threads import in_order
+
+# The numeric columns, their shifts and scales, the slots, their multipliers and the first row.
+KernelArguments: TypeAlias = tuple[Any, Floats, Floats, Any, Floats, Integers, int]
 
 _COMPILED_ROWS = 1 << 16  # fewer gain nothing from kernels and threads
 
@@ -78,15 +81,13 @@ class Splines:
             out[part] = moments.ravel() @ cubic.by_power
         return out
 
-    def fill_gram(self, arguments: tuple[Any, ...], w: Floats, ours: slice, gram: Floats) -> None:
+    def fill_gram(self, arguments: KernelArguments, w: Floats, ours: slice, gram: Floats) -> None:
         """Write their rows and columns of R'WR, given the kernels' `arguments` for the rest."""
         from glmkit.design.kernels import splines
 
         pieces, width = slices(len(cubic.coefficients) for cubic in self.cubics), len(gram)
         firsts = np.array([0, *(each.stop for each in pieces)])
-        moments = splines.cross_moments(
-            *arguments, pieces=self.pieces, t=self.t, firsts=firsts, width=width, w=w
-        )
+        moments = splines.cross_moments(*arguments, self.pieces, self.t, firsts, width, w)
         moments = (
             moments.reshape(len(moments), -1, 4).transpose(0, 2, 1).reshape(4 * len(moments), -1)
         )

@@ -72,7 +72,7 @@ class Product(AddedVariable):
         each = [*map(Variable.coarse, self.xs, self.bins)]
         table, *others = super().bases([bins.middles for bins in each])
         for other in others:
-            table = np.kron(table, other)
+            table = np.asarray(np.kron(table, other), float)
         return [binned.StepFunction(Binning.cells(each), k, table) for k in self.predictors]
 
 

@@ -153,7 +153,7 @@ def solve_absolute(matrices: Floats, vectors: Floats, ridge: Floats) -> Floats:
     with suppress(np.linalg.LinAlgError):  # nearly all are positive, and need no eigenvalues
         shifted = matrices + ridge[:, None, None] * np.eye(matrices.shape[-1])
         if np.isfinite(np.linalg.cholesky(shifted)).all():
-            return np.linalg.solve(shifted, vectors[..., None])[..., 0]
+            return np.asarray(np.linalg.solve(shifted, vectors[..., None])[..., 0], float)
     size, axes = _spectrum(matrices)
     along = (vectors[:, None] @ axes)[:, 0] / (size + ridge[:, None])
     return (axes @ along[..., None])[..., 0]

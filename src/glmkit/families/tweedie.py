@@ -218,7 +218,8 @@ class _Saturated:
         log_w = np.log(np.take(weight, positive) if np.ndim(weight) else weight)
         count = np.ones(len(positive)) if row.frequency is None else row.frequency.take(positive)
         width = (power - 1) / 4  # the series has zeros at pi (power - 1) from the real line
-        return cls(power, Quadrature.of((2 - power) * log_y + log_w, count, width), count @ log_y)
+        nodes = Quadrature.of((2 - power) * log_y + log_w, count, width)
+        return cls(power, nodes, float(count @ log_y))
 
     def __add__(self, other: _Saturated) -> _Saturated:
         return _Saturated(self.power, self.logs + other.logs, self.log_y + other.log_y)

@@ -52,7 +52,7 @@ class Folds(NamedTuple):
             units = pd.factorize(data[group], use_na_sentinel=False)[0]
             return cls((rng.permutation(units.max() + 1) % FOLDS)[units], units)
         if time:
-            ranks: Integers = data[time].rank(method="min", na_option="top").to_numpy(int) - 1
+            ranks = np.asarray(data[time].rank(method="min", na_option="top") - 1, np.intp)
             return cls(ranks * FOLDS * _SPELLS // len(data) % FOLDS, rows)
         return cls(rng.permutation(rows) % FOLDS, rows)
 

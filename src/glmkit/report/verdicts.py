@@ -59,8 +59,8 @@ def advice(outcome: Outcome, remedies: Sequence[Remedy] = ()) -> list[str]:
         " Then check again, since one fault can trip several checks." if len(problems) > 1 else ""
     )
     lasting = ("curvature", "basis", "interaction", "offset", "dependence", "slopes")
-    others = [k for k in lasting if k in problems and k != lead]
-    return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in others), _IMPROVE]
+    further = [k for k in lasting if k in problems and k != lead]
+    return [problems[lead] + again, *(f"For {k}: {problems[k]}" for k in further), _IMPROVE]
 
 
 def remarks(outcome: Outcome) -> list[str]:

@@ -168,8 +168,8 @@ def _highest(
             return _climb(problem, loss, point, known=known)
     elif _is_crossed(problem):
         with suppress(NoMaximum):
-            if (point := warm_start.from_responses(loss, starts[0])) and point.valid:
-                found, firsts = [_climb(problem, loss, point, known=known)], []
+            if (rough := warm_start.from_responses(loss, starts[0])) and rough.valid:
+                found, firsts = [_climb(problem, loss, rough, known=known)], []
     elif plain and loss.family.canonical and len(loss.basis.x.parts) == 1:
         point = warm_start.from_constant(loss, starts[0], gram)
         with suppress(NoMaximum):

@@ -77,7 +77,8 @@ def by_least_squares(loss: Loss, coords: Floats, gram: Information | None) -> Ev
         if not ACCURACY < (size := loss.size(step, point.coords)) < np.inf:
             break
         # A short step by an exact factor loses no digit, so no pass need confirm it.
-        least, exact = point.loss - step @ point.score / 2, not isinstance(factor, CrossedCholesky)
+        least = point.loss - float(step @ point.score) / 2
+        exact = not isinstance(factor, CrossedCholesky)
         if exact and size < factor.least_pivot / 4 and least > point.loss / 2:
             point = Evaluation(point.coords + step, Curvature.NONE, least, least, 0 * step)
         else:

@@ -57,6 +57,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("quick")
         seen.add(test)
     gc.freeze()  # so that no later collection of garbage walks the modules and the tests
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from support import (
     close,
     draw,
     every_family,
+    every_kind,
     every_pair,
     every_variance_pair,
     model,
@@ -123,26 +124,27 @@ def test_an_aliased_column_changes_nothing_else(family):
     close(other.predict(data), one.fitted, TOLERANCE.get(family, 1e-8))
 
 
-def _fast_equals_plain(family, link, fast_path):
+def _fast_equals_plain(family, link, fast_path, monkeypatch):
     data, options = draw(family, 4000), {"link": link, "weights": "w", "offset": "o"}
     plain = model(family, data, **options)
     fast_path()
+    monkeypatch.setattr("glmkit.sources.memory.BLOCK_ROWS", 1500)
     for rows in (data, data.sort_values("y")):
         same_fit(model(family, rows, **options), plain, TOLERANCE.get(family, 1e-7))
 
 
 @every_family
-def test_the_fast_path_equals_the_plain_one(family, fast_path):
-    _fast_equals_plain(family, None, fast_path)
+def test_the_fast_path_equals_the_plain_one(family, fast_path, monkeypatch):
+    _fast_equals_plain(family, None, fast_path, monkeypatch)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "gamma"])
 @pytest.mark.parametrize("link", ["identity", "log", "sqrt", "inverse", "power"])
-def test_the_fast_path_equals_the_plain_one_under_other_links(family, link, fast_path):
-    _fast_equals_plain(family, link, fast_path)
+def test_the_fast_path_equals_the_plain_one_under_other_links(family, link, fast_path, monkeypatch):
+    _fast_equals_plain(family, link, fast_path, monkeypatch)
 
 
-@every_family
+@every_kind
 def test_the_number_of_threads_changes_no_bit(family, fast_path, monkeypatch):
     fast_path()
     tables = []

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import close, draw, every_family, every_variance_pair, model, quietly
+from support import close, draw, every_family, every_kind, every_variance_pair, model, quietly
 
 import glmkit as gk
 from glmkit.inference.profile_interval import ProfileInterval
@@ -30,7 +30,7 @@ def results(fit, names):
     ]
 
 
-@every_family
+@every_kind
 def test_frequencies_equal_copies_whatever_the_order_the_blocks_and_the_aliasing(family, fast_path):
     data = sample(family).assign(twice=lambda d: 2 * d["z"])
     copies = data.loc[data.index.repeat(data["w"])].sample(frac=1, random_state=0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import MODELS, close, draw, every_family, model
+from support import MODELS, close, draw, every_kind, model
 
 import glmkit as gk
 from glmkit.families.registry import FAMILIES
@@ -28,7 +28,7 @@ def people(data):
     return single.assign(y=1 * (single.groupby(level=0).cumcount() < single["s"]))
 
 
-@every_family
+@every_kind
 def test_frequencies_equal_single_rows(family):
     data = draw(family, 150, 1).assign(w=lambda d: d["w"] + 5 * (d["x"] > 0))
     single = data.loc[data.index.repeat(data["w"])]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import close, draw, every_family, model, trials_of
+from support import close, draw, every_family, every_kind, model, trials_of
 
 import glmkit as gk
 
@@ -19,7 +19,7 @@ def same_scores(one, other, rtol=1e-5):
     close(one["aic"].diff(), other["aic"].diff(), rtol, 1e-5, equal_nan=True)
 
 
-@every_family
+@every_kind
 def test_a_frequency_scores_as_repeated_rows(family):
     data = draw(family, 350, seed=3)
     repeated = data.loc[data.index.repeat(data["w"])].reset_index(drop=True)

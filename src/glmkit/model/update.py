@@ -117,7 +117,7 @@ def _at_same_smoothness(estimate: Estimate, new: ModelFrame) -> Estimate:
         raise _no_update(predictors.names[np.abs(found.coefficients - old.coefficients).argmax()])
     rise = found.penalty_value  # of the earlier rows' loss
     if (smoothing := old.penalty.smoothing) is not None:
-        rise += smoothing @ (old.coefficients**2 - found.coefficients**2) / 2
+        rise += float(smoothing @ (old.coefficients**2 - found.coefficients**2)) / 2
     if net and net.strengths is not None and added is not None:
         strengths, covariance = net.strengths + added, found.covariance
         rise += (net.strengths @ old.coefficients**2 - strengths @ found.coefficients**2) / 2

@@ -28,6 +28,7 @@ from glmkit.selection.candidates import Option, Plan
 
 _MOST_INPUTS = 25  # whose pairs are screened
 _MOST_CELLS = 200  # coefficients that one interaction may add
+_MOST_OF_THREE = 30  # and one of three variables
 _MOST_CURVES = 12  # levels of a factor that each get a smooth
 _ROWS_PER_COLUMN = 2
 _ROWS_PER_KNOT = 10  # of a smooth interaction
@@ -264,7 +265,8 @@ class Candidates:
         bending, now = sum(x.bends for x in inputs), revision.get("interaction", *variables)
         cells = math.prod(x.distinct - 1 for x in inputs if x.is_factor)
         most = min(_MOST_CELLS, len(self.data) // _ROWS_PER_COLUMN)
-        forms = [Interaction()] if not (given or now) and cells <= most else []
+        fits = cells <= (most if len(inputs) == 2 else min(most, _MOST_OF_THREE))
+        forms = [Interaction()] if fits and not (given or now) else []
         curved = self._smoothed_by_user | {each[0] for each, _ in revision.of_kind("smooth")}
         if bending == 1 and variables[0] in curved and any(x.is_factor for x in inputs):
             forms = []  # a slope for each level would have no meaning beside the smooth

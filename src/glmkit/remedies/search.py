@@ -7,7 +7,7 @@ compete (Bonferroni), and must not harm the means of held-out rows. Of those tha
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from glmkit.remedies.candidates import Candidate, Candidates
@@ -50,8 +50,8 @@ class Search:
         """Return the moves that lead to the chosen model. Some may undo earlier ones."""
         trial, history = self.trials.start, list[Move]()
         while len(history) < _MOST_STEPS and (move := self._next(trial)):
-            history.append(move)
-            trial = move.trial
+            history += [move, *self._without_needless_logs(move)]
+            trial = history[-1].trial
         for subject in [*trial.revision.changes]:
             if subject not in history[-1].changes and (move := self._undone(trial, subject)):
                 history.append(move)
@@ -161,6 +161,15 @@ class Search:
     @property
     def _is_spent(self) -> bool:
         return self.trials.work > 1.5 * _MOST_WORK
+
+    def _without_needless_logs(self, move: Move) -> Iterator[Move]:
+        """Yield the moves that undo the logs which came with a family, and fit worse than none."""
+        trial = move.trial
+        for subject in move.subjects if Subject("family") in move.changes else []:
+            undone = subject.kind == "log" and self.trials.move(trial, {subject: None})
+            if undone and undone.merit > _TIE / 2:
+                yield undone
+                trial = undone.trial
 
     def _undone(self, trial: Trial, subject: Subject) -> Move | None:
         """Return the move that undoes a change, if later ones have made that needless."""

@@ -93,4 +93,6 @@ class Trials:
         return self._held_out[trial]
 
     def _count(self, trial: Trial, passes: int) -> None:
-        self.work += 1e-10 * passes * (trial.width + 30) ** 2 * (len(trial.model_frame) + 2000)
+        """Add the work of a fit. The constants stand for what it costs however small it is."""
+        rows = len(trial.model_frame)
+        self.work += 3e-11 * (passes + 35) * (trial.width + 30) ** 2 * (rows + 2000)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 from scipy import special
@@ -72,13 +73,14 @@ class PowerProfile:
         """Return the 95% interval, which is infinite where it passes the powers searched."""
         from scipy.optimize import brentq  # slow to import
 
-        cut = self._loglik(power) - special.chdtri(1, 0.05) / 2
+        loglik = cache(self._loglik)  # a second fit at one power may not end where the first did
+        cut = loglik(power) - special.chdtri(1, 0.05) / 2
         reach = 4 / math.sqrt(self._derivatives(np.array([power]))[1])
 
         def limit(end: float, side: float) -> float:
             for far in (float(np.clip(power + side * reach, *self._range)), end):
-                if self._loglik(far) < cut:
-                    return brentq(lambda p: self._loglik(p) - cut, power, far, xtol=1e-7)
+                if loglik(far) < cut:
+                    return brentq(lambda p: loglik(p) - cut, power, far, xtol=1e-7)
             return side * math.inf
 
         return limit(self._range[0], -1), limit(self._range[1], 1)

@@ -86,7 +86,7 @@ class Candidates:
         """
         revision, family = trial.revision, trial.estimate.family
         found = [self._families(trial, self.plan.further, "further")]
-        has_room = len(self.data) >= _ROWS_PER_KNOT * (USUAL_K + trial.df)
+        has_room = len(self.data) >= _ROWS_PER_PARAMETER * (USUAL_K + trial.df)
         has_zeros = any(role.formula == "zeros" for role in family.predictors)
         for kind in ("dispersion", "zeros") if has_zeros else ("dispersion",):
             # With few rows, the mean could fit some exactly while their variance goes to zero.

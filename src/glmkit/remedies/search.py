@@ -91,7 +91,7 @@ class Search:
         weak = sorted((m for m in tried if m.is_significant(1)), key=lambda move: -move.gain)
         found = [move for move in weak[:_CHECKED] if problems(move.trial) < problems(trial)]
         found.sort(key=lambda move: (len(problems(move.trial)), -move.merit))
-        return next((move for move in found if not self.trials.harms(move)), None)
+        return next((move for move in found if not self.trials.harms(move, errors=2)), None)
 
     def _called_for(self, trial: Trial, *moves: Move | None) -> Move | None:
         """Return the best move. A term that BIC would refuse needs a check to doubt the mean."""

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from glmkit.arrays import Floats, Mask
-from glmkit.errors import ConvergenceError, InputError
+from glmkit.errors import ConvergenceError
 from glmkit.execution.base import Partitioned
 from glmkit.families.base import Family
 from glmkit.model import prediction, statistics
@@ -23,6 +23,9 @@ from glmkit.selection import validation
 from glmkit.selection.levels import unseen_as_new
 from glmkit.selection.response_scale import ComparedFit, OnScale, Scale
 from glmkit.selection.rounding import rounded_loglik
+
+# A model that the user never asked for is passed over, whether it is refused or breaks down.
+FAILURES = (ConvergenceError, ValueError, ArithmeticError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +119,7 @@ class Trial:
         estimate, compared = self.estimate, self.compared
         try:
             refit = validation.refit_on(compared, Partitioned.of(self.part.take(~out)))
-        except (ConvergenceError, InputError):
+        except FAILURES:
             return math.nan
         part = part_for(refit, self.part.take(out), estimate)
         raw, wanted = unseen_as_new(refit, part.raw), PredictOptions(mean=True)

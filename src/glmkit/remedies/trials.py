@@ -10,13 +10,12 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.diagnostics.checks import Outcome
-from glmkit.errors import ConvergenceError, InputError
 from glmkit.model.estimate import Estimate
 from glmkit.model.frame import ModelFrame
 from glmkit.remedies.move import Move
 from glmkit.remedies.revision import Changes, Edit
 from glmkit.remedies.sample import Folds
-from glmkit.remedies.trial import Trial, losses
+from glmkit.remedies.trial import FAILURES, Trial, losses
 from glmkit.sources.budget import at_most
 
 _MOST_PASSES = 1500  # for one fit, after which its likelihood is unlikely to have a maximum
@@ -45,7 +44,7 @@ class Trials:
             with at_most(_MOST_PASSES) as passes:
                 try:
                     self._fitted[text] = Trial(revision, *self.fitter(edit))
-                except (InputError, ConvergenceError):
+                except FAILURES:
                     self._fitted[text] = None
             self._count(self._fitted[text] or trial, passes.made)
         other = self._fitted[text] if revision.changes else self.start
@@ -63,8 +62,11 @@ class Trials:
         problems = {name for name, found in verdicts.items() if found.verdict == "problem"}
         return problems if verdicts else {"unchecked"}
 
-    def harms(self, move: Move) -> bool:
-        """Tell whether held-out means are worse than they were, or than they were at the start."""
+    def harms(self, move: Move, errors: float = 1.0) -> bool:
+        """Tell whether held-out means are worse, by so many standard errors, than before a move.
+
+        Nor may they be worse than at the start.
+        """
         for other in dict.fromkeys([move.before, self.start]):
             old, new = self._losses(other), self._losses(move.trial)
             known = ~np.isnan(old + new)
@@ -74,7 +76,7 @@ class Trials:
             before, change = (np.bincount(units, x[known]) for x in (old, new - old))
             # One wild prediction must not pass for noise by swelling the standard error.
             se = min(change.std(), before.std()) * math.sqrt(len(change))
-            if not change.sum() <= max(_HARM * before.sum(), se):
+            if not change.sum() <= max(_HARM * before.sum(), errors * se):
                 return True
         return False
 

@@ -72,7 +72,7 @@ mixed-sweep: .venv/has-core
 	$(BIN)/python bench/mixed_sweep.py
 
 smooth-checks: .venv/has-core
-	$(BIN)/python bench/smooth_checks.py coverage,tests 1000
+	$(BIN)/python bench/smooth_checks.py coverage,tests,lines 1000
 	$(BIN)/python bench/smooth_checks.py alarms 300
 	$(BIN)/python bench/smooth_checks.py rows
 

@@ -1,4 +1,4 @@
-"""Time nine more kinds of fit beside their fastest peers: fits.py [CASE ...] [--threads N].
+"""Time more kinds of fit beside their fastest peers: fits.py [CASE ...] [--threads N].
 
 The script exits with 1 if a lead is under its target, or if the answers disagree.
 """
@@ -55,11 +55,16 @@ def with_folds(correlated: bool) -> Workload:
 
 
 def slopes(work: Workload) -> Answer:
-    """Return every coefficient, but only the errors that the peer gives too."""
+    """Find every level's coefficient and error too, but return only what the peer gives."""
     import glmkit as gk
 
     fit = gk.glm(work.formula, work.data, work.family)
     return fit.coef[work.numeric].to_numpy(), fit.se[work.numeric].to_numpy()
+
+
+def after_a_bar(work: Workload) -> Answer:
+    """Absorb the factors, as the peer does."""
+    return peers.glmkit(replace(work, factors=[], absorbed=tuple(work.factors)))
 
 
 def clustered(work: Workload) -> Answer:
@@ -132,11 +137,11 @@ class Case(NamedTuple):
 
 
 _LOGISTIC = {name: tool for name, tool in peers.PEERS["dense"].items() if "scikit" in name}
+_TWO_FACTORS = partial(drawn, "gaussian", 500_000, 5, (3_000, 2_000))
 CASES = {
     "tweedie": Case(partial(drawn, "tweedie", 200_000, 10), 0.5, {"glum": glum_given_power}),
-    "two_factors": Case(
-        partial(drawn, "gaussian", 500_000, 5, (3_000, 2_000)), 3, {"pyfixest": feols}, slopes
-    ),
+    "two_factors": Case(_TWO_FACTORS, 3, {"pyfixest": feols}, slopes),
+    "two_absorbed": Case(_TWO_FACTORS, 3, {"pyfixest": feols}, after_a_bar),
     "lasso_cv": Case(partial(with_folds, False), 2, {"scikit-learn": lasso_cv}, lasso),
     "lasso_correlated": Case(partial(with_folds, True), 2, {"scikit-learn": lasso_cv}, lasso),
     "poisson_20000": Case(partial(drawn, "poisson", 20_000, 3, (20, 50)), 3, {"glum": peers.glum}),

@@ -2,6 +2,7 @@
 
 coverage: the share of a curve that its 95% band holds, on average, which must be 93 to 98%.
 tests: how often the test of a smooth with no effect has p below 0.05, which may be 7% at most.
+lines: how often `gk.anova` prefers a curve to a true line, which may be 7% at most.
 alarms: how often `check()` fires on a right model, which may be 7% at most.
 rows: the time for ten million rows of the additive workload, which may be 12 times that for one.
 """
@@ -68,6 +69,12 @@ def covered(fit: gk.Fit, eta: np.ndarray) -> float:
     return float(((band["lower"] < eta) & (eta < band["upper"])).mean())
 
 
+def rejects_line(fit: gk.Fit, _: np.ndarray) -> float:
+    if "s(null)" not in fit.edf:
+        return np.nan
+    return float(gk.anova(fit.refit(". ~ . - s(null) + null"), fit)["p_value"] < 0.05)
+
+
 class Part(NamedTuple):
     measure: Callable[[gk.Fit, np.ndarray], float]
     low: float
@@ -77,6 +84,7 @@ class Part(NamedTuple):
 PARTS = {
     "coverage": Part(covered, 0.93, 0.98),
     "tests": Part(lambda fit, _: fit.anova()["p_value"].iloc[-1] < 0.05, 0, 0.07),
+    "lines": Part(rejects_line, 0, 0.07),
     "alarms": Part(lambda fit, _: not fit.check().ok, 0, 0.07),
 }
 
@@ -87,6 +95,8 @@ def simulate(parts: list[str], replicates: int) -> bool:
         fits = (fitted(name, replicate) for replicate in range(replicates))
         found = np.mean([[PARTS[part].measure(*fit) for part in parts] for fit in fits], axis=0)
         for part, share in zip(parts, found, strict=True):
+            if np.isnan(share):  # the model has no such term
+                continue
             met &= (holds := PARTS[part].low <= share <= PARTS[part].high)
             print(f"{name:25}{part:10}{share:7.1%}  {'ok' if holds else 'MISSED'}", flush=True)
     return bool(met)

@@ -57,6 +57,8 @@ LOOSE = {
 # With crossed groups, GPBoost's default iterative method makes the intercept's standard error about
 # 40% smaller than its own Cholesky method does, and than every other tool does.
 ASTRAY = ("crossed", "gpboost")
+# On many rows the peers centre their smooths only roughly, and their intercepts take up the rest.
+UNCENTRED = "additive"
 
 
 def glmkit(work: Workload, **options: int) -> Answer:
@@ -200,10 +202,13 @@ def report(workload: str, size: float, patience: float | None) -> bool:
         if name in PEERS[workload]:
             (coef, se), (theirs, their_se) = ours.answer, runner.answer
             se_gaps, astray = np.abs(their_se / se - 1), (workload, name) == ASTRAY
-            gap = Agreement(np.abs((theirs - coef) / se).max(), se_gaps[int(astray) :].max())
+            gaps, uncentred = np.abs((theirs - coef) / se), workload == UNCENTRED
+            gap = Agreement(gaps[int(uncentred) :].max(), se_gaps[int(astray) :].max())
             agree &= bool(np.less(gap, LOOSE.get(name, CLOSE)).all())
             leads[name] = ratio
             line += f"  differs by {gap.coef:.0e} se, standard errors by {gap.se:.0e}"
+            if uncentred:
+                line += f" (the intercept by {gaps[0]:.0e} se, which is not judged)"
             if astray:
                 line += f" (the intercept's by {se_gaps[0]:.0e}, which is not judged)"
         print(line)

@@ -133,12 +133,17 @@ def test_version(capsys):
 
 @pytest.mark.parametrize(("terminal", "no_color"), [(True, ""), (True, "1"), (False, "")])
 def test_colour_needs_a_terminal_that_wants_it(terminal, no_color, path, capsys, monkeypatch):
-    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "NO_COLOR": no_color})
+    for name in [*os.environ]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
     for stream in (sys.stdout, sys.stderr):
         monkeypatch.setattr(stream, "isatty", lambda: terminal)
     for arguments in (["--help"], ["fit", path, "y ~ xx"], ["check", path, "y ~ x"]):
         main(arguments)
-        assert ("\x1b[" in "".join(capsys.readouterr())) == (terminal and not no_color)
+        codes = re.findall(r"\x1b\[[\d;]*(.)", "".join(capsys.readouterr()))
+        assert ("m" in codes) == (terminal and not no_color)
+        assert terminal or not codes  # others move the cursor, for the line of progress
 
 
 NEW = """id,x,g,note,estimate,long

@@ -59,7 +59,7 @@ def test_profile_intervals_are_those_of_lme4():
 def test_counts_have_the_intervals_and_tests_of_glmmtmb(monkeypatch):
     model = fit("n ~ x + f + (1|g)", "poisson", quadrature=1)
     # glmmTMB cuts the same profile at the quantile of chi-square.
-    monkeypatch.setattr(marginal_profile, "_critical_root", lambda *_: stats.norm.ppf(0.975))
+    monkeypatch.setattr(marginal_profile, "critical_root", lambda *_: stats.norm.ppf(0.975))
     close(model.confint()[:2], [[-0.584827, 0.34841], [0.270607, 0.457296]], 0, 3e-5)
     close(np.log(model.random.confint()), [[-0.592685, 0.193002]], 0, 3e-5)
     close(model.random.confint(method="wald"), [[0.537419, 1.168137]], 3e-5)

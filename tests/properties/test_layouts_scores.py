@@ -89,8 +89,10 @@ def test_successes_get_the_verdict_of_their_trials(bend):
     assert {table["verdict"].filter(like="binomial").iloc[0] for table in found} == {
         "problem" if bend > 1 else "ok"
     }
-    for table in found:
-        close(table.best.coef, found[0].best.coef, 1e-6)
+    # Only grouped trials can be overdispersed, and so have a beta-binomial among the models.
+    first, *others = (next(f for f in table.fits if f.family == "binomial") for table in found)
+    for fit in others:
+        close(fit.coef, first.coef, 1e-6)
 
 
 def test_a_slight_bend_in_many_trials_is_minor_however_they_are_grouped():

@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 from support import FAMILIES, close, draw, model, quietly, refused, written
 
 import glmkit as gk
-from glmkit.design import cubics, limits
+from glmkit.design import cubics, limits, smooths
 from glmkit.design.compiled import Compiled
 from glmkit.sources import memory
 
@@ -108,6 +108,12 @@ def test_past_the_limit_on_distinct_values_a_scan_still_has_the_knots_of_memory(
     monkeypatch.setattr(limits, "DISTINCT_VALUES", 60)
     scanned = gk.glm("normal ~ s(x)", written(DATA, tmp_path))
     close(scanned.predict(DATA), gk.glm("normal ~ s(x)", DATA[::-1]).predict(DATA), 1e-7)
+
+
+@pytest.mark.parametrize("shape", [np.negative, np.exp, lambda x: np.round(x, 4)])
+def test_buckets_find_the_distinct_values(shape):
+    x = shape(np.random.default_rng(0).normal(0, 2, 70_000))
+    assert np.array_equal(smooths._unique.__wrapped__(x), np.unique(x))
 
 
 def test_the_kernels_multiply_by_the_columns_that_they_never_write():

@@ -238,7 +238,7 @@ def test_the_compiled_score_is_the_family_s(family, link, fast_path):
 def test_row_variances_from_entries_equal_those_from_roots(family, terms, fast_path):
     fit = model(family, levelled(family), terms)
     z, spread = fit._model_frame.source()._blocks[0].raw, fit._estimate.predictor_covariance()
-    want = np.einsum("jnr,knr->jkn", *[z.products(slice(None), spread.roots)] * 2)
+    want = np.einsum("jnr,knr->jkn", *[z.products(slice(0, len(z)), spread.roots)] * 2)
     fast_path()
     block = fit._model_frame.source()._blocks[0].raw
     assert spread._sparse(block)

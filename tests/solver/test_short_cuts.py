@@ -156,3 +156,17 @@ def test_errors_of_two_large_factors_are_those_of_their_covariance(
     fit = model(family, draw(family, rows).assign(a=a, b=b), terms)
     assert fit._estimate.covariance.deferred.diagonal() is not None
     close(fit.se, np.sqrt(np.diag(fit.cov)), 1e-7)
+
+
+def test_a_loosely_fitted_mixture_is_not_left_to_a_sample(monkeypatch):
+    rng, tried = np.random.default_rng(17), []
+    x = rng.normal(size=2500)
+    data = {"x": x, "y": rng.poisson(np.exp(x / 2))}
+
+    def loglik():
+        return quietly("y ~ x", data, "zero_inflated_poisson", zeros="~ x").loglik
+
+    found = loglik()
+    monkeypatch.setattr(warm_start, "sample_of", tried.append)
+    close(found, loglik())
+    assert tried

@@ -6,7 +6,7 @@ import pytest
 from support import close, refused
 
 import glmkit as gk
-from glmkit.tables import cells, delimited
+from glmkit.tables import cells, delimited, text_blocks
 
 
 @pytest.fixture(autouse=True)
@@ -47,3 +47,18 @@ def test_late_gaps_spaces_and_quotes_keep_their_meaning(read):
 def test_a_late_fault_is_named_by_its_line(read, line, text, mentions, end):
     with refused(*mentions):
         read({line: text}, end)
+
+
+@pytest.mark.parametrize(("late", "mention"), [("oops", "'oops'"), ("1,5", "'1,5'"), ("NA", "")])
+def test_a_stream_sees_what_follows_many_plain_numbers(late, mention, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_blocks, "BLOCK_CHARACTERS", 12_000)
+    data = pd.DataFrame({"y": np.cos(np.arange(1500)), "x": np.sin(np.arange(1500)).astype(str)})
+    data.loc[[290, 1400], "x"] = "", late
+    data.to_csv(path := tmp_path / "rows.csv", index=False)
+    if mention:
+        with refused(mention, "line 1402"):
+            gk.glm("y ~ x", gk.scan(path))
+    else:
+        fit = gk.glm("y ~ x", gk.scan(path))
+        assert fit.nobs == 1498
+        close(fit.coef, gk.glm("y ~ x", path).coef)

@@ -122,10 +122,8 @@ class Improver(Generic[F]):
 
     @cached_property
     def _data(self) -> pd.DataFrame:
-        named = [*self.fit._estimate.spec.columns, *self._clusters, self._time]
-        names = [*dict.fromkeys(filter(None, named))]
-        cluster = next(iter(self._clusters), None)
-        return sample.sampled(self.fit._model_frame, names, cluster, generator(self.seed))
+        model_frame, rng = self.fit._model_frame, generator(self.seed)
+        return sample.sampled(model_frame, self._time, self._clusters, rng)
 
     @property
     def _is_sampled(self) -> bool:

@@ -20,7 +20,9 @@ from glmkit.design.factors import Monotone
 from glmkit.design.splines import Splines
 from glmkit.design.transforms import Basis
 from glmkit.execution.base import Partitioned
+from glmkit.jit import otherwise
 
+_BUCKETED_ROWS = range(1 << 16, 1 << 22)  # more would not stay in the processor's cache
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads any bits into the highest ones
 
 
@@ -190,7 +192,7 @@ def _for_each(value: Any, margins: int) -> list[Any]:
 
 def _knots(x: Partitioned[Floats], k: int, cyclic: bool, period: float | None) -> Floats:
     """Return k quantiles of the distinct values, or all of those if they are fewer."""
-    values = x.reduce(lambda part: _Distinct.of(np.unique(part)), _Distinct.union).values
+    values = x.reduce(lambda part: _Distinct.of(_unique(part)), _Distinct.union).values
     if period:
         values = np.unique(values[0] + np.append((values - values[0]) % period, period))
     if len(values) < 2 + cyclic:
@@ -201,6 +203,19 @@ def _knots(x: Partitioned[Floats], k: int, cyclic: bool, period: float | None) -
     position = np.linspace(0, len(values) - 1, k)
     below, above = values[position.astype(int)], values[np.ceil(position).astype(int)]
     return np.unique(below + (position % 1) * (above - below))
+
+
+@otherwise(np.unique)
+def _unique(x: Floats) -> Floats:
+    """Return the distinct values in order, in linear time if they are many and evenly spread."""
+    if len(x) in _BUCKETED_ROWS and 1e-290 < (width := x.max() - (low := x.min())) < math.inf:
+        from glmkit.design.kernels import base, splines
+
+        ends, out = np.zeros(len(x) // 2 + 2, np.uint32), np.empty(len(x))
+        if splines.bucket_sort(base.frozen(x), low, len(x) // 2 / width, ends, out):
+            repeated = np.flatnonzero(out[1:] == out[:-1])
+            return np.delete(out, repeated) if len(repeated) else out
+    return np.unique(x)
 
 
 class _Distinct(NamedTuple):

@@ -20,6 +20,7 @@ from glmkit.solver.objective import Evaluation, Step
 from glmkit.solver.problem import NoMaximum
 
 _DIFFERENCE = 2e-5  # the length of a step for differencing the gradient, with no units
+_CENTRAL_DIFFERENCE = 2e-4  # whose error is of the second order, so that rounding counts for more
 _ROUNDS, _STEPS, _MEMORY = 15, 25, 10
 _LEAST_START = 0.3
 
@@ -154,8 +155,9 @@ def _differenced(objective: Marginal, point: Point, satterthwaite: bool) -> _Hes
     whitened, of_schur, of_dispersion = np.zeros((count, count)), [], np.zeros(count)
     # Central differences are for the linear model, in which they cost no pass.
     signs = (1,) if len(point.coords) > len(objective.parameters) else (1, -1)
+    length = _DIFFERENCE if len(signs) == 1 else _CENTRAL_DIFFERENCE
     for k in range(p, count):
-        h = min(_DIFFERENCE / objective.size(axes[:, k], point.coords), 1e-2)
+        h = min(length / objective.size(axes[:, k], point.coords), 1e-2)
         wanted = Curvature.EXPECTED if satterthwaite and len(signs) == 1 else Curvature.NONE
         ends = [objective.at(point.coords + sign * h * axes[:, k], wanted) for sign in signs]
         ahead, behind, *_ = *ends, point

@@ -55,7 +55,10 @@ class _Penalized:
         slope = determinant_slope(self.loss, coords, factor, Curvature.EXPECTED)
         score = point.score + self.strength * slope
         return replace(
-            point, penalty=penalty, magnitude=point.magnitude + abs(penalty), score=score
+            point,
+            penalty=point.penalty + penalty,
+            magnitude=point.magnitude + abs(penalty),
+            score=score,
         )
 
     def size(self, step: Floats, coords: Floats) -> float:

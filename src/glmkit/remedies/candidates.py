@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ _MOST_CURVES = 12  # levels of a factor that each get a smooth
 _ROWS_PER_COLUMN = 2
 _ROWS_PER_KNOT = 10  # of a smooth interaction
 _ROWS_PER_PARAMETER = 5  # of a model that is to have a sub-model
-_CAUSES = 3
+_CAUSES = 6
 _LINKS = ("log", "identity", "inverse", "sqrt")
 
 
@@ -110,6 +111,16 @@ class Candidates:
         """Return the other links, which change what every coefficient means."""
         candidate = self._families(trial, self._links(trial), "links")
         return [candidate] if candidate.forms else []
+
+    def variance_families(self, trial: Trial) -> Iterator[Changes]:
+        """Yield the changes to a family whose coefficients need only the right mean."""
+        revision, subject = trial.revision, Subject("family")
+        plain = {s: None for s in revision.changes if s.kind in ("dispersion", "zeros")}
+        for option in filter(self._keeps_offset, self.plan.first):
+            family = registry.family(option.family)
+            suits = family.least_squares if trial.estimate.random else family.variance_function
+            if suits and not family.quasi and (plain or option != revision.get("family")):
+                yield {subject: option, **plain}
 
     def allowances(self, trial: Trial) -> Iterator[Changes]:
         """Yield the changes that leave the means alone, and allow for a fault in the errors."""
@@ -292,7 +303,18 @@ class Candidates:
                 free = [x for x in free if x.varies_within(levels)]
                 promises = {x.variable: scores.of_interaction([x, levels]) for x in free}
                 best = sorted(promises, key=promises.__getitem__)[-2:]
+                # Where the mean is curved, each level may have a curve of its own.
+                best += [_squared(x) for x in slopes if _is_smoothed_as_given(revision, x)]
                 yield Candidate(subject, [{subject: (*slopes, x)} for x in best], math.inf)
+
+
+def _is_smoothed_as_given(revision: Revision, variable: Expression) -> bool:
+    return revision.get("smooth", variable) and not revision.get("log", variable)
+
+
+def _squared(variable: Expression) -> Expression:
+    square = ast.BinOp(variable.tree, ast.Pow(), ast.Constant(2))
+    return variable.part(ast.Call(ast.Name("I"), [square], []))
 
 
 def _larger(k: int, most: int) -> list[int]:

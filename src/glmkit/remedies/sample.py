@@ -2,40 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Integers
 from glmkit.design.columns import Column, Columns, Labels
-from glmkit.model.frame import ModelFrame, Part
+from glmkit.model.frame import ModelFrame
 
 MOST_ROWS = 20_000
 FOLDS = 5
 _RUN = 64  # adjacent rows that are sampled together, so that a series keeps its correlation
 _SPELLS = 4  # of time in each fold
 
+_Table: TypeAlias = tuple[int, Mapping[str, Column]]  # the number of its first row, and its columns
+
 
 def sampled(
-    model_frame: ModelFrame, names: Sequence[str], group: str | None, rng: np.random.Generator
+    model_frame: ModelFrame, time: str | None, groups: Sequence[str], rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Return these columns on the rows of a fit or, if those are many, on whole groups of them."""
+    """Return the model's columns and these, on all its rows or on whole levels of the first group."""
     share, salt = MOST_ROWS / len(model_frame), rng.integers(1 << 62, dtype=np.uint64)
+    tables = model_frame.parts.map(lambda part: (part.start, part.data.named))
+    for name in filter(None, dict.fromkeys([time, *groups])):
+        if name not in tables.first(lambda table: [*table[1]]):
+            tables = tables.zip(model_frame.columns([name], codes=name != time), _joined)
 
-    def kept(part: Part, data: Columns) -> pd.DataFrame:
-        frame = pd.DataFrame({name: _values(data.named[name]) for name in names})
+    def kept(group: str | None, table: _Table) -> pd.DataFrame:
+        start, columns = table
+        frame = pd.DataFrame({name: _values(column) for name, column in columns.items()})
         if share >= 1:
             return frame
-        units = frame[group].astype(str) if group else (part.start + frame.index) // _RUN
+        units = frame[group].astype(str) if group else (start + frame.index) // _RUN
         hashes = pd.util.hash_array(pd.util.hash_array(units.to_numpy()) + salt)
         return frame[hashes / 2.0**64 < share]
 
-    columns = model_frame.columns(names, codes=False)
-    found = pd.concat(model_frame.parts.zip(columns, kept), ignore_index=True)
-    few_groups = group and share < 1 and not MOST_ROWS / 2 < len(found) < 2 * MOST_ROWS
-    return sampled(model_frame, names, None, rng) if few_groups else found
+    for group in [*groups[:1], None]:
+        found = pd.concat(tables.map(partial(kept, group)), ignore_index=True)
+        if share >= 1 or MOST_ROWS / 2 < len(found) < 2 * MOST_ROWS:
+            break  # otherwise the groups are too few to sample
+    return found
+
+
+def _joined(table: _Table, data: Columns) -> _Table:
+    return table[0], {**data.named, **table[1]}
 
 
 class Folds(NamedTuple):

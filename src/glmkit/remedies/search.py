@@ -25,6 +25,7 @@ _CHECKED = 6  # weak moves, to see if one mends a fault
 _FEW_ROWS = 500  # for which screening is not to be trusted, and saves little
 _DECISIVE = 10.0  # a fall in BIC that needs no check to call for it
 _TIE = 2.0  # a difference in BIC that is no evidence
+_NEAR = 0.1  # a rise in AIC for each row, which makes its likelihood 5% lower
 _OF_MEAN = ("curvature", "basis", "link", "interaction")  # checks
 
 
@@ -56,7 +57,10 @@ class Search:
             if subject not in history[-1].changes and (move := self._undone(trial, subject)):
                 history.append(move)
                 trial = move.trial
-        history += self._allowances(trial)[:1]
+        last = self._allowances(trial)[:1]
+        if self.trials.outcome(last[0].trial if last else trial).diagnosis:
+            last = self._for_the_mean_alone(trial) or last
+        history += last
         return history if history and history[-1].trial.revision.changes else []
 
     def _next(self, trial: Trial) -> Move | None:
@@ -189,6 +193,19 @@ class Search:
         moves = (self.trials.move(trial, changes) for changes in self.candidates.allowances(trial))
         found = [move for move in moves if move and self._allows_for_a_fault(move)]
         return sorted(found, key=lambda move: len(self.trials.problems(move.trial)))
+
+    def _for_the_mean_alone(self, trial: Trial) -> list[Move]:
+        """Return the moves to a family nearly as good, all of whose faults robust errors allow for.
+
+        No distribution has passed, so this is the only way left to errors that can be trusted.
+        """
+        moves = (self.trials.move(trial, each) for each in self.candidates.variance_families(trial))
+        near = [move for move in moves if move and -move.gain < _NEAR * trial.estimate.nobs]
+        for move in sorted(near, key=lambda move: -move.merit)[:2]:
+            for last in self._allowances(move.trial)[:1]:
+                if self.trials.outcome(last.trial).ok and not self.trials.harms(move):
+                    return [move, last]
+        return []
 
     def _allows_for_a_fault(self, move: Move) -> bool:
         """Tell whether robust errors cover a problem, rather than hide it from a weaker test."""

@@ -18,9 +18,11 @@ from glmkit.remedies.sample import Folds
 from glmkit.remedies.trial import FAILURES, Trial, losses
 from glmkit.sources.budget import at_most
 
-_MOST_PASSES = 1500  # for one fit, after which its likelihood is unlikely to have a maximum
+_MOST_PASSES = 1000  # for one fit, after which its likelihood is unlikely to have a maximum
 _ENOUGH_HELD_OUT = 3000  # rows, after which no further fold is fitted
+_ENOUGH_WORK = 1.0  # after which no third or later fold is
 _HARM = 0.005  # the share by which held-out error may rise, beside its standard error
+_MIXED = 5  # times the cost of a pass, for the search over the variances
 _CHECK_PASSES = 20  # which cost about as much as the checks do
 
 
@@ -84,17 +86,18 @@ class Trials:
         """Return each row's error by a fit to the other folds, or NaN where there is none."""
         if trial not in self._held_out:
             fold, means = self.folds.fold, np.full(trial.scaled.y.shape, np.nan)
+            begun = self.work
             for k in np.unique(fold):
                 if not (out := fold == k).all():
                     with at_most(_MOST_PASSES) as passes:
                         means[:, out] = trial.held_out_means(out)
                     self._count(trial, passes.made)
-                if (fold <= k).sum() >= _ENOUGH_HELD_OUT:
+                if (fold <= k).sum() >= _ENOUGH_HELD_OUT or (k and self.work > begun + _ENOUGH_WORK):
                     break
             self._held_out[trial] = losses(self.start, means)
         return self._held_out[trial]
 
     def _count(self, trial: Trial, passes: int) -> None:
         """Add the work of a fit. The constants stand for what it costs however small it is."""
-        rows = len(trial.model_frame)
-        self.work += 3e-11 * (passes + 35) * (trial.width + 30) ** 2 * (rows + 2000)
+        rows, searches = len(trial.model_frame), _MIXED if trial.estimate.random else 1
+        self.work += 3e-11 * searches * (passes + 35) * (trial.width + 30) ** 2 * (rows + 2000)

@@ -37,6 +37,9 @@ class Smoothed(Penalty):
         return self.other.added_to(self.within(loss))
 
     def start(self, loss: Loss, coords: Floats) -> Evaluation:
+        if self.other is NO_PENALTY and (loss.is_canonical or loss.family.least_squares):
+            # The two informations are one, and a start at the mode then needs no second pass.
+            return self.within(loss).at(coords, Curvature.EXPECTED)
         return self.other.start(self.within(loss), coords)
 
     def steps(self, loss: Loss) -> StepRule:

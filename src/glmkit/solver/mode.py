@@ -31,6 +31,7 @@ from glmkit.threads import single_blas_thread
 ITERATION_BUDGETS = (12, 16, 32, 32, 64, 64, 128, 384)
 _EARLY = 7  # before the first, where a factor has so many levels that some are likely separated
 _UNTHREADED = 1 << 16  # multiplications in a Gram matrix, for which BLAS starts no threads
+_LOOSE = 0.5  # the error of a logit, in working units
 _BRIEF = ITERATION_BUDGETS[:4]  # for a second opinion
 
 
@@ -75,6 +76,7 @@ def _find_mode(problem: Problem, near: Solution | None) -> Solution:
         with suppress(NoMaximum):  # the sample may lack a class; all the rows decide
             point = warm_start.from_sample(loss, sample, starts, grams.get(sample))
             found = _climb(problem, loss, point) if point and point.valid else None
+        found = None if found and _may_have_rivals(problem, found) else found
     if not found:
         loss, starts = starting_points(problem.loss(basis))
         found = _highest(problem, loss, starts, gram=grams.get(problem.source))
@@ -177,7 +179,7 @@ def _highest(
     for coords in firsts:
         try:
             point = problem.penalty.start(loss, coords)
-            if found and plain and point.valid and len(loss.source) > FEW_ROWS:
+            if plain and found and point.valid and _is_likely_alone(problem, found[0]):
                 end = warm_start.to_the_noise(loss, point)
                 if _repeats(loss, end, found[0]):
                     continue
@@ -201,6 +203,10 @@ def _highest(
     if not best:
         raise failure
     return best
+
+
+def _is_likely_alone(problem: Problem, peak: Solution) -> bool:
+    return len(problem.source) > FEW_ROWS and not _may_have_rivals(problem, peak)
 
 
 def _repeats(loss: Loss, end: NewtonResult, peak: Solution) -> bool:
@@ -261,6 +267,16 @@ def _is_sharp(loss: Loss, result: NewtonResult) -> bool:
     errors = factor.inverse().errors()
     errors[: loss.basis.first_count] /= loss.unit
     return bool(errors @ errors * max(result.point.magnitude / rows, 1) < 1)
+
+
+def _may_have_rivals(problem: Problem, peak: Solution) -> bool:
+    """Tell whether a mixture's weights are so loosely fitted that a higher peak is likely."""
+    if not problem.family.mixture:
+        return False
+    if peak.separation or not peak.covariance.available:
+        return True
+    columns = np.arange(len(problem.x))[problem.x.parts[1]]
+    return not (peak.covariance.of_columns(columns).errors()[columns] < _LOOSE).all()
 
 
 def _at_limit(

@@ -75,8 +75,7 @@ class Cells:
     @cached_property
     def column_types(self) -> ColumnTypes:
         mark = self.presumed_mark
-        doubtful = self.cells.drop(columns=[*self.values]) if mark == "." else self.cells
-        presumed = "" if mark and numerals.contradict(doubtful, mark) else mark
+        presumed = "" if mark and contradict(self.cells, mark, self.values) else mark
         return ColumnTypes(self.options, presumed, self.factors, self.codes)
 
     @property
@@ -134,6 +133,11 @@ def plain_values(cells: pd.DataFrame, marks: Mapping[int, str]) -> dict[int, Flo
     each = in_order if len(cells) * len(columns) > _THREADED_CELLS else map
     found = zip(columns, each(numerals.plain, columns.values()), strict=True)
     return {k: values for k, values in found if values is not None}
+
+
+def contradict(cells: pd.DataFrame, mark: str, plain: Collection[int]) -> bool:
+    """Do as `numerals.contradict`, knowing which columns are `plain` and so have no comma."""
+    return numerals.contradict(cells.drop(columns=[*plain]) if mark == "." else cells, mark)
 
 
 def normalized(text: str) -> str:

@@ -21,9 +21,9 @@ from glmkit.errors import InputError, reading, shown
 from glmkit.execution.base import Backend, Partitioned, T
 from glmkit.execution.disk import Disk
 from glmkit.row_location import ORIGIN, RowLocation
-from glmkit.tables import delimited, numerals, totals
+from glmkit.tables import delimited, totals
 from glmkit.tables.base import PartitionedTable, Table, actual_names
-from glmkit.tables.cells import Cells, plain_values
+from glmkit.tables.cells import Cells, contradict, plain_values
 from glmkit.tables.column_types import ColumnTypes
 from glmkit.tables.compression import decompressed, is_compressed
 from glmkit.tables.fingerprint import FileFingerprint, Keys, folder_factors
@@ -53,7 +53,7 @@ class TextBlock:
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         typed = {name: self._typed(name) for name in names}
-        frame = pd.DataFrame(typed, index=self.cells.index)
+        frame = pd.DataFrame(typed, index=self.cells.index, copy=False)
         frame.index = pd.RangeIndex(self.first, self.first + len(frame))
         frame.attrs[ORIGIN] = RowLocation(self.cells.index, self.file, self.first)
         return frame
@@ -65,7 +65,8 @@ class TextBlock:
             return self.types.labels(self.cells[name])
         # The sample of the whole column goes first, so that every block gets the same type.
         sample = sample.set_axis(pd.RangeIndex(-len(sample), 0, name="line"))
-        return self.types.typed(name, pd.concat([sample, self.cells[name]]))
+        typed = self.types.typed(name, pd.concat([sample, self.cells[name]]))
+        return typed.iloc[len(sample) :].set_axis(self.cells.index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,27 +241,30 @@ def _parsed(
 ) -> _Parsed:
     text = text if isinstance(text, str) else file.read(text.start, text.stop - text.start)
     with file.fingerprint.blamed():
-        every = file.cells(line, text)
+        every, marks = file.cells(line, text), file.head.numeric_marks
+        values = plain_values(every, marks)
         candidates = None
         if not types.options.totals:
             if last:
                 totals.refuse_labelled_total(every)
-            marks = file.head.numeric_marks
-            candidates = totals.Candidates.of(every, marks, plain_values(every, marks))
+            candidates = totals.Candidates.of(every, marks, values)
             if last and line == file.layout.line:  # the block is a whole file
                 candidates.refuse_totals()
                 candidates = None
         stored = [name for name in names if name not in file.keys]
-        cells = every[file.positions(stored)].set_axis(stored, axis=1)
+        cells = every[positions := file.positions(stored)].set_axis(stored, axis=1)
+    plain = {name: values.get(k) for name, k in zip(stored, positions, strict=True) if name}
     for k, name in enumerate(names):
         if name in file.keys:
             cells.insert(k, name, pd.Series(file.fingerprint.keys[name] or "", cells.index, "str"))
     factors = types.named_factors
     samples = tuple(
-        TypeSample.of(column, file.fingerprint.label, folded(str(name)) in factors)
+        TypeSample.of(
+            column, file.fingerprint.label, folded(str(name)) in factors, plain.get(str(name))
+        )
         for name, column in cells.items()
     )
-    contradicts = bool(types.presumed) and numerals.contradict(every, types.presumed)
+    contradicts = bool(types.presumed) and contradict(every, types.presumed, values)
     return _Parsed(cells, file.fingerprint, file.keys, samples, contradicts, candidates)
 
 

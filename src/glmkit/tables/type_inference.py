@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from glmkit.arrays import Floats, Mask
 from glmkit.errors import InputError, shown
 from glmkit.tables import dates, durations, numerals
 from glmkit.tables.column_types import first_of_each
+from glmkit.tables.header import HEAD
 from glmkit.tables.numerals import NA_AMONG_NUMBERS
 
 _MOST = 200_000  # different labels; later ones are not examined
 _SOME = 10  # different numbers or dates, which is enough to tell a column of them from codes
+_DECIMAL = r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))"  # whose point cannot be for thousands
 _ONES = np.arange(256, dtype=np.uint8)
 _ONES[ord("0") : ord("9") + 1] = ord("1")
 
@@ -32,12 +36,17 @@ class Distinct:
 
     @classmethod
     def of(
-        cls, cells: pd.Series, file: str, keys: pd.Series | None = None, most: int = _MOST
+        cls,
+        cells: pd.Series,
+        file: str,
+        keys: pd.Series | None = None,
+        most: int = _MOST,
+        counts: Floats | None = None,
     ) -> Distinct:
         codes, distinct = (cells if keys is None else keys).factorize()
         first = first_of_each(codes)[:most]
-        examples = cells.iloc[first]
-        table = {"text": examples.array, "line": examples.index, "count": np.bincount(codes)[:most]}
+        examples, totals = cells.iloc[first], np.bincount(codes, counts)[:most].astype(int)
+        table = {"text": examples.array, "line": examples.index, "count": totals}
         return cls(pd.DataFrame({**table, "file": file}, distinct[:most]), most)
 
     def __add__(self, other: Distinct) -> Distinct:
@@ -63,11 +72,13 @@ class TypeSample:
     points: frozenset[tuple[str, bool]]  # each file, with whether a number in it has a point
 
     @classmethod
-    def of(cls, cells: pd.Series, file: str, factor: bool = False) -> TypeSample:
+    def of(cls, cells: pd.Series, file: str, factor: bool, values: Floats | None) -> TypeSample:
+        """Sample a block's cells, which may have plain `values`."""
+        cells, counts = _telling(cells, None if factor else values)
         shapes = _shapes(cells)
         codes, distinct = shapes.factorize()
         numeric, iso, dated, timed = (
-            np.asarray(pd.Series(distinct).str.fullmatch(pattern))[codes]
+            _matching(pd.Index(distinct), pattern)[codes]
             for pattern in (numerals.ANY, dates.ISO, dates.ANY, durations.ANY)
         )
         points: frozenset[tuple[str, bool]] = frozenset()
@@ -79,10 +90,10 @@ class TypeSample:
         keys = cells.mask(numeric | iso | (timed & (not factor)), "\0" + shapes)
         if (written := dated & ~iso).any():
             keys[written] = cells[written].str.replace(r"\d:\d.*", ":", regex=True)
-        regular, others = cells[numeric | dated | timed], cells[~numeric].drop_duplicates()
+        regular, others = cells[numeric | dated | timed], cells[~numeric]
         has = bool(numeric.any()), not others.str.lower().isin(NA_AMONG_NUMBERS).all()
         some = Distinct.of(regular, file, most=_SOME)
-        return cls(Distinct.of(cells, file, keys), some, {file: has}, points)
+        return cls(Distinct.of(cells, file, keys, counts=counts), some, {file: has}, points)
 
     def __add__(self, other: TypeSample) -> TypeSample:
         files = dict(self.files)
@@ -119,6 +130,28 @@ class TypeSample:
                     f"{files[False, True]}. Give it one type throughout or, if it is a factor, "
                     f"write C({name})."
                 )
+
+
+def _telling(cells: pd.Series, values: Floats | None) -> tuple[pd.Series, Floats]:
+    """Return the different cells that bear on a column's type, and how many each stands for.
+
+    Once plain numbers have shown that their point is a decimal one, more of them tell nothing.
+    """
+    counts, head = np.ones(len(cells)), pd.Index(cells.iloc[:HEAD].unique())
+    if values is not None and (clear := _matching(head, _DECIMAL)).sum() >= _SOME:
+        kept = np.isnan(values)
+        kept[:HEAD] = True
+        cells, counts, omitted = cells[kept], counts[kept], np.count_nonzero(~kept)
+        counts[(cells.iloc[:HEAD] == head[clear][0]).argmax()] += omitted
+    kinds = cells.factorize()[0]
+    return cells.iloc[first_of_each(kinds)], np.bincount(kinds, counts).astype(float)
+
+
+def _matching(texts: pd.Index, pattern: str) -> Mask:
+    if len(texts) > HEAD:
+        return np.asarray(texts.str.fullmatch(pattern))
+    matches = re.compile(pattern).fullmatch  # pandas takes longer than this to study a pattern
+    return np.array([bool(matches(text)) for text in texts.tolist()], bool)
 
 
 def _shapes(cells: pd.Series) -> pd.Series:

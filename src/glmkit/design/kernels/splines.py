@@ -12,6 +12,7 @@ from glmkit.design.kernels.base import Slots, add_four, aligned
 from glmkit.jit import kernel
 
 _TILE = 1024
+_FULLEST = 48  # bucket that is worth sorting by insertion
 
 
 @kernel("contract")
@@ -97,3 +98,25 @@ def cross_moments(
                     add_four(sums, p, powers, i, j + 8, v * v)
                     add_four(sums, p, powers, i, j + 12, v * v * v)
     return out
+
+
+@kernel()
+def bucket_sort(x: Floats, low: float, rate: float, ends: NDArray[np.uint32], out: Floats) -> bool:
+    """Sort x into `out` by buckets of one width, unless they would be too uneven."""
+    for i in range(len(x)):
+        ends[np.uint32((x[i] - low) * rate) + 1] += 1
+    if ends.max() > _FULLEST:
+        return False
+    for j in range(1, len(ends)):
+        ends[j] += ends[j - 1]
+    for i in range(len(x)):
+        bucket = np.uint32((x[i] - low) * rate)
+        out[ends[bucket]] = x[i]
+        ends[bucket] += 1
+    for i in range(1, len(x)):  # by insertion, which stays within each bucket
+        value, j = out[i], i
+        while j > 0 and out[j - 1] > value:
+            out[j] = out[j - 1]
+            j -= 1
+        out[j] = value
+    return True

@@ -56,7 +56,9 @@ def tables(*names: str) -> bool:
         first = gk.glm(table.formula, train, table.family)
         fit, seconds = improved(first)
         before, after = (table.deviance(test, f.predict(test)) for f in (first, fit))
-        line = f"{table.item:12}{seconds:5.1f} s  {before:.4g} to {after:.4g}, trees {table.trees:.4g}"
+        line = (
+            f"{table.item:12}{seconds:5.1f} s  {before:.4g} to {after:.4g}, trees {table.trees:.4g}"
+        )
         if before > 1.05 * table.trees:
             shares.append((before - after) / (before - table.trees))
             line += f", closes {shares[-1]:.0%}"
@@ -68,7 +70,9 @@ def tables(*names: str) -> bool:
 def right(replicates: str = "300") -> bool:
     met = True
     for name, family in [*misfits.FITTED.items()][:4]:
-        fits = (gk.glm("y ~ x1 + x2", misfits.draw(name, k), family) for k in range(int(replicates)))
+        fits = (
+            gk.glm("y ~ x1 + x2", misfits.draw(name, k), family) for k in range(int(replicates))
+        )
         changed = np.mean([len(fit.improve().steps) > 0 for fit in fits])
         met &= bool(changed <= 0.1)
         print(f"{name:20}{changed:6.1%} changed")
@@ -102,7 +106,9 @@ def covers(name: str, replicate: int) -> list[float]:
     found = []
     for fit in (first, first.improve(group="g" if name == "groups" else None)):
         table = fit.table()
-        plain = [n for n in table.index if "z" in n and not n.startswith(("disp", "zeros"))] == ["z"]
+        plain = [n for n in table.index if "z" in n and not n.startswith(("disp", "zeros"))] == [
+            "z"
+        ]
         kept = plain and fit.link == first.link and fit.formula.startswith("y ")
         found.append(table.at["z", "lower"] < SLOPE < table.at["z", "upper"] if kept else np.nan)
     return found

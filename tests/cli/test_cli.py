@@ -104,11 +104,12 @@ def test_a_failure_is_one_line_and_a_status(arguments, status, mention, path, ca
     assert mention in err
 
 
-def test_the_demo_credits_its_data_and_needs_no_compiler():
+def test_the_demo_credits_its_data_ends_with_a_model_that_fits_and_needs_no_compiler():
     code = "import sys, glmkit.cli as cli; cli.main(['demo']); sys.exit('numba' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "RAND Health Insurance Experiment" in done.stdout
-    assert "20,190" in done.stdout
+    before, after = done.stdout.split("Check again.")
+    assert "National Weather Service" in before and "does not fit" in before
+    assert "No misfit was found" in after
 
 
 def test_help_does_not_load_the_library():

@@ -105,7 +105,9 @@ def test_a_worker_killed_in_the_middle_of_a_fit_changes_nothing(client, monkeypa
     assert len(set(client.run(os.getpid).values()) - set(before.values())) == 1
 
 
-def test_each_partition_is_read_once_and_only_sums_and_a_sample_come_back(client, tmp_path, monkeypatch):
+def test_each_partition_is_read_once_and_only_sums_and_a_sample_come_back(
+    client, tmp_path, monkeypatch
+):
     data, sizes, reduce = hostile("poisson", 40_000), [], on_cluster.Cluster.reduce
 
     def read(k):
@@ -122,7 +124,7 @@ def test_each_partition_is_read_once_and_only_sums_and_a_sample_come_back(client
     fit = gk.glm("y ~ x + z + g", dd.from_map(read, range(4), meta=data[:0]), "poisson")
     str(fit), fit.anova(), fit.robust()
     assert sorted((tmp_path / "reads").read_text()) == list("0123")
-    *sums, sample = sorted(sizes)
+    *sums, sample = sorted(set(sizes))
     assert max(sums) < 40_000  # not even a byte for each row
     assert sample < 4 * 40_000  # on which the fit starts; the rows have 28 bytes each
 

@@ -90,7 +90,8 @@ def test_successes_get_the_verdict_of_their_trials(bend):
         "problem" if bend > 1 else "ok"
     }
     # Only grouped trials can be overdispersed, and so have a beta-binomial among the models.
-    first, *others = (next(f for f in table.fits if f.family == "binomial") for table in found)
+    fits = ([table.fits[label] for label in table.index] for table in found)
+    first, *others = (next(f for f in each if f.family.name == "binomial") for each in fits)
     for fit in others:
         close(fit.coef, first.coef, 1e-6)
 

@@ -6,29 +6,33 @@ from importlib import resources
 
 import glmkit as gk
 
+_MILD_DAY = {"sunlight": [100], "wind": [14], "temperature": [65]}
+
 
 def demo() -> None:
-    """Fit, check and mend a model of visits to a doctor, from a RAND experiment."""
-    formula = "visits ~ C(coinsurance) + deductible + limitation + diseases + health"
-    with resources.as_file(resources.files("glmkit.cli") / "data/randhie.csv.gz") as path:
-        data = gk.read(path)
-    first, second = (gk.glm(formula, data, family) for family in ("poisson", "negative_binomial"))
+    """Fit, check and improve a model of the ozone in New York's air."""
+    from glmkit.report.steps import to_text
+
+    formula = "ozone ~ sunlight + wind + temperature"
+    with resources.as_file(resources.files("glmkit.cli") / "data/ozone.csv") as path:
+        first = gk.glm(formula, gk.read(path))
+    better = first.improve()
     before, after = (
-        f.table(exponentiate=True).loc["C(coinsurance)[T.95]"] for f in (first, second)
+        "{estimate:.0f} ({lower:.0f} to {upper:.0f})".format_map(
+            fit.predict(_MILD_DAY, interval="prediction").iloc[0]
+        )
+        for fit in (first, better)
     )
-    ratio = after["se"] / before["se"]
     print(
-        "Yearly visits to a doctor, by the percentage of costs that people were assigned to pay.\n"
-        "Data: RAND Health Insurance Experiment (public domain), from Cameron and Trivedi (2005).",
-        f'1. Visits are counts, so start with family="poisson" and check it.\n   {formula}',
+        f"Ozone in New York on {first.nobs:.0f} days of 1973, in parts per billion.\n"
+        "Data: New York State Department of Conservation, and the National Weather Service.",
+        f"Start with least squares, and check it: {formula}",
         first.check(),
-        '2. Take that advice: family="negative_binomial".',
-        second,
-        "3. Check again.",
-        second.check(),
-        f"AIC fell by {first.aic - second.aic:,.0f}. What the checks still find is far smaller.\n"
-        f"People who paid 95% made {after['estimate']:.2f} times the visits of those with free "
-        f"care ({after['lower']:.2f} to {after['upper']:.2f}).\n"
-        f"The Poisson fit claimed to know that {ratio:.1f} times as precisely.",
+        f"Let fit.improve() mend it.\n{to_text(better._estimate)}",
+        better,
+        "Check again.",
+        better.check(),
+        f"For a mild and windy day, least squares predicted {before}, though ozone\n"
+        f"cannot be negative. The model that fits predicts {after}.",
         sep="\n\n",
     )

@@ -21,11 +21,13 @@ from glmkit.model.frame import ModelFrame
 from glmkit.model.predictors import LinearPredictors
 from glmkit.solver.objective import total_over
 from glmkit.sources.base import Rows
+from glmkit.sources.budget import at_most
 from glmkit.sources.memory import Memory
 
 _USUAL = ("log", "identity", "sqrt", "inverse")
 _ROWS = 5000
 _MOST_COEFFICIENTS = 200
+_MOST_PASSES = 500  # a link that needs more is crawling along the edge of its range
 
 
 class BetterLink(NamedTuple):
@@ -74,7 +76,7 @@ def _better_link(cases: FittedRows) -> BetterLink | None:
         usual = ("identity",)
     losses = {}
     for link in dict.fromkeys([family.link, *(links.LINKS[k] for k in usual if k in family.links)]):
-        with suppress(ConvergenceError, InputError):
+        with suppress(ConvergenceError, InputError), at_most(_MOST_PASSES):
             solution = maximise(replace(family, link=link), estimate.predictors, source)[1]
             if link == family.link or not solution.rows_at_edge:
                 losses[link] = solution.loss

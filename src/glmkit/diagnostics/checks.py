@@ -317,7 +317,9 @@ def _diagnosis(
     if both and lead in ("dispersion", "zeros", "shape"):
         return wider_or_zeros(moments.cases) or lead
     if "slopes" in problems and lead == "link":
-        return "slopes"  # a slope that goes with its level's intercept bends the fit, as a link does
+        return (
+            "slopes"  # a slope that goes with its level's intercept bends the fit, as a link does
+        )
     terms = [name for name in ("curvature", "basis", "interaction") if name in problems]
     if terms and "link" in problems and lead in (*terms, "link"):
         # A missing term bends the link too, so the link is blamed only if another does better.

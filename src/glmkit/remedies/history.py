@@ -9,7 +9,7 @@ from glmkit.remedies.move import Move
 from glmkit.remedies.revision import Revision, Subject
 
 _REASONS = {
-    "family": "the response's distribution or scale is another",
+    "family": "this distribution or scale suits the response better",
     "log": "the effect of {0} is nearer a line in its log",
     "smooth": "the effect of {0} is curved",
     "basis": "{0} has too few knots",

@@ -203,7 +203,7 @@ class Search:
         near = [move for move in moves if move and -move.gain < _NEAR * trial.estimate.nobs]
         for move in sorted(near, key=lambda move: -move.merit)[:2]:
             for last in self._allowances(move.trial)[:1]:
-                if self.trials.outcome(last.trial).ok and not self.trials.harms(move):
+                if self.trials.outcome(last.trial).ok and not self.trials.harms(move, errors=2):
                     return [move, last]
         return []
 

@@ -92,7 +92,9 @@ class Trials:
                     with at_most(_MOST_PASSES) as passes:
                         means[:, out] = trial.held_out_means(out)
                     self._count(trial, passes.made)
-                if (fold <= k).sum() >= _ENOUGH_HELD_OUT or (k and self.work > begun + _ENOUGH_WORK):
+                if (fold <= k).sum() >= _ENOUGH_HELD_OUT or (
+                    k and self.work > begun + _ENOUGH_WORK
+                ):
                     break
             self._held_out[trial] = losses(self.start, means)
         return self._held_out[trial]

@@ -6,7 +6,7 @@ TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 # Each worker takes a run of tests, which share their fits. Bytecode serves every subprocess.
 TESTS := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q --dist worksteal -n auto --maxprocesses 4
 
-.PHONY: demo test quick lint bench lasso costs scale dask interfaces wide intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks suggest evaluation docs samples
+.PHONY: demo test quick lint bench lasso costs scale dask interfaces wide intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks improve suggest evaluation docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -75,6 +75,9 @@ smooth-checks: .venv/has-core
 	$(BIN)/python bench/smooth_checks.py coverage,tests,lines 1000
 	$(BIN)/python bench/smooth_checks.py alarms 300
 	$(BIN)/python bench/smooth_checks.py rows
+
+improve: .venv/has-test
+	for part in textbook tables right coverage; do $(BIN)/python bench/improve.py $$part || exit; done
 
 suggest: .venv/has-core
 	$(BIN)/python bench/suggest.py

@@ -57,6 +57,7 @@ nav:
       - Updating: updating.md
   - Use a fit:
       - Checks: checks.md
+      - Improving: improve.md
       - Comparing: comparing.md
       - Inference: inference.md
       - Prediction: prediction.md

@@ -109,7 +109,7 @@ def covers(name: str, replicate: int) -> list[float]:
         plain = [n for n in table.index if "z" in n and not n.startswith(("disp", "zeros"))] == [
             "z"
         ]
-        kept = plain and fit.link == first.link and fit.formula.startswith("y ")
+        kept = plain and fit.family.link == first.family.link and fit.formula.startswith("y ")
         found.append(table.at["z", "lower"] < SLOPE < table.at["z", "upper"] if kept else np.nan)
     return found
 

@@ -34,6 +34,7 @@ _MOST_CURVES = 12  # levels of a factor that each get a smooth
 _ROWS_PER_COLUMN = 2
 _ROWS_PER_KNOT = 10  # of a smooth interaction
 _ROWS_PER_PARAMETER = 5  # of a model that is to have a sub-model
+_LEAST_RATIO = 1.2  # of the greatest value to the least, under which a log is as good as a line
 _CAUSES = 6
 _LINKS = ("log", "identity", "inverse", "sqrt")
 
@@ -167,7 +168,8 @@ class Candidates:
         log = None
         if variable.is_column and not value.unit and variable.text != self.time:
             is_count = low == 0 and is_whole(value.values).all()
-            log = "log" if low > 0 else "log1p" if is_count else None
+            has_range = low > 0 and value.values.max() > _LEAST_RATIO * low
+            log = "log" if has_range else "log1p" if is_count else None
         ranks = np.unique(value.values, return_inverse=True)[1]
         centred = value.values - value.values.mean()
         return Input(variable, ranks, as_factor, log, (centred**3).mean() > centred.std() ** 3)

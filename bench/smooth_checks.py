@@ -56,7 +56,7 @@ def fitted(name: str, replicate: int) -> tuple[gk.Fit, np.ndarray]:
     """Return a fit to new data, and the true linear predictor."""
     model, rng = MODELS[name], np.random.default_rng([crc32(name.encode()), replicate])
     data = pd.DataFrame(rng.random((model.rows, 4)), columns=["x", "z", "null", "other"])
-    data["f"], data["g"] = rng.choice(["a", "b"], model.rows), rng.integers(25, size=model.rows)
+    data["f"], data["g"] = rng.choice([*"abcd"], model.rows), rng.integers(25, size=model.rows)
     eta = np.sin(2 * np.pi * data.x) + np.exp(2 * data.z) / 4 - 0.3
     if "|" in model.terms:
         eta += rng.normal(0, 0.5, 25)[data.g]

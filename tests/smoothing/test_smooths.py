@@ -185,3 +185,12 @@ def test_the_summary_and_the_json_have_each_curve_as_it_was_written():
 def test_a_smooth_that_cannot_be_made_is_refused(terms, mentions):
     with refused(*mentions):
         gk.glm(f"normal ~ {terms}", DATA)
+
+
+def test_many_flat_curves_together_have_a_statistic_of_about_1():
+    found = []
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        data = {"x": rng.random(900), "f": rng.integers(12, size=900), "y": rng.normal(size=900)}
+        found.append(gk.glm("y ~ C(f) + s(x, by=C(f), k=6)", data).anova()["statistic"].iloc[-1])
+    assert 0.85 < np.mean(found) < 1.12

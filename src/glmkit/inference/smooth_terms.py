@@ -33,13 +33,29 @@ def with_smooths(estimate: Estimate, tests: pd.DataFrame) -> pd.DataFrame:
     terms = [term for term in estimate.predictors.terms if term.smooth]
     if not terms:
         return tests
-    rows = [test(estimate, term.columns) for term in terms]
+    rows = [_over_curves(estimate, term.columns) for term in terms]
     ours = pd.DataFrame(rows, [as_written(estimate, t.name) for t in terms], wald.TEST_COLUMNS)
     if "df_denominator" in tests:
         ours["df_denominator"] = estimate.df_tests
     both = (pd.concat([tests, ours]) if len(tests) else ours)[tests.columns]
     both.attrs = tests.attrs
     return both
+
+
+def _over_curves(estimate: Estimate, columns: Integers) -> tuple[float, float, float]:
+    """Test a term, with up to one more degree of freedom for each of several curves that bend.
+
+    A curve's smoothness is chosen to suit its rows, which raises the statistic by about that much.
+    One curve's test hardly feels it, but over many the excess adds up faster than the noise.
+    """
+    curves = [s.columns for s in estimate.predictors.smooths if np.isin(s.columns, columns).all()]
+    statistic, df, p_value = test(estimate, columns)
+    if len(curves) < 2 or math.isnan(statistic):
+        return statistic, df, p_value
+    free = ~estimate.predictors.roughness.any(axis=0)
+    bends = [test(estimate, each)[1] - max(free[each].sum(), 1) for each in curves]
+    chi_square = statistic if estimate.df_tests == math.inf else statistic * df
+    return wald.referred(estimate, chi_square, df + np.nansum(np.clip(bends, 0, 1)))
 
 
 def reference_df(estimate: Estimate) -> float:

@@ -194,3 +194,11 @@ def test_many_flat_curves_together_have_a_statistic_of_about_1():
         data = {"x": rng.random(900), "f": rng.integers(12, size=900), "y": rng.normal(size=900)}
         found.append(gk.glm("y ~ C(f) + s(x, by=C(f), k=6)", data).anova()["statistic"].iloc[-1])
     assert 0.85 < np.mean(found) < 1.12
+
+
+def test_what_smoothing_leaves_in_the_residuals_is_not_blamed_on_the_link():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.random(4000), "f": rng.integers(20, size=4000)}
+    data["y"] = rng.normal(np.sin(6 * data["x"]))
+    fit = gk.glm("y ~ C(f) + s(x, by=C(f), k=8)", data)
+    assert fit.check().table.at["link", "verdict"] == "ok"

@@ -58,7 +58,9 @@ def link(context: CheckContext) -> CheckCoroutine[list[Test] | str]:
     cases = context.cases
     which = predictors_of(cases, "mean")
     etas = [cases.variable(f"predictor {k}", partial(_eta, k)) for k in which]
-    candidates = _curves(cases, etas, which)
+    # Smoothing leaves residuals that rise with the fit, and the first cosine would let the basis
+    # make that line.
+    candidates = _curves(cases, etas, which, skipped=int(bool(cases.estimate.predictors.smooths)))
     found = yield from against_predictors(context, candidates)
     tests = as_tests(candidates, found, partial(_explain_link, context.moments))
     return tests or "the terms leave each fitted mean free, whatever the link"
@@ -87,10 +89,16 @@ def _eta(k: int, cases: FittedRows) -> Floats:
     return cases.fitted.eta[k]
 
 
-def _curves(cases: FittedRows, xs: list[Variable], which: list[int]) -> list[AddedVariable]:
+def _curves(
+    cases: FittedRows, xs: list[Variable], which: list[int], skipped: int = 0
+) -> list[AddedVariable]:
     """Return the square of a variable, and its cosine basis, in each of some predictors."""
     added = partial(AddedVariable, xs, which)
-    cosines = partial(Variable.cosines, count=int(min(_COSINES, max(cases.df_resid // 2, 1))))
+    count = int(min(_COSINES, max(cases.df_resid // 2, 1 + skipped)))
+
+    def cosines(x: Variable, values: Floats) -> Floats:
+        return x.cosines(values, count)[skipped:]
+
     return [added(Variable.square, _SQUARE), added(cosines, 1 - _SQUARE)]
 
 

@@ -52,8 +52,9 @@ def _over_curves(estimate: Estimate, columns: Integers) -> tuple[float, float, f
     statistic, df, p_value = test(estimate, columns)
     if len(curves) < 2 or math.isnan(statistic):
         return statistic, df, p_value
-    free = ~estimate.predictors.roughness.any(axis=0)
-    bends = [test(estimate, each)[1] - max(free[each].sum(), 1) for each in curves]
+    roughness = estimate.predictors.roughness
+    unpenalized = [np.sum(~roughness[:, each].any(axis=0)) for each in curves]
+    bends = [test(estimate, each)[1] for each in curves] - np.maximum(unpenalized, 1)
     chi_square = statistic if estimate.df_tests == math.inf else statistic * df
     return wald.referred(estimate, chi_square, df + np.nansum(np.clip(bends, 0, 1)))
 

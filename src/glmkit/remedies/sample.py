@@ -11,7 +11,7 @@ import pandas as pd
 
 from glmkit.arrays import Integers
 from glmkit.design.columns import Column, Columns, Labels
-from glmkit.model.frame import ModelFrame
+from glmkit.model.frame import ModelFrame, Part
 
 MOST_ROWS = 20_000
 FOLDS = 5
@@ -24,9 +24,9 @@ _Table: TypeAlias = tuple[int, Mapping[str, Column]]  # the number of its first 
 def sampled(
     model_frame: ModelFrame, time: str | None, groups: Sequence[str], rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Return the model's columns and these, on all its rows or on whole levels of the first group."""
+    """Return the model's columns and these, on all rows or on whole levels of the first group."""
     share, salt = MOST_ROWS / len(model_frame), rng.integers(1 << 62, dtype=np.uint64)
-    tables = model_frame.parts.map(lambda part: (part.start, part.data.named))
+    tables = model_frame.parts.map(_table)
     for name in filter(None, dict.fromkeys([time, *groups])):
         if name not in tables.first(lambda table: [*table[1]]):
             tables = tables.zip(model_frame.columns([name], codes=name != time), _joined)
@@ -45,6 +45,10 @@ def sampled(
         if share >= 1 or MOST_ROWS / 2 < len(found) < 2 * MOST_ROWS:
             break  # otherwise the groups are too few to sample
     return found
+
+
+def _table(part: Part) -> _Table:
+    return part.start, part.data.named
 
 
 def _joined(table: _Table, data: Columns) -> _Table:

@@ -6,7 +6,7 @@ TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python -u
 # Each worker takes a run of tests, which share their fits. Bytecode serves every subprocess.
 TESTS := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q --dist worksteal -n auto --maxprocesses 4
 
-.PHONY: demo test quick lint bench lasso costs scale dask interfaces wide intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks improve suggest evaluation docs samples
+.PHONY: demo test quick lint bench lasso fits costs scale dask interfaces wide intervals confidence checks mixed-checks mixed-sweep censored survey smooth-checks improve suggest evaluation docs samples
 
 demo: .venv/has-core
 	$(BIN)/glmkit demo
@@ -29,6 +29,9 @@ bench: $(PEERS)/ready
 
 lasso: $(PEERS)/ready
 	$(TIMED) bench/lasso.py
+
+fits: $(PEERS)/ready
+	$(TIMED) bench/fits.py $(CASES)
 
 costs: $(PEERS)/ready
 	$(TIMED) bench/costs.py $(PARTS)

@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 
 from glmkit.arrays import Floats, Mask
-from glmkit.errors import ConvergenceError, InputError, shown, unknown
+from glmkit.errors import ConvergenceError, shown
 from glmkit.families.base import Family
 from glmkit.families.likelihood import Curvature
 from glmkit.linalg.covariance import Unavailable
 from glmkit.model import validation
 from glmkit.model.fitting import maximise
 from glmkit.model.frame import ModelFrame
+from glmkit.model.penalized_terms import leaves_free_terms, named_terms, penalized_columns
 from glmkit.model.penalty import ElasticNet, Shrinkage
-from glmkit.model.predictors import LinearPredictors, TermColumns
+from glmkit.model.predictors import LinearPredictors
 from glmkit.penalties import elastic_net
 from glmkit.penalties.elastic_net import PATH, LassoAndRidge, is_wide
 from glmkit.penalties.least_squares import Squares
@@ -96,7 +97,7 @@ def smoothness(
     """
     if not predictors.smooths:
         return None
-    free = predictors.without(_named_terms(predictors, asked))
+    free = predictors.without(named_terms(predictors, asked))
     if _ROWS_PER_COLUMN * np.count_nonzero(~free) <= rows:
         with suppress(ConvergenceError):
             whole = fit(np.ones_like(free))
@@ -166,8 +167,8 @@ class Net:
         smoothing: Floats | None,
     ) -> Net:
         known = family.constant is None or not np.isnan(family.constant.value)
-        free = predictors.without(_named_terms(predictors, asked))
-        has_free_terms = _has_free_terms(predictors, asked)
+        free = predictors.without(named_terms(predictors, asked))
+        has_free_terms = leaves_free_terms(predictors, asked)
         held = family.with_fixed_constant() if known else family
         penalty = NO_PENALTY if smoothing is None else Smoothed(smoothing)
         fitted, null = maximise(held, predictors, source, free, penalty)
@@ -205,7 +206,7 @@ class Net:
         total, sums, of_squares = _moments(loss, squares)
         mean, square = sums / total, of_squares / total
         spread = np.sqrt(np.maximum(square - mean**2, 0))
-        flat, penalized = spread <= 1e-7 * np.sqrt(square), _penalized(predictors, asked)
+        flat, penalized = spread <= 1e-7 * np.sqrt(square), penalized_columns(predictors, asked)
         s = spread * ~flat if asked.standardize else np.concatenate([d.scale for d in designs])
         has_intercept = np.concatenate([np.full(len(d.names), d.intercept) for d in designs])
         constant = flat & penalized & (has_intercept | (square == 0))
@@ -300,7 +301,7 @@ class Net:
                 f"The penalized {family.name} likelihood has no maximum within reach at alpha "
                 f"= {alpha:g}. Raise alpha, or use a simpler family with its default link."
             ) from None
-        has_free_terms = _has_free_terms(self.predictors, self.asked)
+        has_free_terms = leaves_free_terms(self.predictors, self.asked)
         if solution.separation and family.exact_limits and not has_free_terms:
             name = self.predictors.names[solution.separation.free.directions.nonzero()[0][0]]
             raise ConvergenceError(
@@ -341,46 +342,6 @@ class Net:
         else:
             cv = folds.deviances(whole, losses, alphas)
         return validation.choice(cv, rule), cv.assign(nonzero=nonzero[: len(cv)])
-
-
-def _has_free_terms(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> bool:
-    return predictors.absorbs or len(_named_terms(predictors, asked)) < len(predictors.shown_terms)
-
-
-def _named_terms(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> list[TermColumns]:
-    """Return the terms that the penalty names, by their text or else by their columns."""
-
-    def parts(text: str) -> set[str]:
-        return set("".join(text.split()).replace("`", "").replace('"', "'").split(":"))
-
-    def by_columns(term: TermColumns) -> str:
-        return ":".join([*([] if term.formula == "mean" else [str(term.formula)]), *term.inputs])
-
-    every, named = predictors.shown_terms, []
-    for text in asked.terms or ():
-        found = [term for term in every if parts(term.name) == parts(text)]
-        if not (found := found or [t for t in every if parts(by_columns(t)) == parts(text)]):
-            raise unknown("term", text, [term.name for term in every])
-        if all(term.smooth for term in found):
-            raise InputError(
-                f"{shown(text)} is a smooth, which has a penalty of its own. Leave it out of terms."
-            )
-        named += found
-    return [term for term in every if not term.smooth and (asked.terms is None or term in named)]
-
-
-def _penalized(predictors: LinearPredictors, asked: ElasticNet | Shrinkage) -> Mask:
-    """Return the terms asked for, or else all but the intercepts and the means of random slopes.
-
-    Were such a mean shrunk, the random slopes would take it up as variance (Schelldorfer, 2011).
-    """
-    if asked.terms is not None:
-        return ~predictors.without(_named_terms(predictors, asked))
-    varying = predictors.random.design.terms if predictors.random else ()
-    free = {(x.formula, frozenset(term)) for x in varying for term in x.design.owners}
-    named = _named_terms(predictors, asked)
-    terms = (t for t in named if (t.formula, frozenset(t.variables)) not in free)
-    return ~predictors.without(terms)
 
 
 def _plain(predictors: LinearPredictors, kept: Mask | None = None) -> Reparametrization:

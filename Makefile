@@ -75,8 +75,8 @@ mixed-sweep: .venv/has-core
 	$(BIN)/python bench/mixed_sweep.py
 
 smooth-checks: .venv/has-core
-	$(BIN)/python bench/smooth_checks.py coverage,tests,lines 500
-	$(BIN)/python bench/smooth_checks.py alarms 200
+	$(BIN)/python bench/smooth_checks.py coverage,tests,lines 1000
+	$(BIN)/python bench/smooth_checks.py alarms 300
 	$(BIN)/python bench/smooth_checks.py rows
 
 improve: .venv/has-test

@@ -67,7 +67,7 @@ def tables(*names: str) -> bool:
     return met and (not shares or (np.median(shares) >= 0.9 and min(shares) >= 0.5))
 
 
-def right(replicates: str = "200") -> bool:
+def right(replicates: str = "300") -> bool:
     met = True
     for name, family in [*misfits.FITTED.items()][:4]:
         fits = (
@@ -107,14 +107,13 @@ def covers(name: str, replicate: int) -> list[float]:
     for fit in (first, first.improve(group="g" if name == "groups" else None)):
         table = fit.table()
         terms = [n for n in table.index if "z" in n and not n.startswith(("disp", "zeros"))]
-        kept = (
-            terms == ["z"] and fit.family.link == first.family.link and fit.formula.startswith("y ")
-        )
+        same_scale = fit.family.link == first.family.link and fit.formula.startswith("y ")
+        kept = terms == ["z"] and same_scale
         found.append(table.at["z", "lower"] < SLOPE < table.at["z", "upper"] if kept else np.nan)
     return found
 
 
-def coverage(replicates: str = "200") -> bool:
+def coverage(replicates: str = "300") -> bool:
     met = True
     for name in TRUTHS:
         before, after = np.array([covers(name, k) for k in range(int(replicates))], float).T

@@ -6,11 +6,12 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
-from functools import cache
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -31,28 +32,64 @@ def thread_count() -> int:
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield the function's result for each item. The calling thread is one of those that work.
+
+    A caller that only waited would take the GIL from the others each time that it woke.
+    """
     if is_alone() or (isinstance(items, Sized) and len(items) <= 1):
         yield from map(function, items)
         return
     if (threads := thread_count()) == 1:
-        context = Context()  # as fresh as a thread's
-        context.run(_alone.set, True)
         with single_blas_thread():
-            yield from (context.run(function, item) for item in items)
+            yield from (_run_alone(function, item) for item in items)
         return
-    pool = ThreadPoolExecutor(threads, "glmkit", _alone.set, (True,))
+    pool, jobs = _pool(threads - 1, os.getpid()), deque[_Job[Result]]()
     with single_blas_thread():
         try:
-            # A short queue bounds the results held at once.
-            running: deque[Future[Result]] = deque()
             for item in items:
-                running.append(pool.submit(function, item))
-                if len(running) > 2 * threads:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)  # so that an error or Ctrl-C stops it promptly
+                run = partial(_run_alone, function, item)
+                jobs.append(_Job(run, pool.submit(run)))
+                if len(jobs) > 2 * threads:  # a short queue bounds the results held at once
+                    yield _first_result(jobs)
+            while jobs:
+                yield _first_result(jobs)
+        finally:  # so that an error or Ctrl-C stops it promptly
+            wait([job.future for job in jobs if not job.future.cancel()])
+
+
+@dataclass
+class _Job(Generic[Result]):
+    run: Callable[[], Result]
+    future: Future[Result]
+
+
+def _first_result(jobs: deque[_Job[Result]]) -> Result:
+    """Remove the first job. Until it has ended, run those that no other thread has begun."""
+    for job in jobs:
+        if jobs[0].future.done():
+            break
+        if job.future.cancel():
+            job.future = Future()
+            try:
+                job.future.set_result(job.run())
+            except Exception as error:  # an earlier item's error must come first
+                job.future.set_exception(error)
+                break
+    result = jobs[0].future.result()
+    jobs.popleft()
+    return result
+
+
+def _run_alone(function: Callable[[Item], Result], item: Item) -> Result:
+    context = Context()  # so that it does not matter which thread this is
+    context.run(_alone.set, True)
+    return context.run(function, item)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Return threads that are kept between passes. A forked process needs its own."""
+    return ThreadPoolExecutor(threads, "glmkit")
 
 
 def is_alone() -> bool:

@@ -203,7 +203,7 @@ def _convert(series: pd.Series) -> Column:
             categories = pd.Index(widened(categories.to_numpy()))
         return Labels(np.array(series.array.codes), categories, True, bool(series.dtype.ordered))
     if series.dtype == np.float64:
-        return Numbers.of(series.to_numpy())
+        return Numbers.of(np.asarray(series.values))  # which is far quicker than to_numpy
     if getattr(series.dtype, "numpy_dtype", series.dtype) == np.float32:
         return Numbers.of(widened(series.to_numpy(dtype=np.float32, na_value=np.nan)))
     kind = types.infer_dtype(series, skipna=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +14,7 @@ import numpy as np
 from glmkit.arrays import Floats, Mask
 from glmkit.distributions.base import Distribution
 from glmkit.errors import InputError
-from glmkit.families.likelihood import Curvature, Derivatives, ScoreForm
+from glmkit.families.likelihood import Curvature, Derivatives, Likelihood, ScoreForm
 from glmkit.families.links import LINKS, Link
 from glmkit.families.support import Support
 from glmkit.families.totals import Average, OuterParameter, Total
@@ -55,7 +55,7 @@ class Constant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family(ABC):
+class Family(Likelihood):
     """The distribution of a response given its linear predictors, eta, of shape (K, rows).
 
     A subclass gives `distribution`, `derivatives` and `starts`. `VarianceFamily` is the short way
@@ -94,16 +94,6 @@ class Family(ABC):
     def loss(self, y: Floats, eta: Floats) -> Floats:
         """Return minus each row's log density, which is not finite where eta is impossible."""
         return self._inside(-self.distribution(eta, _ONE, _ONE).logpdf(y), eta)
-
-    @abstractmethod
-    def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
-        """Return the score, (K, rows), and unless it is not wanted the information."""
-
-    def loss_and_derivatives(
-        self, y: Floats, eta: Floats, curvature: Curvature
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return `loss` and `derivatives`, which may share their work at some cost in digits."""
-        return self.loss(y, eta), *self.derivatives(y, eta, curvature)
 
     def information_slope(
         self, y: Floats, eta: Floats, k: int, step: Floats, derivatives: Derivatives

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import ClassVar
 
 import numpy as np
-from scipy import special
 
 from glmkit.arrays import Floats, for_kernel, is_whole
 from glmkit.distributions import binomial as distributions
@@ -78,8 +77,8 @@ class Binomial(VarianceFamily):
             return super().loss_and_derivatives(y, eta, curvature)
         odds = np.exp(np.copysign(eta[0], -1))  # of the less likely outcome
         loss, score = np.log1p(odds), np.empty(len(y))
-        if _logistic(y, eta[0], odds, loss, score):
-            loss += special.xlogy(y, y) + special.xlogy(1 - y, 1 - y)
+        if _logistic(y, eta[0], odds, loss, score):  # a fraction's loss would lose its digits
+            loss = self.loss(y, eta)
         return loss, score[None], odds[None, None]
 
     def information_slope(

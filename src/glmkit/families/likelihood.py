@@ -6,8 +6,9 @@ a shape or a cut point, is a predictor whose design is the intercept alone.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from enum import Enum, auto
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -37,11 +38,17 @@ class ScoreForm(NamedTuple):
     r: float
 
 
-class Likelihood(Protocol):
+class Likelihood(ABC):
+    @abstractmethod
     def loss(self, y: Floats, eta: Floats) -> Floats:
         """Minus the log-likelihood, up to a constant. Not finite where eta is impossible."""
-        ...
 
+    @abstractmethod
     def derivatives(self, y: Floats, eta: Floats, curvature: Curvature) -> Derivatives:
         """The score, of shape (K, n), and unless it is not wanted the information, (K, K, n)."""
-        ...
+
+    def loss_and_derivatives(
+        self, y: Floats, eta: Floats, curvature: Curvature
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return `loss` and `derivatives`, which may share their work."""
+        return self.loss(y, eta), *self.derivatives(y, eta, curvature)

@@ -13,7 +13,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
 from glmkit.solver.objective import Loss, eta_of
 from glmkit.sources.base import Block
 
@@ -22,7 +22,7 @@ _NEAR = 1e-4  # in units of eta
 
 
 @dataclass(frozen=True)
-class Barrier:
+class Barrier(Likelihood):
     """A loss plus log(1 + unit / distance) for each edge, which pushes no row to infinity."""
 
     family: Family

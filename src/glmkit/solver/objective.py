@@ -107,9 +107,13 @@ class Loss:
 
         def terms(block: Block, eta: Floats) -> RowTerms:
             y, weighted = block.rows.y, block.weighted
-            losses = weighted(likelihood.loss(y, eta)) if with_loss else np.full(1, np.nan)
+            if with_loss:
+                losses, score, weight = likelihood.loss_and_derivatives(y, eta, curvature)
+                losses = weighted(losses)
+            else:
+                losses = np.full(1, np.nan)
+                score, weight = likelihood.derivatives(y, eta, curvature)
             pearson = weighted(family.pearson(y, eta)).sum() if with_pearson else np.nan
-            score, weight = likelihood.derivatives(y, eta, curvature)
             return RowTerms(
                 np.array([losses.sum(), np.abs(losses).sum(), pearson]),
                 weighted(score),

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit.arrays import Floats
 from glmkit.families.base import Family
-from glmkit.families.likelihood import Curvature, Derivatives
+from glmkit.families.likelihood import Curvature, Derivatives, Likelihood
 from glmkit.solver.objective import Loss, eta_of
 from glmkit.solver.start import least_squares, typical
 from glmkit.sources.base import Block, collect
@@ -58,7 +58,7 @@ def _has_convex_rows(loss: Loss, b: Floats) -> bool:
 
 
 @dataclass(frozen=True)
-class _Linearised:
+class _Linearised(Likelihood):
     """The likelihood's quadratic approximation about mu = y, which gives the textbook start."""
 
     family: Family

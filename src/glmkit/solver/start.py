@@ -108,7 +108,7 @@ class _Offsets:
 
 
 @dataclass(frozen=True)
-class _Outside:
+class _Outside(Likelihood):
     """The squared distance from eta to an interval."""
 
     low: Floats | float

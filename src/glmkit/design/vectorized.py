@@ -14,7 +14,7 @@ from glmkit.arrays import Floats, Integers, Mask, runs
 from glmkit.design.matrix import RawMatrix
 
 BINS = 64  # of one variable, in `tallies`
-_TILE_VALUES = 1 << 16  # of R that are written out at a time, and stay in cache
+_TILE_VALUES = 1 << 17  # of R that are written out at a time, and stay in cache
 _TILE_ROWS = 2048  # at the least, so that the arithmetic outweighs the calls
 
 
@@ -211,11 +211,11 @@ def _leading(run: Run, w: Floats) -> Iterator[Floats]:
 
 def _tiles(run: Run) -> Iterator[tuple[slice, Floats]]:
     """Yield the constant and the numeric columns on a few rows at a time, in one reused array."""
-    raw, rows = run.raw, run.stop - run.start
-    size = max(_TILE_ROWS, _TILE_VALUES // (1 + len(raw.numeric)))
-    tile = np.empty((1 + len(raw.numeric), min(size, rows)))
+    raw, rows, leading = run.raw, run.stop - run.start, 1 + len(run.raw.numeric)
+    size = max(_TILE_ROWS, _TILE_VALUES // leading)
+    tile = np.empty(leading * min(size, rows))
     for part in runs(rows, size):
-        x = tile[:, : part.stop - part.start]
+        x = tile[: leading * (part.stop - part.start)].reshape(leading, -1)
         x[0] = 1
         columns = _shifted(run, slice(run.start + part.start, run.start + part.stop))
         for column, scale, out in zip(columns, raw.scale, x[1:], strict=True):
@@ -224,11 +224,12 @@ def _tiles(run: Run) -> Iterator[tuple[slice, Floats]]:
 
 
 def _weighted_square(x: Floats, w: Floats) -> Floats:
-    """Return x diag(w) x', and overwrite x."""
-    if not w.min() >= 0:
-        return (x * w) @ x.T
-    x *= np.sqrt(w)
-    return x @ x.T  # which takes half the multiplications
+    """Return x diag(w) x', and overwrite x. Unlike @, np.dot always releases the GIL."""
+    if not (least := w.min()) >= 0:
+        return np.dot(x * w, x.T)
+    if not least == 1 == w.max():
+        x *= np.sqrt(w)
+    return np.dot(x, x.T)  # which takes half the multiplications
 
 
 def _factors(run: Run) -> Iterator[tuple[Any, Floats | None]]:

@@ -24,11 +24,13 @@ from glmkit.linalg.crossed_layout import CrossedLayout
 from glmkit.linalg.crossed_rank import by_components, by_solving
 from glmkit.linalg.implicit import Deferred, ImplicitCovariance
 from glmkit.linalg.information import DenseInformation, Dependence, Information, densified
+from glmkit.threads import in_order
 
 _LOOSE = 1e-3  # the error of a regression on the levels; its sum of squares has twice the digits
 _TIGHT = 1e-9
 _RIDGE = 1e-7  # keeps rounding errors from growing along the null vectors of a singular matrix
 _WELL_APART = 0.1  # pivots, above which loose regressions will do
+_THREADED_CELLS = 1 << 17
 
 
 class _Reduced(NamedTuple):
@@ -206,13 +208,16 @@ class CrossedMatrix(Information):
         return loose if independent(loose.schur, _WELL_APART).all() else self.regression(_TIGHT)
 
     def regression(self, tolerance: float) -> _Regression:
-        _, _, _, levels, border, corner = self.reduced
+        _, table, _, levels, border, corner = self.reduced
         starts = self.layout.regressions.get(border.shape, 0 * border)
         starts = starts * (levels.weights > 0)[:, None]
         totals = np.maximum(corner.diagonal(), 1e-12 * np.abs(self.corner.diagonal()))
-        y = np.empty(border.shape)
-        for j, total in enumerate(totals):
-            y[:, j] = levels.solve(border[:, j].copy(), starts[:, j], tolerance, total)
+        y, each = np.empty(border.shape), in_order if table.nnz > _THREADED_CELLS else map
+
+        def solve(j: int) -> None:
+            y[:, j] = levels.solve(border[:, j].copy(), starts[:, j], tolerance, totals[j])
+
+        list(each(solve, range(len(totals))))
         self.layout.regressions[border.shape] = y
         explained = y.T @ (2 * border - levels @ y)  # whose error is of second order
         return _Regression(y, corner - (explained + explained.T) / 2)

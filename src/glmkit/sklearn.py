@@ -319,7 +319,7 @@ def _targets(y: Any, weights: Any) -> tuple[Any, Any]:
 
 def _coefficients(fit: Fit) -> Floats:
     """Give a row for each predictor of the mean, with 0 for an aliased column."""
-    predictors, values = fit._estimate.predictors, fit.coef.to_numpy()
+    predictors, values = fit._estimate.predictors, fit._estimate.coef
     coef = np.zeros(predictors.parts[-1].stop)
     coef[predictors.shown] = np.where(np.isnan(values), 0.0, values)
     parts = zip(predictors.roles, predictors.parts, strict=True)

@@ -220,8 +220,10 @@ class Design:
 
     def original(self) -> Sparse:
         """Return the matrix that `to_original` applies."""
-        first = sparse.eye_array(len(self.names), 1) @ sparse.csr_array([self.shift * self.scale])
-        return sparse.diags_array(self.scale) - first
+        every, shifted = np.arange(len(self.names)), np.flatnonzero(self.shift)
+        values = np.append(self.scale, -(self.shift * self.scale)[shifted])
+        places = np.append(every, 0 * shifted), np.append(every, shifted)
+        return sparse.csr_array((values, places), shape=(len(every), len(every)))
 
     @property
     def absorbed_blocks(self) -> tuple[ColumnBlock, ...]:

@@ -51,20 +51,19 @@ def test(estimate: Estimate, hypothesis: str | Sequence[str], level: float) -> p
             f"The robust covariance ({estimate.robust.name}) is singular for {shown(text)}. Test "
             "fewer restrictions than there are clusters, and none on a cluster's own effect."
         )
-    result = pd.Series(wald.referred(estimate, chi_square, len(rows)), wald.TEST_COLUMNS, float)
+    statistic, df, p_value = wald.referred(estimate, chi_square, len(rows))
+    denominator = {"df_denominator": estimate.df_tests} if estimate.spec.survey else {}
+    result = {"statistic": statistic, "df": df, **denominator, "p_value": p_value}
     if estimate.has_satterthwaite:
         found = satterthwaite.test(estimate, chi_square, restrictions)
-        result = pd.Series(found, satterthwaite.COLUMNS, float)
-    elif estimate.spec.survey:
-        result = pd.concat(
-            [result[:2], pd.Series({"df_denominator": estimate.df_tests}), result[2:]]
-        )
+        result = dict(zip(satterthwaite.COLUMNS, found, strict=True))
     if len(rows) == 1:  # how far the left side is from the right
         gap = restrictions @ estimate.solution.coefficients - values
-        se, df = wald.standard_errors(estimate, restrictions), estimate.df_of(restrictions)
-        table = wald.z_table(estimate, gap, se, level, df)
-        result = pd.concat([result, table.iloc[0][["estimate", "se", "lower", "upper"]]])
-    return result.rename(text)
+        se = wald.standard_errors(estimate, restrictions)
+        critical = wald.quantile(level, estimate.df_of(restrictions))
+        (lower,), (upper,) = wald.symmetric(gap, se, critical)
+        result |= {"estimate": gap[0], "se": se[0], "lower": lower, "upper": upper}
+    return pd.Series(result, dtype=float, name=text)
 
 
 def _equations(text: str, names: list[str]) -> Floats:

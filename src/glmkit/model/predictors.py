@@ -260,8 +260,9 @@ class LinearPredictors:
 
     def original(self) -> Sparse:
         """Return the matrix that takes the working coefficients to the data's units."""
-        each = sparse.block_diag([design.original() for _, design, _ in self._each()], "csr")
-        return each @ self.gauge if self.cuts else each
+        each = [design.original() for _, design, _ in self._each()]
+        whole = sparse.block_diag(each, "csr") if each[1:] else each[0]
+        return whole @ self.gauge if self.cuts else whole
 
     def regressors(self, kept: Mask | None = None) -> Regressors:
         """Return the columns as the solver sees them, with those not `kept` held at zero."""

@@ -74,6 +74,18 @@ def test_a_triangle_with_a_negative_cell_gives_the_chain_ladder():
         gk.glm("paid ~ C(origin)", past, "quasipoisson", "identity")
 
 
+@pytest.mark.parametrize("cancelling", [(2.0, -2.0, 0.0), (0.1, 0.2, -0.3), (7e5, -3e5, -4e5)])
+@pytest.mark.parametrize(("level", "rows"), [("a", 6), ("z", 6), ("z", 50_000)])
+def test_a_level_whose_responses_cancel_has_no_mean(cancelling, level, rows):
+    amounts = np.random.default_rng(0).gamma(2, cancelling[0], rows)
+    data = pd.DataFrame({"g": [level] * 3 + ["b", "c"] * (rows // 2), "y": [*cancelling, *amounts]})
+    with pytest.raises(gk.ConvergenceError, match="no maximum"):
+        gk.glm("y ~ g", data, "quasipoisson")
+    data.loc[0, "y"] *= 1.0001
+    fit = gk.glm("y ~ g", data, "quasipoisson")
+    close(fit.fitted[0], cancelling[0] / 30_000, 1e-6)
+
+
 def test_the_command_line_gives_the_same_totals(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     past, future = cells()

@@ -19,6 +19,7 @@ from glmkit.sources.base import Block
 
 STRENGTHS = 10.0 ** -np.arange(1, 11)  # beside the mean loss of a row
 _NEAR = 1e-4  # in units of eta
+_LOST = 1e-11  # of a response
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,20 @@ def rows_at_edge(loss: Loss, b: Floats, before: Floats | None = None) -> int:
         return (int(np.count_nonzero(clearance(b) <= bound)),)
 
     return loss.source.sum(count)[0]
+
+
+def has_lost_mean(loss: Loss, b: Floats) -> bool:
+    """Tell whether a negative response has a mean so small that y - mu rounds to y.
+
+    That is where Newton's method stops in a level whose responses sum to zero, with no maximum.
+    """
+    family, raw_coefficients = loss.family, loss.basis.x.raw_coefficients(b)
+
+    def count(block: Block) -> tuple[int]:
+        mu = family.link.inverse(eta_of(family, block, raw_coefficients)[0])
+        return (int(np.count_nonzero(mu < -_LOST * block.rows.y)),)
+
+    return bool(loss.source.sum(count)[0])
 
 
 def no_errors(family: Family) -> str:

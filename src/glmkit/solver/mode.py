@@ -251,6 +251,9 @@ def _climb(
             solution = _through_barrier(problem, loss, first)
         elif settled or ((better := _reconditioned(problem, loss, b)) is loss and result.converged):
             solution = _solution(problem, loss, result)
+            suspect = family.support.signed and solution.pearson > 100 * result.point.magnitude
+            if suspect and boundary.has_lost_mean(loss, b):
+                raise NoMaximum(int(np.abs(b - first).argmax()))
         elif not pending or (better is loss and not result.iterations):
             raise NoMaximum(int(np.abs(b - first).argmax()), result.point.value)
         else:

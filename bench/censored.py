@@ -22,6 +22,7 @@ import pandas as pd
 PREDICTORS = [f"x{k}" for k in range(8)]
 TERMS = " + ".join(PREDICTORS)
 LEAD, FALSE_ALARMS = 3, 0.07
+ROUNDS, PATIENCE = 5, 10  # a tool is not timed again once it has taken that many seconds
 PEERS = Path(__file__).parents[1] / ".venv" / "peers" / "bin" / "python"
 
 
@@ -103,12 +104,14 @@ WORKLOADS = {
 
 
 def timed(name, workload, rows):
-    """Return the seconds, a coefficient and its error, after a smaller fit has loaded the code."""
-    fitter, data = FITTERS[name], table(workload, rows)
+    """Return the median seconds of some fits after a warm-up, with a coefficient and its error."""
+    fitter, data, seconds = FITTERS[name], table(workload, rows), []
     fitter(workload, data if name == "glmkit" else data[:2000])
-    start = time.process_time()
-    estimate, se = fitter(workload, data)
-    return time.process_time() - start, float(estimate), float(se)
+    while len(seconds) < ROUNDS and sum(seconds) < PATIENCE:
+        start = time.process_time()
+        estimate, se = fitter(workload, data)
+        seconds.append(time.process_time() - start)
+    return float(np.median(seconds)), float(estimate), float(se)
 
 
 def speed(rows, peers, only):

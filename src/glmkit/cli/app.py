@@ -60,6 +60,7 @@ app.command(demo)
 def run() -> int:
     """Run as a process, which on being told to end first removes any half-written file."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.set_threshold(10_000)  # importing makes many objects, and none is garbage
     status = main()
     gc.freeze()  # or Python would search every module's objects again as it exits
     return status

@@ -118,3 +118,16 @@ def test_the_report_has_ratios_first_and_then_remedies_or_steps(tmp_path, monkey
     better.report(path)
     assert headings(path)[2:5] == ["How was it chosen?", "Before", "After"]
     assert better.steps["change"][0] in path.read_text("utf-8")
+
+
+def test_degrees_of_freedom_past_any_use_are_not_spelled_out():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=4000), "g": np.arange(4000) % 20}
+    data["y"] = rng.poisson(np.exp(rng.normal(size=20)[data["g"]]))
+    fit = gk.glm("y ~ x + (1 | g)", data, "poisson")
+    df, lines = (
+        fit.table()["df"],
+        {x[0]: x for x in map(str.split, fit.summary().splitlines()) if x},
+    )
+    assert df["x"] > 1e5
+    assert (lines["x"][3], lines["Intercept"][3]) == (">1e5", f"{df['Intercept']:.1f}")

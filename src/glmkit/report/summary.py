@@ -235,7 +235,9 @@ class Summary:
 
 
 def _df(estimate: Estimate, df: float) -> str:
-    return f"{df:,.1f}" if estimate.has_satterthwaite else f"{df:,.0f}"
+    if not estimate.has_satterthwaite:
+        return f"{df:,.0f}"
+    return ">1e5" if df > 1e5 else f"{df:,.1f}"  # t is then the normal, and the digits are noise
 
 
 def _tests(anova: pd.DataFrame) -> str:

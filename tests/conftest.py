@@ -17,6 +17,7 @@ THRESHOLDS = {
         "sources.memory.DENSE_VALUES": 0,
         "sources.memory.BLOCK_ROWS": 300,
         "sources.memory.SAMPLE_ROWS": 128,
+        "linalg.crossed._THREADED_CELLS": 0,
         "design.design.ABSORBED_LEVELS": 3,
     },
     "many_levels": {

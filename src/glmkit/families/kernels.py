@@ -1,4 +1,4 @@
-"""Compiled loops for the families whose rows a mixed model visits most often."""
+"""Compiled loops for the families whose rows are visited most often."""
 
 from __future__ import annotations
 

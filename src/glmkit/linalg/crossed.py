@@ -214,6 +214,7 @@ class CrossedMatrix(Information):
         totals = np.maximum(corner.diagonal(), 1e-12 * np.abs(self.corner.diagonal()))
         y, each = np.empty(border.shape), in_order if table.nnz > _THREADED_CELLS else map
 
+        @np.errstate(all="ignore")  # as the fit has, which a thread does not inherit
         def solve(j: int) -> None:
             y[:, j] = levels.solve(border[:, j].copy(), starts[:, j], tolerance, totals[j])
 
